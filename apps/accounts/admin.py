@@ -1,0 +1,23 @@
+from django.contrib import admin
+from django.contrib.auth.admin import UserAdmin
+from django.db.models import QuerySet
+from django.http import HttpRequest
+
+from apps.accounts import tokens
+from apps.accounts.models import Token, User
+from apps.doors.admin import ReadOnlyAdmin, act_on_each
+
+admin.site.register(User, UserAdmin)
+
+
+@admin.register(Token)
+class TokenAdmin(ReadOnlyAdmin):
+    list_display = ["id", "user", "name", "purpose", "created_at", "last_used_at", "expires_at", "revoked_at"]
+    list_filter = ["purpose", ("revoked_at", admin.EmptyFieldListFilter), "created_at"]
+    search_fields = ["id", "name", "user__username"]
+    fields = ["id", "user", "name", "purpose", "created_at", "last_used_at", "expires_at", "revoked_at"]
+    actions = ["revoke"]
+
+    @admin.action(description="Revoke the selected tokens", permissions=["act"])
+    def revoke(self, request: HttpRequest, selected: QuerySet[Token]) -> None:
+        act_on_each(request, selected, lambda token: tokens.revoke(token.pk, Token.objects.all()), "Revoked")

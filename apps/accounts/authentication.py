@@ -1,0 +1,22 @@
+from drf_spectacular.authentication import TokenScheme
+from rest_framework import authentication, exceptions
+
+from apps.accounts import tokens
+from apps.accounts.models import Token, User
+
+
+class BearerAuthentication(authentication.TokenAuthentication):
+    keyword = "Bearer"
+
+    def authenticate_credentials(self, key: str) -> tuple[User, Token]:
+        token = tokens.authenticate(key)
+        if token is None:
+            raise exceptions.AuthenticationFailed(
+                "This token is unknown, expired or revoked. `sciencediscovery token create` makes a new one."
+            )
+        return token.user, token
+
+
+class BearerScheme(TokenScheme):  # type: ignore[no-untyped-call]
+    target_class = "apps.accounts.authentication.BearerAuthentication"
+    name = "bearerToken"

@@ -1,0 +1,36 @@
+from django.contrib.auth.models import AbstractUser
+from django.db import models
+
+from apps.ids import new_id
+
+
+def token_id() -> str:
+    return new_id("tok")
+
+
+class User(AbstractUser):
+    pass
+
+
+class Token(models.Model):
+    """A secret that stands for a user. Only its hash is stored."""
+
+    class Purpose(models.TextChoices):
+        API = "api", "API and MCP"
+        SIGN_IN = "sign_in", "One sign-in"
+
+    id = models.CharField(primary_key=True, max_length=32, default=token_id, editable=False)
+    user = models.ForeignKey(User, models.CASCADE, related_name="tokens")
+    name = models.CharField(max_length=200, blank=True)
+    purpose = models.CharField(max_length=16, choices=Purpose, default=Purpose.API, editable=False)
+    digest = models.CharField(max_length=64, unique=True, editable=False)
+    created_at = models.DateTimeField(auto_now_add=True)
+    expires_at = models.DateTimeField(null=True, blank=True)
+    revoked_at = models.DateTimeField(null=True, editable=False)
+    last_used_at = models.DateTimeField(null=True, editable=False)
+
+    class Meta:
+        ordering = ["-created_at"]
+
+    def __str__(self) -> str:
+        return self.name or self.id

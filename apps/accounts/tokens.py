@@ -1,0 +1,65 @@
+"""Issue, check and revoke bearer tokens and one-time sign-in links."""
+
+import hashlib
+import secrets
+from datetime import datetime, timedelta
+
+from django.conf import settings
+from django.db.models import Q, QuerySet
+from django.utils import timezone
+
+from apps.accounts.models import Token, User
+from apps.errors import NotFound
+
+LINK_LIFETIME = timedelta(hours=24)
+
+
+def issue(
+    user: User, *, name: str = "", expires_at: datetime | None = None, purpose: Token.Purpose = Token.Purpose.API
+) -> tuple[Token, str]:
+    """The secret is returned this once."""
+    secret = f"sd_{secrets.token_urlsafe(32)}"
+    token = Token.objects.create(user=user, name=name, purpose=purpose, digest=_digest(secret), expires_at=expires_at)
+    return token, secret
+
+
+def authenticate(secret: str) -> Token | None:
+    token = _valid(secret, Token.Purpose.API).first()
+    now = timezone.now()
+    # Coarse on purpose, so that reading stays free of writes.
+    if token and (token.last_used_at is None or now - token.last_used_at > timedelta(minutes=5)):
+        Token.objects.filter(pk=token.pk).update(last_used_at=now)
+    return token
+
+
+def revoke(token_id: str, among: QuerySet[Token]) -> None:
+    if not among.filter(pk=token_id).exists():
+        raise NotFound("token_not_found", f"No token has the id {token_id!r}.")
+    among.filter(pk=token_id, revoked_at=None).update(revoked_at=timezone.now())
+
+
+def sign_in_link(user: User) -> str:
+    _, secret = issue(user, purpose=Token.Purpose.SIGN_IN, expires_at=timezone.now() + LINK_LIFETIME)
+    return f"{settings.PUBLIC_URL}/sign-in/{secret}"
+
+
+def redeem(secret: str) -> User | None:
+    token = _valid(secret, Token.Purpose.SIGN_IN).first()
+    now = timezone.now()
+    if token and Token.objects.filter(pk=token.pk, revoked_at=None).update(revoked_at=now, last_used_at=now):
+        return token.user
+    return None
+
+
+def _valid(secret: str, purpose: Token.Purpose) -> QuerySet[Token]:
+    return Token.objects.select_related("user").filter(
+        Q(expires_at=None) | Q(expires_at__gt=timezone.now()),
+        digest=_digest(secret),
+        purpose=purpose,
+        revoked_at=None,
+        user__is_active=True,
+    )
+
+
+def _digest(secret: str) -> str:
+    return hashlib.sha256(secret.encode()).hexdigest()

@@ -1,0 +1,52 @@
+from dataclasses import dataclass
+
+from django.contrib.auth.hashers import make_password
+from django.core.exceptions import ValidationError
+from django.http import HttpRequest
+
+from apps.accounts.models import User
+from apps.errors import Forbidden, Invalid, NotFound
+
+OPERATOR = "admin"
+
+
+@dataclass(frozen=True)
+class Caller:
+    """Who asks for an action."""
+
+    user: User
+    # Whoever runs the CLI beside the data directory can read it anyway, so their paths are not confined.
+    at_console: bool = False
+
+
+def caller_of(request: HttpRequest) -> Caller:
+    if not isinstance(request.user, User):
+        raise Forbidden("not_authenticated", "Sign in first.")
+    return Caller(request.user)
+
+
+def operator() -> User:
+    """The first user, as whom the local CLI acts. It has no password until someone sets one."""
+    defaults = {"is_staff": True, "is_superuser": True, "password": lambda: make_password(None)}
+    return User.objects.get_or_create(username=OPERATOR, defaults=defaults)[0]
+
+
+def console_caller() -> Caller:
+    return Caller(operator(), at_console=True)
+
+
+def user_named(name: str) -> User:
+    user = User.objects.filter(username=name, is_active=True).first()
+    if user is None:
+        raise NotFound("user_not_found", f"No active user is named {name!r}. `sciencediscovery user create` makes one.")
+    return user
+
+
+def create_user(name: str, *, staff: bool = False) -> User:
+    user = User(username=name, is_staff=staff, password=make_password(None))
+    try:
+        user.full_clean()
+    except ValidationError as error:
+        raise Invalid("invalid_user", " ".join(error.messages)) from error
+    user.save()
+    return user

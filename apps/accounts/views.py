@@ -1,0 +1,67 @@
+from datetime import timedelta
+from typing import Any
+
+from django import forms
+from django.contrib import auth, messages
+from django.contrib.auth import views as auth_views
+from django.contrib.auth.decorators import login_not_required
+from django.contrib.auth.forms import PasswordChangeForm, SetPasswordForm
+from django.contrib.messages.views import SuccessMessageMixin
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django.urls import reverse_lazy
+from django.utils import timezone
+from django.utils.http import url_has_allowed_host_and_scheme
+from django.views.decorators.cache import never_cache
+from django.views.decorators.http import require_GET, require_POST
+
+from apps.accounts import tokens
+from apps.accounts.models import Token
+from apps.accounts.users import caller_of
+
+
+class TokenForm(forms.Form):
+    name = forms.CharField(max_length=200, label="What it is for")
+    days = forms.IntegerField(min_value=1, max_value=3650, required=False, label="Expires after (days, optional)")
+
+
+@login_not_required
+@require_GET
+def sign_in_by_link(request: HttpRequest, secret: str) -> HttpResponse:
+    if user := tokens.redeem(secret):
+        auth.login(request, user)
+    elif not request.user.is_authenticated:
+        messages.error(request, "That link was used already, or has expired.")
+        return redirect("sign-in")
+    target = request.GET.get("next", "")
+    return redirect(target if target.startswith("/") and url_has_allowed_host_and_scheme(target, None) else "overview")
+
+
+@never_cache
+def account(request: HttpRequest) -> HttpResponse:
+    user = caller_of(request).user
+    form, secret = TokenForm(request.POST or None), None
+    if form.is_valid():
+        days = form.cleaned_data["days"]
+        expires_at = timezone.now() + timedelta(days=days) if days else None
+        _, secret = tokens.issue(user, name=form.cleaned_data["name"], expires_at=expires_at)
+        form = TokenForm()
+    live = user.tokens.filter(purpose=Token.Purpose.API, revoked_at=None)
+    return render(request, "accounts/account.html", {"form": form, "secret": secret, "tokens": live})
+
+
+@require_POST
+def revoke_token(request: HttpRequest, token_id: str) -> HttpResponse:
+    tokens.revoke(token_id, caller_of(request).user.tokens.all())
+    messages.success(request, "The token is revoked.")
+    return redirect("account")
+
+
+class PasswordView(SuccessMessageMixin, auth_views.PasswordChangeView):  # type: ignore[type-arg]
+    template_name = "accounts/password.html"
+    success_url = reverse_lazy("account")
+    success_message = "Your password is set."
+
+    def get_form_class(self) -> Any:
+        """Someone who has only ever used sign-in links has no old password to give."""
+        return PasswordChangeForm if caller_of(self.request).user.has_usable_password() else SetPasswordForm

@@ -1,0 +1,57 @@
+"""The only ways to fetch a campaign for someone."""
+
+from pathlib import Path
+
+from django.db import transaction
+from django.db.models import QuerySet
+
+from apps.accounts.users import Caller
+from apps.campaigns import folder
+from apps.campaigns.models import Attempt, Campaign
+from apps.errors import Conflict, NotFound
+from apps.ledger import events
+from apps.projects import access
+
+
+def visible_campaigns(caller: Caller) -> QuerySet[Campaign]:
+    rows = Campaign.objects.filter(session__project__in=access.visible_projects(caller))
+    return rows.select_related("session__project", "best", "latest")
+
+
+def find_campaigns(caller: Caller, session_id: str | None = None, state: str | None = None) -> QuerySet[Campaign]:
+    wanted = {"session": session_id, "state": state}
+    return visible_campaigns(caller).filter(**{name: value for name, value in wanted.items() if value})
+
+
+def get_campaign(caller: Caller, campaign_id: str) -> Campaign:
+    campaign = visible_campaigns(caller).filter(pk=campaign_id).first()
+    if campaign is None:
+        raise NotFound("campaign_not_found", f"You have no campaign with the id {campaign_id!r}.")
+    return campaign
+
+
+def get_attempt(campaign: Campaign, attempt_id: str) -> Attempt:
+    attempt = campaign.attempts.filter(pk=attempt_id).first()
+    if attempt is None:
+        raise NotFound("attempt_not_found", f"This campaign has no attempt with the id {attempt_id!r}.")
+    return attempt
+
+
+def campaign_in(caller: Caller, directory: Path) -> Campaign:
+    """For the console. A folder that was moved takes its campaign along; a copy does not."""
+    directory = directory.resolve()
+    campaign = visible_campaigns(caller).filter(pk=folder.campaign_id_in(directory)).first()
+    if campaign is None:
+        raise NotFound(
+            "campaign_not_found",
+            f"The campaign in {directory} belongs to another data directory. Set SCIENCEDISCOVERY_HOME to that one; "
+            "`sciencediscovery dashboard` can report on the folder from anywhere.",
+        )
+    if campaign.path != directory:
+        if folder.is_present(campaign):
+            raise Conflict("campaign_copied", f"{directory} is a copy. The campaign itself is in {campaign.path}.")
+        with transaction.atomic():
+            campaign.directory = str(directory)
+            campaign.save(update_fields=["directory"])
+            events.append(campaign.stream, campaign.id, "campaign.moved", caller)
+    return campaign

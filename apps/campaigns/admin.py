@@ -1,0 +1,27 @@
+from django.contrib import admin
+from django.db.models import QuerySet
+from django.http import HttpRequest
+
+from apps.campaigns import advance
+from apps.campaigns.models import Attempt, Campaign
+from apps.doors.admin import ReadOnlyAdmin, act_on_each
+
+
+@admin.register(Campaign)
+class CampaignAdmin(ReadOnlyAdmin):
+    list_display = ["name", "id", "state", "completed_rounds", "session", "created_by", "created_at"]
+    list_filter = ["state", "drifted", "created_at"]
+    search_fields = ["name", "id", "directory", "session__title", "session__project__name"]
+
+
+@admin.register(Attempt)
+class AttemptAdmin(ReadOnlyAdmin):
+    list_display = ["__str__", "campaign", "verdict", "lease_holder", "created_at", "settled_at"]
+    list_filter = ["kind", "verdict", ("settled_at", admin.EmptyFieldListFilter), "created_at"]
+    search_fields = ["id", "note", "campaign__name", "campaign__id"]
+    ordering = ["-created_at"]
+    actions = ["wake"]
+
+    @admin.action(description="Have a worker look at the selected pending attempts now", permissions=["act"])
+    def wake(self, request: HttpRequest, selected: QuerySet[Attempt]) -> None:
+        act_on_each(request, selected.filter(verdict="").values_list("id", flat=True), advance.wake, "Nudged")

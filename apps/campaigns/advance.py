@@ -1,0 +1,155 @@
+"""Move a pending attempt on by one step. A worker, the CLI and `recover` all do it here, and none keeps any state."""
+
+import contextlib
+import logging
+import traceback
+from collections.abc import Iterator
+from datetime import timedelta
+
+from django.db import InterfaceError, OperationalError, transaction
+from django.utils import timezone
+
+from apps.campaigns import blocks, drift, environment
+from apps.campaigns.models import Attempt
+from apps.campaigns.rules import assess, judge
+from apps.campaigns.rules.reading import Blame, Fault, Reading
+from apps.campaigns.rules.records import Judgement, Order, SavedBlock
+from apps.campaigns.settle import settle
+from apps.ledger import hints, leases
+from apps.runners import executions
+from apps.runners.models import Execution
+from apps.runners.transport import connect
+
+LOOK_AGAIN = timedelta(seconds=5)
+SWEEP_BATCH = 500
+INTERRUPTED = (
+    "Whatever was driving this attempt stopped before it had a verdict. Every step that began has an exit record, "
+    "so nothing is left to clean up."
+)
+
+logger = logging.getLogger(__name__)
+
+
+def advance(attempt_id: str) -> None:
+    """Safe to call twice, late, or never: the sweep calls it too."""
+    while True:
+        with holding(attempt_id) as lease:
+            if lease is None:
+                return
+            lease.update(due_at=timezone.now() + LOOK_AGAIN)
+            step(attempt_id, lease)
+        # A block that ended meanwhile sent its nudge to a worker that could not get the lease.
+        if not Attempt.objects.filter(pk=attempt_id, due_at__lte=timezone.now()).exists():
+            return
+
+
+def wake(attempt_id: str) -> None:
+    if Attempt.objects.filter(pk=attempt_id, verdict="").update(due_at=timezone.now()):
+        hints.nudge("campaigns.advance", attempt_id)
+
+
+def sweep() -> None:
+    due = Attempt.objects.filter(due_at__lte=timezone.now()).order_by("due_at")
+    for attempt_id in due.values_list("id", flat=True)[:SWEEP_BATCH]:
+        hints.nudge("campaigns.advance", attempt_id)
+
+
+@contextlib.contextmanager
+def holding(attempt_id: str) -> Iterator[leases.Lease | None]:
+    with contextlib.suppress(leases.LeaseLost), leases.hold(Attempt.objects.filter(pk=attempt_id, verdict="")) as lease:
+        yield lease
+
+
+def step(attempt_id: str, lease: leases.Lease, *, launch: bool = True, give_up: bool = False) -> None:
+    """Collect what has run; then start the next block, or settle.
+
+    Without `launch`, an attempt that needs more steps is left as it is, or with `give_up` settled as interrupted.
+    """
+    attempt = Attempt.objects.select_related("campaign__session").get(pk=attempt_id)
+    try:
+        _step(attempt, lease, launch, give_up)
+    except (leases.LeaseLost, OperationalError, InterfaceError):
+        raise  # nothing about the attempt is wrong, and it will be taken up again
+    except Exception as error:
+        logger.warning("%s of %s met an error", attempt, attempt.campaign_id, exc_info=True)
+        _after_error(attempt, lease, error)
+
+
+def _step(attempt: Attempt, lease: leases.Lease, launch: bool, give_up: bool) -> None:
+    current = blocks.executions_of(attempt).defer("block").last()
+    if current:
+        executions.collect(current)
+        if current.state == Execution.State.NEW and launch:
+            executions.start(current)
+        if current.state in Execution.LIVE and not (current.state == Execution.State.NEW and give_up):
+            return
+    saved = _saved(attempt)
+    move = judge.next_move(attempt.campaign.plan, attempt.facts, saved)
+    if isinstance(move, Judgement):
+        settle(attempt, lease, _confirmed(attempt, saved, move))
+    elif launch:
+        _launch(attempt, lease, saved, move)
+    elif give_up:
+        settle(attempt, lease, _inconclusive(attempt, saved, "interrupted", INTERRUPTED))
+
+
+def _saved(attempt: Attempt) -> list[SavedBlock]:
+    return [blocks.saved(row) for row in blocks.executions_of(attempt).exclude(state__in=Execution.LIVE)]
+
+
+def _launch(attempt: Attempt, lease: leases.Lease, saved: list[SavedBlock], orders: list[Order]) -> None:
+    campaign = attempt.campaign
+    block = blocks.compose(attempt, orders, Reading(campaign.plan, attempt.facts, saved).seconds_left)
+    with transaction.atomic():
+        lease.update()
+        execution = executions.create(
+            f"{attempt.id}-{len(saved) + 1:03}",
+            block,
+            runner=campaign.plan.runner,
+            owner=attempt.id,
+            stream=campaign.stream,
+            subject=campaign.id,
+        )
+    executions.start(execution)
+
+
+def _confirmed(attempt: Attempt, saved: list[SavedBlock], judgement: Judgement) -> Judgement:
+    """Hash everything again, before the verdict stands."""
+    campaign = attempt.campaign
+    if cause := drift.check(campaign, thorough=True):
+        return _inconclusive(attempt, saved, "drift", cause)
+    if changed_input := environment.changed_input(campaign.plan):
+        spoilt = _inconclusive(attempt, saved, "input_changed", changed_input)
+        spoilt.pairs = attempt.facts.kept_pairs  # this try's pairs may have been of other data
+        return spoilt
+    if changed := connect(campaign.plan.runner).verify(attempt.id):
+        again = judge.next_move(campaign.plan, attempt.facts, saved, [blocks.locate(path) for path in changed])
+        assert isinstance(again, Judgement)
+        return again
+    return judgement
+
+
+def _inconclusive(attempt: Attempt, saved: list[SavedBlock], reason: str, message: str) -> Judgement:
+    reading = Reading(attempt.campaign.plan, attempt.facts, saved)
+    return judge.conclude(reading, assess.of_fault(reading, Fault(Blame.MACHINERY, reason, message)))
+
+
+def _after_error(attempt: Attempt, lease: leases.Lease, error: Exception) -> None:
+    current, unknown = blocks.executions_of(attempt).last(), False
+    if current and current.state in Execution.LIVE:
+        try:
+            executions.collect(current)
+            if current.state != Execution.State.NEW:
+                return  # it did start, so there is or will be a record to collect
+        except OSError:
+            unknown = True
+    try:
+        saved = _saved(attempt)
+        Reading(attempt.campaign.plan, attempt.facts, saved)
+    except Exception:
+        saved = []  # the records may be the very thing that is wrong
+    text = f"{type(error).__name__}: {error}"[:1000]
+    judgement = _inconclusive(attempt, saved, text, f"Our own machinery failed, and not the candidate: {text}")
+    judgement.cleanup_unknown |= unknown
+    record = {"type": type(error).__name__, "message": str(error), "traceback": traceback.format_exc()}
+    settle(attempt, lease, judgement, error=record)

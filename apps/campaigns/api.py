@@ -1,0 +1,137 @@
+from typing import Annotated, Any
+
+from django.http import HttpResponse
+from drf_spectacular.types import OpenApiTypes
+from drf_spectacular.utils import extend_schema
+from pydantic import Field
+from pydantic.alias_generators import to_camel
+from rest_framework.request import Request
+from rest_framework.response import Response
+from rest_framework.views import APIView
+
+from apps.accounts.users import caller_of
+from apps.campaigns import access, drift, resume, start, status, steps, submit, views, waiting
+from apps.campaigns.arguments import (
+    FinalArguments,
+    ResumeArguments,
+    RoundArguments,
+    ScaffoldArguments,
+    StartWithConfig,
+)
+from apps.campaigns.documents import AttemptRecord, Listed, Scaffolded, Status, StepRecord
+from apps.campaigns.models import Attempt, Campaign
+from apps.campaigns.scaffold import scaffold
+from apps.documents import Arguments, Line
+from apps.doors.rest import arguments, listing, operation, paged, reply
+
+WAIT = {"waitSeconds": float}
+
+
+class Query(Arguments, extra="ignore"):
+    wait_seconds: Annotated[float, Field(ge=0)] = 0
+    session: Line | None = None
+    state: Campaign.State | None = None
+
+
+def _query(request: Request) -> Query:
+    return Query.parse(request.query_params.dict(), spell=to_camel)
+
+
+def _verdict(campaign: Campaign, attempt: Attempt, query: Query) -> Response:
+    waiting.wait_briefly(campaign, query.wait_seconds, attempt)
+    document = status.report(campaign, attempt)
+    return reply(document, 202 if document.pending and document.pending.attempt_id == attempt.id else 200)
+
+
+class Campaigns(APIView):
+    @listing("listCampaigns", Listed, session=str, state=str)
+    def get(self, request: Request) -> Response:
+        query = _query(request)
+        return paged(request, access.find_campaigns(caller_of(request), query.session, query.state), status.listed)
+
+    @operation("startCampaign", Status, takes=StartWithConfig, status=201)
+    def post(self, request: Request) -> Response:
+        """Freeze a protocol and a baseline. Paths lie in the Session's workspace, or in a granted folder."""
+        caller = caller_of(request)
+        return reply(status.report(start.start(caller, start.read_arguments(caller, request.data, to_camel))), 201)
+
+
+class Scaffold(APIView):
+    @operation("scaffoldCampaign", Scaffolded, takes=ScaffoldArguments, status=201)
+    def post(self, request: Request) -> Response:
+        return reply(scaffold(caller_of(request), arguments(request, ScaffoldArguments)), 201)
+
+
+class OneCampaign(APIView):
+    @operation("getCampaign", Status, query=WAIT)
+    def get(self, request: Request, id: str) -> Response:
+        """The status, with the newest attempt's assessment. Waits up to 20 s for a pending one."""
+        campaign = access.get_campaign(caller_of(request), id)
+        waiting.wait_briefly(campaign, _query(request).wait_seconds)
+        return reply(status.report(campaign))
+
+
+class Rounds(APIView):
+    @operation("submitRound", Status, takes=RoundArguments, status=202, query=WAIT)
+    def post(self, request: Request, id: str) -> Response:
+        """202 while the attempt is pending, and 200 once it has its verdict."""
+        caller, query = caller_of(request), _query(request)
+        campaign = access.get_campaign(caller, id)
+        return _verdict(campaign, submit.submit_round(caller, campaign, arguments(request, RoundArguments)), query)
+
+
+class Final(APIView):
+    @operation("submitFinal", Status, takes=FinalArguments, status=202, query=WAIT)
+    def post(self, request: Request, id: str) -> Response:
+        caller, query = caller_of(request), _query(request)
+        campaign = access.get_campaign(caller, id)
+        return _verdict(campaign, submit.submit_final(caller, campaign, arguments(request, FinalArguments)), query)
+
+
+class Check(APIView):
+    @operation("checkCampaign", Status, status=202, query=WAIT)
+    def post(self, request: Request, id: str) -> Response:
+        caller, query = caller_of(request), _query(request)
+        campaign = access.get_campaign(caller, id)
+        return _verdict(campaign, submit.submit_check(caller, campaign), query)
+
+
+class Resume(APIView):
+    @operation("resumeCampaign", Status, takes=ResumeArguments)
+    def post(self, request: Request, id: str) -> Response:
+        campaign = access.get_campaign(caller_of(request), id)
+        resume.resume(caller_of(request), campaign, arguments(request, ResumeArguments))
+        return reply(status.report(campaign))
+
+
+class Recover(APIView):
+    @operation("recoverCampaign", Status)
+    def post(self, request: Request, id: str) -> Response:
+        campaign = access.get_campaign(caller_of(request), id)
+        resume.recover(caller_of(request), campaign)
+        return reply(status.report(campaign))
+
+
+class Attempts(APIView):
+    @listing("listAttempts", AttemptRecord)
+    def get(self, request: Request, id: str) -> Response:
+        campaign = access.get_campaign(caller_of(request), id)
+        scores = not drift.check(campaign, thorough=False)
+        return paged(request, campaign.attempts.all(), lambda row: status.record_of(campaign, row, scores=scores))
+
+
+class Steps(APIView):
+    @listing("listSteps", StepRecord)
+    def get(self, request: Request, id: str, attempt: str) -> Response:
+        campaign = access.get_campaign(caller_of(request), id)
+        return paged(request, steps.steps_of(access.get_attempt(campaign, attempt)), steps.record_of)
+
+
+class Report(APIView):
+    def perform_content_negotiation(self, request: Request, force: bool = False) -> Any:
+        return super().perform_content_negotiation(request, force=True)
+
+    @extend_schema(operation_id="getReport", responses={(200, "text/html"): OpenApiTypes.STR})
+    def get(self, request: Request, id: str) -> HttpResponse:
+        """The offline report."""
+        return views.download_report(request, id)

@@ -1,0 +1,181 @@
+"""What can be asked of a campaign. The CLI's flags, the MCP tools, the REST bodies and the form all come from here."""
+
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, StringConstraints, model_validator
+
+from apps.campaigns.decision import FEWEST_PAIRS
+from apps.documents import MOST_SENT_FILES, Arguments, Line, Text
+
+MOST_PAIRS = 1000
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+def _assignments(value: Any) -> Any:
+    """NAME=VALUE entries, or a table whose values TOML may have read as numbers."""
+    if isinstance(value, dict):
+        return {name: str(item) if type(item) in (int, float) else item for name, item in value.items()}
+    if not isinstance(entries := _listed(value), list):
+        return value
+    for entry in entries:
+        if not isinstance(entry, str) or "=" not in entry:
+            raise ValueError(f"{entry!r} must be written as NAME=VALUE")
+    return dict(entry.split("=", 1) for entry in entries)
+
+
+def _choice(value: Any) -> Any:
+    if isinstance(value, bool):
+        return "on" if value else "off"
+    return re.sub("ise$", "ize", value.strip().lower().replace("-", "_")) if isinstance(value, str) else value
+
+
+Choice = BeforeValidator(_choice)
+Filled = Annotated[Text, StringConstraints(min_length=1)]
+PathText = Annotated[Text, StringConstraints(min_length=1, max_length=2000)]
+Paths = Annotated[list[PathText], Field(max_length=1000), BeforeValidator(_listed)]
+Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_]{0,99}$")]
+InputName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_.-]{1,100}$")]
+Reason = Annotated[Text, StringConstraints(strip_whitespace=True, max_length=4000)]
+Tokens = Annotated[int, Field(ge=0, le=10**15)]
+
+
+def _about(text: str, default: Any = ..., **limits: Any) -> Any:
+    return Field(default, description=text, **limits)
+
+
+class StartArguments(Arguments):
+    directory: PathText | None = _about("Where the campaign's records go: a new folder outside the repo.", None)
+    name: Line | None = _about("What to call it. By default, the name of its folder or of the repo.", None)
+    repo: PathText = _about("The project's folder.")
+    include: Paths = _about("The files or folders of the repo that may change. Only these are copied and run.")
+    protocol: PathText | None = _about("The folder with the measure and quality scripts, given as {protocol}.", None)
+    instructions: PathText | None = _about("A file that describes the task; kept as TASK.md.", None)
+    measure_command: Filled | list[Text] = _about(
+        "Runs the workload once. With a metric key it writes JSON to {result}."
+    )
+    quality_command: Filled | list[Text] = _about(
+        'Checks the outputs, and writes {"passed": true} or false to {result}.'
+    )
+    build_command: Filled | list[Text] | None = _about("Runs once in each side's copy; what it adds stays.", None)
+    metric_key: Line | None = _about("Dotted path of the metric in the result. Without it, we time the process.", None)
+    metric_unit: Line | None = _about("The metric's unit, for display.", None)
+    direction: Annotated[Literal["maximize", "minimize"] | None, Choice] = _about("Required with a metric key.", None)
+    metric_scale: Annotated[Literal["ratio", "difference"], Choice] = _about(
+        "Use difference for an accuracy or a reward: any finite value is valid, and gains are in its unit.", "ratio"
+    )
+    quality_key: Line = _about("Dotted path of the boolean in the quality result.", "passed")
+    scope: Reason = _about("What the checks really cover. The report shows it.", "")
+    min_improvement_pct: float = _about("The gate on the ratio scale, in per cent.", 0, ge=0, le=1e6)
+    min_improvement: float = _about("The gate on the difference scale, in the metric's unit.", 0, ge=0, le=1e300)
+    warmups: int = _about("Runs of each side that are not counted.", 1, ge=0, le=100)
+    max_pairs: int | None = _about("The most pairs that the sequential test takes (60).", None, le=MOST_PAIRS)
+    repetitions: int | None = _about(
+        "Instead: exactly this many pairs, compared by medians, with no significance.", None, ge=1, le=MOST_PAIRS
+    )
+    rounds: int = _about("The number of rounds.", 10, ge=1, le=1000)
+    round_mode: Annotated[Literal["up_to", "exact"], Choice] = _about("With exact, all rounds must be used.", "up_to")
+    max_minutes: float = _about("The whole campaign's time.", 240, gt=0, le=366 * 24 * 60)
+    evaluation_timeout_seconds: float | None = _about("The time of one round or final (900).", None, gt=0, le=3e7)
+    final_reserve_seconds: float | None = _about("Kept from the rounds (one evaluation's time).", None, ge=0, le=3e7)
+    on_crash: Annotated[Literal["block", "fail"], Choice] = _about(
+        "With fail, a candidate's crash or time-out uses the round and does not block.", "block"
+    )
+    knowledge: Annotated[Literal["on", "off"], Choice] = _about("Recorded in the plan, as part of the condition.", "on")
+    condition: Line | None = _about("A label for comparing campaigns.", None)
+    python: PathText | None = _about("The interpreter given as {python}. By default, python3 on the PATH.", None)
+    env: Annotated[dict[Name, Text], Field(max_length=200), BeforeValidator(_assignments)] = _about(
+        "NAME=VALUE for the commands, whose environment is otherwise clean.", {}
+    )
+    input: Annotated[dict[InputName, PathText], Field(max_length=100), BeforeValidator(_assignments)] = _about(
+        "NAME=PATH of data or weights on the Runner: read-only, fingerprinted, and given as {input:NAME}.", {}
+    )
+    cache_dir: Paths = _about("A folder in each side's copy whose contents are kept between that side's steps.", [])
+    session: Line | None = _about("The Session's id. By default, your default Session.", None)
+    runner: Line = _about("Where it runs.", "local")
+    request_id: Line | None = _about("Makes it safe to send this again: the same id starts nothing new.", None)
+
+    @model_validator(mode="after")
+    def _agree(self) -> Self:
+        ratio = self.metric_scale == "ratio"
+        conflicts = {
+            "{include} must name at least one file or folder": not self.include,
+            "{metric_key} needs {direction}: is more better (maximize), or less (minimize)": (
+                self.metric_key and not self.direction
+            ),
+            "Without {metric_key} the metric is wall-clock time, so {direction} cannot be maximize": (
+                not self.metric_key and self.direction == "maximize"
+            ),
+            "Give {max_pairs} or {repetitions}, not both": self.max_pairs is not None and self.repetitions,
+            f"{{max_pairs}} must be at least {FEWEST_PAIRS}, to show any gain; for fewer use {{repetitions}}": (
+                self.max_pairs is not None and self.max_pairs < FEWEST_PAIRS
+            ),
+            "{min_improvement} is for {metric_scale} difference; use {min_improvement_pct}": (
+                ratio and self.min_improvement
+            ),
+            "With {metric_scale} difference, the gate is {min_improvement}, not {min_improvement_pct}": (
+                not ratio and self.min_improvement_pct
+            ),
+            "{min_improvement_pct} must be below 100 for a metric that is minimised": (
+                self.direction != "maximize" and self.min_improvement_pct >= 100
+            ),
+            "{final_reserve_seconds} leaves no time for rounds within {max_minutes}": (
+                (self.final_reserve_seconds or 0) >= 60 * self.max_minutes
+            ),
+        }
+        for message, applies in conflicts.items():
+            if applies:
+                raise ValueError(message)
+        return self
+
+
+class ConfigSource(Arguments, extra="ignore"):
+    config: PathText | None = _about("A TOML file with the same keys. What is given beside it wins.", None)
+    session: Line | None = None
+
+
+class StartWithConfig(StartArguments, ConfigSource, extra="forbid"):
+    """With `config`, the required fields may come from that file."""
+
+
+class Usage(Arguments, extra="ignore"):
+    input_tokens: Tokens
+    output_tokens: Tokens
+    cached_input_tokens: Tokens | None = None
+
+
+class RoundArguments(Arguments):
+    hypothesis: Reason = _about("What was changed, and why it should help.", "")
+    candidate: PathText | None = _about("The folder to take the declared files from. By default, the repo.", None)
+    files: dict[PathText, str | None] | None = _about(
+        "Instead of a folder: path to text, laid over the best snapshot. null deletes a file.",
+        None,
+        max_length=MOST_SENT_FILES,
+    )
+    usage: Usage | None = _about("The tokens spent since the last round.", None)
+    request_id: Line | None = _about("Makes it safe to send this again: the same id uses no second round.", None)
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if self.candidate and self.files is not None:
+            raise ValueError("Give {candidate} or {files}, not both")
+        return self
+
+
+class FinalArguments(Arguments):
+    reason: Reason = _about("Why the search ends here. Required unless the round mode is exact.", "")
+    usage: Usage | None = _about("The tokens of the whole conversation.", None)
+    request_id: Line | None = _about("Makes it safe to send this again.", None)
+
+
+class ResumeArguments(Arguments):
+    reason: Annotated[Reason, StringConstraints(min_length=1)] = _about("What was wrong, and what was done about it.")
+    confirm_cleanup: bool = _about("You have checked that nothing of the lost attempt still runs.", False)
+
+
+class ScaffoldArguments(Arguments):
+    directory: PathText = _about("A new folder for the starter project and protocol.")
+    session: Line | None = _about("The Session's id. By default, your default Session.", None)

@@ -1,0 +1,172 @@
+"""Between the rules and the Runner: orders become a block, and a block's records become saved steps."""
+
+import dataclasses
+import re
+from typing import Any
+
+from django.conf import settings
+from django.db.models import QuerySet
+
+from apps.campaigns import snapshot
+from apps.campaigns.models import Attempt, Campaign
+from apps.campaigns.rules import commands, orders
+from apps.campaigns.rules.records import Kind, Order, Phase, SavedBlock, SavedStep, Side
+from apps.ledger import evidence
+from apps.projects.models import GrantedRoot
+from apps.runners import isolation
+from apps.runners.daemon import wire
+from apps.runners.models import Execution, Step
+from apps.runners.transport import connect
+
+# Names of one length: the size of the environment shifts the stack, which alone can change a timing.
+TREES = {Side.BASELINE: "side-0", Side.CANDIDATE: "side-1", Side.BEST: "side-2", Side.BROKEN: "side-3"}
+PROTOCOL, GUARD = "protocol", "guard"
+HIDDEN_CAMPAIGNS = 50  # each costs a mount in every step
+TAIL_CHARACTERS = 700
+
+
+def compose(attempt: Attempt, wanted: list[Order], time_limit: float) -> wire.Block:
+    campaign, plan = attempt.campaign, attempt.campaign.plan
+    machine = connect(plan.runner).probe()
+    sides = {Side.BASELINE, *(order.side for order in wanted)}
+    trees = {TREES[side]: _tree(attempt, side) for side in sorted(sides)}
+    trees[PROTOCOL] = wire.Tree(manifest=plan.protocol_sha256, changes={}, keep=[])
+    # First on the PYTHONPATH, so that Python finds these two and not a candidate's.
+    empty = snapshot.Entry(evidence.store(b""), 0o444, 0)
+    guard = snapshot.store({"sitecustomize.py": empty, "usercustomize.py": empty})
+    trees[GUARD] = wire.Tree(manifest=guard, changes={}, keep=[])
+    return wire.Block(
+        stage=attempt.id,
+        trees=trees,
+        # HOME is the step's scratch space, which would hide what `pip install --user` installed.
+        env={"PYTHONUSERBASE": f"{machine['account_home']}/.local", **plan.env},
+        steps=[_step(attempt, order, machine["data_dir"]) for order in wanted],
+        time_limit=time_limit,
+        sandbox=_sandbox(campaign) if attempt.facts.sandboxed else None,
+    )
+
+
+def executions_of(attempt: Attempt) -> QuerySet[Execution]:
+    return Execution.objects.filter(owner=attempt.id).order_by("id")
+
+
+def saved(execution: Execution) -> SavedBlock:
+    wanted = [order_of(step) for step in execution.block["steps"]]
+    rows = list(execution.steps.all())
+    steps = [
+        SavedStep(
+            order=wanted[row.index],
+            exit_code=row.exit_code,
+            seconds=row.seconds,
+            result=evidence.read(row.result_id) if row.result_id else None,
+            result_problem=row.result_problem,
+            changed=tuple(locate(path)[1] for path in row.changed),
+            log_tail=_log_tail(row) if row is rows[-1] else "",  # a step that goes wrong is its block's last
+        )
+        for row in rows
+    ]
+    return SavedBlock(wanted, steps, execution.ending)
+
+
+def order_of(step: wire.Step) -> Order:
+    label = step["label"]
+    return Order(Phase(label["phase"]), Side(label["side"]), label["number"], label["seed"])
+
+
+def locate(tree_path: str) -> tuple[Side, str]:
+    """Whose file a Runner means, and its name for people. A change to our own trees spoils the baseline's samples."""
+    tree, _, path = tree_path.partition("/")
+    side = next((side for side, name in TREES.items() if name == tree), None)
+    return side or Side.BASELINE, f"{side or tree}'s {path}"
+
+
+def describe(execution: Execution) -> dict[str, Any]:
+    """For execution.json."""
+    planned = execution.block["steps"]
+    steps = [
+        {
+            "name": row.name,
+            **planned[row.index]["label"],
+            "argv": planned[row.index]["argv"],
+            "started_at": row.started_at.isoformat(),
+            "seconds": row.seconds,
+            "exit_code": row.exit_code,
+            "changed": row.changed,
+            "result_problem": row.result_problem,
+            "result": row.result_id,
+            "stdout": row.stdout_id,
+            "stderr": row.stderr_id,
+        }
+        for row in execution.steps.all()
+    ]
+    unrun = [step["label"] for step in planned[len(steps) :]]
+    return {"id": execution.id, "runner": execution.runner, "ending": execution.ending, "steps": steps, "unrun": unrun}
+
+
+def log_text(sha256: str | None) -> str:
+    text = evidence.read(sha256).decode(errors="replace") if sha256 else ""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f]", "\ufffd", re.sub(r"\x1b\[[0-9;]*[A-Za-z]|\r(?=\n)", "", text))
+
+
+def _log_tail(row: Step) -> str:
+    tails = [log_text(sha256).strip()[-TAIL_CHARACTERS:] for sha256 in (row.stdout_id, row.stderr_id)]
+    return "\n".join(filter(None, tails))
+
+
+def _tree(attempt: Attempt, side: Side) -> wire.Tree:
+    plan, rival = attempt.campaign.plan, attempt.facts.rival
+    changes = {}
+    if side is Side.BEST and rival:
+        changes = Attempt.objects.get(pk=rival.attempt_id).changes
+    elif side is (Side.BROKEN if attempt.kind == Kind.CHECK else Side.CANDIDATE):
+        changes = attempt.changes
+    return wire.Tree(manifest=plan.baseline_sha256, changes=changes, keep=plan.cache_dirs)
+
+
+def _step(attempt: Attempt, order: Order, data_dir: str) -> wire.Step:
+    plan, tree = attempt.campaign.plan, TREES[order.side]
+
+    def path(name: str) -> str:
+        return wire.tree_path(data_dir, attempt.id, name)
+
+    command = {
+        Phase.BUILD: plan.build_command,
+        Phase.COMPILE: ["{python}", "-I", "-m", "compileall", "-qq", "{candidate}"],
+        Phase.QUALITY: plan.quality_command,
+    }.get(order.phase) or plan.measure_command
+    scratch = f"{order.phase}-{order.number}-{tree}"
+    values = {
+        "python": plan.python,
+        "protocol": path(PROTOCOL),
+        "candidate": path(tree),
+        "baseline": path(TREES[Side.BASELINE]),
+        "result": wire.result_path(data_dir, attempt.id, scratch),
+        "seed": str(order.seed),
+        **{f"input:{name}": given.path for name, given in plan.inputs.items()},
+    }
+    search = [path(GUARD), path(tree), f"{path(tree)}/src", plan.env.get("PYTHONPATH", "")]
+    return wire.Step(
+        name=order.name,
+        label=dataclasses.asdict(order),
+        argv=commands.fill(command, values),
+        env={"PYTHONPATH": ":".join(filter(None, search))},
+        tree=tree,
+        scratch=scratch,
+        reads=[name for name in (GUARD, PROTOCOL, TREES[Side.BASELINE]) if name != tree],
+        builds=order.phase in (Phase.BUILD, Phase.COMPILE),
+        optional=order.phase is Phase.COMPILE,  # a file that does not compile may never be imported
+        expect=orders.expectation(plan, order.phase),
+    )
+
+
+def _sandbox(campaign: Campaign) -> wire.Sandbox:
+    plan, roots = campaign.plan, GrantedRoot.objects.values_list("path", flat=True)
+    elsewhere = Campaign.objects.exclude(directory__startswith=f"{settings.HOME}/").values_list("directory", flat=True)
+    return isolation.walls(
+        hide=[campaign.directory, *elsewhere[:HIDDEN_CAMPAIGNS], *roots.exclude(project=campaign.stream)],
+        expose=[
+            *plan.visible_paths,
+            *(given.path for given in plan.inputs.values()),
+            *roots.filter(project=campaign.stream),
+        ],
+    )

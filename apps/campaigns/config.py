@@ -1,0 +1,87 @@
+"""The files that people write for a campaign: campaign.toml, and a usage export."""
+
+import json
+import os
+import tomllib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from apps.campaigns.arguments import Usage
+from apps.errors import Invalid
+
+FILE_LIMIT = 2**20
+_SAMPLING = {"max_pairs", "repetitions"}
+_PATHS = ("directory", "repo", "protocol", "instructions")
+
+
+def read_config(path: Path) -> dict[str, Any]:
+    """The settings of `start`, with the keys in snake_case. Relative paths start at the file's folder."""
+    settings: dict[str, Any] = {}
+    for key, value in _parse(path, tomllib.loads, "TOML").items():
+        name = key.lower().replace("-", "_")
+        if name in settings:
+            raise Invalid("invalid_file", f"{path} sets {name} twice, in two spellings.")
+        settings[name] = value
+    return anchored(settings, path.absolute().parent)
+
+
+def laid_over(path: Path | None, given: dict[str, Any]) -> dict[str, Any]:
+    """What was given, over the settings in a file."""
+    stored = read_config(path) if path else {}
+    if given.keys() & _SAMPLING:  # two ways to say one thing, so either replaces both
+        stored = {name: value for name, value in stored.items() if name not in _SAMPLING}
+    return stored | given
+
+
+def anchored(settings: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """Make the paths absolute. What is not text is left for validation to name."""
+
+    def anchor(value: Any) -> Any:
+        return str(folder / os.path.expanduser(value)) if value and isinstance(value, str) else value  # noqa: PTH111
+
+    def anchor_entry(entry: Any) -> Any:
+        name, equals, value = entry.partition("=") if isinstance(entry, str) else ("", "", "")
+        return f"{name}={anchor(value)}" if equals else entry
+
+    result = settings | {name: anchor(settings[name]) for name in _PATHS if name in settings}
+    if "/" in str(settings.get("python")):  # a bare name is looked up on the PATH
+        result["python"] = anchor(settings["python"])
+    match settings.get("input"):
+        case dict(table):
+            result["input"] = {name: anchor(value) for name, value in table.items()}
+        case list(entries):
+            result["input"] = [anchor_entry(entry) for entry in entries]
+        case str(entry):
+            result["input"] = anchor_entry(entry)
+    return result
+
+
+def read_usage(path: Path) -> Usage:
+    data = _parse(path, json.loads, "JSON")
+    try:
+        return Usage.parse({key.lower(): value for key, value in data.items()} if isinstance(data, dict) else data)
+    except Invalid as refusal:
+        raise Invalid("invalid_file", f"{path} is no usage export. {refusal.message}") from refusal
+
+
+def read_bytes(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            content = file.read(FILE_LIMIT + 1)
+    except OSError as error:
+        raise Invalid("invalid_file", f"{path} cannot be read: {error.strerror}.") from error
+    if len(content) > FILE_LIMIT:
+        raise Invalid("invalid_file", f"{path} is larger than 1 MiB.")
+    return content
+
+
+def _parse(path: Path, loads: Callable[[str], Any], kind: str) -> Any:
+    try:
+        return loads(read_bytes(path).decode("utf-8-sig"))
+    except UnicodeDecodeError as error:
+        raise Invalid("invalid_file", f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+    except RecursionError as error:
+        raise Invalid("invalid_file", f"{path} is nested too deeply.") from error
+    except ValueError as error:
+        raise Invalid("invalid_file", f"{path} is not valid {kind}: {error}.") from error

@@ -1,0 +1,84 @@
+"""Is what was frozen still as it was?"""
+
+import stat
+from pathlib import Path
+
+from django.db import transaction
+from django.utils import timezone
+
+from apps.campaigns import folder, snapshot
+from apps.campaigns.models import Campaign
+from apps.campaigns.rules.plan import Plan
+from apps.errors import Invalid
+from apps.ledger import events, evidence
+from apps.runners.daemon.files import hash_file
+
+
+def check(campaign: Campaign, *, thorough: bool) -> str:
+    """The cause of drift, or nothing. Unless thorough, files whose stat is unchanged are not hashed again.
+
+    Drift blocks an unfinished campaign for good. A finished one keeps its state, and shows no score while it lasts.
+    """
+    if campaign.drifted:
+        return campaign.blocked_reason
+    if not folder.is_present(campaign):
+        return ""
+    try:
+        signature = _signature(campaign.path)
+    except (Invalid, OSError):
+        signature = ""
+    if signature and signature == campaign.frozen_signature and not thorough:
+        return ""
+    cause = find(campaign.path, campaign.plan, campaign.plan_sha256)
+    row = Campaign.objects.filter(pk=campaign.pk)
+    if not cause and signature != campaign.frozen_signature:
+        row.update(frozen_signature=signature)
+    elif cause:
+        with transaction.atomic():
+            blocked = {"state": Campaign.State.BLOCKED, "blocked_reason": cause, "ended_at": timezone.now()}
+            if row.filter(drifted=False).exclude(state=Campaign.State.COMPLETED).update(drifted=True, **blocked):
+                events.append(campaign.stream, campaign.id, "campaign.drifted", cause=cause)
+        campaign.refresh_from_db()
+    return cause
+
+
+def find(directory: Path, plan: Plan, plan_sha256: str) -> str:
+    """Needs only the folder."""
+    try:
+        difference = _difference(directory, plan, plan_sha256)
+    except Invalid as refusal:
+        difference = refusal.message.rstrip(".")
+    except OSError as error:
+        difference = f"{error.filename} cannot be read ({error.strerror})"
+    return difference and f"Drift: {difference}. What was frozen cannot be trusted any more."
+
+
+def _difference(directory: Path, plan: Plan, plan_sha256: str) -> str:
+    found = {path: status for path, status in snapshot.walk(directory, "frozen") if not stat.S_ISDIR(status.st_mode)}
+    if (directory / "plan.json").exists():
+        found["plan.json"] = (directory / "plan.json").lstat()
+
+    def differs(path: str, sha256: str, mode: int | None = None) -> str:
+        status = found.pop(path, None)
+        if status is None:
+            return f"{path} was removed"
+        if not stat.S_ISREG(status.st_mode) or hash_file(f"{directory}/{path}") != sha256:
+            return f"{path} was changed"
+        return "" if mode in (None, status.st_mode & 0o777) else f"the permissions of {path} were changed"
+
+    if difference := differs("plan.json", plan_sha256):
+        return difference
+    if plan.task_sha256 and (difference := differs("frozen/TASK.md", plan.task_sha256)):
+        return difference
+    for name, sha256 in {"baseline": plan.baseline_sha256, "protocol": plan.protocol_sha256}.items():
+        if difference := differs(f"frozen/{name}.json", sha256):
+            return difference
+        for path, entry in snapshot.parse((directory / f"frozen/{name}.json").read_bytes()).items():
+            if difference := differs(f"frozen/{name}/{path}", entry.sha256, entry.mode):
+                return difference
+    return f"{min(found)} was added" if found else ""
+
+
+def _signature(directory: Path) -> str:
+    entries = [("plan.json", (directory / "plan.json").lstat()), *snapshot.walk(directory, "frozen")]
+    return evidence.digest(sorted((path, s.st_ctime_ns, s.st_size, s.st_ino, s.st_mode) for path, s in entries))

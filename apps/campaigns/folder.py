@@ -1,0 +1,132 @@
+"""The campaign's directory. Apart from frozen/, all of it is a copy of the database and the evidence store."""
+
+import contextlib
+import fcntl
+import json
+import os
+import shutil
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from apps.campaigns import config, snapshot
+from apps.campaigns.documents import Observation, Summary
+from apps.campaigns.models import Attempt, Campaign
+from apps.campaigns.rules.plan import FORMAT_VERSION
+from apps.campaigns.rules.records import Kind
+from apps.errors import Invalid, NotFound
+from apps.ledger import evidence
+from apps.runners.daemon.files import hash_file
+
+# Candidates link their unchanged files to this copy of the baseline. Linked to frozen/ itself, an edit made in
+# the best candidate's folder would end the campaign.
+SHARED = ".unchanged"
+
+
+def pretty(value: Any) -> bytes:
+    return json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False).encode() + b"\n"
+
+
+def is_free(path: Path) -> bool:
+    try:
+        return next(path.iterdir(), None) is None
+    except FileNotFoundError:
+        return True
+    except OSError as error:
+        raise Invalid("directory_unusable", f"{path} cannot be used as a folder: {error.strerror}.") from error
+
+
+def campaign_id_in(directory: Path) -> str:
+    try:
+        return str(json.loads(config.read_bytes(directory / "campaign.json"))["id"])
+    except (Invalid, ValueError, LookupError, TypeError) as error:
+        raise NotFound(
+            "campaign_not_found", f"{directory} is no campaign: it has no readable campaign.json."
+        ) from error
+
+
+def is_present(campaign: Campaign) -> bool:
+    """It is not once it was removed, even if a newer campaign has taken its name."""
+    try:
+        return campaign_id_in(campaign.path) == campaign.id
+    except NotFound:
+        return False
+
+
+def write_frozen(campaign: Campaign, directory: Path) -> None:
+    plan, frozen = campaign.plan, directory / "frozen"
+    for name, sha256 in {"baseline": plan.baseline_sha256, "protocol": plan.protocol_sha256}.items():
+        snapshot.write(snapshot.load(sha256), frozen / name)
+        (frozen / f"{name}.json").write_bytes(evidence.read(sha256))
+    if plan.task_sha256:
+        (frozen / "TASK.md").write_bytes(evidence.read(plan.task_sha256))
+    shutil.copytree(frozen / "baseline", directory / SHARED)
+    (directory / "rounds").mkdir()
+    (directory / "plan.json").write_bytes(evidence.read(campaign.plan_sha256))
+    head = {"format_version": FORMAT_VERSION, "id": campaign.id, "plan_sha256": campaign.plan_sha256}
+    (directory / "campaign.json").write_bytes(pretty(head))
+
+
+@contextlib.contextmanager
+def writing(campaign: Campaign) -> Iterator[None]:
+    with (campaign.path / "campaign.json").open("r+") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+def write_records(campaign: Campaign, summary: Summary) -> None:
+    """Add the attempts that the directory lacks, and rewrite the two overviews. Call it while `writing`."""
+    lacking = [
+        record.id for record in summary.attempts if record.folder and not (campaign.path / record.folder).exists()
+    ]
+    for attempt in campaign.attempts.filter(pk__in=lacking):
+        _write_attempt(campaign, attempt)
+    for name, document in {"state.json": summary.status, "summary.json": summary}.items():
+        draft = campaign.path / f".{name}"
+        draft.unlink(missing_ok=True)
+        with draft.open("x", encoding="utf-8") as file:
+            file.write(document.model_dump_json(indent=2) + "\n")
+        draft.replace(campaign.path / name)
+
+
+def _write_attempt(campaign: Campaign, attempt: Attempt) -> None:
+    draft = campaign.path / f".{attempt.id}"
+    shutil.rmtree(draft, ignore_errors=True)
+    draft.mkdir()
+    content = evidence.read(str(attempt.observation_id))
+    observation = Observation.model_validate_json(content)
+    execution = evidence.read(observation.execution_sha256)
+    (draft / "observation.json").write_bytes(content)
+    (draft / "execution.json").write_bytes(execution)
+    if observation.error:
+        (draft / "coordinator-error.json").write_bytes(pretty(observation.error))
+    (draft / "steps").mkdir()
+    for step in (step for block in json.loads(execution)["blocks"] for step in block["steps"]):
+        for name, suffix in {"result": "json", "stdout": "stdout", "stderr": "stderr"}.items():
+            if step[name]:
+                (draft / "steps" / f"{step['name']}.{suffix}").write_bytes(evidence.read(step[name]))
+    if attempt.kind != Kind.CHECK:
+        _write_candidate(campaign, attempt, draft / "candidate")
+    (campaign.path / attempt.folder).parent.mkdir(exist_ok=True)
+    draft.rename(campaign.path / attempt.folder)
+
+
+def _write_candidate(campaign: Campaign, attempt: Attempt, target: Path) -> None:
+    manifest = snapshot.apply(snapshot.load(campaign.plan.baseline_sha256), attempt.changes)
+    for parent in {Path(path).parent for path in manifest}:
+        (target / parent).mkdir(parents=True, exist_ok=True)
+    unlinked = {
+        path: entry
+        for path, entry in manifest.items()
+        if path in attempt.changes or not _link(f"{campaign.path}/{SHARED}/{path}", f"{target}/{path}", entry)
+    }
+    snapshot.write(unlinked, target)
+
+
+def _link(source: str, target: str, entry: snapshot.Entry) -> bool:
+    with contextlib.suppress(OSError):
+        if os.lstat(source).st_mode == stat.S_IFREG | entry.mode and hash_file(source) == entry.sha256:
+            os.link(source, target)
+            return True
+    return False

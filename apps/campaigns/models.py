@@ -1,0 +1,120 @@
+from functools import cached_property
+from pathlib import Path
+
+from django.db import models
+from django.urls import reverse
+
+from apps.accounts.models import User
+from apps.campaigns.rules.plan import Plan
+from apps.campaigns.rules.records import Facts, Kind, Verdict
+from apps.ids import new_id
+from apps.ledger.models import Evidence, Leased
+from apps.projects.models import Session
+
+
+def campaign_id() -> str:
+    return new_id("cmp")
+
+
+def attempt_id() -> str:
+    return new_id("att")
+
+
+class Campaign(models.Model):
+    """A frozen protocol, with rounds and one final."""
+
+    class State(models.TextChoices):
+        ACTIVE = "active"
+        BLOCKED = "blocked"
+        COMPLETED = "completed"
+
+    id = models.CharField(primary_key=True, max_length=32, default=campaign_id)
+    session = models.ForeignKey(Session, models.PROTECT, related_name="campaigns")
+    name = models.CharField(max_length=255)
+    directory = models.TextField()
+    plan_json = models.JSONField("plan")
+    plan_sha256 = models.CharField(max_length=64)
+    frozen_signature = models.CharField(max_length=64, blank=True, help_text="Of the files' stat, when last hashed.")
+    state = models.CharField(max_length=16, choices=State, default=State.ACTIVE, db_index=True)
+    blocked_reason = models.TextField(blank=True)
+    drifted = models.BooleanField(default=False)
+    completed_rounds = models.PositiveIntegerField(default=0)
+    best = models.ForeignKey("Attempt", models.PROTECT, null=True, blank=True, related_name="+")
+    latest = models.ForeignKey(
+        "Attempt", models.PROTECT, null=True, blank=True, related_name="+", help_text="Its last round or final."
+    )
+    created_by = models.ForeignKey(User, models.PROTECT, related_name="+")
+    created_at = models.DateTimeField(auto_now_add=True, db_index=True)
+    ended_at = models.DateTimeField(null=True, blank=True)
+
+    class Meta:
+        ordering = ["-created_at"]
+
+    def __str__(self) -> str:
+        return self.name
+
+    def get_absolute_url(self) -> str:
+        return reverse("campaign", args=[self.id])
+
+    @cached_property
+    def plan(self) -> Plan:
+        return Plan.model_validate(self.plan_json)
+
+    @property
+    def path(self) -> Path:
+        return Path(self.directory)
+
+    @property
+    def stream(self) -> str:
+        return self.session.project_id
+
+    def pending(self) -> "Attempt | None":
+        return self.attempts.filter(verdict="").first()
+
+
+class Attempt(Leased):
+    """One round, one try at the final, or one check. It is pending until it has a verdict, which never changes."""
+
+    id = models.CharField(primary_key=True, max_length=32, default=attempt_id)
+    campaign = models.ForeignKey(Campaign, models.PROTECT, related_name="attempts")
+    kind = models.CharField(max_length=8, choices=[(kind.value, kind.value) for kind in Kind])
+    number = models.PositiveIntegerField(help_text="Of the round or check; 0 for the final.")
+    tries = models.PositiveIntegerField(help_text="1, and one more after each resume.")
+    note = models.TextField(blank=True, help_text="A round's hypothesis, or the reason for the final.")
+    changes = models.JSONField(help_text="How the candidate's manifest differs from the baseline's.")
+    facts_json = models.JSONField("facts")
+    usage = models.JSONField(null=True, blank=True)
+    due_at = models.DateTimeField(null=True, db_index=True, help_text="When the sweep next looks; empty once settled.")
+    verdict = models.CharField(max_length=16, blank=True, choices=[(v.value, v.value) for v in Verdict])
+    outcome = models.JSONField(null=True, blank=True, help_text="The judgement, without its samples.")
+    observation = models.ForeignKey(Evidence, models.PROTECT, null=True, blank=True, related_name="+")
+    resume_reason = models.TextField(blank=True)
+    created_by = models.ForeignKey(User, models.PROTECT, related_name="+")
+    created_at = models.DateTimeField(auto_now_add=True)
+    settled_at = models.DateTimeField(null=True, blank=True)
+
+    class Meta:
+        ordering = ["created_at"]
+        constraints = [
+            models.UniqueConstraint(fields=["campaign"], condition=models.Q(verdict=""), name="one_pending_attempt"),
+            models.UniqueConstraint(fields=["campaign", "kind", "number", "tries"], name="one_attempt_per_try"),
+        ]
+
+    def __str__(self) -> str:
+        return title(Kind(self.kind), self.number, self.tries)
+
+    @cached_property
+    def facts(self) -> Facts:
+        return Facts.model_validate(self.facts_json)
+
+    @property
+    def folder(self) -> str:
+        """Within the campaign's directory. The plain name is kept for the try that gave a verdict."""
+        if self.kind == Kind.CHECK:
+            return f"checks/{self.number:03}"
+        name = "final" if self.kind == Kind.FINAL else f"rounds/{self.number:03}"
+        return f"{name}-try-{self.tries}" if self.verdict == Verdict.INCONCLUSIVE else name
+
+
+def title(kind: Kind, number: int, tries: int) -> str:
+    return f"{kind.title()} {number or ''}".strip() + (f", try {tries}" if tries > 1 else "")

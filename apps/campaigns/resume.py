@@ -1,0 +1,40 @@
+"""Get a campaign going again: after an inconclusive attempt, or after whatever drove one has died."""
+
+from django.db import transaction
+
+from apps.accounts.users import Caller
+from apps.campaigns import advance, drift
+from apps.campaigns.arguments import ResumeArguments
+from apps.campaigns.models import Attempt, Campaign
+from apps.errors import Conflict
+from apps.ledger import events
+from apps.projects import access
+from apps.projects.models import Role
+from apps.runners import supervise
+
+
+def resume(caller: Caller, campaign: Campaign, arguments: ResumeArguments) -> None:
+    access.require(caller, campaign.session.project, Role.EDITOR)
+    drift.check(campaign, thorough=True)
+    with transaction.atomic():
+        campaign = Campaign.objects.select_for_update().get(pk=campaign.pk)
+        if campaign.drifted:
+            raise Conflict("drift", f"{campaign.blocked_reason} This cannot be resumed; start a new campaign.")
+        attempt = campaign.latest
+        if campaign.state != Campaign.State.BLOCKED or attempt is None or attempt.outcome is None:
+            raise Conflict("not_blocked", f"The campaign is {campaign.state}, so there is nothing to resume.")
+        if attempt.outcome["cleanup_unknown"] and not arguments.confirm_cleanup:
+            message = f"{campaign.blocked_reason} When you have, resume with --confirm-cleanup."
+            raise Conflict("cleanup_unconfirmed", message)
+        Attempt.objects.filter(pk=attempt.pk).update(resume_reason=arguments.reason)
+        Campaign.objects.filter(pk=campaign.pk).update(state=Campaign.State.ACTIVE, blocked_reason="")
+        events.append(campaign.stream, campaign.id, "campaign.resumed", caller, attempt=attempt.id, **arguments.plain())
+
+
+def recover(caller: Caller, campaign: Campaign) -> None:
+    """Settle the pending attempt from its records. Launches nothing, and leaves alone what is still being worked on."""
+    access.require(caller, campaign.session.project, Role.EDITOR)
+    if attempt := campaign.pending():
+        with advance.holding(attempt.id) as lease:
+            if lease:
+                advance.step(attempt.id, lease, launch=False, give_up=not supervise.is_running())

@@ -1,0 +1,115 @@
+"""Put a decision or a fault into an assessment."""
+
+import statistics
+
+from apps.campaigns.decision import Decision
+from apps.campaigns.rules.plan import Plan
+from apps.campaigns.rules.reading import Blame, Fault, Reading
+from apps.campaigns.rules.records import LOG_FOLLOWS, Assessment, Kind, Pair, Phase, Side, Verdict
+
+WORSE_IN_TOTAL = (
+    "The candidate is usually better, but worse in total: now and then it does far worse than the baseline."
+)
+NO_ERROR_RATE = "A fixed number of pairs was compared by medians, so noise may explain the result."
+SAME_AS_BASELINE = "The candidate's files are identical to the baseline's. Is the edited file among the declared ones?"
+
+
+def of_decision(reading: Reading, decision: Decision, pairs: list[Pair], *, out_of_time: bool) -> Assessment:
+    plan, metric = reading.plan, reading.plan.metric
+    assert decision.estimate is not None
+    identical = reading.facts.candidate_sha256 == plan.baseline_sha256
+    passed = decision.outcome == "pass" and not identical
+    reason = "gain_not_established" if identical or out_of_time else str(decision.reason)
+    warnings = {
+        WORSE_IN_TOTAL: decision.worse_in_total,
+        NO_ERROR_RATE: plan.repetitions,
+        SAME_AS_BASELINE: identical,
+        f"The evaluation's time ran out before all {plan.most_pairs} pairs; more might have shown a gain.": out_of_time,
+    }
+    assessment = Assessment(
+        verdict=Verdict.PASS if passed else Verdict.FAIL,
+        reason=reason,
+        message=_explain(plan, decision, reason),
+        quality_passed=True,
+        score=statistics.median(pair.candidate for pair in pairs[: decision.pairs]),
+        baseline_score=statistics.median(pair.baseline for pair in pairs[: decision.pairs]),
+        pairs=decision.pairs,
+        significance="established" if reason in ("gain_established", "regression") else "not_established",
+        warnings=[text for text, applies in warnings.items() if applies],
+    )
+    if metric.scale == "difference":
+        assessment.improvement, assessment.interval = decision.estimate, decision.interval
+    else:
+        assessment.improvement_pct, assessment.interval_pct = decision.estimate, decision.interval
+        share = decision.estimate / 100
+        assessment.speedup = 1 + share if metric.direction == "maximize" else 1 / (1 - share) if share < 1 else None
+    return assessment
+
+
+def of_fault(reading: Reading, fault: Fault) -> Assessment:
+    order = fault.order
+    # In a check, both sides are the baseline.
+    challenger = order is not None and order.side is Side.CANDIDATE and reading.facts.kind is not Kind.CHECK
+    verdict, reason, message = Verdict.INCONCLUSIVE, fault.reason, fault.message
+    if fault.blame is Blame.REJECTION and challenger:
+        verdict = Verdict.FAIL
+    elif fault.blame is Blame.REJECTION:
+        who = "best so far" if order and order.side is Side.BEST else "baseline"
+        reason, message = "baseline_rejected", f"The protocol rejects the {who}, so nothing can be compared. {message}"
+    elif order and challenger and crash_may_fail(reading, fault) and reading.durations(order.phase, Side.BASELINE):
+        verdict, reason = Verdict.FAIL, "candidate_failure"
+    at_quality = order is not None and order.phase is Phase.QUALITY
+    return Assessment(
+        verdict=verdict,
+        reason=reason,
+        message=message + (LOG_FOLLOWS + fault.log_tail if fault.log_tail else ""),
+        quality_passed=False if verdict is Verdict.FAIL and at_quality else quality_passed(reading),
+        pairs=len(reading.pairs(Phase.PAIR)),
+    )
+
+
+def of_too_little_time(reading: Reading, fewest: int) -> Assessment:
+    have, seconds = len(reading.pairs(Phase.PAIR)), reading.seconds_per_pair()
+    message = f"The evaluation's {reading.facts.time_limit:.0f} s are too few for the {fewest} pairs that could decide"
+    if reading.cut_short:
+        message += f"; they ran out at step {reading.cut_short.name}"
+    if seconds:
+        message += f"; one pair takes about {seconds:.3g} s"
+    if reading.facts.kind is Kind.FINAL:
+        message += f". Resume and run the final again: it keeps its {have} pairs."
+    elif reading.facts.time_limit < reading.plan.evaluation_timeout_seconds:
+        message += ". The campaign's time is nearly up: resume, and run the final."
+    else:
+        message += (
+            ". If the candidate is the slow one, resume and try another. Otherwise start a campaign with a larger "
+            "--evaluation-timeout-seconds, a smaller workload, or --repetitions."
+        )
+    return Assessment(
+        verdict=Verdict.INCONCLUSIVE,
+        reason="insufficient_time",
+        message=message,
+        quality_passed=quality_passed(reading),
+        pairs=have,
+    )
+
+
+def crash_may_fail(reading: Reading, fault: Fault) -> bool:
+    return fault.blame is Blame.CRASH and reading.plan.on_crash == "fail"
+
+
+def quality_passed(reading: Reading) -> bool | None:
+    return True if reading.durations(Phase.QUALITY, Side.CANDIDATE) else None
+
+
+def _explain(plan: Plan, decision: Decision, reason: str) -> str:
+    show = plan.metric.show_gain
+    figures = f"{show(decision.estimate or 0)} over {decision.pairs} pairs"
+    if decision.interval:
+        figures += f" (98% interval {show(decision.interval[0])} to {show(decision.interval[1])})"
+    gate = f" above the gate of {plan.gate:g}{plan.metric.gain_unit}" if plan.gate else ""
+    return {
+        "gain_established": f"A gain{gate} is established: {figures}.",
+        "gate_met": f"The medians meet the gate: {figures}. Significance is not established.",
+        "regression": f"The candidate is worse than the baseline: {figures}.",
+        "gain_not_established": f"No gain{gate} is established: {figures}.",
+    }[reason]

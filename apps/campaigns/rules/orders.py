@@ -1,0 +1,47 @@
+"""Which steps run, in what order and with which seeds. All of it follows from the attempt's own secret seed."""
+
+import hashlib
+
+from apps.campaigns.rules.plan import Plan
+from apps.campaigns.rules.records import Facts, Order, Phase, Side
+from apps.runners.daemon.wire import Expectation
+
+
+def opening(plan: Plan, facts: Facts) -> list[Order]:
+    sides = (Side.BASELINE, Side.CANDIDATE)
+    return [
+        *(order for side in sides for order in preparation(plan, side)),
+        *(single(facts, Phase.QUALITY, side) for side in sides),
+        *(single(facts, Phase.WARMUP, side, number) for number in range(1, plan.warmups + 1) for side in sides),
+    ]
+
+
+def preparation(plan: Plan, side: Side) -> list[Order]:
+    return [*([Order(Phase.BUILD, side)] if plan.build_command else []), Order(Phase.COMPILE, side)]
+
+
+def single(facts: Facts, phase: Phase, side: Side, number: int = 0) -> Order:
+    return Order(phase, side, number, _draw(facts, "seed", phase, number) % 2**31)
+
+
+def pairs(plan: Plan, facts: Facts, phase: Phase, numbers: range) -> list[Order]:
+    sides = [Side.BEST if phase is Phase.HEAD_TO_HEAD else Side.BASELINE, Side.CANDIDATE]
+    orders = []
+    for number in numbers:
+        in_order = (number if plan.repetitions else _draw(facts, "coin", phase, number)) % 2
+        orders += [single(facts, phase, side, number) for side in (sides if in_order else sides[::-1])]
+    return orders
+
+
+def expectation(plan: Plan, phase: Phase) -> Expectation | None:
+    if phase is Phase.QUALITY:
+        return Expectation(key=plan.quality_key, kind="true")
+    if phase is Phase.COMPILE:
+        return None
+    if not phase.measures or plan.metric.key is None:
+        return Expectation(key="", kind="nothing")
+    return Expectation(key=plan.metric.key, kind="positive" if plan.metric.scale == "ratio" else "finite")
+
+
+def _draw(facts: Facts, what: str, phase: Phase, number: int) -> int:
+    return int.from_bytes(hashlib.sha256(f"{facts.seed} {what} {phase} {number}".encode()).digest()[:8])

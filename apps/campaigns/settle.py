@@ -1,0 +1,73 @@
+"""Give an attempt its verdict, and move its campaign on."""
+
+import logging
+from typing import Any
+
+from django.db import transaction
+from django.utils import timezone
+
+from apps.campaigns import blocks, folder, status
+from apps.campaigns.documents import Observation
+from apps.campaigns.models import Attempt, Campaign
+from apps.campaigns.rules.plan import FORMAT_VERSION
+from apps.campaigns.rules.records import Judgement, Kind, Verdict
+from apps.ledger import events, evidence, leases
+from apps.runners import executions
+from apps.runners.models import Execution
+from apps.runners.transport import connect
+
+logger = logging.getLogger(__name__)
+
+
+def settle(attempt: Attempt, lease: leases.Lease, judgement: Judgement, error: dict[str, str] | None = None) -> None:
+    assessment = judgement.assessment
+    assessment.tries = attempt.tries
+    rows = list(blocks.executions_of(attempt))
+    observation = Observation(
+        format_version=FORMAT_VERSION,
+        attempt_id=attempt.id,
+        number=attempt.number,
+        note=attempt.note,
+        usage=attempt.usage,
+        plan_sha256=attempt.campaign.plan_sha256,
+        execution_sha256=evidence.store(folder.pretty({"blocks": [blocks.describe(row) for row in rows]})),
+        changes=attempt.changes,
+        facts=attempt.facts,
+        judgement=judgement,
+        error=error,
+    )
+    sha256 = evidence.store(folder.pretty(observation.plain()))
+
+    with transaction.atomic():
+        campaign = Campaign.objects.select_for_update().get(pk=attempt.campaign_id)
+        now = timezone.now()
+        outcome = judgement.model_dump(mode="json", exclude={"pairs", "head_to_head"})
+        lease.update(verdict=assessment.verdict, outcome=outcome, observation=sha256, settled_at=now, due_at=None)
+        if attempt.kind == Kind.CHECK or campaign.drifted:
+            pass
+        elif assessment.verdict is Verdict.INCONCLUSIVE:
+            campaign.state, campaign.blocked_reason = Campaign.State.BLOCKED, f"{attempt}: {assessment.headline}"
+        elif attempt.kind == Kind.FINAL:
+            campaign.state, campaign.ended_at = Campaign.State.COMPLETED, now
+        else:
+            campaign.completed_rounds += 1
+            if judgement.selection and judgement.selection.promoted:
+                campaign.best = attempt
+        campaign.save()
+        facts: dict[str, Any] = {
+            "attempt": attempt.id,
+            "title": str(attempt),
+            "verdict": assessment.verdict,
+            "observation": sha256,
+        }
+        events.append(attempt.campaign.stream, campaign.id, "attempt.settled", **facts)
+
+    status.report(campaign)
+    try:
+        for row in rows:
+            if row.state in Execution.LIVE:
+                executions.withdraw(row)
+        if not judgement.cleanup_unknown:  # otherwise someone may need to look at it
+            connect(campaign.plan.runner).discard(attempt.id, [row.id for row in rows])
+    except OSError as problem:
+        logger.warning("The working copies of %s were not removed: %s", attempt.id, problem)

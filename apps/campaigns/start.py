@@ -1,0 +1,165 @@
+"""Freeze a protocol and a baseline into a new campaign. Nothing is measured."""
+
+import os
+import shutil
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+from django.conf import settings
+from pydantic.alias_generators import to_snake
+
+from apps.accounts.users import Caller
+from apps.campaigns import config, environment, folder, snapshot
+from apps.campaigns.arguments import ConfigSource, StartArguments
+from apps.campaigns.models import Campaign
+from apps.campaigns.rules import commands
+from apps.campaigns.rules.plan import RULES_VERSION, Metric, Plan
+from apps.errors import Conflict, Invalid
+from apps.ledger import events, evidence, requests
+from apps.projects import organise, workspace
+from apps.projects.models import Session
+from apps.runners import isolation
+from apps.runners.transport import connect
+
+DEFAULT_PAIRS = 60
+DEFAULT_TIMEOUT_SECONDS = 900
+
+
+def start(caller: Caller, arguments: StartArguments) -> Campaign:
+    session = organise.session_for_work(caller, arguments.session)
+    request = (f"{session.id}:campaigns", arguments.request_id, arguments.model_dump(exclude_defaults=True))
+    receipt = requests.replay(*request)
+    if receipt is None:
+        campaign = Campaign(session=session, created_by=caller.user)
+        repo = _folder(caller, session, arguments.repo, "repo")
+        protocol = _folder(caller, session, arguments.protocol, "protocol") if arguments.protocol else None
+        campaign.directory = str(_new_directory(caller, campaign, arguments.directory, repo, protocol))
+        campaign.name = arguments.name or (campaign.path.name if arguments.directory else _name_of(repo))
+        campaign.plan_json = _freeze(caller, session, arguments, repo, protocol).plain()
+        campaign.plan_sha256 = evidence.store(folder.pretty(campaign.plan_json))
+        # The folder is made under another name, and appears in the transaction that makes the campaign.
+        draft = campaign.path.with_name(f".{campaign.id}")
+        try:
+            folder.write_frozen(campaign, draft)
+            receipt = requests.once(*request, lambda: _create(caller, campaign, draft))
+        except OSError as error:
+            raise Invalid("directory_unusable", f"{campaign.path} cannot be made: {error.strerror}.") from error
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+    return Campaign.objects.get(pk=receipt["campaign"])
+
+
+def read_arguments(caller: Caller, given: object, spell: Callable[[str], str] = str) -> StartArguments:
+    """What a door was sent, laid over the campaign.toml that its `config` names."""
+    if not isinstance(given, Mapping):
+        return StartArguments.parse(given, spell)
+    source = ConfigSource.parse(given, spell)
+    sent = {to_snake(name): value for name, value in given.items() if name != "config" and value is not None}
+    path = None
+    if source.config:
+        path = workspace.resolve(caller, organise.session_for_work(caller, source.session), source.config)
+    return StartArguments.parse(config.laid_over(path, sent), spell)
+
+
+def _create(caller: Caller, campaign: Campaign, draft: Path) -> requests.Receipt:
+    campaign.save(force_insert=True)
+    events.append(campaign.stream, campaign.id, "campaign.started", caller, name=campaign.name)
+    draft.rename(campaign.path)
+    return {"campaign": campaign.id}
+
+
+def _freeze(caller: Caller, session: Session, given: StartArguments, repo: Path, protocol: Path | None) -> Plan:
+    connect(given.runner)
+    isolation.is_sandboxed(given.runner)
+    measure = commands.split(given.measure_command, "measure command")
+    quality = commands.split(given.quality_command, "quality command")
+    build = commands.split(given.build_command, "build command") if given.build_command else None
+    words = [*measure, *quality, *(build or [])]
+    for name in sorted(commands.placeholders(words)):
+        if name.startswith("input:") and name.removeprefix("input:") not in given.input:
+            raise Invalid("invalid_command", f"A command uses {{{name}}}, but no input has that name.")
+        if name == "protocol" and protocol is None:
+            raise Invalid("invalid_command", "A command uses {protocol}, but no protocol folder is given.")
+
+    python = environment.find_python(caller, session, given.python)
+    include = sorted({_declared(repo, name) for name in given.include})
+    cache_dirs = sorted({workspace.relative_path(name) for name in given.cache_dir})
+    if clash := [name for name in include for cache in cache_dirs if Path(name).is_relative_to(cache)]:
+        raise Invalid("invalid_path", f"{clash[0]} is declared, so it cannot lie in a cache folder.")
+    task = config.read_bytes(workspace.resolve(caller, session, given.instructions)) if given.instructions else None
+    inputs = environment.fingerprint_inputs(caller, session, given.runner, given.input)
+    baseline = snapshot.take(repo, include, skip=cache_dirs)
+    if not baseline:
+        raise Invalid("empty_snapshot", f"The declared paths of {repo} hold no files.")
+    env = environment.variables(python, given.env)
+
+    third = 20 * given.max_minutes  # of the whole time, in seconds: what a default may take of a short campaign
+    timeout = given.evaluation_timeout_seconds or min(DEFAULT_TIMEOUT_SECONDS, third)
+    reserve = timeout if 2 * timeout <= 3 * third else third
+    return Plan(
+        rules_version=RULES_VERSION,
+        repo=str(repo),
+        include=include,
+        baseline_sha256=snapshot.store(baseline),
+        protocol_sha256=snapshot.store(snapshot.take(protocol, ["."]) if protocol else {}),
+        task_sha256=None if task is None else evidence.store(task),
+        measure_command=measure,
+        quality_command=quality,
+        build_command=build,
+        cache_dirs=cache_dirs,
+        metric=Metric(
+            key=given.metric_key,
+            unit=(given.metric_unit or "") if given.metric_key else "s",
+            direction=given.direction or "minimize",
+            scale=given.metric_scale,
+        ),
+        quality_key=given.quality_key,
+        scope=given.scope,
+        gate=given.min_improvement_pct or given.min_improvement,
+        warmups=given.warmups,
+        max_pairs=given.max_pairs or DEFAULT_PAIRS,
+        repetitions=given.repetitions,
+        on_crash=given.on_crash,
+        rounds=given.rounds,
+        round_mode=given.round_mode,
+        max_minutes=given.max_minutes,
+        evaluation_timeout_seconds=timeout,
+        final_reserve_seconds=reserve if given.final_reserve_seconds is None else given.final_reserve_seconds,
+        knowledge=given.knowledge == "on",
+        condition=given.condition or "",
+        runner=given.runner,
+        python=python,
+        env=env,
+        inputs=inputs,
+        visible_paths=environment.visible_paths(caller, session, python, [*words, *env.values()]),
+    )
+
+
+def _folder(caller: Caller, session: Session, named: str, what: str) -> Path:
+    path = workspace.resolve(caller, session, named)
+    if not os.path.isdir(path):  # noqa: PTH112 - Path's own raises where it may not look
+        raise Invalid("invalid_path", f"The {what} {named} is not a folder.")
+    return path
+
+
+def _declared(repo: Path, name: str) -> str:
+    path = Path(os.path.normpath(repo / name))
+    if not path.is_relative_to(repo):
+        raise Invalid("invalid_path", f"The declared path {name} lies outside the repo {repo}.")
+    return str(path.relative_to(repo))
+
+
+def _new_directory(caller: Caller, campaign: Campaign, named: str | None, repo: Path, protocol: Path | None) -> Path:
+    if named is None:
+        return Path(settings.HOME, "campaigns", campaign.id)
+    path = workspace.resolve(caller, campaign.session, named)
+    for what, other in {"repo": repo, "protocol": protocol}.items():
+        if other and path.is_relative_to(other):
+            raise Invalid("invalid_path", f"The directory {path} must lie outside the {what} {other}.")
+    if not folder.is_free(path):
+        raise Conflict("directory_exists", f"{path} exists already. A campaign needs a new directory.")
+    return path
+
+
+def _name_of(repo: Path) -> str:
+    return repo.parent.name if repo.name in ("repo", "project", "src") else repo.name

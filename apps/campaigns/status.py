@@ -1,0 +1,194 @@
+"""Where a campaign stands, and what to do next."""
+
+import logging
+
+from django.conf import settings
+
+from apps.campaigns import blocks, budget, drift, folder
+from apps.campaigns.documents import AttemptRecord, Best, Listed, NextAction, Pending, Status, Summary
+from apps.campaigns.models import Attempt, Campaign
+from apps.campaigns.rules import commands
+from apps.campaigns.rules.plan import FORMAT_VERSION, Plan
+from apps.campaigns.rules.records import Assessment, EvidenceLink, Judgement, Kind, Phase
+from apps.errors import Refusal
+from apps.ledger import leases
+from apps.runners import supervise
+from apps.runners.models import Execution
+
+logger = logging.getLogger(__name__)
+
+
+def report(campaign: Campaign, attempt: Attempt | None = None) -> Status:
+    """The status with one attempt's assessment, by default the newest's. Also brings the directory up to date."""
+    if folder.is_present(campaign):
+        try:
+            with folder.writing(campaign):
+                summary = summarise(campaign)
+                folder.write_records(campaign, summary)
+        except (OSError, Refusal) as error:
+            logger.warning("The directory of %s is out of date: %s", campaign.id, error)
+            summary = summarise(campaign)
+            summary.status.warnings.append(f"The campaign's directory could not be brought up to date: {error}")
+    else:
+        summary = summarise(campaign)
+    if attempt:
+        _show(summary.status, next(record for record in summary.attempts if record.id == attempt.id))
+    return summary.status
+
+
+def summarise(campaign: Campaign) -> Summary:
+    # The attempts come first, so that a verdict is never shown beside the state from before it.
+    attempts = list(campaign.attempts.defer("changes", "facts_json"))
+    campaign.refresh_from_db()
+    drifted = drift.check(campaign, thorough=False)
+    records = [record_of(campaign, attempt, scores=not drifted) for attempt in attempts]
+    status = _status(campaign, next((attempt for attempt in attempts if not attempt.verdict), None), drifted)
+    if records:
+        _show(status, records[-1])
+    return Summary(
+        format_version=FORMAT_VERSION,
+        plan_sha256=campaign.plan_sha256,
+        created_at=campaign.created_at,
+        complete=campaign.state == Campaign.State.COMPLETED,
+        status=status,
+        attempts=records,
+    )
+
+
+def record_of(campaign: Campaign, attempt: Attempt, *, scores: bool) -> AttemptRecord:
+    judgement = Judgement.model_validate(attempt.outcome) if attempt.outcome else None
+    if judgement and not scores:
+        # An attempt that met the drift itself has no score, and says what happened.
+        judgement = judgement if judgement.assessment.reason == "drift" else None
+    if judgement:
+        path = f"{campaign.directory}/{attempt.folder}/observation.json"
+        judgement.assessment.evidence = EvidenceLink(path=path, sha256=str(attempt.observation_id))
+    return AttemptRecord(
+        id=attempt.id,
+        kind=Kind(attempt.kind),
+        number=attempt.number,
+        tries=attempt.tries,
+        note=attempt.note,
+        folder=attempt.folder if attempt.verdict else None,
+        usage=attempt.usage,
+        resume_reason=attempt.resume_reason or None,
+        assessment=judgement.assessment if judgement else None,
+        selection=judgement.selection if judgement else None,
+        check=judgement.check if judgement else None,
+        created_at=attempt.created_at,
+        settled_at=attempt.settled_at,
+    )
+
+
+def listed(campaign: Campaign) -> Listed:
+    final = final_of(campaign)
+    return Listed(
+        id=campaign.id,
+        name=campaign.name,
+        session_id=campaign.session_id,
+        directory=campaign.directory,
+        state=campaign.state,
+        completed_rounds=campaign.completed_rounds,
+        round_limit=campaign.plan.rounds,
+        best_round=campaign.best.number if campaign.best else None,
+        final_verdict=final.verdict if final else None,
+        created_at=campaign.created_at,
+    )
+
+
+def final_of(campaign: Campaign) -> Assessment | None:
+    done = campaign.state == Campaign.State.COMPLETED and campaign.latest and campaign.latest.outcome
+    return Assessment.model_validate(done["assessment"]) if done else None
+
+
+def pending_of(attempt: Attempt) -> Pending:
+    execution = blocks.executions_of(attempt).last()
+    order, progress = None, "Waiting for a worker" if execution is None else "Judging"
+    if execution and execution.state in (Execution.State.NEW, Execution.State.QUEUED):
+        progress = "Waiting for the machine"
+    elif execution and execution.state == Execution.State.RUNNING:
+        steps = execution.block["steps"]
+        order = blocks.order_of(steps[min(execution.steps_done, len(steps) - 1)])
+        plan = attempt.campaign.plan
+        of = "" if attempt.kind == Kind.CHECK else f" of {'' if plan.repetitions else 'at most '}{plan.most_pairs}"
+        progress = {
+            Phase.BUILD: "Building",
+            Phase.COMPILE: "Preparing",
+            Phase.QUALITY: "Checking quality",
+            Phase.WARMUP: "Warming up",
+            Phase.PAIR: f"Pair {order.number}{of}",
+            Phase.HEAD_TO_HEAD: f"Head to head, pair {order.number}{of}",
+        }[order.phase] + f": {order.side}"
+    return Pending(
+        attempt_id=attempt.id,
+        kind=Kind(attempt.kind),
+        round=attempt.number if attempt.kind == Kind.ROUND else None,
+        step=order.name if order else None,
+        pair=order.number if order and order.phase in (Phase.PAIR, Phase.HEAD_TO_HEAD) else None,
+        progress=progress,
+    )
+
+
+def _show(status: Status, record: AttemptRecord) -> None:
+    status.attempt_id, status.assessment = record.id, record.assessment
+    status.selection, status.check = record.selection, record.check
+
+
+def _status(campaign: Campaign, pending: Attempt | None, drifted: str) -> Status:
+    plan, best = campaign.plan, campaign.best
+    next_action, message = _next(campaign, pending, drifted)
+    missing = [] if folder.is_present(campaign) else [f"The campaign's directory {campaign.directory} is gone."]
+    return Status(
+        id=campaign.id,
+        name=campaign.name,
+        session_id=campaign.session_id,
+        directory=campaign.directory,
+        url=f"{settings.PUBLIC_URL}/campaigns/{campaign.id}",  # reverse() would import every view
+        state=Campaign.State.BLOCKED.value if drifted else campaign.state,
+        next_action=next_action,
+        message=message,
+        completed_rounds=campaign.completed_rounds,
+        round_limit=plan.rounds,
+        round_mode=plan.round_mode,
+        remaining_seconds=round(budget.remaining_seconds(campaign), 1),
+        elapsed_seconds=round(budget.elapsed_seconds(campaign), 1),
+        best=Best(
+            kind="candidate" if best else "baseline",
+            round=best.number if best else None,
+            path=f"{campaign.directory}/{f'{best.folder}/candidate' if best else 'frozen/baseline'}",
+            sha256=best.facts.candidate_sha256 if best else plan.baseline_sha256,
+        ),
+        pending=pending_of(pending) if pending else None,
+        blocked_reason=drifted or campaign.blocked_reason or None,
+        warnings=[*missing, *_protocol_warnings(plan)],
+    )
+
+
+def _next(campaign: Campaign, pending: Attempt | None, drifted: str) -> tuple[NextAction, str]:
+    if drifted:
+        return "start_new", "Frozen files were changed, so no score is shown. Start a new campaign."
+    if campaign.state == Campaign.State.COMPLETED:
+        return "report", "The campaign is complete. Claim what the final says, and nothing more."
+    if campaign.state == Campaign.State.BLOCKED:
+        return "resume", "An attempt was inconclusive, and used no round. Mend the cause, then resume with a reason."
+    if pending:
+        if leases.is_held(pending) or supervise.is_running():
+            return "wait", f"{pending} is being measured. Ask for the status, with a wait, to get its verdict."
+        return "recover", f"Nothing is driving {pending}. Carry it on with `status --wait`, or end it with `recover`."
+    no_round, no_final = budget.obstacle(campaign, Kind.ROUND), budget.obstacle(campaign, Kind.FINAL)
+    if not no_round:
+        also = "" if no_final else ", or the final when you are done. Only the final is a claim"
+        return "round", f"Change the declared files and submit round {campaign.completed_rounds + 1}{also}."
+    if not no_final:
+        return "final", f"{no_round.message} Only the final is a claim."
+    return "start_new", f"{no_round.message} {no_final.message} The campaign is incomplete, and claims nothing."
+
+
+def _protocol_warnings(plan: Plan) -> list[str]:
+    warnings = []
+    for name, argv in {"measure": plan.measure_command, "quality": plan.quality_command}.items():
+        if "result" not in commands.placeholders(argv) and (name == "quality" or plan.metric.key):
+            warnings.append(f"The {name} command does not use {{result}}, so it cannot write its result.")
+    if not commands.placeholders(plan.quality_command) & {"protocol", "baseline"}:
+        warnings.append("The quality command uses nothing from {protocol}, so a candidate may be able to change it.")
+    return warnings

@@ -1,0 +1,27 @@
+"""An attempt's steps with their results and logs, for people to read."""
+
+from django.db.models import QuerySet
+
+from apps.campaigns.blocks import log_text
+from apps.campaigns.documents import StepRecord
+from apps.campaigns.models import Attempt
+from apps.runners.models import Step
+
+RESULT_CHARACTERS = 10_000
+
+
+def steps_of(attempt: Attempt) -> QuerySet[Step]:
+    return Step.objects.filter(execution__owner=attempt.id)
+
+
+def record_of(step: Step) -> StepRecord:
+    """The result is given as text: it is the script's own, and need not be valid JSON."""
+    return StepRecord(
+        name=step.name,
+        exit_code=step.exit_code,
+        seconds=step.seconds,
+        started_at=step.started_at,
+        result=log_text(step.result_id)[:RESULT_CHARACTERS] if step.result_id else None,
+        stdout=log_text(step.stdout_id) or None,
+        stderr=log_text(step.stderr_id) or None,
+    )

@@ -1,0 +1,150 @@
+"""Store a round, the final or a check as a pending attempt. advance.py takes it from there."""
+
+import secrets
+from collections.abc import Callable
+from pathlib import Path, PurePosixPath
+
+from django.utils import timezone
+
+from apps.accounts.users import Caller
+from apps.campaigns import budget, drift, environment, folder, snapshot
+from apps.campaigns.arguments import FinalArguments, RoundArguments, Usage
+from apps.campaigns.documents import Observation
+from apps.campaigns.models import Attempt, Campaign
+from apps.campaigns.rules.plan import RULES_VERSION
+from apps.campaigns.rules.records import Assessment, Facts, Kind, Rival
+from apps.campaigns.snapshot import Manifest
+from apps.errors import Conflict, Invalid
+from apps.ledger import events, evidence, hints, requests
+from apps.projects import access, workspace
+from apps.projects.models import Role
+from apps.runners import isolation
+
+BROKEN = b'raise RuntimeError("this copy was broken on purpose, by campaign check")\n'
+CODE = {".py", ".pyx", ".c", ".cc", ".cpp", ".cu", ".h", ".hpp", ".f", ".f90", ".go", ".jl", ".js", ".r", ".rs", ".sh"}
+
+
+def submit_round(caller: Caller, campaign: Campaign, arguments: RoundArguments) -> Attempt:
+    def candidate(baseline: Manifest) -> Manifest:
+        plan = campaign.plan
+        if arguments.files is not None:
+            return snapshot.overlay(_best(campaign, baseline), arguments.files, plan.include, plan.cache_dirs)
+        # The repo was approved at the start, perhaps at the console, and need not be a path that this caller may name.
+        root = (
+            workspace.resolve(caller, campaign.session, arguments.candidate) if arguments.candidate else Path(plan.repo)
+        )
+        return snapshot.take(root, plan.include, skip=plan.cache_dirs)
+
+    return _submit(caller, campaign, Kind.ROUND, arguments, arguments.hypothesis, candidate)
+
+
+def submit_final(caller: Caller, campaign: Campaign, arguments: FinalArguments) -> Attempt:
+    earlier = campaign.latest if campaign.latest and campaign.latest.kind == Kind.FINAL else None
+    reason = arguments.reason or (earlier.note if earlier else "")
+
+    def candidate(baseline: Manifest) -> Manifest:
+        if not reason and campaign.plan.round_mode == "up_to":
+            raise Invalid("reason_required", "Give the reason why the search ends here.")
+        return _best(campaign, baseline)
+
+    return _submit(caller, campaign, Kind.FINAL, arguments, reason, candidate)
+
+
+def submit_check(caller: Caller, campaign: Campaign) -> Attempt:
+    """Its changes are those of the broken copy. The side that is called the candidate is the baseline again."""
+
+    def broken(baseline: Manifest) -> Manifest:
+        # Data files stay whole: a script that reads them here but takes its code from elsewhere must not fail.
+        code = [path for path in baseline if PurePosixPath(path).suffix.lower() in CODE] or list(baseline)
+        sha256 = evidence.store(BROKEN)
+        return baseline | {path: snapshot.Entry(sha256, baseline[path].mode, len(BROKEN)) for path in code}
+
+    return _submit(caller, campaign, Kind.CHECK, FinalArguments(), "", broken)
+
+
+def _submit(
+    caller: Caller,
+    campaign: Campaign,
+    kind: Kind,
+    arguments: RoundArguments | FinalArguments,
+    note: str,
+    candidate: Callable[[Manifest], Manifest],
+) -> Attempt:
+    access.require(caller, campaign.session.project, Role.EDITOR)
+    request = (campaign.id, arguments.request_id, [kind, arguments.model_dump(exclude_defaults=True)])
+    receipt = requests.replay(*request)
+    if receipt is None:
+        drift.check(campaign, thorough=True)
+        try:
+            _admit(campaign, kind)
+        except Conflict:
+            if receipt := requests.replay(*request):  # what is in the way is this very request, sent twice at once
+                return campaign.attempts.get(pk=receipt["attempt"])
+            raise
+        if changed := environment.changed_input(campaign.plan):
+            raise Conflict("input_changed", changed)
+        sandboxed = isolation.is_sandboxed(campaign.plan.runner)
+        baseline = snapshot.load(campaign.plan.baseline_sha256)
+        manifest = candidate(baseline)
+        attempt = Attempt(campaign=campaign, kind=kind, note=note, changes=snapshot.changes(baseline, manifest))
+        facts = _facts(campaign, kind, snapshot.identity(manifest), sandboxed)
+        receipt = requests.once(*request, lambda: _store(caller, attempt, facts, arguments.usage))
+    return campaign.attempts.get(pk=receipt["attempt"])
+
+
+def _admit(campaign: Campaign, kind: Kind) -> None:
+    if campaign.state == Campaign.State.COMPLETED:
+        raise Conflict("campaign_completed", "This campaign has had its final, and a final is given once.")
+    if campaign.state == Campaign.State.BLOCKED:
+        advice = "Start a new campaign." if campaign.drifted else "Resume it first, with a reason."
+        message = f"The campaign is blocked. {campaign.blocked_reason} {advice}"
+        raise Conflict("campaign_blocked", message, state="blocked", blocked_reason=campaign.blocked_reason)
+    if pending := campaign.pending():
+        raise Conflict("attempt_pending", f"{pending} is still pending. Wait for its verdict.", attempt=pending.id)
+    if campaign.plan.rules_version > RULES_VERSION:
+        raise Conflict("rules_unknown", "A newer release started this campaign. Upgrade to go on with it.")
+    if not folder.is_present(campaign):
+        raise Conflict("directory_missing", f"The campaign's directory {campaign.path} is gone. Put it back first.")
+    if refusal := budget.obstacle(campaign, kind):
+        raise refusal
+
+
+def _best(campaign: Campaign, baseline: Manifest) -> Manifest:
+    return snapshot.apply(baseline, campaign.best.changes) if campaign.best else baseline
+
+
+def _facts(campaign: Campaign, kind: Kind, sha256: str, sandboxed: bool) -> Facts:
+    limit = budget.time_limit(campaign, kind)
+    facts = Facts(kind=kind, seed=secrets.token_hex(16), time_limit=limit, candidate_sha256=sha256, sandboxed=sandboxed)
+    best, latest = campaign.best, campaign.latest
+    if kind is Kind.ROUND and best and best.outcome:
+        interval = Assessment.model_validate(best.outcome["assessment"]).gain_interval
+        facts.rival = Rival(
+            attempt_id=best.id, round=best.number, sha256=best.facts.candidate_sha256, interval=interval
+        )
+    if kind is Kind.FINAL and latest and latest.kind == Kind.FINAL:
+        # Trying again must never be a way to throw away pairs that looked bad.
+        facts.kept_pairs = Observation.model_validate_json(evidence.read(str(latest.observation_id))).judgement.pairs
+    if kind is Kind.FINAL and not budget.remaining_seconds(campaign):
+        facts.warnings = ["The final was run after the campaign's time was up."]
+    return facts
+
+
+def _store(caller: Caller, attempt: Attempt, facts: Facts, usage: Usage | None) -> requests.Receipt:
+    seen = attempt.campaign
+    campaign = Campaign.objects.select_for_update().get(pk=seen.pk)
+    _admit(campaign, facts.kind)
+    if (campaign.latest_id, campaign.completed_rounds) != (seen.latest_id, seen.completed_rounds):
+        raise Conflict("campaign_moved_on", "Another attempt ended while this one was being stored. Send it again.")
+    alike = campaign.attempts.filter(kind=facts.kind)
+    numbers = {Kind.ROUND: campaign.completed_rounds + 1, Kind.FINAL: 0, Kind.CHECK: alike.count() + 1}
+    attempt.number = numbers[facts.kind]
+    attempt.tries = alike.filter(number=attempt.number).count() + 1
+    attempt.facts_json, attempt.usage = facts.plain(), usage.plain() if usage else None
+    attempt.created_by, attempt.due_at = caller.user, timezone.now()
+    attempt.save(force_insert=True)
+    if facts.kind is not Kind.CHECK:
+        Campaign.objects.filter(pk=campaign.pk).update(latest=attempt)
+    events.append(campaign.stream, campaign.id, "attempt.submitted", caller, attempt=attempt.id, title=str(attempt))
+    hints.nudge("campaigns.advance", attempt.id)
+    return {"attempt": attempt.id}

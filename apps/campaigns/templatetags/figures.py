@@ -1,0 +1,59 @@
+"""How figures are written on pages. Unknown is a dash, and never zero."""
+
+from django import template
+
+from apps.campaigns import status
+from apps.campaigns.models import Attempt, Campaign
+from apps.campaigns.rules.plan import Plan
+from apps.campaigns.rules.records import Assessment
+
+register = template.Library()
+UNKNOWN = "—"
+
+
+@register.filter
+def gain(assessment: Assessment | None, plan: Plan) -> str:
+    return plan.metric.show_gain(assessment.gain) if assessment and assessment.gain is not None else UNKNOWN
+
+
+@register.filter
+def interval(assessment: Assessment | None, plan: Plan) -> str:
+    ends = assessment.gain_interval if assessment else None
+    return " to ".join(map(plan.metric.show_gain, ends)) if ends else ""
+
+
+@register.filter
+def number(value: float | None) -> str:
+    if value is None:
+        return UNKNOWN
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.4g}"
+
+
+@register.filter
+def duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.0f} s"
+    hours, minutes = divmod(round(seconds / 60), 60)
+    return f"{hours} h {minutes} min" if hours else f"{minutes} min"
+
+
+@register.filter
+def words(code: str) -> str:
+    return code.replace("_", " ").replace(".", " ")
+
+
+@register.filter
+def diff_class(line: str) -> str:
+    if line.startswith(("+++ ", "--- ", "=== ")):
+        return "file"
+    return {"+": "added", "-": "removed", "@": "hunk"}.get(line[:1], "")
+
+
+@register.filter
+def final_assessment(campaign: Campaign) -> Assessment | None:
+    return status.final_of(campaign)
+
+
+@register.filter
+def assessment_of(attempt: Attempt | None) -> Assessment | None:
+    return Assessment.model_validate(attempt.outcome["assessment"]) if attempt and attempt.outcome else None

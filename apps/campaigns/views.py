@@ -1,0 +1,120 @@
+import secrets
+from pathlib import Path
+
+from django.core.paginator import Paginator
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django.utils.http import content_disposition_header
+from django.views.decorators.http import require_GET, require_POST
+
+from apps.accounts.users import caller_of
+from apps.campaigns import access, blocks, budget, charts, config, report, resume, start, status, steps, submit
+from apps.campaigns.arguments import FinalArguments, ResumeArguments, RoundArguments, ScaffoldArguments
+from apps.campaigns.forms import StartForm, label
+from apps.campaigns.models import Campaign
+from apps.campaigns.rules.reading import Reading
+from apps.campaigns.rules.records import Kind, Phase
+from apps.campaigns.scaffold import scaffold
+from apps.doors.pages import form_values, refusal_as_message
+from apps.errors import NotFound, Refusal
+from apps.projects import access as projects
+from apps.projects.models import Role
+
+
+def new_campaign(request: HttpRequest, session_id: str) -> HttpResponse:
+    caller = caller_of(request)
+    session = projects.get_session(caller, session_id, Role.EDITOR)
+    initial = {"request_id": secrets.token_hex(8)}
+    if "starter" in request.POST:
+        written = scaffold(caller, ScaffoldArguments(directory=f"starter-{secrets.token_hex(2)}", session=session.id))
+        for name, value in config.read_config(Path(written.config)).items():
+            text = "\n".join(value) if isinstance(value, list) else str(value)
+            initial[name] = text.removeprefix(f"{session.workspace}/")
+    form = StartForm(request.POST if request.method == "POST" and len(initial) == 1 else None, initial=initial)
+    if form.is_valid():
+        try:
+            return redirect(
+                start.start(caller, start.read_arguments(caller, {**form.values(), "session": session.id}, label))
+            )
+        except Refusal as refusal:
+            form.show(refusal)
+    return render(request, "campaigns/new.html", {"session": session, "form": form}, status=400 if form.errors else 200)
+
+
+@require_GET
+def campaign_page(request: HttpRequest, campaign_id: str) -> HttpResponse:
+    caller = caller_of(request)
+    campaign = access.get_campaign(caller, campaign_id)
+    story = report.story_of(campaign)
+    context = {
+        **report.overview(story),
+        **_progress(campaign),
+        "may_edit": projects.may(caller, campaign.session.project, Role.EDITOR),
+        "may_round": not budget.obstacle(campaign, Kind.ROUND),
+        "may_final": not budget.obstacle(campaign, Kind.FINAL),
+    }
+    return render(request, "campaigns/campaign.html", context)
+
+
+@require_GET
+def progress(request: HttpRequest, campaign_id: str) -> HttpResponse:
+    return render(request, "campaigns/progress.html", _progress(access.get_campaign(caller_of(request), campaign_id)))
+
+
+@require_GET
+def attempt_details(request: HttpRequest, campaign_id: str, attempt_id: str) -> HttpResponse:
+    campaign = access.get_campaign(caller_of(request), campaign_id)
+    story = report.story_of(campaign)
+    record = next((record for record in story.summary.attempts if record.id == attempt_id and record.folder), None)
+    if record is None:
+        raise NotFound("attempt_not_found", "This campaign has no such settled attempt.")
+    context = {**report.details(story, story.chapter(record)), "campaign": campaign, "plan": story.plan}
+    return render(request, "campaigns/details.html", context)
+
+
+@require_GET
+def attempt_steps(request: HttpRequest, campaign_id: str, attempt_id: str) -> HttpResponse:
+    campaign = access.get_campaign(caller_of(request), campaign_id)
+    attempt = access.get_attempt(campaign, attempt_id)
+    page = Paginator(steps.steps_of(attempt), 50).get_page(request.GET.get("page"))
+    context = {"campaign": campaign, "attempt": attempt, "page": page, "steps": [steps.record_of(row) for row in page]}
+    return render(request, "campaigns/steps.html", context)
+
+
+@require_GET
+def download_report(request: HttpRequest, campaign_id: str) -> HttpResponse:
+    campaign = access.get_campaign(caller_of(request), campaign_id)
+    disposition = content_disposition_header(True, f"{campaign.id}.html")
+    return HttpResponse(report.render(report.story_of(campaign)), headers={"Content-Disposition": disposition})
+
+
+@require_POST
+def act(request: HttpRequest, campaign_id: str, action: str) -> HttpResponse:
+    caller = caller_of(request)
+    campaign, values = access.get_campaign(caller, campaign_id), form_values(request)
+    with refusal_as_message(request):
+        match action:
+            case "round":
+                submit.submit_round(caller, campaign, RoundArguments.parse(values, label))
+            case "final":
+                submit.submit_final(caller, campaign, FinalArguments.parse(values, label))
+            case "check":
+                submit.submit_check(caller, campaign)
+            case "resume":
+                resume.resume(caller, campaign, ResumeArguments.parse(values, label))
+                status.report(campaign)
+    return redirect(campaign)
+
+
+def _progress(campaign: Campaign) -> dict[str, object]:
+    attempt = campaign.pending()
+    if attempt is None:
+        return {"campaign": campaign}
+    reading = Reading(campaign.plan, attempt.facts, [blocks.saved(row) for row in blocks.executions_of(attempt)])
+    duel = reading.pairs(Phase.HEAD_TO_HEAD)
+    return {
+        "campaign": campaign,
+        "attempt": attempt,
+        "pending": status.pending_of(attempt),
+        "live_chart": charts.samples(campaign.plan, duel or reading.pairs(Phase.PAIR), "Best" if duel else "Baseline"),
+    }

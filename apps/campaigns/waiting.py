@@ -1,0 +1,37 @@
+"""Wait for a verdict: briefly behind a request, or to the end at the console."""
+
+import time
+from collections.abc import Callable
+
+from apps.campaigns import advance
+from apps.campaigns.models import Attempt, Campaign
+from apps.runners import supervise
+
+LONGEST_WAIT_SECONDS = 20
+
+
+def is_pending(attempt_id: str) -> bool:
+    return Attempt.objects.filter(pk=attempt_id, verdict="").exists()
+
+
+def wait_briefly(campaign: Campaign, seconds: float, attempt: Attempt | None = None) -> None:
+    """For the attempt, or else for whichever is pending."""
+    deadline = time.monotonic() + min(seconds, LONGEST_WAIT_SECONDS)
+    attempt = attempt or campaign.pending()
+    while attempt and time.monotonic() < deadline and is_pending(attempt.id):
+        time.sleep(0.2)
+
+
+def see_through(attempt_id: str, tick: Callable[[], object] = lambda: None) -> None:
+    """Leave the work to the server while one is up, and otherwise do it here."""
+    while is_pending(attempt_id):
+        if not supervise.is_running():
+            with advance.holding(attempt_id) as lease:
+                while lease and lease.row.exists():
+                    advance.step(attempt_id, lease)
+                    tick()
+                    time.sleep(0.1)
+            if not is_pending(attempt_id):
+                return
+        tick()
+        time.sleep(0.1)

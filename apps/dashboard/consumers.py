@@ -1,0 +1,67 @@
+"""Tells an open page that something has changed. The page then fetches itself again, through the usual checks."""
+
+import time
+from typing import Any
+
+from channels.auth import get_user
+from channels.db import database_sync_to_async
+from channels.generic.websocket import AsyncJsonWebsocketConsumer
+from django.conf import settings
+from django.contrib.auth.models import AnonymousUser
+from django.contrib.sessions.backends.db import SessionStore
+from django.urls import path
+
+from apps.accounts.models import User
+from apps.accounts.users import Caller
+from apps.campaigns.access import visible_campaigns
+from apps.ledger.events import EVERYTHING
+from apps.projects.access import visible_projects
+
+RECHECK_SECONDS = 10
+
+
+class Changes(AsyncJsonWebsocketConsumer):  # type: ignore[misc]
+    async def connect(self) -> None:
+        self.target: dict[str, str] = self.scope["url_route"]["kwargs"]
+        if not await self._check():
+            await self.close()
+            return
+        group = next(iter(self.target.values()), EVERYTHING)
+        self.groups = [group]
+        await self.channel_layer.group_add(group, self.channel_name)
+        await self.accept()
+
+    async def receive(self, *args: Any, **kwargs: Any) -> None:
+        """Pages only listen."""
+
+    async def changed(self, message: dict[str, str]) -> None:
+        access_changed = message["kind"] in ("member.changed", "project.created")
+        if (access_changed or time.monotonic() - self.checked_at > RECHECK_SECONDS) and not await self._check():
+            await self.close()
+        elif message["stream"] in self.streams:
+            await self.send_json({"kind": message["kind"], "subject": message["subject"]})
+
+    async def _check(self) -> bool:
+        self.checked_at = time.monotonic()
+        # The session is loaded each time, so that a sign-out is noticed.
+        session = SessionStore(self.scope["cookies"].get(settings.SESSION_COOKIE_NAME))
+        user = await get_user({"session": session})
+        self.streams = await _streams(user, **self.target)
+        return isinstance(user, User) and bool(self.streams or not self.target)
+
+
+@database_sync_to_async  # type: ignore[untyped-decorator]
+def _streams(user: User | AnonymousUser, project_id: str | None = None, campaign_id: str | None = None) -> set[str]:
+    if not isinstance(user, User):
+        return set()
+    if campaign_id:
+        return set(visible_campaigns(Caller(user)).filter(pk=campaign_id).values_list("session__project", flat=True))
+    projects = visible_projects(Caller(user))
+    return set((projects.filter(pk=project_id) if project_id else projects).values_list("id", flat=True))
+
+
+websocket_routes = [
+    path("ws/overview", Changes.as_asgi()),
+    path("ws/projects/<slug:project_id>", Changes.as_asgi()),
+    path("ws/campaigns/<slug:campaign_id>", Changes.as_asgi()),
+]

@@ -1,0 +1,85 @@
+"""The pages that look across apps: the overview, a Project and a Session."""
+
+from django.contrib.auth.decorators import login_not_required
+from django.core.paginator import Page, Paginator
+from django.db import DatabaseError
+from django.db.models import Count, QuerySet
+from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.shortcuts import redirect, render
+from django.views.decorators.http import require_GET, require_POST, require_safe
+
+from apps.accounts.users import caller_of
+from apps.campaigns import status
+from apps.campaigns.access import visible_campaigns
+from apps.campaigns.models import Attempt, Campaign
+from apps.ledger import hints
+from apps.ledger.models import Event
+from apps.projects import access, organise
+from apps.projects.models import Role
+from apps.runners import supervise
+
+SHOWN = 20
+
+
+@require_GET
+def overview(request: HttpRequest) -> HttpResponse:
+    caller = caller_of(request)
+    campaigns = visible_campaigns(caller)
+    pending = Attempt.objects.filter(due_at__isnull=False, campaign__in=campaigns).select_related("campaign")
+    context = {
+        "blocked": campaigns.filter(state=Campaign.State.BLOCKED, drifted=False, session__archived=False)[:SHOWN],
+        "running": [(attempt, status.pending_of(attempt)) for attempt in pending[:SHOWN]],
+        "page": _page(request, campaigns.filter(session__archived=False)),
+        "projects": access.visible_projects(caller).annotate(session_count=Count("sessions")).order_by("name", "id"),
+        "supervised": supervise.is_running(),
+    }
+    return render(request, "dashboard/overview.html", context)
+
+
+@require_GET
+def project(request: HttpRequest, project_id: str) -> HttpResponse:
+    caller = caller_of(request)
+    project = access.get_project(caller, project_id)
+    context = {
+        "project": project,
+        "sessions": project.sessions.annotate(campaign_count=Count("campaigns")).order_by("archived", "-created_at"),
+        "page": _page(request, visible_campaigns(caller).filter(session__project=project)),
+        "members": project.memberships.select_related("user"),
+        "events": Event.objects.filter(stream=project.id).exclude(kind__startswith="execution.").order_by("-id")[:10],
+        "roles": Role.values,
+        "may_edit": access.may(caller, project, Role.EDITOR),
+        "may_own": access.may(caller, project, Role.OWNER),
+    }
+    return render(request, "dashboard/project.html", context)
+
+
+@require_GET
+def session(request: HttpRequest, session_id: str) -> HttpResponse:
+    caller = caller_of(request)
+    session = access.get_session(caller, session_id)
+    context = {
+        "session": session,
+        "page": _page(request, visible_campaigns(caller).filter(session=session)),
+        "may_edit": access.may(caller, session.project, Role.EDITOR),
+    }
+    return render(request, "dashboard/session.html", context)
+
+
+@require_POST
+def start_in_default_session(request: HttpRequest) -> HttpResponse:
+    return redirect("new-campaign", organise.session_for_work(caller_of(request), None).id)
+
+
+@login_not_required
+@require_safe
+def healthz(request: HttpRequest) -> HttpResponse:
+    try:
+        parts = {"database": True, "supervisor": supervise.is_running()}
+    except DatabaseError:
+        parts = {"database": False, "supervisor": False}
+    parts["redis"] = hints.redis_is_listening()
+    return JsonResponse({"ok": all(parts.values()), **parts}, status=200 if all(parts.values()) else 503)
+
+
+def _page(request: HttpRequest, campaigns: QuerySet[Campaign]) -> "Page[Campaign]":
+    return Paginator(campaigns, SHOWN).get_page(request.GET.get("page"))

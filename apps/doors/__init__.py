@@ -1,0 +1,1 @@
+"""What the REST API, the pages and the admin of every app share."""

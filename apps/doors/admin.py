@@ -1,0 +1,44 @@
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from django.contrib import admin, messages
+from django.http import HttpRequest
+
+from apps.errors import Refusal
+
+T = TypeVar("T")
+
+if TYPE_CHECKING:
+    ModelAdmin = admin.ModelAdmin[Any]
+else:
+    ModelAdmin = admin.ModelAdmin
+
+
+class ReadOnlyAdmin(ModelAdmin):
+    """For records that only the server's own actions may write."""
+
+    show_full_result_count = False
+
+    def has_add_permission(self, request: HttpRequest) -> bool:
+        return False
+
+    def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False
+
+    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False
+
+    def has_act_permission(self, request: HttpRequest) -> bool:
+        """For `admin.action(permissions=["act"])`: Django's change permission, though no field can be edited."""
+        return super().has_change_permission(request)
+
+
+def act_on_each(request: HttpRequest, rows: Iterable[T], action: Callable[[T], object], done: str) -> None:
+    count = 0
+    for row in rows:
+        try:
+            action(row)
+            count += 1
+        except Refusal as refusal:
+            messages.error(request, f"{row}: {refusal.message}")
+    messages.info(request, f"{done}: {count}.")

@@ -1,0 +1,41 @@
+"""How pages show a refusal, and what answers an address that does not exist."""
+
+import contextlib
+from collections.abc import Iterator
+
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.shortcuts import render
+from django.utils.deprecation import MiddlewareMixin
+
+from apps.errors import Conflict, Invalid, NotFound, Refusal, Unavailable
+
+
+class RefusalMiddleware(MiddlewareMixin):
+    def process_exception(self, request: HttpRequest, exception: Exception) -> HttpResponse | None:
+        return _show(request, exception) if isinstance(exception, Refusal) else None
+
+
+def not_found(request: HttpRequest, exception: Exception) -> HttpResponse:
+    if request.path.startswith(("/api/", "/mcp")):
+        refusal = NotFound("not_found", "No such route. Routes have no trailing slash; /api/docs lists them.")
+        return JsonResponse(refusal.document(), status=404)
+    return _show(request, NotFound("not_found", "There is no page at this address."))
+
+
+def _show(request: HttpRequest, refusal: Refusal) -> HttpResponse:
+    return render(request, "refusal.html", {"refusal": refusal}, status=refusal.http_status)
+
+
+@contextlib.contextmanager
+def refusal_as_message(request: HttpRequest) -> Iterator[None]:
+    """For a small form: say what is wrong on the page that it came from."""
+    try:
+        yield
+    except (Invalid, Conflict, NotFound, Unavailable) as refusal:
+        messages.error(request, refusal.message)
+
+
+def form_values(request: HttpRequest) -> dict[str, str]:
+    """What was filled in. An empty field means its default."""
+    return {name: value for name, value in request.POST.dict().items() if value and name != "csrfmiddlewaretoken"}

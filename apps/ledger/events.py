@@ -1,0 +1,37 @@
+from datetime import datetime
+from typing import Any
+
+from django.db import connection
+
+from apps.accounts.users import Caller
+from apps.documents import Document
+from apps.ledger import hints
+from apps.ledger.models import Event
+
+EVERYTHING = "everything"
+
+
+class EventRecord(Document):
+    id: int
+    subject: str
+    kind: str
+    actor: str
+    data: dict[str, Any]
+    created_at: datetime
+
+    @classmethod
+    def of(cls, event: Event) -> "EventRecord":
+        return cls.model_validate(event, from_attributes=True)
+
+
+def append(stream: str, subject: str, kind: str, by: Caller | None = None, **data: Any) -> None:
+    """Record a state change, inside the transaction that makes it."""
+    assert connection.in_atomic_block, "an event belongs in the transaction of its change"
+    Event.objects.create(stream=stream, subject=subject, kind=kind, actor=by.user.username if by else "", data=data)
+    announce(stream, subject, kind)
+
+
+def announce(stream: str, subject: str, kind: str) -> None:
+    """Tell open pages to look again. By itself, this is for progress that is not worth a record."""
+    message = {"type": "changed", "stream": stream, "subject": subject, "kind": kind}
+    hints.broadcast({EVERYTHING, stream, subject}, message)

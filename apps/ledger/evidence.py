@@ -1,0 +1,85 @@
+"""The evidence store. Bytes go in first and rows second, so a row never names bytes that are not there."""
+
+import hashlib
+import io
+import json
+import shutil
+import tempfile
+from collections.abc import Mapping
+from typing import IO, Any
+
+from django.core.files.storage import default_storage
+
+from apps.errors import Conflict
+from apps.ledger.models import Evidence
+
+
+def store(content: bytes) -> str:
+    sha256 = hashlib.sha256(content).hexdigest()
+    _save(sha256, io.BytesIO(content))
+    register({sha256: len(content)})
+    return sha256
+
+
+def store_file(source: IO[bytes]) -> tuple[str, int]:
+    """Store a file's bytes, and give their hash and size. Follow a batch of these with one `register`."""
+    sha256 = _hash(source)
+    if default_storage.exists(_name(sha256)):
+        return sha256, source.tell()
+    # Someone may be editing the source, so the name is taken from a copy that holds still.
+    with tempfile.SpooledTemporaryFile(2**22) as copy:
+        source.seek(0)
+        shutil.copyfileobj(source, copy)
+        size = copy.tell()
+        sha256 = _hash(copy)
+        _save(sha256, copy)
+    return sha256, size
+
+
+def register(sizes: Mapping[str, int]) -> None:
+    rows = [Evidence(sha256=sha256, size=size) for sha256, size in sorted(sizes.items())]
+    Evidence.objects.bulk_create(rows, ignore_conflicts=True)
+
+
+def open_checked(sha256: str) -> IO[bytes]:
+    """The bytes, once they are shown to be what the name says."""
+    try:
+        file: IO[bytes] = default_storage.open(_name(sha256))
+    except FileNotFoundError as error:
+        raise Conflict("evidence_damaged", f"Evidence {sha256} is missing. Restore it from a backup.") from error
+    if _hash(file) != sha256:
+        file.close()
+        raise Conflict("evidence_damaged", f"Evidence {sha256} no longer matches its hash. Restore it from a backup.")
+    file.seek(0)
+    return file
+
+
+def read(sha256: str) -> bytes:
+    with open_checked(sha256) as file:
+        return file.read()
+
+
+def canonical(value: Any) -> bytes:
+    """The one spelling of a JSON value that is hashed."""
+    return json.dumps(value, sort_keys=True, separators=(",", ":"), allow_nan=False).encode()
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(canonical(value)).hexdigest()
+
+
+def _hash(file: IO[bytes]) -> str:
+    file.seek(0)
+    sha256 = hashlib.sha256()
+    while chunk := file.read(2**16):
+        sha256.update(chunk)
+    return sha256.hexdigest()
+
+
+def _save(sha256: str, content: IO[bytes]) -> None:
+    if not default_storage.exists(_name(sha256)):
+        default_storage.save(_name(sha256), content)
+
+
+def _name(sha256: str) -> str:
+    return f"{sha256[:2]}/{sha256}"

@@ -1,0 +1,59 @@
+"""Everything that goes through Redis. It is only ever a hint: a sweep does the work anyway, and pages catch up."""
+
+import contextlib
+import logging
+import socket
+from collections.abc import Callable, Iterable
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+from django.conf import settings
+from django.db import transaction
+from django.utils.module_loading import import_string
+
+logger = logging.getLogger(__name__)
+
+
+def nudge(task: str, row_id: str) -> None:
+    """After the commit, ask a worker to look at a row."""
+    _after_commit(lambda: import_string(settings.TASK_QUEUE).send_task(task, args=[row_id], retry=False))
+
+
+def broadcast(groups: Iterable[str], message: dict[str, Any]) -> None:
+    """After the commit, tell the websockets in these groups."""
+
+    def send() -> None:
+        from asgiref.sync import async_to_sync
+        from channels.layers import get_channel_layer
+
+        async def to_each() -> None:
+            for group in groups:
+                await get_channel_layer().group_send(group, message)
+
+        async_to_sync(to_each)()
+
+    _after_commit(send)
+
+
+def redis_is_listening() -> bool:
+    """A bare connect, so that a CLI with no server neither loads the Redis clients nor sits out their retries."""
+    url = urlsplit(settings.REDIS_URL)
+    with contextlib.suppress(OSError):
+        if url.scheme == "unix":
+            with socket.socket(socket.AF_UNIX) as probe:
+                probe.connect(unquote(url.path))
+        else:
+            socket.create_connection((url.hostname, url.port or 6379), timeout=1).close()
+        return True
+    return False
+
+
+def _after_commit(send: Callable[[], object]) -> None:
+    def attempt() -> None:
+        try:
+            if redis_is_listening():
+                send()
+        except Exception as error:
+            logger.warning("A hint did not reach Redis: %s", error)
+
+    transaction.on_commit(attempt)

@@ -1,0 +1,44 @@
+"""The request ledger: a request id and its arguments give one stored receipt."""
+
+from collections.abc import Callable
+from typing import Any
+
+from django.db import transaction
+
+from apps.errors import Conflict
+from apps.ledger import evidence
+from apps.ledger.models import Request
+
+Receipt = dict[str, Any]
+
+
+def replay(scope: str, request_id: str | None, arguments: Any) -> Receipt | None:
+    """The receipt, if this request was carried out before. Ask before any costly preparation."""
+    if request_id is None:
+        return None
+    stored = Request.objects.filter(scope=scope, request_id=request_id).first()
+    return _receipt(stored, arguments) if stored else None
+
+
+def once(scope: str, request_id: str | None, arguments: Any, change: Callable[[], Receipt]) -> Receipt:
+    """Make the change and store its receipt in one transaction. A change that raises uses up nothing."""
+    with transaction.atomic():
+        if request_id is None:
+            return change()
+        stored, new = Request.objects.get_or_create(
+            scope=scope, request_id=request_id, defaults={"fingerprint": evidence.digest(arguments)}
+        )
+        if new:
+            stored.receipt = change()
+            stored.save(update_fields=["receipt"])
+        return _receipt(stored, arguments)
+
+
+def _receipt(stored: Request, arguments: Any) -> Receipt:
+    if stored.fingerprint != evidence.digest(arguments):
+        raise Conflict(
+            "request_conflict",
+            f"The request id {stored.request_id!r} was used before, with other arguments. "
+            "Send the same arguments to get the first answer, or a new id for new work.",
+        )
+    return dict(stored.receipt)

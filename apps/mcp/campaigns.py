@@ -1,0 +1,132 @@
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from apps.accounts.users import Caller
+from apps.campaigns import access, resume, start, status, submit, waiting
+from apps.campaigns.arguments import (
+    FinalArguments,
+    PathText,
+    ResumeArguments,
+    RoundArguments,
+    ScaffoldArguments,
+    StartWithConfig,
+)
+from apps.campaigns.documents import Listed, Scaffolded, Status
+from apps.campaigns.models import Attempt, Campaign
+from apps.campaigns.scaffold import scaffold
+from apps.documents import Arguments, Document, Line
+from apps.errors import Invalid, NotFound
+from apps.mcp.paging import Paged
+from apps.mcp.server import tools
+
+
+class Which(Arguments):
+    campaign_id: Line | None = Field(None, description="The `id` that campaign_start gave.")
+    directory: PathText | None = Field(None, description="Instead of the id: the campaign's `directory`.")
+
+    def find(self, caller: Caller) -> Campaign:
+        if self.campaign_id:
+            return access.get_campaign(caller, self.campaign_id)
+        if not self.directory:
+            raise Invalid("invalid_arguments", "Send campaign_id. campaign_list shows the ids.")
+        if campaign := access.visible_campaigns(caller).filter(directory=self.directory.rstrip("/")).first():
+            return campaign
+        raise NotFound("campaign_not_found", "You have no campaign in that directory. Send its full path, or the id.")
+
+
+class Waiting(Which):
+    wait_seconds: Annotated[float, Field(ge=0, description="How long to wait for a verdict; at most 20.")] = 20
+
+    def verdict(self, campaign: Campaign, attempt: Attempt | None = None) -> Status:
+        waiting.wait_briefly(campaign, self.wait_seconds, attempt)
+        return status.report(campaign, attempt)
+
+
+class Round(RoundArguments, Waiting):
+    pass
+
+
+class Final(FinalArguments, Waiting):
+    pass
+
+
+class Resume(ResumeArguments, Which):
+    pass
+
+
+class Search(Paged):
+    session: Line | None = None
+    state: Campaign.State | None = None
+
+
+class CampaignPage(Document):
+    count: int
+    next_offset: int | None
+    campaigns: list[Listed]
+
+
+@tools.offer()
+def campaign_scaffold(caller: Caller, arguments: ScaffoldArguments) -> Scaffolded:
+    """Write a small runnable project, its protocol and a campaign.toml, to copy from or to try a campaign on."""
+    return scaffold(caller, arguments)
+
+
+@tools.offer(schema=StartWithConfig)
+def campaign_start(caller: Caller, arguments: dict[str, Any]) -> Status:
+    """Freeze a baseline and a protocol. Needs repo, include, measure_command and quality_command, here or in config.
+
+    Paths are on the server: relative to the Session's workspace, or in a granted folder (see session_list).
+    No shell runs the commands. They may use {python}, {protocol}, {candidate}, {baseline}, {result} and {seed}.
+    """
+    return status.report(start.start(caller, start.read_arguments(caller, arguments)))
+
+
+@tools.offer()
+def campaign_check(caller: Caller, arguments: Waiting) -> Status:
+    """Try the protocol without using a round: its noise, the time it needs, and whether it runs the candidate."""
+    campaign = arguments.find(caller)
+    return arguments.verdict(campaign, submit.submit_check(caller, campaign))
+
+
+@tools.offer()
+def campaign_round(caller: Caller, arguments: Round) -> Status:
+    """Measure a candidate against the baseline. If next_action is `wait`, call campaign_status for the verdict."""
+    campaign = arguments.find(caller)
+    return arguments.verdict(campaign, submit.submit_round(caller, campaign, arguments.only(RoundArguments)))
+
+
+@tools.offer(read_only=True)
+def campaign_status(caller: Caller, arguments: Waiting) -> Status:
+    """Where a campaign stands, with its newest assessment. While an attempt is pending, this waits for it."""
+    return arguments.verdict(arguments.find(caller))
+
+
+@tools.offer()
+def campaign_final(caller: Caller, arguments: Final) -> Status:
+    """Measure the best candidate afresh, once, and end the campaign. Only this verdict is a claim."""
+    campaign = arguments.find(caller)
+    return arguments.verdict(campaign, submit.submit_final(caller, campaign, arguments.only(FinalArguments)))
+
+
+@tools.offer()
+def campaign_resume(caller: Caller, arguments: Resume) -> Status:
+    """Unblock a campaign after an INCONCLUSIVE attempt, once its cause is mended."""
+    campaign = arguments.find(caller)
+    resume.resume(caller, campaign, arguments.only(ResumeArguments))
+    return status.report(campaign)
+
+
+@tools.offer()
+def campaign_recover(caller: Caller, arguments: Which) -> Status:
+    """Settle a pending attempt from the records that exist. Launches nothing."""
+    campaign = arguments.find(caller)
+    resume.recover(caller, campaign)
+    return status.report(campaign)
+
+
+@tools.offer(read_only=True)
+def campaign_list(caller: Caller, arguments: Search) -> CampaignPage:
+    """Your campaigns, newest first."""
+    rows, place = arguments.page(access.find_campaigns(caller, arguments.session, arguments.state))
+    return CampaignPage(campaigns=[status.listed(row) for row in rows], **place)

@@ -1,0 +1,45 @@
+"""The only ways to fetch a Project or a Session for someone. What a user may not see does not exist for them."""
+
+from django.db.models import QuerySet
+
+from apps.accounts.users import Caller
+from apps.errors import Forbidden, NotFound
+from apps.projects.models import Project, Role, Session
+
+
+def visible_projects(caller: Caller) -> QuerySet[Project]:
+    return Project.objects.all() if _sees_all(caller) else Project.objects.filter(memberships__user=caller.user)
+
+
+def visible_sessions(caller: Caller) -> QuerySet[Session]:
+    return Session.objects.filter(project__in=visible_projects(caller)).select_related("project")
+
+
+def get_project(caller: Caller, project_id: str, role: Role = Role.VIEWER) -> Project:
+    project = visible_projects(caller).filter(pk=project_id).first()
+    if project is None:
+        raise NotFound("project_not_found", f"You have no Project with the id {project_id!r}.")
+    require(caller, project, role)
+    return project
+
+
+def get_session(caller: Caller, session_id: str, role: Role = Role.VIEWER) -> Session:
+    session = visible_sessions(caller).filter(pk=session_id).first()
+    if session is None:
+        raise NotFound("session_not_found", f"You have no Session with the id {session_id!r}.")
+    require(caller, session.project, role)
+    return session
+
+
+def may(caller: Caller, project: Project, role: Role) -> bool:
+    enough = Role.values[Role.values.index(role) :]
+    return _sees_all(caller) or project.memberships.filter(user=caller.user, role__in=enough).exists()
+
+
+def require(caller: Caller, project: Project, role: Role) -> None:
+    if not may(caller, project, role):
+        raise Forbidden("role_too_low", f"This needs the role {role} in {project.name!r}. Ask one of its owners.")
+
+
+def _sees_all(caller: Caller) -> bool:
+    return caller.at_console or caller.user.is_superuser

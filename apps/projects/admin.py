@@ -1,0 +1,94 @@
+"""Changes made here go through the same actions as everywhere else, so they keep the rules and leave events."""
+
+from typing import Any
+
+from django import forms
+from django.contrib import admin
+from django.db.models import QuerySet
+from django.http import HttpRequest
+
+from apps.accounts.users import Caller, caller_of
+from apps.doors.admin import ModelAdmin, ReadOnlyAdmin, act_on_each
+from apps.errors import Invalid
+from apps.projects import organise
+from apps.projects.models import GrantedRoot, Membership, Project, Role, Session
+
+
+def _administrator(request: HttpRequest) -> Caller:
+    """Here Django's permissions decide, and not membership."""
+    return Caller(caller_of(request).user, at_console=True)
+
+
+@admin.register(Project)
+class ProjectAdmin(ReadOnlyAdmin):
+    list_display = ["name", "id", "default_for", "created_at"]
+    list_filter = ["created_at"]
+    search_fields = ["name", "id", "memberships__user__username"]
+
+
+@admin.register(Session)
+class SessionAdmin(ReadOnlyAdmin):
+    list_display = ["title", "id", "project", "archived", "created_at"]
+    list_filter = ["archived", "created_at"]
+    search_fields = ["title", "id", "project__name"]
+    actions = ["archive", "restore"]
+
+    @admin.action(description="Archive the selected Sessions", permissions=["act"])
+    def archive(self, request: HttpRequest, selected: QuerySet[Session]) -> None:
+        act_on_each(request, selected, lambda s: organise.set_archived(_administrator(request), s, True), "Archived")
+
+    @admin.action(description="Restore the selected Sessions", permissions=["act"])
+    def restore(self, request: HttpRequest, selected: QuerySet[Session]) -> None:
+        act_on_each(request, selected, lambda s: organise.set_archived(_administrator(request), s, False), "Restored")
+
+
+@admin.register(Membership)
+class MembershipAdmin(ModelAdmin):
+    list_display = ["user", "project", "role"]
+    list_filter = ["role"]
+    search_fields = ["user__username", "project__name"]
+    autocomplete_fields = ["user", "project"]
+
+    def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> list[str]:
+        return ["user", "project"] if obj else []
+
+    def save_model(self, request: HttpRequest, obj: Membership, form: Any, change: bool) -> None:
+        organise.set_role(_administrator(request), obj.project, obj.user, Role(obj.role))
+        obj.pk = obj.project.memberships.get(user=obj.user).pk
+
+    def delete_model(self, request: HttpRequest, obj: Membership) -> None:
+        organise.set_role(_administrator(request), obj.project, obj.user, None)
+
+    def delete_queryset(self, request: HttpRequest, queryset: QuerySet[Membership]) -> None:
+        for membership in queryset:
+            self.delete_model(request, membership)
+
+
+class GrantedRootForm(forms.ModelForm):  # type: ignore[type-arg]
+    def clean_path(self) -> str:
+        try:
+            return organise.check_root(self.cleaned_data["path"])
+        except Invalid as refusal:
+            raise forms.ValidationError(refusal.message) from refusal
+
+
+@admin.register(GrantedRoot)
+class GrantedRootAdmin(ModelAdmin):
+    form = GrantedRootForm
+    list_display = ["path", "project"]
+    list_filter = [("project", admin.RelatedOnlyFieldListFilter)]
+    search_fields = ["path", "project__name"]
+    autocomplete_fields = ["project"]
+
+    def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False
+
+    def save_model(self, request: HttpRequest, obj: GrantedRoot, form: Any, change: bool) -> None:
+        obj.pk = organise.grant_root(caller_of(request), obj.project, obj.path).pk
+
+    def delete_model(self, request: HttpRequest, obj: GrantedRoot) -> None:
+        organise.withdraw_root(caller_of(request), obj)
+
+    def delete_queryset(self, request: HttpRequest, queryset: QuerySet[GrantedRoot]) -> None:
+        for root in queryset:
+            self.delete_model(request, root)

@@ -1,0 +1,94 @@
+from pathlib import Path
+
+from django.conf import settings
+from django.db import models
+from django.urls import reverse
+
+from apps.accounts.models import User
+from apps.ids import new_id
+
+
+def project_id() -> str:
+    return new_id("prj")
+
+
+def session_id() -> str:
+    return new_id("ses")
+
+
+class Role(models.TextChoices):
+    """Each may do all that the ones above it may."""
+
+    VIEWER = "viewer"
+    EDITOR = "editor"
+    OWNER = "owner"
+
+
+class Project(models.Model):
+    id = models.CharField(primary_key=True, max_length=32, default=project_id, editable=False)
+    name = models.CharField(max_length=200)
+    default_for = models.OneToOneField(
+        User, models.SET_NULL, null=True, editable=False, related_name="+", help_text="Whose unfiled work goes here."
+    )
+    created_at = models.DateTimeField(auto_now_add=True)
+
+    class Meta:
+        ordering = ["name", "id"]
+
+    def __str__(self) -> str:
+        return self.name
+
+    def get_absolute_url(self) -> str:
+        return reverse("project", args=[self.id])
+
+
+class Membership(models.Model):
+    project = models.ForeignKey(Project, models.CASCADE, related_name="memberships")
+    user = models.ForeignKey(User, models.CASCADE, related_name="memberships")
+    role = models.CharField(max_length=16, choices=Role)
+
+    class Meta:
+        ordering = ["id"]
+        constraints = [models.UniqueConstraint(fields=["project", "user"], name="one_role_per_member")]
+
+    def __str__(self) -> str:
+        return f"{self.user} is {self.role} of {self.project}"
+
+
+class GrantedRoot(models.Model):
+    """A folder on the server in which a Project's editors may name paths."""
+
+    project = models.ForeignKey(Project, models.CASCADE, related_name="roots")
+    path = models.CharField(max_length=1000)
+
+    class Meta:
+        ordering = ["path"]
+        constraints = [models.UniqueConstraint(fields=["project", "path"], name="one_grant_per_path")]
+
+    def __str__(self) -> str:
+        return self.path
+
+
+class Session(models.Model):
+    id = models.CharField(primary_key=True, max_length=32, default=session_id, editable=False)
+    project = models.ForeignKey(Project, models.PROTECT, related_name="sessions")
+    title = models.CharField(max_length=200)
+    is_default = models.BooleanField(default=False, editable=False)
+    archived = models.BooleanField(default=False)
+    created_at = models.DateTimeField(auto_now_add=True)
+
+    class Meta:
+        ordering = ["-created_at", "id"]
+        constraints = [
+            models.UniqueConstraint(fields=["project"], condition=models.Q(is_default=True), name="one_default_session")
+        ]
+
+    def __str__(self) -> str:
+        return self.title
+
+    def get_absolute_url(self) -> str:
+        return reverse("session", args=[self.id])
+
+    @property
+    def workspace(self) -> Path:
+        return Path(settings.HOME, "workspaces", self.id)

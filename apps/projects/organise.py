@@ -1,0 +1,121 @@
+"""Create and change Projects, their members and granted folders, and Sessions."""
+
+from pathlib import Path
+
+from django.conf import settings
+from django.db import transaction
+
+from apps.accounts.models import User
+from apps.accounts.users import Caller
+from apps.errors import Conflict, Forbidden, Invalid
+from apps.ledger import events
+from apps.projects import access
+from apps.projects.documents import ProjectArguments, SessionArguments
+from apps.projects.models import GrantedRoot, Membership, Project, Role, Session
+
+
+@transaction.atomic
+def create_project(caller: Caller, arguments: ProjectArguments) -> Project:
+    project = Project.objects.create(name=arguments.name)
+    _found(caller, project)
+    return project
+
+
+@transaction.atomic
+def rename_project(caller: Caller, project: Project, arguments: ProjectArguments) -> None:
+    access.require(caller, project, Role.OWNER)
+    project.name = arguments.name
+    project.save(update_fields=["name"])
+    events.append(project.id, project.id, "project.renamed", caller, name=project.name)
+
+
+@transaction.atomic
+def set_role(caller: Caller, project: Project, user: User, role: Role | None) -> None:
+    """Add a member, change their role, or with None remove them."""
+    access.require(caller, project, Role.OWNER)
+    Project.objects.select_for_update().get(pk=project.pk)  # or two owners could each remove the other
+    if role is None:
+        project.memberships.filter(user=user).delete()
+    else:
+        Membership.objects.update_or_create(project=project, user=user, defaults={"role": role})
+    if not project.memberships.filter(role=Role.OWNER).exists():
+        raise Conflict("last_owner", "A Project needs an owner. Make someone else an owner first.")
+    events.append(project.id, project.id, "member.changed", caller, user=user.username, role=role)
+
+
+def check_root(path: str) -> str:
+    folder = Path(path).expanduser()
+    if not folder.is_absolute() or not folder.is_dir():
+        raise Invalid("invalid_root", f"{path} is not the full path of a folder on the server.")
+    if folder.resolve().is_relative_to(settings.HOME):
+        raise Invalid("invalid_root", f"{path} lies in the server's own data directory.")
+    return str(folder.resolve())
+
+
+@transaction.atomic
+def grant_root(caller: Caller, project: Project, path: str) -> GrantedRoot:
+    _require_staff(caller)
+    root, new = GrantedRoot.objects.get_or_create(project=project, path=check_root(path))
+    if new:
+        events.append(project.id, project.id, "root.granted", caller, path=root.path)
+    return root
+
+
+@transaction.atomic
+def withdraw_root(caller: Caller, root: GrantedRoot) -> None:
+    _require_staff(caller)
+    events.append(root.project_id, root.project_id, "root.withdrawn", caller, path=root.path)
+    root.delete()
+
+
+@transaction.atomic
+def create_session(caller: Caller, project: Project, arguments: SessionArguments) -> Session:
+    access.require(caller, project, Role.EDITOR)
+    session = Session.objects.create(project=project, title=arguments.title)
+    events.append(project.id, session.id, "session.created", caller, title=session.title)
+    return session
+
+
+@transaction.atomic
+def retitle_session(caller: Caller, session: Session, arguments: SessionArguments) -> None:
+    access.require(caller, session.project, Role.EDITOR)
+    session.title = arguments.title
+    session.save(update_fields=["title"])
+    events.append(session.project_id, session.id, "session.retitled", caller, title=session.title)
+
+
+@transaction.atomic
+def set_archived(caller: Caller, session: Session, archived: bool) -> None:
+    access.require(caller, session.project, Role.EDITOR)
+    session.archived = archived
+    if Session.objects.filter(pk=session.pk, archived=not archived).update(archived=archived):
+        events.append(session.project_id, session.id, "session.archived" if archived else "session.restored", caller)
+
+
+def session_for_work(caller: Caller, session_id: str | None) -> Session:
+    """The Session that new work goes into: the one named, or else the caller's default one."""
+    session = access.get_session(caller, session_id or default_session(caller).id, Role.EDITOR)
+    if session.archived:
+        raise Conflict("session_archived", f"The Session {session.title!r} is archived. Restore it, or name another.")
+    return session
+
+
+@transaction.atomic
+def default_session(caller: Caller) -> Session:
+    project, new = Project.objects.get_or_create(default_for=caller.user, defaults={"name": "Default"})
+    if new:
+        _found(caller, project)
+    session, new = Session.objects.get_or_create(project=project, is_default=True, defaults={"title": "Default"})
+    if new:
+        events.append(project.id, session.id, "session.created", caller, title=session.title)
+    return session
+
+
+def _found(caller: Caller, project: Project) -> None:
+    Membership.objects.create(project=project, user=caller.user, role=Role.OWNER)
+    events.append(project.id, project.id, "project.created", caller, name=project.name)
+
+
+def _require_staff(caller: Caller) -> None:
+    if not (caller.at_console or caller.user.is_staff):
+        raise Forbidden("staff_only", "Only staff may grant folders on the server.")

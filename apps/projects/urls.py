@@ -1,0 +1,21 @@
+from django.urls import path
+
+from apps.projects import api, views
+
+urlpatterns = [
+    path("projects/new", views.create_project, name="create-project"),
+    path("projects/<slug:project_id>/sessions/new", views.create_session, name="create-session"),
+    path("projects/<slug:project_id>/members", views.set_member, name="set-member"),
+    path("sessions/<slug:session_id>/archive", views.set_archived, {"archived": True}, name="archive-session"),
+    path("sessions/<slug:session_id>/restore", views.set_archived, {"archived": False}, name="restore-session"),
+    path("api/projects", api.Projects.as_view()),
+    path("api/projects/<slug:id>", api.OneProject.as_view()),
+    path("api/projects/<slug:id>/events", api.ProjectEvents.as_view()),
+    path("api/projects/<slug:id>/members", api.Members.as_view()),
+    path("api/projects/<slug:id>/members/<str:user>", api.OneMember.as_view()),
+    path("api/projects/<slug:id>/sessions", api.Sessions.as_view()),
+    path("api/sessions/<slug:id>", api.OneSession.as_view()),
+    path("api/sessions/<slug:id>/archive", api.ArchiveSession.as_view()),
+    path("api/sessions/<slug:id>/restore", api.RestoreSession.as_view()),
+    path("api/sessions/<slug:id>/files", api.SessionFiles.as_view()),
+]

@@ -1,0 +1,47 @@
+"""The forms of the Project and Session pages. The pages themselves are the dashboard's."""
+
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+from django.views.decorators.http import require_POST
+
+from apps.accounts.users import caller_of, user_named
+from apps.doors.pages import form_values, refusal_as_message
+from apps.projects import access, organise
+from apps.projects.documents import MemberArguments, ProjectArguments, SessionArguments
+from apps.projects.models import Role
+
+
+@require_POST
+def create_project(request: HttpRequest) -> HttpResponse:
+    with refusal_as_message(request):
+        return redirect(organise.create_project(caller_of(request), ProjectArguments.parse(form_values(request))))
+    return redirect("overview")
+
+
+@require_POST
+def create_session(request: HttpRequest, project_id: str) -> HttpResponse:
+    caller = caller_of(request)
+    project = access.get_project(caller, project_id)
+    with refusal_as_message(request):
+        return redirect(organise.create_session(caller, project, SessionArguments.parse(form_values(request))))
+    return redirect(project)
+
+
+@require_POST
+def set_member(request: HttpRequest, project_id: str) -> HttpResponse:
+    caller = caller_of(request)
+    project = access.get_project(caller, project_id, Role.OWNER)
+    with refusal_as_message(request):
+        if "remove" in request.POST:
+            organise.set_role(caller, project, user_named(request.POST["remove"]), None)
+        else:
+            member = MemberArguments.parse(form_values(request))
+            organise.set_role(caller, project, user_named(member.user), member.role)
+    return redirect(project if access.may(caller, project, Role.VIEWER) else "overview")
+
+
+@require_POST
+def set_archived(request: HttpRequest, session_id: str, archived: bool) -> HttpResponse:
+    session = access.get_session(caller_of(request), session_id)
+    organise.set_archived(caller_of(request), session, archived)
+    return redirect(session)

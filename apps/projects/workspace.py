@@ -1,0 +1,84 @@
+"""Which paths on the server a caller may name, and text files in a Session's workspace."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path, PurePosixPath
+
+from django.conf import settings
+from django.db import transaction
+
+from apps.accounts.users import Caller
+from apps.errors import Forbidden, Invalid, NotFound
+from apps.ledger import events
+from apps.projects import access
+from apps.projects.documents import FileText, Written
+from apps.projects.models import Role, Session
+
+MOST_DEPTH = 64
+PAGE_CHARACTERS = 6000
+
+
+def resolve(caller: Caller, session: Session, path: str) -> Path:
+    """The real path, links followed. A relative one starts in the workspace."""
+    resolved = Path(os.path.realpath(session.workspace / path))
+    if not may_name(caller, session, resolved):
+        raise Forbidden(
+            "path_not_allowed",
+            f"{path} is outside this Session's workspace and the folders granted to its Project. "
+            f"Staff can grant one with `sciencediscovery project grant FOLDER --project {session.project_id}`.",
+        )
+    return resolved
+
+
+def may_name(caller: Caller, session: Session, real_path: Path) -> bool:
+    if caller.at_console or real_path.is_relative_to(session.workspace):
+        return True
+    # A granted folder may well contain the data directory: someone's home, for example.
+    if real_path.is_relative_to(settings.HOME):
+        return False
+    return any(real_path.is_relative_to(root.path) for root in session.project.roots.all())
+
+
+def relative_path(path: str) -> str:
+    """A path that stays inside whichever folder it is joined to, in its plain spelling."""
+    pure = PurePosixPath(path)
+    if pure.is_absolute() or ".." in pure.parts or "\0" in path or not pure.parts:
+        raise Invalid("invalid_path", f"{path!r} must be a relative path, with no '..' in it.")
+    if len(pure.parts) > MOST_DEPTH or len(path) > 1000 or any(len(os.fsencode(part)) > 255 for part in pure.parts):
+        raise Invalid("invalid_path", f"{path[:80]!r}… is too long, or more than {MOST_DEPTH} folders deep.")
+    return str(pure)
+
+
+def write_files(caller: Caller, session: Session, files: Mapping[str, str]) -> Written:
+    access.require(caller, session.project, Role.EDITOR)
+    targets = {_inside(session, path): text for path, text in files.items()}
+    for target in targets:
+        if target.is_dir() or any(parent in targets or parent.is_file() for parent in target.parents):
+            name = target.relative_to(session.workspace)
+            raise Invalid("invalid_path", f"{name} cannot be written: a name is used for both a file and a folder.")
+    for target, text in targets.items():
+        target.parent.mkdir(parents=True, exist_ok=True)
+        target.write_bytes(text.encode())
+    with transaction.atomic():
+        events.append(session.project_id, session.id, "workspace.written", caller, files=len(targets))
+    return Written(workspace=str(session.workspace), files=len(targets))
+
+
+def read_file(session: Session, path: str, offset: int = 0) -> FileText:
+    """One page of a text file, from a character offset."""
+    target = _inside(session, path)
+    if not target.is_file():
+        raise NotFound("file_not_found", f"The workspace has no file {path!r}.")
+    with target.open(encoding="utf-8", errors="replace", newline="") as file:
+        skipped = 0
+        while skipped < offset and (chunk := file.read(min(offset - skipped, 2**20))):
+            skipped += len(chunk)
+        text = file.read(PAGE_CHARACTERS)
+        return FileText(path=path, text=text, next_offset=offset + len(text) if file.read(1) else None)
+
+
+def _inside(session: Session, path: str) -> Path:
+    target = Path(os.path.realpath(session.workspace / relative_path(path)))
+    if session.workspace not in target.parents:
+        raise Forbidden("path_not_allowed", f"{path} leads out of the workspace.")
+    return target

@@ -1,0 +1,162 @@
+"""The small detached process that runs one Execution, and writes its records."""
+
+from __future__ import annotations
+
+import fcntl
+import json
+import os
+import signal
+import stat
+import time
+from typing import Any
+
+from . import results
+from .files import read_json, remove, write_json
+from .process import Command, Parent
+from .sandbox import Walls
+from .trees import Copy
+from .wire import Block, Ending, Step, StepRecord, result_path, scratch_path, tree_path
+
+
+def main(data_dir: str, blob_dir: str, folder: str) -> None:
+    """Returns once the Execution is claimed, whether by this call or an earlier one. The work goes on in a child."""
+    alive = os.open(f"{folder}/alive", os.O_RDWR | os.O_CREAT)
+    fcntl.flock(alive, fcntl.LOCK_SH)
+    try:
+        claim = os.open(f"{folder}/claimed", os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_SYNC)
+    except FileExistsError:
+        return
+    os.fsync(claim)
+    if os.fork():
+        return
+    os.write(claim, b"%d\n" % os.getpid())
+    os.dup2(os.open(f"{folder}/runner.log", os.O_WRONLY | os.O_CREAT), 2)
+    write_json(f"{folder}/exit.json", _Run(data_dir, blob_dir, folder).to_its_end())
+
+
+class _Run:
+    def __init__(self, data_dir: str, blob_dir: str, folder: str) -> None:
+        self.data_dir, self.blob_dir, self.folder = data_dir, blob_dir, folder
+        self.block: Block = read_json(f"{folder}/block.json")
+        self.submitted = self.began = self.laid_out = time.monotonic()
+        self.terminated = False
+        signal.signal(signal.SIGTERM, lambda *_: setattr(self, "terminated", True))
+
+    def to_its_end(self) -> Ending:
+        reason: Any
+        try:
+            reason, message = self._queue_and_run(), ""
+        except Exception as error:
+            reason, message = "error", f"{type(error).__name__}: {error}"
+        return Ending(
+            reason=reason,
+            message=message,
+            seconds=time.monotonic() - self.began,
+            setup_seconds=self.laid_out - self.began,
+            queued_seconds=self.began - self.submitted,
+        )
+
+    def _queue_and_run(self) -> str:
+        machine = os.open(f"{self.data_dir}/machine.lock", os.O_RDWR | os.O_CREAT)
+        while not _try_lock(machine):
+            time.sleep(0.05)
+            self.began = self.laid_out = time.monotonic()
+            if self._cancelled():
+                return "cancelled"
+        with open(f"{self.folder}/steps.jsonl", "x", buffering=1) as journal:
+            self._set_up()
+            for index, step in enumerate(self.block["steps"]):
+                if self._must_stop():
+                    break
+                record, go_on = self._run_step(index, step)
+                journal.write(json.dumps(record) + "\n")
+                if record["exit_code"] is None:
+                    break
+                if not go_on:
+                    return "halted"
+            else:
+                return "finished"
+        return "cancelled" if self._cancelled() else "timed_out"
+
+    def _set_up(self) -> None:
+        self.parent = Parent()
+        self.walls = Walls(self.block["sandbox"], self.data_dir) if self.block["sandbox"] else None
+        self.copies = {name: Copy(self.data_dir, self.block["stage"], name) for name in self.block["trees"]}
+        for name, tree in self.block["trees"].items():
+            self.copies[name].lay_out(tree, self.blob_dir)
+        self.laid_out = time.monotonic()
+
+    def _run_step(self, index: int, step: Step) -> tuple[StepRecord, bool]:
+        stage, own = self.block["stage"], self.copies[step["tree"]]
+        scratch = scratch_path(self.data_dir, stage, step["scratch"])
+        os.makedirs(f"{scratch}/tmp")
+        command = Command(step["argv"], own.root, {"HOME": scratch, **self.block["env"], **step["env"]})
+        started_at = time.time()
+        if self.walls:
+            reads = [tree_path(self.data_dir, stage, name) for name in step["reads"]]
+            with self.walls.around(command, scratch=scratch, reads=reads) as confined:
+                ran = self.parent.run(confined, self._must_stop)
+        else:
+            command.env.setdefault("TMPDIR", f"{scratch}/tmp")
+            ran = self.parent.run(command, self._must_stop)
+        result, result_problem = _take_result(result_path(self.data_dir, stage, step["scratch"]))
+        remove(scratch)
+        changed = own.check(remove_additions=not step["builds"])
+        if not self.walls:  # in the sandbox, the other trees were out of its reach
+            for other in self.copies.values():
+                changed += other.check(remove_additions=True) if other is not own else []
+        if step["builds"] and not changed:
+            own.seal()
+
+        kept = {"stdout": ran.stdout or None, "stderr": ran.stderr or None, "result": result}
+        files = {name: content for name, content in kept.items() if content is not None}
+        for name, content in files.items():
+            with open(f"{self.folder}/{index}.{name}", "wb") as file:
+                file.write(content)
+        record = StepRecord(
+            index=index,
+            started_at=started_at,
+            seconds=ran.seconds,
+            exit_code=ran.exit_code,
+            changed=sorted(changed)[:10],
+            result_problem=result_problem,
+            files=list(files),
+        )
+        return record, not changed and (ran.exit_code == 0 or step["optional"]) and _as_expected(result, step)
+
+    def _cancelled(self) -> bool:
+        return self.terminated or os.path.exists(f"{self.folder}/cancel")
+
+    def _must_stop(self) -> bool:
+        return time.monotonic() - self.began > self.block["time_limit"] or self._cancelled()
+
+
+def _try_lock(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def _take_result(path: str) -> tuple[bytes | None, str]:
+    """The step made this file, so it may be a link to a secret, or a pipe that never ends."""
+    try:
+        if not stat.S_ISREG(os.lstat(path).st_mode):
+            return None, "its result is not a regular file"
+        with open(path, "rb") as file:
+            content = file.read(results.RESULT_LIMIT + 1)
+    except FileNotFoundError:
+        return None, ""
+    except OSError as error:
+        return None, f"its result cannot be read ({error.strerror})"
+    return (content, "") if len(content) <= results.RESULT_LIMIT else (None, "its result is larger than 1 MiB")
+
+
+def _as_expected(result: bytes | None, step: Step) -> bool:
+    try:
+        if step["expect"]:
+            results.value_of(result, step["expect"])
+    except results.Unusable:
+        return False
+    return True

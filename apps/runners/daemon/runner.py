@@ -1,0 +1,131 @@
+"""All that the server can ask of a Runner. Each call is short, takes and gives plain data, and can be repeated."""
+
+from __future__ import annotations
+
+import fcntl
+import glob
+import hashlib
+import json
+import os
+import shutil
+import subprocess
+import sys
+from typing import IO
+
+from . import sandbox
+from .files import blob_path, hash_file, read_json, remove, write_json
+from .trees import Copy
+from .wire import Block, Fingerprint, Machine, Status
+
+MOST_INPUT_FILES = 1_000_000
+_PACKAGE = os.path.dirname(os.path.abspath(__file__))
+_LAUNCH = f"import sys; sys.path.append(sys.argv[1]); from {os.path.basename(_PACKAGE)}.block import main; main(*sys.argv[2:])"  # noqa: E501
+
+
+class Runner:
+    def __init__(self, data_dir: str, blob_dir: str) -> None:
+        self._data_dir, self._blob_dir = data_dir, blob_dir
+
+    def probe(self) -> Machine:
+        return Machine(data_dir=self._data_dir, account_home=os.path.expanduser("~"), sandbox_problem=sandbox.problem())
+
+    def missing_blobs(self, hashes: list[str]) -> list[str]:
+        return [sha256 for sha256 in hashes if not os.path.exists(blob_path(self._blob_dir, sha256))]
+
+    def put_blob(self, sha256: str, content: IO[bytes]) -> None:
+        path = blob_path(self._blob_dir, sha256)
+        draft = f"{path}.{os.urandom(4).hex()}"
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        with open(draft, "wb") as file:
+            shutil.copyfileobj(content, file)
+        if hash_file(draft) != sha256:
+            remove(draft)
+            raise OSError(f"the bytes sent as {sha256} have another hash")
+        os.replace(draft, path)
+
+    def start(self, execution_id: str, block: Block) -> None:
+        """However often this is called, and wherever a caller dies, the block runs at most once."""
+        folder = self._folder(execution_id)
+        if os.path.exists(f"{folder}/claimed"):
+            return
+        os.makedirs(folder, exist_ok=True)
+        write_json(f"{folder}/block.json", block)
+        where = [os.path.dirname(_PACKAGE), self._data_dir, self._blob_dir, folder]
+        launch = subprocess.run(
+            [sys.executable, "-I", "-S", "-X", "utf8", "-c", _LAUNCH, *where],
+            cwd="/",
+            env={name: os.environ[name] for name in ("PATH", "HOME", "LD_LIBRARY_PATH") if name in os.environ},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.PIPE,
+            start_new_session=True,
+        )
+        if launch.returncode:
+            raise OSError(f"the Runner could not start: {launch.stderr.decode(errors='replace')[-500:]}")
+
+    def status(self, execution_id: str, after: int = 0) -> Status:
+        """With the steps from index `after` on."""
+        folder = self._folder(execution_id)
+        if not os.path.exists(f"{folder}/claimed"):
+            return Status(state="new", steps=[], ending=None)
+        # In this order, so that a block which ends meanwhile is neither called lost nor missing its last step.
+        alive = _is_locked(f"{folder}/alive")
+        ending = read_json(f"{folder}/exit.json") if os.path.exists(f"{folder}/exit.json") else None
+        try:
+            with open(f"{folder}/steps.jsonl") as journal:
+                steps = [json.loads(line) for line in journal.readlines()[after:] if line.endswith("\n")]
+        except FileNotFoundError:
+            return Status(state="ended" if ending else "queued" if alive else "lost", steps=[], ending=ending)
+        return Status(state="ended" if ending else "running" if alive else "lost", steps=steps, ending=ending)
+
+    def read(self, execution_id: str, index: int, name: str) -> bytes:
+        with open(f"{self._folder(execution_id)}/{index}.{name}", "rb") as file:
+            return file.read()
+
+    def cancel(self, execution_id: str) -> None:
+        os.makedirs(self._folder(execution_id), exist_ok=True)
+        write_json(f"{self._folder(execution_id)}/cancel", True)
+
+    def verify(self, stage: str) -> list[str]:
+        """Hash every declared file of a stage again, and name those that differ, as tree/path."""
+        records = glob.glob(f"{glob.escape(self._data_dir)}/stages/{stage}/trees/*.json")
+        names = sorted(os.path.basename(path)[: -len(".json")] for path in records)
+        return [path for name in names for path in Copy(self._data_dir, stage, name).verify()][:10]
+
+    def discard(self, stage: str, execution_ids: list[str]) -> None:
+        """Free the space of work that the server has collected. The claim stays, so nothing can run again."""
+        remove(f"{self._data_dir}/stages/{stage}")
+        for folder in filter(os.path.isdir, map(self._folder, execution_ids)):
+            for name in set(os.listdir(folder)) - {"alive", "claimed", "exit.json"}:
+                remove(f"{folder}/{name}")
+
+    def fingerprint(self, path: str, known: Fingerprint | None = None) -> Fingerprint:
+        """Of a file, or of every file in a folder. Links to files are followed, as model caches are made of them."""
+        files = {} if os.path.isdir(path) else {"": path}
+        for folder, _, names in os.walk(path):
+            files.update((os.path.relpath(f"{folder}/{name}", path), f"{folder}/{name}") for name in names)
+            if len(files) > MOST_INPUT_FILES:
+                raise OSError(f"it holds more than {MOST_INPUT_FILES:,} files")
+        signature = hashlib.sha256()
+        for name in sorted(files):
+            if not os.path.isfile(files[name]):
+                raise OSError(f"{files[name]} is missing, or is not a regular file")
+            status = os.stat(files[name])
+            signature.update(json.dumps([name, status.st_size, status.st_mtime_ns, status.st_ctime_ns]).encode())
+        if known and known["signature"] == signature.hexdigest():
+            return known
+        hashes = {name: hash_file(files[name]) for name in sorted(files)}
+        sha256 = hashes.get("") or hashlib.sha256(json.dumps(hashes).encode()).hexdigest()
+        return Fingerprint(sha256=sha256, signature=signature.hexdigest())
+
+    def _folder(self, execution_id: str) -> str:
+        return f"{self._data_dir}/executions/{execution_id}"
+
+
+def _is_locked(path: str) -> bool:
+    with open(path, "r+") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+    return False

@@ -1,0 +1,80 @@
+"""bubblewrap: the machine read-only, our data hidden, a private /tmp, and the GPUs and the network as they are."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import glob
+import os
+import shutil
+import subprocess
+from typing import Iterator
+
+from .process import Command
+from .wire import Sandbox
+
+DEVICES = ("/dev/nvidia*", "/dev/dri", "/dev/kfd", "/dev/dxg", "/dev/accel*", "/dev/infiniband")
+# Sockets that would answer the account without a password, and its keys.
+SERVICES = ("/run/user", "/run/dbus", "/run/postgresql", "/run/redis", "/run/valkey", "/run/docker.sock")
+CREDENTIALS = (".ssh", ".gnupg", ".aws", ".kube", ".docker", ".netrc", ".pgpass", ".git-credentials")
+
+
+@functools.lru_cache(maxsize=None)
+def problem() -> str:
+    """Why there is no sandbox here, or nothing. Some systems ship bwrap and forbid it, so only a launch tells."""
+    if shutil.which("bwrap") is None:
+        return "bubblewrap (bwrap) is not installed"
+    try:
+        trial = subprocess.run([*_base(), "/bin/sh", "-c", ":"], capture_output=True, text=True, timeout=10)
+    except (OSError, subprocess.TimeoutExpired) as error:
+        return f"bwrap cannot start: {error}"
+    return f"bwrap cannot start: {trial.stderr.strip()[:300]}" if trial.returncode else ""
+
+
+class Walls:
+    """The mounts that all steps of a block share."""
+
+    def __init__(self, sandbox: Sandbox, data_dir: str) -> None:
+        private = [*sandbox["hide"], data_dir, *SERVICES, *(os.path.expanduser(f"~/{name}") for name in CREDENTIALS)]
+        shown = dict.fromkeys((os.path.realpath(path) for path in private), False)
+        # A path that has become a link since it was approved could lead anywhere.
+        shown.update((path, True) for path in sandbox["expose"] if os.path.realpath(path) == path)
+        self._argv = _base()
+        self._mounts: list[str] = []
+        mounted = {"/": True, "/tmp": False}
+        for path in sorted(filter(os.path.exists, shown), key=len):
+            around = path
+            while around not in mounted:
+                around = os.path.dirname(around)
+            if mounted[around] == shown[path] or path == around:
+                continue
+            mounted[path] = shown[path]
+            if shown[path]:
+                self._mounts += ["--ro-bind", path, path]
+            else:
+                self._mounts += ["--tmpfs", path] if os.path.isdir(path) else ["--ro-bind", os.devnull, path]
+
+    @contextlib.contextmanager
+    def around(self, command: Command, *, scratch: str, reads: list[str]) -> Iterator[Command]:
+        options = ["--bind", f"{scratch}/tmp", "/tmp", *self._mounts]
+        for path in reads:
+            options += ["--ro-bind", path, path]
+        options += ["--bind", command.cwd, command.cwd, "--bind", scratch, scratch, "--chdir", command.cwd]
+        # The environment is the command's and not bwrap's, where LD_PRELOAD would run code outside the walls.
+        # It travels in a file, since arguments can be read by every user of the machine.
+        for name, value in {"TMPDIR": "/tmp", **command.env}.items():
+            options += ["--setenv", name, value]
+        with open(os.memfd_create("options"), "w+b", buffering=0) as file:
+            file.write(b"".join(os.fsencode(option) + b"\0" for option in options))
+            file.seek(0)
+            argv = [*self._argv, "--args", str(file.fileno()), "--", *command.argv]
+            yield Command(argv, command.cwd, {}, (file.fileno(),))
+
+
+def _base() -> list[str]:
+    argv = [shutil.which("bwrap") or "bwrap", "--unshare-pid", "--unshare-ipc", "--die-with-parent"]
+    argv += ["--cap-drop", "ALL", "--ro-bind", "/", "/", "--proc", "/proc", "--dev", "/dev"]
+    for pattern in DEVICES:
+        for device in glob.glob(pattern):
+            argv += ["--dev-bind", device, device]
+    return argv

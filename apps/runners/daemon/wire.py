@@ -1,0 +1,96 @@
+"""What the server and a Runner say to each other. All of it is JSON."""
+
+from __future__ import annotations
+
+from typing import Any, Literal, TypedDict
+
+
+class Tree(TypedDict):
+    """Files to lay out: a manifest, and changes to it. An entry is [sha256, permission bits, size]."""
+
+    manifest: str
+    changes: dict[str, list[Any] | None]
+    keep: list[str]  # folders whose contents outlive a step
+
+
+class Expectation(TypedDict):
+    """What a step's result must hold for the block to go on."""
+
+    key: str
+    kind: Literal["true", "positive", "finite", "nothing"]
+
+
+class Step(TypedDict):
+    name: str
+    label: dict[str, Any]  # the caller's own notes; the Runner does not read them
+    argv: list[str]
+    env: dict[str, str]
+    tree: str  # its working directory, and the only tree that it may write to
+    scratch: str  # the name of its fresh folder
+    reads: list[str]
+    builds: bool  # what it adds to its tree stays there
+    optional: bool  # a non-zero exit does not end the block
+    expect: Expectation | None
+
+
+class Sandbox(TypedDict):
+    hide: list[str]
+    expose: list[str]  # read-only, even where they lie in something hidden
+
+
+class Block(TypedDict):
+    """Steps to run back to back, with the machine to themselves."""
+
+    stage: str  # blocks that name the same stage share its trees
+    trees: dict[str, Tree]
+    env: dict[str, str]
+    steps: list[Step]
+    time_limit: float  # counted from when the block gets the machine
+    sandbox: Sandbox | None
+
+
+class StepRecord(TypedDict):
+    index: int
+    started_at: float
+    seconds: float
+    exit_code: int | None  # None when we ended it
+    changed: list[str]  # sealed files that it changed, as tree/path
+    result_problem: str  # why the result file that it left could not be kept
+    files: list[str]  # which of stdout, stderr and result were kept
+
+
+class Ending(TypedDict):
+    reason: Literal["finished", "halted", "timed_out", "cancelled", "error"]
+    message: str
+    seconds: float
+    setup_seconds: float
+    queued_seconds: float
+
+
+class Status(TypedDict):
+    state: Literal["new", "queued", "running", "ended", "lost"]
+    steps: list[StepRecord]
+    ending: Ending | None
+
+
+class Machine(TypedDict):
+    data_dir: str
+    account_home: str
+    sandbox_problem: str  # empty where the sandbox works
+
+
+class Fingerprint(TypedDict):
+    sha256: str
+    signature: str  # over sizes and change times; while it holds, nothing is hashed again
+
+
+def tree_path(data_dir: str, stage: str, tree: str) -> str:
+    return f"{data_dir}/stages/{stage}/trees/{tree}"
+
+
+def scratch_path(data_dir: str, stage: str, scratch: str) -> str:
+    return f"{data_dir}/stages/{stage}/scratch/{scratch}"
+
+
+def result_path(data_dir: str, stage: str, scratch: str) -> str:
+    return f"{scratch_path(data_dir, stage, scratch)}/result.json"

@@ -1,0 +1,1 @@
+"""Benchmarks. Run each from the checkout, on a quiet machine: .venv/bin/python -m perf.NAME"""

@@ -1,0 +1,3 @@
+from sciencediscovery.cli.main import main
+
+main()

@@ -1,0 +1,87 @@
+from datetime import UTC, datetime, timedelta
+from typing import Annotated
+
+import typer
+
+from sciencediscovery import startup
+from sciencediscovery.cli import output
+from sciencediscovery.cli.output import Json
+
+tokens = typer.Typer(help="Bearer tokens for the REST API and MCP.")
+users = typer.Typer(help="The people of the lab.")
+
+UserName = Annotated[str, typer.Option("--user", help="The user's name.")]
+
+
+@tokens.command("create")
+def create_token(
+    user: UserName = "admin",
+    name: Annotated[str, typer.Option(help="What it is for.")] = "",
+    expires_in_days: Annotated[int | None, typer.Option(min=1, max=3650, help="By default, never.")] = None,
+    json: Json = False,
+) -> None:
+    """Make a token. It is shown this once."""
+    startup.prepare()
+    from apps.accounts.tokens import issue
+    from apps.accounts.users import user_named
+
+    expires_at = datetime.now(UTC) + timedelta(days=expires_in_days) if expires_in_days else None
+    token, secret = issue(user_named(user), name=name[:200], expires_at=expires_at)
+    output.show({"token": secret, "id": token.id, "user": user, "expires_at": _time(expires_at)})
+
+
+@tokens.command("list")
+def list_tokens(json: Json = False) -> None:
+    """Every user's tokens, without their secrets."""
+    startup.prepare()
+    from apps.accounts.models import Token
+
+    times = ("expires_at", "revoked_at", "last_used_at")
+    rows = [
+        {
+            "id": token.id,
+            "user": token.user.username,
+            "name": token.name,
+            **{t: _time(getattr(token, t)) for t in times},
+        }
+        for token in Token.objects.filter(purpose=Token.Purpose.API).select_related("user")
+    ]
+    output.show({"tokens": rows}, lambda: output.table(rows, ["id", "user", "name", *times], "There are no tokens."))
+
+
+@tokens.command("revoke")
+def revoke_token(token_id: Annotated[str, typer.Argument(metavar="ID")], json: Json = False) -> None:
+    """Make a token useless from now on."""
+    startup.prepare()
+    from apps.accounts.models import Token
+    from apps.accounts.tokens import revoke
+
+    revoke(token_id, Token.objects.all())
+    output.show({"revoked": token_id})
+
+
+@users.command("create")
+def create_user(
+    name: str,
+    staff: Annotated[bool, typer.Option("--staff", help="May sign in to the admin.")] = False,
+    json: Json = False,
+) -> None:
+    """Make a user, and a link with which they sign in once and set a password."""
+    startup.prepare()
+    from apps.accounts import users as people
+    from apps.accounts.tokens import sign_in_link
+
+    output.show({"user": name, "sign_in_url": sign_in_link(people.create_user(name, staff=staff))})
+
+
+def link(user: UserName = "admin", json: Json = False) -> None:
+    """Print a link that signs a user in once."""
+    startup.prepare()
+    from apps.accounts.tokens import sign_in_link
+    from apps.accounts.users import user_named
+
+    output.show({"sign_in_url": sign_in_link(user_named(user))})
+
+
+def _time(moment: datetime | None) -> str | None:
+    return moment.isoformat(timespec="seconds") if moment else None

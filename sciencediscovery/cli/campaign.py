@@ -1,0 +1,210 @@
+import contextlib
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from apps.campaigns import config
+from apps.campaigns.arguments import FinalArguments, ResumeArguments, RoundArguments, ScaffoldArguments, StartArguments
+from apps.errors import Invalid
+from sciencediscovery.cli import output
+from sciencediscovery.cli.flags import flags_of, spell
+from sciencediscovery.cli.lab import Progress, Reply, Which, open_lab
+from sciencediscovery.cli.output import Json
+
+app = typer.Typer(help="Optimise code under a frozen protocol.")
+
+Directory = Annotated[Path | None, typer.Option(help="The campaign's directory.")]
+Id = Annotated[str | None, typer.Option("--id", help="Instead of the directory: the campaign's id.")]
+NoWait = Annotated[bool, typer.Option("--no-wait", help="Return at once; `status --wait` gives the verdict.")]
+UsageExport = Annotated[Path | None, typer.Option(help="JSON with input_tokens and output_tokens.")]
+RequestId = Annotated[str | None, typer.Option(help="Makes it safe to run this again: the same id does nothing new.")]
+VERDICT_STYLES = {"PASS": "bold green", "FAIL": "bold red", "INCONCLUSIVE": "bold yellow"}
+
+
+@app.command()
+def scaffold(directory: Annotated[Path, typer.Argument(help="A new folder.")], json: Json = False) -> None:
+    """Write a runnable starter: a small project, its protocol and campaign.toml."""
+    arguments = ScaffoldArguments.parse({"directory": str(directory.absolute())})
+    output.show(open_lab().scaffold(arguments))
+
+
+@app.command()
+@flags_of(StartArguments, repeating=("include", "env", "input", "cache_dir"))
+def start(
+    config_file: Annotated[Path | None, typer.Option("--config", help="The same keys in TOML. Flags win.")] = None,
+    json: Json = False,
+    **given: Any,
+) -> None:
+    """Freeze a baseline and a protocol. Nothing is measured yet."""
+    flags = config.anchored({name: value for name, value in given.items() if value not in (None, [])}, Path.cwd())
+    arguments = StartArguments.parse(config.laid_over(config_file, flags), spell)
+    if arguments.directory is None:
+        raise Invalid("invalid_arguments", "--directory: required. Name a new folder outside the repo.")
+    _finish(open_lab().start(arguments))
+
+
+@app.command()
+def check(directory: Directory = None, id: Id = None, no_wait: NoWait = False, json: Json = False) -> None:
+    """Try the protocol, using no round: its noise, the time it needs, and whether it runs the candidate."""
+    which = _which(directory, id)
+    with _waiting(not no_wait) as wait:
+        reply = open_lab().check(which, wait)
+    _finish(reply)
+
+
+@app.command("round")
+def submit_round(
+    directory: Directory = None,
+    id: Id = None,
+    candidate: Annotated[Path | None, typer.Option(help="Where the declared files are. By default, the repo.")] = None,
+    hypothesis: Annotated[str, typer.Option(help="What was changed, and why it should help.")] = "",
+    usage_export: UsageExport = None,
+    request_id: RequestId = None,
+    no_wait: NoWait = False,
+    json: Json = False,
+) -> None:
+    """Measure a candidate against the baseline."""
+    given = {
+        "candidate": candidate and str(candidate.absolute()),
+        "hypothesis": hypothesis,
+        "usage": usage_export and config.read_usage(usage_export),
+        "request_id": request_id,
+    }
+    which, arguments = _which(directory, id), RoundArguments.parse(given, spell)
+    with _waiting(not no_wait) as wait:
+        reply = open_lab().round(which, arguments, wait)
+    _finish(reply)
+
+
+@app.command()
+def status(
+    directory: Directory = None,
+    id: Id = None,
+    wait: Annotated[bool, typer.Option("--wait", help="See a pending attempt through to its verdict.")] = False,
+    json: Json = False,
+) -> None:
+    """Where a campaign stands, and what to do next."""
+    which = _which(directory, id)
+    with _waiting(wait) as progress:
+        reply = open_lab().status(which, progress)
+    _finish(reply)
+
+
+@app.command()
+def final(
+    directory: Directory = None,
+    id: Id = None,
+    reason: Annotated[str, typer.Option(help="Why the search ends. Required unless the round mode is exact.")] = "",
+    usage_export: UsageExport = None,
+    request_id: RequestId = None,
+    no_wait: NoWait = False,
+    json: Json = False,
+) -> None:
+    """Measure the best candidate afresh, once. Only this verdict is a claim."""
+    given = {"reason": reason, "usage": usage_export and config.read_usage(usage_export), "request_id": request_id}
+    which, arguments = _which(directory, id), FinalArguments.parse(given, spell)
+    with _waiting(not no_wait) as wait:
+        reply = open_lab().final(which, arguments, wait)
+    _finish(reply)
+
+
+@app.command()
+def recover(directory: Directory = None, id: Id = None, json: Json = False) -> None:
+    """Settle an interrupted attempt from the records that exist. Launches nothing."""
+    which = _which(directory, id)
+    _finish(open_lab().recover(which))
+
+
+@app.command()
+def resume(
+    reason: Annotated[str, typer.Option(help="What was wrong, and what was done about it.")],
+    directory: Directory = None,
+    id: Id = None,
+    confirm_cleanup: Annotated[
+        bool, typer.Option("--confirm-cleanup", help="You have checked that nothing of a lost attempt still runs.")
+    ] = False,
+    json: Json = False,
+) -> None:
+    """Unblock a campaign after an inconclusive attempt."""
+    which = _which(directory, id)
+    arguments = ResumeArguments.parse({"reason": reason, "confirm_cleanup": confirm_cleanup}, spell)
+    _finish(open_lab().resume(which, arguments))
+
+
+@app.command("list")
+def list_campaigns(
+    session: Annotated[str | None, typer.Option(help="Only those of this Session.")] = None,
+    state: Annotated[str | None, typer.Option(metavar="active|blocked|completed")] = None,
+    json: Json = False,
+) -> None:
+    """The campaigns, newest first."""
+    if state not in (None, "active", "blocked", "completed"):
+        raise Invalid("invalid_arguments", "--state: use active, blocked or completed.")
+    reply = open_lab().campaigns(session, state)
+    columns = ["id", "name", "state", "completed_rounds", "final_verdict", "directory"]
+    output.show(reply, lambda: output.table(reply["campaigns"], columns, "None yet. Try `campaign scaffold DIR`."))
+
+
+def dashboard(
+    directory: Annotated[Path, typer.Option("--input", help="A campaign's directory.")],
+    file: Annotated[Path, typer.Option("--output", help="The HTML file to write.")],
+    json: Json = False,
+) -> None:
+    """Write a campaign's report as one HTML file that needs no network."""
+    html = open_lab().report(directory)
+    if file.resolve().is_relative_to(directory.resolve() / "frozen"):
+        raise Invalid("invalid_path", "A file in frozen/ would count as drift. Write the report elsewhere.")
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.write_text(html, encoding="utf-8")
+    output.show({"output": str(file.absolute())})
+
+
+def _which(directory: Path | None, campaign_id: str | None) -> Which:
+    if (directory is None) == (campaign_id is None):
+        raise Invalid("invalid_arguments", "Name the campaign with --directory, or else with --id.")
+    return Which(directory, campaign_id)
+
+
+@contextlib.contextmanager
+def _waiting(wanted: bool) -> Iterator[Progress | None]:
+    try:
+        with output.progress() if wanted else contextlib.nullcontext() as progress:
+            yield progress
+    except KeyboardInterrupt:
+        print("Stopped waiting. `campaign status --wait` takes a pending attempt up again.", file=sys.stderr)
+        raise
+
+
+def _finish(reply: Reply) -> None:
+    output.show(reply, lambda: _describe(reply))
+    if reply["state"] == "blocked":
+        raise typer.Exit(2)
+
+
+def _describe(reply: Reply) -> None:
+    warnings = reply["warnings"]
+    if assessment := reply["assessment"]:
+        output.say(f"{assessment['verdict']} ({assessment['reason']})", VERDICT_STYLES[assessment["verdict"]])
+        output.say(assessment["message"])
+        if (selection := reply["selection"]) and assessment["verdict"] == "PASS":
+            output.say(selection["message"])
+        warnings = [*assessment["warnings"], *warnings]
+    for warning in warnings:
+        output.say(f"Warning: {warning}", "yellow")
+    best = reply["best"]
+    output.say("")
+    output.fields(
+        {
+            "Campaign": f"{reply['name']} ({reply['state']})",
+            "Blocked": reply["blocked_reason"],
+            "Pending": reply["pending"] and reply["pending"]["progress"],
+            "Rounds": f"{reply['completed_rounds']} of {reply['round_limit']}",
+            "Time left": f"{reply['remaining_seconds'] / 60:.0f} min",
+            "Best": f"round {best['round']}, in {best['path']}" if best["round"] else "the baseline",
+            "Page": reply["url"],
+            "Next": reply["message"],
+        }
+    )

@@ -1,0 +1,63 @@
+"""The `sciencediscovery` command. Each subcommand imports what it needs when it runs, so that all start quickly."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from apps.errors import Invalid, Refusal
+from apps.version import __version__
+from sciencediscovery import startup
+from sciencediscovery.cli import accounts, campaign, connect, output, project, server
+
+app = typer.Typer(
+    help="A lab server on which agents optimise code, and get verdicts that can be believed.",
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command()(server.up)
+app.command()(server.doctor)
+app.command()(connect.connect)
+app.command()(accounts.link)
+app.command()(campaign.dashboard)
+app.add_typer(campaign.app, name="campaign")
+app.add_typer(project.projects, name="project")
+app.add_typer(project.sessions, name="session")
+app.add_typer(accounts.tokens, name="token")
+app.add_typer(accounts.users, name="user")
+
+
+@app.callback(invoke_without_command=True)
+def options(
+    context: typer.Context,
+    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+    json: output.Json = False,
+) -> None:
+    if version or context.invoked_subcommand is None:
+        print(__version__ if version else context.get_help())
+        raise typer.Exit
+
+
+@app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True, "help_option_names": []})
+def manage(context: typer.Context) -> None:
+    """Django's manage.py."""
+    startup.manage(context.args)
+
+
+def main() -> None:
+    try:
+        for argument in sys.argv[1:]:
+            argument.encode()
+        sys.exit(app(prog_name="sciencediscovery", standalone_mode=False))
+    except UnicodeEncodeError:
+        refusal: Refusal = Invalid("invalid_arguments", "An argument, or a path, is not valid UTF-8.")
+    except typer.TyperException as error:
+        refusal = Invalid("invalid_arguments", f"{error.format_message()} See --help.")
+    except Refusal as error:
+        refusal = error
+    except OSError as error:  # a full disk, or a path that the system itself refuses
+        refusal = Invalid("system_error", str(error))
+    output.refuse(refusal)
+    sys.exit(2)

@@ -1,0 +1,104 @@
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from sciencediscovery import startup
+from sciencediscovery.cli import output
+from sciencediscovery.cli.flags import spell
+from sciencediscovery.cli.output import Json
+
+if TYPE_CHECKING:
+    from apps.accounts.users import Caller
+    from apps.projects.models import Project
+
+projects = typer.Typer(help="Projects, their members and their granted folders.")
+sessions = typer.Typer(help="The Sessions of a Project.")
+
+ProjectId = Annotated[str | None, typer.Option("--project", help="The Project's id. By default, admin's default one.")]
+
+
+@projects.command("create")
+def create_project(name: str, json: Json = False) -> None:
+    """Make a Project, owned by admin."""
+    caller = _console()
+    from apps.projects import organise
+    from apps.projects.documents import ProjectArguments, ProjectRecord
+
+    output.show(ProjectRecord.of(organise.create_project(caller, ProjectArguments.parse({"name": name}))).plain())
+
+
+@projects.command("list")
+def list_projects(json: Json = False) -> None:
+    """Every Project."""
+    caller = _console()
+    from apps.projects.access import visible_projects
+    from apps.projects.documents import ProjectRecord
+
+    rows = [ProjectRecord.of(project).plain() for project in visible_projects(caller).prefetch_related("roots")]
+    output.show({"projects": rows}, lambda: output.table(rows, ["id", "name", "roots"], "There are no Projects."))
+
+
+@projects.command()
+def grant(folder: Path, project: ProjectId = None, json: Json = False) -> None:
+    """Let the Project's editors name paths in a folder, through the pages, REST and MCP."""
+    caller = _console()
+    from apps.projects import organise
+    from apps.projects.documents import ProjectRecord
+
+    root = organise.grant_root(caller, _project(caller, project), str(folder.absolute()))
+    output.show(ProjectRecord.of(root.project).plain())
+
+
+@projects.command()
+def member(
+    user: str,
+    role: Annotated[str, typer.Option(metavar="viewer|editor|owner")],
+    project: ProjectId = None,
+    json: Json = False,
+) -> None:
+    """Add a member, or change their role."""
+    caller = _console()
+    from apps.accounts.users import user_named
+    from apps.projects import organise
+    from apps.projects.documents import MemberArguments
+
+    arguments = MemberArguments.parse({"user": user, "role": role.lower()}, spell)
+    organise.set_role(caller, _project(caller, project), user_named(arguments.user), arguments.role)
+    output.show(arguments.plain())
+
+
+@sessions.command("create")
+def create_session(title: str, project: ProjectId = None, json: Json = False) -> None:
+    """Make a Session."""
+    caller = _console()
+    from apps.projects import organise
+    from apps.projects.documents import SessionArguments, SessionRecord
+
+    arguments = SessionArguments.parse({"title": title})
+    output.show(SessionRecord.of(organise.create_session(caller, _project(caller, project), arguments)).plain())
+
+
+@sessions.command("list")
+def list_sessions(json: Json = False) -> None:
+    """Every Session."""
+    caller = _console()
+    from apps.projects.access import visible_sessions
+    from apps.projects.documents import SessionRecord
+
+    rows = [SessionRecord.of(session).plain() for session in visible_sessions(caller)]
+    columns = ["id", "title", "project_id", "archived"]
+    output.show({"sessions": rows}, lambda: output.table(rows, columns, "There are no Sessions."))
+
+
+def _console() -> "Caller":
+    startup.prepare()
+    from apps.accounts.users import console_caller
+
+    return console_caller()
+
+
+def _project(caller: "Caller", project_id: str | None) -> "Project":
+    from apps.projects import access, organise
+
+    return access.get_project(caller, project_id) if project_id else organise.default_session(caller).project

@@ -1,0 +1,34 @@
+import dataclasses
+from typing import Annotated
+
+import typer
+
+from sciencediscovery import startup
+from sciencediscovery.cli import output
+from sciencediscovery.cli.output import Json
+
+
+def up(
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 8000,
+    json: Json = False,
+) -> None:
+    """Run the server until Ctrl-C. Measurements that are running go on without it."""
+    startup.prepare()
+    from sciencediscovery.server.up import serve
+
+    def announce(url: str, sign_in_url: str) -> None:
+        text = f"ScienceDiscovery is at {url}. Ctrl-C stops it.\nSign in, once: {sign_in_url}"
+        output.show({"url": url, "sign_in_url": sign_in_url}, lambda: output.say(text))
+
+    serve(host, port, announce)
+
+
+def doctor(json: Json = False) -> None:
+    """Check each part, and say how to mend it. Exits with 1 when something is broken."""
+    from sciencediscovery.server.doctor import examine
+
+    checks = [dataclasses.asdict(check) for check in examine()]
+    ok = all(check["status"] != "broken" for check in checks)
+    output.show({"ok": ok, "checks": checks}, lambda: output.table(checks, ["part", "status", "detail", "mend"], ""))
+    raise typer.Exit(0 if ok else 1)

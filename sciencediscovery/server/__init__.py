@@ -1,0 +1,1 @@
+"""Starting, keeping and checking the processes of a lab on one machine."""

@@ -1,0 +1,108 @@
+"""Check each part of a lab, by using it where that is possible."""
+
+import json
+import shutil
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import httpx
+from django.conf import settings
+
+from apps.errors import Refusal
+from sciencediscovery import startup
+
+LOW_DISK_BYTES = 2**30
+RESTART = "Read the server's output, and start `sciencediscovery up` again."
+
+
+@dataclass(frozen=True)
+class Finding:
+    part: str
+    status: Literal["ok", "warning", "broken"]
+    detail: str
+    mend: str = ""
+
+
+def examine() -> Iterator[Finding]:
+    try:
+        startup.load()
+    except Refusal as refusal:
+        yield Finding("settings", "broken", refusal.message, "Correct the environment variable.")
+        return
+    free = shutil.disk_usage(settings.HOME).free
+    detail = f"{settings.HOME}, {free / 2**30:.1f} GiB free"
+    yield (
+        Finding("data", "warning", detail, "Free some space.")
+        if free < LOW_DISK_BYTES
+        else Finding("data", "ok", detail)
+    )
+    yield _sandbox()
+    try:
+        startup.prepare()
+    except Refusal as refusal:
+        yield Finding("database", "broken", refusal.message, "Start the database, or correct DATABASE_URL.")
+        return
+    from django.db import connection
+
+    yield Finding("database", "ok", f"{connection.display_name}, migrated")
+    yield (redis := _redis())
+    yield from _server(redis_answers=redis.detail == "answers")
+
+
+def _sandbox() -> Finding:
+    from apps.runners import isolation
+
+    if problem := isolation.sandbox_problem():
+        mend = "Install bubblewrap, allow it user namespaces, and leave SCIENCEDISCOVERY_SANDBOX at auto."
+        if settings.SANDBOX == "required":
+            return Finding("sandbox", "broken", f"It is required, but {problem}, so nothing can run.", mend)
+        return Finding("sandbox", "warning", f"None: {problem}. Whoever runs code is as trusted as the admin.", mend)
+    return Finding("sandbox", "ok", "bubblewrap passed a trial launch")
+
+
+def _redis() -> Finding:
+    from redis import Redis, RedisError
+
+    from sciencediscovery.server import redis
+
+    try:
+        Redis.from_url(settings.REDIS_URL, socket_connect_timeout=3, socket_timeout=3, retry=None).ping()
+    except RedisError as error:
+        if not settings.PRIVATE_REDIS:
+            return Finding("redis", "broken", str(error), "Start that Redis, or correct or unset REDIS_URL.")
+        if program := redis.installed():
+            return Finding("redis", "ok", f"not running; `up` starts {program}")
+        return Finding("redis", "warning", "None is installed; `up` tries conda-forge's.", redis.HOW_TO_GET_ONE)
+    return Finding("redis", "ok", "answers")
+
+
+def _server(*, redis_answers: bool) -> Iterator[Finding]:
+    from apps.runners import supervise
+    from sciencediscovery.server.up import processes_file
+
+    pids = json.loads(processes_file().read_text()) if processes_file().exists() else {}
+    alive = {name for name, pid in pids.items() if Path(f"/proc/{pid}").exists()}
+    if not alive and not supervise.is_running():
+        yield Finding("server", "warning", "Not running. The campaign commands work alone.", "`sciencediscovery up`")
+        return
+    try:
+        httpx.get(f"{settings.PUBLIC_URL}/healthz", trust_env=False).raise_for_status()
+        yield Finding("web", "ok", settings.PUBLIC_URL)
+    except httpx.HTTPError as error:
+        yield Finding("web", "broken", f"{settings.PUBLIC_URL}: {str(error).splitlines()[0]}", RESTART)
+    working = {"supervisor": supervise.is_running()}
+    if pids:  # under another process manager we cannot see beat
+        working["beat"] = "beat" in alive
+    queues = _served_queues() if redis_answers else set()
+    working |= {f"{queue} worker": queue in queues for queue in ("default", "measure")}
+    for part, works in working.items():
+        yield Finding(part, "ok", "running") if works else Finding(part, "broken", "not running", RESTART)
+
+
+def _served_queues() -> set[str]:
+    from sciencediscovery.celery import app
+
+    replies = app.control.inspect(timeout=2).active_queues() or {}
+    return {queue["name"] for queues in replies.values() for queue in queues}

@@ -1,0 +1,140 @@
+"""Run the Procfile's processes, and Redis where none is named."""
+
+import fcntl
+import json
+import os
+import shlex
+import signal
+import socket
+import string
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import httpx
+from django.conf import settings
+from django.db import connections
+from honcho.environ import parse_procfile
+
+from apps.accounts import tokens
+from apps.accounts.users import operator
+from apps.errors import Conflict, Unavailable
+from apps.ledger import hints
+from sciencediscovery import home
+from sciencediscovery.server import keeper, redis
+
+START_SECONDS = 120
+EVERYWHERE = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+
+
+class _Stopped(Exception):
+    pass
+
+
+def serve(host: str, port: int, announce: Callable[[str, str], None]) -> None:
+    with Path(settings.HOME, f"up-{socket.gethostname()}.lock").open("w") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError as error:
+            message = f"A server already runs on this data directory, at {settings.PUBLIC_URL}."
+            raise Conflict("already_up", f"{message} `sciencediscovery link` signs you in.") from error
+        server = _Server(host, _free_port(host, port))
+        try:
+            server.start()
+            announce(settings.PUBLIC_URL, tokens.sign_in_link(operator()))
+            connections.close_all()
+            server.keep()
+        except _Stopped:
+            pass
+        finally:
+            server.stop()
+
+
+def processes_file() -> Path:
+    """Names each running process's id."""
+    return Path(settings.HOME, "processes.json")
+
+
+class _Server:
+    def __init__(self, host: str, port: int) -> None:
+        self.host, self.port = host, port
+        self.redis: list[keeper.Child] = []
+        self.others: list[keeper.Child] = []
+        self.stopping = False
+
+    def start(self) -> None:
+        redis_command = redis.command() if settings.PRIVATE_REDIS else None
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup is honoured
+                signal.signal(number, lambda *_: setattr(self, "stopping", True))
+        if redis_command:
+            self.redis.append(self._spawn("redis", redis_command))
+            self._await(hints.redis_is_listening)
+        elif not hints.redis_is_listening():
+            raise Unavailable("redis_unavailable", "Nothing listens at REDIS_URL. Start that Redis, or unset it.")
+
+        address = self._url(socket.gethostname() if self.host in EVERYWHERE else self.host)
+        home.address_file(settings.HOME).write_text(address)
+        settings.PUBLIC_URL = os.environ.get("SCIENCEDISCOVERY_PUBLIC_URL", "").rstrip("/") or address
+        for name, line in parse_procfile(Path(settings.BUNDLED, "Procfile").read_text()).processes.items():
+            _, *words = (string.Template(word).substitute(HOST=self.host, PORT=self.port) for word in shlex.split(line))
+            self.others.append(self._spawn(name, [sys.executable, *words]))
+        self._record()
+        self._await(self._is_healthy)
+
+    def keep(self) -> None:
+        while True:
+            self._pause()
+            if [child for child in (*self.redis, *self.others) if child.keep()]:
+                self._record()
+
+    def stop(self) -> None:
+        keeper.stop(self.others)
+        keeper.stop(self.redis)
+        processes_file().unlink(missing_ok=True)
+
+    def _spawn(self, name: str, argv: list[str]) -> keeper.Child:
+        child = keeper.Child(name, argv, {**os.environ, "SCIENCEDISCOVERY_HOME": str(settings.HOME)}, settings.HOME)
+        child.start()
+        return child
+
+    def _await(self, ready: Callable[[], bool]) -> None:
+        deadline = time.monotonic() + START_SECONDS
+        while not ready():
+            for child in (*self.redis, *self.others):
+                if child.process.poll() is not None:
+                    message = f"{child.name} ended with status {child.process.returncode} as it started."
+                    raise Unavailable("start_failed", f"{message} Its output is above; `doctor` may tell more.")
+            if time.monotonic() > deadline:
+                raise Unavailable("start_failed", f"The server was not healthy within {START_SECONDS} s.")
+            self._pause()
+
+    def _pause(self) -> None:
+        time.sleep(0.2)
+        if self.stopping:
+            raise _Stopped
+
+    def _is_healthy(self) -> bool:
+        try:
+            url = f"{self._url(EVERYWHERE.get(self.host, self.host))}/healthz"
+            return httpx.get(url, headers={"Host": "localhost"}, trust_env=False).is_success
+        except httpx.TransportError:
+            return False
+
+    def _record(self) -> None:
+        draft = processes_file().with_suffix(".draft")
+        draft.write_text(json.dumps({child.name: child.process.pid for child in (*self.redis, *self.others)}))
+        draft.replace(processes_file())
+
+    def _url(self, host: str) -> str:
+        return f"http://[{host}]:{self.port}" if ":" in host else f"http://{host}:{self.port}"
+
+
+def _free_port(host: str, port: int) -> int:
+    try:
+        with socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET) as trial:
+            return int(trial.getsockname()[1])
+    except (OSError, TypeError) as error:
+        message = f"Cannot listen on {host}, port {port}: {error}. Choose another --host or --port."
+        raise Conflict("address_unavailable", message) from error

@@ -1,0 +1,194 @@
+"""Every setting comes from a SCIENCEDISCOVERY_ environment variable. docs/server.md lists them."""
+
+import importlib.util
+import warnings
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+import environ
+
+from apps.errors import Invalid
+from apps.version import __version__
+from sciencediscovery import home
+
+env = environ.Env()
+
+
+def _setting(name: str, default: str = "") -> str:
+    return str(env.str(f"SCIENCEDISCOVERY_{name}", default) or default)
+
+
+HOME = home.data_directory()
+BUNDLED = home.BUNDLED
+SECRET_KEY = _setting("SECRET_KEY") or home.secret_key(HOME)
+DEBUG = env.bool("SCIENCEDISCOVERY_DEBUG", False)
+
+SANDBOX = _setting("SANDBOX", "auto").lower()
+if SANDBOX not in ("auto", "required", "off"):
+    raise Invalid("bad_setting", f"SCIENCEDISCOVERY_SANDBOX is {SANDBOX!r}; use auto, required or off.")
+
+MICROMAMBA_BASE_URL = _setting("MICROMAMBA_BASE_URL", env.str("SCIENCE_AGENT_MICROMAMBA_BASE_URL", ""))
+
+_address = home.address_file(HOME)
+PUBLIC_URL = _setting("PUBLIC_URL", _address.read_text() if _address.exists() else "http://127.0.0.1:8000").rstrip("/")
+_public = urlsplit(PUBLIC_URL)
+if _public.scheme not in ("http", "https") or not _public.hostname:
+    raise Invalid("bad_setting", f"SCIENCEDISCOVERY_PUBLIC_URL is {PUBLIC_URL!r}; write it as https://host[:port].")
+ALLOWED_HOSTS = [
+    "localhost",
+    "127.0.0.1",
+    "[::1]",
+    _public.hostname,
+    *env.list("SCIENCEDISCOVERY_ALLOWED_HOSTS", default=[]),
+]
+CSRF_TRUSTED_ORIGINS = [f"{_public.scheme}://{_public.netloc}"]
+SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = _public.scheme == "https"
+# Cookies ignore ports, so the stock names would collide with any other Django site on this host.
+SESSION_COOKIE_NAME = "sciencediscovery_session"
+CSRF_COOKIE_NAME = "sciencediscovery_csrf"
+
+# Only apps that are cheap to import: every CLI command loads them.
+INSTALLED_APPS = [
+    "django.contrib.admin.apps.SimpleAdminConfig",
+    "django.contrib.auth",
+    "django.contrib.contenttypes",
+    "django.contrib.sessions",
+    "django.contrib.messages",
+    "django.contrib.staticfiles",
+    "django_htmx",
+    "rest_framework",
+    "drf_spectacular",
+    "drf_spectacular_sidecar",
+    "apps.accounts",
+    "apps.ledger",
+    "apps.runners",
+    "apps.projects",
+    "apps.campaigns",
+    "apps.dashboard",
+]
+MIDDLEWARE = [
+    "django.middleware.security.SecurityMiddleware",
+    "whitenoise.middleware.WhiteNoiseMiddleware",
+    "django.contrib.sessions.middleware.SessionMiddleware",
+    "django.middleware.common.CommonMiddleware",
+    "django.middleware.csrf.CsrfViewMiddleware",
+    "django.contrib.auth.middleware.AuthenticationMiddleware",
+    "django.contrib.auth.middleware.LoginRequiredMiddleware",
+    "django.contrib.messages.middleware.MessageMiddleware",
+    "django.middleware.clickjacking.XFrameOptionsMiddleware",
+    "apps.doors.pages.RefusalMiddleware",
+]
+ROOT_URLCONF = "sciencediscovery.urls"
+TEMPLATES = [
+    {
+        "BACKEND": "django.template.backends.django.DjangoTemplates",
+        "DIRS": [BUNDLED / "templates"],
+        "APP_DIRS": True,
+        "OPTIONS": {
+            "context_processors": [
+                "django.template.context_processors.request",
+                "django.contrib.auth.context_processors.auth",
+                "django.contrib.messages.context_processors.messages",
+                "apps.runners.isolation.sandbox_notice",
+            ]
+        },
+    }
+]
+
+_database: dict[str, Any]
+if _database_url := _setting("DATABASE_URL", env.str("DATABASE_URL", "")):
+    if urlsplit(_database_url).scheme not in ("postgres", "postgresql"):
+        raise Invalid("bad_setting", "DATABASE_URL must start with postgres://. Leave it unset to use SQLite.")
+    _database = env.db_url_config(_database_url)
+    _database.setdefault("OPTIONS", {}).setdefault("connect_timeout", 10)
+    # libpq has two spellings for a socket's folder, and the sandbox must learn of it from either.
+    _database["HOST"] = unquote(_database["OPTIONS"].pop("host", _database["HOST"]))
+else:
+    _database = {
+        "ENGINE": "django.db.backends.sqlite3",
+        "NAME": HOME / "db.sqlite3",
+        # Several processes write. Taking the lock at BEGIN lets them queue, where an upgrade would fail at once.
+        "OPTIONS": {"transaction_mode": "IMMEDIATE", "timeout": 60, "init_command": "PRAGMA journal_mode=WAL"},
+    }
+DATABASES = {"default": _database}
+DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
+
+REDIS_URL = _setting("REDIS_URL", env.str("REDIS_URL", ""))
+PRIVATE_REDIS = None if REDIS_URL else home.redis_socket(HOME)
+REDIS_URL = REDIS_URL or f"unix://{PRIVATE_REDIS}"
+if urlsplit(REDIS_URL).scheme not in ("redis", "rediss", "unix"):
+    raise Invalid("bad_setting", "REDIS_URL must start with redis://, rediss:// or unix://.")
+CHANNEL_LAYERS = {
+    "default": {
+        # Pub/sub keeps nothing in Redis, and has no read time-out to trip over on an idle socket.
+        "BACKEND": "channels_redis.pubsub.RedisPubSubChannelLayer",
+        "CONFIG": {"hosts": [{"address": REDIS_URL, "socket_timeout": None}], "prefix": "sciencediscovery"},
+    }
+}
+TASK_QUEUE = "sciencediscovery.celery.app"
+CELERY_BROKER_URL = REDIS_URL.replace("unix://", "redis+socket://")
+CELERY_BROKER_CONNECTION_MAX_RETRIES = None
+CELERY_TASK_DEFAULT_QUEUE = "default"
+CELERY_TASK_IGNORE_RESULT = True
+CELERY_TASK_PUBLISH_RETRY = False
+CELERY_TASK_ROUTES = {"campaigns.advance": {"queue": "measure"}}
+CELERY_WORKER_HIJACK_ROOT_LOGGER = False
+CELERY_BEAT_SCHEDULE = {"campaigns.sweep": {"task": "campaigns.sweep", "schedule": 5, "options": {"expires": 5}}}
+
+AUTH_USER_MODEL = "accounts.User"
+AUTH_PASSWORD_VALIDATORS = [
+    {"NAME": f"django.contrib.auth.password_validation.{name}Validator"}
+    for name in ("UserAttributeSimilarity", "MinimumLength", "CommonPassword", "NumericPassword")
+]
+LOGIN_URL = LOGOUT_REDIRECT_URL = "sign-in"
+LOGIN_REDIRECT_URL = "overview"
+TIME_ZONE = _setting("TIME_ZONE", "UTC")
+USE_I18N = False
+DATA_UPLOAD_MAX_MEMORY_SIZE = 32 * 2**20
+
+EVIDENCE_ROOT = HOME / "evidence"
+STORAGES = {
+    "default": {"BACKEND": "apps.ledger.storage.AtomicFileStorage", "OPTIONS": {"location": EVIDENCE_ROOT}},
+    "staticfiles": {"BACKEND": "django.contrib.staticfiles.storage.StaticFilesStorage"},
+}
+_plotly = importlib.util.find_spec("plotly")  # finds the wheel's JavaScript without importing the library
+assert _plotly is not None
+STATIC_URL = "/static/"
+STATICFILES_DIRS = [BUNDLED / "static", ("plotly", Path(str(_plotly.origin)).parent / "package_data")]
+WHITENOISE_USE_FINDERS = True
+# WhiteNoise streams synchronously. Under ASGI Django then reads the file whole, which suits files this small.
+warnings.filterwarnings("ignore", "StreamingHttpResponse must consume synchronous iterators")
+
+REST_FRAMEWORK = {
+    "DEFAULT_AUTHENTICATION_CLASSES": [
+        "apps.accounts.authentication.BearerAuthentication",
+        "rest_framework.authentication.SessionAuthentication",
+    ],
+    "DEFAULT_PERMISSION_CLASSES": ["rest_framework.permissions.IsAuthenticated"],
+    "DEFAULT_PARSER_CLASSES": ["apps.doors.rest.BoundedJSONParser"],
+    "DEFAULT_RENDERER_CLASSES": ["rest_framework.renderers.JSONRenderer"],
+    "DEFAULT_SCHEMA_CLASS": "drf_spectacular.openapi.AutoSchema",
+    "EXCEPTION_HANDLER": "apps.doors.rest.render_error",
+}
+SPECTACULAR_SETTINGS = {
+    "TITLE": "ScienceDiscovery",
+    "VERSION": __version__,
+    "OAS_VERSION": "3.1.0",  # the dialect of pydantic's schemas
+    "SCHEMA_PATH_PREFIX": "/api",
+    "SERVE_INCLUDE_SCHEMA": False,
+    "SERVE_PERMISSIONS": ["rest_framework.permissions.IsAuthenticated"],
+    "SWAGGER_UI_DIST": "SIDECAR",
+    "SWAGGER_UI_FAVICON_HREF": "SIDECAR",
+}
+DJANGO_MCP_GET_SERVER_INSTRUCTIONS_TOOL = False
+
+LOGGING = {
+    "version": 1,
+    "disable_existing_loggers": False,
+    "formatters": {"plain": {"format": "{levelname} {name}: {message}", "style": "{"}},
+    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain"}},
+    "root": {"handlers": ["stderr"], "level": "WARNING"},
+    # A refused request is the caller's news. Its path may also hold a sign-in link.
+    "loggers": {"django": {"level": "ERROR"}},
+}

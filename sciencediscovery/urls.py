@@ -1,0 +1,14 @@
+from django.contrib import admin
+from django.urls import include, path
+from drf_spectacular.views import SpectacularAPIView, SpectacularSwaggerView
+
+admin.autodiscover()  # here and not at start-up, which every CLI command pays for
+admin.site.site_header = admin.site.site_title = "ScienceDiscovery admin"
+
+urlpatterns = [
+    path("admin/", admin.site.urls),
+    path("api/schema", SpectacularAPIView.as_view(), name="schema"),
+    path("api/docs", SpectacularSwaggerView.as_view(), name="api-docs"),
+    *(path("", include(f"apps.{app}.urls")) for app in ("accounts", "projects", "campaigns", "mcp", "dashboard")),
+]
+handler404 = "apps.doors.pages.not_found"

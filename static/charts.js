@@ -1,0 +1,45 @@
+// Draws the figures that the server put into the page, in the colours of the current theme.
+"use strict";
+
+(() => {
+  const drawn = new WeakMap();
+  const dark = matchMedia("(prefers-color-scheme: dark)");
+
+  function draw(holder) {
+    const chart = holder.querySelector(".chart");
+    const source = holder.querySelector("script").textContent;
+    if (holder.closest("details:not([open])") || drawn.get(chart) === source + dark.matches) return;
+    drawn.set(chart, source + dark.matches);
+
+    const style = getComputedStyle(document.body);
+    const colour = (name) => style.getPropertyValue(`--${name}`).trim();
+    const { data, layout } = JSON.parse(source);
+    for (const trace of data) {
+      for (const part of ["marker", "line", "error_y"]) trace[part] = { ...trace[part], color: colour(trace.meta) };
+    }
+    for (const shape of layout.shapes || []) shape.line = { color: colour("warn"), width: 1, dash: "dash" };
+    const axis = { gridcolor: colour("line"), zerolinecolor: colour("muted"), automargin: true, fixedrange: true };
+    Plotly.react(
+      chart,
+      data,
+      {
+        ...layout,
+        xaxis: { ...axis, ...layout.xaxis, showgrid: false, zeroline: false },
+        yaxis: { ...axis, ...layout.yaxis },
+        font: { family: style.fontFamily, color: colour("muted"), size: 12 },
+        hoverlabel: { bgcolor: colour("card"), font: { color: colour("text") } },
+        legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom" },
+        margin: { l: 8, r: 8, t: 28, b: 8 },
+        paper_bgcolor: "rgba(0,0,0,0)",
+        plot_bgcolor: "rgba(0,0,0,0)",
+      },
+      { displayModeBar: false, responsive: true },
+    );
+  }
+
+  const drawAll = () => document.querySelectorAll("[data-chart]").forEach(draw);
+  document.addEventListener("htmx:afterSettle", drawAll);
+  document.addEventListener("toggle", drawAll, true);
+  dark.addEventListener("change", drawAll);
+  drawAll();
+})();

@@ -1,0 +1,43 @@
+// The socket only says that something changed. The page then fetches itself, and swaps what is inside #live.
+// Elements marked hx-preserve stay as they are, which keeps half-typed input, open sections and drawn charts.
+"use strict";
+
+(() => {
+  const path = document.body.dataset.socket;
+  if (!path) return;
+  // The browser may share its machine with the measurement, so it redraws sparingly.
+  const PAUSE_MS = 700;
+  const offline = document.getElementById("connection");
+  let wanted = null;
+  let busy = false;
+
+  async function refresh(part) {
+    wanted = wanted === "live" || !document.getElementById(part) ? "live" : part;
+    if (busy) return;
+    busy = true;
+    while (wanted) {
+      const target = document.getElementById(wanted);
+      wanted = null;
+      const swap = { target, select: `#${target.id}`, swap: "outerHTML" };
+      await htmx.ajax("GET", target.dataset.source || location.href, swap).catch(() => {});
+      await new Promise((resume) => setTimeout(resume, PAUSE_MS));
+    }
+    busy = false;
+  }
+
+  function connect(delay) {
+    const socket = new WebSocket(`${location.protocol.replace("http", "ws")}//${location.host}${path}`);
+    socket.onopen = () => {
+      delay = 500;
+      offline.hidden = true;
+      refresh("live"); // whatever happened while we were not listening
+    };
+    socket.onmessage = ({ data }) => refresh(JSON.parse(data).kind.startsWith("execution.") ? "progress" : "live");
+    socket.onclose = () => {
+      offline.hidden = false;
+      setTimeout(connect, delay, Math.min(2 * delay, 5000));
+    };
+  }
+
+  connect(500);
+})();

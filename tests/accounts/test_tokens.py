@@ -1,0 +1,59 @@
+import re
+from datetime import timedelta
+
+import pytest
+from django.utils import timezone
+
+from apps.accounts import tokens
+from apps.accounts.models import Token, User
+
+
+def ask(client, secret):
+    return client.get("/api/projects", headers={"Authorization": f"Bearer {secret}"})
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda: Token.objects.update(expires_at=timezone.now() - timedelta(seconds=1)),
+        lambda: tokens.revoke(Token.objects.get().id, Token.objects.all()),
+        lambda: User.objects.update(is_active=False),
+        lambda: Token.objects.update(purpose=Token.Purpose.SIGN_IN),
+    ],
+    ids=["expired", "revoked", "inactive-user", "sign-in-link"],
+)
+def test_a_token_is_stored_hashed_and_works_until_it_is_spoilt(client, person, spoil):
+    _, secret = tokens.issue(person("member").user)
+    assert secret not in str(Token.objects.values().get())
+    assert ask(client, secret).status_code == 200
+    spoil()
+    reply = ask(client, secret)
+    assert (reply.status_code, reply.json()["code"]) == (401, "authentication_failed")
+
+
+def test_a_link_signs_in_once_and_leads_nowhere_else(client, person):
+    link = tokens.sign_in_link(person("member").user)
+    assert client.get(f"{link}?next=//elsewhere.example").url == "/"
+    assert client.get("/").status_code == 200
+    client.post("/sign-out")
+    assert "used already" in client.get(link, follow=True).text
+    assert client.get("/").url.startswith("/sign-in")
+
+
+def test_a_newcomer_sets_a_password_and_then_needs_it_to_change_it(client, person):
+    client.force_login(person("member").user)
+    new = dict.fromkeys(["new_password1", "new_password2"], "a made-up phrase 7")
+    assert client.post("/account/password", new).status_code == 302
+    assert "Old password" in client.post("/account/password", new).text
+    client.post("/sign-out")
+    assert client.post("/sign-in", {"username": "member", "password": "a made-up phrase 7"}).url == "/"
+
+
+def test_people_make_and_revoke_their_own_tokens_only(client, person):
+    others, _ = tokens.issue(person("other").user)
+    client.force_login(person("member").user)
+    secret = re.search(r"sd_[\w-]+", client.post("/account", {"name": "laptop", "days": 1}).text)[0]
+    assert secret not in client.get("/account").text
+    assert client.post(f"/account/tokens/{others.id}/revoke").status_code == 404
+    client.post(f"/account/tokens/{tokens.authenticate(secret).id}/revoke")
+    assert tokens.authenticate(secret) is None

@@ -1,0 +1,113 @@
+import pytest
+
+from apps.campaigns.models import Attempt
+from apps.projects import organise
+from tests import sample
+
+BODY = {
+    "repo": "repo",
+    "protocol": "protocol",
+    "include": ["solver.py"],
+    "measureCommand": sample.SETTINGS["measure_command"],
+    "qualityCommand": sample.SETTINGS["quality_command"],
+    "metricKey": "score",
+    "direction": "minimize",
+    "repetitions": 1,
+    "env": {"my_Setting": "1"},
+}
+
+
+@pytest.fixture
+def editor(person):
+    return person("editor")
+
+
+@pytest.fixture
+def api(api_of, editor):
+    api = api_of(editor)
+    api.work = organise.default_session(editor)
+    assert api.post(f"/api/sessions/{api.work.id}/files", {"files": sample.files()}).status_code == 200
+    return api
+
+
+def test_a_campaign_from_start_to_final(api, bench):
+    started = api.post("/api/campaigns", BODY)
+    assert started.status_code == 201, started.data
+    bench.id, url = started.data["id"], f"/api/campaigns/{started.data['id']}"
+    assert bench.campaign.plan.env["my_Setting"] == "1"
+
+    body = {"files": {"solver.py": sample.solver(5, "print('hello')")}, "requestId": "one"}
+    pending = api.post(f"{url}/rounds", body)
+    assert (pending.status_code, pending.data["assessment"]) == (202, None)
+    bench.finish(Attempt.objects.get())
+    again = api.post(f"{url}/rounds", body)
+    assert (again.status_code, again.data["assessment"]["improvementPct"]) == (200, pytest.approx(50))
+    steps = api.get(f"{url}/attempts/{again.data['attemptId']}/steps").data
+    assert (steps["results"][-1]["stdout"], steps["results"][-1]["result"]) == ("hello\n", '{"score": 5}')
+
+    assert api.post(f"{url}/resume", {"reason": "r"}).data["code"] == "not_blocked"
+    assert api.post(f"{url}/final", {"reason": "enough"}).status_code == 202
+    bench.finish(bench.campaign.pending())
+    assert api.post(f"{url}/recover").data["nextAction"] == "report"
+    assert [attempt["kind"] for attempt in api.get(f"{url}/attempts").data["results"]] == ["round", "final"]
+    listed = api.get("/api/campaigns?state=completed").data
+    assert (list(listed), listed["results"][0]["finalVerdict"]) == (["count", "next", "previous", "results"], "PASS")
+    assert b"+50.0%" in api.get(f"{url}/report", HTTP_ACCEPT="text/html").content
+
+
+def test_a_scaffolded_config_starts(api):
+    written = api.post("/api/campaigns/scaffold", {"directory": "starter"}).data
+    assert api.post("/api/campaigns/scaffold", {"directory": "starter"}).status_code == 409
+    started = api.post("/api/campaigns", {"config": written["config"], "rounds": 2})
+    assert (started.status_code, started.data["roundLimit"], started.data["warnings"]) == (201, 2, [])
+
+
+@pytest.mark.parametrize("name", ["repo", "protocol", "instructions", "directory", "config", "python", "input"])
+def test_a_path_must_lie_in_the_workspace_or_a_granted_folder(api, bench, name):
+    (bench.folder / "python").touch(0o755)
+    (api.work.workspace / "link").symlink_to(bench.folder)
+    for path in (str(bench.folder / "python"), "../../../work/python", "link/python"):
+        reply = api.post("/api/campaigns", {**BODY, name: {"data": path} if name == "input" else path})
+        assert (reply.status_code, reply.data["code"]) == (403, "path_not_allowed")
+
+
+def test_a_granted_folder_never_opens_the_data_directory(api, bench, console, home, tmp_path):
+    organise.grant_root(console, api.work.project, str(tmp_path))
+    assert api.post("/api/campaigns", {**BODY, "repo": str(bench.repo)}).status_code == 201
+    assert api.post("/api/campaigns", {**BODY, "repo": str(home), "include": "."}).status_code == 403
+    for include in (".", "home/evidence"):
+        reply = api.post("/api/campaigns", {**BODY, "repo": str(tmp_path), "include": include})
+        assert "data directory" in reply.data["error"]
+    (home / "secret-key").write_text("secret")
+    reply = api.post("/api/campaigns", {**BODY, "repo": str(tmp_path), "include": "home/secret-key"})
+    assert "data directory" in reply.data["error"]
+
+
+@pytest.mark.parametrize(
+    ("body", "code", "said"),
+    [
+        (b"{", "invalid_json", "not valid JSON"),
+        (b"[" * 100_000, "invalid_json", "recursion"),
+        (b'{"rounds": NaN}', "invalid_json", "not valid JSON"),
+        (b'{"repo": "\\ud800"}', "invalid_json", "not valid JSON"),
+        (b"[]", "invalid_arguments", "object"),
+        (b'\xef\xbb\xbf{"metricKey": "k",\r\n"roundz": 1}', "invalid_arguments", "measureCommand: required"),
+        (b" " * (33 * 2**20), "request_too_large", "32 MiB"),
+    ],
+    ids=range(7),
+)
+def test_a_bad_body_gets_the_one_shape_of_error(api, body, code, said):
+    reply = api.post("/api/campaigns", body, content_type="application/json").json()
+    assert (list(reply), reply["code"]) == (["error", "code", "details"], code)
+    assert said in reply["error"]
+
+
+def test_the_schema_describes_every_route_without_a_warning(api, tmp_path):
+    from django.core.management import call_command
+
+    call_command("spectacular", "--fail-on-warn", "--validate", "--file", tmp_path / "schema.yaml")
+    schema = api.get("/api/schema?format=json").json()
+    assert "measureCommand" in schema["components"]["schemas"]["StartWithConfig"]["properties"]
+    assert all(path.startswith("/api/") for path in schema["paths"])
+    assert api.get("/api/docs").status_code == 200
+    assert api.get("/api/campaigns/").json()["code"] == "not_found"

@@ -1,0 +1,150 @@
+"""Whatever dies, and wherever, no step runs twice and no verdict is made up."""
+
+import json
+import os
+import signal
+from datetime import timedelta
+
+import pytest
+from django.utils import timezone
+
+from apps.campaigns import advance, blocks, resume
+from apps.campaigns.models import Attempt
+from apps.campaigns.rules import judge
+from apps.errors import Conflict
+from apps.ledger import hints, leases
+from apps.ledger.models import Event
+from apps.runners import executions, supervise
+from apps.runners.daemon.runner import Runner
+from apps.runners.models import Execution
+from tests import sample
+from tests.bench import outcome
+
+
+def run_one_block(attempt):
+    advance.advance(attempt.id)
+    sample.eventually(lambda: supervise.watch_once() or not Execution.objects.filter(state__in=Execution.LIVE))
+
+
+def recover(bench):
+    resume.recover(bench.caller, bench.campaign)
+    return bench.status()
+
+
+class Killed(BaseException):
+    pass
+
+
+@pytest.mark.parametrize("after_starting", [False, True])
+def test_a_worker_that_dies_while_launching_is_carried_on(bench, tmp_path, monkeypatch, after_starting):
+    witness, really_start = tmp_path / "witness", Runner.start
+    attempt = bench.start().edit(5, f"open({str(witness)!r}, 'a').write(sys.argv[1] + '\\n')").submit()
+
+    def dying(*arguments):
+        if after_starting:
+            really_start(*arguments)
+        raise Killed
+
+    with monkeypatch.context() as patch, pytest.raises(Killed):  # noqa: PT012
+        patch.setattr(Runner, "start", dying)
+        advance.advance(attempt.id)
+    assert outcome(bench.finish(attempt)) == ("PASS", "gate_met")
+    assert len(witness.read_text().splitlines()) == 2  # quality, and one pair
+
+
+def test_the_same_message_twice_or_late_changes_nothing(bench):
+    attempt = bench.start().edit(5).submit()
+    with advance.holding(attempt.id):
+        advance.advance(attempt.id)
+        assert not Execution.objects.exists()
+    bench.finish(attempt)
+    count = Event.objects.count()
+    advance.advance(attempt.id), advance.wake(attempt.id), advance.advance("att_unknown")
+    assert (Event.objects.count(), bench.status().completed_rounds) == (count, 1)
+
+
+def test_the_sweep_finds_what_is_due(bench, monkeypatch):
+    attempt, nudged = bench.start().submit(), []
+    monkeypatch.setattr(hints, "nudge", lambda task, row: nudged.append(row))
+    advance.sweep()
+    Attempt.objects.update(due_at=timezone.now() + timedelta(seconds=5))
+    advance.sweep()
+    assert nudged == [attempt.id]
+    run_one_block(attempt)
+    assert nudged == [attempt.id] * 2  # the end of a block wakes its owner, once
+
+
+def test_a_late_heartbeat_cannot_touch_a_settled_attempt(bench):
+    attempt = bench.start().edit(5).submit()
+    with leases.hold(Attempt.objects.filter(pk=attempt.id, verdict="")) as stale:
+        Attempt.objects.update(lease_until=timezone.now())
+        reply = bench.finish(attempt)
+        with pytest.raises(leases.LeaseLost):
+            stale.update(due_at=timezone.now())
+        with pytest.raises(leases.LeaseLost):
+            advance.step(attempt.id, stale)
+    assert (bench.status().assessment, bench.status().completed_rounds) == (reply.assessment, 1)
+    assert Attempt.objects.values_list("due_at", "lease_until").get() == (None, None)
+
+
+def test_recover_settles_from_records_that_suffice(bench):
+    attempt = bench.start().edit(5).submit()
+    run_one_block(attempt), run_one_block(attempt)
+    assert bench.status().next_action == "recover"
+    assert outcome(recover(bench)) == ("PASS", "gate_met")
+
+
+def test_recover_launches_nothing(bench):
+    run_one_block(bench.start().edit(5).submit())
+    reply = recover(bench)
+    assert (*outcome(reply), reply.state, Execution.objects.count()) == ("INCONCLUSIVE", "interrupted", "blocked", 1)
+    assert bench.resume().state == "active"
+
+
+def test_a_lost_block_leaves_clean_up_unknown(bench, home, tmp_path):
+    told = tmp_path / "pid"
+    attempt = bench.start().edit(5, f"open({str(told)!r}, 'w').write(str(os.getpid())); time.sleep(600)").submit()
+    advance.advance(attempt.id)
+    step = int(sample.eventually(lambda: told.exists() and told.read_text()))
+    assert recover(bench).pending.step == "quality-candidate"
+    os.kill(int((home / f"runner/executions/{attempt.id}-001/claimed").read_text()), signal.SIGKILL)
+    reply = sample.eventually(lambda: (reply := recover(bench)).assessment and reply)
+    os.kill(step, signal.SIGKILL)
+    assert outcome(reply) == ("INCONCLUSIVE", "execution_lost")
+    assert "Clean-up is unknown: check" in reply.blocked_reason
+    with pytest.raises(Conflict, match="--confirm-cleanup"):
+        bench.resume()
+    assert bench.resume(confirm_cleanup=True).state == "active"
+
+
+def test_a_cancelled_execution_is_inconclusive(bench):
+    attempt = bench.start().edit(5, "time.sleep(600)").submit()
+    advance.advance(attempt.id)
+    executions.cancel(bench.caller, blocks.executions_of(attempt).get())
+    assert outcome(bench.finish(attempt)) == ("INCONCLUSIVE", "cancelled")
+
+
+@pytest.mark.parametrize(("owner", "name"), [(judge, "_decide"), (Runner, "start")])
+def test_an_exception_of_ours_is_recorded_and_is_not_the_candidates_failure(bench, monkeypatch, owner, name):
+    attempt = bench.start(on_crash="fail").edit(5).submit()
+    monkeypatch.setattr(owner, name, lambda *arguments: 1 / 0)
+    reply = bench.finish(attempt)
+    assert outcome(reply) == ("INCONCLUSIVE", "ZeroDivisionError: division by zero")
+    record = json.loads((bench.directory / "rounds/001-try-1/coordinator-error.json").read_text())
+    assert (record["type"], reply.completed_rounds) == ("ZeroDivisionError", 0)
+    assert not Execution.objects.filter(state__in=Execution.LIVE)
+
+
+def test_an_exception_after_a_block_has_started_costs_nothing(bench, monkeypatch):
+    attempt, really_start = bench.start().edit(5).submit(), Runner.start
+    monkeypatch.setattr(Runner, "start", lambda *arguments: really_start(*arguments) or 1 / 0)
+    assert outcome(bench.finish(attempt)) == ("PASS", "gate_met")
+
+
+def test_damaged_evidence_is_never_measured(bench, home):
+    attempt = bench.start().edit(5).submit()
+    sha256 = attempt.changes["solver.py"][0]
+    (home / "evidence" / sha256[:2] / sha256).write_text(sample.solver(1))
+    reply = bench.finish(attempt)
+    assert outcome(reply) == ("INCONCLUSIVE", "runner_error")
+    assert "no longer match" in reply.assessment.message

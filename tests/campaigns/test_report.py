@@ -1,0 +1,75 @@
+import json
+import re
+import shutil
+import sys
+
+import pytest
+
+from apps.campaigns import charts, report
+
+SCRIPT = "<script>alert(1)</script>"
+
+
+def rendered(bench, directory=None):
+    """The report less its inlined programs."""
+    story = report.story_in(directory or bench.directory, None if directory else bench.campaign)
+    return report.render(story).partition("</main>")[0]
+
+
+@pytest.fixture
+def finished(bench):
+    bench.start(name=SCRIPT, scope=f"Two meshes in {bench.repo}", env={"API_KEY": "made-up-key-123"})
+    bench.edit(5, "print('a line of the log'); sys.exit(1)").round()
+    bench.resume(reason="see /srv/private/notes.txt")
+    bench.edit(5, f"# {SCRIPT}").round(hypothesis=SCRIPT, usage={"input_tokens": 100, "output_tokens": 10})
+    bench.edit(1, 'QUALITY = b\'{"passed": false, "reason": "%s"}\' % __file__.encode()').round()
+    bench.edit(4).round(usage={"input_tokens": 5, "output_tokens": 5})
+    bench.final(usage={"input_tokens": 9000, "output_tokens": 1})
+    return bench
+
+
+def test_the_report_tells_the_result_and_keeps_the_machine_out(finished, tmp_path):
+    html = rendered(finished)
+    for told in (
+        "+60.0%",
+        "Significance not established",
+        "Two meshes",
+        "+SCORE = 4",
+        "What was not verified",
+        "9,001",
+    ):
+        assert told in html
+    for private in (str(tmp_path), sys.executable, "/srv/private", "measure.py", "made-up-key", "a line of the log\n"):
+        assert not [line for line in html.splitlines() if private in line]
+    assert SCRIPT not in html
+    assert "&lt;script&gt;alert(1)" in html
+    assert not re.search(r"(src|href)=", html)
+
+
+def test_the_curve_has_gaps_for_unknown_usage_and_leaves_out_the_final(finished):
+    story = report.story_of(finished.campaign)
+    assert charts.tokens(story)["data"][0]["y"] == [110, None, 120]
+    best, passes, fails = charts.gains(story)["data"]
+    assert best["y"] == pytest.approx([50, 50, 60])
+    assert (passes["x"], fails["x"]) == (["1", "3", "Final"], [])
+    assert "<script" not in json.dumps(passes)
+
+
+def test_a_copied_folder_reports_without_its_database_and_is_checked_against_its_hashes(finished, tmp_path):
+    copy = shutil.copytree(finished.directory, tmp_path / "copy")
+    assert "+60.0% <small>" in rendered(finished, copy)
+    observation = copy / "final/observation.json"
+    observation.write_text(observation.read_text().replace("60.0", "90.0"))
+    html = rendered(finished, copy)
+    assert "final/observation.json is missing, or no longer matches its hash" in html
+    assert "90.0" not in html
+    (copy / "frozen/protocol/quality.py").write_text("")
+    html = rendered(finished, copy)
+    assert "Drift: frozen/protocol/quality.py was changed" in html
+    assert "+50.0%" not in html
+
+
+def test_a_campaign_without_a_final_is_incomplete(bench):
+    bench.start().edit(5).round()
+    assert "incomplete: no final yet" in rendered(bench)
+    assert json.loads((bench.directory / "summary.json").read_text())["complete"] is False

@@ -1,0 +1,226 @@
+import json
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from apps.campaigns import config, snapshot
+from apps.campaigns.arguments import StartArguments
+from apps.campaigns.models import Campaign
+from apps.errors import Conflict, Invalid, Refusal
+from apps.runners.daemon import sandbox
+from apps.runners.models import Execution
+from tests import sample
+
+
+def test_start_freezes_files_with_their_permissions_and_measures_nothing(bench):
+    sample.write(bench.repo, {"tool.sh": "", ".git/HEAD": "", "a/__pycache__/x": "", "a/b.pyc": "", "a/b.py": ""})
+    sample.write(bench.folder, {"task.txt": "Make it fast."})
+    (bench.repo / "tool.sh").chmod(0o755)
+    bench.start(include=["."], instructions=str(bench.folder / "task.txt"))
+    frozen = bench.directory / "frozen"
+    manifest = json.loads((frozen / "baseline.json").read_text())
+    assert list(manifest) == ["a/b.py", "solver.py", "tool.sh"]
+    assert manifest["tool.sh"][1] == (frozen / "baseline/tool.sh").stat().st_mode & 0o777 == 0o755
+    assert (frozen / "TASK.md").read_text() == "Make it fast."
+    assert (frozen / "protocol/measure.py").exists()
+    assert not Execution.objects.exists()
+    reply = bench.status()
+    assert (reply.state, reply.next_action, reply.best.kind) == ("active", "round", "baseline")
+
+
+def test_a_snapshots_identity_is_its_files_bytes_and_permissions(bench):
+    def identity():
+        return snapshot.identity(snapshot.take(bench.repo, ["."]))
+
+    seen = {identity()}
+    os.utime(bench.repo / "solver.py", (0, 0))
+    assert identity() in seen
+    for change in (lambda: bench.edit(1), lambda: (bench.repo / "solver.py").chmod(0o700), (bench.repo / "b").touch):
+        change()
+        assert identity() not in seen
+        seen.add(identity())
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"direction": None}, "metric_key needs direction"),
+        ({"metric_key": None, "direction": "maximize"}, "wall-clock"),
+        ({"max_pairs": 20}, "not both"),
+        ({"repetitions": None, "max_pairs": 6}, "at least 7"),
+        ({"min_improvement_pct": 100}, "below 100"),
+        ({"min_improvement_pct": "nan"}, "min_improvement_pct"),
+        ({"min_improvement": 1}, "difference"),
+        ({"rounds": True}, "must be a number"),
+        ({"max_minutes": 1, "final_reserve_seconds": 60}, "no time for rounds"),
+        ({"warmup": 2}, "did you mean warmups"),
+        ({"env": ["NOVALUE"]}, "NAME=VALUE"),
+        ({"scope": "a\0b"}, "NUL"),
+        ({"include": []}, "at least one"),
+        ({"include": ["missing.py"]}, "missing.py cannot be read"),
+        ({"include": ["../protocol"]}, "outside the repo"),
+        ({"include": ["x" * 300]}, "too long"),
+        ({"repo": "/no/such/folder"}, "not a folder"),
+        ({"protocol": None}, "no protocol folder"),
+        ({"instructions": "/no/such/file"}, "cannot be read"),
+        ({"python": "/no/such/python"}, "interpreter"),
+        ({"measure_command": "run {input:data}"}, "no input has that name"),
+        ({"input": ["data=/no/such/file"]}, "input data"),
+        ({"cache_dir": "../up"}, "relative path"),
+        ({"session": "ses_none"}, "no Session"),
+        ({"runner": "cluster"}, "no Runner"),
+        ({"directory": "/proc/version/campaign"}, "cannot be used"),
+        ({"directory": "/proc/campaign"}, "cannot be made"),
+    ],
+)
+def test_bad_settings_name_their_cause_and_leave_nothing(bench, changes, cause):
+    with pytest.raises(Refusal, match=cause):
+        bench.start(**changes)
+    assert sorted(path.name for path in bench.folder.iterdir()) == ["protocol", "repo"]
+    assert not Campaign.objects.exists()
+
+
+def test_the_directory_must_be_new_and_outside_the_repo(bench):
+    with pytest.raises(Invalid, match="outside the repo"):
+        bench.start(directory=str(bench.repo / "campaign"))
+    bench.start()
+    with pytest.raises(Conflict, match="exists already"):
+        bench.start()
+
+
+@pytest.mark.parametrize("include", [".", "link", "link/measure.py"])
+def test_links_are_refused(bench, include):
+    (bench.repo / "link").symlink_to(bench.protocol)
+    with pytest.raises(Invalid, match="symbolic link"):
+        bench.start(include=[include])
+
+
+def test_a_pipe_and_a_name_that_is_no_text_are_refused(bench):
+    os.mkfifo(bench.repo / "pipe")
+    with pytest.raises(Invalid, match="not a regular file"):
+        bench.start(include=["."])
+    (bench.repo / "pipe").rename(bench.repo / os.fsdecode(b"\xff"))
+    with pytest.raises(Invalid, match="not UTF-8"):
+        bench.start(include=["."])
+
+
+def test_an_oversized_tree_is_refused_before_it_is_read(bench, home, monkeypatch):
+    with (bench.repo / "weights").open("wb") as file:
+        file.truncate(snapshot.MOST_BYTES + 1)
+    with pytest.raises(Invalid, match=r"more than 1 GiB.*--input"):
+        bench.start(include=["."])
+    monkeypatch.setattr(snapshot, "MOST_FILES", 1)
+    (bench.repo / "weights").write_text("")
+    with pytest.raises(Invalid, match="more than 1 declared files"):
+        bench.start(include=["."])
+    assert not (home / "evidence").exists()
+
+
+@pytest.mark.parametrize(
+    ("changes", "timeout", "reserve"),
+    [
+        ({}, 900, 900),
+        ({"max_minutes": 3}, 60, 60),
+        ({"evaluation_timeout_seconds": 50}, 50, 50),
+        ({"max_minutes": 3, "evaluation_timeout_seconds": 900}, 900, 60),
+        ({"final_reserve_seconds": 0}, 900, 0),
+    ],
+)
+def test_default_times_shrink_to_fit(bench, changes, timeout, reserve):
+    plan = bench.start(**changes).campaign.plan
+    assert (plan.evaluation_timeout_seconds, plan.final_reserve_seconds) == (timeout, reserve)
+
+
+def test_a_replayed_start_makes_one_campaign(bench):
+    assert bench.start(request_id="a").id == bench.start(request_id="a").id
+    with pytest.raises(Conflict, match="other arguments"):
+        bench.start(request_id="a", rounds=3)
+
+
+def test_a_required_sandbox_that_is_missing_is_refused(bench, settings, monkeypatch):
+    settings.SANDBOX = "required"
+    monkeypatch.setattr(sandbox, "problem", lambda: "bwrap cannot start")
+    with pytest.raises(Refusal, match="required, but bwrap cannot start"):
+        bench.start()
+
+
+TOML = """repo = "code"
+include = "a.py"
+measure_command = "m"
+quality_command = "q"
+metric_key = "k"
+direction = "maximize"
+knowledge = "off"
+[env]
+THREADS = 1
+"""
+
+
+@pytest.mark.parametrize(
+    "variant",
+    [
+        "\ufeff" + TOML.replace("\n", "\r\n"),
+        TOML.replace("_command", "-command").replace("\n", "\n\n"),
+        TOML.replace("repo", "Repo").replace("maximize", "Maximise").replace('"off"', "false"),
+    ],
+)
+def test_a_config_means_the_same_however_it_was_saved(tmp_path, variant):
+    def read(text):
+        (tmp_path / "campaign.toml").write_bytes(text.encode())
+        return StartArguments.parse(config.read_config(tmp_path / "campaign.toml"))
+
+    assert read(variant) == read(TOML)
+    assert (read(TOML).repo, read(TOML).env) == (str(tmp_path / "code"), {"THREADS": "1"})
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"repo = ", "not valid TOML"),
+        (TOML.encode("utf-16"), "not UTF-8"),
+        (b"a = " + b"[" * 5000, "nested too deeply"),
+        (b"#" * 2**21, "larger than 1 MiB"),
+        (b"max_pairs = 9\nmax-pairs = 8", "twice"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_broken_config_names_its_cause(tmp_path, content, cause):
+    (tmp_path / "campaign.toml").write_bytes(content)
+    with pytest.raises(Invalid, match=cause):
+        config.read_config(tmp_path / "campaign.toml")
+
+
+def test_a_usage_export_may_have_a_byte_order_mark(tmp_path):
+    path = tmp_path / "usage.json"
+    path.write_bytes(b'\xef\xbb\xbf{"input_tokens": 5,\r\n"Output_Tokens": 2, "model": "m"}\r\n')
+    assert config.read_usage(path).plain() == {"input_tokens": 5, "output_tokens": 2, "cached_input_tokens": None}
+    for text, cause in {
+        '{"input_tokens": 1}': "output_tokens: required",
+        "[]": "object",
+        "{": "not valid JSON",
+    }.items():
+        path.write_text(text)
+        with pytest.raises(Invalid, match=cause):
+            config.read_usage(path)
+
+
+JSON = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | st.text(),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(), inner, max_size=3),
+    max_leaves=4,
+)
+
+
+@given(st.dictionaries(st.sampled_from(list(StartArguments.model_fields)), JSON, max_size=3))
+def test_any_settings_are_understood_or_refused(changes):
+    given = {"repo": "r", "include": "a", "measure_command": "m", "quality_command": "q", **changes}
+    try:
+        parsed = StartArguments.parse(config.anchored(given, Path("/work")))
+    except Invalid as refusal:
+        problems = refusal.details["fields"]
+        assert problems
+    else:
+        assert StartArguments.parse(parsed.plain()) == parsed

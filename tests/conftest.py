@@ -1,0 +1,85 @@
+import hypothesis
+import pytest
+from rest_framework.test import APIClient
+
+from apps.accounts import tokens
+from apps.accounts.models import User
+from apps.accounts.users import Caller, console_caller
+from apps.runners.daemon import sandbox
+from tests.bench import Bench
+from tests.programs import browser, page, postgres  # noqa: F401 - fixtures
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+hypothesis.settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--all", action="store_true", help="also run the tests that install packages, and allow no skip")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--all"):
+        left_out = [item for item in items if item.get_closest_marker("installs")]
+        config.hook.pytest_deselected(items=left_out)
+        items[:] = [item for item in items if item not in left_out]
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and item.config.getoption("--all"):
+        report.outcome, report.longrepr = "failed", f"--all allows no skip: {report.longrepr[-1]}"
+    return report
+
+
+@pytest.fixture
+def home(db, settings, tmp_path):
+    """An empty data directory. Commands run without the sandbox, unless a test asks for it."""
+    settings.HOME = tmp_path / "home"
+    settings.HOME.mkdir()
+    settings.EVIDENCE_ROOT = settings.HOME / "evidence"
+    default = {**settings.STORAGES["default"], "OPTIONS": {"location": settings.EVIDENCE_ROOT}}
+    settings.STORAGES = {**settings.STORAGES, "default": default}
+    settings.SANDBOX = "off"
+    return settings.HOME
+
+
+@pytest.fixture
+def sandboxed(home, settings):
+    if sandbox.problem():
+        pytest.skip(sandbox.problem())
+    settings.SANDBOX = "required"
+
+
+@pytest.fixture(params=["sandboxed", "home"], ids=["sandbox", "no-sandbox"])
+def either_way(request, home):
+    request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def console(home):
+    return console_caller()
+
+
+@pytest.fixture
+def bench(console, tmp_path):
+    return Bench(tmp_path / "work", console)
+
+
+@pytest.fixture
+def person(home):
+    def make(name, **flags):
+        return Caller(User.objects.create_user(name, **flags))
+
+    return make
+
+
+@pytest.fixture
+def api_of():
+    def make(caller):
+        client = APIClient()
+        client.default_format = "json"
+        client.credentials(HTTP_AUTHORIZATION=f"Bearer {tokens.issue(caller.user)[1]}")
+        return client
+
+    return make

@@ -1,0 +1,88 @@
+"""Who may do what, on every route that belongs to a Project."""
+
+import re
+
+import pytest
+from django.urls import URLResolver, get_resolver
+
+from apps.projects import organise
+from apps.projects.models import Role
+
+VIEWER, EDITOR, OWNER = Role
+ROUTES = {
+    "GET projects/<project_id>": VIEWER,
+    "POST projects/<project_id>/sessions/new": EDITOR,
+    "POST projects/<project_id>/members": OWNER,
+    "GET sessions/<session_id>": VIEWER,
+    "GET sessions/<session_id>/campaigns/new": EDITOR,
+    "POST sessions/<session_id>/campaigns/new": EDITOR,
+    "POST sessions/<session_id>/archive": EDITOR,
+    "POST sessions/<session_id>/restore": EDITOR,
+    "GET campaigns/<campaign_id>": VIEWER,
+    **{f"GET campaigns/<campaign_id>/{page}": VIEWER for page in ("report", "progress", "attempts/<attempt_id>")},
+    "GET campaigns/<campaign_id>/attempts/<attempt_id>/steps": VIEWER,
+    **{f"POST campaigns/<campaign_id>/{action}": EDITOR for action in ("round", "final", "check", "resume")},
+    **{f"GET api/projects/<id>{part}": VIEWER for part in ("", "/events", "/members", "/sessions")},
+    "PATCH api/projects/<id>": OWNER,
+    "POST api/projects/<id>/members": OWNER,
+    "DELETE api/projects/<id>/members/<user>": OWNER,
+    "POST api/projects/<id>/sessions": EDITOR,
+    "GET api/sessions/<id>": VIEWER,
+    "PATCH api/sessions/<id>": EDITOR,
+    **{f"POST api/sessions/<id>/{action}": EDITOR for action in ("archive", "restore", "files")},
+    **{f"GET api/campaigns/<id>{part}": VIEWER for part in ("", "/report", "/attempts", "/attempts/<attempt>/steps")},
+    **{f"POST api/campaigns/<id>/{act}": EDITOR for act in ("rounds", "final", "check", "resume", "recover")},
+}
+BODIES = {
+    "projects/<id>": {"name": "n"},
+    "members": {"user": "spare", "role": "viewer"},
+    "sessions": {"title": "t"},
+    "sessions/new": {"title": "t"},
+    "sessions/<id>": {"title": "t"},
+    "files": {"files": {}},
+    "final": {"reason": "r"},
+    "resume": {"reason": "r"},
+}
+
+
+def routes(patterns, prefix=""):
+    for pattern in patterns:
+        if isinstance(pattern, URLResolver):
+            yield from routes(pattern.url_patterns, prefix + str(pattern.pattern))
+        else:
+            yield re.sub(r"<\w+:", "<", prefix + str(pattern.pattern))
+
+
+def test_the_table_has_every_route_that_names_something_of_a_project():
+    named = {r for r in routes(get_resolver().url_patterns) if re.match(r"(api/)?(project|session|campaign)s/<", r)}
+    assert named == {route.split()[1] for route in ROUTES}
+
+
+@pytest.mark.parametrize("role", ["anonymous", "outsider", *Role])
+def test_each_role_gets_exactly_its_routes(bench, client, person, role):
+    attempt = bench.start().round().attempt_id
+    session, user = bench.campaign.session, person("someone", is_staff=True).user
+    person("spare")
+    if role in Role.values:
+        organise.set_role(bench.caller, session.project, user, role)
+    if role != "anonymous":
+        client.force_login(user)
+    ids = {"project": session.project_id, "session": session.id, "campaign": bench.id, "attempt": attempt}
+
+    for route, needed in ROUTES.items():
+        method, template = route.split()
+        url = re.sub(r"(\w+)s/<\w+>", lambda found: f"{found[1]}s/{ids.get(found[1], 'spare')}", f"/{template}")
+        body = next((body for end, body in BODIES.items() if template.endswith(end)), {})
+        encoding = {"content_type": "application/json"} if url.startswith("/api") and method != "GET" else {}
+        reply = getattr(client, method.lower())(url, body if method != "GET" else None, **encoding)
+        if role == "anonymous":
+            assert reply.status_code == 401 or reply.url.startswith("/sign-in"), route
+        elif role == "outsider":
+            assert reply.status_code == 404, route
+        elif Role.values.index(role) < Role.values.index(needed):
+            assert reply.status_code == 403, route
+        else:
+            assert reply.status_code in (200, 201, 202, 204, 302, 400, 409), route
+    if role == "outsider":
+        assert client.get("/api/campaigns").json()["count"] == 0
+        assert bench.id not in client.get("/").text

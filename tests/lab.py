@@ -1,0 +1,76 @@
+"""The program as its users run it: the CLI and the server in processes of their own."""
+
+import contextlib
+import json
+import os
+import subprocess
+import sys
+
+import httpx
+
+from tests import sample
+
+
+class Lab:
+    def __init__(self, folder, program=(sys.executable, "-m", "sciencediscovery"), **env):
+        self.folder, self.home, self.program = folder, folder / "home", list(program)
+        kept = {name: value for name, value in os.environ.items() if not name.startswith(("DJANGO_", "PYTHONDONT"))}
+        self.env = {**kept, "SCIENCEDISCOVERY_HOME": str(self.home), **env}
+        folder.mkdir(parents=True, exist_ok=True)
+
+    def spawn(self, *arguments, **options):
+        command = [*self.program, *map(str, arguments)]
+        return subprocess.Popen(command, env=self.env, cwd=self.folder, stdout=subprocess.PIPE, text=True, **options)
+
+    def run(self, *arguments, code=0):
+        """The one JSON document that it prints."""
+        with self.spawn(*arguments, stderr=subprocess.PIPE) as process:
+            out, err = process.communicate(timeout=300)
+        assert "Traceback" not in err, err
+        assert process.returncode == code, out + err
+        return json.loads(out)
+
+    def start(self, name, *flags, baseline=None):
+        """Start a campaign on a new copy of the sample project. Gives the flags that name it, and its solver.py."""
+        work = self.folder / name
+        sample.write(work, sample.files() | ({"repo/solver.py": baseline} if baseline else {}))
+        settings = {**sample.SETTINGS, "include": "solver.py", "repo": work / "repo", "protocol": work / "protocol"}
+        given = [word for key, value in settings.items() for word in (f"--{key.replace('_', '-')}", value)]
+        which = ("--directory", work / "campaign")
+        self.run("campaign", "start", *which, *given, *flags)
+        return which, work / "repo" / "solver.py"
+
+    @contextlib.contextmanager
+    def up(self, *flags):
+        with (
+            (self.folder / "server.log").open("a") as log,
+            self.spawn("up", "--port", 0, *flags, stderr=log) as process,
+        ):
+            try:
+                lines = [process.stdout.readline()]
+                while lines[-1] not in ("}\n", ""):
+                    lines.append(process.stdout.readline())
+                assert "sign_in_url" in "".join(lines), (self.folder / "server.log").read_text()
+                yield Server(self, process, **json.loads("".join(lines)))
+            finally:
+                process.terminate()
+
+
+class Server:
+    def __init__(self, lab, process, url, sign_in_url):
+        self.lab, self.process, self.url, self.sign_in_url = lab, process, url, sign_in_url
+        self.token = lab.run("token", "create", "--user", "admin")["token"]
+        self.headers = {"Authorization": f"Bearer {self.token}"}
+        self.http = httpx.Client(base_url=url, headers=self.headers, timeout=60, trust_env=False)
+
+    def pids(self):
+        return json.loads((self.lab.home / "processes.json").read_text())
+
+    def status(self, campaign_id, wait=0):
+        return self.http.get(f"/api/campaigns/{campaign_id}?waitSeconds={wait}").raise_for_status().json()
+
+    def verdict(self, campaign_id):
+        return sample.eventually(lambda: (reply := self.status(campaign_id, 5))["pending"] is None and reply, 120)
+
+    def log(self):
+        return (self.lab.folder / "server.log").read_text()

@@ -1,0 +1,61 @@
+import io
+import socket
+from datetime import timedelta
+
+import pytest
+from django.utils import timezone
+
+from apps.errors import Conflict
+from apps.ledger import evidence, leases, requests
+from apps.ledger.models import Duty, Evidence
+
+
+def test_a_request_gives_one_receipt_and_a_failure_uses_up_nothing(db):
+    with pytest.raises(ZeroDivisionError):
+        requests.once("scope", "id", {"a": 1}, lambda: 1 / 0)
+    assert requests.replay("scope", "id", {"a": 1}) is None
+    assert requests.once("scope", "id", {"a": 1, "b": 2}, lambda: {"n": 1}) == {"n": 1}
+    assert requests.once("scope", "id", {"b": 2, "a": 1}, lambda: {"n": 2}) == {"n": 1}
+    assert requests.once("other", "id", {}, lambda: {"n": 3}) == {"n": 3}
+    with pytest.raises(Conflict, match="other arguments"):
+        requests.once("scope", "id", {"a": 2}, dict)
+
+
+def test_evidence_is_stored_once_and_checked_when_read(home):
+    sha256 = evidence.store(b"bytes")
+    assert evidence.store_file(io.BytesIO(b"bytes")) == (sha256, 5)
+    (stored,) = (home / "evidence").glob("*/*")
+    assert (evidence.read(sha256), Evidence.objects.get().size) == (b"bytes", 5)
+    stored.write_bytes(b"other")
+    with pytest.raises(Conflict, match="no longer matches"):
+        evidence.read(sha256)
+    stored.unlink()
+    with pytest.raises(Conflict, match="missing"):
+        evidence.read(sha256)
+
+
+@pytest.mark.parametrize(
+    ("holder", "seconds", "free"),
+    [
+        ("elsewhere:1", 10, False),
+        ("elsewhere:1", -1, True),
+        (f"{socket.gethostname()}:1", 10, False),
+        (f"{socket.gethostname()}:99999999", 10, True),
+    ],
+    ids=["live", "expired", "live-here", "dead-here"],
+)
+def test_a_lease_is_taken_over_only_from_the_expired_or_the_dead(db, holder, seconds, free):
+    Duty.objects.create(name="d", lease_holder=holder, lease_until=timezone.now() + timedelta(seconds=seconds))
+    with leases.hold(Duty.objects.filter(name="d")) as lease:
+        assert (lease is not None) == free
+        assert leases.is_held(Duty.objects.get())
+    assert (Duty.objects.get().fence, leases.is_held(Duty.objects.get())) == (int(free), not free)
+
+
+def test_a_replaced_holder_can_neither_write_nor_release(db):
+    row = Duty.objects.filter(pk=Duty.objects.create(name="d").pk)
+    with leases.hold(row) as old:
+        row.update(fence=2, lease_holder="elsewhere:1")
+        with pytest.raises(leases.LeaseLost):
+            old.update(lease_holder="old")
+    assert row.get().lease_holder == "elsewhere:1"

@@ -1,0 +1,181 @@
+"""One real server: MCP, websockets and pages in Chromium."""
+
+import asyncio
+import concurrent.futures
+import json
+import os
+import re
+import signal
+import time
+
+import httpx
+import pytest
+import websockets.exceptions
+import websockets.sync.client
+from mcp import ClientSession
+from mcp.client.streamable_http import streamable_http_client
+from playwright.sync_api import expect
+
+from tests import sample
+from tests.lab import Lab
+from tests.programs import need
+
+pytestmark = pytest.mark.xdist_group("live")
+expect.set_options(timeout=60_000)
+HOSTILE = "<script>alert(1)</script><img src=x onerror=alert(2)><a href='/x'>link</a>"
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    need("redis-server", "valkey-server")
+    with Lab(tmp_path_factory.mktemp("live")).up() as server:
+        yield server
+    assert "Traceback" not in server.log()
+
+
+def mcp_call(server, tool, **arguments):
+    """With the official client, in a thread because Playwright has this one's event loop."""
+
+    async def call():
+        async with (
+            httpx.AsyncClient(headers=server.headers, timeout=25, trust_env=False) as http,
+            streamable_http_client(f"{server.url}/mcp", http_client=http) as (read, write, _),
+            ClientSession(read, write) as session,
+        ):
+            await session.initialize()
+            return await session.call_tool(tool, arguments)
+
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        result = pool.submit(asyncio.run, call()).result()
+    assert not result.isError, result.content
+    return result.structuredContent
+
+
+def start_over_mcp(server, name, /, **more):
+    mcp_call(server, "workspace_write", files={f"{name}/{path}": text for path, text in sample.files().items()})
+    settings = {**sample.SETTINGS, "repo": f"{name}/repo", "protocol": f"{name}/protocol", **more}
+    del settings["python"]
+    return mcp_call(server, "campaign_start", **settings)
+
+
+def verdict_over_mcp(server, reply):
+    while reply["next_action"] == "wait":
+        reply = mcp_call(server, "campaign_status", campaign_id=reply["id"])
+    return reply["assessment"]["verdict"]
+
+
+def listen(server, path, user=None, origin=None):
+    cookie = {}
+    if user:
+        jar = httpx.get(server.lab.run("link", "--user", user)["sign_in_url"], trust_env=False).cookies
+        cookie = {"Cookie": "; ".join(f"{name}={value}" for name, value in jar.items())}
+    url = server.url.replace("http", "ws") + path
+    return websockets.sync.client.connect(url, origin=origin or server.url, additional_headers=cookie, proxy=None)
+
+
+def test_an_agent_runs_a_campaign_while_a_browser_watches(server, page):
+    started = start_over_mcp(server, "watched", name=HOSTILE, metric_unit="<b>s</b>")
+    which = {"campaign_id": started["id"]}
+    page.goto(f"{server.lab.run('link')['sign_in_url']}?next=/campaigns/{started['id']}")
+    expect(page.get_by_text("Nothing has been submitted yet")).to_be_visible()
+    page.evaluate("window.sameDocument = true")
+    page.get_by_label("Hypothesis").fill("half-typed")
+
+    wrong = {"solver.py": sample.solver(1, """QUALITY = b'{"passed": false}'""")}
+    assert verdict_over_mcp(server, mcp_call(server, "campaign_round", **which, files=wrong)) == "FAIL"
+    page.locator("details.attempt summary").click()
+    expect(page.locator(".diff .added").first).to_have_text("+SCORE = 1")
+    page.get_by_label("Hypothesis").focus()
+
+    better = {"solver.py": sample.solver(4, measuring="time.sleep(0.4)")}
+    pending = mcp_call(server, "campaign_round", **which, files=better, hypothesis=HOSTILE, wait_seconds=0)
+    expect(page.locator("#progress")).to_contain_text(re.compile(r"Pair \d+ of at most 60"))
+    expect(page.locator("#chart-live .point").first).to_be_visible()
+    assert verdict_over_mcp(server, pending) == "PASS"
+    expect(page.locator("details.attempt").first).to_contain_text(HOSTILE)
+    expect(page.get_by_label("Hypothesis")).to_have_value("half-typed")
+    expect(page.get_by_label("Hypothesis")).to_be_focused()
+    expect(page.locator(".diff")).to_be_visible()
+
+    assert verdict_over_mcp(server, mcp_call(server, "campaign_final", **which, reason="enough")) == "PASS"
+    expect(page.locator(".result")).to_contain_text(re.compile(r"Final\s+PASS\s+\+60\.0%"))
+    page.evaluate("Plotly.Fx.hover('chart-gain', [{curveNumber: 1, pointNumber: 0}])")
+    expect(page.locator("#chart-gain .hoverlayer")).to_contain_text("<script>alert(1)</script>")
+    expect(page.locator("#chart-samples .ytitle")).to_have_text("score (<b>s</b>)")
+    assert page.evaluate("window.sameDocument")
+
+    with page.expect_download() as download:
+        page.get_by_text("Download the report").click()
+    download.value.save_as(report := server.lab.folder / "report.html")
+    asked = []
+    page.on("request", lambda request: asked.append(request.url))
+    page.goto(report.as_uri())
+    expect(page.locator("#chart-gain .point")).to_have_count(2)
+    expect(page.locator("h1")).to_contain_text(HOSTILE)
+    assert asked == [report.as_uri()]
+
+
+def test_a_newcomer_starts_and_checks_a_campaign_on_a_phone(server, page):
+    page.set_viewport_size({"width": 375, "height": 700})
+    page.goto(server.lab.run("user", "create", "newcomer")["sign_in_url"])
+    page.get_by_role("button", name="Start a campaign").click()
+    page.get_by_role("button", name="Fill in a runnable example").click()
+    expect(page.get_by_label("Declared files")).to_have_value("smooth.py")
+    page.get_by_role("button", name="Freeze and start").click()
+    page.get_by_role("button", name="Check the protocol").click()
+    expect(page.locator("details.attempt")).to_contain_text("protocol sound")
+    assert page.evaluate("document.documentElement.scrollWidth") <= 375
+
+
+def test_a_page_catches_up_after_its_socket_drops(server, page):
+    page.goto(server.lab.run("link")["sign_in_url"])
+    web = server.pids()["web"]
+    os.kill(web, signal.SIGSTOP)
+    server.lab.run("project", "create", "Made while away")
+    os.kill(web, signal.SIGKILL)
+    expect(page.get_by_text("Reconnecting")).to_be_visible()
+    expect(page.get_by_role("link", name="Made while away")).to_be_visible()
+    expect(page.get_by_text("Reconnecting")).to_be_hidden()
+
+
+def test_a_get_on_mcp_is_refused_and_harms_nothing(server):
+    assert server.http.get("/mcp", headers={"Accept": "text/event-stream"}).status_code == 405
+    assert "campaigns" in mcp_call(server, "campaign_list")
+
+
+def test_a_websocket_that_was_idle_still_delivers(server):
+    project = server.http.post("/api/projects", json={"name": "Idle"}).json()["id"]
+    with listen(server, f"/ws/projects/{project}", "admin") as socket:
+        time.sleep(12)
+        server.http.patch(f"/api/projects/{project}", json={"name": "Awake"})
+        assert json.loads(socket.recv(30)) == {"kind": "project.renamed", "subject": project}
+
+
+def test_websockets_tell_outsiders_nothing(server):
+    campaign = start_over_mcp(server, "private")["id"]
+    secret, shared = (server.http.post("/api/projects", json={"name": name}).json()["id"] for name in "ab")
+    server.lab.run("user", "create", "guest")
+    server.http.post(f"/api/projects/{shared}/members", json={"user": "guest", "role": "viewer"})
+    for path, user, origin in [
+        ("/ws/overview", None, None),
+        ("/ws/overview", "admin", "http://elsewhere.example"),
+        (f"/ws/projects/{secret}", "guest", None),
+        (f"/ws/campaigns/{campaign}", "guest", None),
+    ]:
+        with pytest.raises(websockets.exceptions.InvalidStatus, match="403"):
+            listen(server, path, user, origin)
+    with listen(server, "/ws/overview", "guest") as overview, listen(server, f"/ws/projects/{shared}", "guest") as one:
+        for project in (secret, shared):
+            server.http.patch(f"/api/projects/{project}", json={"name": "renamed"})
+        assert json.loads(overview.recv(30))["subject"] == json.loads(one.recv(30))["subject"] == shared
+        server.http.delete(f"/api/projects/{shared}/members/guest")
+        with pytest.raises(websockets.exceptions.ConnectionClosed):
+            one.recv(30)
+
+
+def test_doctor_finds_every_part_and_a_second_server_is_refused(server):
+    parts = {check["part"]: check["status"] for check in server.lab.run("doctor")["checks"]}
+    assert {parts[part] for part in ("redis", "web", "supervisor", "beat", "default worker", "measure worker")} == {
+        "ok"
+    }
+    assert server.lab.run("up", code=2)["code"] == "already_up"
