@@ -136,5 +136,6 @@ def status(folder, large):
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as temporary:
         per_step(Path(temporary))
-        status(Path(temporary), storage(Path(temporary)))
+        if "--steps-only" not in sys.argv:
+            status(Path(temporary), storage(Path(temporary)))
     sys.exit(bool(missed))

@@ -61,6 +61,7 @@ def saved(execution: Execution) -> SavedBlock:
             result=evidence.read(row.result_id) if row.result_id else None,
             result_problem=row.result_problem,
             changed=tuple(locate(path)[1] for path in row.changed),
+            changed_by=None if row.changed_by is None else wanted[row.changed_by],
             log_tail=_log_tail(row) if row is rows[-1] else "",  # a step that goes wrong is its block's last
         )
         for row in rows
@@ -92,6 +93,7 @@ def describe(execution: Execution) -> dict[str, Any]:
             "seconds": row.seconds,
             "exit_code": row.exit_code,
             "changed": row.changed,
+            "changed_by": row.changed_by,
             "result_problem": row.result_problem,
             "result": row.result_id,
             "stdout": row.stdout_id,

@@ -115,6 +115,7 @@ def _keep(transport: Transport, execution: Execution, record: StepRecord) -> Ste
         seconds=record["seconds"],
         exit_code=record["exit_code"],
         changed=record["changed"],
+        changed_by=record["changed_by"],
         result_problem=record["result_problem"],
         **files,
     )

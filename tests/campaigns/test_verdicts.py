@@ -238,10 +238,19 @@ def test_nothing_that_a_step_writes_reaches_the_next_but_for_caches_and_builds(b
 
 
 def test_without_a_sandbox_a_change_to_the_protocol_or_the_baseline_is_caught(bench):
-    bench.start()
+    bench.start(repetitions=2)
     for target in ("sys.argv[0]", "sys.argv[4] + '/solver.py'"):
-        reply = bench.edit(1, measuring=f"open({target}, 'a').write('#')").round()
+        # The pause puts the edit and the next step's start in different ticks of the file system's clock.
+        reply = bench.edit(1, measuring=f"open({target}, 'a').write('#'); time.sleep(0.05)").round()
         assert outcome(reply) == ("FAIL", "source_modified")
+        assert "pair-1-candidate changed" in reply.assessment.message
+
+
+@pytest.mark.parametrize(
+    "deed", ["open(__cached__, 'ab').write(b' ')", "os.remove(__file__)", "os.rename(os.getcwd(), os.getcwd() + '~')"]
+)
+def test_compiled_files_and_removals_count_as_changes(bench, deed):
+    assert outcome(bench.start(repetitions=2).edit(1, measuring=deed).round()) == ("FAIL", "source_modified")
 
 
 def test_the_sandbox_hides_the_servers_files_and_other_work(bench, sandboxed, home, tmp_path):

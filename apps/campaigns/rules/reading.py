@@ -86,7 +86,7 @@ class Reading:
     def _read(self, block: SavedBlock) -> None:
         reason = block.ending["reason"] if block.ending else None
         for step in block.steps:
-            if step.exit_code is None:
+            if step.exit_code is None and not step.changed_by:
                 like = self.durations(step.order.phase)
                 if reason == "timed_out" and (not like or step.seconds > HANG_FACTOR * max(like)):
                     limit = f"{self.facts.time_limit:g} s"
@@ -117,8 +117,9 @@ class Reading:
 
     def _take(self, step: SavedStep) -> Fault | None:
         expect = orders.expectation(self.plan, step.order.phase)
-        if step.changed:
-            return _step_fault(Blame.REJECTION, "source_modified", step, f"changed {', '.join(step.changed)}")
+        if step.changed_by:
+            message = f"Step {step.changed_by.name} changed the {', the '.join(step.changed)}."
+            return Fault(Blame.REJECTION, "source_modified", message, step.changed_by)
         if expect:
             if step.exit_code:
                 ended = f"exited with code {step.exit_code}" if step.exit_code > 0 else f"got signal {-step.exit_code}"

@@ -64,6 +64,7 @@ class SavedStep:
     result: bytes | None = None
     result_problem: str = ""
     changed: tuple[str, ...] = ()
+    changed_by: Order | None = None
     log_tail: str = ""
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import fcntl
 import json
 import os
@@ -14,8 +15,10 @@ from . import results
 from .files import read_json, remove, write_json
 from .process import Command, Parent
 from .sandbox import Walls
-from .trees import Copy
+from .trees import Changes, Copy
 from .wire import Block, Ending, Step, StepRecord, result_path, scratch_path, tree_path
+
+FILE_CLOCK = 5  # CLOCK_REALTIME_COARSE, with which the kernel stamps files
 
 
 def main(data_dir: str, blob_dir: str, folder: str) -> None:
@@ -39,6 +42,7 @@ class _Run:
         self.data_dir, self.blob_dir, self.folder = data_dir, blob_dir, folder
         self.block: Block = read_json(f"{folder}/block.json")
         self.submitted = self.began = self.laid_out = time.monotonic()
+        self.starts: list[int] = []
         self.terminated = False
         signal.signal(signal.SIGTERM, lambda *_: setattr(self, "terminated", True))
 
@@ -92,6 +96,7 @@ class _Run:
         os.makedirs(f"{scratch}/tmp")
         command = Command(step["argv"], own.root, {"HOME": scratch, **self.block["env"], **step["env"]})
         started_at = time.time()
+        self.starts.append(time.clock_gettime_ns(FILE_CLOCK))
         if self.walls:
             reads = [tree_path(self.data_dir, stage, name) for name in step["reads"]]
             with self.walls.around(command, scratch=scratch, reads=reads) as confined:
@@ -101,12 +106,12 @@ class _Run:
             ran = self.parent.run(command, self._must_stop)
         result, result_problem = _take_result(result_path(self.data_dir, stage, step["scratch"]))
         remove(scratch)
-        changed = own.check(remove_additions=not step["builds"])
-        if not self.walls:  # in the sandbox, the other trees were out of its reach
-            for other in self.copies.values():
-                changed += other.check(remove_additions=True) if other is not own else []
+        go_on = ran.exit_code is not None and (ran.exit_code == 0 or step["optional"]) and _as_expected(result, step)
+        changed = self._tidy(step, last=not go_on or index == len(self.block["steps"]) - 1)
         if step["builds"] and not changed:
             own.seal()
+        # A change that is found late belongs to the step that was running when it was made.
+        earliest = min((ctime for ctime in changed.values() if ctime), default=time.time_ns())
 
         kept = {"stdout": ran.stdout or None, "stderr": ran.stderr or None, "result": result}
         files = {name: content for name, content in kept.items() if content is not None}
@@ -119,10 +124,25 @@ class _Run:
             seconds=ran.seconds,
             exit_code=ran.exit_code,
             changed=sorted(changed)[:10],
+            changed_by=max(0, bisect.bisect_right(self.starts, earliest) - 1) if changed else None,
             result_problem=result_problem,
             files=list(files),
         )
-        return record, not changed and (ran.exit_code == 0 or step["optional"]) and _as_expected(result, step)
+        return record, go_on and not changed
+
+    def _tidy(self, step: Step, *, last: bool) -> Changes:
+        """Each step's own declared files are checked at once. The rest can wait for the block's last step."""
+        changed: Changes = {}
+        for name, copy in self.copies.items():
+            own = name == step["tree"]
+            if own and step["builds"]:
+                changed.update(copy.changes(made_too=True))
+                continue
+            if own or not self.walls:  # in the sandbox, the other trees were out of its reach
+                changed.update(copy.sweep())
+            if own or last:
+                changed.update(copy.changes(made_too=last))
+        return changed
 
     def _cancelled(self) -> bool:
         return self.terminated or os.path.exists(f"{self.folder}/cancel")

@@ -103,15 +103,18 @@ def _end_descendants() -> None:
     """Each killed child hands its own children to us, so this goes on until there are none."""
     with contextlib.suppress(ChildProcessError):
         while True:
-            if os.waitpid(-1, os.WNOHANG)[0]:
-                continue
-            for pid in _children():
-                os.kill(pid, signal.SIGKILL)
-            time.sleep(0.001)
+            if not os.waitpid(-1, os.WNOHANG)[0]:
+                children = _children()
+                for pid in children:
+                    os.kill(pid, signal.SIGKILL)
+                for pid in children:
+                    os.waitpid(pid, 0)
 
 
 def _children() -> list[int]:
-    found = []
+    with contextlib.suppress(FileNotFoundError), open(f"/proc/self/task/{os.getpid()}/children", "rb") as listing:
+        return [int(pid) for pid in listing.read().split()]
+    found = []  # a kernel built without that list
     for name in filter(str.isdigit, os.listdir("/proc")):
         with contextlib.suppress(OSError, IndexError), open(f"/proc/{name}/stat", "rb") as file:
             if int(file.read().rpartition(b")")[2].split()[1]) == os.getpid():

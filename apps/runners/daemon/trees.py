@@ -1,27 +1,41 @@
-"""Throwaway copies of declared files, kept exactly as they were sealed."""
+"""Throwaway copies of declared files, kept exactly as they were sealed.
+
+A seal is each file's change time. No program can set that back, so it gives away an edit that keeps the size and the
+modification time, or that was undone, however much later we look.
+"""
 
 from __future__ import annotations
 
 import os
 import shutil
 import stat
-from typing import Any
+import time
+from typing import Any, Dict, Optional
 
 from .files import blob_path, hash_file, read_json, remove, write_json
 from .wire import Tree, tree_path
 
-KEPT = "kept"
-_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+Changes = Dict[str, Optional[int]]  # tree/path, and its change time if it still exists
+SETTLED_NS = 2 * 10**9  # longer than any file system's tick
+
+
+class _Folder:
+    def __init__(self, path: str, seal: dict[str, Any]) -> None:
+        self.path = path
+        self.names = {*seal["declared"], *seal["made"], *seal["folders"]}
+        # As bytes, which saves a third of the time of each stat.
+        self.declared = {os.fsencode(name): ctime for name, ctime in seal["declared"].items()}
+        self.made = {os.fsencode(name): ctime for name, ctime in seal["made"].items()}
+        self.listed_at = 0  # while its own change time is this, no name in it has come or gone
 
 
 class Copy:
-    """A seal maps each name to a file's stat signature, to the seal of a folder, or to KEPT."""
-
     def __init__(self, data_dir: str, stage: str, name: str) -> None:
         self.name = name
         self.root = tree_path(data_dir, stage, name)
         self._record_path = f"{self.root}.json"
         self._record: dict[str, Any] = read_json(self._record_path) if os.path.exists(self._record_path) else {}
+        self._folders = [_Folder(path, seal) for path, seal in self._record.get("seal", {}).items()]
 
     def lay_out(self, tree: Tree, blob_dir: str) -> None:
         if self._record:
@@ -39,14 +53,53 @@ class Copy:
         self.seal()
 
     def seal(self) -> None:
-        self._record["seal"] = self._describe("")
+        seals: dict[str, Any] = {}
+        ahead = [""]
+        while ahead:
+            folder = ahead.pop()
+            seal = seals[folder] = {"declared": {}, "made": {}, "folders": []}
+            for name in os.listdir(f"{self.root}/{folder}"):
+                status, path = os.lstat(f"{self.root}/{folder}{name}"), folder + name
+                if path in self._record["keep"]:
+                    seal["folders"].append(name)
+                elif stat.S_ISDIR(status.st_mode):
+                    seal["folders"].append(name)
+                    ahead.append(f"{path}/")
+                else:
+                    seal["declared" if path in self._record["files"] else "made"][name] = status.st_ctime_ns
+        self._record["seal"] = seals
+        self._folders = [_Folder(path, seal) for path, seal in seals.items()]
         write_json(self._record_path, self._record)
 
-    def check(self, *, remove_additions: bool) -> list[str]:
-        """The sealed paths that changed. The change time gives away an edit that keeps size and modification time."""
-        changed: list[str] = []
-        self._check("", self._record["seal"], changed, remove_additions)
-        return [self.name + path for path in changed]
+    def sweep(self) -> Changes:
+        """Remove what was added, and name what was removed."""
+        settled = time.time_ns() - SETTLED_NS
+        for folder in self._folders:  # parents first, so nothing is ever removed by way of a link
+            path = f"{self.root}/{folder.path}"[:-1]
+            try:
+                status = os.lstat(path)
+                if status.st_ctime_ns == folder.listed_at:
+                    continue
+                if not stat.S_ISDIR(status.st_mode):
+                    raise NotADirectoryError(path)
+                names = set(os.listdir(path))
+                for name in names - folder.names:
+                    remove(f"{path}/{name}")
+            except OSError:
+                return {f"{self.name}/{folder.path}": None}
+            if gone := [n for n in folder.names - names if folder.path + n not in self._record["keep"]]:
+                return {f"{self.name}/{folder.path}{name}": None for name in gone}
+            folder.listed_at = status.st_ctime_ns if status.st_ctime_ns < settled else 0
+        return {}
+
+    def changes(self, *, made_too: bool) -> Changes:
+        """Among the declared files, and if asked among those that building and compiling made."""
+        changed: Changes = {}
+        for folder in self._folders:
+            if sealed := {**folder.declared, **folder.made} if made_too else folder.declared:
+                for name, ctime in _differing(f"{self.root}/{folder.path}", sealed).items():
+                    changed[f"{self.name}/{folder.path}{os.fsdecode(name)}"] = ctime
+        return changed
 
     def verify(self) -> list[str]:
         """The declared files whose bytes or permissions differ from the manifest."""
@@ -61,43 +114,18 @@ class Copy:
                 changed.append(f"{self.name}/{path}")
         return changed
 
-    def _describe(self, folder: str) -> dict[str, Any]:
-        seal: dict[str, Any] = {}
-        with os.scandir(self.root + folder) as entries:
-            for entry in entries:
-                path = f"{folder}/{entry.name}"
-                if path[1:] in self._record["keep"]:
-                    seal[entry.name] = KEPT
-                elif entry.is_dir(follow_symlinks=False):
-                    seal[entry.name] = self._describe(path)
-                else:
-                    seal[entry.name] = _signature(entry.stat(follow_symlinks=False))
-        return seal
 
-    def _check(self, folder: str, seal: dict[str, Any], changed: list[str], remove_additions: bool) -> None:
+def _differing(folder: str, sealed: dict[bytes, int]) -> dict[bytes, int | None]:
+    try:
+        descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    except OSError:
+        return dict.fromkeys(sealed)
+    differing: dict[bytes, int | None] = {}
+    for name, ctime in sealed.items():
         try:
-            descriptor = os.open(self.root + folder, _FOLDER)
+            if (now := os.lstat(name, dir_fd=descriptor).st_ctime_ns) != ctime:
+                differing[name] = now
         except OSError:
-            changed.append(folder or "/")
-            return
-        try:
-            for name, sealed in seal.items():
-                if type(sealed) is list:
-                    try:
-                        same = _signature(os.lstat(name, dir_fd=descriptor)) == sealed
-                    except OSError:
-                        same = False
-                    if not same:
-                        changed.append(f"{folder}/{name}")
-                elif sealed != KEPT:
-                    self._check(f"{folder}/{name}", sealed, changed, remove_additions)
-            if remove_additions:
-                for name in os.listdir(descriptor):
-                    if name not in seal:
-                        remove(f"{self.root}{folder}/{name}")
-        finally:
-            os.close(descriptor)
-
-
-def _signature(status: os.stat_result) -> list[int]:
-    return [status.st_ctime_ns, status.st_mtime_ns, status.st_size, status.st_mode, status.st_ino]
+            differing[name] = None
+    os.close(descriptor)
+    return differing

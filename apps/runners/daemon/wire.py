@@ -54,7 +54,8 @@ class StepRecord(TypedDict):
     started_at: float
     seconds: float
     exit_code: int | None  # None when we ended it
-    changed: list[str]  # sealed files that it changed, as tree/path
+    changed: list[str]  # sealed files that were found changed after it, as tree/path
+    changed_by: int | None  # the index of the step that did it
     result_problem: str  # why the result file that it left could not be kept
     files: list[str]  # which of stdout, stderr and result were kept
 
