@@ -17,7 +17,7 @@
     for (const trace of data) {
       for (const part of ["marker", "line", "error_y"]) trace[part] = { ...trace[part], color: colour(trace.meta) };
     }
-    for (const shape of layout.shapes || []) shape.line = { color: colour("warn"), width: 1, dash: "dash" };
+    for (const shape of layout.shapes || []) shape.line = { color: colour("warn"), width: 1.5, dash: "dash" };
     const axis = { gridcolor: colour("line"), zerolinecolor: colour("muted"), automargin: true, fixedrange: true };
     Plotly.react(
       chart,

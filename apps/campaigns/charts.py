@@ -25,7 +25,7 @@ def gains(story: Story) -> Figure | None:
         initial=0.0,
     )
     line = {"shape": "hv", "dash": "dot", "width": 1.5}
-    traces = [{"name": "Best so far", "meta": "muted", "mode": "lines", "x": rounds, "y": list(best)[1:], "line": line}]
+    traces = [{"name": "Best", "meta": "muted", "mode": "lines", "x": rounds, "y": list(best)[1:], "line": line}]
     for verdict, name, symbol in ((Verdict.PASS, "Pass", "circle"), (Verdict.FAIL, "Fail", "x")):
         points = [(c, a, a.gain) for c in shown if (a := c.assessment) and a.verdict is verdict and a.gain is not None]
         intervals = [assessment.gain_interval or (gain, gain) for _, assessment, gain in points]
@@ -49,7 +49,7 @@ def gains(story: Story) -> Figure | None:
     columns = [_column(chapter) for chapter in shown]
     # An attempt without a measurement gets a word, and no point: a point would read as a gain of zero.
     unmeasured = [i for i, chapter in enumerate(shown) if chapter.assessment and chapter.assessment.gain is None]
-    word = {"yref": "paper", "y": 0.5, "showarrow": False, "textangle": -90}
+    word = {"yref": "paper", "y": 1, "yanchor": "top", "showarrow": False, "textangle": -90}
     return {
         "data": traces,
         "layout": {
@@ -65,7 +65,16 @@ def gains(story: Story) -> Figure | None:
             },
             "annotations": [{"x": i, "text": "rejected" if i < len(rounds) else "no gain", **word} for i in unmeasured],
             "shapes": [
-                {"type": "line", "xref": "paper", "x0": 0, "x1": 1, "y0": gate, "y1": gate, "label": {"text": "gate"}}
+                {
+                    "type": "line",
+                    "xref": "paper",
+                    "x0": 0,
+                    "x1": 1,
+                    "y0": gate,
+                    "y1": gate,
+                    "name": "Gate",
+                    "showlegend": True,
+                }
             ]
             * bool(gate),
         },

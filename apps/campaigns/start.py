@@ -34,7 +34,7 @@ def start(caller: Caller, arguments: StartArguments) -> Campaign:
         repo = _folder(caller, session, arguments.repo, "repo")
         protocol = _folder(caller, session, arguments.protocol, "protocol") if arguments.protocol else None
         campaign.directory = str(_new_directory(caller, campaign, arguments.directory, repo, protocol))
-        campaign.name = arguments.name or (campaign.path.name if arguments.directory else _name_of(repo))
+        campaign.name = arguments.name or _name(*[campaign.path] * bool(arguments.directory), repo, repo.parent)
         campaign.plan_json = _freeze(caller, session, arguments, repo, protocol).plain()
         campaign.plan_sha256 = evidence.store(folder.pretty(campaign.plan_json))
         # The folder is made under another name, and appears in the transaction that makes the campaign.
@@ -161,5 +161,7 @@ def _new_directory(caller: Caller, campaign: Campaign, named: str | None, repo: 
     return path
 
 
-def _name_of(repo: Path) -> str:
-    return repo.parent.name if repo.name in ("repo", "project", "src") else repo.name
+def _name(*folders: Path) -> str:
+    """The first name that tells this campaign from others."""
+    telling = (folder.name for folder in folders if folder.name not in ("", "campaign", "repo", "project", "src"))
+    return next(telling, "campaign")

@@ -102,7 +102,9 @@ def session_for_work(caller: Caller, session_id: str | None) -> Session:
 
 @transaction.atomic
 def default_session(caller: Caller) -> Session:
-    project, new = Project.objects.get_or_create(default_for=caller.user, defaults={"name": "Default"})
+    project, new = Project.objects.get_or_create(
+        default_for=caller.user, defaults={"name": f"{caller.user.username}'s work"}
+    )
     if new:
         _found(caller, project)
     session, new = Session.objects.get_or_create(project=project, is_default=True, defaults={"title": "Default"})
