@@ -22,15 +22,21 @@ A = TypeVar("A", bound="Arguments")
 MOST_SENT_FILES = 2000
 
 
-def _storable(text: str) -> str:
+def storable(text: str) -> str:
+    """For text from outside that must be kept: no database stores a NUL or a lone surrogate."""
+    return text.encode(errors="replace").decode().replace("\0", "?")
+
+
+def _without_nul(text: str) -> str:
     if "\0" in text:
         raise ValueError("must not contain a NUL character")
     return text
 
 
+_NO_NUL = AfterValidator(_without_nul)
 # The length limit also makes pydantic refuse lone surrogates, which no database stores.
-Text = Annotated[str, StringConstraints(max_length=20_000), AfterValidator(_storable)]
-Line = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200), AfterValidator(_storable)]
+Text = Annotated[str, StringConstraints(max_length=20_000), _NO_NUL]
+Line = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200), _NO_NUL]
 
 
 class Document(BaseModel):

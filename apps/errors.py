@@ -36,3 +36,6 @@ class Conflict(Refusal):
 
 class Unavailable(Refusal):
     http_status = 503
+
+
+SERVER_ERROR = Refusal("server_error", "The server failed. Its log has the cause.")

@@ -17,7 +17,7 @@ CASES = [  # direction, true gain, gate; both in per cent
 
 
 def main():
-    print("direction  gain  gate   passes (range over noises)   pairs   covers")
+    print("direction | true gain | gate |", *(f"{noise.__name__} |" for noise in NOISES), "mean pairs | covered")
     for direction, gain, gate in CASES:
         rng, factor = random.Random(f"{direction} {gain} {gate}"), 1 + gain / (100 if direction == "maximize" else -100)
         by_noise = [
@@ -31,10 +31,7 @@ def main():
         everything = [result for results in by_noise for result in results]
         pairs = statistics.fmean(result.pairs for result in everything)
         covers = statistics.fmean(r.interval[0] - 1e-6 <= gain <= r.interval[1] + 1e-6 for r in everything)
-        spread = f"({min(rates):.1%} to {max(rates):.1%})"
-        print(
-            f"{direction:9} {gain:4}% {gate:4}% {statistics.fmean(rates):8.1%} {spread:19} {pairs:7.1f} {covers:8.1%}"
-        )
+        print(f"{direction} | {gain}% | {gate}% |", *(f"{rate:.1%} |" for rate in rates), f"{pairs:.0f} | {covers:.1%}")
 
 
 if __name__ == "__main__":

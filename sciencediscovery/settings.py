@@ -1,10 +1,12 @@
 """Every setting comes from a SCIENCEDISCOVERY_ environment variable. docs/server.md lists them."""
 
+import contextlib
 import importlib.util
 import warnings
+import zoneinfo
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote, urlsplit
+from urllib.parse import SplitResult, unquote, urlsplit
 
 import environ
 
@@ -17,6 +19,15 @@ env = environ.Env()
 
 def _setting(name: str, default: str = "") -> str:
     return str(env.str(f"SCIENCEDISCOVERY_{name}", default) or default)
+
+
+def _url(name: str, value: str, *schemes: str) -> SplitResult:
+    """The message leaves the value out, since it may hold a password."""
+    with contextlib.suppress(ValueError):
+        if (url := urlsplit(value)).scheme in schemes and url.port != 0:
+            return url
+    starts = " or ".join(f"{scheme}://" for scheme in schemes)
+    raise Invalid("bad_setting", f"{name} must be a URL that starts with {starts}, with a valid host and port.")
 
 
 HOME = home.data_directory()
@@ -32,14 +43,12 @@ MICROMAMBA_BASE_URL = _setting("MICROMAMBA_BASE_URL", env.str("SCIENCE_AGENT_MIC
 
 _address = home.address_file(HOME)
 PUBLIC_URL = _setting("PUBLIC_URL", _address.read_text() if _address.exists() else "http://127.0.0.1:8000").rstrip("/")
-_public = urlsplit(PUBLIC_URL)
-if _public.scheme not in ("http", "https") or not _public.hostname:
-    raise Invalid("bad_setting", f"SCIENCEDISCOVERY_PUBLIC_URL is {PUBLIC_URL!r}; write it as https://host[:port].")
+_public = _url("SCIENCEDISCOVERY_PUBLIC_URL", PUBLIC_URL, "http", "https")
 ALLOWED_HOSTS = [
     "localhost",
     "127.0.0.1",
     "[::1]",
-    _public.hostname,
+    _public.hostname or "",
     *env.list("SCIENCEDISCOVERY_ALLOWED_HOSTS", default=[]),
 ]
 CSRF_TRUSTED_ORIGINS = [f"{_public.scheme}://{_public.netloc}"]
@@ -98,8 +107,7 @@ TEMPLATES = [
 
 _database: dict[str, Any]
 if _database_url := _setting("DATABASE_URL", env.str("DATABASE_URL", "")):
-    if urlsplit(_database_url).scheme not in ("postgres", "postgresql"):
-        raise Invalid("bad_setting", "DATABASE_URL must start with postgres://. Leave it unset to use SQLite.")
+    _url("DATABASE_URL", _database_url, "postgres", "postgresql")
     _database = env.db_url_config(_database_url)
     _database.setdefault("OPTIONS", {}).setdefault("connect_timeout", 10)
     # libpq has two spellings for a socket's folder, and the sandbox must learn of it from either.
@@ -117,8 +125,7 @@ DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 REDIS_URL = _setting("REDIS_URL", env.str("REDIS_URL", ""))
 PRIVATE_REDIS = None if REDIS_URL else home.redis_socket(HOME)
 REDIS_URL = REDIS_URL or f"unix://{PRIVATE_REDIS}"
-if urlsplit(REDIS_URL).scheme not in ("redis", "rediss", "unix"):
-    raise Invalid("bad_setting", "REDIS_URL must start with redis://, rediss:// or unix://.")
+_url("REDIS_URL", REDIS_URL, "redis", "rediss", "unix")
 CHANNEL_LAYERS = {
     "default": {
         # Pub/sub keeps nothing in Redis, and has no read time-out to trip over on an idle socket.
@@ -144,6 +151,8 @@ AUTH_PASSWORD_VALIDATORS = [
 LOGIN_URL = LOGOUT_REDIRECT_URL = "sign-in"
 LOGIN_REDIRECT_URL = "overview"
 TIME_ZONE = _setting("TIME_ZONE", "UTC")
+if TIME_ZONE != "UTC" and TIME_ZONE not in zoneinfo.available_timezones():
+    raise Invalid("bad_setting", f"SCIENCEDISCOVERY_TIME_ZONE is {TIME_ZONE!r}; use a name like Europe/Berlin.")
 USE_I18N = False
 DATA_UPLOAD_MAX_MEMORY_SIZE = 32 * 2**20
 

@@ -1,4 +1,5 @@
 from django.contrib import admin
+from django.contrib.auth.decorators import login_required
 from django.urls import include, path
 from drf_spectacular.views import SpectacularAPIView, SpectacularSwaggerView
 
@@ -8,7 +9,8 @@ admin.site.site_header = admin.site.site_title = "ScienceDiscovery admin"
 urlpatterns = [
     path("admin/", admin.site.urls),
     path("api/schema", SpectacularAPIView.as_view(), name="schema"),
-    path("api/docs", SpectacularSwaggerView.as_view(), name="api-docs"),
+    path("api/docs", login_required(SpectacularSwaggerView.as_view()), name="api-docs"),
     *(path("", include(f"apps.{app}.urls")) for app in ("accounts", "projects", "campaigns", "mcp", "dashboard")),
 ]
 handler404 = "apps.doors.pages.not_found"
+handler500 = "apps.doors.pages.server_error"

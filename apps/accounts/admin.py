@@ -5,7 +5,7 @@ from django.http import HttpRequest
 
 from apps.accounts import tokens
 from apps.accounts.models import Token, User
-from apps.doors.admin import ReadOnlyAdmin, act_on_each
+from apps.doors.admin import ReadOnlyAdmin
 
 admin.site.register(User, UserAdmin)
 
@@ -18,6 +18,10 @@ class TokenAdmin(ReadOnlyAdmin):
     fields = ["id", "user", "name", "purpose", "created_at", "last_used_at", "expires_at", "revoked_at"]
     actions = ["revoke"]
 
+    def has_delete_permission(self, request: HttpRequest, obj: Token | None = None) -> bool:
+        """Or no user who ever had a token could be deleted."""
+        return request.user.has_perm("accounts.delete_token")
+
     @admin.action(description="Revoke the selected tokens", permissions=["act"])
     def revoke(self, request: HttpRequest, selected: QuerySet[Token]) -> None:
-        act_on_each(request, selected, lambda token: tokens.revoke(token.pk, Token.objects.all()), "Revoked")
+        self.act_on_each(request, selected, lambda token: tokens.revoke(token.pk, Token.objects.all()), "Revoked")

@@ -1,13 +1,16 @@
 from dataclasses import dataclass
 
 from django.contrib.auth.hashers import make_password
+from django.contrib.auth.models import Permission
 from django.core.exceptions import ValidationError
 from django.http import HttpRequest
 
 from apps.accounts.models import User
+from apps.documents import storable
 from apps.errors import Forbidden, Invalid, NotFound
 
 OPERATOR = "admin"
+STAFF_PERMISSIONS = ("view_project", "view_grantedroot", "add_grantedroot", "delete_grantedroot")
 
 
 @dataclass(frozen=True)
@@ -26,27 +29,30 @@ def caller_of(request: HttpRequest) -> Caller:
 
 
 def operator() -> User:
-    """The first user, as whom the local CLI acts. It has no password until someone sets one."""
+    """The first superuser, as whom the local CLI acts. When we make it, it has no password until someone sets one."""
     defaults = {"is_staff": True, "is_superuser": True, "password": lambda: make_password(None)}
-    return User.objects.get_or_create(username=OPERATOR, defaults=defaults)[0]
+    first = User.objects.filter(is_superuser=True, is_active=True).order_by("id").first()
+    return first or User.objects.get_or_create(username=OPERATOR, defaults=defaults)[0]
 
 
 def console_caller() -> Caller:
     return Caller(operator(), at_console=True)
 
 
-def user_named(name: str) -> User:
-    user = User.objects.filter(username=name, is_active=True).first()
+def user_named(name: str, *, active_only: bool = True) -> User:
+    user = User.objects.filter(username=storable(name), is_active__in={True, active_only}).first()
     if user is None:
         raise NotFound("user_not_found", f"No active user is named {name!r}. `sciencediscovery user create` makes one.")
     return user
 
 
-def create_user(name: str, *, staff: bool = False) -> User:
-    user = User(username=name, is_staff=staff, password=make_password(None))
+def create_user(name: str, *, staff: bool = False, superuser: bool = False) -> User:
+    user = User(username=name, is_staff=staff or superuser, is_superuser=superuser, password=make_password(None))
     try:
         user.full_clean()
     except ValidationError as error:
         raise Invalid("invalid_user", " ".join(error.messages)) from error
     user.save()
+    if staff:
+        user.user_permissions.set(Permission.objects.filter(codename__in=STAFF_PERMISSIONS))
     return user

@@ -4,7 +4,7 @@ from django.http import HttpRequest
 
 from apps.campaigns import advance
 from apps.campaigns.models import Attempt, Campaign
-from apps.doors.admin import ReadOnlyAdmin, act_on_each
+from apps.doors.admin import ReadOnlyAdmin
 
 
 @admin.register(Campaign)
@@ -24,4 +24,4 @@ class AttemptAdmin(ReadOnlyAdmin):
 
     @admin.action(description="Have a worker look at the selected pending attempts now", permissions=["act"])
     def wake(self, request: HttpRequest, selected: QuerySet[Attempt]) -> None:
-        act_on_each(request, selected.filter(verdict="").values_list("id", flat=True), advance.wake, "Nudged")
+        self.act_on_each(request, selected.filter(verdict=""), lambda attempt: advance.wake(attempt.id), "Nudged")

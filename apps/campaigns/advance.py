@@ -26,6 +26,8 @@ INTERRUPTED = (
     "Whatever was driving this attempt stopped before it had a verdict. Every step that began has an exit record, "
     "so nothing is left to clean up."
 )
+# Nothing about the attempt is wrong, and it will be taken up again.
+_PASSING = (leases.LeaseLost, OperationalError, InterfaceError)
 
 logger = logging.getLogger(__name__)
 
@@ -68,8 +70,8 @@ def step(attempt_id: str, lease: leases.Lease, *, launch: bool = True, give_up: 
     attempt = Attempt.objects.select_related("campaign__session").get(pk=attempt_id)
     try:
         _step(attempt, lease, launch, give_up)
-    except (leases.LeaseLost, OperationalError, InterfaceError):
-        raise  # nothing about the attempt is wrong, and it will be taken up again
+    except _PASSING:
+        raise
     except Exception as error:
         logger.warning("%s of %s met an error", attempt, attempt.campaign_id, exc_info=True)
         _after_error(attempt, lease, error)
@@ -141,7 +143,9 @@ def _after_error(attempt: Attempt, lease: leases.Lease, error: Exception) -> Non
             executions.collect(current)
             if current.state != Execution.State.NEW:
                 return  # it did start, so there is or will be a record to collect
-        except OSError:
+        except _PASSING:
+            raise
+        except Exception:
             unknown = True
     try:
         saved = _saved(attempt)

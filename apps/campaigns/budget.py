@@ -18,10 +18,13 @@ def remaining_seconds(campaign: Campaign) -> float:
 
 
 def time_limit(campaign: Campaign, kind: Kind) -> float:
-    """The final gets its reserve however late it comes: it measures only what the rounds submitted in time."""
     plan, remaining = campaign.plan, remaining_seconds(campaign)
-    reserve = plan.final_reserve_seconds
-    return min(plan.evaluation_timeout_seconds, max(remaining, reserve) if kind is Kind.FINAL else remaining - reserve)
+    if kind is not Kind.FINAL:
+        return min(plan.evaluation_timeout_seconds, remaining - plan.final_reserve_seconds)
+    # A late final is fair, since it measures only what was submitted in time. Cut short, it would be a dead end.
+    if remaining < SHORTEST_EVALUATION_SECONDS or campaign.final_has_begun:
+        return plan.evaluation_timeout_seconds
+    return min(plan.evaluation_timeout_seconds, max(remaining, plan.final_reserve_seconds))
 
 
 def obstacle(campaign: Campaign, kind: Kind) -> Conflict | None:
@@ -32,11 +35,10 @@ def obstacle(campaign: Campaign, kind: Kind) -> Conflict | None:
             return Conflict("rounds_left", f"This campaign needs exactly {plan.rounds} rounds, and has had {done}.")
         if not done:
             return Conflict("no_rounds", "The final needs at least one round before it.")
-    elif campaign.latest and campaign.latest.kind == Kind.FINAL:
+    elif campaign.final_has_begun:
         return Conflict("final_begun", "The final has begun, so the search is over. Run the final again.")
     elif kind is Kind.ROUND and done >= plan.rounds:
         return Conflict("rounds_used", f"All {plan.rounds} rounds are used. Run the final.")
     if time_limit(campaign, kind) < min(SHORTEST_EVALUATION_SECONDS, plan.evaluation_timeout_seconds):
-        rest = "" if kind is Kind.FINAL else ", but for the final's reserve"
-        return Conflict("time_used", f"The campaign's {plan.max_minutes:g} minutes are used{rest}.")
+        return Conflict("time_used", f"The {plan.max_minutes:g} minutes are used, but for the final's reserve.")
     return None

@@ -12,6 +12,7 @@ from apps.errors import Invalid
 
 FILE_LIMIT = 2**20
 _SAMPLING = {"max_pairs", "repetitions"}
+_TABLES = {"env", "input"}  # merged name by name
 _PATHS = ("directory", "repo", "protocol", "instructions")
 
 
@@ -31,14 +32,22 @@ def laid_over(path: Path | None, given: dict[str, Any]) -> dict[str, Any]:
     stored = read_config(path) if path else {}
     if given.keys() & _SAMPLING:  # two ways to say one thing, so either replaces both
         stored = {name: value for name, value in stored.items() if name not in _SAMPLING}
-    return stored | given
+    both = {name: _entries(stored[name]) + _entries(given[name]) for name in _TABLES & stored.keys() & given.keys()}
+    return stored | given | both
+
+
+def _entries(table: Any) -> list[Any]:
+    if isinstance(table, dict):
+        return [f"{name}={value}" for name, value in table.items()]
+    return table if isinstance(table, list) else [table]
 
 
 def anchored(settings: dict[str, Any], folder: Path) -> dict[str, Any]:
     """Make the paths absolute. What is not text is left for validation to name."""
 
     def anchor(value: Any) -> Any:
-        return str(folder / os.path.expanduser(value)) if value and isinstance(value, str) else value  # noqa: PTH111
+        is_path = value and isinstance(value, str) and "\0" not in value
+        return str(folder / os.path.expanduser(value)) if is_path else value  # noqa: PTH111
 
     def anchor_entry(entry: Any) -> Any:
         name, equals, value = entry.partition("=") if isinstance(entry, str) else ("", "", "")

@@ -57,7 +57,8 @@ def decide(
     last = pairs == max_pairs
     gate = gains.from_reported(min_improvement_pct if scale == "ratio" else min_improvement)
     # A coarse timer puts many pairs exactly on the gate, and rounding must not lift them over it.
-    bar = gate + gains.rounding
+    # Only a metric with no noise at all can be shown to reach the gate exactly.
+    bar = gate - gains.rounding if gate and gains.is_noiseless() else gate + gains.rounding
 
     averages = sorted((a + b) / 2 for a, b in itertools.combinations_with_replacement(gains.values, 2))
     estimate = statistics.median(averages)
@@ -76,7 +77,9 @@ def decide(
     elif low > bar:
         # Only more pairs can tell a stall of the machine from a habit of the candidate.
         if last:
-            outcome, reason = ("fail", "gain_not_established") if gains.stalls() else ("pass", "gain_established")
+            outcome, reason = (
+                ("fail", "gain_not_established") if gains.stalls(estimate) else ("pass", "gain_established")
+            )
     elif high < -gains.rounding:
         outcome, reason = "fail", "regression"
     elif last or _hopeless(gains.values, bar, pairs / max_pairs):
@@ -145,18 +148,16 @@ class _Gains:
         """What adds up over many runs. For a rate, that is the time for each unit of work."""
         return 1 / sample if self.ratio and self.sign > 0 else -self.sign * sample
 
-    def _losses(self) -> list[float]:
-        return [self._cost(c) - self._cost(b) for b, c in zip(self.baseline, self.candidate, strict=True)]
-
     def total_loss(self) -> float:
-        return math.fsum(self._losses())
+        return math.fsum(self._cost(c) - self._cost(b) for b, c in zip(self.baseline, self.candidate, strict=True))
 
-    def stalls(self) -> bool:
-        """Whether the candidate is far slower more than once, and loses more in total than noise would explain."""
-        jumps = [self._cost(b) - self._cost(a) for a, b in itertools.pairwise(self.baseline)]
-        noise = math.hypot(*jumps) / math.sqrt(len(jumps))
-        far_slower = sum(loss > 3 * noise for loss in self._losses())
-        return far_slower > 1 and self.total_loss() > 2.33 * noise * math.sqrt(len(self.values))
+    def stalls(self, typical: float) -> bool:
+        """Noise strikes both sides alike. Did the candidate, more than once, fall far below the baseline's worst?"""
+        noise = max(self.values) - typical
+        return sum(typical - gain > 1.5 * noise + self.rounding for gain in self.values) > 1
+
+    def is_noiseless(self) -> bool:
+        return len(set(self.baseline)) == len(set(self.candidate)) == 1
 
 
 @functools.cache

@@ -40,7 +40,7 @@ def is_free(path: Path) -> bool:
 def campaign_id_in(directory: Path) -> str:
     try:
         return str(json.loads(config.read_bytes(directory / "campaign.json"))["id"])
-    except (Invalid, ValueError, LookupError, TypeError) as error:
+    except (Invalid, ValueError, LookupError, TypeError, RecursionError) as error:
         raise NotFound(
             "campaign_not_found", f"{directory} is no campaign: it has no readable campaign.json."
         ) from error

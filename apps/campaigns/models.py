@@ -68,6 +68,10 @@ class Campaign(models.Model):
     def stream(self) -> str:
         return self.session.project_id
 
+    @property
+    def final_has_begun(self) -> bool:
+        return self.latest is not None and self.latest.kind == Kind.FINAL
+
     def pending(self) -> "Attempt | None":
         return self.attempts.filter(verdict="").first()
 

@@ -68,7 +68,7 @@ def render(story: Story) -> str:
     scrub = _scrubber(story)
     state = story.summary.status
     state.name, state.blocked_reason = scrub(state.name), state.blocked_reason and scrub(state.blocked_reason)
-    state.warnings = []
+    state.warnings = [scrub(warning) for warning in story.plan.warnings]
     story.plan = story.plan.model_copy(
         update={name: scrub(getattr(story.plan, name)) for name in ("scope", "condition")}
     )
@@ -77,6 +77,7 @@ def render(story: Story) -> str:
         record.note, record.resume_reason = scrub(record.note), record.resume_reason and scrub(record.resume_reason)
         if assessment := chapter.assessment:
             assessment.message, assessment.reason = scrub(assessment.headline), scrub(assessment.reason)
+            assessment.warnings = [scrub(warning) for warning in assessment.warnings]
     chapters = [details(story, chapter) for chapter in story.chapters]
     for part in chapters:
         part["diff"] = [scrub(line) for line in part["diff"]]

@@ -66,7 +66,7 @@ def settle(attempt: Attempt, lease: leases.Lease, judgement: Judgement, error: d
     try:
         for row in rows:
             if row.state in Execution.LIVE:
-                executions.withdraw(row)
+                executions.abandon(row)
         if not judgement.cleanup_unknown:  # otherwise someone may need to look at it
             connect(campaign.plan.runner).discard(attempt.id, [row.id for row in rows])
     except OSError as problem:

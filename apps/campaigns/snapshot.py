@@ -8,11 +8,10 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from django.conf import settings
-
 from apps.errors import Invalid
 from apps.ledger import evidence
 from apps.projects.workspace import relative_path
+from apps.runners import isolation
 
 MOST_FILES = 50_000
 MOST_BYTES = 2**30
@@ -63,7 +62,7 @@ def take(root: Path, include: Iterable[str], skip: Collection[str] = ()) -> Mani
 def walk(root: Path, path: str = ".", skip: Collection[str] = ()) -> Iterator[tuple[str, os.stat_result]]:
     """Everything at and below a path, but for what snapshots skip. Links are not followed."""
     ahead = [path]
-    private = "" if root.is_relative_to(settings.HOME) else f"{settings.HOME}/"
+    private = tuple(f"{folder}/" for folder in isolation.private_paths() if not root.is_relative_to(folder))
     while ahead:
         path = ahead.pop()
         if _is_litter(path.rpartition("/")[2]) or path in skip:
@@ -79,8 +78,8 @@ def walk(root: Path, path: str = ".", skip: Collection[str] = ()) -> Iterator[tu
             raise Invalid("invalid_path", f"{root / path} cannot be read: {error.strerror}.") from error
         if names and path != ".":
             relative_path(path)
-        if private and f"{full}/".startswith(private):
-            raise Invalid("invalid_path", f"{full} is of the server's data directory. Declare less of {root}.")
+        if f"{full}/".startswith(private):
+            raise Invalid("invalid_path", f"{full} is of the server's data directory or keys. Declare less of {root}.")
         yield path, status
         ahead += [name if path == "." else f"{path}/{name}" for name in names]
 

@@ -9,7 +9,7 @@ from django.conf import settings
 from pydantic.alias_generators import to_snake
 
 from apps.accounts.users import Caller
-from apps.campaigns import config, environment, folder, snapshot
+from apps.campaigns import config, doubts, environment, folder, snapshot
 from apps.campaigns.arguments import ConfigSource, StartArguments
 from apps.campaigns.models import Campaign
 from apps.campaigns.rules import commands
@@ -91,17 +91,22 @@ def _freeze(caller: Caller, session: Session, given: StartArguments, repo: Path,
     baseline = snapshot.take(repo, include, skip=cache_dirs)
     if not baseline:
         raise Invalid("empty_snapshot", f"The declared paths of {repo} hold no files.")
+    if clash := [cache for cache in cache_dirs if baseline.keys() & set(map(str, Path(cache).parents))]:
+        raise Invalid("invalid_path", f"The cache folder {clash[0]} would lie within a declared file.")
     env = environment.variables(python, given.env)
+    visible = environment.visible_paths(caller, session, python, [*words, *env.values()])
+    used = [] if caller.at_console else [str(repo), *visible, *(known.path for known in inputs.values())]
 
     third = 20 * given.max_minutes  # of the whole time, in seconds: what a default may take of a short campaign
     timeout = given.evaluation_timeout_seconds or min(DEFAULT_TIMEOUT_SECONDS, third)
     reserve = timeout if 2 * timeout <= 3 * third else third
-    return Plan(
+    scripts = snapshot.take(protocol, ["."]) if protocol else {}
+    plan = Plan(
         rules_version=RULES_VERSION,
         repo=str(repo),
         include=include,
         baseline_sha256=snapshot.store(baseline),
-        protocol_sha256=snapshot.store(snapshot.take(protocol, ["."]) if protocol else {}),
+        protocol_sha256=snapshot.store(scripts),
         task_sha256=None if task is None else evidence.store(task),
         measure_command=measure,
         quality_command=quality,
@@ -131,8 +136,11 @@ def _freeze(caller: Caller, session: Session, given: StartArguments, repo: Path,
         python=python,
         env=env,
         inputs=inputs,
-        visible_paths=environment.visible_paths(caller, session, python, [*words, *env.values()]),
+        visible_paths=visible,
+        granted_paths=[path for path in used if workspace.is_granted(session, Path(path))],
     )
+    plan.warnings = doubts.about(plan, scripts, lambda path: workspace.may_name(caller, session, path))
+    return plan
 
 
 def _folder(caller: Caller, session: Session, named: str, what: str) -> Path:

@@ -7,9 +7,8 @@ from django.conf import settings
 from apps.campaigns import blocks, budget, drift, folder
 from apps.campaigns.documents import AttemptRecord, Best, Listed, NextAction, Pending, Status, Summary
 from apps.campaigns.models import Attempt, Campaign
-from apps.campaigns.rules import commands
-from apps.campaigns.rules.plan import FORMAT_VERSION, Plan
-from apps.campaigns.rules.records import Assessment, EvidenceLink, Judgement, Kind, Phase
+from apps.campaigns.rules.plan import FORMAT_VERSION
+from apps.campaigns.rules.records import Assessment, EvidenceLink, Judgement, Kind, Phase, Verdict
 from apps.errors import Refusal
 from apps.ledger import leases
 from apps.runners import supervise
@@ -132,6 +131,9 @@ def pending_of(attempt: Attempt) -> Pending:
 def _show(status: Status, record: AttemptRecord) -> None:
     status.attempt_id, status.assessment = record.id, record.assessment
     status.selection, status.check = record.selection, record.check
+    unsound = record.kind is Kind.CHECK and record.assessment and record.assessment.verdict is not Verdict.PASS
+    if unsound and status.next_action == "round":
+        status.message = "The check did not pass. If the protocol is at fault, mend it and start a new campaign."
 
 
 def _status(campaign: Campaign, pending: Attempt | None, drifted: str) -> Status:
@@ -160,17 +162,21 @@ def _status(campaign: Campaign, pending: Attempt | None, drifted: str) -> Status
         ),
         pending=pending_of(pending) if pending else None,
         blocked_reason=drifted or campaign.blocked_reason or None,
-        warnings=[*missing, *_protocol_warnings(plan)],
+        warnings=[*missing, *plan.warnings],
     )
 
 
 def _next(campaign: Campaign, pending: Attempt | None, drifted: str) -> tuple[NextAction, str]:
     if drifted:
-        return "start_new", "Frozen files were changed, so no score is shown. Start a new campaign."
+        way_out = "Start a new campaign" if campaign.drifted else "Put them back as they were, or start a new campaign"
+        return "start_new", f"Frozen files were changed, so no score is shown. {way_out}."
     if campaign.state == Campaign.State.COMPLETED:
         return "report", "The campaign is complete. Claim what the final says, and nothing more."
     if campaign.state == Campaign.State.BLOCKED:
-        return "resume", "An attempt was inconclusive, and used no round. Mend the cause, then resume with a reason."
+        return "resume", (
+            "An attempt was inconclusive, and used no round. Mend the cause, then resume with a reason. "
+            "If the protocol is at fault, start a new campaign: it is frozen."
+        )
     if pending:
         if leases.is_held(pending) or supervise.is_running():
             return "wait", f"{pending} is being measured. Ask for the status, with a wait, to get its verdict."
@@ -182,13 +188,3 @@ def _next(campaign: Campaign, pending: Attempt | None, drifted: str) -> tuple[Ne
     if not no_final:
         return "final", f"{no_round.message} Only the final is a claim."
     return "start_new", f"{no_round.message} {no_final.message} The campaign is incomplete, and claims nothing."
-
-
-def _protocol_warnings(plan: Plan) -> list[str]:
-    warnings = []
-    for name, argv in {"measure": plan.measure_command, "quality": plan.quality_command}.items():
-        if "result" not in commands.placeholders(argv) and (name == "quality" or plan.metric.key):
-            warnings.append(f"The {name} command does not use {{result}}, so it cannot write its result.")
-    if not commands.placeholders(plan.quality_command) & {"protocol", "baseline"}:
-        warnings.append("The quality command uses nothing from {protocol}, so a candidate may be able to change it.")
-    return warnings

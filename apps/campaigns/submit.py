@@ -1,8 +1,9 @@
 """Store a round, the final or a check as a pending attempt. advance.py takes it from there."""
 
+import re
 import secrets
 from collections.abc import Callable
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from django.utils import timezone
 
@@ -21,7 +22,10 @@ from apps.projects.models import Role
 from apps.runners import isolation
 
 BROKEN = b'raise RuntimeError("this copy was broken on purpose, by campaign check")\n'
-CODE = {".py", ".pyx", ".c", ".cc", ".cpp", ".cu", ".h", ".hpp", ".f", ".f90", ".go", ".jl", ".js", ".r", ".rs", ".sh"}
+CODE = re.compile(
+    r"\.(py|pyx|[ch](c|pp|xx)?|cuh?|cl|f|f[0-9]{2}|go|java|jl|kt|lua|m|[cm]?[jt]s|pl|r|rb|rs|scala|sh|sql|swift|zig)$",
+    re.IGNORECASE,
+)
 
 
 def submit_round(caller: Caller, campaign: Campaign, arguments: RoundArguments) -> Attempt:
@@ -39,7 +43,7 @@ def submit_round(caller: Caller, campaign: Campaign, arguments: RoundArguments) 
 
 
 def submit_final(caller: Caller, campaign: Campaign, arguments: FinalArguments) -> Attempt:
-    earlier = campaign.latest if campaign.latest and campaign.latest.kind == Kind.FINAL else None
+    earlier = campaign.latest if campaign.final_has_begun else None
     reason = arguments.reason or (earlier.note if earlier else "")
 
     def candidate(baseline: Manifest) -> Manifest:
@@ -55,7 +59,7 @@ def submit_check(caller: Caller, campaign: Campaign) -> Attempt:
 
     def broken(baseline: Manifest) -> Manifest:
         # Data files stay whole: a script that reads them here but takes its code from elsewhere must not fail.
-        code = [path for path in baseline if PurePosixPath(path).suffix.lower() in CODE] or list(baseline)
+        code = [path for path in baseline if CODE.search(path)] or list(baseline)
         sha256 = evidence.store(BROKEN)
         return baseline | {path: snapshot.Entry(sha256, baseline[path].mode, len(BROKEN)) for path in code}
 
@@ -105,6 +109,9 @@ def _admit(campaign: Campaign, kind: Kind) -> None:
         raise Conflict("rules_unknown", "A newer release started this campaign. Upgrade to go on with it.")
     if not folder.is_present(campaign):
         raise Conflict("directory_missing", f"The campaign's directory {campaign.path} is gone. Put it back first.")
+    for path in campaign.plan.granted_paths:
+        if not workspace.is_granted(campaign.session, Path(path)):
+            raise Conflict("grant_withdrawn", f"The campaign uses {path}, which its Project is no longer granted.")
     if refusal := budget.obstacle(campaign, kind):
         raise refusal
 
@@ -116,17 +123,18 @@ def _best(campaign: Campaign, baseline: Manifest) -> Manifest:
 def _facts(campaign: Campaign, kind: Kind, sha256: str, sandboxed: bool) -> Facts:
     limit = budget.time_limit(campaign, kind)
     facts = Facts(kind=kind, seed=secrets.token_hex(16), time_limit=limit, candidate_sha256=sha256, sandboxed=sandboxed)
+    facts.warnings = list(campaign.plan.warnings)
     best, latest = campaign.best, campaign.latest
     if kind is Kind.ROUND and best and best.outcome:
         interval = Assessment.model_validate(best.outcome["assessment"]).gain_interval
         facts.rival = Rival(
             attempt_id=best.id, round=best.number, sha256=best.facts.candidate_sha256, interval=interval
         )
-    if kind is Kind.FINAL and latest and latest.kind == Kind.FINAL:
+    if kind is Kind.FINAL and latest and campaign.final_has_begun:
         # Trying again must never be a way to throw away pairs that looked bad.
         facts.kept_pairs = Observation.model_validate_json(evidence.read(str(latest.observation_id))).judgement.pairs
     if kind is Kind.FINAL and not budget.remaining_seconds(campaign):
-        facts.warnings = ["The final was run after the campaign's time was up."]
+        facts.warnings += ["The final was run after the campaign's time was up."]
     return facts
 
 

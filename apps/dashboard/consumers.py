@@ -6,10 +6,11 @@ from typing import Any
 from channels.auth import get_user
 from channels.db import database_sync_to_async
 from channels.generic.websocket import AsyncJsonWebsocketConsumer
+from channels.security.websocket import WebsocketDenier
 from django.conf import settings
 from django.contrib.auth.models import AnonymousUser
 from django.contrib.sessions.backends.db import SessionStore
-from django.urls import path
+from django.urls import path, re_path
 
 from apps.accounts.models import User
 from apps.accounts.users import Caller
@@ -64,4 +65,5 @@ websocket_routes = [
     path("ws/overview", Changes.as_asgi()),
     path("ws/projects/<slug:project_id>", Changes.as_asgi()),
     path("ws/campaigns/<slug:campaign_id>", Changes.as_asgi()),
+    re_path("", WebsocketDenier.as_asgi()),
 ]

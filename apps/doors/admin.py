@@ -2,11 +2,12 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from django.contrib import admin, messages
+from django.db.models import Model
 from django.http import HttpRequest
 
 from apps.errors import Refusal
 
-T = TypeVar("T")
+M = TypeVar("M", bound=Model)
 
 if TYPE_CHECKING:
     ModelAdmin = admin.ModelAdmin[Any]
@@ -32,13 +33,14 @@ class ReadOnlyAdmin(ModelAdmin):
         """For `admin.action(permissions=["act"])`: Django's change permission, though no field can be edited."""
         return super().has_change_permission(request)
 
-
-def act_on_each(request: HttpRequest, rows: Iterable[T], action: Callable[[T], object], done: str) -> None:
-    count = 0
-    for row in rows:
-        try:
-            action(row)
-            count += 1
-        except Refusal as refusal:
-            messages.error(request, f"{row}: {refusal.message}")
-    messages.info(request, f"{done}: {count}.")
+    def act_on_each(self, request: HttpRequest, rows: Iterable[M], action: Callable[[M], object], done: str) -> None:
+        count = 0
+        for row in rows:
+            try:
+                action(row)
+            except Refusal as refusal:
+                messages.error(request, f"{row}: {refusal.message}")
+            else:
+                self.log_change(request, row, done)
+                count += 1
+        messages.info(request, f"{done}: {count}.")

@@ -4,23 +4,36 @@ import contextlib
 from collections.abc import Iterator
 
 from django.contrib import messages
-from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.http import Http404, HttpRequest, HttpResponse, JsonResponse
 from django.shortcuts import render
 from django.utils.deprecation import MiddlewareMixin
 
-from apps.errors import Conflict, Invalid, NotFound, Refusal, Unavailable
+from apps.errors import SERVER_ERROR, Conflict, Invalid, NotFound, Refusal, Unavailable
+
+_FOR_PROGRAMS = ("/api/", "/mcp")
 
 
 class RefusalMiddleware(MiddlewareMixin):
+    def process_request(self, request: HttpRequest) -> None:
+        if "\0" in request.path:  # PostgreSQL would fail on it, in whichever view it reached
+            raise Http404
+
     def process_exception(self, request: HttpRequest, exception: Exception) -> HttpResponse | None:
         return _show(request, exception) if isinstance(exception, Refusal) else None
 
 
 def not_found(request: HttpRequest, exception: Exception) -> HttpResponse:
-    if request.path.startswith(("/api/", "/mcp")):
+    if request.path.startswith(_FOR_PROGRAMS):
         refusal = NotFound("not_found", "No such route. Routes have no trailing slash; /api/docs lists them.")
         return JsonResponse(refusal.document(), status=404)
     return _show(request, NotFound("not_found", "There is no page at this address."))
+
+
+def server_error(request: HttpRequest) -> HttpResponse:
+    """Uses no template, since the database may be what failed."""
+    if request.path.startswith(_FOR_PROGRAMS):
+        return JsonResponse(SERVER_ERROR.document(), status=500)
+    return HttpResponse(SERVER_ERROR.message, content_type="text/plain", status=500)
 
 
 def _show(request: HttpRequest, refusal: Refusal) -> HttpResponse:

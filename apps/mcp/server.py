@@ -16,7 +16,7 @@ from mcp_server.views import MCPServerStreamableHttpView
 from apps.accounts.authentication import BearerAuthentication
 from apps.accounts.users import Caller, caller_of
 from apps.documents import Arguments, Document
-from apps.errors import NotFound, Refusal
+from apps.errors import SERVER_ERROR, NotFound, Refusal
 from apps.version import __version__
 
 Handler = TypeVar("Handler", bound=Callable[[Caller, Any], Document])
@@ -62,7 +62,7 @@ class Toolset(DjangoMCP):  # type: ignore[misc]
             document, failed = refusal.document(), True
         except Exception:
             logger.exception("The tool %s failed", name)
-            document, failed = Refusal("server_error", "The server failed. Its log has the cause.").document(), True
+            document, failed = SERVER_ERROR.document(), True
         text = types.TextContent(type="text", text=json.dumps(document, ensure_ascii=False))
         return types.CallToolResult(content=[text], structuredContent=document, isError=failed)
 

@@ -8,7 +8,7 @@ from django.db.models import QuerySet
 from django.http import HttpRequest
 
 from apps.accounts.users import Caller, caller_of
-from apps.doors.admin import ModelAdmin, ReadOnlyAdmin, act_on_each
+from apps.doors.admin import ModelAdmin, ReadOnlyAdmin
 from apps.errors import Invalid
 from apps.projects import organise
 from apps.projects.models import GrantedRoot, Membership, Project, Role, Session
@@ -35,11 +35,13 @@ class SessionAdmin(ReadOnlyAdmin):
 
     @admin.action(description="Archive the selected Sessions", permissions=["act"])
     def archive(self, request: HttpRequest, selected: QuerySet[Session]) -> None:
-        act_on_each(request, selected, lambda s: organise.set_archived(_administrator(request), s, True), "Archived")
+        caller = _administrator(request)
+        self.act_on_each(request, selected, lambda row: organise.set_archived(caller, row, True), "Archived")
 
     @admin.action(description="Restore the selected Sessions", permissions=["act"])
     def restore(self, request: HttpRequest, selected: QuerySet[Session]) -> None:
-        act_on_each(request, selected, lambda s: organise.set_archived(_administrator(request), s, False), "Restored")
+        caller = _administrator(request)
+        self.act_on_each(request, selected, lambda row: organise.set_archived(caller, row, False), "Restored")
 
 
 @admin.register(Membership)

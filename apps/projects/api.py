@@ -63,7 +63,7 @@ class OneMember(APIView):
     @operation("removeMember", status=204)
     def delete(self, request: Request, id: str, user: str) -> Response:
         project = access.get_project(caller_of(request), id, Role.OWNER)
-        organise.set_role(caller_of(request), project, user_named(user), None)
+        organise.set_role(caller_of(request), project, user_named(user, active_only=False), None)
         return Response(status=204)
 
 

@@ -1,5 +1,6 @@
 """Create and change Projects, their members and granted folders, and Sessions."""
 
+import os
 from pathlib import Path
 
 from django.conf import settings
@@ -34,6 +35,8 @@ def set_role(caller: Caller, project: Project, user: User, role: Role | None) ->
     """Add a member, change their role, or with None remove them."""
     access.require(caller, project, Role.OWNER)
     Project.objects.select_for_update().get(pk=project.pk)  # or two owners could each remove the other
+    if project.default_for_id == user.pk and user.is_active and role != Role.OWNER:
+        raise Conflict("default_project", f"This is the default Project of {user.username}, who must stay its owner.")
     if role is None:
         project.memberships.filter(user=user).delete()
     else:
@@ -44,8 +47,8 @@ def set_role(caller: Caller, project: Project, user: User, role: Role | None) ->
 
 
 def check_root(path: str) -> str:
-    folder = Path(path).expanduser()
-    if not folder.is_absolute() or not folder.is_dir():
+    folder = Path(path)
+    if not folder.is_absolute() or not os.path.isdir(folder):  # noqa: PTH112 - Path's own raises where it may not look
         raise Invalid("invalid_root", f"{path} is not the full path of a folder on the server.")
     if folder.resolve().is_relative_to(settings.HOME):
         raise Invalid("invalid_root", f"{path} lies in the server's own data directory.")

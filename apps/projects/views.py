@@ -33,7 +33,7 @@ def set_member(request: HttpRequest, project_id: str) -> HttpResponse:
     project = access.get_project(caller, project_id, Role.OWNER)
     with refusal_as_message(request):
         if "remove" in request.POST:
-            organise.set_role(caller, project, user_named(request.POST["remove"]), None)
+            organise.set_role(caller, project, user_named(request.POST["remove"], active_only=False), None)
         else:
             member = MemberArguments.parse(form_values(request))
             organise.set_role(caller, project, user_named(member.user), member.role)

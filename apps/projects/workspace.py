@@ -10,12 +10,13 @@ from django.db import transaction
 from apps.accounts.users import Caller
 from apps.errors import Forbidden, Invalid, NotFound
 from apps.ledger import events
-from apps.projects import access
+from apps.projects import organise
 from apps.projects.documents import FileText, Written
-from apps.projects.models import Role, Session
+from apps.projects.models import Session
+from apps.runners import isolation
 
 MOST_DEPTH = 64
-PAGE_CHARACTERS = 6000
+PAGE_BYTES = 4000
 
 
 def resolve(caller: Caller, session: Session, path: str) -> Path:
@@ -33,10 +34,13 @@ def resolve(caller: Caller, session: Session, path: str) -> Path:
 def may_name(caller: Caller, session: Session, real_path: Path) -> bool:
     if caller.at_console or real_path.is_relative_to(session.workspace):
         return True
-    # A granted folder may well contain the data directory: someone's home, for example.
-    if real_path.is_relative_to(settings.HOME):
-        return False
-    return any(real_path.is_relative_to(root.path) for root in session.project.roots.all())
+    # A granted folder may well contain private ones: the account's home, for example.
+    return is_granted(session, real_path) and not any(map(real_path.is_relative_to, isolation.private_paths()))
+
+
+def is_granted(session: Session, real_path: Path) -> bool:
+    roots = [] if real_path.is_relative_to(settings.HOME) else session.project.roots.all()
+    return any(real_path.is_relative_to(root.path) for root in roots)
 
 
 def relative_path(path: str) -> str:
@@ -50,7 +54,7 @@ def relative_path(path: str) -> str:
 
 
 def write_files(caller: Caller, session: Session, files: Mapping[str, str]) -> Written:
-    access.require(caller, session.project, Role.EDITOR)
+    organise.session_for_work(caller, session.id)
     targets = {_inside(session, path): text for path, text in files.items()}
     for target in targets:
         if target.is_dir() or any(parent in targets or parent.is_file() for parent in target.parents):
@@ -73,8 +77,9 @@ def read_file(session: Session, path: str, offset: int = 0) -> FileText:
         skipped = 0
         while skipped < offset and (chunk := file.read(min(offset - skipped, 2**20))):
             skipped += len(chunk)
-        text = file.read(PAGE_CHARACTERS)
-        return FileText(path=path, text=text, next_offset=offset + len(text) if file.read(1) else None)
+        ahead = file.read(PAGE_BYTES + 1)
+    text = ahead.encode()[:PAGE_BYTES].decode(errors="ignore")
+    return FileText(path=path, text=text, next_offset=offset + len(text) if text != ahead else None)
 
 
 def _inside(session: Session, path: str) -> Path:

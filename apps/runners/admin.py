@@ -3,7 +3,7 @@ from django.db.models import QuerySet
 from django.http import HttpRequest
 
 from apps.accounts.users import caller_of
-from apps.doors.admin import ReadOnlyAdmin, act_on_each
+from apps.doors.admin import ReadOnlyAdmin
 from apps.runners import executions
 from apps.runners.models import Execution, Step
 
@@ -18,7 +18,7 @@ class ExecutionAdmin(ReadOnlyAdmin):
 
     @admin.action(description="Cancel the selected Executions", permissions=["act"])
     def cancel(self, request: HttpRequest, selected: QuerySet[Execution]) -> None:
-        act_on_each(request, selected, lambda row: executions.cancel(caller_of(request), row), "Asked to end")
+        self.act_on_each(request, selected, lambda row: executions.cancel(caller_of(request), row), "Asked to end")
 
 
 @admin.register(Step)

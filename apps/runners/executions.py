@@ -8,6 +8,7 @@ from django.db import transaction
 from django.utils import timezone
 
 from apps.accounts.users import Caller
+from apps.documents import storable
 from apps.errors import Conflict
 from apps.ledger import events, evidence
 from apps.runners.daemon.wire import Block, Ending, StepRecord
@@ -60,15 +61,16 @@ def cancel(caller: Caller, execution: Execution) -> None:
     connect(execution.runner).cancel(execution.id)
 
 
-def withdraw(execution: Execution) -> None:
-    """Make sure that an Execution which has not started never does."""
+def abandon(execution: Execution) -> None:
+    """For an owner that will not look again. It is stopped, and if it had begun, its end stays unknown."""
     connect(execution.runner).cancel(execution.id)
-    collect(execution)
-    ending = Ending(reason="cancelled", message="", seconds=0, setup_seconds=0, queued_seconds=0)
+    unstarted = connect(execution.runner).status(execution.id)["state"] == "new"
+    ending = Ending(reason="cancelled", message="", seconds=0, setup_seconds=0, queued_seconds=0) if unstarted else None
+    state = Execution.State.ENDED if unstarted else Execution.State.LOST
     with transaction.atomic():
-        unstarted = Execution.objects.filter(pk=execution.pk, state=Execution.State.NEW)
-        if unstarted.update(state=Execution.State.ENDED, ending=ending, ended_at=timezone.now()):
-            events.append(execution.stream, execution.subject, "execution.ended", execution=execution.id)
+        live = Execution.objects.filter(pk=execution.pk, state__in=Execution.LIVE)
+        if live.update(state=state, ending=ending, ended_at=timezone.now()):
+            events.append(execution.stream, execution.subject, f"execution.{state}", execution=execution.id)
 
 
 def _collect(execution: Execution) -> bool:
@@ -81,11 +83,13 @@ def _collect(execution: Execution) -> bool:
     if state == execution.state and not status["steps"]:
         return True
     steps = [_keep(transport, execution, record) for record in status["steps"]]
+    if ending := status["ending"]:
+        ending["message"] = storable(ending["message"])
     ended = state not in Execution.LIVE
     changes = {
         "state": state,
         "steps_done": execution.steps_done + len(steps),
-        "ending": status["ending"],
+        "ending": ending,
         "ended_at": timezone.now() if ended else None,
     }
     with transaction.atomic():
@@ -114,7 +118,7 @@ def _keep(transport: Transport, execution: Execution, record: StepRecord) -> Ste
         started_at=datetime.fromtimestamp(record["started_at"], UTC),
         seconds=record["seconds"],
         exit_code=record["exit_code"],
-        changed=record["changed"],
+        changed=[storable(path) for path in record["changed"]],
         changed_by=record["changed_by"],
         result_problem=record["result_problem"],
         **files,

@@ -8,6 +8,7 @@ from django.conf import settings
 from django.http import HttpRequest
 
 from apps.errors import Unavailable
+from apps.runners.daemon import sandbox
 from apps.runners.daemon.wire import Sandbox
 from apps.runners.transport import LOCAL, connect
 
@@ -28,6 +29,11 @@ def is_sandboxed(runner: str) -> bool:
     if problem and settings.SANDBOX == "required":
         raise Unavailable("sandbox_unavailable", f"SCIENCEDISCOVERY_SANDBOX is required, but {problem}.")
     return not problem
+
+
+def private_paths() -> list[str]:
+    """What no caller may have read for them: the data directory, and the keys of the server's account."""
+    return [str(settings.HOME), *sandbox.credentials()]
 
 
 def walls(hide: Iterable[str], expose: Iterable[str]) -> Sandbox:

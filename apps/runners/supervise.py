@@ -2,8 +2,9 @@
 
 import logging
 import threading
+import time
 
-from django.db import DatabaseError, InterfaceError, connections
+from django.db import InterfaceError, OperationalError, connections
 
 from apps.ledger import leases
 from apps.ledger.models import Duty
@@ -12,8 +13,10 @@ from apps.runners.models import Execution
 
 DUTY = "supervisor"
 PERIOD_SECONDS = 0.2
+BACK_OFF_SECONDS = 30
 
 logger = logging.getLogger(__name__)
+_left_alone_until: dict[str, float] = {}
 
 
 def is_running() -> bool:
@@ -23,10 +26,15 @@ def is_running() -> bool:
 
 def watch_once() -> None:
     for execution in Execution.objects.filter(state__in=Execution.LIVE).defer("block"):
+        if _left_alone_until.get(execution.id, 0) > time.monotonic():
+            continue
         try:
             executions.collect(execution)
-        except OSError as error:  # one unreadable Execution must not starve the rest
-            logger.warning("Could not collect %s: %s", execution.id, error)
+        except (OperationalError, InterfaceError):
+            raise
+        except Exception as error:  # one bad row must not jam the loop; its owner's sweep deals with it
+            logger.warning("Could not collect %s: %r", execution.id, error)
+            _left_alone_until[execution.id] = time.monotonic() + BACK_OFF_SECONDS
 
 
 def run(stop: threading.Event) -> None:
@@ -37,7 +45,7 @@ def run(stop: threading.Event) -> None:
             with leases.hold(Duty.objects.filter(name=DUTY)) as lease:
                 while lease and lease.row.exists() and not stop.wait(PERIOD_SECONDS):
                     watch_once()
-        except (DatabaseError, InterfaceError) as error:
+        except (OperationalError, InterfaceError) as error:
             logger.warning("The database is not answering: %s", error)
             connections.close_all()
         stop.wait(1)

@@ -63,7 +63,8 @@ def revoke_token(token_id: Annotated[str, typer.Argument(metavar="ID")], json: J
 @users.command("create")
 def create_user(
     name: str,
-    staff: Annotated[bool, typer.Option("--staff", help="May sign in to the admin.")] = False,
+    staff: Annotated[bool, typer.Option("--staff", help="May grant folders, in the admin.")] = False,
+    superuser: Annotated[bool, typer.Option("--superuser", help="May see and manage everything.")] = False,
     json: Json = False,
 ) -> None:
     """Make a user, and a link with which they sign in once and set a password."""
@@ -71,7 +72,7 @@ def create_user(
     from apps.accounts import users as people
     from apps.accounts.tokens import sign_in_link
 
-    output.show({"user": name, "sign_in_url": sign_in_link(people.create_user(name, staff=staff))})
+    output.show({"user": name, "sign_in_url": sign_in_link(people.create_user(name, staff=staff, superuser=superuser))})
 
 
 def link(user: UserName = "admin", json: Json = False) -> None:

@@ -155,8 +155,9 @@ def dashboard(
 ) -> None:
     """Write a campaign's report as one HTML file that needs no network."""
     html = open_lab().report(directory)
-    if file.resolve().is_relative_to(directory.resolve() / "frozen"):
-        raise Invalid("invalid_path", "A file in frozen/ would count as drift. Write the report elsewhere.")
+    target, records = file.resolve(), directory.resolve()
+    if target.is_relative_to(records / "frozen") or (target.is_relative_to(records) and target.suffix != ".html"):
+        raise Invalid("invalid_path", "That would damage the campaign's records. Name an .html file outside frozen/.")
     file.parent.mkdir(parents=True, exist_ok=True)
     file.write_text(html, encoding="utf-8")
     output.show({"output": str(file.absolute())})
@@ -192,7 +193,7 @@ def _describe(reply: Reply) -> None:
         if (selection := reply["selection"]) and assessment["verdict"] == "PASS":
             output.say(selection["message"])
         warnings = [*assessment["warnings"], *warnings]
-    for warning in warnings:
+    for warning in dict.fromkeys(warnings):
         output.say(f"Warning: {warning}", "yellow")
     best = reply["best"]
     output.say("")

@@ -109,5 +109,28 @@ def test_the_schema_describes_every_route_without_a_warning(api, tmp_path):
     schema = api.get("/api/schema?format=json").json()
     assert "measureCommand" in schema["components"]["schemas"]["StartWithConfig"]["properties"]
     assert all(path.startswith("/api/") for path in schema["paths"])
-    assert api.get("/api/docs").status_code == 200
+    assert api.get("/api/docs").url.startswith("/sign-in")
     assert api.get("/api/campaigns/").json()["code"] == "not_found"
+
+
+def test_a_withdrawn_grant_stops_the_campaigns_that_relied_on_it(api, bench, console):
+    root = organise.grant_root(console, api.work.project, str(bench.folder))
+    campaign = api.post("/api/campaigns", {**BODY, "repo": str(bench.repo)}).data["id"]
+    organise.withdraw_root(console, root)
+    assert api.post(f"/api/campaigns/{campaign}/rounds", {}).data["code"] == "grant_withdrawn"
+
+
+def test_a_granted_home_never_opens_its_keys(api, bench, console, monkeypatch):
+    monkeypatch.setenv("HOME", str(bench.repo))
+    sample.write(bench.repo, {".ssh/key": "made up"})
+    organise.grant_root(console, api.work.project, str(bench.repo))
+    assert api.post("/api/campaigns", {**BODY, "input": {"key": str(bench.repo / ".ssh")}}).status_code == 403
+    assert "keys" in api.post("/api/campaigns", {**BODY, "repo": str(bench.repo), "include": "."}).data["error"]
+
+
+def test_a_fault_of_ours_has_the_shape_of_any_other_error(api, monkeypatch):
+    monkeypatch.setattr(organise, "create_project", lambda *arguments: 1 / 0)
+    api.raise_request_exception = False
+    reply = api.post("/api/projects", {"name": "n"})
+    assert (reply.status_code, reply.json()["code"]) == (500, "server_error")
+    assert api.delete(f"/api/projects/{api.work.project_id}/members/a%00").json()["code"] == "not_found"

@@ -112,3 +112,16 @@ def test_the_last_look_always_decides_and_a_pass_clears_the_gate(pairs, gate):
     assert result.outcome != "continue"
     assert result.interval[0] <= result.estimate <= result.interval[1]
     assert result.outcome == "fail" or result.interval[0] > gate
+
+
+def test_stalls_are_seen_although_each_pairs_inputs_differ_widely():
+    rng = random.Random(5)
+    baseline = [rng.lognormvariate(0, 1) for _ in range(60)]
+    candidate = [sample * (10 if pair % 10 == 3 else 0.8) for pair, sample in enumerate(baseline)]
+    result = decide(baseline, candidate, direction="minimize")
+    assert (result.outcome, result.worse_in_total) == ("fail", True)
+
+
+@pytest.mark.parametrize(("score", "outcome"), [(90, "pass"), (90.001, "fail")])
+def test_a_metric_with_no_noise_may_reach_the_gate_exactly(score, outcome):
+    assert decide([100] * 10, [score] * 10, direction="minimize", min_improvement_pct=10).outcome == outcome

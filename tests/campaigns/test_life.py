@@ -91,6 +91,12 @@ def test_rounds_never_eat_the_finals_reserve(bench):
     assert "after the campaign's time" in reply.assessment.warnings[-1]
 
 
+def test_a_late_final_is_no_dead_end_even_without_a_reserve(bench):
+    bench.start(max_minutes=10, final_reserve_seconds=0).edit(5).round()
+    age(bench, 1000)
+    assert bench.final().assessment.verdict == "PASS"
+
+
 def test_one_attempt_is_pending_at_a_time_and_a_replay_gives_the_same_one(bench):
     attempt = bench.start().submit(request_id="a", hypothesis="h")
     assert bench.status().pending.attempt_id == attempt.id

@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import sys
 from datetime import timedelta
 
 import pytest
@@ -148,3 +149,20 @@ def test_damaged_evidence_is_never_measured(bench, home):
     reply = bench.finish(attempt)
     assert outcome(reply) == ("INCONCLUSIVE", "runner_error")
     assert "no longer match" in reply.assessment.message
+
+
+@pytest.mark.parametrize(("damage", "verdict"), [("exit.json", "PASS"), ("3.result", "INCONCLUSIVE")])
+def test_a_damaged_record_jams_nothing(bench, home, damage, verdict):
+    attempt = bench.start().edit(5).submit()
+    advance.advance(attempt.id)
+    records = home / f"runner/executions/{attempt.id}-001"
+    sample.eventually((records / "exit.json").exists)
+    (records / damage).write_text("") if damage == "exit.json" else (records / damage).unlink()
+    supervise.watch_once()
+    assert bench.finish(attempt).assessment.verdict == verdict
+    assert not Execution.objects.filter(state__in=Execution.LIVE)
+
+
+def test_a_file_name_that_is_no_text_is_stored_as_text(bench):
+    bench.start(build_command=[sys.executable, "-c", r"open(b'x\xff', 'w')"]).edit(5, r"open(b'x\xff', 'w').write('1')")
+    assert "changed the candidate's x?" in bench.round().assessment.message

@@ -70,6 +70,7 @@ def test_a_snapshots_identity_is_its_files_bytes_and_permissions(bench):
         ({"measure_command": "run {input:data}"}, "no input has that name"),
         ({"input": ["data=/no/such/file"]}, "input data"),
         ({"cache_dir": "../up"}, "relative path"),
+        ({"cache_dir": "solver.py/cache"}, "within a declared file"),
         ({"session": "ses_none"}, "no Session"),
         ({"runner": "cluster"}, "no Runner"),
         ({"directory": "/proc/version/campaign"}, "cannot be used"),
@@ -224,3 +225,24 @@ def test_any_settings_are_understood_or_refused(changes):
         assert problems
     else:
         assert StartArguments.parse(parsed.plain()) == parsed
+
+
+@pytest.mark.parametrize(
+    ("command", "doubt"),
+    [
+        ("{python} {protocol}/typo.py {result}", "which the protocol does not have"),
+        ("{python} PROTOCOL/measure.py {result}", "which is not frozen"),
+        ("THREADS=1 python {result}", "no program on the PATH"),
+        ("{python} {protocol}/measure.py", "cannot write its result"),
+    ],
+)
+def test_a_doubtful_command_is_warned_of_at_the_start_and_with_each_verdict(bench, command, doubt):
+    (warning,) = bench.start(measure_command=command.replace("PROTOCOL", str(bench.protocol))).status().warnings
+    assert doubt in warning
+    assert warning in bench.round().assessment.warnings
+
+
+def test_flags_add_to_a_configs_environment(tmp_path):
+    (tmp_path / "campaign.toml").write_text(TOML + "SIZE = 1")
+    given = config.laid_over(tmp_path / "campaign.toml", {"env": ["SIZE=2"]})
+    assert StartArguments.parse(given).env == {"THREADS": "1", "SIZE": "2"}

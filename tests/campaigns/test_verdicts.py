@@ -16,6 +16,7 @@ import pytest
 from apps.campaigns import steps, submit
 from tests import sample
 from tests.bench import Bench, outcome
+from tests.programs import need
 
 
 def test_a_gain_is_established_and_confirmed_by_the_final(bench, either_way):
@@ -289,3 +290,26 @@ def test_a_check_finds_a_script_that_runs_another_copy(bench):
 def test_a_check_that_goes_wrong_does_not_block(bench):
     reply = bench.edit(1, "sys.exit(1)").start().check()
     assert (*outcome(reply), reply.state) == ("INCONCLUSIVE", "nonzero_exit", "active")
+
+
+def test_a_stale_build_output_in_the_snapshot_is_never_what_is_measured(bench):
+    sample.write(bench.repo, {"Makefile": "score.bin: a.txt\n\tcp a.txt score.bin\n", "a.txt": "10"})
+    bench.edit("int(open('score.bin').read().strip(chr(0)))").start(include=["."], build_command=need("make"))
+    sample.write(bench.repo, {"a.txt": "20", "score.bin": "5\0"})
+    reply = bench.round()
+    assert outcome(reply) == ("FAIL", "source_modified")
+    assert "What a build makes" in reply.assessment.message
+
+
+@pytest.mark.parametrize(("built", "reason"), [("'.'", "protocol_sound"), ("os.environ['REPO']", "candidate_not_run")])
+def test_a_check_tries_the_commands_even_when_the_broken_copy_does_not_build(bench, built, reason):
+    sample.write(bench.repo, {"build.sh": "echo 10 > score", "score": "10"})
+    sample.write(bench.protocol, {"solver.py": sample.solver(f"int(open({built} + '/score').read())")})
+    bench.start(include="build.sh", build_command="sh build.sh", env={"REPO": str(bench.repo)})
+    assert bench.check().assessment.reason == reason
+
+
+def test_a_check_says_when_no_round_could_fit(bench):
+    reply = bench.edit(measuring="time.sleep(0.1)").start(repetitions=500, evaluation_timeout_seconds=60).check()
+    assert outcome(reply) == ("INCONCLUSIVE", "insufficient_time")
+    assert (reply.check.timeout_needed_seconds > 100, "did not pass" in reply.message) == (True, True)

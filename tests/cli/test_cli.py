@@ -53,6 +53,7 @@ def test_a_campaigns_whole_life_with_its_exit_codes(lab):
     assert lab.run("campaign", "final", *which, "--reason", "enough")["assessment"]["verdict"] == "PASS"
     assert [row["id"] for row in lab.run("campaign", "list", "--state", "completed")["campaigns"]] == [waiting["id"]]
 
+    assert "damage" in lab.run("dashboard", "--input", which[1], "--output", which[1] / "plan.json", code=2)["error"]
     elsewhere = Lab(lab.folder / "reviewer")
     assert "another data directory" in elsewhere.run("campaign", "status", *which, code=2)["error"]
     report = elsewhere.run("dashboard", "--input", which[1], "--output", "out/report.html")["output"]
@@ -109,6 +110,8 @@ def test_bad_input_gets_its_cause_and_exit_code_2(lab, arguments, cause):
         ("SCIENCEDISCOVERY_SANDBOX", "maybe", "auto, required or off"),
         ("SCIENCEDISCOVERY_HOME", "/proc/version", "cannot be used"),
         ("SCIENCEDISCOVERY_URL", "https://lab.example", "only beside its data directory"),
+        ("SCIENCEDISCOVERY_TIME_ZONE", "Mars/Olympus", "Europe/Berlin"),
+        ("REDIS_URL", "redis://127.0.0.1:port", "valid host and port"),
         ("DATABASE_URL", "mysql://localhost/lab", "postgres://"),
         ("DATABASE_URL", "postgres://%2Fno%2Fsocket/lab", "socket"),
     ],

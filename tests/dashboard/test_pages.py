@@ -5,6 +5,7 @@ from django.core.management import call_command
 from django.urls import reverse
 
 from apps.accounts import tokens
+from apps.accounts.users import create_user
 from apps.campaigns.models import Campaign
 from apps.ledger.models import Duty, Event, Evidence
 from apps.projects import organise
@@ -98,6 +99,16 @@ def test_the_admin_changes_access_through_the_same_actions(signed_in, console, p
     token, secret = tokens.issue(guest)
     signed_in.post("/admin/accounts/token/", {"action": "revoke", "_selected_action": token.id})
     assert tokens.authenticate(secret) is None
+
+
+def test_new_staff_can_grant_a_folder_and_a_user_can_be_deleted(signed_in, console, tmp_path):
+    project, staff = organise.default_session(console).project, create_user("staff", staff=True)
+    tokens.sign_in_link(leaver := create_user("leaver"))
+    assert signed_in.post(f"/admin/accounts/user/{leaver.id}/delete/", {"post": "yes"}).status_code == 302
+    signed_in.force_login(staff)
+    signed_in.post("/admin/projects/grantedroot/add/", {"project": project.id, "path": str(tmp_path)})
+    assert project.roots.get().path == str(tmp_path)
+    assert signed_in.get("/admin/accounts/user/").status_code == 403
 
 
 def test_health_needs_no_user_and_tells_what_is_down(client, home):

@@ -45,12 +45,22 @@ def test_only_staff_grant_folders_and_never_the_data_directory(owner, person, ho
 
 def test_workspace_files_stay_inside_and_a_bad_batch_writes_nothing(owner, tmp_path):
     session = organise.default_session(owner)
-    workspace.write_files(owner, session, {"a/b.txt": "é\r\n" * 3000})
+    workspace.write_files(owner, session, {"a/b.txt": "é\r\n" * 1500})
     first = workspace.read_file(session, "a/b.txt")
     second = workspace.read_file(session, "a/b.txt", first.next_offset)
-    assert (first.text + second.text, second.next_offset) == ("é\r\n" * 3000, None)
+    assert (first.text + second.text, second.next_offset) == ("é\r\n" * 1500, None)
     (session.workspace / "link").symlink_to(tmp_path)
     for path in ("../x", "/x", "link/x", "a", "a/b.txt/c", "good/x", "", "d/" * 100 + "x"):
         with pytest.raises((Invalid, Forbidden)):
             workspace.write_files(owner, session, {"good": "", path: ""})
     assert not (session.workspace / "good").exists()
+
+
+def test_someone_who_has_left_can_be_removed_but_not_from_their_default_project(api_of, owner, person):
+    project, leaver = organise.default_session(owner).project, person("leaver").user
+    organise.set_role(owner, project, leaver, "owner")
+    api, url = api_of(owner), f"/api/projects/{project.id}/members"
+    assert api.delete(f"{url}/owner").data["code"] == "default_project"
+    leaver.is_active = False
+    leaver.save()
+    assert api.delete(f"{url}/leaver").status_code == 204

@@ -143,7 +143,7 @@ def submit(name):
 for number in range(25):
     for name in (f"{sys.argv[1]}-{number}", f"shared-{number}"):
         requests.once("crowd", name, {}, lambda: submit(name))
-        executions.withdraw(Execution.objects.get(pk=name))
+        executions.abandon(Execution.objects.get(pk=name))
 print(Execution.objects.filter(owner="crowd", state="ended").count())
 """
 

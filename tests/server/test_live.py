@@ -158,6 +158,7 @@ def test_websockets_tell_outsiders_nothing(server):
     server.http.post(f"/api/projects/{shared}/members", json={"user": "guest", "role": "viewer"})
     for path, user, origin in [
         ("/ws/overview", None, None),
+        ("/ws/nowhere", "admin", None),
         ("/ws/overview", "admin", "http://elsewhere.example"),
         (f"/ws/projects/{secret}", "guest", None),
         (f"/ws/campaigns/{campaign}", "guest", None),

@@ -14,20 +14,19 @@ FEWEST_PAIRS = 3
 
 def next_step(reading: Reading) -> list[Order] | tuple[Assessment, Check]:
     plan, facts = reading.plan, reading.facts
-    unbuildable = any(fault.order == Order(Phase.BUILD, Side.BROKEN) for fault in reading.faults)
     if reading.seconds_left > 0:
-        if not reading.ordered(Phase.QUALITY, Side.BROKEN):
-            return [*orders.preparation(plan, Side.BROKEN), orders.single(facts, Phase.QUALITY, Side.BROKEN)]
-        if not unbuildable and not reading.ordered(Phase.WARMUP, Side.BROKEN):
-            return [orders.single(facts, Phase.WARMUP, Side.BROKEN)]
+        # Each in a block of its own, since each should fail. After a failed build, the commands must miss its output.
+        for phase in [*[Phase.BUILD] * bool(plan.build_command), Phase.QUALITY, Phase.WARMUP]:
+            if not reading.ordered(phase, Side.BROKEN):
+                return [orders.single(facts, phase, Side.BROKEN)]
         have = len(reading.pairs(Phase.PAIR))
         missing = max(FEWEST_PAIRS, min(PAIRS, plan.most_pairs)) - have
         if wanted := min(missing, reading.pairs_that_fit() or 0) if have else 1:
             return orders.pairs(plan, facts, Phase.PAIR, range(have + 1, have + wanted + 1))
-    return _report(reading, unbuildable)
+    return _report(reading)
 
 
-def _report(reading: Reading, unbuildable: bool) -> tuple[Assessment, Check]:
+def _report(reading: Reading) -> tuple[Assessment, Check]:
     plan, metric, pairs = reading.plan, reading.plan.metric, reading.pairs(Phase.PAIR)
     check = Check(
         quality_runs_candidate=_noticed(reading, Phase.QUALITY), measure_runs_candidate=_noticed(reading, Phase.WARMUP)
@@ -43,7 +42,8 @@ def _report(reading: Reading, unbuildable: bool) -> tuple[Assessment, Check]:
         return assess.of_too_little_time(reading, FEWEST_PAIRS), check
 
     first, second = [pair.baseline for pair in pairs], [pair.candidate for pair in pairs]
-    spread = statistics.stdev(first + second)
+    # Within pairs, since what both sides share, such as a seed's harder inputs, is no noise to the decision.
+    spread = math.sqrt(statistics.fmean((a - b) ** 2 for a, b in zip(first, second, strict=True)) / 2)
     smallest = decision.smallest_detectable_gain(
         first, second, direction=metric.direction, scale=metric.scale, max_pairs=plan.most_pairs
     )
@@ -53,28 +53,28 @@ def _report(reading: Reading, unbuildable: bool) -> tuple[Assessment, Check]:
     else:
         check.noise, check.smallest_detectable_gain = spread, smallest
     opening = reading.blocks[0].ending["seconds"] if reading.blocks[0].ending else 0
-    needed = math.ceil(TIME_MARGIN * (opening + plan.most_pairs * (reading.seconds_per_pair() or 0)))
-    check.timeout_needed_seconds = needed
-
-    warnings = {
-        f"The time-out of {plan.evaluation_timeout_seconds:g} s is too short for all {plan.most_pairs} pairs.": (
-            needed > plan.evaluation_timeout_seconds
-        ),
-        "The broken copy failed to build, so whether the commands use the build's output was not tried.": unbuildable,
-    }
-    message = (
-        f"The protocol notices a broken copy. Noise is {spread:.3g}{metric.gain_unit}; the smallest gain that "
-        f"{plan.most_pairs} pairs can show is about {smallest:.2g}{metric.gain_unit}, and they need {needed} s."
+    for_fewest, for_all = (
+        math.ceil(TIME_MARGIN * (opening + count * (reading.seconds_per_pair() or 0)))
+        for count in (plan.looks[0], plan.most_pairs)
     )
+    check.timeout_needed_seconds = for_all
+
+    too_short = f"The time-out of {plan.evaluation_timeout_seconds:g} s is too short for"
+    unit = metric.gain_unit
     assessment = Assessment(
         verdict=Verdict.PASS,
         reason="protocol_sound",
-        message=message,
+        message=f"The protocol notices a broken copy. Noise is {spread:.3g}{unit}; the smallest gain that stands out "
+        f"over {plan.most_pairs} pairs is about {smallest:.2g}{unit}, and they need {for_all} s.",
         quality_passed=True,
         baseline_score=statistics.median(first + second),
         pairs=len(pairs),
-        warnings=[text for text, applies in warnings.items() if applies],
     )
+    if for_fewest > plan.evaluation_timeout_seconds:
+        assessment.verdict, assessment.reason = Verdict.INCONCLUSIVE, "insufficient_time"
+        assessment.message += f" {too_short} even the {plan.looks[0]} pairs that could decide."
+    elif for_all > plan.evaluation_timeout_seconds:
+        assessment.warnings = [f"{too_short} all {plan.most_pairs} pairs."]
     return assessment, check
 
 

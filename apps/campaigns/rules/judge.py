@@ -53,7 +53,7 @@ def next_move(
     if isinstance(result, list):
         return result
     if not result.pairs:
-        return conclude(reading, assess.of_too_little_time(reading, _looks(plan)[0]))
+        return conclude(reading, assess.of_too_little_time(reading, plan.looks[0]))
     assessment = assess.of_decision(
         reading, result, reading.pairs(Phase.PAIR), out_of_time=result.outcome == "continue"
     )
@@ -92,10 +92,6 @@ def _after_fault(reading: Reading, fault: Fault) -> Move:
     return conclude(reading, assess.of_fault(reading, fault))
 
 
-def _looks(plan: Plan) -> tuple[int, ...]:
-    return (plan.repetitions,) if plan.repetitions else decision.looks(plan.max_pairs)
-
-
 def _sample(reading: Reading, phase: Phase, gate: float) -> list[Order] | Decision:
     """The pairs up to the next look, or the decision. One that still says `continue` means that time ran out."""
     plan, pairs = reading.plan, reading.pairs(phase)
@@ -103,7 +99,7 @@ def _sample(reading: Reading, phase: Phase, gate: float) -> list[Order] | Decisi
     if result.outcome != "continue" or reading.seconds_left <= 0:
         return result
     have = len(pairs)
-    wanted = next(look for look in _looks(plan) if look > have) - have
+    wanted = next(look for look in plan.looks if look > have) - have
     room = reading.pairs_that_fit()
     if room is None or room < wanted:
         if not reading.ordered(Phase.PAIR, Side.CANDIDATE):

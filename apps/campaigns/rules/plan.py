@@ -1,6 +1,6 @@
 from typing import Literal
 
-from apps.campaigns.decision import Direction, Scale
+from apps.campaigns.decision import Direction, Scale, looks
 from apps.documents import Document
 
 FORMAT_VERSION = 1  # of the campaign folder
@@ -66,7 +66,14 @@ class Plan(Document):
     env: dict[str, str]
     inputs: dict[str, Input]
     visible_paths: list[str]  # what the commands need to read, even where the sandbox would hide it
+    granted_paths: list[str] = []  # those of the paths above that needed a grant, which staff may withdraw
+    warnings: list[str] = []  # about the commands
 
     @property
     def most_pairs(self) -> int:
         return self.repetitions or self.max_pairs
+
+    @property
+    def looks(self) -> tuple[int, ...]:
+        """The numbers of pairs at which there can be a decision."""
+        return (self.repetitions,) if self.repetitions else looks(self.max_pairs)

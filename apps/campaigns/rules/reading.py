@@ -7,9 +7,10 @@ from enum import Enum, auto
 from apps.campaigns.rules import orders
 from apps.campaigns.rules.plan import Plan
 from apps.campaigns.rules.records import Facts, Order, Pair, Phase, SavedBlock, SavedStep, Side
+from apps.documents import storable
 from apps.runners.daemon import results
 
-HANG_FACTOR = 3  # a step that ran this many times longer than any like it was stuck, and not just last in line
+HANG_FACTOR = 2  # a measurement that ran this many times longer than any like it was stuck, and not just last in line
 TIME_MARGIN = 1.2
 
 
@@ -88,7 +89,8 @@ class Reading:
         for step in block.steps:
             if step.exit_code is None and not step.changed_by:
                 like = self.durations(step.order.phase)
-                if reason == "timed_out" and (not like or step.seconds > HANG_FACTOR * max(like)):
+                usual = max(like, default=0) * (HANG_FACTOR if step.order.phase.measures else 1)
+                if reason == "timed_out" and step.seconds > usual:
                     limit = f"{self.facts.time_limit:g} s"
                     text = f"was ended after {step.seconds:.1f} s, when the evaluation's {limit} were up"
                     self.faults.append(_step_fault(Blame.CRASH, "timeout", step, text))
@@ -119,6 +121,8 @@ class Reading:
         expect = orders.expectation(self.plan, step.order.phase)
         if step.changed_by:
             message = f"Step {step.changed_by.name} changed the {', the '.join(step.changed)}."
+            if step.changed_by.phase is Phase.BUILD:
+                message += " What a build makes must not be among the declared files: remove it, or declare less."
             return Fault(Blame.REJECTION, "source_modified", message, step.changed_by)
         if expect:
             if step.exit_code:
@@ -139,6 +143,4 @@ class Reading:
 
 
 def _step_fault(blame: Blame, reason: str, step: SavedStep, text: str) -> Fault:
-    # A script's own words may hold anything that JSON can spell, and no database stores all of that.
-    text = text.encode(errors="replace").decode().replace("\0", "?").rstrip(".")
-    return Fault(blame, reason, f"Step {step.order.name} {text}.", step.order, step.log_tail)
+    return Fault(blame, reason, f"Step {step.order.name} {storable(text).rstrip('.')}.", step.order, step.log_tail)

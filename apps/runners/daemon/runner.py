@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import fcntl
 import glob
 import hashlib
@@ -70,13 +71,16 @@ class Runner:
             return Status(state="new", steps=[], ending=None)
         # In this order, so that a block which ends meanwhile is neither called lost nor missing its last step.
         alive = _is_locked(f"{folder}/alive")
-        ending = read_json(f"{folder}/exit.json") if os.path.exists(f"{folder}/exit.json") else None
-        try:
-            with open(f"{folder}/steps.jsonl") as journal:
-                steps = [json.loads(line) for line in journal.readlines()[after:] if line.endswith("\n")]
-        except FileNotFoundError:
-            return Status(state="ended" if ending else "queued" if alive else "lost", steps=[], ending=ending)
-        return Status(state="ended" if ending else "running" if alive else "lost", steps=steps, ending=ending)
+        ending, steps, begun = None, [], os.path.exists(f"{folder}/steps.jsonl")
+        # A record that a power cut left unreadable is as good as none.
+        with contextlib.suppress(FileNotFoundError, ValueError):
+            ending = read_json(f"{folder}/exit.json")
+        with contextlib.suppress(FileNotFoundError, ValueError), open(f"{folder}/steps.jsonl") as journal:
+            for line in journal.readlines()[after:]:
+                steps.append(json.loads(line))
+        if ending or not alive:
+            return Status(state="ended" if ending else "lost", steps=steps, ending=ending)
+        return Status(state="running" if begun or steps else "queued", steps=steps, ending=None)
 
     def read(self, execution_id: str, index: int, name: str) -> bytes:
         with open(f"{self._folder(execution_id)}/{index}.{name}", "rb") as file:

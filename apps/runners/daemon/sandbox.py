@@ -16,7 +16,15 @@ from .wire import Sandbox
 DEVICES = ("/dev/nvidia*", "/dev/dri", "/dev/kfd", "/dev/dxg", "/dev/accel*", "/dev/infiniband")
 # Sockets that would answer the account without a password, and its keys.
 SERVICES = ("/run/user", "/run/dbus", "/run/postgresql", "/run/redis", "/run/valkey", "/run/docker.sock")
-CREDENTIALS = (".ssh", ".gnupg", ".aws", ".kube", ".docker", ".netrc", ".pgpass", ".git-credentials")
+CREDENTIALS = (
+    *(".ssh", ".gnupg", ".netrc", ".pgpass", ".git-credentials", ".pypirc", ".npmrc", ".cache/huggingface/token"),
+    *(".aws", ".azure", ".kube", ".docker", ".config/gcloud", ".config/gh"),
+    *(".claude.json", ".claude/.credentials.json", ".codex/auth.json", ".local/share/opencode/auth.json"),
+)
+
+
+def credentials() -> list[str]:
+    return [os.path.realpath(os.path.expanduser(f"~/{name}")) for name in CREDENTIALS]
 
 
 @functools.lru_cache(maxsize=None)
@@ -35,10 +43,12 @@ class Walls:
     """The mounts that all steps of a block share."""
 
     def __init__(self, sandbox: Sandbox, data_dir: str) -> None:
-        private = [*sandbox["hide"], data_dir, *SERVICES, *(os.path.expanduser(f"~/{name}") for name in CREDENTIALS)]
-        shown = dict.fromkeys((os.path.realpath(path) for path in private), False)
-        # A path that has become a link since it was approved could lead anywhere.
-        shown.update((path, True) for path in sandbox["expose"] if os.path.realpath(path) == path)
+        keys = credentials()
+        shown = dict.fromkeys(map(os.path.realpath, [*sandbox["hide"], data_dir, *SERVICES, *keys]), False)
+        for path in sandbox["expose"]:
+            # A path that has become a link since it was approved could lead anywhere.
+            if os.path.realpath(path) == path and not f"{path}/".startswith(tuple(f"{key}/" for key in keys)):
+                shown[path] = True
         self._argv = _base()
         self._mounts: list[str] = []
         mounted = {"/": True, "/tmp": False}

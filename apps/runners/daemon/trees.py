@@ -49,6 +49,10 @@ class Copy:
             os.chmod(f"{self.root}/{path}", mode)
             if hash_file(f"{self.root}/{path}") != sha256:
                 raise OSError(f"the stored bytes of {path} no longer match their hash {sha256}")
+            # A snapshot has no times. Dated now, a stale object file would pass with `make` for a fresh one.
+            with open(f"{self.root}/{path}", "rb") as file:
+                if b"\0" in file.read(1024):
+                    os.utime(file.fileno(), (time.time(), time.time() - 3600))
         self._record = {"files": files, "keep": tree["keep"]}
         self.seal()
 

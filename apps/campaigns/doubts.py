@@ -1,0 +1,47 @@
+"""What looks wrong with a protocol's commands. These are warnings, since each can be meant."""
+
+import os
+import shutil
+from collections.abc import Callable, Collection, Iterator
+from pathlib import Path
+
+from apps.campaigns.rules import commands
+from apps.campaigns.rules.plan import Plan
+
+MOST = 5
+
+
+def about(plan: Plan, protocol_files: Collection[str], may_look: Callable[[Path], bool]) -> list[str]:
+    named = {"measure": plan.measure_command, "quality": plan.quality_command, "build": plan.build_command}
+    found = [
+        f"The {name} command {doubt}."
+        for name, argv in named.items()
+        if argv
+        for doubt in (*_about_placeholders(plan, name, argv), *_about_paths(plan, argv, protocol_files, may_look))
+    ]
+    return found[:MOST]
+
+
+def _about_placeholders(plan: Plan, name: str, argv: list[str]) -> Iterator[str]:
+    used = commands.placeholders(argv)
+    if "result" not in used and (name == "quality" or (name == "measure" and plan.metric.key)):
+        yield "does not use {result}, so it cannot write its result"
+    if name == "quality" and not used & {"protocol", "baseline"}:
+        yield "uses nothing from {protocol}, so a candidate may be able to change it"
+
+
+def _about_paths(
+    plan: Plan, argv: list[str], protocol_files: Collection[str], may_look: Callable[[Path], bool]
+) -> Iterator[str]:
+    if not {"/", "{"} & set(argv[0]) and not shutil.which(argv[0], path=plan.env["PATH"]):
+        yield f"starts with {argv[0][:100]}, which is no program on the PATH"
+    for argument in argv:
+        path = argument.rpartition("=")[2]
+        if path.startswith("{protocol}/") and not commands.placeholders([path[1:]]):
+            inside = os.path.normpath(path.removeprefix("{protocol}/"))
+            if not any(inside in (".", file) or file.startswith(f"{inside}/") for file in protocol_files):
+                yield f"names {path[:200]}, which the protocol does not have"
+        elif path.startswith("/") and may_look(Path(os.path.realpath(path))):
+            a_program = argument is argv[0] and not Path(path).is_relative_to(plan.repo)
+            if not a_program and (os.path.isfile(path) or Path(path).is_relative_to(plan.repo)):  # noqa: PTH113
+                yield f"names {path[:200]}, which is not frozen; use {{protocol}}, {{candidate}} or an input"
