@@ -16,6 +16,7 @@ from tests.lab import Lab
 from tests.programs import need
 
 pytestmark = pytest.mark.xdist_group("faults")
+CELERY = [sys.executable, "-m", "celery", "--quiet", "--app", "sciencediscovery.celery"]
 STEPS = 2 * (1 + 1 + 10)  # on each side: quality, a warm-up, and the pairs up to the first look
 
 
@@ -81,7 +82,7 @@ def test_killed_processes_are_replaced_and_no_step_runs_twice(lab, server):
     redis = Redis(unix_socket_path=str(redis_socket(lab.home)))
     for name, lose in {"emptied": redis.flushall, "killed": lambda: os.kill(before["redis"], signal.SIGKILL)}.items():
         worker = server.pids()["measure"]
-        os.kill(worker, signal.SIGSTOP)
+        subprocess.run([*CELERY, "control", "--timeout=3", "cancel_consumer", "measure"], env=lab.env, check=True)
         round_ = Witnessed(lab, name).submit(lab)
         sample.eventually(lambda: redis.llen("measure"))
         lose()
@@ -91,8 +92,7 @@ def test_killed_processes_are_replaced_and_no_step_runs_twice(lab, server):
 
 
 def test_two_beats_and_doubled_messages_give_one_run(lab, server):
-    celery = [sys.executable, "-m", "celery", "--quiet", "--app", "sciencediscovery.celery"]
-    with subprocess.Popen([*celery, "beat", "--scheduler", "celery.beat:Scheduler"], env=lab.env) as second_beat:
+    with subprocess.Popen([*CELERY, "beat", "--scheduler", "celery.beat:Scheduler"], env=lab.env) as second_beat:
         try:
             round_ = Witnessed(lab, "doubled").submit(lab)
             attempt = server.status(round_.id)["pending"]["attemptId"]

@@ -99,7 +99,7 @@ def test_up_installs_a_redis_where_there_is_none(tmp_path):
 
 
 WORKLOAD = """
-import json, random, sys
+import json, random, sys, time
 from packaging.requirements import Requirement
 
 rng = random.Random(int(sys.argv[1]))
@@ -108,9 +108,14 @@ def line(number):
     versions = ",".join(f"{rng.choice(['>=', '<', '!=', '~='])}{rng.randrange(9)}.{rng.randrange(30)}" for _ in "ab")
     marker = rng.choice(["", '; python_version >= "3.9"', '; os_name == "posix" and extra == "test"'])
     return f"project-{number}{extras}{versions}{marker}"
-parsed = [Requirement(line(number)) for number in range(1500)]
-if sys.argv[2:]:
+lines = [line(number) for number in range(1500)]
+began = time.process_time()
+parsed = list(map(Requirement, lines))
+seconds = time.process_time() - began
+if sys.argv[2] == "print":
     print(json.dumps([[r.name, sorted(r.extras), sorted(map(str, r.specifier)), str(r.marker)] for r in parsed]))
+else:
+    json.dump({"seconds": seconds}, open(sys.argv[2], "w"))
 """
 JUDGE = """
 import json, os, subprocess, sys
@@ -128,7 +133,8 @@ def test_packaging_26_beats_25_and_a_comment_does_not(tmp_path):
     lab, which = Lab(tmp_path), ("--directory", "campaign")
     lab.run(
         *("campaign", "start", *which, "--repo", "repo", "--include", "packaging", "--protocol", "protocol"),
-        *("--measure-command", "{python} {protocol}/workload.py {seed}", "--python", sys.executable),
+        *("--measure-command", "{python} {protocol}/workload.py {seed} {result}", "--python", sys.executable),
+        *("--metric-key", "seconds", "--direction", "minimize"),
         "--quality-command",
         "{python} -I {protocol}/judge.py {protocol}/workload.py {seed} {result} {candidate} {baseline}",
         # With no gate, one run in about 150 would rightly let the comment through. The pairs are for a busy machine.
