@@ -1,7 +1,6 @@
 """Between the rules and the Runner: orders become a block, and a block's records become saved steps."""
 
 import dataclasses
-import re
 from typing import Any
 
 from django.conf import settings
@@ -13,7 +12,7 @@ from apps.campaigns.rules import commands, orders
 from apps.campaigns.rules.records import Kind, Order, Phase, SavedBlock, SavedStep, Side
 from apps.ledger import evidence
 from apps.projects.models import GrantedRoot
-from apps.runners import isolation
+from apps.runners import isolation, logs
 from apps.runners.daemon import wire
 from apps.runners.models import Execution, Step
 from apps.runners.transport import connect
@@ -105,13 +104,8 @@ def describe(execution: Execution) -> dict[str, Any]:
     return {"id": execution.id, "runner": execution.runner, "ending": execution.ending, "steps": steps, "unrun": unrun}
 
 
-def log_text(sha256: str | None) -> str:
-    text = evidence.read(sha256).decode(errors="replace") if sha256 else ""
-    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f]", "\ufffd", re.sub(r"\x1b\[[0-9;]*[A-Za-z]|\r(?=\n)", "", text))
-
-
 def _log_tail(row: Step) -> str:
-    tails = [log_text(sha256).strip()[-TAIL_CHARACTERS:] for sha256 in (row.stdout_id, row.stderr_id)]
+    tails = [logs.stored(sha256).strip()[-TAIL_CHARACTERS:] for sha256 in (row.stdout_id, row.stderr_id)]
     return "\n".join(filter(None, tails))
 
 

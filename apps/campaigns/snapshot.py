@@ -12,6 +12,7 @@ from apps.errors import Invalid
 from apps.ledger import evidence
 from apps.projects.workspace import relative_path
 from apps.runners import isolation
+from apps.runners.daemon import beneath
 
 MOST_FILES = 50_000
 MOST_BYTES = 2**30
@@ -49,7 +50,7 @@ def take(root: Path, include: Iterable[str], skip: Collection[str] = ()) -> Mani
     manifest = {}
     for path, mode in sorted(found.items()):
         try:
-            file = os.fdopen(os.open(root / path, os.O_RDONLY | os.O_NOFOLLOW), "rb")
+            file = beneath.file(str(root / path))
         except OSError as error:
             raise Invalid("invalid_path", f"{root / path} cannot be read: {error.strerror}.") from error
         with file:

@@ -2,9 +2,9 @@
 
 from django.db.models import QuerySet
 
-from apps.campaigns.blocks import log_text
 from apps.campaigns.documents import StepRecord
 from apps.campaigns.models import Attempt
+from apps.runners import logs
 from apps.runners.models import Step
 
 RESULT_CHARACTERS = 10_000
@@ -21,7 +21,7 @@ def record_of(step: Step) -> StepRecord:
         exit_code=step.exit_code,
         seconds=step.seconds,
         started_at=step.started_at,
-        result=log_text(step.result_id)[:RESULT_CHARACTERS] if step.result_id else None,
-        stdout=log_text(step.stdout_id) or None,
-        stderr=log_text(step.stderr_id) or None,
+        result=logs.stored(step.result_id)[:RESULT_CHARACTERS] if step.result_id else None,
+        stdout=logs.stored(step.stdout_id) or None,
+        stderr=logs.stored(step.stderr_id) or None,
     )

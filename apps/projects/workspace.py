@@ -1,8 +1,10 @@
 """Which paths on the server a caller may name, and text files in a Session's workspace."""
 
+import io
 import os
 from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
+from typing import IO
 
 from django.conf import settings
 from django.db import transaction
@@ -14,6 +16,7 @@ from apps.projects import organise
 from apps.projects.documents import FileText, Written
 from apps.projects.models import Session
 from apps.runners import isolation
+from apps.runners.daemon import beneath
 
 MOST_DEPTH = 64
 PAGE_BYTES = 4000
@@ -61,8 +64,8 @@ def write_files(caller: Caller, session: Session, files: Mapping[str, str]) -> W
             name = target.relative_to(session.workspace)
             raise Invalid("invalid_path", f"{name} cannot be written: a name is used for both a file and a folder.")
     for target, text in targets.items():
-        target.parent.mkdir(parents=True, exist_ok=True)
-        target.write_bytes(text.encode())
+        with _opened(target, write=True) as file:
+            file.write(text.encode())
     with transaction.atomic():
         events.append(session.project_id, session.id, "workspace.written", caller, files=len(targets))
     return Written(workspace=str(session.workspace), files=len(targets))
@@ -73,7 +76,7 @@ def read_file(session: Session, path: str, offset: int = 0) -> FileText:
     target = _inside(session, path)
     if not target.is_file():
         raise NotFound("file_not_found", f"The workspace has no file {path!r}.")
-    with target.open(encoding="utf-8", errors="replace", newline="") as file:
+    with io.TextIOWrapper(_opened(target), encoding="utf-8", errors="replace", newline="") as file:
         skipped = 0
         while skipped < offset and (chunk := file.read(min(offset - skipped, 2**20))):
             skipped += len(chunk)
@@ -87,3 +90,11 @@ def _inside(session: Session, path: str) -> Path:
     if session.workspace not in target.parents:
         raise Forbidden("path_not_allowed", f"{path} leads out of the workspace.")
     return target
+
+
+def _opened(target: Path, *, write: bool = False) -> IO[bytes]:
+    """An agent may be at work here, and could have put a link in the path since it was checked."""
+    try:
+        return beneath.file(str(target), write=write)
+    except OSError as error:
+        raise Invalid("invalid_path", f"{target.name} cannot be opened: {error.strerror}.") from error

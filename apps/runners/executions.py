@@ -11,7 +11,7 @@ from apps.accounts.users import Caller
 from apps.documents import storable
 from apps.errors import Conflict
 from apps.ledger import events, evidence
-from apps.runners.daemon.wire import Block, Ending, StepRecord
+from apps.runners.daemon.wire import Block, Ending, Job, StepRecord
 from apps.runners.models import Execution, Step
 from apps.runners.transport import Transport, connect
 
@@ -23,7 +23,7 @@ def on_end(owner_prefix: str, handler: Callable[[str], None]) -> None:
     _ON_END[owner_prefix] = handler
 
 
-def create(execution_id: str, block: Block, *, runner: str, owner: str, stream: str, subject: str) -> Execution:
+def create(execution_id: str, block: Block | Job, *, runner: str, owner: str, stream: str, subject: str) -> Execution:
     """Store the intent. `start` carries it out, after the commit."""
     with transaction.atomic():
         execution = Execution.objects.create(
@@ -36,7 +36,7 @@ def create(execution_id: str, block: Block, *, runner: str, owner: str, stream: 
 def start(execution: Execution) -> None:
     transport = connect(execution.runner)
     needed = set()
-    for tree in execution.block["trees"].values():
+    for tree in execution.block.get("trees", {}).values():
         files = json.loads(evidence.read(tree["manifest"])) | tree["changes"]
         needed |= {tree["manifest"], *(entry[0] for entry in files.values() if entry)}
     for sha256 in transport.missing_blobs(sorted(needed)):
@@ -114,7 +114,7 @@ def _keep(transport: Transport, execution: Execution, record: StepRecord) -> Ste
     return Step(
         execution=execution,
         index=index,
-        name=execution.block["steps"][index]["name"],
+        name=execution.block["steps"][index]["name"] if "steps" in execution.block else "job",
         started_at=datetime.fromtimestamp(record["started_at"], UTC),
         seconds=record["seconds"],
         exit_code=record["exit_code"],

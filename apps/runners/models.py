@@ -4,7 +4,7 @@ from apps.ledger.models import Evidence
 
 
 class Execution(models.Model):
-    """One durable run of a block of steps on a Runner."""
+    """One durable run on a Runner: a block of steps, or a job."""
 
     class State(models.TextChoices):
         NEW = "new", "Not yet started"

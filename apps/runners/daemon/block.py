@@ -1,86 +1,43 @@
-"""The small detached process that runs one Execution, and writes its records."""
+"""Run a block of steps in staged trees, with the machine to themselves."""
 
 from __future__ import annotations
 
 import bisect
-import fcntl
-import json
 import os
-import signal
 import stat
 import time
-from typing import Any
 
 from . import results
-from .files import read_json, remove, write_json
+from .files import remove
 from .process import Command, Parent
+from .run import Run
 from .sandbox import Walls
 from .trees import Changes, Copy
-from .wire import Block, Ending, Step, StepRecord, result_path, scratch_path, tree_path
+from .wire import Block, Step, StepRecord, result_path, scratch_path, tree_path
 
 FILE_CLOCK = 5  # CLOCK_REALTIME_COARSE, with which the kernel stamps files
 
 
-def main(data_dir: str, blob_dir: str, folder: str) -> None:
-    """Returns once the Execution is claimed, whether by this call or an earlier one. The work goes on in a child."""
-    alive = os.open(f"{folder}/alive", os.O_RDWR | os.O_CREAT)
-    fcntl.flock(alive, fcntl.LOCK_SH)
-    try:
-        claim = os.open(f"{folder}/claimed", os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_SYNC)
-    except FileExistsError:
-        return
-    os.fsync(claim)
-    if os.fork():
-        return
-    os.write(claim, b"%d\n" % os.getpid())
-    os.dup2(os.open(f"{folder}/runner.log", os.O_WRONLY | os.O_CREAT), 2)
-    write_json(f"{folder}/exit.json", _Run(data_dir, blob_dir, folder).to_its_end())
-
-
-class _Run:
-    def __init__(self, data_dir: str, blob_dir: str, folder: str) -> None:
-        self.data_dir, self.blob_dir, self.folder = data_dir, blob_dir, folder
-        self.block: Block = read_json(f"{folder}/block.json")
-        self.submitted = self.began = self.laid_out = time.monotonic()
+class BlockRun(Run):
+    def __init__(self, block: Block, data_dir: str, blob_dir: str, folder: str) -> None:
+        super().__init__(data_dir, folder)
+        self.block, self.blob_dir = block, blob_dir
         self.starts: list[int] = []
-        self.terminated = False
-        signal.signal(signal.SIGTERM, lambda *_: setattr(self, "terminated", True))
 
-    def to_its_end(self) -> Ending:
-        reason: Any
-        try:
-            reason, message = self._queue_and_run(), ""
-        except Exception as error:
-            reason, message = "error", f"{type(error).__name__}: {error}"
-        return Ending(
-            reason=reason,
-            message=message,
-            seconds=time.monotonic() - self.began,
-            setup_seconds=self.laid_out - self.began,
-            queued_seconds=self.began - self.submitted,
-        )
-
-    def _queue_and_run(self) -> str:
-        machine = os.open(f"{self.data_dir}/machine.lock", os.O_RDWR | os.O_CREAT)
-        while not _try_lock(machine):
-            time.sleep(0.05)
-            self.began = self.laid_out = time.monotonic()
-            if self._cancelled():
-                return "cancelled"
-        with open(f"{self.folder}/steps.jsonl", "x", buffering=1) as journal:
-            self._set_up()
-            for index, step in enumerate(self.block["steps"]):
-                if self._must_stop():
-                    break
-                record, go_on = self._run_step(index, step)
-                journal.write(json.dumps(record) + "\n")
-                if record["exit_code"] is None:
-                    break
-                if not go_on:
-                    return "halted"
-            else:
-                return "finished"
-        return "cancelled" if self._cancelled() else "timed_out"
+    def work(self) -> str:
+        self._set_up()
+        for index, step in enumerate(self.block["steps"]):
+            if self._must_stop():
+                break
+            record, go_on = self._run_step(index, step)
+            self.record(record)
+            if record["exit_code"] is None:
+                break
+            if not go_on:
+                return "halted"
+        else:
+            return "finished"
+        return "cancelled" if self.cancelled() else "timed_out"
 
     def _set_up(self) -> None:
         self.parent = Parent()
@@ -99,7 +56,7 @@ class _Run:
         self.starts.append(time.clock_gettime_ns(FILE_CLOCK))
         if self.walls:
             reads = [tree_path(self.data_dir, stage, name) for name in step["reads"]]
-            with self.walls.around(command, scratch=scratch, reads=reads) as confined:
+            with self.walls.around(command, tmp=f"{scratch}/tmp", reads=reads, staged=[own.root, scratch]) as confined:
                 ran = self.parent.run(confined, self._must_stop)
         else:
             command.env.setdefault("TMPDIR", f"{scratch}/tmp")
@@ -144,19 +101,8 @@ class _Run:
                 changed.update(copy.changes(made_too=last))
         return changed
 
-    def _cancelled(self) -> bool:
-        return self.terminated or os.path.exists(f"{self.folder}/cancel")
-
     def _must_stop(self) -> bool:
-        return time.monotonic() - self.began > self.block["time_limit"] or self._cancelled()
-
-
-def _try_lock(descriptor: int) -> bool:
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
+        return time.monotonic() - self.began > self.block["time_limit"] or self.cancelled()
 
 
 def _take_result(path: str) -> tuple[bytes | None, str]:

@@ -9,7 +9,7 @@ import select
 import signal
 import subprocess
 import time
-from typing import Callable, NamedTuple
+from typing import Callable, Iterator, NamedTuple
 
 LOG_HALF = 32 * 1024  # of each stream, this much is kept from the start, and as much from the end
 PR_SET_CHILD_SUBREAPER = 36
@@ -54,7 +54,10 @@ class Parent:
         signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
 
-    def run(self, command: Command, must_stop: Callable[[], bool]) -> Ran:
+    def run(
+        self, command: Command, must_stop: Callable[[], bool], merged: Callable[[bytes], None] | None = None
+    ) -> Ran:
+        """With `merged`, both streams go there as they come, in the order in which they were written."""
         began = time.perf_counter()
         try:
             child = subprocess.Popen(
@@ -64,16 +67,17 @@ class Parent:
                 pass_fds=command.descriptors,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
-                stderr=subprocess.PIPE,
+                stderr=subprocess.STDOUT if merged else subprocess.PIPE,
                 start_new_session=True,
             )
         except OSError as error:
             return Ran(127, 0.0, b"", os.fsencode(f"cannot start {command.argv[0]}: {error.strerror}\n"))
         with child:
             assert child.stdout
-            assert child.stderr
             out, err = Log(), Log()
-            streams = {child.stdout.fileno(): out, child.stderr.fileno(): err}
+            streams = {child.stdout.fileno(): merged or out.add}
+            if child.stderr:
+                streams[child.stderr.fileno()] = err.add
             try:
                 while child.poll() is None and not must_stop():
                     self._pump(streams, 0.1)
@@ -81,25 +85,44 @@ class Parent:
             finally:
                 child.kill()
                 child.wait()
-                _end_descendants()
+                end_descendants()
             while streams and self._pump(streams, 0):
                 pass
         return Ran(exit_code, seconds, out.content(), err.content())
 
-    def _pump(self, streams: dict[int, Log], timeout: float) -> bool:
+    def wait_for(self, descriptor: int) -> bool:
+        """Until it can be read, or a signal comes."""
+        ready = select.select([self._wakeup, descriptor], [], [])[0]
+        if self._wakeup in ready:
+            os.read(self._wakeup, 2**16)
+        return descriptor in ready
+
+    def _pump(self, streams: dict[int, Callable[[bytes], None]], timeout: float) -> bool:
         ready = select.select([self._wakeup, *streams], [], [], timeout)[0]
         for descriptor in ready:
             chunk = os.read(descriptor, 2**16)
             if descriptor == self._wakeup:
                 continue
             if chunk:
-                streams[descriptor].add(chunk)
+                streams[descriptor](chunk)
             else:
                 del streams[descriptor]
         return bool(ready)
 
 
-def _end_descendants() -> None:
+def warn_descendants() -> None:
+    """SIGTERM to all but the sandbox itself, whose end would kill what it holds at once."""
+    parents = dict(_processes())
+    family = {os.getpid()}
+    while younger := {pid for pid, parent in parents.items() if parent in family} - family:
+        family |= younger
+    for pid in family - {os.getpid()}:
+        with contextlib.suppress(OSError), open(f"/proc/{pid}/comm") as name:
+            if name.read() != "bwrap\n":
+                os.kill(pid, signal.SIGTERM)
+
+
+def end_descendants() -> None:
     """Each killed child hands its own children to us, so this goes on until there are none."""
     with contextlib.suppress(ChildProcessError):
         while True:
@@ -114,9 +137,11 @@ def _end_descendants() -> None:
 def _children() -> list[int]:
     with contextlib.suppress(FileNotFoundError), open(f"/proc/self/task/{os.getpid()}/children", "rb") as listing:
         return [int(pid) for pid in listing.read().split()]
-    found = []  # a kernel built without that list
+    return [pid for pid, parent in _processes() if parent == os.getpid()]  # a kernel built without that list
+
+
+def _processes() -> Iterator[tuple[int, int]]:
+    """Each with its parent."""
     for name in filter(str.isdigit, os.listdir("/proc")):
         with contextlib.suppress(OSError, IndexError), open(f"/proc/{name}/stat", "rb") as file:
-            if int(file.read().rpartition(b")")[2].split()[1]) == os.getpid():
-                found.append(int(name))
-    return found
+            yield int(name), int(file.read().rpartition(b")")[2].split()[1])

@@ -13,14 +13,20 @@ import subprocess
 import sys
 from typing import IO
 
-from . import sandbox
+from . import beneath, job, sandbox
 from .files import blob_path, hash_file, read_json, remove, write_json
 from .trees import Copy
-from .wire import Block, Fingerprint, Machine, Status
+from .wire import Block, Fingerprint, Job, Machine, Peek, Status
 
 MOST_INPUT_FILES = 1_000_000
 _PACKAGE = os.path.dirname(os.path.abspath(__file__))
-_LAUNCH = f"import sys; sys.path.append(sys.argv[1]); from {os.path.basename(_PACKAGE)}.block import main; main(*sys.argv[2:])"  # noqa: E501
+
+
+def program(module: str, *arguments: str) -> list[str]:
+    """The command that runs `main` of one of this package's modules, in a bare interpreter."""
+    code = f"import sys; sys.path.append(sys.argv[1]); from {os.path.basename(_PACKAGE)}.{module} import main"
+    bare = [sys.executable, "-I", "-S", "-X", "utf8"]
+    return [*bare, "-c", f"{code}; main(*sys.argv[2:])", os.path.dirname(_PACKAGE), *arguments]
 
 
 class Runner:
@@ -44,16 +50,15 @@ class Runner:
             raise OSError(f"the bytes sent as {sha256} have another hash")
         os.replace(draft, path)
 
-    def start(self, execution_id: str, block: Block) -> None:
+    def start(self, execution_id: str, block: Block | Job) -> None:
         """However often this is called, and wherever a caller dies, the block runs at most once."""
         folder = self._folder(execution_id)
         if os.path.exists(f"{folder}/claimed"):
             return
         os.makedirs(folder, exist_ok=True)
         write_json(f"{folder}/block.json", block)
-        where = [os.path.dirname(_PACKAGE), self._data_dir, self._blob_dir, folder]
         launch = subprocess.run(
-            [sys.executable, "-I", "-S", "-X", "utf8", "-c", _LAUNCH, *where],
+            program("launch", self._data_dir, self._blob_dir, folder),
             cwd="/",
             env={name: os.environ[name] for name in ("PATH", "HOME", "LD_LIBRARY_PATH") if name in os.environ},
             stdin=subprocess.DEVNULL,
@@ -85,6 +90,13 @@ class Runner:
     def read(self, execution_id: str, index: int, name: str) -> bytes:
         with open(f"{self._folder(execution_id)}/{index}.{name}", "rb") as file:
             return file.read()
+
+    def tail(self, execution_id: str, size: int) -> bytes:
+        """The end of what a job has printed so far."""
+        return job.tail(self._folder(execution_id), size)
+
+    def peek(self, path: str, limit: int) -> Peek:
+        return beneath.peek(path, limit)
 
     def cancel(self, execution_id: str) -> None:
         os.makedirs(self._folder(execution_id), exist_ok=True)

@@ -8,11 +8,13 @@ import glob
 import os
 import shutil
 import subprocess
-from typing import Iterator
+from typing import Iterator, Sequence
 
+from . import beneath
 from .process import Command
 from .wire import Sandbox
 
+HIDDEN, READABLE, WRITABLE = "hidden", "--ro-bind", "--bind-fd"
 DEVICES = ("/dev/nvidia*", "/dev/dri", "/dev/kfd", "/dev/dxg", "/dev/accel*", "/dev/infiniband")
 # Sockets that would answer the account without a password, and its keys.
 SERVICES = ("/run/user", "/run/dbus", "/run/postgresql", "/run/redis", "/run/valkey", "/run/docker.sock")
@@ -40,45 +42,57 @@ def problem() -> str:
 
 
 class Walls:
-    """The mounts that all steps of a block share."""
+    """The mounts that all steps of a block share. The innermost rule for a path is the one that holds."""
 
-    def __init__(self, sandbox: Sandbox, data_dir: str) -> None:
+    def __init__(self, sandbox: Sandbox, data_dir: str, writes: Sequence[str] = ()) -> None:
         keys = credentials()
-        shown = dict.fromkeys(map(os.path.realpath, [*sandbox["hide"], data_dir, *SERVICES, *keys]), False)
+        rules = dict.fromkeys(map(os.path.realpath, [*sandbox["hide"], data_dir, *SERVICES, *keys]), HIDDEN)
         for path in sandbox["expose"]:
             # A path that has become a link since it was approved could lead anywhere.
             if os.path.realpath(path) == path and not f"{path}/".startswith(tuple(f"{key}/" for key in keys)):
-                shown[path] = True
+                rules[path] = READABLE
+        rules.update(dict.fromkeys(writes, WRITABLE))
         self._argv = _base()
-        self._mounts: list[str] = []
-        mounted = {"/": True, "/tmp": False}
-        for path in sorted(filter(os.path.exists, shown), key=len):
+        self._mounts: list[list[str]] = []
+        mounted = {"/": READABLE, "/tmp": HIDDEN}
+        for path in sorted(filter(os.path.lexists, rules), key=len):
             around = path
             while around not in mounted:
                 around = os.path.dirname(around)
-            if mounted[around] == shown[path] or path == around:
+            if mounted[around] == rules[path] or path == around:
                 continue
-            mounted[path] = shown[path]
-            if shown[path]:
-                self._mounts += ["--ro-bind", path, path]
+            mounted[path] = rules[path]
+            if rules[path] != HIDDEN:
+                self._mounts.append([rules[path], path, path])
             else:
-                self._mounts += ["--tmpfs", path] if os.path.isdir(path) else ["--ro-bind", os.devnull, path]
+                self._mounts.append(["--tmpfs", path] if os.path.isdir(path) else ["--ro-bind", os.devnull, path])
 
     @contextlib.contextmanager
-    def around(self, command: Command, *, scratch: str, reads: list[str]) -> Iterator[Command]:
-        options = ["--bind", f"{scratch}/tmp", "/tmp", *self._mounts]
-        for path in reads:
-            options += ["--ro-bind", path, path]
-        options += ["--bind", command.cwd, command.cwd, "--bind", scratch, scratch, "--chdir", command.cwd]
-        # The environment is the command's and not bwrap's, where LD_PRELOAD would run code outside the walls.
-        # It travels in a file, since arguments can be read by every user of the machine.
-        for name, value in {"TMPDIR": "/tmp", **command.env}.items():
-            options += ["--setenv", name, value]
-        with open(os.memfd_create("options"), "w+b", buffering=0) as file:
+    def around(
+        self, command: Command, *, tmp: str, reads: Sequence[str] = (), staged: Sequence[str] = ()
+    ) -> Iterator[Command]:
+        """`reads` and the writable `staged` are folders of the Runner's own making."""
+        with contextlib.ExitStack() as held:
+            options, descriptors = ["--bind", tmp, "/tmp"], []
+            for option, source, *target in self._mounts:
+                if option == WRITABLE:  # by descriptor, since other running code could swap the path for a link
+                    descriptors.append(held.enter_context(beneath.folder(source)))
+                    source = str(descriptors[-1])
+                options += [option, source, *target]
+            for path in reads:
+                options += ["--ro-bind", path, path]
+            for path in staged:
+                options += ["--bind", path, path]
+            options += ["--chdir", command.cwd]
+            # The environment is the command's and not bwrap's, where LD_PRELOAD would run code outside the walls.
+            # It travels in a file, since arguments can be read by every user of the machine.
+            for name, value in {"TMPDIR": "/tmp", **command.env}.items():
+                options += ["--setenv", name, value]
+            file = held.enter_context(open(os.memfd_create("options"), "w+b", buffering=0))
             file.write(b"".join(os.fsencode(option) + b"\0" for option in options))
             file.seek(0)
             argv = [*self._argv, "--args", str(file.fileno()), "--", *command.argv]
-            yield Command(argv, command.cwd, {}, (file.fileno(),))
+            yield Command(argv, command.cwd, {}, (file.fileno(), *descriptors))
 
 
 def _base() -> list[str]:

@@ -49,6 +49,16 @@ class Block(TypedDict):
     sandbox: Sandbox | None
 
 
+class Job(TypedDict):
+    """One command in a folder of the caller's, beside other jobs but never beside a block. It is its own one step."""
+
+    argv: list[str]
+    cwd: str
+    env: dict[str, str]
+    writes: list[str]  # the folders that the sandbox lets it change, besides its working directory
+    sandbox: Sandbox | None
+
+
 class StepRecord(TypedDict):
     index: int
     started_at: float
@@ -83,6 +93,13 @@ class Machine(TypedDict):
 class Fingerprint(TypedDict):
     sha256: str
     signature: str  # over sizes and change times; while it holds, nothing is hashed again
+
+
+class Peek(TypedDict):
+    """A small file that untrusted code may have made."""
+
+    found: Literal["text", "nothing", "unusable"]
+    text: str  # the file's, or why it is unusable
 
 
 def tree_path(data_dir: str, stage: str, tree: str) -> str:

@@ -1,0 +1,82 @@
+"""Run one job, with a log that can be read while it grows."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import os
+import time
+
+from . import beneath
+from .files import remove
+from .process import Command, Log, Parent, warn_descendants
+from .run import Run
+from .sandbox import Walls
+from .wire import Job, StepRecord
+
+SEGMENT = 2**20  # the live log is at most two of these
+GRACE_SECONDS = 10  # between SIGTERM and SIGKILL: time to write a checkpoint
+
+
+class JobRun(Run):
+    machine_lock = fcntl.LOCK_SH
+
+    def __init__(self, job: Job, data_dir: str, folder: str) -> None:
+        super().__init__(data_dir, folder)
+        self.job, self.kept = job, Log()
+        self.warned_at: float | None = None
+
+    def work(self) -> str:
+        if self.cancelled():
+            return "cancelled"
+        job, tmp, started_at = self.job, f"{self.folder}/tmp", time.time()
+        os.mkdir(tmp)
+        with contextlib.ExitStack() as held:
+            held.callback(remove, tmp)
+            held.enter_context(beneath.folder(job["cwd"]))
+            command = Command(job["argv"], job["cwd"], {"HOME": tmp, "TMPDIR": tmp, **job["env"]})
+            if job["sandbox"]:
+                command.env.update({"HOME": "/tmp", "TMPDIR": "/tmp", **job["env"]})
+                walls = Walls(job["sandbox"], self.data_dir, [job["cwd"], *job["writes"]])
+                command = held.enter_context(walls.around(command, tmp=tmp))
+            ran = Parent().run(command, self._must_stop, self._print)
+        self.kept.add(ran.stderr)
+        with open(f"{self.folder}/0.stdout", "wb") as file:
+            file.write(self.kept.content())
+        self.record(
+            StepRecord(
+                index=0,
+                started_at=started_at,
+                seconds=ran.seconds,
+                exit_code=ran.exit_code,
+                changed=[],
+                changed_by=None,
+                result_problem="",
+                files=["stdout"],
+            )
+        )
+        return "finished" if self.warned_at is None else "cancelled"
+
+    def _print(self, chunk: bytes) -> None:
+        self.kept.add(chunk)
+        # A full disk must not end the job: it may be writing its results elsewhere.
+        with contextlib.suppress(OSError), open(f"{self.folder}/log", "ab") as live:
+            live.write(chunk)
+            if live.tell() > SEGMENT:
+                os.replace(f"{self.folder}/log", f"{self.folder}/log.older")
+
+    def _must_stop(self) -> bool:
+        if self.warned_at is None and self.cancelled():
+            self.warned_at = time.monotonic()
+            warn_descendants()
+        return self.warned_at is not None and time.monotonic() - self.warned_at > GRACE_SECONDS
+
+
+def tail(folder: str, size: int) -> bytes:
+    text = b""
+    for name in ("log", "log.older"):
+        with contextlib.suppress(FileNotFoundError), open(f"{folder}/{name}", "rb") as file:
+            wanted = size - len(text)
+            file.seek(max(0, os.fstat(file.fileno()).st_size - wanted))
+            text = file.read(wanted) + text
+    return text

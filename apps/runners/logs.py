@@ -1,0 +1,25 @@
+"""What commands printed, as text that is safe to store and show."""
+
+import re
+
+from apps.ledger import evidence
+from apps.runners.models import Execution
+from apps.runners.transport import connect
+
+
+def readable(content: bytes) -> str:
+    """Without colours, and with only the last state of a line that a progress bar redrew."""
+    text = re.sub(r"\x1b\[[0-9;]*[A-Za-z]", "", content.decode(errors="replace"))
+    lines = (line.rstrip("\r").rpartition("\r")[2] for line in text.split("\n"))
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f]", "\ufffd", "\n".join(lines))
+
+
+def stored(sha256: str | None) -> str:
+    return readable(evidence.read(sha256)) if sha256 else ""
+
+
+def tail(job: Execution, size: int) -> str:
+    """From the Runner while the job lives, and afterwards from the evidence."""
+    if step := job.steps.first():
+        return stored(step.stdout_id)[-size:]
+    return readable(connect(job.runner).tail(job.id, size))
