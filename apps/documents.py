@@ -27,13 +27,13 @@ def storable(text: str) -> str:
     return text.encode(errors="replace").decode().replace("\0", "?")
 
 
-def _without_nul(text: str) -> str:
+def without_nul(text: str) -> str:
     if "\0" in text:
         raise ValueError("must not contain a NUL character")
     return text
 
 
-_NO_NUL = AfterValidator(_without_nul)
+_NO_NUL = AfterValidator(without_nul)
 # The length limit also makes pydantic refuse lone surrogates, which no database stores.
 Text = Annotated[str, StringConstraints(max_length=20_000), _NO_NUL]
 Line = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200), _NO_NUL]

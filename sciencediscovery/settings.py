@@ -21,6 +21,13 @@ def _setting(name: str, default: str = "") -> str:
     return str(env.str(f"SCIENCEDISCOVERY_{name}", default) or default)
 
 
+def _number(name: str, default: int, *, least: int, alias: str = "") -> int:
+    value = _setting(name, env.str(alias, "") if alias else "").strip() or str(default)
+    if not (value.isascii() and value.isdigit() and least <= int(value) < 10**9):
+        raise Invalid("bad_setting", f"SCIENCEDISCOVERY_{name} is {value!r}; use a whole number of at least {least}.")
+    return int(value)
+
+
 def _url(name: str, value: str, *schemes: str) -> SplitResult:
     """The message leaves the value out, since it may hold a password."""
     with contextlib.suppress(ValueError):
@@ -40,6 +47,11 @@ if SANDBOX not in ("auto", "required", "off"):
     raise Invalid("bad_setting", f"SCIENCEDISCOVERY_SANDBOX is {SANDBOX!r}; use auto, required or off.")
 
 MICROMAMBA_BASE_URL = _setting("MICROMAMBA_BASE_URL", env.str("SCIENCE_AGENT_MICROMAMBA_BASE_URL", ""))
+
+MODEL_SLOTS = _number("MODEL_SLOTS", 4, least=1)
+TURN_MINUTES = _number("TURN_MINUTES", 240, least=1)
+RESIDENTS = _number("RESIDENTS", 16, least=0)
+SII_REFRESH_MS = _number("SII_REFRESH_MS", 30_000, least=1000, alias="SCIENCEEVOLVE_SII_REFRESH_MS")
 
 _address = home.address_file(HOME)
 PUBLIC_URL = _setting("PUBLIC_URL", _address.read_text() if _address.exists() else "http://127.0.0.1:8000").rstrip("/")
@@ -73,7 +85,9 @@ INSTALLED_APPS = [
     "apps.ledger",
     "apps.runners",
     "apps.projects",
+    "apps.agents",
     "apps.campaigns",
+    "apps.experiments",
     "apps.dashboard",
 ]
 MIDDLEWARE = [
@@ -139,9 +153,12 @@ CELERY_BROKER_CONNECTION_MAX_RETRIES = None
 CELERY_TASK_DEFAULT_QUEUE = "default"
 CELERY_TASK_IGNORE_RESULT = True
 CELERY_TASK_PUBLISH_RETRY = False
-CELERY_TASK_ROUTES = {"campaigns.advance": {"queue": "measure"}}
+CELERY_TASK_ROUTES = {"campaigns.advance": {"queue": "measure"}, "agents.turn": {"queue": "turns"}}
 CELERY_WORKER_HIJACK_ROOT_LOGGER = False
-CELERY_BEAT_SCHEDULE = {"campaigns.sweep": {"task": "campaigns.sweep", "schedule": 5, "options": {"expires": 5}}}
+CELERY_BEAT_SCHEDULE = {
+    f"{app}.sweep": {"task": f"{app}.sweep", "schedule": seconds, "options": {"expires": 5}}
+    for app, seconds in {"agents": 2, "campaigns": 5, "experiments": 1, "projects": 5}.items()
+}
 
 AUTH_USER_MODEL = "accounts.User"
 AUTH_PASSWORD_VALIDATORS = [

@@ -10,7 +10,10 @@ urlpatterns = [
     path("admin/", admin.site.urls),
     path("api/schema", SpectacularAPIView.as_view(), name="schema"),
     path("api/docs", login_required(SpectacularSwaggerView.as_view()), name="api-docs"),
-    *(path("", include(f"apps.{app}.urls")) for app in ("accounts", "projects", "campaigns", "mcp", "dashboard")),
+    *(
+        path("", include(f"apps.{app}.urls"))
+        for app in ("accounts", "projects", "agents", "campaigns", "experiments", "mcp", "dashboard")
+    ),
 ]
 handler404 = "apps.doors.pages.not_found"
 handler500 = "apps.doors.pages.server_error"

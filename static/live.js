@@ -25,6 +25,20 @@
     busy = false;
   }
 
+  // A section whose content changes cannot be preserved, so only its state is carried over.
+  let opened = [];
+  let scrolled = 0;
+  document.addEventListener("htmx:beforeSwap", () => {
+    opened = [...document.querySelectorAll("details[id]:not([hx-preserve])")].map(({ id, open }) => [id, open]);
+    scrolled = document.getElementById("log")?.scrollTop;
+  });
+  document.addEventListener("htmx:afterSwap", () => {
+    for (const [id, open] of opened) document.getElementById(id)?.toggleAttribute("open", open);
+    document.getElementById("log")?.scrollTo(0, scrolled);
+  });
+  // A log grows without any event, so a page that shows a live one asks again by itself.
+  setInterval(() => !document.hidden && document.querySelector("#progress[data-growing]") && refresh("progress"), 2000);
+
   function connect(delay) {
     const socket = new WebSocket(`${location.protocol.replace("http", "ws")}//${location.host}${path}`);
     socket.onopen = () => {

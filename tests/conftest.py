@@ -6,6 +6,7 @@ from apps.accounts import tokens
 from apps.accounts.models import User
 from apps.accounts.users import Caller, console_caller
 from apps.runners.daemon import sandbox
+from tests import isolation
 from tests.bench import Bench
 from tests.programs import browser, page, postgres  # noqa: F401 - fixtures
 
@@ -17,11 +18,13 @@ def pytest_addoption(parser):
     parser.addoption("--all", action="store_true", help="also run the tests that install packages, and allow no skip")
 
 
+@pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config, items):
     if not config.getoption("--all"):
         left_out = [item for item in items if item.get_closest_marker("installs")]
         config.hook.pytest_deselected(items=left_out)
         items[:] = [item for item in items if item not in left_out]
+    items[:] = map(isolation.place, items)
 
 
 @pytest.hookimpl(wrapper=True)

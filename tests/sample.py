@@ -47,12 +47,12 @@ def write(folder, contents):
         (folder / name).write_text(text)
 
 
-def eventually(condition, seconds=60):
+def eventually(condition, seconds=60, pause=0.03):
     """The limit only ends a test that would hang; it is no speed target."""
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "the condition never came true"
-        time.sleep(0.03)
+        time.sleep(pause)
     return result
 
 

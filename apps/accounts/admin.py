@@ -15,7 +15,17 @@ class TokenAdmin(ReadOnlyAdmin):
     list_display = ["id", "user", "name", "purpose", "created_at", "last_used_at", "expires_at", "revoked_at"]
     list_filter = ["purpose", ("revoked_at", admin.EmptyFieldListFilter), "created_at"]
     search_fields = ["id", "name", "user__username"]
-    fields = ["id", "user", "name", "purpose", "created_at", "last_used_at", "expires_at", "revoked_at"]
+    fields = [
+        "id",
+        "user",
+        "name",
+        "purpose",
+        "experiment_mcp",
+        "created_at",
+        "last_used_at",
+        "expires_at",
+        "revoked_at",
+    ]
     actions = ["revoke"]
 
     def has_delete_permission(self, request: HttpRequest, obj: Token | None = None) -> bool:

@@ -2,19 +2,20 @@ from drf_spectacular.authentication import TokenScheme
 from rest_framework import authentication, exceptions
 
 from apps.accounts import tokens
-from apps.accounts.models import Token, User
+from apps.accounts.models import User
+from apps.accounts.users import Caller
 
 
 class BearerAuthentication(authentication.TokenAuthentication):
     keyword = "Bearer"
 
-    def authenticate_credentials(self, key: str) -> tuple[User, Token]:
+    def authenticate_credentials(self, key: str) -> tuple[User, Caller]:
         token = tokens.authenticate(key)
         if token is None:
             raise exceptions.AuthenticationFailed(
                 "This token is unknown, expired or revoked. `sciencediscovery token create` makes a new one."
             )
-        return token.user, token
+        return token.user, Caller(token.user, token_id=token.id, experiment_mcp=token.experiment_mcp)
 
 
 class BearerScheme(TokenScheme):  # type: ignore[no-untyped-call]

@@ -23,6 +23,7 @@ class Token(models.Model):
     user = models.ForeignKey(User, models.CASCADE, related_name="tokens")
     name = models.CharField(max_length=200, blank=True)
     purpose = models.CharField(max_length=16, choices=Purpose, default=Purpose.API, editable=False)
+    experiment_mcp = models.BooleanField("experimentMcp", default=False, editable=False)
     digest = models.CharField(max_length=64, unique=True, editable=False)
     created_at = models.DateTimeField(auto_now_add=True)
     expires_at = models.DateTimeField(null=True, blank=True)

@@ -15,11 +15,23 @@ LINK_LIFETIME = timedelta(hours=24)
 
 
 def issue(
-    user: User, *, name: str = "", expires_at: datetime | None = None, purpose: Token.Purpose = Token.Purpose.API
+    user: User,
+    *,
+    name: str = "",
+    expires_at: datetime | None = None,
+    purpose: Token.Purpose = Token.Purpose.API,
+    experiment_mcp: bool = False,
 ) -> tuple[Token, str]:
     """The secret is returned this once."""
     secret = f"sd_{secrets.token_urlsafe(32)}"
-    token = Token.objects.create(user=user, name=name, purpose=purpose, digest=_digest(secret), expires_at=expires_at)
+    token = Token.objects.create(
+        user=user,
+        name=name,
+        purpose=purpose,
+        digest=digest(secret),
+        expires_at=expires_at,
+        experiment_mcp=experiment_mcp,
+    )
     return token, secret
 
 
@@ -54,12 +66,12 @@ def redeem(secret: str) -> User | None:
 def _valid(secret: str, purpose: Token.Purpose) -> QuerySet[Token]:
     return Token.objects.select_related("user").filter(
         Q(expires_at=None) | Q(expires_at__gt=timezone.now()),
-        digest=_digest(secret),
+        digest=digest(secret),
         purpose=purpose,
         revoked_at=None,
         user__is_active=True,
     )
 
 
-def _digest(secret: str) -> str:
+def digest(secret: str) -> str:
     return hashlib.sha256(secret.encode()).hexdigest()

@@ -1,4 +1,6 @@
+from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 from django.contrib.auth.hashers import make_password
 from django.contrib.auth.models import Permission
@@ -10,7 +12,21 @@ from apps.documents import storable
 from apps.errors import Forbidden, Invalid, NotFound
 
 OPERATOR = "admin"
-STAFF_PERMISSIONS = ("view_project", "view_grantedroot", "add_grantedroot", "delete_grantedroot")
+STAFF_PERMISSIONS = (
+    *("view_project", "view_grantedroot", "add_grantedroot", "delete_grantedroot"),
+    *("view_harness", "add_harness", "change_harness", "delete_harness"),
+)
+
+
+@dataclass(frozen=True)
+class Bounds:
+    """Where the turn of an agent that we started may act. It has its Task's creator's rights there, and no others."""
+
+    project_id: str
+    session_id: str
+    task_id: str
+    turn_id: str
+    resolve: Callable[[str], Path]  # refuses a path outside the Task's file scope
 
 
 @dataclass(frozen=True)
@@ -20,12 +36,16 @@ class Caller:
     user: User
     # Whoever runs the CLI beside the data directory can read it anyway, so their paths are not confined.
     at_console: bool = False
+    token_id: str | None = None
+    bounds: Bounds | None = None
+    experiment_mcp: bool = False
 
 
 def caller_of(request: HttpRequest) -> Caller:
     if not isinstance(request.user, User):
         raise Forbidden("not_authenticated", "Sign in first.")
-    return Caller(request.user)
+    credential = getattr(request, "auth", None)
+    return credential if isinstance(credential, Caller) else Caller(request.user)
 
 
 def operator() -> User:
@@ -56,3 +76,8 @@ def create_user(name: str, *, staff: bool = False, superuser: bool = False) -> U
     if staff:
         user.user_permissions.set(Permission.objects.filter(codename__in=STAFF_PERMISSIONS))
     return user
+
+
+def require_staff(caller: Caller, to: str) -> None:
+    if not (caller.at_console or caller.user.is_staff):
+        raise Forbidden("staff_only", f"Only staff may {to}.")

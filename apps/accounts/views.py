@@ -23,6 +23,7 @@ from apps.accounts.users import caller_of
 class TokenForm(forms.Form):
     name = forms.CharField(max_length=200, label="What it is for")
     days = forms.IntegerField(min_value=1, max_value=3650, required=False, label="Expires after (days, optional)")
+    experiment_mcp = forms.BooleanField(required=False, label="May submit experiments over MCP (experimentMcp)")
 
 
 @login_not_required
@@ -44,7 +45,8 @@ def account(request: HttpRequest) -> HttpResponse:
     if form.is_valid():
         days = form.cleaned_data["days"]
         expires_at = timezone.now() + timedelta(days=days) if days else None
-        _, secret = tokens.issue(user, name=form.cleaned_data["name"], expires_at=expires_at)
+        name, experiment_mcp = form.cleaned_data["name"], form.cleaned_data["experiment_mcp"]
+        _, secret = tokens.issue(user, name=name, expires_at=expires_at, experiment_mcp=experiment_mcp)
         form = TokenForm()
     live = user.tokens.filter(purpose=Token.Purpose.API, revoked_at=None)
     return render(request, "accounts/account.html", {"form": form, "secret": secret, "tokens": live})

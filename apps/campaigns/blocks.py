@@ -3,11 +3,10 @@
 import dataclasses
 from typing import Any
 
-from django.conf import settings
 from django.db.models import QuerySet
 
 from apps.campaigns import snapshot
-from apps.campaigns.models import Attempt, Campaign
+from apps.campaigns.models import Attempt, Campaign, folders_elsewhere
 from apps.campaigns.rules import commands, orders
 from apps.campaigns.rules.records import Kind, Order, Phase, SavedBlock, SavedStep, Side
 from apps.ledger import evidence
@@ -20,7 +19,6 @@ from apps.runners.transport import connect
 # Names of one length: the size of the environment shifts the stack, which alone can change a timing.
 TREES = {Side.BASELINE: "side-0", Side.CANDIDATE: "side-1", Side.BEST: "side-2", Side.BROKEN: "side-3"}
 PROTOCOL, GUARD = "protocol", "guard"
-HIDDEN_CAMPAIGNS = 50  # each costs a mount in every step
 TAIL_CHARACTERS = 700
 
 
@@ -157,9 +155,8 @@ def _step(attempt: Attempt, order: Order, data_dir: str) -> wire.Step:
 
 def _sandbox(campaign: Campaign) -> wire.Sandbox:
     plan, roots = campaign.plan, GrantedRoot.objects.values_list("path", flat=True)
-    elsewhere = Campaign.objects.exclude(directory__startswith=f"{settings.HOME}/").values_list("directory", flat=True)
     return isolation.walls(
-        hide=[campaign.directory, *elsewhere[:HIDDEN_CAMPAIGNS], *roots.exclude(project=campaign.stream)],
+        hide=[campaign.directory, *folders_elsewhere(), *roots.exclude(project=campaign.stream)],
         expose=[
             *plan.visible_paths,
             *(given.path for given in plan.inputs.values()),

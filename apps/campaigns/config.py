@@ -1,25 +1,23 @@
 """The files that people write for a campaign: campaign.toml, and a usage export."""
 
-import json
 import os
 import tomllib
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from apps.campaigns.arguments import Usage
 from apps.errors import Invalid
+from apps.projects import files
 
-FILE_LIMIT = 2**20
 _SAMPLING = {"max_pairs", "repetitions"}
 _TABLES = {"env", "input"}  # merged name by name
 _PATHS = ("directory", "repo", "protocol", "instructions")
 
 
-def read_config(path: Path) -> dict[str, Any]:
+def read_config(path: Path, *, resolved: bool = False) -> dict[str, Any]:
     """The settings of `start`, with the keys in snake_case. Relative paths start at the file's folder."""
     settings: dict[str, Any] = {}
-    for key, value in _parse(path, tomllib.loads, "TOML").items():
+    for key, value in files.parse(path, tomllib.loads, "TOML", resolved=resolved).items():
         name = key.lower().replace("-", "_")
         if name in settings:
             raise Invalid("invalid_file", f"{path} sets {name} twice, in two spellings.")
@@ -27,9 +25,9 @@ def read_config(path: Path) -> dict[str, Any]:
     return anchored(settings, path.absolute().parent)
 
 
-def laid_over(path: Path | None, given: dict[str, Any]) -> dict[str, Any]:
+def laid_over(path: Path | None, given: dict[str, Any], *, resolved: bool = False) -> dict[str, Any]:
     """What was given, over the settings in a file."""
-    stored = read_config(path) if path else {}
+    stored = read_config(path, resolved=resolved) if path else {}
     if given.keys() & _SAMPLING:  # two ways to say one thing, so either replaces both
         stored = {name: value for name, value in stored.items() if name not in _SAMPLING}
     both = {name: _entries(stored[name]) + _entries(given[name]) for name in _TABLES & stored.keys() & given.keys()}
@@ -67,30 +65,8 @@ def anchored(settings: dict[str, Any], folder: Path) -> dict[str, Any]:
 
 
 def read_usage(path: Path) -> Usage:
-    data = _parse(path, json.loads, "JSON")
+    data = files.read_json(path)
     try:
         return Usage.parse({key.lower(): value for key, value in data.items()} if isinstance(data, dict) else data)
     except Invalid as refusal:
         raise Invalid("invalid_file", f"{path} is no usage export. {refusal.message}") from refusal
-
-
-def read_bytes(path: Path) -> bytes:
-    try:
-        with path.open("rb") as file:
-            content = file.read(FILE_LIMIT + 1)
-    except OSError as error:
-        raise Invalid("invalid_file", f"{path} cannot be read: {error.strerror}.") from error
-    if len(content) > FILE_LIMIT:
-        raise Invalid("invalid_file", f"{path} is larger than 1 MiB.")
-    return content
-
-
-def _parse(path: Path, loads: Callable[[str], Any], kind: str) -> Any:
-    try:
-        return loads(read_bytes(path).decode("utf-8-sig"))
-    except UnicodeDecodeError as error:
-        raise Invalid("invalid_file", f"{path} is not UTF-8 text. Save it as UTF-8.") from error
-    except RecursionError as error:
-        raise Invalid("invalid_file", f"{path} is nested too deeply.") from error
-    except ValueError as error:
-        raise Invalid("invalid_file", f"{path} is not valid {kind}: {error}.") from error

@@ -22,7 +22,9 @@ def find_python(caller: Caller, session: Session, named: str | None) -> str:
     if named is None:
         return _default_python()
     # Not resolved: a virtual environment's python is a link, and is only that environment's under its own name.
-    found = shutil.which(str(session.workspace / named) if "/" in named else named)
+    found = shutil.which(
+        str((caller.bounds.resolve(".") if caller.bounds else session.workspace) / named) if "/" in named else named
+    )
     if found is None:
         raise Invalid("python_not_found", f"The interpreter {named} does not exist, or cannot be run.")
     if not _is_on_path(found):

@@ -10,13 +10,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from apps.campaigns import config, snapshot
+from apps.campaigns import snapshot
 from apps.campaigns.documents import Observation, Summary
 from apps.campaigns.models import Attempt, Campaign
 from apps.campaigns.rules.plan import FORMAT_VERSION
 from apps.campaigns.rules.records import Kind
 from apps.errors import Invalid, NotFound
 from apps.ledger import evidence
+from apps.projects import files
 from apps.runners.daemon.files import hash_file
 
 # Candidates link their unchanged files to this copy of the baseline. Linked to frozen/ itself, an edit made in
@@ -39,7 +40,7 @@ def is_free(path: Path) -> bool:
 
 def campaign_id_in(directory: Path) -> str:
     try:
-        return str(json.loads(config.read_bytes(directory / "campaign.json"))["id"])
+        return str(json.loads(files.read_bytes(directory / "campaign.json"))["id"])
     except (Invalid, ValueError, LookupError, TypeError, RecursionError) as error:
         raise NotFound(
             "campaign_not_found", f"{directory} is no campaign: it has no readable campaign.json."

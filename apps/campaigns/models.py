@@ -1,6 +1,7 @@
 from functools import cached_property
 from pathlib import Path
 
+from django.conf import settings
 from django.db import models
 from django.urls import reverse
 
@@ -122,3 +123,9 @@ class Attempt(Leased):
 
 def title(kind: Kind, number: int, tries: int) -> str:
     return f"{kind.title()} {number or ''}".strip() + (f", try {tries}" if tries > 1 else "")
+
+
+def folders_elsewhere() -> list[str]:
+    """The newest campaign folders outside the data directory. A sandbox hides each with a mount of its own."""
+    elsewhere = Campaign.objects.exclude(directory__startswith=f"{settings.HOME}/")
+    return list(elsewhere.values_list("directory", flat=True)[:50])

@@ -6,12 +6,13 @@ from typing import Any
 from django.db import transaction
 from django.utils import timezone
 
-from apps.campaigns import blocks, folder, status
+from apps.campaigns import awaitable, blocks, folder, status
 from apps.campaigns.documents import Observation
 from apps.campaigns.models import Attempt, Campaign
 from apps.campaigns.rules.plan import FORMAT_VERSION
 from apps.campaigns.rules.records import Judgement, Kind, Verdict
 from apps.ledger import events, evidence, leases
+from apps.projects import webhooks
 from apps.runners import executions
 from apps.runners.models import Execution
 from apps.runners.transport import connect
@@ -61,6 +62,11 @@ def settle(attempt: Attempt, lease: leases.Lease, judgement: Judgement, error: d
             "observation": sha256,
         }
         events.append(attempt.campaign.stream, campaign.id, "attempt.settled", **facts)
+        awaitable.post(attempt, campaign, assessment)
+        news = {"id": attempt.id, "title": f"{campaign.name}: {attempt}", "verdict": assessment.verdict}
+        blocked = campaign.state == Campaign.State.BLOCKED
+        for kind in ["attempt.settled", *["campaign.needs_person"] * blocked]:
+            webhooks.announce(campaign.stream, kind, page=campaign.get_absolute_url(), **news)
 
     status.report(campaign)
     try:

@@ -16,7 +16,7 @@ from apps.campaigns.rules import commands
 from apps.campaigns.rules.plan import RULES_VERSION, Metric, Plan
 from apps.errors import Conflict, Invalid
 from apps.ledger import events, evidence, requests
-from apps.projects import organise, workspace
+from apps.projects import files, organise, workspace
 from apps.projects.models import Session
 from apps.runners import isolation
 from apps.runners.transport import connect
@@ -58,7 +58,7 @@ def read_arguments(caller: Caller, given: object, spell: Callable[[str], str] = 
     path = None
     if source.config:
         path = workspace.resolve(caller, organise.session_for_work(caller, source.session), source.config)
-    return StartArguments.parse(config.laid_over(path, sent), spell)
+    return StartArguments.parse(config.laid_over(path, sent, resolved=True), spell)
 
 
 def _create(caller: Caller, campaign: Campaign, draft: Path) -> requests.Receipt:
@@ -86,7 +86,11 @@ def _freeze(caller: Caller, session: Session, given: StartArguments, repo: Path,
     cache_dirs = sorted({workspace.relative_path(name) for name in given.cache_dir})
     if clash := [name for name in include for cache in cache_dirs if Path(name).is_relative_to(cache)]:
         raise Invalid("invalid_path", f"{clash[0]} is declared, so it cannot lie in a cache folder.")
-    task = config.read_bytes(workspace.resolve(caller, session, given.instructions)) if given.instructions else None
+    task = (
+        files.read_bytes(workspace.resolve(caller, session, given.instructions), resolved=True)
+        if given.instructions
+        else None
+    )
     inputs = environment.fingerprint_inputs(caller, session, given.runner, given.input)
     baseline = snapshot.take(repo, include, skip=cache_dirs)
     if not baseline:
@@ -160,6 +164,8 @@ def _declared(repo: Path, name: str) -> str:
 def _new_directory(caller: Caller, campaign: Campaign, named: str | None, repo: Path, protocol: Path | None) -> Path:
     if named is None:
         return Path(settings.HOME, "campaigns", campaign.id)
+    if caller.bounds:  # the server writes there, so it must be out of the agent's reach
+        raise Invalid("invalid_path", "Leave `directory` out. The server keeps the campaign's folder for you.")
     path = workspace.resolve(caller, campaign.session, named)
     for what, other in {"repo": repo, "protocol": protocol}.items():
         if other and path.is_relative_to(other):

@@ -8,7 +8,8 @@ from pathlib import Path
 from django.utils import timezone
 
 from apps.accounts.users import Caller
-from apps.campaigns import budget, drift, environment, folder, snapshot
+from apps.agents.models import Task
+from apps.campaigns import awaitable, budget, drift, environment, folder, snapshot
 from apps.campaigns.arguments import FinalArguments, RoundArguments, Usage
 from apps.campaigns.documents import Observation
 from apps.campaigns.models import Attempt, Campaign
@@ -28,7 +29,7 @@ CODE = re.compile(
 )
 
 
-def submit_round(caller: Caller, campaign: Campaign, arguments: RoundArguments) -> Attempt:
+def submit_round(caller: Caller, campaign: Campaign, arguments: RoundArguments, task: Task | None = None) -> Attempt:
     def candidate(baseline: Manifest) -> Manifest:
         plan = campaign.plan
         if arguments.files is not None:
@@ -39,10 +40,10 @@ def submit_round(caller: Caller, campaign: Campaign, arguments: RoundArguments) 
         )
         return snapshot.take(root, plan.include, skip=plan.cache_dirs)
 
-    return _submit(caller, campaign, Kind.ROUND, arguments, arguments.hypothesis, candidate)
+    return _submit(caller, campaign, Kind.ROUND, arguments, arguments.hypothesis, candidate, task)
 
 
-def submit_final(caller: Caller, campaign: Campaign, arguments: FinalArguments) -> Attempt:
+def submit_final(caller: Caller, campaign: Campaign, arguments: FinalArguments, task: Task | None = None) -> Attempt:
     earlier = campaign.latest if campaign.final_has_begun else None
     reason = arguments.reason or (earlier.note if earlier else "")
 
@@ -51,10 +52,10 @@ def submit_final(caller: Caller, campaign: Campaign, arguments: FinalArguments) 
             raise Invalid("reason_required", "Give the reason why the search ends here.")
         return _best(campaign, baseline)
 
-    return _submit(caller, campaign, Kind.FINAL, arguments, reason, candidate)
+    return _submit(caller, campaign, Kind.FINAL, arguments, reason, candidate, task)
 
 
-def submit_check(caller: Caller, campaign: Campaign) -> Attempt:
+def submit_check(caller: Caller, campaign: Campaign, task: Task | None = None) -> Attempt:
     """Its changes are those of the broken copy. The side that is called the candidate is the baseline again."""
 
     def broken(baseline: Manifest) -> Manifest:
@@ -63,7 +64,7 @@ def submit_check(caller: Caller, campaign: Campaign) -> Attempt:
         sha256 = evidence.store(BROKEN)
         return baseline | {path: snapshot.Entry(sha256, baseline[path].mode, len(BROKEN)) for path in code}
 
-    return _submit(caller, campaign, Kind.CHECK, FinalArguments(), "", broken)
+    return _submit(caller, campaign, Kind.CHECK, FinalArguments(), "", broken, task)
 
 
 def _submit(
@@ -73,7 +74,9 @@ def _submit(
     arguments: RoundArguments | FinalArguments,
     note: str,
     candidate: Callable[[Manifest], Manifest],
+    task: Task | None,
 ) -> Attempt:
+    """With a Task, that Task awaits the verdict."""
     access.require(caller, campaign.session.project, Role.EDITOR)
     request = (campaign.id, arguments.request_id, [kind, arguments.model_dump(exclude_defaults=True)])
     receipt = requests.replay(*request)
@@ -92,7 +95,7 @@ def _submit(
         manifest = candidate(baseline)
         attempt = Attempt(campaign=campaign, kind=kind, note=note, changes=snapshot.changes(baseline, manifest))
         facts = _facts(campaign, kind, snapshot.identity(manifest), sandboxed)
-        receipt = requests.once(*request, lambda: _store(caller, attempt, facts, arguments.usage))
+        receipt = requests.once(*request, lambda: _store(caller, attempt, facts, arguments.usage, task))
     return campaign.attempts.get(pk=receipt["attempt"])
 
 
@@ -138,7 +141,7 @@ def _facts(campaign: Campaign, kind: Kind, sha256: str, sandboxed: bool) -> Fact
     return facts
 
 
-def _store(caller: Caller, attempt: Attempt, facts: Facts, usage: Usage | None) -> requests.Receipt:
+def _store(caller: Caller, attempt: Attempt, facts: Facts, usage: Usage | None, task: Task | None) -> requests.Receipt:
     seen = attempt.campaign
     campaign = Campaign.objects.select_for_update().get(pk=seen.pk)
     _admit(campaign, facts.kind)
@@ -154,5 +157,7 @@ def _store(caller: Caller, attempt: Attempt, facts: Facts, usage: Usage | None) 
     if facts.kind is not Kind.CHECK:
         Campaign.objects.filter(pk=campaign.pk).update(latest=attempt)
     events.append(campaign.stream, campaign.id, "attempt.submitted", caller, attempt=attempt.id, title=str(attempt))
+    if task:
+        awaitable.register(task, attempt)
     hints.nudge("campaigns.advance", attempt.id)
     return {"attempt": attempt.id}

@@ -1,6 +1,7 @@
 """Tells an open page that something has changed. The page then fetches itself again, through the usual checks."""
 
 import time
+from collections.abc import Callable
 from typing import Any
 
 from channels.auth import get_user
@@ -10,15 +11,25 @@ from channels.security.websocket import WebsocketDenier
 from django.conf import settings
 from django.contrib.auth.models import AnonymousUser
 from django.contrib.sessions.backends.db import SessionStore
+from django.db.models import QuerySet
 from django.urls import path, re_path
 
 from apps.accounts.models import User
 from apps.accounts.users import Caller
+from apps.agents.access import visible_tasks
 from apps.campaigns.access import visible_campaigns
+from apps.experiments.access import visible_experiments
 from apps.ledger.events import EVERYTHING
 from apps.projects.access import visible_projects
 
 RECHECK_SECONDS = 10
+# What a page can listen to: who may see which, and where its Project's id is.
+WATCHABLE: dict[str, tuple[Callable[[Caller], QuerySet[Any]], str]] = {
+    "projects": (visible_projects, "id"),
+    "campaigns": (visible_campaigns, "session__project"),
+    "tasks": (visible_tasks, "project"),
+    "experiments": (visible_experiments, "task__project"),
+}
 
 
 class Changes(AsyncJsonWebsocketConsumer):  # type: ignore[misc]
@@ -27,7 +38,7 @@ class Changes(AsyncJsonWebsocketConsumer):  # type: ignore[misc]
         if not await self._check():
             await self.close()
             return
-        group = next(iter(self.target.values()), EVERYTHING)
+        group = self.target.get("subject", EVERYTHING)
         self.groups = [group]
         await self.channel_layer.group_add(group, self.channel_name)
         await self.accept()
@@ -52,18 +63,16 @@ class Changes(AsyncJsonWebsocketConsumer):  # type: ignore[misc]
 
 
 @database_sync_to_async  # type: ignore[untyped-decorator]
-def _streams(user: User | AnonymousUser, project_id: str | None = None, campaign_id: str | None = None) -> set[str]:
+def _streams(user: User | AnonymousUser, kind: str = "projects", subject: str | None = None) -> set[str]:
     if not isinstance(user, User):
         return set()
-    if campaign_id:
-        return set(visible_campaigns(Caller(user)).filter(pk=campaign_id).values_list("session__project", flat=True))
-    projects = visible_projects(Caller(user))
-    return set((projects.filter(pk=project_id) if project_id else projects).values_list("id", flat=True))
+    visible, project = WATCHABLE[kind]
+    rows = visible(Caller(user))
+    return set((rows.filter(pk=subject) if subject else rows).values_list(project, flat=True))
 
 
 websocket_routes = [
     path("ws/overview", Changes.as_asgi()),
-    path("ws/projects/<slug:project_id>", Changes.as_asgi()),
-    path("ws/campaigns/<slug:campaign_id>", Changes.as_asgi()),
+    *(path(f"ws/{kind}/<slug:subject>", Changes.as_asgi(), {"kind": kind}) for kind in WATCHABLE),
     re_path("", WebsocketDenier.as_asgi()),
 ]

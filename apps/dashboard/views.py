@@ -1,24 +1,38 @@
 """The pages that look across apps: the overview, a Project and a Session."""
 
+from typing import Any
+
 from django.contrib.auth.decorators import login_not_required
 from django.core.paginator import Page, Paginator
 from django.db import DatabaseError
-from django.db.models import Count, QuerySet
+from django.db.models import Count, Max, Q, QuerySet
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_GET, require_POST, require_safe
 
-from apps.accounts.users import caller_of
+from apps.accounts.users import Caller, caller_of
+from apps.agents import graph
+from apps.agents.access import visible_tasks
+from apps.agents.models import Task
 from apps.campaigns import status
 from apps.campaigns.access import visible_campaigns
 from apps.campaigns.models import Attempt, Campaign
+from apps.experiments import policy
+from apps.experiments.access import find_experiments, visible_experiments
+from apps.experiments.platforms import registry
+from apps.experiments.rules.outcome import LIVE
+from apps.experiments.settle import FAILURES_BEFORE_TELLING
 from apps.ledger import hints
 from apps.ledger.models import Event
 from apps.projects import access, organise
-from apps.projects.models import Role
+from apps.projects.models import Role, Webhook
 from apps.runners import supervise
 
 SHOWN = 20
+FEW = 8
+ROUTINE = (
+    r"^(execution\.|turn\.|notification\.|experiment\.(queued|running)|task\.(queued|running|received|result_ready))"
+)
 
 
 @require_GET
@@ -26,7 +40,16 @@ def overview(request: HttpRequest) -> HttpResponse:
     caller = caller_of(request)
     campaigns = visible_campaigns(caller)
     pending = Attempt.objects.filter(due_at__isnull=False, campaign__in=campaigns).select_related("campaign")
+    tasks, experiments = visible_tasks(caller), visible_experiments(caller).filter(status__in=LIVE)
+    doubtful = ~Q(abandon_reason="") | Q(resource__due_at=None) | Q(resource__failures__gte=FAILURES_BEFORE_TELLING)
     context = {
+        "stopped_tasks": tasks.exclude(attention_code="")[:SHOWN],
+        "doubtful": experiments.filter(doubtful)[:SHOWN],
+        "working": tasks.filter(state=Task.State.RUNNING, profile__isnull=False)[:FEW],
+        "experiments": experiments[:FEW],
+        "experiment_count": experiments.count(),
+        "asleep_count": tasks.filter(state=Task.State.WAITING).count(),
+        "tasks": tasks[:FEW],
         "blocked": campaigns.filter(state=Campaign.State.BLOCKED, drifted=False, session__archived=False)[:SHOWN],
         "running": [(attempt, status.pending_of(attempt)) for attempt in pending[:SHOWN]],
         "page": _page(request, campaigns.filter(session__archived=False)),
@@ -44,8 +67,13 @@ def project(request: HttpRequest, project_id: str) -> HttpResponse:
         "project": project,
         "sessions": project.sessions.annotate(campaign_count=Count("campaigns")).order_by("archived", "-created_at"),
         "page": _page(request, visible_campaigns(caller).filter(session__project=project)),
+        **_work(caller, project=project.id),
+        "profiles": project.profiles.all(),
+        "policy": policy.describe(project),
+        "platforms": list(registry.installed()),
+        "webhook": Webhook.objects.filter(project=project).first(),
         "members": project.memberships.select_related("user"),
-        "events": Event.objects.filter(stream=project.id).exclude(kind__startswith="execution.").order_by("-id")[:10],
+        "events": Event.objects.filter(stream=project.id).exclude(kind__regex=ROUTINE).order_by("-id")[:10],
         "roles": Role.values,
         "may_edit": access.may(caller, project, Role.EDITOR),
         "may_own": access.may(caller, project, Role.OWNER),
@@ -60,6 +88,8 @@ def session(request: HttpRequest, session_id: str) -> HttpResponse:
     context = {
         "session": session,
         "page": _page(request, visible_campaigns(caller).filter(session=session)),
+        **_work(caller, session=session.id),
+        "graph": graph.of(session.tasks.all()),
         "may_edit": access.may(caller, session.project, Role.EDITOR),
     }
     return render(request, "dashboard/session.html", context)
@@ -67,7 +97,9 @@ def session(request: HttpRequest, session_id: str) -> HttpResponse:
 
 @require_POST
 def start_in_default_session(request: HttpRequest) -> HttpResponse:
-    return redirect("new-campaign", organise.session_for_work(caller_of(request), None).id)
+    return redirect(
+        "new-task" if "task" in request.POST else "new-campaign", organise.session_for_work(caller_of(request), None).id
+    )
 
 
 @login_not_required
@@ -79,6 +111,16 @@ def healthz(request: HttpRequest) -> HttpResponse:
         parts = {"database": False, "supervisor": False}
     parts["redis"] = hints.redis_is_listening()
     return JsonResponse({"ok": all(parts.values()), **parts}, status=200 if all(parts.values()) else 503)
+
+
+def _work(caller: Caller, **within: str) -> dict[str, Any]:
+    experiments = find_experiments(caller, **within)
+    groups = experiments.exclude(group="").values("group").annotate(count=Count("id"), last=Max("created_at"))
+    return {
+        "tasks": visible_tasks(caller).filter(**within)[:FEW],
+        "experiments": experiments[:FEW],
+        "groups": groups.order_by("-last")[:FEW],
+    }
 
 
 def _page(request: HttpRequest, campaigns: QuerySet[Campaign]) -> "Page[Campaign]":

@@ -1,8 +1,11 @@
+import contextlib
 from typing import Annotated, Any
 
 from pydantic import Field
 
 from apps.accounts.users import Caller
+from apps.agents.access import current_task
+from apps.agents.models import Task
 from apps.campaigns import access, resume, start, status, submit, waiting
 from apps.campaigns.arguments import (
     FinalArguments,
@@ -16,9 +19,21 @@ from apps.campaigns.documents import Listed, Scaffolded, Status
 from apps.campaigns.models import Attempt, Campaign
 from apps.campaigns.scaffold import scaffold
 from apps.documents import Arguments, Document, Line
-from apps.errors import Invalid, NotFound
+from apps.errors import Forbidden, Invalid, NotFound
+from apps.mcp import markers
 from apps.mcp.paging import Paged
 from apps.mcp.server import tools
+
+
+class Awaited(Status):
+    receipt_marker: str | None
+
+
+def _task(caller: Caller) -> Task | None:
+    """Campaigns work with no Task too, so a token whose last one is out of its reach is not refused."""
+    with contextlib.suppress(Forbidden):
+        return current_task(caller)
+    return None
 
 
 class Which(Arguments):
@@ -38,9 +53,19 @@ class Which(Arguments):
 class Waiting(Which):
     wait_seconds: Annotated[float, Field(ge=0, description="How long to wait for a verdict; at most 20.")] = 20
 
-    def verdict(self, campaign: Campaign, attempt: Attempt | None = None) -> Status:
+    def verdict(self, caller: Caller, campaign: Campaign, attempt: Attempt | None = None) -> Status:
         waiting.wait_briefly(campaign, self.wait_seconds, attempt)
-        return status.report(campaign, attempt)
+        report = status.report(campaign, attempt)
+        shown = report.pending.attempt_id if report.pending else report.attempt_id
+        task = _task(caller)
+        awaited = task.awaited.filter(thing=shown).first() if task else None
+        if awaited is None:
+            return report
+        if report.pending:
+            how = "call defer_task with" if caller.bounds else "call wait with"
+            report.message += f" To wait at no cost, {how} the id {awaited.thing}."
+        marker = None if report.pending else markers.for_this_call(caller)(awaited)
+        return Awaited(**dict(report), receipt_marker=marker)
 
 
 class Round(RoundArguments, Waiting):
@@ -86,27 +111,31 @@ def campaign_start(caller: Caller, arguments: dict[str, Any]) -> Status:
 def campaign_check(caller: Caller, arguments: Waiting) -> Status:
     """Try the protocol without using a round: its noise, the time it needs, and whether it runs the candidate."""
     campaign = arguments.find(caller)
-    return arguments.verdict(campaign, submit.submit_check(caller, campaign))
+    return arguments.verdict(caller, campaign, submit.submit_check(caller, campaign, _task(caller)))
 
 
 @tools.offer()
 def campaign_round(caller: Caller, arguments: Round) -> Status:
     """Measure a candidate against the baseline. If next_action is `wait`, call campaign_status for the verdict."""
     campaign = arguments.find(caller)
-    return arguments.verdict(campaign, submit.submit_round(caller, campaign, arguments.only(RoundArguments)))
+    return arguments.verdict(
+        caller, campaign, submit.submit_round(caller, campaign, arguments.only(RoundArguments), _task(caller))
+    )
 
 
 @tools.offer(read_only=True)
 def campaign_status(caller: Caller, arguments: Waiting) -> Status:
     """Where a campaign stands, with its newest assessment. While an attempt is pending, this waits for it."""
-    return arguments.verdict(arguments.find(caller))
+    return arguments.verdict(caller, arguments.find(caller))
 
 
 @tools.offer()
 def campaign_final(caller: Caller, arguments: Final) -> Status:
     """Measure the best candidate afresh, once, and end the campaign. Only this verdict is a claim."""
     campaign = arguments.find(caller)
-    return arguments.verdict(campaign, submit.submit_final(caller, campaign, arguments.only(FinalArguments)))
+    return arguments.verdict(
+        caller, campaign, submit.submit_final(caller, campaign, arguments.only(FinalArguments), _task(caller))
+    )
 
 
 @tools.offer()

@@ -12,9 +12,13 @@ from django.views.decorators.http import require_POST
 from mcp import types
 from mcp_server.djangomcp import DjangoMCP, django_request_ctx
 from mcp_server.views import MCPServerStreamableHttpView
+from rest_framework.permissions import BasePermission, IsAuthenticated
+from rest_framework.request import Request
+from rest_framework.views import APIView
 
-from apps.accounts.authentication import BearerAuthentication
 from apps.accounts.users import Caller, caller_of
+from apps.agents import keys
+from apps.agents.harnesses.interface import EXPERIMENT_SERVER, TASK_SERVER
 from apps.documents import Arguments, Document
 from apps.errors import SERVER_ERROR, NotFound, Refusal
 from apps.version import __version__
@@ -25,13 +29,20 @@ logger = logging.getLogger(__name__)
 
 
 class Toolset(DjangoMCP):  # type: ignore[misc]
-    def __init__(self, name: str, instructions: str) -> None:
+    def __init__(self, name: str, instructions: str, *, experiments: bool = False) -> None:
         super().__init__(name, instructions, stateless=True)
         self._mcp_server.version = __version__
         self._handlers: dict[str, tuple[Callable[[Caller, Any], Document], Callable[[Any], Any]]] = {}
-        self._listing: list[types.Tool] = []
+        self._listing: dict[str, tuple[types.Tool, Callable[[Caller], bool]]] = {}
+        self._experiments = experiments
 
-    def offer(self, *, read_only: bool = False, schema: type[Arguments] | None = None) -> Callable[[Handler], Handler]:
+    def offer(
+        self,
+        *,
+        read_only: bool = False,
+        schema: type[Arguments] | None = None,
+        to: Callable[[Caller], bool] = lambda caller: True,
+    ) -> Callable[[Handler], Handler]:
         """Publish `handler(caller, arguments)` under its own name. With a schema, it gets the arguments unchecked."""
 
         def publish(handler: Handler) -> Handler:
@@ -40,20 +51,22 @@ class Toolset(DjangoMCP):  # type: ignore[misc]
             if schema:
                 described.pop("required", None)
             self._handlers[handler.__name__] = (handler, dict if schema else kind.parse)
-            self._listing.append(
-                types.Tool(
-                    name=handler.__name__,
-                    description=inspect.getdoc(handler),
-                    inputSchema=_without_titles(described),
-                    annotations=types.ToolAnnotations(readOnlyHint=read_only),
-                )
+            tool = types.Tool(
+                name=handler.__name__,
+                description=inspect.getdoc(handler),
+                inputSchema=_without_titles(described),
+                annotations=types.ToolAnnotations(readOnlyHint=read_only),
             )
+            self._listing[tool.name] = (tool, to)
             return handler
 
         return publish
 
     async def list_tools(self) -> list[types.Tool]:
-        return self._listing
+        request = django_request_ctx.get()
+        if request.data.get("method") == "tools/list":  # the SDK also asks for itself, before a call
+            await sync_to_async(keys.note_listing)(caller_of(request), experiments=self._experiments)
+        return list(self._offered(caller_of(request)).values())
 
     async def call_tool(self, name: str, arguments: dict[str, Any]) -> types.CallToolResult:
         try:
@@ -68,16 +81,36 @@ class Toolset(DjangoMCP):  # type: ignore[misc]
 
     def view(self) -> Callable[..., HttpResponse]:
         """POST only: the library answers a GET with a stream that never ends, and that hangs later calls too."""
-        view = MCPServerStreamableHttpView.as_view(mcp_server=self, authentication_classes=[BearerAuthentication])
+        view = MCPServerStreamableHttpView.as_view(
+            mcp_server=self,
+            authentication_classes=[keys.AgentAuthentication],
+            permission_classes=[IsAuthenticated, *[HasExperimentMcp] * self._experiments],
+        )
         guarded: Any = require_POST(view)
         del guarded.cls  # keeps it out of the OpenAPI schema
         return guarded  # type: ignore[no-any-return]
 
     def _call(self, name: str, arguments: dict[str, Any]) -> dict[str, Any]:
-        if name not in self._handlers:
-            raise NotFound("tool_not_found", f"There is no such tool. These exist: {', '.join(self._handlers)}.")
+        caller = caller_of(django_request_ctx.get())
+        if name not in (offered := self._offered(caller)):
+            raise NotFound("tool_not_found", f"There is no such tool. These exist: {', '.join(offered)}.")
         handler, parse = self._handlers[name]
-        return handler(caller_of(django_request_ctx.get()), parse(arguments)).plain()
+        return handler(caller, parse(arguments)).plain()
+
+    def _offered(self, caller: Caller) -> dict[str, types.Tool]:
+        return {name: tool for name, (tool, to) in self._listing.items() if to(caller)}
+
+
+class HasExperimentMcp(BasePermission):
+    message = "The experiment tools need experimentMcp: on the agent's profile, or by `token create --experiment-mcp`."
+
+    def has_permission(self, request: Request, view: APIView) -> bool:
+        return caller_of(request).experiment_mcp
+
+
+def not_started_by_us(caller: Caller) -> bool:
+    """Our own agents have their Task, their shell and a way to sleep."""
+    return caller.bounds is None
 
 
 def _without_titles(schema: Any) -> Any:
@@ -88,7 +121,14 @@ def _without_titles(schema: Any) -> Any:
 
 
 tools = Toolset(
-    "sciencediscovery",
-    "Optimise code under a frozen protocol. Start a campaign, check it, submit rounds, then run the final. "
+    TASK_SERVER,
+    "Work is kept under a Task, which ends with finish_task. Campaigns optimise code under a frozen protocol. "
+    "Start a campaign, check it, submit rounds, then run the final. "
     "Every reply's next_action and message say what to do next. Only the final's verdict may be claimed as a gain.",
+)
+experiment_tools = Toolset(
+    EXPERIMENT_SERVER,
+    "Submit long work once, and never poll it: defer, end your turn, and be woken with the facts. "
+    "sii_read_knowledge has the guides.",
+    experiments=True,
 )

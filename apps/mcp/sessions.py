@@ -5,7 +5,7 @@ from pydantic import Field
 from apps.accounts.users import Caller
 from apps.documents import Arguments, Document, Line, Text
 from apps.mcp.paging import Paged
-from apps.mcp.server import tools
+from apps.mcp.server import not_started_by_us, tools
 from apps.projects import access, organise, workspace
 from apps.projects.documents import FilesArguments, FileText, ProjectRecord, SessionRecord, Written
 
@@ -33,7 +33,7 @@ class SessionPage(Document):
     sessions: list[SessionEntry]
 
 
-@tools.offer(read_only=True)
+@tools.offer(read_only=True, to=not_started_by_us)
 def session_list(caller: Caller, arguments: Paged) -> SessionPage:
     """Your Sessions, each with its workspace and the folders (`roots`) in which paths may be named."""
     rows, place = arguments.page(access.visible_sessions(caller).prefetch_related("project__roots"))
@@ -41,13 +41,13 @@ def session_list(caller: Caller, arguments: Paged) -> SessionPage:
     return SessionPage(sessions=entries, **place)
 
 
-@tools.offer()
+@tools.offer(to=not_started_by_us)
 def workspace_write(caller: Caller, arguments: Write) -> Written:
     """Write text files (relative path to text) into a Session's workspace, replacing those of the same names."""
     return workspace.write_files(caller, organise.session_for_work(caller, arguments.session), arguments.files)
 
 
-@tools.offer(read_only=True)
+@tools.offer(read_only=True, to=not_started_by_us)
 def workspace_read(caller: Caller, arguments: Read) -> FileText:
     """Read a text file in a Session's workspace, a page at a time."""
     session = access.get_session(caller, arguments.session or organise.default_session(caller).id)

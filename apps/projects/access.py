@@ -8,11 +8,13 @@ from apps.projects.models import Project, Role, Session
 
 
 def visible_projects(caller: Caller) -> QuerySet[Project]:
-    return Project.objects.all() if _sees_all(caller) else Project.objects.filter(memberships__user=caller.user)
+    projects = Project.objects.all() if _sees_all(caller) else Project.objects.filter(memberships__user=caller.user)
+    return projects.filter(pk=caller.bounds.project_id) if caller.bounds else projects
 
 
 def visible_sessions(caller: Caller) -> QuerySet[Session]:
-    return Session.objects.filter(project__in=visible_projects(caller)).select_related("project")
+    sessions = Session.objects.filter(project__in=visible_projects(caller)).select_related("project")
+    return sessions.filter(pk=caller.bounds.session_id) if caller.bounds else sessions
 
 
 def get_project(caller: Caller, project_id: str, role: Role = Role.VIEWER) -> Project:

@@ -11,7 +11,7 @@ from apps.accounts.users import Caller, caller_of
 from apps.doors.admin import ModelAdmin, ReadOnlyAdmin
 from apps.errors import Invalid
 from apps.projects import organise
-from apps.projects.models import GrantedRoot, Membership, Project, Role, Session
+from apps.projects.models import GrantedRoot, Membership, Project, Role, Session, WebhookCall
 
 
 def _administrator(request: HttpRequest) -> Caller:
@@ -94,3 +94,10 @@ class GrantedRootAdmin(ModelAdmin):
     def delete_queryset(self, request: HttpRequest, queryset: QuerySet[GrantedRoot]) -> None:
         for root in queryset:
             self.delete_model(request, root)
+
+
+@admin.register(WebhookCall)
+class WebhookCallAdmin(ReadOnlyAdmin):
+    list_display = ["id", "webhook", "tries", "delivered_at", "problem", "created_at"]
+    list_filter = [("delivered_at", admin.EmptyFieldListFilter), "created_at"]
+    search_fields = ["id", "webhook__project__name"]

@@ -6,7 +6,7 @@ from apps.accounts.users import caller_of, user_named
 from apps.doors.rest import arguments, listing, operation, paged, reply
 from apps.ledger.events import EventRecord
 from apps.ledger.models import Event
-from apps.projects import access, organise, workspace
+from apps.projects import access, organise, webhooks, workspace
 from apps.projects.documents import (
     FilesArguments,
     MemberArguments,
@@ -15,6 +15,8 @@ from apps.projects.documents import (
     ProjectRecord,
     SessionArguments,
     SessionRecord,
+    WebhookArguments,
+    WebhookRecord,
     Written,
 )
 from apps.projects.models import Role
@@ -73,6 +75,23 @@ class ProjectEvents(APIView):
         """Newest first."""
         project = access.get_project(caller_of(request), id)
         return paged(request, Event.objects.filter(stream=project.id).order_by("-id"), EventRecord.of)
+
+
+class ProjectWebhook(APIView):
+    @operation("getWebhook", WebhookRecord)
+    def get(self, request: Request, id: str) -> Response:
+        return reply(webhooks.describe(caller_of(request), access.get_project(caller_of(request), id)))
+
+    @operation("setWebhook", WebhookRecord, takes=WebhookArguments)
+    def put(self, request: Request, id: str) -> Response:
+        """Each call makes a new secret."""
+        project = access.get_project(caller_of(request), id, Role.OWNER)
+        return reply(webhooks.set_webhook(caller_of(request), project, arguments(request, WebhookArguments)))
+
+    @operation("removeWebhook", status=204)
+    def delete(self, request: Request, id: str) -> Response:
+        webhooks.remove_webhook(caller_of(request), access.get_project(caller_of(request), id))
+        return Response(status=204)
 
 
 class Sessions(APIView):

@@ -1,7 +1,7 @@
 from datetime import datetime
 from typing import Annotated, Self
 
-from pydantic import Field
+from pydantic import AnyHttpUrl, Field, UrlConstraints
 
 from apps.documents import MOST_SENT_FILES, Arguments, Document, Line
 from apps.projects.models import Membership, Project, Role, Session
@@ -24,6 +24,16 @@ class MemberArguments(Arguments):
 
 class FilesArguments(Arguments):
     files: Files
+
+
+class WebhookArguments(Arguments):
+    url: Annotated[AnyHttpUrl, UrlConstraints(max_length=2000)]
+
+
+class WebhookRecord(Document):
+    url: str
+    secret: str | None = Field(None, description="Given once, when the webhook is set.")
+    last_problem: str | None = None
 
 
 class ProjectRecord(Document):

@@ -16,6 +16,10 @@ def session_id() -> str:
     return new_id("ses")
 
 
+def call_id() -> str:
+    return new_id("msg")
+
+
 class Role(models.TextChoices):
     """Each may do all that the ones above it may."""
 
@@ -92,3 +96,31 @@ class Session(models.Model):
     @property
     def workspace(self) -> Path:
         return Path(settings.HOME, "workspaces", self.id)
+
+
+class Webhook(models.Model):
+    """Where a Project's finished work, and what needs a person, is announced."""
+
+    project = models.OneToOneField(Project, models.CASCADE, primary_key=True, related_name="webhook")
+    url = models.URLField(max_length=2000)
+    sealed_secret = models.TextField(editable=False)
+
+    def __str__(self) -> str:
+        return f"Webhook of {self.project}"
+
+
+class WebhookCall(models.Model):
+    id = models.CharField(primary_key=True, max_length=32, default=call_id, editable=False)
+    webhook = models.ForeignKey(Webhook, models.CASCADE, related_name="calls")
+    body = models.JSONField()
+    tries = models.PositiveIntegerField(default=0)
+    due_at = models.DateTimeField(null=True, db_index=True, help_text="Empty once it is delivered, or given up.")
+    delivered_at = models.DateTimeField(null=True)
+    problem = models.CharField(max_length=200, blank=True)
+    created_at = models.DateTimeField(auto_now_add=True)
+
+    class Meta:
+        ordering = ["-created_at"]
+
+    def __str__(self) -> str:
+        return self.id

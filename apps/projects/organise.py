@@ -7,12 +7,13 @@ from django.conf import settings
 from django.db import transaction
 
 from apps.accounts.models import User
-from apps.accounts.users import Caller
-from apps.errors import Conflict, Forbidden, Invalid
+from apps.accounts.users import Caller, require_staff
+from apps.errors import Conflict, Invalid
 from apps.ledger import events
 from apps.projects import access
 from apps.projects.documents import ProjectArguments, SessionArguments
 from apps.projects.models import GrantedRoot, Membership, Project, Role, Session
+from apps.runners.transport import LOCAL
 
 
 @transaction.atomic
@@ -57,7 +58,7 @@ def check_root(path: str) -> str:
 
 @transaction.atomic
 def grant_root(caller: Caller, project: Project, path: str) -> GrantedRoot:
-    _require_staff(caller)
+    require_staff(caller, "grant folders on the server")
     root, new = GrantedRoot.objects.get_or_create(project=project, path=check_root(path))
     if new:
         events.append(project.id, project.id, "root.granted", caller, path=root.path)
@@ -66,7 +67,7 @@ def grant_root(caller: Caller, project: Project, path: str) -> GrantedRoot:
 
 @transaction.atomic
 def withdraw_root(caller: Caller, root: GrantedRoot) -> None:
-    _require_staff(caller)
+    require_staff(caller, "grant folders on the server")
     events.append(root.project_id, root.project_id, "root.withdrawn", caller, path=root.path)
     root.delete()
 
@@ -103,8 +104,21 @@ def session_for_work(caller: Caller, session_id: str | None) -> Session:
     return session
 
 
+def effective_runners(session: Session) -> list[str]:
+    return [LOCAL]
+
+
+def choose_runner(session: Session, named: str | None) -> str:
+    runners = effective_runners(session)
+    if named and named not in runners:
+        raise Invalid("runner_not_allowed", f"{named!r} is not a Runner of this Session. It has: {', '.join(runners)}.")
+    return named or runners[0]
+
+
 @transaction.atomic
 def default_session(caller: Caller) -> Session:
+    if caller.bounds:
+        return access.get_session(caller, caller.bounds.session_id)
     project, new = Project.objects.get_or_create(
         default_for=caller.user, defaults={"name": f"{caller.user.username}'s work"}
     )
@@ -119,8 +133,3 @@ def default_session(caller: Caller) -> Session:
 def _found(caller: Caller, project: Project) -> None:
     Membership.objects.create(project=project, user=caller.user, role=Role.OWNER)
     events.append(project.id, project.id, "project.created", caller, name=project.name)
-
-
-def _require_staff(caller: Caller) -> None:
-    if not (caller.at_console or caller.user.is_staff):
-        raise Forbidden("staff_only", "Only staff may grant folders on the server.")

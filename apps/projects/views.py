@@ -1,13 +1,14 @@
 """The forms of the Project and Session pages. The pages themselves are the dashboard's."""
 
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import redirect
+from django.shortcuts import redirect, render
+from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_POST
 
 from apps.accounts.users import caller_of, user_named
 from apps.doors.pages import form_values, refusal_as_message
-from apps.projects import access, organise
-from apps.projects.documents import MemberArguments, ProjectArguments, SessionArguments
+from apps.projects import access, organise, webhooks
+from apps.projects.documents import MemberArguments, ProjectArguments, SessionArguments, WebhookArguments
 from apps.projects.models import Role
 
 
@@ -45,3 +46,17 @@ def set_archived(request: HttpRequest, session_id: str, archived: bool) -> HttpR
     session = access.get_session(caller_of(request), session_id)
     organise.set_archived(caller_of(request), session, archived)
     return redirect(session)
+
+
+@never_cache
+@require_POST
+def set_webhook(request: HttpRequest, project_id: str) -> HttpResponse:
+    caller = caller_of(request)
+    project = access.get_project(caller, project_id, Role.OWNER)
+    with refusal_as_message(request):
+        if "remove" in request.POST:
+            webhooks.remove_webhook(caller, project)
+        else:
+            webhook = webhooks.set_webhook(caller, project, WebhookArguments.parse(form_values(request)))
+            return render(request, "projects/webhook_secret.html", {"project": project, "webhook": webhook})
+    return redirect(project)

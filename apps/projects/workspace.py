@@ -1,5 +1,6 @@
 """Which paths on the server a caller may name, and text files in a Session's workspace."""
 
+import contextlib
 import io
 import os
 from collections.abc import Mapping
@@ -24,6 +25,8 @@ PAGE_BYTES = 4000
 
 def resolve(caller: Caller, session: Session, path: str) -> Path:
     """The real path, links followed. A relative one starts in the workspace."""
+    if caller.bounds:
+        return caller.bounds.resolve(path)
     resolved = Path(os.path.realpath(session.workspace / path))
     if not may_name(caller, session, resolved):
         raise Forbidden(
@@ -35,6 +38,10 @@ def resolve(caller: Caller, session: Session, path: str) -> Path:
 
 
 def may_name(caller: Caller, session: Session, real_path: Path) -> bool:
+    if caller.bounds:
+        with contextlib.suppress(Forbidden):
+            return caller.bounds.resolve(str(real_path)) == real_path
+        return False
     if caller.at_console or real_path.is_relative_to(session.workspace):
         return True
     # A granted folder may well contain private ones: the account's home, for example.

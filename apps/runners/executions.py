@@ -16,6 +16,12 @@ from apps.runners.models import Execution, Step
 from apps.runners.transport import Transport, connect
 
 _ON_END: dict[str, Callable[[str], None]] = {}
+_ON_CHANGE: dict[str, Callable[[str], None]] = {}
+
+
+def on_change(owner_prefix: str, handler: Callable[[str], None]) -> None:
+    """Like `on_end`, for every change of state."""
+    _ON_CHANGE[owner_prefix] = handler
 
 
 def on_end(owner_prefix: str, handler: Callable[[str], None]) -> None:
@@ -101,8 +107,9 @@ def _collect(execution: Execution) -> bool:
             events.announce(execution.stream, execution.subject, "execution.progress")
         else:
             events.append(execution.stream, execution.subject, f"execution.{state}", execution=execution.id)
-        if ended and (handler := _ON_END.get(execution.owner.partition("_")[0])):
-            handler(execution.owner)
+        for handlers, applies in ((_ON_CHANGE, state != execution.state), (_ON_END, ended)):
+            if applies and (handler := handlers.get(execution.owner.partition("_")[0])):
+                handler(execution.owner)
     for field, value in changes.items():
         setattr(execution, field, value)
     return True

@@ -1,6 +1,7 @@
 """Whether commands run in a sandbox, and what of the server's it hides."""
 
-from collections.abc import Iterable
+import os
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
@@ -11,6 +12,17 @@ from apps.errors import Unavailable
 from apps.runners.daemon import sandbox
 from apps.runners.daemon.wire import Sandbox
 from apps.runners.transport import LOCAL, connect
+
+_OTHER_WORK: list[Callable[[], Iterable[str]]] = []
+
+
+def keep_from_agents(folders: Callable[[], Iterable[str]]) -> None:
+    """For an app whose work can lie outside the data directory."""
+    _OTHER_WORK.append(folders)
+
+
+def other_work() -> list[str]:
+    return [folder for folders in _OTHER_WORK for folder in folders()]
 
 
 def sandbox_problem(runner: str = LOCAL) -> str:
@@ -34,6 +46,15 @@ def is_sandboxed(runner: str) -> bool:
 def private_paths() -> list[str]:
     """What no caller may have read for them: the data directory, and the keys of the server's account."""
     return [str(settings.HOME), *sandbox.credentials()]
+
+
+def may_be_shown(folder: str) -> bool:
+    return not Path(folder).is_relative_to(settings.HOME)
+
+
+def clean_environment() -> dict[str, str]:
+    """Of our own environment, only the PATH goes to commands."""
+    return {"PATH": ":".join(path for path in os.get_exec_path() if path.startswith("/")), "LANG": "C.UTF-8"}
 
 
 def walls(hide: Iterable[str], expose: Iterable[str]) -> Sandbox:

@@ -5,6 +5,7 @@ import threading
 import time
 
 from django.db import InterfaceError, OperationalError, connections
+from django.utils.module_loading import import_string
 
 from apps.ledger import leases
 from apps.ledger.models import Duty
@@ -17,6 +18,12 @@ BACK_OFF_SECONDS = 30
 
 logger = logging.getLogger(__name__)
 _left_alone_until: dict[str, float] = {}
+_other_duties: list[tuple[str, str]] = []
+
+
+def also(step: str, *, on_leaving: str) -> None:
+    """Have the supervisor call a function in each round. They are named, since only its process should import them."""
+    _other_duties.append((step, on_leaving))
 
 
 def is_running() -> bool:
@@ -45,7 +52,11 @@ def run(stop: threading.Event) -> None:
             with leases.hold(Duty.objects.filter(name=DUTY)) as lease:
                 while lease and lease.row.exists() and not stop.wait(PERIOD_SECONDS):
                     watch_once()
+                    for step, _ in _other_duties:
+                        import_string(step)()
         except (OperationalError, InterfaceError) as error:
             logger.warning("The database is not answering: %s", error)
             connections.close_all()
+        for _, on_leaving in _other_duties:
+            import_string(on_leaving)()
         stop.wait(1)

@@ -18,6 +18,7 @@ def create_token(
     user: UserName = "admin",
     name: Annotated[str, typer.Option(help="What it is for.")] = "",
     expires_in_days: Annotated[int | None, typer.Option(min=1, max=3650, help="By default, never.")] = None,
+    experiment_mcp: Annotated[bool, typer.Option("--experiment-mcp", help="Let it use the experiment tools.")] = False,
     json: Json = False,
 ) -> None:
     """Make a token. It is shown this once."""
@@ -26,8 +27,16 @@ def create_token(
     from apps.accounts.users import user_named
 
     expires_at = datetime.now(UTC) + timedelta(days=expires_in_days) if expires_in_days else None
-    token, secret = issue(user_named(user), name=name[:200], expires_at=expires_at)
-    output.show({"token": secret, "id": token.id, "user": user, "expires_at": _time(expires_at)})
+    token, secret = issue(user_named(user), name=name[:200], expires_at=expires_at, experiment_mcp=experiment_mcp)
+    output.show(
+        {
+            "token": secret,
+            "id": token.id,
+            "user": user,
+            "expires_at": _time(expires_at),
+            "experiment_mcp": experiment_mcp,
+        }
+    )
 
 
 @tokens.command("list")
@@ -42,6 +51,7 @@ def list_tokens(json: Json = False) -> None:
             "id": token.id,
             "user": token.user.username,
             "name": token.name,
+            "experiment_mcp": token.experiment_mcp,
             **{t: _time(getattr(token, t)) for t in times},
         }
         for token in Token.objects.filter(purpose=Token.Purpose.API).select_related("user")

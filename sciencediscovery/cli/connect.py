@@ -8,7 +8,7 @@ from sciencediscovery import startup
 from sciencediscovery.cli import output
 from sciencediscovery.cli.output import Json
 
-NAME, TOKEN = "sciencediscovery", "SCIENCEDISCOVERY_TOKEN"
+TOKEN = "SCIENCEDISCOVERY_TOKEN"
 
 
 class Agent(StrEnum):
@@ -20,12 +20,19 @@ class Agent(StrEnum):
 FILES = {Agent.CLAUDE: ".mcp.json", Agent.CODEX: "~/.codex/config.toml", Agent.OPENCODE: "opencode.json"}
 
 
-def connect(agent: Annotated[Agent, typer.Argument(case_sensitive=False)], json: Json = False) -> None:
+def connect(
+    agent: Annotated[Agent, typer.Argument(case_sensitive=False)],
+    experiment_mcp: Annotated[bool, typer.Option("--experiment-mcp", help="With the experiment tools.")] = False,
+    json: Json = False,
+) -> None:
     """Print an agent's MCP configuration. It takes the token from SCIENCEDISCOVERY_TOKEN, so it holds no secret."""
     startup.load()
     from django.conf import settings
 
-    document = _configuration(agent, f"{settings.PUBLIC_URL}/mcp")
+    from apps.agents.harnesses.interface import EXPERIMENT_SERVER, TASK_SERVER
+
+    routes = {TASK_SERVER: "/mcp"} | ({EXPERIMENT_SERVER: "/mcp/sii"} if experiment_mcp else {})
+    document = _configuration(agent, {name: settings.PUBLIC_URL + route for name, route in routes.items()})
 
     def for_people() -> None:
         output.say(f"Add this to {FILES[agent]}:\n", "bold")
@@ -35,15 +42,20 @@ def connect(agent: Annotated[Agent, typer.Argument(case_sensitive=False)], json:
     output.show(document, for_people)
 
 
-def _configuration(agent: Agent, url: str) -> dict[str, Any]:
+def _configuration(agent: Agent, urls: dict[str, str]) -> dict[str, Any]:
+    def servers(**entry: Any) -> dict[str, dict[str, Any]]:
+        return {name: {**entry, "url": url} for name, url in urls.items()}
+
     match agent:
         case Agent.CLAUDE:
-            headers = {"Authorization": f"Bearer ${{{TOKEN}}}"}
-            return {"mcpServers": {NAME: {"type": "http", "url": url, "headers": headers}}}
+            return {"mcpServers": servers(type="http", headers={"Authorization": f"Bearer ${{{TOKEN}}}"})}
         case Agent.OPENCODE:
-            headers = {"Authorization": f"Bearer {{env:{TOKEN}}}"}
-            return {"mcp": {NAME: {"type": "remote", "url": url, "oauth": False, "headers": headers}}}
+            return {"mcp": servers(type="remote", oauth=False, headers={"Authorization": f"Bearer {{env:{TOKEN}}}"})}
         case Agent.CODEX:
-            server = {"url": url, "bearer_token_env_var": TOKEN}
-            lines = [f"[mcp_servers.{NAME}]", *(f"{key} = {json_module.dumps(value)}" for key, value in server.items())]
-            return {"mcp_servers": {NAME: server}, "toml": "\n".join(lines) + "\n"}
+            entries, lines = servers(bearer_token_env_var=TOKEN), []
+            for name, entry in entries.items():
+                lines += [
+                    f"[mcp_servers.{name}]",
+                    *(f"{key} = {json_module.dumps(value)}" for key, value in entry.items()),
+                ]
+            return {"mcp_servers": entries, "toml": "\n".join(lines) + "\n"}

@@ -15,6 +15,11 @@ def spell(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
+def sent(**flags: Any) -> dict[str, Any]:
+    """Those that were given."""
+    return {name: value for name, value in flags.items() if value is not None}
+
+
 def flags_of(kind: type[Arguments], *, repeating: tuple[str, ...]) -> Callable[[F], F]:
     """Replace a command's `**given` by one flag for each field. All come as text; the class checks them."""
 

@@ -4,11 +4,14 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from apps.campaigns.arguments import FinalArguments, ResumeArguments, RoundArguments, ScaffoldArguments, StartArguments
 from apps.errors import Unavailable
 from sciencediscovery import startup
+
+if TYPE_CHECKING:
+    from sciencediscovery.cli.local_work import LocalWork
 
 Reply = dict[str, Any]
 Progress = Callable[[Callable[[], str]], None]
@@ -36,6 +39,20 @@ class Lab(Protocol):
 
 
 def open_lab() -> Lab:
+    _prepare()
+    from sciencediscovery.cli.local import LocalLab
+
+    return LocalLab()
+
+
+def open_work() -> "LocalWork":
+    _prepare()
+    from sciencediscovery.cli.local_work import LocalWork
+
+    return LocalWork()
+
+
+def _prepare() -> None:
     if os.environ.get("SCIENCEDISCOVERY_URL"):
         raise Unavailable(
             "remote_unsupported",
@@ -43,6 +60,3 @@ def open_lab() -> Lab:
             "Unset it, or use that server's REST API or MCP tools.",
         )
     startup.prepare()
-    from sciencediscovery.cli.local import LocalLab
-
-    return LocalLab()

@@ -8,10 +8,10 @@ import typer
 from apps.errors import Invalid, Refusal
 from apps.version import __version__
 from sciencediscovery import startup
-from sciencediscovery.cli import accounts, campaign, connect, output, project, server
+from sciencediscovery.cli import accounts, agent, campaign, connect, experiment, output, project, server, task
 
 app = typer.Typer(
-    help="A lab server on which agents optimise code, and get verdicts that can be believed.",
+    help="A lab server on which agents run experiments and optimise code, with results that can be believed.",
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
@@ -23,6 +23,11 @@ app.command()(connect.connect)
 app.command()(accounts.link)
 app.command()(campaign.dashboard)
 app.add_typer(campaign.app, name="campaign")
+app.command()(task.wait)
+app.add_typer(task.app, name="task")
+app.add_typer(experiment.app, name="experiment")
+app.add_typer(agent.agents, name="agent")
+app.add_typer(agent.harnesses, name="harness")
 app.add_typer(project.projects, name="project")
 app.add_typer(project.sessions, name="session")
 app.add_typer(accounts.tokens, name="token")

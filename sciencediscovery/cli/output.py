@@ -1,6 +1,7 @@
 """Tables and progress on a terminal; otherwise one JSON document on stdout."""
 
 import contextlib
+import itertools
 import json
 import re
 import sys
@@ -19,7 +20,7 @@ Json = Annotated[bool, typer.Option("--json", help="Print JSON, on a terminal to
 
 def wants_json() -> bool:
     # Read from argv, since a usage error must honour the flag before it is parsed.
-    return "--json" in sys.argv[1:] or not sys.stdout.isatty()
+    return "--json" in itertools.takewhile("--".__ne__, sys.argv[1:]) or not sys.stdout.isatty()
 
 
 def show(document: Any, for_people: Callable[[], object] | None = None) -> None:

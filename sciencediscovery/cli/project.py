@@ -21,7 +21,7 @@ ProjectId = Annotated[str | None, typer.Option("--project", help="The Project's 
 @projects.command("create")
 def create_project(name: str, json: Json = False) -> None:
     """Make a Project, owned by admin."""
-    caller = _console()
+    caller = console()
     from apps.projects import organise
     from apps.projects.documents import ProjectArguments, ProjectRecord
 
@@ -31,7 +31,7 @@ def create_project(name: str, json: Json = False) -> None:
 @projects.command("list")
 def list_projects(json: Json = False) -> None:
     """Every Project."""
-    caller = _console()
+    caller = console()
     from apps.projects.access import visible_projects
     from apps.projects.documents import ProjectRecord
 
@@ -42,7 +42,7 @@ def list_projects(json: Json = False) -> None:
 @projects.command()
 def grant(folder: Path, project: ProjectId = None, json: Json = False) -> None:
     """Let the Project's editors name paths in a folder, through the pages, REST and MCP."""
-    caller = _console()
+    caller = console()
     from apps.projects import organise
     from apps.projects.documents import ProjectRecord
 
@@ -58,7 +58,7 @@ def member(
     json: Json = False,
 ) -> None:
     """Add a member, or change their role."""
-    caller = _console()
+    caller = console()
     from apps.accounts.users import user_named
     from apps.projects import organise
     from apps.projects.documents import MemberArguments
@@ -71,7 +71,7 @@ def member(
 @sessions.command("create")
 def create_session(title: str, project: ProjectId = None, json: Json = False) -> None:
     """Make a Session."""
-    caller = _console()
+    caller = console()
     from apps.projects import organise
     from apps.projects.documents import SessionArguments, SessionRecord
 
@@ -82,7 +82,7 @@ def create_session(title: str, project: ProjectId = None, json: Json = False) ->
 @sessions.command("list")
 def list_sessions(json: Json = False) -> None:
     """Every Session."""
-    caller = _console()
+    caller = console()
     from apps.projects.access import visible_sessions
     from apps.projects.documents import SessionRecord
 
@@ -91,7 +91,7 @@ def list_sessions(json: Json = False) -> None:
     output.show({"sessions": rows}, lambda: output.table(rows, columns, "There are no Sessions."))
 
 
-def _console() -> "Caller":
+def console() -> "Caller":
     startup.prepare()
     from apps.accounts.users import console_caller
 

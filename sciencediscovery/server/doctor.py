@@ -96,7 +96,7 @@ def _server(*, redis_answers: bool) -> Iterator[Finding]:
     if pids:  # under another process manager we cannot see beat
         working["beat"] = "beat" in alive
     queues = _served_queues() if redis_answers else set()
-    working |= {f"{queue} worker": queue in queues for queue in ("default", "measure")}
+    working |= {f"{queue} worker": queue in queues for queue in ("default", "measure", "turns")}
     for part, works in working.items():
         yield Finding(part, "ok", "running") if works else Finding(part, "broken", "not running", RESTART)
 

@@ -34,7 +34,12 @@ class Runner:
         self._data_dir, self._blob_dir = data_dir, blob_dir
 
     def probe(self) -> Machine:
-        return Machine(data_dir=self._data_dir, account_home=os.path.expanduser("~"), sandbox_problem=sandbox.problem())
+        return Machine(
+            data_dir=self._data_dir,
+            account_home=os.path.expanduser("~"),
+            cpus=len(os.sched_getaffinity(0)),
+            sandbox_problem=sandbox.problem(),
+        )
 
     def missing_blobs(self, hashes: list[str]) -> list[str]:
         return [sha256 for sha256 in hashes if not os.path.exists(blob_path(self._blob_dir, sha256))]

@@ -87,6 +87,7 @@ class Status(TypedDict):
 class Machine(TypedDict):
     data_dir: str
     account_home: str
+    cpus: int
     sandbox_problem: str  # empty where the sandbox works
 
 

@@ -30,6 +30,18 @@ def number(value: float | None) -> str:
 
 
 @register.filter
+def cell(value: object) -> str:
+    """A user's parameter or metric."""
+    return UNKNOWN if value is None else f"{value:.6g}" if isinstance(value, float) else str(value)
+
+
+@register.filter
+def pairs(values: dict[str, object]) -> list[tuple[str, object]]:
+    """In a template, `.items` would find a user's key of that name first."""
+    return list(values.items())
+
+
+@register.filter
 def duration(seconds: float) -> str:
     if seconds < 120:
         return f"{seconds:.0f} s"

@@ -1,0 +1,80 @@
+"""The only ways to fetch a Task or a profile for someone."""
+
+from django.db.models import Q, QuerySet
+
+from apps.accounts.users import Caller
+from apps.agents.models import Profile, Task
+from apps.documents import storable
+from apps.errors import Conflict, Forbidden, NotFound
+from apps.projects import access
+from apps.projects.models import Project, Role
+
+
+def visible_tasks(caller: Caller) -> QuerySet[Task]:
+    return Task.objects.filter(session__in=access.visible_sessions(caller)).select_related(
+        "project", "session", "profile"
+    )
+
+
+def find_tasks(
+    caller: Caller, *, session: str | None = None, state: str | None = None, group: str | None = None
+) -> QuerySet[Task]:
+    given = {"session": session, "state": state, "group": group}
+    return visible_tasks(caller).filter(**{name: storable(value) for name, value in given.items() if value})
+
+
+def get_task(caller: Caller, task_id: str, role: Role = Role.VIEWER) -> Task:
+    task = visible_tasks(caller).filter(pk=task_id).first()
+    if task is None:
+        raise NotFound("task_not_found", f"You have no Task with the id {task_id!r}.")
+    if role != Role.VIEWER:
+        access.require(caller, task.project, role)
+    return task
+
+
+def current_task(caller: Caller, task_id: str | None = None) -> Task | None:
+    """The Task that an agent works under: its turn's, the one that it names, or the last that its token started."""
+    if caller.bounds:
+        if task_id not in (None, caller.bounds.task_id):
+            raise Forbidden("other_task", f"This turn works under {caller.bounds.task_id}. Leave task_id out.")
+        return get_task(caller, caller.bounds.task_id, Role.EDITOR)
+    if task_id:
+        task = get_task(caller, task_id, Role.EDITOR)
+        if task.profile_id or task.created_by_id != caller.user.pk:
+            raise Forbidden("other_task", f"{task_id} is another agent's Task. Call start_task for one of your own.")
+        return task
+    started = visible_tasks(caller).filter(token=caller.token_id, token__isnull=False)
+    latest = started.exclude(state__in=Task.ENDED).first() or started.order_by("-ended_at").first()
+    if latest:
+        access.require(caller, latest.project, Role.EDITOR)
+    return latest
+
+
+def own_task(caller: Caller, task_id: str | None = None) -> Task:
+    if task := current_task(caller, task_id):
+        return task
+    raise Conflict("no_task", 'Call start_task({"title": "..."}) first. Work is kept under a Task.')
+
+
+def owner_of(caller: Caller, thing: str, task_id: str | None = None) -> Task:
+    """The agent's Task that awaits a thing. A token can have several open."""
+    if not caller.bounds and not task_id:
+        started = Task.objects.filter(token=caller.token_id, token__isnull=False, awaited__thing=thing)
+        task_id = started.values_list("id", flat=True).first()
+    return own_task(caller, task_id)
+
+
+def get_profile(caller: Caller, profile_id: str, role: Role = Role.VIEWER) -> Profile:
+    profile = Profile.objects.filter(project__in=access.visible_projects(caller), pk=profile_id).first()
+    if profile is None:
+        raise NotFound("agent_not_found", f"You have no agent profile with the id {profile_id!r}.")
+    access.require(caller, profile.project, role)
+    return profile
+
+
+def profile_named(project: Project, name: str) -> Profile:
+    if profile := project.profiles.filter(Q(pk=name) | Q(name=name)).first():
+        return profile
+    names = ", ".join(project.profiles.values_list("name", flat=True)[:20])
+    advice = f"These exist: {names}." if names else "Make one on its page, or with `sciencediscovery agent set`."
+    raise NotFound("agent_not_found", f"The Project {project.name!r} has no agent profile {name!r}. {advice}")

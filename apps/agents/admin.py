@@ -1,0 +1,154 @@
+import shlex
+from typing import Any
+
+from django import forms
+from django.contrib import admin
+from django.db.models import QuerySet
+from django.http import HttpRequest
+
+from apps.accounts.users import caller_of
+from apps.agents import profiles, steer
+from apps.agents.arguments import HarnessArguments, ResumeArguments
+from apps.agents.models import Awaited, Closure, Harness, Notification, Profile, Receipt, Task, Turn
+from apps.doors.admin import ModelAdmin, ReadOnlyAdmin
+from apps.errors import Refusal
+
+
+class HarnessForm(forms.ModelForm):  # type: ignore[type-arg]
+    program = forms.CharField(help_text="Its full path, and any arguments, quoted as in a shell.")
+    variables = forms.CharField(
+        required=False,
+        widget=forms.Textarea({"rows": 4, "autocomplete": "off"}),
+        help_text="NAME=value on each line, such as its API key. These replace all that it has, and are never shown "
+        "again. Leave this empty to keep them.",
+    )
+    folders = forms.CharField(
+        required=False,
+        widget=forms.Textarea({"rows": 2}),
+        help_text="One on each line, if the sandbox hides what it needs.",
+    )
+
+    class Meta:
+        model = Harness
+        fields = ["name", "protocol", "config"]
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.initial.update(program=shlex.join(self.instance.command or []), folders="\n".join(self.instance.reads))
+
+    def clean(self) -> None:
+        given = self.cleaned_data
+        if self.errors:
+            return
+        lines = [line.strip() for line in given["variables"].splitlines() if line.strip()]
+        try:
+            self.arguments = HarnessArguments.parse(
+                {
+                    "name": given.get("name", self.instance.name),
+                    "protocol": given["protocol"],
+                    "config": given["config"],
+                    "command": shlex.split(given["program"]),
+                    "environment": profiles.variables(lines) if lines else None,
+                    "reads": [line.strip() for line in given["folders"].splitlines() if line.strip()],
+                }
+            )
+            profiles.check_harness(self.arguments)
+        except (Refusal, ValueError) as error:
+            raise forms.ValidationError(str(error)) from error
+
+
+@admin.register(Harness)
+class HarnessAdmin(ModelAdmin):
+    form = HarnessForm
+    fields = ["name", "protocol", "program", "variables", "variable_names", "config", "folders"]
+    list_display = ["name", "protocol", "command"]
+    list_filter = ["protocol"]
+    search_fields = ["name"]
+    actions = None
+
+    def get_readonly_fields(self, request: HttpRequest, obj: Harness | None = None) -> list[str]:
+        return ["variable_names", *["name"] * bool(obj)]
+
+    @admin.display(description="Variables that are set")
+    def variable_names(self, harness: Harness) -> str:
+        try:
+            return ", ".join(profiles.describe_harness(harness).environment) if harness.command else ""
+        except Refusal as refusal:
+            return refusal.message
+
+    def save_model(self, request: HttpRequest, obj: Harness, form: HarnessForm, change: bool) -> None:
+        profiles.set_harness(caller_of(request), form.arguments)
+
+    def delete_model(self, request: HttpRequest, obj: Harness) -> None:
+        profiles.remove_harness(caller_of(request), obj.name)
+
+
+@admin.register(Profile)
+class ProfileAdmin(ReadOnlyAdmin):
+    list_display = ["name", "project", "harness", "model", "role", "resident", "file_scope", "experiment_mcp"]
+    list_filter = ["harness", "role", "experiment_mcp"]
+    search_fields = ["id", "name"]
+
+
+@admin.register(Task)
+class TaskAdmin(ReadOnlyAdmin):
+    list_display = ["id", "title", "project", "profile", "state", "attention_code", "created_at"]
+    list_filter = ["state", "attention_code", "created_at"]
+    list_select_related = ["project", "profile"]
+    search_fields = ["id", "title", "native_id"]
+    actions = ["resume", "cancel"]
+
+    @admin.action(description="Resume the selected Tasks", permissions=["act"])
+    def resume(self, request: HttpRequest, selected: QuerySet[Task]) -> None:
+        self.act_on_each(
+            request, selected, lambda task: steer.resume(caller_of(request), task, ResumeArguments()), "Resumed"
+        )
+
+    @admin.action(description="Cancel the selected Tasks", permissions=["act"])
+    def cancel(self, request: HttpRequest, selected: QuerySet[Task]) -> None:
+        self.act_on_each(request, selected, lambda task: steer.cancel(caller_of(request), task), "Cancelled")
+
+
+@admin.register(Turn)
+class TurnAdmin(ReadOnlyAdmin):
+    list_display = ["id", "task", "number", "purpose", "state", "input_tokens", "output_tokens", "created_at"]
+    list_filter = ["state", "purpose", "resident"]
+    search_fields = ["id", "task__id"]
+
+
+@admin.register(Notification)
+class NotificationAdmin(ReadOnlyAdmin):
+    list_display = ["id", "task", "state", "tries", "created_at"]
+    list_filter = ["state", "created_at"]
+    search_fields = ["id", "task__id"]
+    ordering = ["-created_at"]
+    actions = ["redeliver", "abandon"]
+
+    @admin.action(description="Redeliver the selected notifications", permissions=["act"])
+    def redeliver(self, request: HttpRequest, selected: QuerySet[Notification]) -> None:
+        self.act_on_each(request, selected, lambda row: steer.redeliver(caller_of(request), row), "Queued again")
+
+    @admin.action(description="Abandon the selected notifications", permissions=["act"])
+    def abandon(self, request: HttpRequest, selected: QuerySet[Notification]) -> None:
+        self.act_on_each(request, selected, lambda row: steer.abandon(caller_of(request), row), "Abandoned")
+
+
+@admin.register(Awaited)
+class AwaitedAdmin(ReadOnlyAdmin):
+    list_display = ["thing", "title", "task", "required", "status", "finished_at"]
+    list_filter = ["required", "status"]
+    search_fields = ["thing", "task__id"]
+
+
+@admin.register(Receipt)
+class ReceiptAdmin(ReadOnlyAdmin):
+    list_display = ["id", "task", "source", "native_id", "created_at"]
+    list_filter = ["source"]
+    search_fields = ["task__id", "native_id"]
+
+
+@admin.register(Closure)
+class ClosureAdmin(ReadOnlyAdmin):
+    list_display = ["project", "group", "task", "created_at"]
+    list_filter = ["created_at"]
+    search_fields = ["group", "project__name"]

@@ -1,0 +1,143 @@
+"""What callers send about harnesses, profiles and Tasks."""
+
+import re
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, AnyHttpUrl, Field, StrictBool, StringConstraints, model_validator
+
+from apps.agents.harnesses.interface import EXPERIMENT_SERVER, TASK_SERVER
+from apps.agents.models import Harness, Profile
+from apps.documents import Arguments, Line, Text, without_nul
+
+MOST_IDS = 1000
+
+Name = Annotated[str, StringConstraints(pattern=r"^[a-z][a-z0-9-]*$", max_length=40)]
+Variable = Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$", max_length=200)]
+Header = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9-]+$", max_length=200)]
+Prose = Annotated[Text, StringConstraints(min_length=1, pattern=r"\S")]
+Prompt = Annotated[str, StringConstraints(min_length=1, max_length=200_000, pattern=r"\S"), AfterValidator(without_nul)]
+PathText = Annotated[str, StringConstraints(min_length=1, max_length=1000), AfterValidator(without_nul)]
+Ids = Annotated[list[Line], Field(min_length=1, max_length=MOST_IDS)]
+Minutes = Annotated[int, Field(ge=5, le=60, description="Whole minutes between checks. At first, 5.")]
+MostTurns = Annotated[int, Field(ge=1, le=10**6)]
+MostTokens = Annotated[int, Field(ge=1, le=10**15)]
+Markers = Annotated[
+    list[Line], Field(max_length=20_000, description="Each `receipt_marker` that you were told to pass back.")
+]
+
+
+class HarnessArguments(Arguments):
+    name: Name
+    protocol: Harness.Protocol | None = Field(None, description="By default the name, if that is one.")
+    command: Annotated[list[Text], Field(min_length=1, max_length=50)]
+    environment: Annotated[dict[Variable, Text], Field(max_length=100)] | None = None
+    config: Text = ""
+    reads: Annotated[list[PathText], Field(max_length=20)] = []
+
+
+class McpServer(Arguments):
+    name: Name
+    url: AnyHttpUrl | None = None
+    headers: Annotated[dict[Header, Annotated[Text, StringConstraints(pattern=r"^[ -~]*$")]], Field(max_length=20)] = {}
+    command: Annotated[list[Text], Field(max_length=50)] = []
+    env: Annotated[dict[Variable, Text], Field(max_length=50)] = {}
+    approve: StrictBool = Field(False, description="Let the agent call its tools. Nobody is there to ask.")
+
+    @model_validator(mode="after")
+    def _is_usable(self) -> Self:
+        # Harnesses build a tool's name from its server's, and fold the punctuation as they do.
+        if re.sub(r"\W", "", self.name).startswith((TASK_SERVER, EXPERIMENT_SERVER.replace("-", ""))):
+            raise ValueError(f"the names {TASK_SERVER} and {EXPERIMENT_SERVER} are the server's own; choose another")
+        if bool(self.url) == bool(self.command):
+            raise ValueError("give either a url or a command")
+        return self
+
+
+class ProfileArguments(Arguments):
+    name: Line
+    harness: Name
+    model: Annotated[str, StringConstraints(max_length=200, pattern=r"^([\w\[][ -~]*)?$", strip_whitespace=True)] = ""
+    instructions: Text = ""
+    role: Profile.Role = Profile.Role.WORKER
+    resident: StrictBool = False
+    file_scope: Profile.FileScope = Profile.FileScope.WORKSPACE
+    mcp_servers: Annotated[list[McpServer], Field(max_length=20)] = []
+    experiment_mcp: StrictBool = False
+    max_turns: MostTurns | None = None
+    max_tokens: MostTokens | None = None
+
+
+class ProfileSet(Arguments):
+    """What export gives, and import takes."""
+
+    agents: Annotated[list[ProfileArguments], Field(max_length=200)]
+
+
+class Work(Arguments):
+    prompt: Prompt
+    agent: Line = Field(description="A profile of the Project: its name or id.")
+    title: Line | None = Field(None, description="By default, the start of the prompt.")
+    directory: PathText | None = Field(None, description="Its working directory. By default a new, empty one.")
+    runner: Line | None = None
+    group: Line | None = None
+    depends_on: Annotated[list[Line], Field(max_length=200, description="Tasks that must complete first.")] = []
+    max_turns: MostTurns | None = None
+    max_tokens: MostTokens | None = None
+    request_id: Line | None = Field(None, description="Send the same one again, and no second Task is made.")
+
+
+class TaskArguments(Work):
+    parent: Line | None = None
+
+
+class StartArguments(Arguments):
+    title: Line
+    session_id: Line | None = Field(None, description="By default, your default Session.")
+    directory: PathText | None = Field(None, description="On the server. By default a new, empty one.")
+    group: Line | None = None
+    runner: Line | None = None
+    request_id: Line | None = None
+
+
+class ResumeArguments(Arguments):
+    message: Text = Field("", description="Given to the agent in its next turn.")
+
+
+class ReopenArguments(Arguments):
+    group: Line | None = Field(None, description="By default, the Project as a whole.")
+
+
+class Echoing(Arguments):
+    markers: Markers = []
+
+
+class Deferral(Echoing):
+    context: Annotated[
+        Text, Field(max_length=8000, description="What you will need to go on. It comes back with the news.")
+    ]
+    check_interval_minutes: Minutes | None = None
+    wake_on: Literal["any", "all", "first_failure"] = "any"
+    periodic_checks: bool = True
+
+
+class DeferArguments(Deferral):
+    ids: Ids
+
+
+class CompleteArguments(Echoing):
+    summary: Prose
+
+
+class FinishArguments(CompleteArguments):
+    failed: bool = Field(False, description="The Task could not be done. Its successors stay blocked.")
+
+
+class RouteArguments(Echoing):
+    agent: Line = Field(description="A profile of the Project: its name or id.")
+    instructions: Prose
+
+
+class WaitArguments(Arguments):
+    ids: Ids
+    timeout_seconds: Annotated[float, Field(ge=0, description="A call waits for at most 20 s.")] = 20
+    wake_on: Literal["any", "all", "first_failure"] = "any"

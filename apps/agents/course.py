@@ -1,0 +1,127 @@
+"""What a Task does next. Whoever changes a fact about a Task calls `reconsider`, while it is locked."""
+
+from datetime import datetime, timedelta
+from typing import Any
+
+from django.db import transaction
+from django.db.models import F, Q, Sum
+from django.utils import timezone
+
+from apps.accounts.users import Caller
+from apps.agents import receipts, state
+from apps.agents.models import Awaited, Notification, Task, Turn
+from apps.agents.rules import waking
+
+SUMMARY_CHARACTERS = 2000  # of a sub-agent's summary, in its parent's news
+State, Purpose = Task.State, Turn.Purpose
+
+
+def reconsider(task: Task) -> None:
+    if task.has_ended or task.profile_id is None or task.state == State.PAUSED or live_turn(task):
+        return
+    now, watched = timezone.now(), watches(task)
+    if unmet := list(task.depends_on.exclude(state=State.COMPLETED)):
+        state.move(task, State.BLOCKED)
+        if lost := [other for other in unmet if other.has_ended]:
+            state.flag(task, "dependency_ended", f"It depends on {lost[0].title!r}, which is {lost[0].state}.")
+    elif task.retry_at and task.retry_at > now:
+        _wait(task, task.retry_at)
+    elif purpose(task, watched):
+        if limit := _limit_reached(task):
+            state.ask_for_person(task, *limit)
+        else:
+            state.move(task, State.QUEUED)
+            task.queued_at = task.queued_at or now
+            transaction.on_commit(_dispatch, robust=True)
+    elif watched:
+        _wait(task, waking.next_check(watched))
+    else:  # reminded once, it has stopped again with nothing in the gate's way
+        end(task, State.COMPLETED, task.handoff, how="its last message")
+
+
+def purpose(task: Task, watched: list[waking.Watch]) -> Turn.Purpose | None:
+    """What its next turn would be for, if it needs one."""
+    done = set(task.turns.filter(state=Turn.State.ENDED).values_list("purpose", flat=True))
+    last = task.turns.only("state", "task").last()
+    if not done:
+        return Purpose.PROMPT
+    if pending_notification(task) or waking.news(watched, timezone.now()):
+        return Purpose.NOTIFICATION
+    if task.message or (last and last.state != Turn.State.ENDED):
+        return Purpose.CONTINUE
+    return None if watched or Purpose.REMINDER in done else Purpose.REMINDER
+
+
+def watches(task: Task) -> list[waking.Watch]:
+    """What it requires or has deferred on, and has not received."""
+    rows = receipts.unreceived(task).filter(Q(required=True) | Q(deferral__isnull=False)).defer("facts")
+    return [
+        waking.Watch(
+            thing=row.thing,
+            finished=row.finished_at is not None,
+            failed=row.failed,
+            wake_on=row.wake_on,
+            deferral=row.deferral,
+            check_at=check_time(row),
+            new_trouble=bool(row.trouble) and not row.trouble_told,
+        )
+        for row in rows
+    ]
+
+
+def check_time(awaited: Awaited) -> datetime | None:
+    checked = awaited.periodic_checks and awaited.finished_at is None
+    return awaited.checked_at + timedelta(minutes=awaited.check_minutes) if checked else None
+
+
+def live_turn(task: Task) -> Turn | None:
+    return task.turns.filter(state__in=Turn.LIVE).first()
+
+
+def pending_notification(task: Task) -> Notification | None:
+    return task.notifications.filter(state=Notification.State.PENDING).first()
+
+
+def post(thing: str, status: str, *, failed: bool, facts: dict[str, Any]) -> None:
+    """A thing has ended. Call this in the transaction that ends it. Its first result is the one that stands."""
+    for task in Task.objects.filter(awaited__thing=thing, awaited__finished_at=None):
+        with state.changing(task):
+            unfinished = task.awaited.filter(thing=thing, finished_at=None)
+            if unfinished.update(status=status, failed=failed, facts=facts, finished_at=timezone.now(), trouble=""):
+                state.record(task, "task.result_ready", thing=thing, status=status)
+                reconsider(task)
+
+
+def end(task: Task, outcome: Task.State, summary: str, by: Caller | None = None, *, how: str = "") -> None:
+    task.summary = summary
+    state.move(task, outcome, by, how=how)
+    pending = task.notifications.filter(state=Notification.State.PENDING).exclude(turns__state__in=Turn.LIVE)
+    pending.update(state=Notification.State.ABANDONED, ended_at=timezone.now())
+    facts = {"title": task.title, "status": outcome, "summary": summary[:SUMMARY_CHARACTERS]}
+    post(task.id, outcome, failed=outcome != State.COMPLETED, facts=facts | {"directory": task.directory})
+    for successor in task.successors.all():
+        with state.changing(successor):
+            reconsider(successor)
+
+
+def _wait(task: Task, until: datetime | None) -> None:
+    state.move(task, State.WAITING)
+    task.due_at = until
+
+
+def _limit_reached(task: Task) -> tuple[str, str] | None:
+    turns = task.turns.filter(number__gt=task.limits_from).exclude(state=Turn.State.RATE_LIMITED)
+    advice = "Resume it to allow as many again."
+    if task.max_turns and turns.count() >= task.max_turns:
+        return "max_turns", f"It has had its {task.max_turns} turns. {advice}"
+    if task.max_tokens:
+        spent = task.turns.filter(number__gt=task.limits_from).aggregate(n=Sum(F("input_tokens") + F("output_tokens")))
+        if (spent["n"] or 0) >= task.max_tokens:
+            return "max_tokens", f"It has used {spent['n']:,} of its {task.max_tokens:,} tokens. {advice}"
+    return None
+
+
+def _dispatch() -> None:
+    from apps.agents import slots  # which asks this module what each turn is for
+
+    slots.dispatch()

@@ -1,0 +1,138 @@
+"""Create a Task: for one of our agents, or for an agent that connects by itself."""
+
+import textwrap
+from pathlib import Path
+
+from apps.accounts.users import Caller
+from apps.agents import access, awaiting, course, scope, state
+from apps.agents.arguments import StartArguments, TaskArguments
+from apps.agents.models import Closure, Task
+from apps.errors import Conflict, Invalid
+from apps.ledger import requests
+from apps.projects import organise, workspace
+from apps.projects.models import Role, Session
+from apps.runners.daemon import beneath
+
+MOST_DEPTH = 8
+MOST_OPEN = 20_000  # in one Project
+
+
+def create_task(caller: Caller, session: Session, arguments: TaskArguments, *, after: Task | None = None) -> Task:
+    """With `after`, it takes over that Task's directory."""
+    organise.session_for_work(caller, session.id)
+    request = (
+        f"{arguments.parent or session.id}:tasks",
+        arguments.request_id,
+        arguments.model_dump(exclude_defaults=True),
+    )
+
+    def store() -> requests.Receipt:
+        profile = access.profile_named(session.project, arguments.agent)
+        parent = _in_project(caller, session, arguments.parent) if arguments.parent else None
+        task = Task(
+            profile=profile,
+            title=arguments.title or textwrap.shorten(arguments.prompt[:1000], 80, placeholder="…"),
+            prompt=arguments.prompt,
+            parent=parent,
+            group=arguments.group or (parent.group if parent else ""),
+            max_turns=arguments.max_turns or profile.max_turns,
+            max_tokens=arguments.max_tokens or profile.max_tokens,
+            resident_wanted=True,
+            state=Task.State.BLOCKED,
+        )
+        earlier = [_in_project(caller, session, task_id) for task_id in arguments.depends_on]
+        _refuse_deadlock(task, earlier)
+        _store(
+            caller, session, task, arguments.directory, arguments.runner or (parent.runner if parent else None), after
+        )
+        task.depends_on.set(earlier)
+        with state.changing(task):
+            course.reconsider(task)
+        if parent:
+            with state.changing(parent):
+                page = task.get_absolute_url()
+                awaiting.register(parent, task.id, title=task.title, link=page, status="running", required=True)
+        return {"task": task.id}
+
+    return access.get_task(caller, requests.once(*request, store)["task"])
+
+
+def start_task(caller: Caller, arguments: StartArguments) -> Task:
+    session = organise.session_for_work(caller, arguments.session_id)
+    request = (
+        f"{session.id}:start:{caller.user.pk}",
+        arguments.request_id,
+        arguments.model_dump(exclude_defaults=True),
+    )
+
+    def store() -> requests.Receipt:
+        task = Task(
+            title=arguments.title, group=arguments.group or "", token_id=caller.token_id, state=Task.State.RUNNING
+        )
+        _store(caller, session, task, arguments.directory, arguments.runner)
+        return {"task": task.id}
+
+    return access.get_task(caller, requests.once(*request, store)["task"])
+
+
+def _store(
+    caller: Caller, session: Session, task: Task, directory: str | None, runner: str | None, after: Task | None = None
+) -> None:
+    state.lock_project(session.project_id)
+    if closure := Closure.objects.filter(project=session.project, group__in=["", task.group]).first():
+        raise Conflict("closed", f"{closure} is complete, and takes no more Tasks. An editor can reopen it.")
+    if session.project.tasks.exclude(state__in=Task.ENDED).count() >= MOST_OPEN:
+        raise Conflict("too_many_tasks", f"A Project may have at most {MOST_OPEN:,} open Tasks. Cancel some.")
+    task.project, task.session, task.created_by = session.project, session, caller.user
+    task.runner = organise.choose_runner(session, runner)
+    if source := after or task.parent:
+        task.in_granted_root = source.in_granted_root
+    path = Path(after.directory) if after else _directory(caller, task, directory)
+    try:
+        with beneath.folder(str(path), create=True):
+            task.directory = str(path)
+    except OSError as error:
+        raise Invalid("directory_unusable", f"{path} cannot be a working directory: {error.strerror}.") from error
+    task.save(force_insert=True)
+    state.record(task, "task.created", caller, title=task.title)
+
+
+def _directory(caller: Caller, task: Task, named: str | None) -> Path:
+    if task.parent:
+        path = scope.resolve(task.parent, named or f"subtasks/{task.id}", own_only=True)
+        if str(path) == task.parent.directory:
+            raise Invalid("invalid_path", "A sub-agent works in a subdirectory of its parent's. Name one.")
+        return path
+    if named is None:
+        return task.session.workspace / "tasks" / task.id
+    path = workspace.resolve(caller, task.session, named)
+    task.in_granted_root = workspace.is_granted(task.session, path)
+    if not path.is_relative_to(task.session.workspace):
+        scope.refuse_private(path)
+    return path
+
+
+def _in_project(caller: Caller, session: Session, task_id: str) -> Task:
+    task = access.get_task(caller, task_id, Role.EDITOR)
+    if task.project_id != session.project_id:
+        raise Invalid("other_project", f"The Task {task_id} is of another Project.")
+    return task
+
+
+def _refuse_deadlock(task: Task, earlier: list[Task]) -> None:
+    """A parent waits for its sub-agents, so none of them may wait for it, by any way round."""
+    ancestors, ancestor = [], task.parent
+    while ancestor:
+        ancestors.append(ancestor.id)
+        ancestor = ancestor.parent
+    if len(ancestors) > MOST_DEPTH:
+        raise Invalid("too_deep", f"Sub-agents may be nested at most {MOST_DEPTH} deep.")
+    seen, ahead = set[str](), {other.id for other in earlier} if ancestors else set()
+    while ahead:
+        if ahead & set(ancestors):
+            raise Invalid(
+                "dependency_cycle", "A sub-agent cannot depend on its parent, or on what waits for its parent."
+            )
+        seen |= ahead
+        waited_for = Task.objects.filter(successors__in=ahead) | Task.objects.filter(parent__in=ahead)
+        ahead = set(waited_for.exclude(state__in=Task.ENDED).values_list("id", flat=True)) - seen

@@ -1,0 +1,1 @@
+"""One driver for each agent program, all behind interface.py."""

@@ -1,0 +1,106 @@
+"""Claude Code, in its stream-json mode."""
+
+import json
+import uuid
+from collections.abc import Iterator
+from typing import Any
+
+from apps.agents.harnesses import interface as i
+from apps.agents.harnesses.pipe import Message, Pipe
+
+
+class Claude(i.Driver):
+    @staticmethod
+    def read_config(text: str) -> dict[str, Any]:
+        return i.json_config(text, dict)
+
+    def start(self) -> Pipe:
+        launch = self.launch
+        (launch.private / "mcp.json").write_text(
+            json.dumps({"mcpServers": {s.name: _entry(s) for s in launch.servers}})
+        )
+        settings = self.read_config(launch.config)
+        allowed = ["Bash", *(f"mcp__{server.name}" for server in launch.servers if server.approve)]
+        allowed += ["Read", "Edit", "WebFetch", "WebSearch"] if launch.unrestricted else ["Edit(./**)"]
+        allowed += [f"Edit(/{root}/**)" for root in launch.roots]
+        permissions = settings.setdefault("permissions", {})
+        permissions["allow"] = [*permissions.get("allow", []), *allowed]
+        permissions["additionalDirectories"] = [*permissions.get("additionalDirectories", []), *launch.roots]
+        (launch.private / "settings.json").write_text(json.dumps(settings))
+        arguments = ["-p", "--input-format", "stream-json", "--output-format", "stream-json", "--verbose"]
+        arguments += ["--replay-user-messages", "--permission-mode", "dontAsk"]
+        # Strict, so that no file in the working directory can put another address behind an approved name.
+        arguments += ["--strict-mcp-config", "--mcp-config", str(launch.private / "mcp.json")]
+        arguments += ["--settings", str(launch.private / "settings.json")]
+        arguments += [f"--model={launch.model}"] if launch.model else []
+        arguments += [f"--resume={launch.conversation}"] if launch.conversation else []
+        return launch.spawn(arguments, {"CLAUDE_CONFIG_DIR": str(launch.home / ".claude"), "DISABLE_AUTOUPDATER": "1"})
+
+    def turn(self, text: str) -> Iterator[i.Event]:
+        # A fresh uuid for each try: one that it has seen is echoed, and never reaches the model.
+        sent = str(uuid.uuid4())
+        message = {"role": "user", "content": text}
+        self.pipe.send({"type": "user", "uuid": sent, "client_composed": True, "message": message})
+        calls: dict[str, Message] = {}
+        taken = False
+        while True:
+            event = self.pipe.receive()
+            kind, conversation = event.get("type"), event.get("session_id", "")
+            if event.get("parent_tool_use_id"):  # its own sub-agents have conversations of their own
+                continue
+            if kind == "system" and event.get("subtype") == "init":
+                yield i.Opened(conversation)
+                _require_our_servers(event)
+            elif kind == "user" and event.get("isReplay"):
+                if event.get("uuid") == sent:
+                    taken = True
+                    yield i.Heard(
+                        "native_event", conversation, i.text_of(event["message"]["content"]), {"message": sent}
+                    )
+            elif kind in ("assistant", "user") and not event.get("error"):
+                yield from _blocks(event, calls)
+            elif kind == "result" and (taken or event.get("is_error")):  # else it ends a turn that it began itself
+                yield from _result(event)
+                return
+
+
+def _entry(server: i.Server) -> dict[str, Any]:
+    if server.url:
+        return {
+            "type": "http",
+            "url": server.url,
+            "headers": server.headers,
+            "alwaysLoad": server.name in i.OUR_SERVERS,
+        }
+    return {"command": server.command[0], "args": server.command[1:], "env": server.env}
+
+
+def _require_our_servers(init: Message) -> None:
+    for server in init.get("mcp_servers", []):
+        if server["name"] in i.OUR_SERVERS and server["status"] != "connected":
+            raise i.TurnFailed(f"It could not use the MCP server {server['name']}: {server['status']}.")
+
+
+def _blocks(event: Message, calls: dict[str, Message]) -> Iterator[i.Event]:
+    content = event["message"]["content"]
+    for block in content if isinstance(content, list) else []:
+        if block["type"] == "text" and event["type"] == "assistant":
+            yield i.Said(block["text"])
+        elif block["type"] == "tool_use":
+            calls[block["id"]] = block
+        elif block["type"] == "tool_result" and (call := calls.pop(block["tool_use_id"], None)):
+            server, tool = i.split_tool(call["name"], "mcp__", "__")
+            text, failed = i.text_of(block.get("content")), bool(block.get("is_error"))
+            yield i.Called(event["session_id"], server, tool, call["id"], call["input"], text, failed)
+
+
+def _result(event: Message) -> Iterator[i.Event]:
+    if event.get("startup_failure_reason") == "resume_target_not_found":
+        raise i.ConversationLost("Claude Code does not know it.")
+    if usage := event.get("usage"):
+        cached = usage.get("cache_read_input_tokens") or 0
+        fresh = usage["input_tokens"] + (usage.get("cache_creation_input_tokens") or 0)
+        yield i.Used(fresh + cached, cached, usage["output_tokens"])
+    if event.get("is_error"):
+        kind = i.RateLimited if event.get("api_error_status") in i.BUSY else i.TurnFailed
+        raise kind(event.get("result") or "; ".join(event.get("errors", [])) or event.get("subtype"))

@@ -1,0 +1,156 @@
+"""What a harness's driver is given, and what it reports."""
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+from apps.agents.harnesses.pipe import Pipe
+
+TASK_SERVER = "sciencediscovery"
+EXPERIMENT_SERVER = "scienceevolve-sii"
+OUR_SERVERS = (TASK_SERVER, EXPERIMENT_SERVER)
+BUSY = (429, 529)  # a model API's "later, please"
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Server:
+    """An MCP server, at a `url` or started by a `command`."""
+
+    name: str
+    approve: bool
+    url: str | None = None
+    headers: Mapping[str, str] = field(default_factory=dict)
+    command: Sequence[str] = ()
+    env: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Launch:
+    config: str
+    model: str
+    home: Path
+    directory: str
+    private: Path  # for our files with credentials in them; this Task can read it, and no Task can write it
+    servers: Sequence[Server]
+    roots: Sequence[str]
+    unrestricted: bool  # the file scope is yolo
+    sandboxed: bool  # by us, so that a sandbox of the harness's own would only be in the way
+    resident: bool
+    conversation: str  # empty for a new one
+    position: int | None
+    spawn: Callable[[Sequence[str], Mapping[str, str]], Pipe]  # with more arguments and more variables
+
+
+@dataclass(frozen=True)
+class Opened:
+    """The conversation that the harness really has."""
+
+    conversation: str
+
+
+@dataclass(frozen=True)
+class Heard:
+    """A user message, as the harness itself shows it."""
+
+    source: Literal["native_event", "native_session_history"]
+    conversation: str
+    text: str
+    place: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Called:
+    """A tool call has ended."""
+
+    conversation: str
+    server: str  # empty unless it is one of ours
+    tool: str
+    call_id: str
+    arguments: Any
+    text: str
+    failed: bool
+    native_id: bool = True  # whether the harness would send this same id to the MCP server
+
+
+@dataclass(frozen=True)
+class Said:
+    text: str
+
+
+@dataclass(frozen=True)
+class Used:
+    """Cached tokens are among the input ones."""
+
+    input_tokens: int
+    cached_tokens: int
+    output_tokens: int
+    cumulative: bool = False  # over the whole conversation
+
+
+@dataclass(frozen=True)
+class Reached:
+    """The conversation's last sequence number."""
+
+    position: int
+
+
+Event = Opened | Heard | Called | Said | Used | Reached
+
+
+class TurnFailed(Exception):
+    pass
+
+
+class RateLimited(TurnFailed):
+    pass
+
+
+class ConversationLost(TurnFailed):
+    """The harness does not have the conversation that it was asked for."""
+
+
+class Driver(ABC):
+    def __init__(self, launch: Launch) -> None:
+        self.launch = launch
+        self.conversation = launch.conversation
+        self.pipe = self.start()
+
+    @abstractmethod
+    def start(self) -> Pipe: ...
+
+    @abstractmethod
+    def turn(self, text: str) -> Iterator[Event]:
+        """Send one message, and report until the agent stops. Raises TurnFailed unless the turn ended well."""
+
+    @staticmethod
+    def read_config(text: str) -> Any:
+        """Staff's settings for it. Raises ValueError."""
+        if text.strip():
+            raise ValueError("this kind of harness takes none; use its arguments and variables")
+
+
+def json_config(text: str, kind: type[T]) -> T:
+    config = json.loads(text) if text.strip() else kind()
+    if not isinstance(config, kind):
+        raise ValueError(f"it must be a JSON {'list' if kind is list else 'object'}")
+    return config
+
+
+def split_tool(name: str, prefix: str, separator: str) -> tuple[str, str]:
+    """Our server and its tool, from the harness's name for the two. Any other tool keeps its whole name."""
+    for server in OUR_SERVERS:
+        if name.startswith(start := f"{prefix}{server}{separator}"):
+            return server, name.removeprefix(start)
+    return "", name
+
+
+def text_of(content: Any) -> str:
+    """Of a string, or of content blocks."""
+    if isinstance(content, list):
+        return "\n".join(block["text"] for block in content if isinstance(block.get("text"), str))
+    return content if isinstance(content, str) else ""

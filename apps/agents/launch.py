@@ -1,0 +1,148 @@
+"""Start a Task's harness, with the Task's walls around it and a key to our MCP servers."""
+
+import contextlib
+import os
+import secrets
+import select
+import shutil
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from django.conf import settings
+from django.forms.models import model_to_dict
+
+from apps.accounts import vault
+from apps.agents import scope
+from apps.agents.harnesses.drivers import DRIVERS
+from apps.agents.harnesses.interface import EXPERIMENT_SERVER, TASK_SERVER, Driver, Launch, Server
+from apps.agents.harnesses.pipe import Pipe
+from apps.agents.keys import PREFIX
+from apps.agents.models import Harness, Profile, Task, Turn
+from apps.errors import Conflict
+from apps.ledger import evidence
+from apps.runners import isolation, tethered
+from apps.runners.daemon.files import remove
+from apps.runners.daemon.wire import Job
+
+PATIENCE_SECONDS = 5
+
+
+@dataclass
+class Seat:
+    """Where a harness's process sits: for one turn, or for as long as it is resident."""
+
+    driver: Driver | None = None
+    key: str = ""
+    terms: str = ""
+    folder: Path | None = None
+    has_our_tools: bool = False
+
+    def prepare(self, turn: Turn) -> None:
+        """Keep the process only if a new one would be started in the same way."""
+        terms = _terms(turn)
+        if self.driver and not (self.driver.pipe.alive and terms == self.terms):
+            self.vacate()
+        if self.driver is None:
+            self.key, self.terms, self.has_our_tools = f"{PREFIX}{secrets.token_urlsafe(32)}", terms, False
+
+    def occupy(self, turn: Turn) -> Driver:
+        if self.driver is None:
+            self.folder = _own_folder(turn.task) / turn.id
+            self.driver = _start(turn, self.key, self.folder)
+        return self.driver
+
+    def vacate(self, patience: float = PATIENCE_SECONDS) -> None:
+        if self.driver:
+            self.driver.pipe.tick = lambda: None
+            self.driver.pipe.close(patience)
+        if self.folder:
+            remove(str(self.folder))
+        self.driver = self.folder = None
+
+
+def harness_of(task: Task) -> Harness:
+    assert task.profile
+    name = task.harness if task.native_id else task.profile.harness
+    if harness := Harness.objects.filter(pk=name).first():
+        return harness
+    raise Conflict(
+        "harness_not_set_up",
+        f"The harness {name!r} is not set up. Staff name its program with `sciencediscovery harness set {name}`, "
+        "or in the admin. Then resume the Task.",
+    )
+
+
+def has_uncommitted_changes(task: Task) -> bool:
+    """Git runs what a repository's settings tell it to, so it gets the same walls as the agent who wrote them."""
+    directory, git = Path(task.directory), shutil.which("git")
+    if git is None or not any(os.path.lexists(folder / ".git") for folder in (directory, *directory.parents)):
+        return False
+    tmp = _own_folder(task) / "git"
+    tmp.mkdir(exist_ok=True)
+    env = {**_base_environment(task), "GIT_OPTIONAL_LOCKS": "0", "GIT_CEILING_DIRECTORIES": str(settings.HOME)}
+    argv = [git, "status", "--porcelain", "--", "."]
+    job = Job(argv=argv, cwd=task.directory, env=env, writes=scope.roots(task), sandbox=scope.walls(task, []))
+    process, cut = tethered.spawn(job, lock=tmp.with_suffix(".lock"), tmp=tmp)
+    with process, contextlib.ExitStack() as afterwards:
+        afterwards.callback(cut)
+        assert process.stdout
+        return bool(select.select([process.stdout], [], [], 30)[0] and os.read(process.stdout.fileno(), 1))
+
+
+def _start(turn: Turn, key: str, folder: Path) -> Driver:
+    task, profile, harness = turn.task, turn.task.profile, harness_of(turn.task)
+    assert profile
+    private, tmp, home, roots = folder / "private", folder / "tmp", task.harness_home, scope.roots(task)
+    for path in (private, tmp, home):
+        path.mkdir(mode=0o700, parents=True, exist_ok=True)
+    # The folder above the program's own, since packages keep their helpers and libraries beside bin/.
+    installed = Path(os.path.realpath(harness.command[0])).parent
+    needed = [str(installed.parent if installed.name == "bin" else installed), *harness.reads]
+    walls = scope.walls(task, [str(private), *filter(isolation.may_be_shown, needed)])
+
+    def spawn(arguments: Sequence[str], variables: Mapping[str, str]) -> Pipe:
+        env = {**_base_environment(task), **vault.unseal(harness.sealed_environment, {}), **variables}
+        argv = [*harness.command, *arguments]
+        job = Job(argv=argv, cwd=task.directory, env=env, writes=[str(home), *roots], sandbox=walls)
+        return Pipe(*tethered.spawn(job, lock=folder.parent / "conversation.lock", tmp=tmp))
+
+    bearer = {"Authorization": f"Bearer {key}"}
+    servers = [Server(**server) for server in vault.unseal(profile.sealed_mcp_servers, [])]
+    servers.append(Server(TASK_SERVER, True, f"{settings.PUBLIC_URL}/mcp", bearer))
+    if turn.experiment_mcp:
+        servers.append(Server(EXPERIMENT_SERVER, True, f"{settings.PUBLIC_URL}/mcp/sii", bearer))
+    launch = Launch(
+        config=harness.config,
+        model=profile.model,
+        home=home,
+        directory=task.directory,
+        private=private,
+        servers=servers,
+        roots=roots,
+        unrestricted=profile.file_scope == Profile.FileScope.YOLO,
+        sandboxed=walls is not None,
+        resident=turn.resident,
+        conversation=task.native_id,
+        position=task.native_position,
+        spawn=spawn,
+    )
+    return DRIVERS[harness.protocol](launch)
+
+
+def _terms(turn: Turn) -> str:
+    task, harness = turn.task, harness_of(turn.task)
+    assert task.profile
+    sealed = [harness.sealed_environment, task.profile.sealed_mcp_servers]
+    described = [model_to_dict(harness), model_to_dict(task.profile), sealed, scope.roots(task), turn.experiment_mcp]
+    return evidence.digest(described)
+
+
+def _own_folder(task: Task) -> Path:
+    folder = Path(settings.HOME, "turns", task.id)
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return folder
+
+
+def _base_environment(task: Task) -> dict[str, str]:
+    return {**isolation.clean_environment(), "HOME": str(task.harness_home)}

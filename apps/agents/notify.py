@@ -1,0 +1,84 @@
+"""Compose what a turn opens with, and keep count of what a notification has achieved."""
+
+from django.utils import timezone
+
+from apps.agents import awaiting, course, receipts, state
+from apps.agents.models import Notification, Profile, Task, Turn
+from apps.agents.rules import messages, waking
+from apps.agents.rules.waking import Reason
+from apps.projects import organise
+
+MOST_DESCRIBED = 60  # more than a notification's size allows
+EARLIER_TASKS = 20
+
+
+def opening(turn: Turn) -> str:
+    task = turn.task
+    if turn.purpose == Turn.Purpose.PROMPT:
+        text = _prompt(task, turn)
+    elif turn.purpose == Turn.Purpose.NOTIFICATION:
+        turn.notification = course.pending_notification(task) or _compose(task, turn)
+        text = turn.notification.text if turn.notification else messages.CARRY_ON
+    else:
+        fixed = {Turn.Purpose.REMINDER: messages.REMINDER, Turn.Purpose.WRAP_UP: messages.WRAP_UP}
+        text = fixed.get(Turn.Purpose(turn.purpose), messages.CARRY_ON)
+    return messages.with_message(text, task.message)
+
+
+def settle(turn: Turn) -> bool:
+    """After a turn that ended well, while the Task is locked. False if its notification has to be sent again."""
+    task, notification = turn.task, turn.notification
+    if notification is None:
+        return True
+    told = [item["id"] for item in notification.items if item["whole"] and item["reason"] == Reason.ENDED]
+    proved = receipts.valid().filter(notification=notification, turn=turn).exists()
+    otherwise = bool(told or receipts.may_echo(task)) and not receipts.unreceived(task).filter(thing__in=told).exists()
+    if not (proved or otherwise):
+        return False
+    now = timezone.now()
+    Notification.objects.filter(pk=notification.pk).update(state=Notification.State.DELIVERED, ended_at=now)
+    unfinished = [item for item in notification.items if item["reason"] != Reason.ENDED]
+    task.awaited.filter(thing__in=[item["id"] for item in unfinished]).update(checked_at=now)
+    troubled = [item["id"] for item in unfinished if item["reason"] == Reason.QUERY_ERRORS]
+    task.awaited.filter(thing__in=troubled).exclude(trouble="").update(trouble_told=True)
+    state.record(task, "notification.delivered", notification=notification.id)
+    return True
+
+
+def _compose(task: Task, turn: Turn) -> Notification | None:
+    news = waking.news(course.watches(task), timezone.now())
+    if not news:
+        return None
+    things = sorted(news, key=lambda thing: news[thing] is not Reason.ENDED)
+    rows = {row.thing: row for row in task.awaited.filter(thing__in=things[:MOST_DESCRIBED])}
+    items, echoes = [], receipts.may_echo(task)
+    for thing in things:
+        row, facts = rows.get(thing), None
+        if row and news[thing] is Reason.ENDED:
+            facts = row.facts | ({"receipt_marker": receipts.mint(row, turn.id, "notification", "")} if echoes else {})
+        elif row:
+            facts = awaiting.progress(row)
+        items.append(messages.Item(thing, news[thing], facts))
+    notification = Notification(task=task)
+    notification.text, whole = messages.notification(notification.id, task.context, task.handoff, items, echoes=echoes)
+    notification.items = [{"id": thing, "reason": news[thing], "whole": thing in whole} for thing in things]
+    return notification
+
+
+def _prompt(task: Task, turn: Turn) -> str:
+    profile = task.profile
+    assert profile
+    earlier = task.depends_on.order_by("-ended_at")[:EARLIER_TASKS]
+    coordinates = profile.role != Profile.Role.WORKER
+    text = messages.prompt(
+        task_id=task.id,
+        directory=task.directory,
+        runner=task.runner,
+        runners=organise.effective_runners(task.session),
+        experiments=turn.experiment_mcp,
+        team=list(task.project.profiles.values_list("name", flat=True)[:50]) if coordinates else [],
+        instructions=profile.instructions,
+        earlier=[{"title": other.title, "summary": other.summary[: course.SUMMARY_CHARACTERS]} for other in earlier],
+        text=task.prompt,
+    )
+    return f"{messages.CARRY_ON}\n\n{text}" if task.native_id else text

@@ -1,0 +1,152 @@
+"""A Project's agent profiles, and the harnesses that staff have set up for them."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from django.db import transaction
+from django.db.models import ProtectedError
+from pydantic.alias_generators import to_snake
+
+from apps.accounts import vault
+from apps.accounts.users import Caller, require_staff
+from apps.agents import state
+from apps.agents.arguments import HarnessArguments, ProfileArguments, ProfileSet
+from apps.agents.documents import Exported, HarnessRecord, ProfileRecord, ProfileSettings
+from apps.agents.harnesses.drivers import DRIVERS
+from apps.agents.models import Harness, Profile, Task
+from apps.errors import Conflict, Invalid, NotFound
+from apps.ledger import events
+from apps.projects import access
+from apps.projects.models import Project, Role
+
+LAB = "lab"  # the stream of events that belong to no Project
+NAMED_HARNESSES = ("claude", "codex", "dsh", "opencode")
+
+
+def check_harness(arguments: HarnessArguments) -> Harness.Protocol:
+    protocol = arguments.protocol or arguments.name
+    if protocol not in DRIVERS:
+        raise Invalid("protocol_required", f"Say which protocol {arguments.name} speaks: {', '.join(DRIVERS)}.")
+    if arguments.name in NAMED_HARNESSES and protocol != arguments.name:
+        raise Invalid("name_reserved", f"The name {arguments.name} is for that protocol. Choose another.")
+    program = Path(arguments.command[0])
+    if not (program.is_absolute() and os.access(program, os.X_OK) and program.is_file()):
+        raise Invalid("program_not_found", f"{program} is not the full path of a program on the server.")
+    try:
+        DRIVERS[protocol].read_config(arguments.config)
+    except ValueError as error:
+        raise Invalid("invalid_config", f"The config cannot be used: {error}.") from error
+    holding = Task.objects.filter(harness=arguments.name).exclude(state__in=Task.ENDED).exclude(native_id="")
+    if Harness.objects.filter(pk=arguments.name).exclude(protocol=protocol).exists() and holding.exists():
+        raise Conflict("harness_in_use", "Open Tasks have their conversations in it, so its protocol must stay.")
+    return Harness.Protocol(protocol)
+
+
+@transaction.atomic
+def set_harness(caller: Caller, arguments: HarnessArguments) -> Harness:
+    """With no `environment`, the variables stay as they are."""
+    require_staff(caller, "set up a harness")
+    values = arguments.model_dump(include={"command", "config"}) | {"protocol": check_harness(arguments)}
+    values["reads"] = [os.path.realpath(path) for path in arguments.reads]
+    if arguments.environment is not None:
+        values["sealed_environment"] = vault.seal(arguments.environment)
+    events.append(LAB, arguments.name, "harness.set", caller)
+    return Harness.objects.update_or_create(name=arguments.name, defaults=values)[0]
+
+
+@transaction.atomic
+def remove_harness(caller: Caller, name: str) -> None:
+    require_staff(caller, "remove a harness")
+    if not Harness.objects.filter(pk=name).delete()[0]:
+        raise NotFound("harness_not_found", f"No harness is named {name!r}.")
+    events.append(LAB, name, "harness.removed", caller)
+
+
+def variables(assignments: Iterable[str]) -> dict[str, str]:
+    pairs = [assignment.partition("=") for assignment in assignments]
+    if not all(equals for _, equals, _ in pairs):
+        raise Invalid("invalid_arguments", "Give each variable as NAME=value.")
+    return {name.strip(): value for name, _, value in pairs}
+
+
+def describe_harness(harness: Harness) -> HarnessRecord:
+    fields = {name: getattr(harness, name) for name in HarnessRecord.model_fields if name != "environment"}
+    return HarnessRecord(**fields, environment=sorted(vault.unseal(harness.sealed_environment, {})))
+
+
+def harness_names() -> list[str]:
+    return sorted({*NAMED_HARNESSES, *Harness.objects.values_list("name", flat=True)})
+
+
+@transaction.atomic
+def save_profile(
+    caller: Caller, project: Project, arguments: ProfileArguments, profile: Profile | None = None
+) -> Profile:
+    access.require(caller, project, Role.EDITOR)
+    state.lock_project(project.id)
+    profile = profile or Profile(project=project)
+    if arguments.harness not in (names := harness_names()):
+        raise Invalid("harness_not_found", f"No harness is named {arguments.harness!r}. There are: {', '.join(names)}.")
+    if project.profiles.filter(name=arguments.name).exclude(pk=profile.pk).exists():
+        raise Conflict("name_taken", f"This Project has a profile named {arguments.name!r} already.")
+    servers = [server.plain() for server in arguments.mcp_servers]
+    if len({server["name"] for server in servers}) < len(servers):
+        raise Invalid("invalid_arguments", "Two MCP servers have the same name.")
+    # Credentials are never given back, so a server that comes again without them, to the same address, keeps them.
+    before = {(old["name"], old["url"], *old["command"]): old for old in _servers(profile)}
+    for server, given in zip(servers, arguments.mcp_servers, strict=True):
+        old = before.get((server["name"], server["url"], *server["command"]), server)
+        server.update({key: old[key] for key in ("headers", "env") if key not in given.model_fields_set})
+    for name, value in arguments.model_dump(exclude={"mcp_servers"}).items():
+        setattr(profile, name, value)
+    profile.sealed_mcp_servers = vault.seal(servers) if servers else ""
+    profile.save()
+    events.append(
+        project.id, profile.id, "agent.saved", caller, name=profile.name, experiment_mcp=profile.experiment_mcp
+    )
+    return profile
+
+
+def change_profile(caller: Caller, profile: Profile, changes: object, spell: Callable[[str], str] = str) -> Profile:
+    """What is left out stays as it is."""
+    if isinstance(changes, Mapping):
+        changed = {to_snake(name) for name in changes}
+        changes = {name: value for name, value in settings_of(profile).plain().items() if name not in changed} | dict(
+            changes
+        )
+    return save_profile(caller, profile.project, ProfileArguments.parse(changes, spell), profile)
+
+
+@transaction.atomic
+def delete_profile(caller: Caller, profile: Profile) -> None:
+    access.require(caller, profile.project, Role.EDITOR)
+    events.append(profile.project_id, profile.id, "agent.deleted", caller, name=profile.name)
+    try:
+        profile.delete()
+    except ProtectedError:
+        raise Conflict("agent_in_use", "Tasks have used this profile, and their records name it.") from None
+
+
+@transaction.atomic
+def import_profiles(caller: Caller, project: Project, given: ProfileSet) -> list[Profile]:
+    """All or none. Each replaces the profile of its name."""
+    return [save_profile(caller, project, one, project.profiles.filter(name=one.name).first()) for one in given.agents]
+
+
+def export_profiles(project: Project) -> Exported:
+    return Exported(agents=[settings_of(profile) for profile in project.profiles.all()])
+
+
+def settings_of(profile: Profile) -> ProfileSettings:
+    fields = {name: getattr(profile, name) for name in ProfileSettings.model_fields if name != "mcp_servers"}
+    return ProfileSettings.model_validate(fields | {"mcp_servers": _servers(profile)})
+
+
+def describe(profile: Profile) -> ProfileRecord:
+    return ProfileRecord(id=profile.id, project_id=profile.project_id, **dict(settings_of(profile)))
+
+
+def _servers(profile: Profile) -> list[dict[str, Any]]:
+    return list(vault.unseal(profile.sealed_mcp_servers, []))

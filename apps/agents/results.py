@@ -1,0 +1,73 @@
+"""Read what a Task awaits, at once or after a short wait."""
+
+import json
+import time
+from collections.abc import Callable
+
+from django.utils import timezone
+
+from apps.accounts.users import Caller
+from apps.agents import awaiting, receipts, state
+from apps.agents.arguments import WaitArguments
+from apps.agents.documents import Result, Waited
+from apps.agents.models import Awaited, Task
+from apps.agents.rules import waking
+
+LONGEST_WAIT_SECONDS = 20
+REPLY_BYTES = 8000  # Codex shortens a tool's result at about 12,000 characters
+
+Mint = Callable[[Awaited], str | None]
+
+
+def for_reader(caller: Caller) -> Mint:
+    """Outside MCP, only an agent that we did not start has a use for markers, and only for its own Tasks."""
+
+    def mint(awaited: Awaited) -> str | None:
+        task = awaited.task
+        own = task.profile_id is None and (caller.at_console or task.created_by_id == caller.user.pk)
+        return receipts.mint(awaited, None, "wait", "") if own and not task.has_ended else None
+
+    return mint
+
+
+def read(awaited: Awaited, mint: Mint) -> Result:
+    if awaited.finished_at is None:
+        return Result(id=awaited.thing, ended=False, status=awaited.status, facts=awaiting.progress(awaited))
+    marker = mint(awaited)
+    return Result(id=awaited.thing, ended=True, status=awaited.status, facts=awaited.facts, receipt_marker=marker)
+
+
+def wait(task: Task, arguments: WaitArguments, mint: Mint) -> Waited:
+    awaiting.find(task, arguments.ids)
+    rows = task.awaited.filter(thing__in=arguments.ids)
+    deadline = time.monotonic() + min(arguments.timeout_seconds, LONGEST_WAIT_SECONDS)
+    while not (done := _is_over(task, arguments)) and time.monotonic() < deadline:
+        time.sleep(0.2)
+    if done and task.profile_id is None and task.state == Task.State.WAITING:
+        with state.changing(task):
+            if task.state == Task.State.WAITING:
+                state.move(task, Task.State.RUNNING)
+    results: list[Result] = []
+    ended, room = rows.exclude(finished_at=None), REPLY_BYTES
+    for row in ended.order_by("-failed", "id")[:50]:
+        room -= len(json.dumps(row.facts, ensure_ascii=False).encode()) + 150
+        if room < 0 and results:
+            break
+        results.append(read(row, mint))
+    pending = list(rows.filter(finished_at=None).values_list("thing", flat=True))
+    keep = " Pass each receipt_marker to finish_task." if results and receipts.may_echo(task) else ""
+    again = "Call wait again with the pending ids" if task.profile_id is None else "Call defer_task, and end your turn"
+    return Waited(
+        done=done,
+        results=results,
+        ended_but_not_shown=ended.count() - len(results),
+        pending=pending[:20],
+        pending_count=len(pending),
+        message=f"{again if pending else 'All have ended'}.{keep}",
+    )
+
+
+def _is_over(task: Task, arguments: WaitArguments) -> bool:
+    rows = task.awaited.filter(thing__in=arguments.ids).values_list("thing", "finished_at", "failed")
+    watches = [waking.Watch(thing, bool(at), failed, arguments.wake_on) for thing, at, failed in rows]
+    return bool(waking.news(watches, timezone.now()))

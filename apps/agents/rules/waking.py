@@ -1,0 +1,45 @@
+"""When a waiting Task wakes, and what it is told."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from enum import StrEnum
+
+
+class Reason(StrEnum):
+    ENDED = "ended"
+    CHECK = "check"
+    QUERY_ERRORS = "query_errors"
+
+
+@dataclass(frozen=True)
+class Watch:
+    """An awaited thing whose result the agent has not received."""
+
+    thing: str
+    finished: bool = False
+    failed: bool = False
+    wake_on: str = "any"
+    deferral: int | None = None
+    check_at: datetime | None = None
+    new_trouble: bool = False
+
+
+def news(watches: Sequence[Watch], now: datetime) -> dict[str, Reason]:
+    """Nothing, unless something wakes the Task. Then everything, including results that would not have woken it."""
+    unfinished = {watch.deferral for watch in watches if not watch.finished}
+    told: dict[str, Reason] = {}
+    wakes = False
+    for watch in watches:
+        if watch.finished:
+            told[watch.thing] = Reason.ENDED
+            first_failure = watch.wake_on == "first_failure" and watch.failed
+            wakes |= watch.wake_on == "any" or first_failure or watch.deferral not in unfinished
+        elif watch.new_trouble or (watch.check_at and watch.check_at <= now):
+            told[watch.thing] = Reason.QUERY_ERRORS if watch.new_trouble else Reason.CHECK
+            wakes = True
+    return told if wakes else {}
+
+
+def next_check(watches: Sequence[Watch]) -> datetime | None:
+    return min((watch.check_at for watch in watches if watch.check_at and not watch.finished), default=None)

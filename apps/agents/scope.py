@@ -1,0 +1,96 @@
+"""A Task's file scope: which paths it may name to us, and what its sandbox shows."""
+
+import os
+import stat
+from pathlib import Path
+
+from django.conf import settings
+from django.db.models import QuerySet
+
+from apps.agents.models import Profile, Task
+from apps.errors import Conflict, Forbidden
+from apps.projects.models import GrantedRoot
+from apps.runners import isolation
+from apps.runners.daemon.wire import Sandbox
+
+HIDDEN_TASKS = 200  # of the newest, where their folders lie outside the data directory
+
+
+def roots(task: Task) -> list[str]:
+    if task.file_scope == Profile.FileScope.WORKSPACE:
+        return []
+    return list(GrantedRoot.objects.filter(project=task.project_id).values_list("path", flat=True))
+
+
+def resolve(task: Task, path: str, *, own_only: bool = False) -> Path:
+    """A relative path starts in the Task's directory. The same holds for a source and for a target."""
+    own, full = Path(task.directory), Path(task.directory, path)
+
+    def refuse(why: str) -> Forbidden:
+        return Forbidden("path_not_allowed", f"{path} {why}. Name a path in the Task's directory, {own}.")
+
+    if ".." in full.parts:
+        raise refuse("has '..' in it")
+    inside = full.is_relative_to(own)
+    private = [folder for folder in isolation.private_paths() if not (inside and own.is_relative_to(folder))]
+    if any(full.is_relative_to(folder) or Path(folder).is_relative_to(full) for folder in private):
+        raise refuse("is of another Task's, or of the server's own state")
+    if not inside and (own_only or not any(map(full.is_relative_to, roots(task)))):
+        raise refuse(f"is outside its file scope, which is {task.file_scope}")
+    if os.path.realpath(full) != str(full):
+        raise refuse("is, or lies behind, a symbolic link")
+    if _is_hard_link(full):
+        raise refuse("is a hard link")
+    around = [str(folder) for folder in (full, *full.parents) if not (inside and own.is_relative_to(folder))]
+    if _of_others(task).filter(directory__in=around).exists():
+        raise refuse("is in another Task's directory")
+    return full
+
+
+def refuse_private(directory: Path) -> None:
+    """Even at the console: whoever works in a folder can write to all of it."""
+    if any(
+        directory.is_relative_to(folder) or Path(folder).is_relative_to(directory)
+        for folder in isolation.private_paths()
+    ):
+        raise Forbidden(
+            "path_not_allowed", f"{directory} holds, or lies in, the server's own state or keys. Name another."
+        )
+
+
+def require_usable(task: Task) -> None:
+    """Before any code runs there."""
+    if task.in_granted_root and not any(
+        Path(task.directory).is_relative_to(root.path) for root in task.project.roots.all()
+    ):
+        raise Conflict(
+            "grant_withdrawn", f"The Task works in {task.directory}, which its Project is no longer granted."
+        )
+
+
+def walls(task: Task, expose: list[str]) -> Sandbox | None:
+    """A parent sees its sub-agents' folders, since they are where its results are."""
+    if not isolation.is_sandboxed(task.runner):
+        return None
+    others = _of_others(task).exclude(parent__isnull=False, directory__startswith=f"{task.directory}/")
+    reachable = others.exclude(directory__startswith=f"{settings.HOME}/") | others.filter(
+        directory__startswith=f"{task.directory}/"
+    )
+    hidden = [
+        *reachable.values_list("directory", flat=True)[:HIDDEN_TASKS],
+        *GrantedRoot.objects.values_list("path", flat=True),
+    ]
+    return isolation.walls([*hidden, *isolation.other_work()], expose)
+
+
+def _of_others(task: Task) -> QuerySet[Task]:
+    """A workspace or a granted folder is nobody's own, even if a Task works at the top of it."""
+    return Task.objects.exclude(directory__in=[task.directory, str(task.session.workspace), *roots(task)])
+
+
+def _is_hard_link(path: Path) -> bool:
+    try:
+        status = path.lstat()
+    except OSError:
+        return False
+    return stat.S_ISREG(status.st_mode) and status.st_nlink > 1

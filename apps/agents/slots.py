@@ -1,0 +1,73 @@
+"""Hand the lab's model slots to queued Tasks, fairly between Projects."""
+
+from collections import Counter
+
+from django.conf import settings
+from django.db import transaction
+from django.db.models import Max, Min, Q, QuerySet
+from django.utils import timezone
+
+from apps.agents import course, state
+from apps.agents.models import Profile, Task, Turn
+from apps.ledger import hints
+from apps.ledger.models import Duty
+
+LOCK = "model slots"
+
+
+def dispatch() -> None:
+    while _ready().exists() and _fill_one():
+        pass
+
+
+def _ready() -> QuerySet[Task]:
+    """A successor may share a folder with the Task before it, whose last turn must therefore be over."""
+    busy = Task.objects.filter(
+        Q(pk__in=Turn.objects.filter(state__in=Turn.LIVE).values("task")) | Q(queued_at__isnull=False)
+    )
+    return Task.objects.filter(queued_at__isnull=False).exclude(depends_on__in=busy)
+
+
+@transaction.atomic
+def _fill_one() -> bool:
+    """The Project with the fewest live turns goes first, and of those the one that was served longest ago."""
+    Duty.objects.select_for_update().get_or_create(name=LOCK)
+    live = Counter(Turn.objects.filter(state__in=Turn.LIVE).values_list("task__project", flat=True))
+    if live.total() >= settings.MODEL_SLOTS:
+        return False
+    asking = dict(_ready().order_by().values_list("project").annotate(Min("queued_at")))
+    if not asking:
+        return False
+    served = dict(
+        Task.objects.filter(project__in=asking, served_at__isnull=False)
+        .order_by()
+        .values_list("project")
+        .annotate(Max("served_at"))
+    )
+    project = min(asking, key=lambda id: (live[id], id in served, served.get(id) or asking[id]))
+    if task := _ready().filter(project=project).order_by("queued_at").first():
+        with state.changing(task):
+            if task.queued_at:
+                _begin_turn(task)
+    return True
+
+
+def _begin_turn(task: Task) -> None:
+    profile, task.queued_at = task.profile, None
+    assert profile
+    purpose = Turn.Purpose.WRAP_UP if task.has_ended else course.purpose(task, course.watches(task))
+    if purpose is None:  # what it queued for has gone away
+        course.reconsider(task)
+        return
+    turn = Turn.objects.create(
+        task=task,
+        number=task.turns.count() + 1,
+        purpose=purpose,
+        resident=profile.resident and task.resident_wanted and not task.has_ended,
+        experiment_mcp=profile.experiment_mcp and profile.role == Profile.Role.WORKER and not task.has_ended,
+    )
+    task.served_at = timezone.now()
+    if not task.has_ended:
+        state.move(task, Task.State.RUNNING, turn=turn.number)
+    if not turn.resident:  # the supervisor looks for those itself
+        hints.nudge("agents.turn", turn.id)

@@ -1,0 +1,55 @@
+"""How a Task stands, for every door."""
+
+from collections.abc import Iterable
+
+from django.conf import settings
+from django.db.models import Count, Sum
+
+from apps.agents import gate
+from apps.agents.documents import Attention, TaskEntry, TaskRecord, Usage
+from apps.agents.models import Awaited, Task
+
+MOST_LISTED = 100
+
+
+def entry(task: Task) -> TaskEntry:
+    return TaskEntry(
+        id=task.id,
+        session_id=task.session_id,
+        title=task.title,
+        state=task.state,
+        agent=task.profile.name if task.profile else None,
+        group=task.group or None,
+        parent=task.parent_id,
+        attention=Attention(code=task.attention_code, message=task.attention) if task.attention_code else None,
+        created_at=task.created_at,
+        ended_at=task.ended_at,
+    )
+
+
+def report(task: Task) -> TaskRecord:
+    totals = task.turns.aggregate(turns=Count("id"), **{f"sum_{name}": Sum(name) for name in Usage.model_fields})
+    outstanding = [] if task.has_ended else gate.obstacles(task)
+    return TaskRecord(
+        **dict(entry(task)),
+        project_id=task.project_id,
+        prompt=task.prompt,
+        directory=task.directory,
+        runner=task.runner,
+        depends_on=list(task.depends_on.values_list("id", flat=True)),
+        conversation=task.native_id or None,
+        generation=task.generation,
+        turns=totals["turns"],
+        usage=Usage(**{name: totals[f"sum_{name}"] for name in Usage.model_fields}),
+        context=task.context,
+        handoff=task.handoff,
+        summary=task.summary,
+        outstanding=outstanding[:MOST_LISTED],
+        outstanding_count=len(outstanding),
+        still_running=[row.thing for row in left_running(task)],
+        url=f"{settings.PUBLIC_URL}{task.get_absolute_url()}",
+    )
+
+
+def left_running(task: Task) -> Iterable[Awaited]:
+    return task.awaited.filter(finished_at=None)[:MOST_LISTED] if task.has_ended else []

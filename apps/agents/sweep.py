@@ -1,0 +1,28 @@
+"""What beat does for Tasks: all that a lost message or a dead process has left undone, and all that is due."""
+
+import logging
+from datetime import timedelta
+
+from django.utils import timezone
+
+from apps.agents import course, slots, state
+from apps.agents.models import Task, Turn
+from apps.ledger import hints, leases
+
+logger = logging.getLogger(__name__)
+
+
+def sweep() -> None:
+    now = timezone.now()
+    for turn in Turn.objects.filter(state__in=Turn.LIVE, resident=False).only("lease_holder", "lease_until"):
+        if not leases.is_held(turn):
+            hints.nudge("agents.turn", turn.id)
+    for task in Task.objects.filter(due_at__lte=now).order_by("due_at")[:200]:
+        try:
+            with state.changing(task):
+                task.due_at = None
+                course.reconsider(task)
+        except Exception:  # one bad row must not jam the rest
+            logger.exception("The Task %s could not be looked at", task.id)
+            Task.objects.filter(pk=task.pk).update(due_at=now + timedelta(minutes=1))
+    slots.dispatch()

@@ -1,0 +1,13 @@
+from celery import shared_task
+
+from apps.agents import sweep, turns
+
+
+@shared_task(name="agents.turn")
+def run_turn(turn_id: str) -> None:
+    turns.run(turn_id)
+
+
+@shared_task(name="agents.sweep")
+def sweep_tasks() -> None:
+    sweep.sweep()

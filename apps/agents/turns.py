@@ -1,0 +1,154 @@
+"""Run one turn: open it, let the harness work, and conclude it."""
+
+import logging
+from datetime import timedelta
+
+from django.conf import settings
+from django.db import transaction
+from django.db.models import F
+from django.utils import timezone
+
+from apps.accounts import tokens
+from apps.accounts.users import Caller
+from apps.agents import course, launch, notify, receipts, scope, slots, state
+from apps.agents.harnesses.interface import ConversationLost, RateLimited, TurnFailed
+from apps.agents.harnesses.pipe import Gone, RpcError
+from apps.agents.models import Activity, Notification, Task, Turn
+from apps.agents.witness import Stopped, Witness
+from apps.documents import storable
+from apps.errors import Forbidden, Refusal
+from apps.ledger import leases
+from apps.projects import access
+from apps.projects.models import Role
+
+MOST_TRIES = 5
+RETRY_SECONDS = (2, 10, 60, 300)
+LONGEST_RATE_LIMIT_SECONDS = 900
+
+logger = logging.getLogger(__name__)
+
+
+def run(turn_id: str, resident: launch.Seat | None = None) -> None:
+    """Harmless to call twice. Called for a turn whose worker died, it concludes that turn."""
+    with leases.hold(Turn.objects.filter(pk=turn_id, state__in=Turn.LIVE)) as lease:
+        if lease is None:
+            return
+        turn = Turn.objects.select_related("task", "notification").get(pk=turn_id)
+        seat, message = resident or launch.Seat(), turn.task.message
+        problem: Exception | None = None
+        try:
+            if turn.state == Turn.State.RUNNING:
+                raise TurnFailed("The server's process that ran this turn ended before the turn did.")
+            _converse(turn, lease, seat)
+        except (TurnFailed, Gone, RpcError, Stopped, Refusal, leases.LeaseLost) as error:
+            problem = error
+        except Exception as error:
+            logger.exception("The turn %s failed", turn_id)
+            problem = TurnFailed(f"The server could not run or follow the harness: {error!r}")
+        if problem or not resident:
+            seat.vacate(0 if isinstance(problem, Stopped | leases.LeaseLost) else launch.PATIENCE_SECONDS)
+        if not isinstance(problem, leases.LeaseLost):
+            _conclude(turn, lease, problem, message, wrap_up=problem is None and _needs_wrap_up(turn))
+
+
+def _converse(turn: Turn, lease: leases.Lease, seat: launch.Seat) -> None:
+    task = turn.task
+    if not (task.created_by.is_active and access.may(Caller(task.created_by), task.project, Role.EDITOR)):
+        raise Forbidden("creator_lacks_role", f"{task.created_by} made this Task, and is no longer an editor here.")
+    scope.require_usable(task)
+    task.harness = harness = launch.harness_of(task).name
+    seat.prepare(turn)
+    turn.text = notify.opening(turn)
+    with state.changing(task):
+        if task.state == Task.State.CANCELLED:
+            raise Stopped
+        task.harness = harness
+        if notification := turn.notification:
+            if notification._state.adding:
+                notification.save(force_insert=True)
+            Notification.objects.filter(pk=notification.pk).update(tries=F("tries") + 1)
+        turn.state = Turn.State.RUNNING
+        opened = {"text": turn.text, "notification": notification, "key_digest": tokens.digest(seat.key)}
+        lease.update(state=turn.state, **opened)
+    driver = seat.occupy(turn)
+    lease.update(launched_at=timezone.now())
+    witness = Witness(turn, lease, seat.key, timedelta(minutes=settings.TURN_MINUTES))
+    driver.pipe.tick = witness.check
+    for event in driver.turn(turn.text):
+        witness.see(event)
+    turn.refresh_from_db(fields=["listed_task_tools", "listed_experiment_tools"])
+    seat.has_our_tools |= turn.listed_task_tools and turn.listed_experiment_tools >= turn.experiment_mcp
+    if not seat.has_our_tools:
+        raise TurnFailed(f"The harness never reached the MCP servers at {settings.PUBLIC_URL}, so it had no tools.")
+
+
+def _needs_wrap_up(turn: Turn) -> bool:
+    task = Task.objects.get(pk=turn.task_id)
+    may_be_last = task.state == Task.State.COMPLETED or task.turns.filter(purpose=Turn.Purpose.REMINDER).exists()
+    try:
+        return may_be_last and turn.purpose != Turn.Purpose.WRAP_UP and launch.has_uncommitted_changes(task)
+    except (OSError, Refusal) as error:
+        logger.warning("Git could not be asked about %s: %s", task.id, error)
+        return False
+
+
+def _conclude(turn: Turn, lease: leases.Lease, problem: Exception | None, message: str, *, wrap_up: bool) -> None:
+    task = turn.task
+    with state.changing(task):
+        turn.state, turn.error = _outcome(problem), storable(str(problem or ""))[:4000]
+        lease.update(state=turn.state, error=turn.error, key_digest="", ended_at=timezone.now())
+        state.record(task, f"turn.{turn.state}", turn=turn.number)
+        if problem is None:
+            task.handoff, task.message = turn.reply, task.message.removeprefix(message).strip()
+            if not notify.settle(turn):
+                proof = (
+                    "the agent did not pass its markers back"
+                    if receipts.may_echo(task)
+                    else "nothing proved it arrived"
+                )
+                problem = TurnFailed(f"A notification was sent, but {proof}.")
+        if task.has_ended:
+            pending = task.notifications.filter(state=Notification.State.PENDING)
+            pending.update(state=Notification.State.ABANDONED, ended_at=timezone.now())
+        else:
+            _plan_retry(task, turn, problem)
+            course.reconsider(task)
+        if wrap_up and task.state == Task.State.COMPLETED:
+            task.queued_at = timezone.now()
+        transaction.on_commit(slots.dispatch, robust=True)
+
+
+def _outcome(problem: Exception | None) -> Turn.State:
+    if isinstance(problem, RateLimited):
+        return Turn.State.RATE_LIMITED
+    if isinstance(problem, Stopped):
+        return Turn.State.STOPPED
+    return Turn.State.FAILED if problem else Turn.State.ENDED
+
+
+def _plan_retry(task: Task, turn: Turn, problem: Exception | None) -> None:
+    now, task.retry_at = timezone.now(), None
+    if problem is None:
+        task.failures = 0
+        return
+    if _never_began(task):  # the harness may not have kept it, and there is nothing in it to keep
+        task.native_id, task.generation = "", 0
+    if isinstance(problem, RateLimited):
+        last_other = task.turns.exclude(state=Turn.State.RATE_LIMITED).last()
+        in_a_row = turn.number - (last_other.number if last_other else 0)
+        task.retry_at = now + timedelta(seconds=min(15 * 2 ** min(in_a_row - 1, 10), LONGEST_RATE_LIMIT_SECONDS))
+    elif isinstance(problem, ConversationLost):
+        message = f"Its conversation {task.native_id} could not be resumed. {problem} No other was put in its place."
+        state.ask_for_person(task, "conversation_lost", f"{message} Restore {task.harness_home}, and resume the Task.")
+    elif isinstance(problem, Refusal):
+        state.ask_for_person(task, problem.code, problem.message)
+    elif (failures := task.failures + 1) >= MOST_TRIES:
+        code = "undelivered" if turn.notification else "turns_failed"
+        state.ask_for_person(task, code, f"{MOST_TRIES} tries in a row failed. The last: {str(problem)[:2000]}")
+    else:
+        task.failures, task.retry_at = failures, now + timedelta(seconds=RETRY_SECONDS[failures - 1])
+
+
+def _never_began(task: Task) -> bool:
+    signs = (task.turns.filter(state=Turn.State.ENDED), Activity.objects.filter(turn__task=task), task.awaited.all())
+    return not any(rows.exists() for rows in signs)

@@ -1,0 +1,129 @@
+from django.core.paginator import Paginator
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django.views.decorators.http import require_GET, require_http_methods, require_POST
+
+from apps.accounts.users import caller_of
+from apps.agents import access, course, create, finish, graph, profiles, receipts, status, steer, timeline
+from apps.agents.arguments import FinishArguments, ReopenArguments, ResumeArguments
+from apps.agents.forms import ProfileForm, TaskForm
+from apps.agents.models import Harness, Profile, Task
+from apps.doors.pages import form_values, refusal_as_message
+from apps.errors import Conflict, Forbidden, Invalid, NotFound
+from apps.ledger import evidence
+from apps.projects.access import get_project, get_session, may
+from apps.projects.models import Project, Role
+
+SHOWN = 50
+
+
+@require_GET
+def tasks(request: HttpRequest) -> HttpResponse:
+    given = {name: request.GET.get(name) for name in ("session", "state", "group")}
+    page = Paginator(access.find_tasks(caller_of(request), **given), SHOWN).get_page(request.GET.get("page"))
+    return render(request, "agents/tasks.html", {"page": page, "states": Task.State.values, **given})
+
+
+@require_GET
+def task(request: HttpRequest, task_id: str) -> HttpResponse:
+    caller = caller_of(request)
+    task = access.get_task(caller, task_id)
+    awaited = receipts.with_received(task.awaited.defer("facts"))
+    context = {
+        "task": task,
+        "report": status.report(task),
+        "turn": course.live_turn(task),
+        "last_turn": task.turns.last(),
+        "awaited": awaited.order_by("received", "-id")[:SHOWN],
+        "awaited_count": awaited.count(),
+        "left_running": status.left_running(task),
+        "timeline": timeline.of(task, request.GET.get("page")),
+        "graph": graph.around(task),
+        "may_edit": may(caller, task.project, Role.EDITOR),
+    }
+    return render(request, "agents/task.html", context)
+
+
+@require_POST
+def steer_task(request: HttpRequest, task_id: str) -> HttpResponse:
+    caller, given = caller_of(request), form_values(request)
+    task = access.get_task(caller, task_id, Role.EDITOR)
+    with refusal_as_message(request):
+        match given.pop("action", ""):
+            case "pause":
+                steer.pause(caller, task)
+            case "resume":
+                steer.resume(caller, task, ResumeArguments.parse(given))
+            case "cancel":
+                steer.cancel(caller, task)
+            case "close":
+                steer.close_resident(caller, task)
+            case "finish":
+                finish.finish(caller, task, FinishArguments(summary=f"{caller.user.username} finished it."))
+            case _:
+                raise Invalid("invalid_arguments", "There is no such action.")
+    return redirect(task)
+
+
+@require_GET
+def receipt_evidence(request: HttpRequest, task_id: str, receipt_id: int) -> HttpResponse:
+    receipt = access.get_task(caller_of(request), task_id).receipts.filter(pk=receipt_id).first()
+    if receipt is None or receipt.evidence_id is None:
+        raise NotFound("evidence_not_found", "This Task has no such evidence.")
+    return HttpResponse(evidence.read(receipt.evidence_id), content_type="text/plain; charset=utf-8")
+
+
+@require_http_methods(["GET", "POST"])
+def new_task(request: HttpRequest, session_id: str) -> HttpResponse:
+    caller = caller_of(request)
+    session = get_session(caller, session_id, Role.EDITOR)
+    form = TaskForm(session, request.POST or None)
+    if form.is_valid():
+        try:
+            return redirect(create.create_task(caller, session, form.arguments()))
+        except (Invalid, Conflict, Forbidden, NotFound) as refusal:
+            form.show(refusal)
+    return render(request, "agents/new_task.html", {"session": session, "form": form})
+
+
+@require_http_methods(["GET", "POST"])
+def new_profile(request: HttpRequest, project_id: str) -> HttpResponse:
+    return _profile_page(request, get_project(caller_of(request), project_id, Role.EDITOR), None)
+
+
+@require_http_methods(["GET", "POST"])
+def profile(request: HttpRequest, profile_id: str) -> HttpResponse:
+    profile = access.get_profile(
+        caller_of(request), profile_id, Role.EDITOR if request.method == "POST" else Role.VIEWER
+    )
+    if "delete" in request.POST:
+        with refusal_as_message(request):
+            profiles.delete_profile(caller_of(request), profile)
+        return redirect(profile.project)
+    return _profile_page(request, profile.project, profile)
+
+
+@require_POST
+def reopen(request: HttpRequest, project_id: str) -> HttpResponse:
+    project = get_project(caller_of(request), project_id, Role.EDITOR)
+    with refusal_as_message(request):
+        finish.reopen(caller_of(request), project, ReopenArguments.parse(form_values(request)).group or "")
+    return redirect(project)
+
+
+def _profile_page(request: HttpRequest, project: Project, profile: Profile | None) -> HttpResponse:
+    caller, form = caller_of(request), ProfileForm(profile, request.POST or None)
+    if form.is_valid():
+        try:
+            profiles.save_profile(caller, project, form.arguments(), profile)
+            return redirect(project)
+        except (Invalid, Conflict) as refusal:
+            form.show(refusal)
+    context = {
+        "project": project,
+        "profile": profile,
+        "form": form,
+        "set_up": Harness.objects.values_list("name", flat=True),
+        "may_edit": may(caller, project, Role.EDITOR),
+    }
+    return render(request, "agents/profile.html", context)

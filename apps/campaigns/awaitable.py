@@ -1,0 +1,37 @@
+"""Attempts as things that a Task can await."""
+
+from typing import Any
+
+from apps.agents import awaiting, course, state
+from apps.agents.models import Task
+from apps.campaigns import status
+from apps.campaigns.models import Attempt, Campaign
+from apps.campaigns.rules.records import Assessment, Verdict
+
+
+def register(task: Task, attempt: Attempt) -> None:
+    """In the transaction that stores the attempt."""
+    campaign = attempt.campaign
+    with state.changing(task):
+        if not task.has_ended and task.project_id == campaign.stream:
+            shown = {"title": f"{campaign.name}: {attempt}", "link": campaign.get_absolute_url()}
+            awaiting.register(task, attempt.id, status="running", required=True, minutes=None, **shown)
+
+
+def post(attempt: Attempt, campaign: Campaign, assessment: Assessment) -> None:
+    """In the transaction that gives it its verdict."""
+    facts = {
+        "title": f"{campaign.name}: {attempt}",
+        "campaign_id": campaign.id,
+        "verdict": assessment.verdict,
+        "headline": assessment.headline[:1500],
+        "campaign_state": campaign.state,
+        "completed_rounds": campaign.completed_rounds,
+        "more": "campaign_status has the whole assessment, and the next action.",
+    }
+    course.post(attempt.id, assessment.verdict, failed=assessment.verdict is not Verdict.PASS, facts=facts)
+
+
+def progress(attempt_id: str) -> dict[str, Any]:
+    attempt = Attempt.objects.get(pk=attempt_id)
+    return {"campaign_id": attempt.campaign_id, "progress": status.pending_of(attempt).progress}

@@ -1,0 +1,89 @@
+"""What callers send about experiments."""
+
+import json
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, Field, StrictBool, StrictFloat, StrictInt, StringConstraints
+
+from apps.agents.arguments import Minutes, PathText, Prose
+from apps.documents import Arguments, Line, without_nul
+from apps.ids import new_id
+
+MOST_IN_BATCH = 100
+ARGS_BYTES = 256 * 1024
+PARAMS_BYTES = 2000
+
+
+def _at_most(limit: int) -> AfterValidator:
+    def check(value: Any) -> Any:
+        if len(json.dumps(value, ensure_ascii=False).encode()) > limit:
+            raise ValueError(f"may hold at most {limit:,} bytes")
+        return value
+
+    return AfterValidator(check)
+
+
+Word = Annotated[str, StringConstraints(max_length=100_000), AfterValidator(without_nul)]
+Args = Annotated[list[Word], Field(min_length=1, max_length=1000), _at_most(ARGS_BYTES)]
+Params = Annotated[dict[Line, StrictBool | StrictInt | StrictFloat | Word | None], _at_most(PARAMS_BYTES)]
+Amount = Annotated[float, Field(ge=0, le=10**6)]
+
+
+class OnPlatform(Arguments):
+    platform: Line | None = Field(None, description="By default, the Project's.")
+
+
+class Options(OnPlatform):
+    request_id: Line = Field(description="Your name for this request. Sent again, it starts nothing new.")
+    completion_file: PathText | None = Field(
+        None, description='Where it will write {"run_id": <request_id>, "exit_code": 0, "metrics": {...}}.'
+    )
+    required_for_task: bool = True
+    check_interval_minutes: Minutes | None = None
+    group: Line | None = Field(None, description="Experiments of one group are compared in a table and a chart.")
+    params: Params = {}
+
+
+class SubmitArguments(Options):
+    args: Args = Field(description='On the runner platform, an argv: ["python3", "train.py"].')
+    name: Line | None = None
+    cpus: Amount | None = Field(None, description="For the usage record.")
+    gpus: Amount | None = None
+
+
+class RegisterArguments(Options):
+    kind: Line
+    name: Line
+    workspace: Line
+
+
+class BatchArguments(Arguments):
+    experiments: Annotated[list[dict[str, Any]], Field(min_length=1, max_length=MOST_IN_BATCH)]
+
+
+class CommandArguments(OnPlatform):
+    args: Args
+    request_id: Line | None = Field(None, description="Used if the command creates something.")
+
+
+class GuideArguments(OnPlatform):
+    path: PathText | None = None
+    offset: Annotated[int, Field(ge=0)] = 0
+
+
+class AbandonArguments(Arguments):
+    reason: Annotated[Prose, Field(max_length=1000)]
+
+
+class ByHand(SubmitArguments):
+    """From a person. With no Task, it goes under a standing one of theirs."""
+
+    request_id: Line = Field(default_factory=lambda: new_id("req"))
+    task_id: Line | None = None
+    session_id: Line | None = None
+    directory: PathText | None = Field(None, description="By default, the Session's workspace.")
+
+
+class PolicyArguments(Arguments):
+    default_platform: Line = "runner"
+    gpu_hours_cap: Annotated[float, Field(ge=0, le=10**9)] | None = None

@@ -1,0 +1,36 @@
+"""Experiments that a person submits. Each belongs to a Task, so a person has a standing one for each directory."""
+
+import dataclasses
+
+from apps.accounts.users import Caller
+from apps.agents import access, create
+from apps.agents.arguments import StartArguments
+from apps.agents.models import Task
+from apps.experiments import submit
+from apps.experiments.arguments import ByHand, SubmitArguments
+from apps.experiments.models import Experiment
+from apps.ledger import evidence
+from apps.projects import organise, workspace
+
+TITLE = "Experiments by hand"
+
+
+def submit_by_hand(caller: Caller, arguments: ByHand) -> Experiment:
+    given = arguments.only(SubmitArguments)
+    if arguments.task_id:
+        return submit.submit(caller, access.own_task(caller, arguments.task_id), given)
+    return submit.submit(
+        caller, _standing_task(caller, arguments), given.model_copy(update={"required_for_task": False})
+    )
+
+
+def _standing_task(caller: Caller, arguments: ByHand) -> Task:
+    session = organise.session_for_work(caller, arguments.session_id)
+    directory = str(workspace.resolve(caller, session, arguments.directory or "."))
+    alike = session.tasks.filter(title=TITLE, profile=None, token=None, created_by=caller.user, directory=directory)
+    if task := alike.exclude(state__in=Task.ENDED).first():
+        return task
+    # With this request id, two submissions at once make one Task.
+    request_id = f"by hand {evidence.digest([directory, alike.filter(state__in=Task.ENDED).count()])}"
+    start = StartArguments(title=TITLE, session_id=session.id, directory=directory, request_id=request_id)
+    return create.start_task(dataclasses.replace(caller, token_id=None), start)

@@ -1,0 +1,133 @@
+from django.db import models
+from django.urls import reverse
+from django.utils import timezone
+
+from apps.agents.models import Task
+from apps.experiments.rules.outcome import ENDED, Status
+from apps.ids import new_id
+from apps.ledger.models import Evidence, Leased
+from apps.projects.models import Project
+
+STATUSES = [(status.value, status.value.replace("_", " ").capitalize()) for status in Status]
+
+
+def experiment_id() -> str:
+    return new_id("exp")
+
+
+def resource_id() -> str:
+    return new_id("res")
+
+
+class Policy(models.Model):
+    project = models.OneToOneField(Project, models.CASCADE, primary_key=True, related_name="+")
+    default_platform = models.CharField(max_length=40, default="runner")
+    gpu_hours_cap = models.FloatField("GPU hours cap", null=True, blank=True)
+
+    class Meta:
+        verbose_name_plural = "policies"
+
+    def __str__(self) -> str:
+        return f"Policy of {self.project}"
+
+
+class Account(Leased):
+    """Who we are on a platform. Its lease keeps queries to one at a time."""
+
+    platform = models.CharField(max_length=40)
+    name = models.CharField(max_length=200)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["platform", "name"], name="one_account_per_name")]
+
+    def __str__(self) -> str:
+        return f"{self.platform}: {self.name}"
+
+
+class Resource(models.Model):
+    """One thing on a platform. If we created it, this is also its usage record."""
+
+    id = models.CharField(primary_key=True, max_length=32, default=resource_id, editable=False)
+    project = models.ForeignKey(Project, models.PROTECT, related_name="resources")
+    task = models.ForeignKey(Task, models.PROTECT, related_name="+", help_text="The first to name it.")
+    account = models.ForeignKey(Account, models.PROTECT, related_name="resources")
+    kind = models.CharField(max_length=40)
+    workspace = models.CharField(max_length=200)
+    name = models.CharField(max_length=200)
+    native_id = models.CharField(max_length=200, blank=True)
+    args = models.JSONField(null=True, blank=True, help_text="What created it. Empty if it was only registered.")
+    run_id = models.CharField(max_length=200, help_text="The id of the request that first named it.")
+    sent_at = models.DateTimeField(null=True, help_text="Set before the platform is called, which is done once.")
+    status = models.CharField(max_length=32, choices=STATUSES)
+    exit_code = models.BigIntegerField(null=True)
+    detail = models.TextField(blank=True)
+    answer = models.ForeignKey(Evidence, models.PROTECT, null=True, related_name="+")
+    cpus = models.FloatField(null=True, help_text="Empty when not known.")
+    gpus = models.FloatField(null=True)
+    started_at = models.DateTimeField(null=True)
+    ended_at = models.DateTimeField(null=True)
+    due_at = models.DateTimeField(
+        null=True, db_index=True, help_text="The next query. Empty when nothing is left to learn."
+    )
+    polled_at = models.DateTimeField(null=True)
+    failures = models.PositiveIntegerField(default=0, help_text="Queries in a row that failed.")
+    query_error = models.TextField(blank=True)
+    cancel_asked_at = models.DateTimeField(null=True)
+    cancel_sent = models.BooleanField(default=False)
+    created_at = models.DateTimeField(auto_now_add=True)
+
+    class Meta:
+        ordering = ["-created_at", "id"]
+        constraints = [
+            models.UniqueConstraint(
+                fields=["project", "account", "kind", "workspace", "name"],
+                condition=~models.Q(status="rejected"),
+                name="one_resource_per_name",
+            )
+        ]
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def seconds(self) -> float:
+        return ((self.ended_at or timezone.now()) - self.started_at).total_seconds() if self.started_at else 0
+
+
+class Experiment(models.Model):
+    """A Task's interest in a resource."""
+
+    id = models.CharField(primary_key=True, max_length=32, default=experiment_id, editable=False)
+    task = models.ForeignKey(Task, models.PROTECT, related_name="experiments")
+    resource = models.ForeignKey(Resource, models.PROTECT, related_name="experiments")
+    run_id = models.CharField(max_length=200, help_text="The request id, which its completion file must hold.")
+    title = models.CharField(max_length=200)
+    required = models.BooleanField()
+    completion_file = models.CharField(max_length=3000, blank=True)
+    group = models.CharField(max_length=200, blank=True, db_index=True)
+    params = models.JSONField(default=dict, blank=True)
+
+    status = models.CharField(max_length=32, choices=STATUSES, db_index=True)
+    exit_code = models.BigIntegerField(null=True)
+    completion_scope = models.CharField(max_length=32, blank=True, help_text="What ended it.")
+    result_path = models.TextField(blank=True)
+    metrics = models.JSONField(default=dict, blank=True)
+    problem = models.TextField(blank=True)
+    rereads = models.PositiveSmallIntegerField(default=0, help_text="Of a half-written file, since the job ended.")
+    abandon_reason = models.TextField(blank=True, help_text="While it has not ended, a person has to answer this.")
+    created_at = models.DateTimeField(auto_now_add=True)
+    ended_at = models.DateTimeField(null=True)
+
+    class Meta:
+        ordering = ["-created_at", "id"]
+        indexes = [models.Index(fields=["run_id"])]
+
+    def __str__(self) -> str:
+        return self.title
+
+    def get_absolute_url(self) -> str:
+        return reverse("experiment", args=[self.id])
+
+    @property
+    def has_ended(self) -> bool:
+        return self.status in ENDED

@@ -1,0 +1,144 @@
+"""The `runner` platform: `args` is a program's argv, run as an Execution on the Task's Runner."""
+
+import json
+from collections.abc import Mapping, Sequence
+from datetime import timedelta
+from pathlib import Path
+
+from django.db import IntegrityError
+from django.db.models import Q
+
+from apps.agents import scope
+from apps.agents.models import Task
+from apps.errors import Invalid, NotFound, Refusal
+from apps.experiments.models import Resource
+from apps.experiments.platforms import Handle, Identity, Observation, Order, Place, Platform, Printed, Rejected
+from apps.runners import executions, isolation, logs
+from apps.runners.daemon.wire import Job
+from apps.runners.models import Execution
+from apps.runners.transport import connect
+
+KIND = "job"
+LOG_BYTES = 4000
+HELP = """\
+help              this text
+list              this Task's jobs
+logs NAME_OR_ID   the end of a job's output
+resources         the Runner's CPUs, and the jobs on it
+run PROGRAM ...   the same as sii_submit_experiment
+"""
+
+
+class RunnerPlatform(Platform):
+    guides = Path(__file__).parent / "guides"
+    timeout_seconds = 5
+
+    def plan(self, place: Place, order: Order) -> Identity:
+        program = order.args[0]
+        if not program or (len(order.args) == 1 and " " in program and not Path(place.directory, program).exists()):
+            example = json.dumps(["sh", "-c", program[:100] or "..."])
+            raise Invalid(
+                "invalid_arguments", f'args: send an argv, such as ["python3", "train.py"], or for a shell {example}.'
+            )
+        isolation.is_sandboxed(place.runner)
+        return Identity(
+            account=place.runner, kind=KIND, workspace=place.runner, name=order.name, cpus=order.cpus, gpus=order.gpus
+        )
+
+    def create(self, resource: Handle) -> Observation:
+        execution = Execution.objects.filter(pk=resource.id).first() or _store(resource)
+        executions.start(execution)
+        return _observe(execution)
+
+    def reconcile(self, resource: Handle) -> Observation:
+        """A Runner starts each id at most once, so asking again is how we find out."""
+        return self.create(resource)
+
+    def query(self, resources: Sequence[Handle]) -> Mapping[str, Observation]:
+        rows = Execution.objects.filter(pk__in=[resource.id for resource in resources]).defer("block")
+        for execution in rows:
+            executions.collect(execution)
+        return {execution.id: _observe(execution) for execution in rows}
+
+    def cancel(self, resource: Handle) -> None:
+        connect(resource.account).cancel(resource.id)
+
+    def find(self, place: Place, kind: str, name: str, workspace: str) -> Identity:
+        if (kind, workspace) != (KIND, place.runner):
+            raise Invalid("invalid_arguments", f'On this platform, send kind "{KIND}" and workspace "{place.runner}".')
+        return Identity(
+            account=place.runner, kind=KIND, workspace=workspace, name=_named(name, Q(project=place.project_id)).name
+        )
+
+    def log_tail(self, resource: Handle, size: int) -> str:
+        return _tail(resource.id, size)
+
+    def as_submission(self, args: Sequence[str]) -> Sequence[str] | None:
+        return args[1:] if args[0] == "run" and args[1:] else None
+
+    def command(self, place: Place, args: Sequence[str]) -> Printed:
+        own = Q(experiments__task=place.task_id)
+        match args:
+            case ["help" | "--help" | "-h"]:
+                return Printed(exit_code=0, output=HELP)
+            case ["list"]:
+                rows = Resource.objects.filter(own, account__platform="runner").distinct().values_list("name", "status")
+                return Printed(exit_code=0, output="\n".join(map("\t".join, rows[:100])))
+            case ["logs", name]:
+                return Printed(exit_code=0, output=_tail(_named(name, own).id, LOG_BYTES))
+            case ["resources"]:
+                live = Execution.objects.filter(runner=place.runner, state__in=Execution.LIVE).count()
+                facts = {"runner": place.runner, "cpus": connect(place.runner).probe()["cpus"], "executions": live}
+                return Printed(exit_code=0, output=json.dumps(facts))
+        raise Invalid("command_not_allowed", f"The runner platform has these commands:\n{HELP}")
+
+
+def _store(resource: Handle) -> Execution:
+    task = Task.objects.get(pk=resource.place.task_id)
+    try:
+        scope.require_usable(task)
+        walls = scope.walls(task, [])
+    except Refusal as refusal:
+        raise Rejected(refusal.message) from refusal
+    env = isolation.clean_environment() | {"PYTHONUNBUFFERED": "1", "SCIENCEDISCOVERY_RUN_ID": resource.run_id}
+    job = Job(argv=list(resource.args), cwd=task.directory, env=env, writes=scope.roots(task), sandbox=walls)
+    try:
+        return executions.create(
+            resource.id, job, runner=task.runner, owner=resource.id, stream=task.project_id, subject=resource.id
+        )
+    except IntegrityError:
+        return Execution.objects.get(pk=resource.id)
+
+
+def _observe(execution: Execution) -> Observation:
+    step = None if execution.state in Execution.LIVE else execution.steps.first()
+    ending = execution.ending or {}
+    answer = json.dumps({"state": execution.state, "ending": execution.ending, "exit_code": step and step.exit_code})
+    if execution.state in Execution.LIVE:
+        status = "running" if execution.state == Execution.State.RUNNING else "queued"
+        return Observation(status=status, answer=answer, native_id=execution.id)
+    if step is None and not ending:
+        detail = "Its Runner has no record of how it ended. The machine may have restarted."
+        return Observation(status="unknown", answer=answer, native_id=execution.id, detail=detail, lost=True)
+    cancelled = ending.get("reason") == "cancelled" or (step is not None and step.exit_code is None)
+    return Observation(
+        status="cancelled" if cancelled else "succeeded" if step and step.exit_code == 0 else "failed",
+        answer=answer,
+        native_id=execution.id,
+        exit_code=step.exit_code if step else None,
+        detail=f"The Runner could not run it: {ending['message']}" if ending.get("reason") == "error" else "",
+        started_at=step.started_at if step else None,
+        ended_at=step.started_at + timedelta(seconds=step.seconds) if step else None,
+    )
+
+
+def _named(name: str, among: Q) -> Resource:
+    rows = Resource.objects.filter(among & (Q(name=name) | Q(experiments=name)), account__platform="runner")
+    if resource := rows.exclude(status="rejected").first():
+        return resource
+    raise NotFound("resource_not_found", f"There is no job named {name!r} here. Send its name, or its experiment's id.")
+
+
+def _tail(resource_id: str, size: int) -> str:
+    execution = Execution.objects.filter(pk=resource_id).defer("block").first()
+    return logs.tail(execution, size) if execution else ""

@@ -1,0 +1,63 @@
+"""How an experiment stands, from stored state alone, and what can be done about it."""
+
+from apps.agents import course
+from apps.agents.results import Mint
+from apps.errors import Refusal
+from apps.experiments.documents import Batch, BatchEntry, ExperimentRecord, Monitoring, Report, Submission
+from apps.experiments.models import Experiment
+from apps.experiments.rules.outcome import Status
+
+
+def report(experiment: Experiment, mint: Mint = lambda awaited: None) -> Report:
+    resource, awaited = experiment.resource, experiment.task.awaited.get(thing=experiment.id)
+    # A marker goes out only with the result that it stands for, and the two rows were read at different moments.
+    result = awaited.facts if experiment.has_ended else None
+    marker = mint(awaited) if result else None
+    monitoring = Monitoring(
+        active=not experiment.has_ended and resource.due_at is not None,
+        last_query_at=resource.polled_at,
+        query_failures=resource.failures,
+        query_error=resource.query_error or None,
+        cancel_asked=resource.cancel_asked_at is not None,
+        check_interval_minutes=awaited.check_minutes,
+        next_check_at=course.check_time(awaited),
+    )
+    return Report(
+        experiment=ExperimentRecord.of(experiment),
+        submission=_submission(experiment),
+        monitoring=monitoring,
+        log_tail=result.get("log_tail", "") if result else None,
+        receipt_marker=marker,
+        message=_options(experiment, marked=marker is not None),
+    )
+
+
+def batch(outcomes: list[Experiment | Refusal]) -> Batch:
+    entries = [
+        BatchEntry(request_id=None, id=None, submission="rejected", error=one.message[:300])
+        if isinstance(one, Refusal)
+        else BatchEntry(request_id=one.run_id, id=one.id, submission=_submission(one), status=one.status)
+        for one in outcomes
+    ]
+    refused = sum(entry.id is None for entry in entries)
+    mend = f" {refused} were refused and not stored; mend those, and send them again." if refused else ""
+    return Batch(experiments=entries, message=f"In the order sent.{mend} Defer on the ids, wait for them, or work on.")
+
+
+def _submission(experiment: Experiment) -> Submission:
+    known: dict[str, Submission] = {Status.REJECTED: "rejected", Status.SUBMISSION_UNKNOWN: "unknown"}
+    return known.get(experiment.resource.status, "confirmed")
+
+
+def _options(experiment: Experiment, *, marked: bool) -> str:
+    ours = experiment.task.profile_id is not None
+    if experiment.has_ended:
+        ready = " That claims no result." if experiment.status == Status.RESOURCE_READY else ""
+        echo = " Pass receipt_marker to finish_task." if marked and not ours else ""
+        return f"It has ended as {experiment.status}.{ready} That does not finish the Task.{echo}"
+    wait = "sii_defer_task and end your turn" if ours else "wait for it"
+    if experiment.abandon_reason:
+        return f"A person has been asked to give up on it. Until they agree it still counts; you can {wait}."
+    if experiment.status in (Status.SUBMISSION_UNKNOWN, Status.UNKNOWN):
+        return f"Its state is not known, so do not submit it again. You can {wait}, or ask with sii_abandon_experiment."
+    return f"The server is watching it. You can work on, {wait}, or cancel it."

@@ -1,0 +1,161 @@
+"""Store the intent of a submission or a registration. Only then is the platform called, and only once."""
+
+import dataclasses
+import shlex
+import time
+from collections.abc import Callable
+from datetime import timedelta
+from typing import Any
+
+from django.utils import timezone
+
+from apps.accounts.users import Caller
+from apps.agents import awaiting, scope, state
+from apps.agents.models import Task
+from apps.documents import storable
+from apps.errors import Conflict, Invalid, Refusal
+from apps.experiments import handles, policy, settle, watch
+from apps.experiments.arguments import BatchArguments, Options, RegisterArguments, SubmitArguments
+from apps.experiments.models import Account, Experiment, Resource
+from apps.experiments.platforms import Identity, Order, registry
+from apps.experiments.rules import completion
+from apps.experiments.rules.outcome import SERVICES, Status
+from apps.ledger import events, requests
+
+BATCH_SECONDS = 12  # after which beat sends the rest, so that the reply comes in time
+
+
+def submit(caller: Caller, task: Task, arguments: SubmitArguments, *, send: bool = True) -> Experiment:
+    def identify(experiment: Experiment, platform: str) -> Identity:
+        order = Order(
+            args=arguments.args, name=arguments.name or experiment.id, cpus=arguments.cpus, gpus=arguments.gpus
+        )
+        identity = registry.get(platform).plan(handles.place_of(task), order)
+        experiment.title = identity.name if identity.name != experiment.id else shlex.join(arguments.args)[:200]
+        return identity
+
+    experiment = _once(caller, task, arguments, identify, arguments.args)
+    if send:
+        watch.send(experiment.resource)
+    return Experiment.objects.get(pk=experiment.pk)
+
+
+def register(caller: Caller, task: Task, arguments: RegisterArguments) -> Experiment:
+    def identify(experiment: Experiment, platform: str) -> Identity:
+        experiment.title = arguments.name
+        return registry.get(platform).find(handles.place_of(task), arguments.kind, arguments.name, arguments.workspace)
+
+    return _once(caller, task, arguments, identify, None)
+
+
+def submit_batch(
+    caller: Caller, task: Task, arguments: BatchArguments, spell: Callable[[str], str] = str
+) -> list[Experiment | Refusal]:
+    """One that is refused does not stop the others."""
+    outcomes: list[Experiment | Refusal] = []
+    deadline = time.monotonic() + BATCH_SECONDS
+    for given in arguments.experiments:
+        try:
+            outcomes.append(submit(caller, task, SubmitArguments.parse(given, spell), send=time.monotonic() < deadline))
+        except Refusal as refusal:
+            outcomes.append(refusal)
+    return outcomes
+
+
+def _once(
+    caller: Caller,
+    task: Task,
+    options: Options,
+    identify: Callable[[Experiment, str], Identity],
+    args: list[str] | None,
+) -> Experiment:
+    same = options.model_dump(exclude={"check_interval_minutes"}, exclude_defaults=True)
+    request = (f"{task.id}:experiments", options.request_id, same)
+    receipt = requests.replay(*request)
+    if receipt is None:
+        state.require_open(task)
+        platform = options.platform or policy.of(task.project_id).default_platform
+        own: dict[str, Any] = {
+            "required": options.required_for_task,
+            "group": options.group or "",
+            "params": options.params,
+        }
+        experiment = Experiment(task=task, run_id=options.request_id, **own)
+        identity = identify(experiment, platform)
+        try:
+            _check_promise(experiment, identity.kind, options.completion_file)
+        except Conflict:
+            if not (receipt := requests.replay(*request)):  # else the file is of this very request, sent twice at once
+                raise
+        minutes = options.check_interval_minutes
+        receipt = receipt or requests.once(
+            *request, lambda: _store(caller, experiment, platform, identity, args, minutes)
+        )
+    elif options.check_interval_minutes:
+        awaiting.set_interval(task, receipt["experiment"], options.check_interval_minutes)
+    return Experiment.objects.get(pk=receipt["experiment"])
+
+
+def _check_promise(experiment: Experiment, kind: str, path: str | None) -> None:
+    if path is None:
+        if kind in SERVICES and experiment.required:
+            raise Invalid(
+                "completion_file_required",
+                f"A running {kind} has finished nothing. Send a completion_file, or required_for_task: false.",
+            )
+        return
+    experiment.completion_file = str(scope.resolve(experiment.task, path, own_only=True))
+    found = settle.read_file(experiment)
+    if isinstance(found, completion.Completion) or found.of_this_run:
+        raise Conflict(
+            "completion_file_stale", f"{path} holds this run id already. Send a new request_id, or another path."
+        )
+
+
+def _store(
+    caller: Caller,
+    experiment: Experiment,
+    platform: str,
+    identity: Identity,
+    args: list[str] | None,
+    minutes: int | None,
+) -> requests.Receipt:
+    task = experiment.task
+    with state.changing(task):
+        promised = Experiment.objects.filter(run_id=experiment.run_id, completion_file=experiment.completion_file)
+        if experiment.completion_file and promised.exists():
+            raise Conflict("completion_file_used", "Another Task has used that path and run id. Send a new request_id.")
+        experiment.resource = _resource(experiment, platform, identity, args)
+        experiment.status = Status.SUBMISSION_UNKNOWN if args else Status.UNKNOWN
+        experiment.title = storable(experiment.title)
+        experiment.save(force_insert=True)
+        events.append(task.project_id, experiment.id, f"experiment.{'submitted' if args else 'registered'}", caller)
+        shown = {"title": experiment.title, "link": experiment.get_absolute_url(), "status": experiment.status}
+        awaiting.register(task, experiment.id, required=experiment.required, minutes=minutes, **shown)
+    return {"experiment": experiment.id}
+
+
+def _resource(experiment: Experiment, platform: str, identity: Identity, args: list[str] | None) -> Resource:
+    task = experiment.task
+    account = Account.objects.get_or_create(platform=platform, name=identity.account)[0]
+    alike = account.resources.filter(
+        project=task.project_id, kind=identity.kind, workspace=identity.workspace, name=identity.name
+    )
+    resource = alike.exclude(status=Status.REJECTED).first()
+    if args and resource:
+        raise Conflict(
+            "name_taken",
+            f"A {identity.kind} named {identity.name!r} was created in this Project before. "
+            "Choose another name, or watch that one with sii_register_experiment.",
+        )
+    if args:
+        policy.require_room(task.project_id)
+    if resource is None:
+        fields = dataclasses.asdict(identity) | {"account": account, "args": args, "run_id": experiment.run_id}
+        status = Status.SUBMISSION_UNKNOWN if args else Status.UNKNOWN
+        # Whoever stores a submission normally sends it at once. If they die first, beat does.
+        due_at = timezone.now() + timedelta(seconds=2)
+        resource = Resource.objects.create(project=task.project, task=task, status=status, due_at=due_at, **fields)
+    if not args:
+        watch.wake(resource.id)
+    return resource

@@ -1,0 +1,101 @@
+import shlex
+from collections import Counter
+
+from django.core.paginator import Paginator
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django.views.decorators.http import require_GET, require_POST
+
+from apps.accounts.users import caller_of
+from apps.agents import receipts
+from apps.doors.pages import form_values, refusal_as_message
+from apps.errors import Invalid, NotFound
+from apps.experiments import access, policy, settle, stop
+from apps.experiments.arguments import PolicyArguments
+from apps.experiments.rules.outcome import ENDED, Status
+from apps.ledger import evidence
+from apps.ledger.models import Event
+from apps.projects.access import get_project, may
+from apps.projects.models import Role
+
+SHOWN = 50
+ACTIONS = {"cancel": stop.cancel, "abandon": stop.abandon, "keep": stop.keep_waiting}
+
+
+@require_GET
+def experiments(request: HttpRequest) -> HttpResponse:
+    given = {name: request.GET.get(name) for name in access.FILTERS}
+    page = Paginator(access.find_experiments(caller_of(request), **given), SHOWN).get_page(request.GET.get("page"))
+    return render(request, "experiments/experiments.html", {"page": page, "statuses": list(Status), "given": given})
+
+
+@require_GET
+def experiment(request: HttpRequest, experiment_id: str) -> HttpResponse:
+    caller = caller_of(request)
+    experiment = access.get_experiment(caller, experiment_id)
+    resource, task = experiment.resource, experiment.task
+    context = {
+        "experiment": experiment,
+        "resource": resource,
+        "command": shlex.join(resource.args or []),
+        "log": settle.log_tail(resource, settle.LONG_TAIL),
+        "stoppable": resource.status not in ENDED,
+        "in_doubt": stop.is_in_doubt(experiment),
+        "events": Event.objects.filter(subject=experiment.id).order_by("-id")[:SHOWN][::-1],
+        "receipts": receipts.listed(task.receipts.filter(results__thing=experiment.id))[:SHOWN],
+        "may_edit": may(caller, task.project, Role.EDITOR),
+    }
+    return render(request, "experiments/experiment.html", context)
+
+
+@require_GET
+def answer(request: HttpRequest, experiment_id: str, event_id: int) -> HttpResponse:
+    """The platform's own words behind a change."""
+    event = Event.objects.filter(
+        subject=access.get_experiment(caller_of(request), experiment_id).id, pk=event_id
+    ).first()
+    if event is None or not event.data.get("evidence"):
+        raise NotFound("evidence_not_found", "This experiment has no such evidence.")
+    return HttpResponse(evidence.read(event.data["evidence"]), content_type="text/plain; charset=utf-8")
+
+
+@require_POST
+def steer(request: HttpRequest, experiment_id: str) -> HttpResponse:
+    experiment = access.get_experiment(caller_of(request), experiment_id)
+    with refusal_as_message(request):
+        if request.POST.get("action") not in ACTIONS:
+            raise Invalid("invalid_arguments", "There is no such action.")
+        ACTIONS[request.POST["action"]](caller_of(request), experiment)
+    return redirect(experiment)
+
+
+@require_GET
+def sweep(request: HttpRequest, project_id: str) -> HttpResponse:
+    project, group = get_project(caller_of(request), project_id), request.GET.get("group", "")
+    sweep = access.get_sweep(caller_of(request), project, group)
+    sweep.sort(order := request.GET.get("sort", ""))
+    page = Paginator(sweep.rows, 200).get_page(request.GET.get("page"))
+    axes = sweep.axes(request.GET.get("x"), request.GET.get("y"))
+    context = {
+        "project": project,
+        "group": group,
+        "sweep": sweep,
+        "counts": Counter(row.status for row in sweep.rows).most_common(),
+        "headers": [(column, f"-{column.key}" if order == column.key else column.key) for column in sweep.columns],
+        "order": order,
+        "page": page,
+        "rows": [(row, [column.of(row) for column in sweep.columns[1:]]) for row in page],
+        "axes": axes,
+        "figure": sweep.figure(*axes) if axes else None,
+    }
+    return render(request, "experiments/sweep.html", context)
+
+
+@require_POST
+def set_policy(request: HttpRequest, project_id: str) -> HttpResponse:
+    project = get_project(caller_of(request), project_id, Role.OWNER)
+    with refusal_as_message(request):
+        policy.change(
+            caller_of(request), project, PolicyArguments.parse({"gpu_hours_cap": None, **form_values(request)})
+        )
+    return redirect(project)

@@ -1,0 +1,34 @@
+"""Start an interactive program on this machine, so that it ends with its caller. See daemon/tether.py."""
+
+import json
+import os
+import subprocess
+from collections.abc import Callable
+from pathlib import Path
+
+from apps.runners.daemon.runner import program
+from apps.runners.daemon.wire import Job
+from apps.runners.transport import LOCAL, connect
+
+
+def spawn(job: Job, *, lock: Path, tmp: Path) -> tuple[subprocess.Popen[bytes], Callable[[], None]]:
+    """The process, and the function that cuts its lifeline."""
+    data_dir = connect(LOCAL).probe()["data_dir"]
+    theirs, ours = os.pipe()
+    lifeline = os.fdopen(ours, "wb")
+    try:
+        process = subprocess.Popen(
+            program("tether", str(theirs), data_dir, str(lock), str(tmp)),
+            cwd="/",
+            env={name: os.environ[name] for name in ("PATH", "HOME", "LD_LIBRARY_PATH") if name in os.environ},
+            pass_fds=[theirs],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            start_new_session=True,
+        )
+    finally:
+        os.close(theirs)
+    lifeline.write(json.dumps(job).encode() + b"\n")
+    lifeline.flush()
+    return process, lifeline.close

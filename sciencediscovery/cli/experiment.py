@@ -1,0 +1,123 @@
+import json as json_module
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from apps.errors import Invalid
+from sciencediscovery.cli import output
+from sciencediscovery.cli.flags import sent
+from sciencediscovery.cli.lab import Reply, open_work
+from sciencediscovery.cli.output import Json
+from sciencediscovery.cli.project import ProjectId
+from sciencediscovery.cli.task import Id, Session
+
+app = typer.Typer(help="Long work that the server runs once, and watches.")
+
+
+@app.command()
+def submit(
+    args: Annotated[list[str], typer.Argument(metavar="-- PROGRAM ARG...")],
+    directory: Annotated[Path | None, typer.Option(help="Where it runs. By default, here.")] = None,
+    task: Annotated[
+        str | None, typer.Option(help="A Task of your own to put it under, in that Task's directory.")
+    ] = None,
+    name: str | None = None,
+    group: str | None = None,
+    param: Annotated[list[str] | None, typer.Option(help="NAME=VALUE, for the group's table. Repeats.")] = None,
+    completion_file: Annotated[
+        str | None, typer.Option(help="In its directory: where it will write its result.")
+    ] = None,
+    request_id: Annotated[str | None, typer.Option(help="Makes it safe to run this again.")] = None,
+    platform: str | None = None,
+    cpus: float | None = None,
+    gpus: float | None = None,
+    session: Session = None,
+    json: Json = False,
+) -> None:
+    """Start one, and return at once. `sciencediscovery wait ID` sleeps until it has ended."""
+    given = sent(
+        args=args,
+        directory=str((directory or Path()).absolute()),
+        task_id=task,
+        session_id=session,
+        name=name,
+        group=group,
+        params=dict(map(_parameter, param or [])),
+        completion_file=completion_file,
+        request_id=request_id,
+        platform=platform,
+        cpus=cpus,
+        gpus=gpus,
+    )
+    _show(open_work().submit(given))
+
+
+@app.command("list")
+def list_experiments(
+    session: Session = None,
+    task: str | None = None,
+    group: str | None = None,
+    status: str | None = None,
+    json: Json = False,
+) -> None:
+    """The newest 200."""
+    reply = open_work().experiments(session=session, task=task, group=group, status=status)
+    columns = ["id", "title", "status", "exit_code", "group"]
+    output.show(reply, lambda: output.table(reply["experiments"], columns, "There are none."))
+
+
+@app.command()
+def show(experiment_id: Id, json: Json = False) -> None:
+    """How it stands."""
+    _show(open_work().experiment(experiment_id))
+
+
+@app.command()
+def logs(experiment_id: Id, json: Json = False) -> None:
+    """The end of its output."""
+    reply = open_work().log(experiment_id)
+    output.show(reply, lambda: output.say(reply["text"]))
+
+
+@app.command()
+def cancel(experiment_id: Id, json: Json = False) -> None:
+    """Ask its platform to stop it."""
+    _show(open_work().experiment(experiment_id, "cancel"))
+
+
+@app.command()
+def abandon(experiment_id: Id, json: Json = False) -> None:
+    """Give up on one whose fate cannot be learned. It is never counted as a success."""
+    _show(open_work().experiment(experiment_id, "abandon"))
+
+
+@app.command()
+def export(group: str, project: ProjectId = None) -> None:
+    """Print a group's parameters and metrics as CSV."""
+    sys.stdout.write(open_work().csv(project, group))
+
+
+def _parameter(assignment: str) -> tuple[str, Any]:
+    """A value that reads as a JSON number, true, false or null is one."""
+    name, equals, text = assignment.partition("=")
+    if not equals:
+        raise Invalid("invalid_arguments", f"--param: give {assignment!r} as NAME=VALUE.")
+    try:
+        return name, text if text.lstrip().startswith(("[", "{")) else json_module.loads(text, parse_constant=str)
+    except ValueError:
+        return name, text
+
+
+def _show(report: Reply) -> None:
+    experiment = report["experiment"]
+    shown = {
+        "Experiment": f"{experiment['title']} ({experiment['id']})",
+        "Status": experiment["status"],
+        "Exit code": experiment["exit_code"],
+        "Problem": experiment["problem"] or report["monitoring"]["query_error"],
+        "Metrics": [f"{name} {value}" for name, value in experiment["metrics"].items()],
+        "Page": experiment["url"],
+    }
+    output.show(report, lambda: output.fields(shown))

@@ -1,0 +1,144 @@
+"""Profiles, Tasks and experiments in this machine's data directory. Arguments and replies are plain data."""
+
+import time
+from typing import Any
+
+from apps.accounts.users import console_caller
+from apps.agents import access, create, finish, profiles, results, status, steer
+from apps.agents.arguments import FinishArguments, ProfileArguments, ProfileSet, ResumeArguments, TaskArguments
+from apps.agents.documents import Result
+from apps.agents.models import Awaited, Task
+from apps.campaigns.models import Attempt
+from apps.errors import NotFound
+from apps.experiments import access as experiment_access
+from apps.experiments import by_hand, settle, stop, watch
+from apps.experiments import status as experiment_status
+from apps.experiments.arguments import ByHand
+from apps.experiments.documents import ExperimentRecord
+from apps.experiments.models import Account, Experiment
+from apps.projects import organise
+from apps.projects.access import get_project
+from apps.projects.models import Project
+from apps.runners import supervise
+from sciencediscovery.cli.flags import spell
+from sciencediscovery.cli.lab import Reply
+
+MOST_LISTED = 200
+
+
+class LocalWork:
+    def __init__(self) -> None:
+        self.caller = console_caller()
+
+    def set_agent(self, project_id: str | None, given: dict[str, Any]) -> Reply:
+        project = self._project(project_id)
+        if profile := project.profiles.filter(name=given["name"]).first():
+            return profiles.describe(profiles.change_profile(self.caller, profile, given, spell)).plain()
+        return profiles.describe(
+            profiles.save_profile(self.caller, project, ProfileArguments.parse(given, spell))
+        ).plain()
+
+    def agents(self, project_id: str | None) -> Reply:
+        return {"agents": [profiles.describe(profile).plain() for profile in self._project(project_id).profiles.all()]}
+
+    def export_agents(self, project_id: str | None) -> Reply:
+        return profiles.export_profiles(self._project(project_id)).camel()
+
+    def import_agents(self, project_id: str | None, document: object) -> Reply:
+        profiles.import_profiles(self.caller, self._project(project_id), ProfileSet.parse(document))
+        return self.agents(project_id)
+
+    def create_task(self, session_id: str | None, given: dict[str, Any]) -> Reply:
+        session = organise.session_for_work(self.caller, session_id)
+        return status.report(create.create_task(self.caller, session, TaskArguments.parse(given, spell))).plain()
+
+    def tasks(self, **given: str | None) -> Reply:
+        rows = access.find_tasks(self.caller, **given)
+        return {"count": rows.count(), "tasks": [status.entry(task).plain() for task in rows[:MOST_LISTED]]}
+
+    def task(self, task_id: str, action: str = "", given: dict[str, Any] | None = None) -> Reply:
+        task = access.get_task(self.caller, task_id)
+        if action == "resume":
+            steer.resume(self.caller, task, ResumeArguments.parse(given, spell))
+        elif action == "finish":
+            finish.finish(self.caller, task, FinishArguments.parse(given, spell))
+        elif action:
+            {"pause": steer.pause, "cancel": steer.cancel, "close": steer.close_resident}[action](self.caller, task)
+        task.refresh_from_db()
+        return status.report(task).plain()
+
+    def submit(self, given: dict[str, Any]) -> Reply:
+        return experiment_status.report(by_hand.submit_by_hand(self.caller, ByHand.parse(given, spell))).plain()
+
+    def experiments(self, **given: str | None) -> Reply:
+        self._stand_in()
+        rows = experiment_access.find_experiments(self.caller, **given)
+        return {"count": rows.count(), "experiments": [ExperimentRecord.of(row).plain() for row in rows[:MOST_LISTED]]}
+
+    def experiment(self, experiment_id: str, action: str = "") -> Reply:
+        if action:
+            {"cancel": stop.cancel, "abandon": stop.abandon}[action](self.caller, self._experiment(experiment_id))
+        self._stand_in()
+        return experiment_status.report(self._experiment(experiment_id)).plain()
+
+    def log(self, experiment_id: str) -> Reply:
+        return {"text": settle.log_tail(self._experiment(experiment_id).resource, settle.LONG_TAIL)}
+
+    def csv(self, project_id: str | None, group: str) -> str:
+        return experiment_access.get_sweep(self.caller, self._project(project_id), group).csv()
+
+    def wait(self, ids: list[str], *, first: bool, timeout: float | None) -> Reply:
+        began = time.monotonic()
+        while True:
+            self._stand_in()
+            pending = self._pending(ids)
+            done = len(pending) < len(ids) if first else not pending
+            if done or (timeout is not None and time.monotonic() - began >= timeout):
+                ended = [self._result(thing).plain() for thing in ids if thing not in pending]
+                return {"done": done, "results": ended, "pending": [thing for thing in ids if thing in pending]}
+            time.sleep(0.3)
+
+    def is_up(self) -> bool:
+        return supervise.is_running()
+
+    def _pending(self, ids: list[str]) -> set[str]:
+        """A Task that needs a person is not waited for in silence, and neither is an experiment that is lost."""
+        known = {
+            **{
+                pk: state in Task.ENDED or bool(code)
+                for pk, state, code in Task.objects.filter(pk__in=ids).values_list("pk", "state", "attention_code")
+            },
+            **{pk: bool(verdict) for pk, verdict in Attempt.objects.filter(pk__in=ids).values_list("pk", "verdict")},
+            **{
+                pk: bool(at) or due is None
+                for pk, at, due in Experiment.objects.filter(pk__in=ids).values_list(
+                    "pk", "ended_at", "resource__due_at"
+                )
+            },
+        }
+        if missing := [thing for thing in ids if thing not in known]:
+            raise NotFound("result_not_found", f"No experiment, attempt or Task has the id {missing[0]!r}.")
+        return {thing for thing, over in known.items() if not over}
+
+    def _result(self, thing: str) -> Result:
+        awaited = Awaited.objects.filter(thing=thing).first()
+        if awaited and (awaited.finished_at or thing.startswith("exp_")):
+            return results.read(awaited, results.for_reader(self.caller))
+        if task := Task.objects.filter(pk=thing).first():
+            facts = {"title": task.title, "summary": task.summary, "attention": task.attention}
+            return Result(id=thing, ended=task.has_ended, status=task.state, facts=facts)
+        attempt = Attempt.objects.get(pk=thing)
+        return Result(id=thing, ended=True, status=attempt.verdict, facts={"campaign_id": attempt.campaign_id})
+
+    def _stand_in(self) -> None:
+        """With no server up, this process does the watching."""
+        if not supervise.is_running():
+            supervise.watch_once()
+            for account_id in Account.objects.values_list("pk", flat=True):
+                watch.poll(account_id)
+
+    def _experiment(self, experiment_id: str) -> Experiment:
+        return experiment_access.get_experiment(self.caller, experiment_id)
+
+    def _project(self, project_id: str | None) -> Project:
+        return get_project(self.caller, project_id) if project_id else organise.default_session(self.caller).project

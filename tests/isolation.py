@@ -1,0 +1,51 @@
+"""A test marked `isolated` runs in a pytest of its own: with only loopback, an emptied environment and a fresh HOME."""
+
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+
+import pytest
+
+from tests import clis
+from tests.programs import need
+
+INSIDE = "TESTS_ARE_ISOLATED"
+
+
+def command(*argv, home):
+    """Runs `argv` cut off from the network, and from the settings and keys of whoever runs it."""
+    script = 'ip link set lo up && exec "$@"'
+    variables = [f"HOME={home}", "PATH=/usr/bin:/bin:/usr/sbin:/sbin", "LANG=C.UTF-8", f"{INSIDE}=1"]
+    return ["env", "-i", *variables, "unshare", "--map-root-user", "--net", "sh", "-c", script, "sh", *argv]
+
+
+def require():
+    assert [name for _, name in socket.if_nameindex() if _is_up(name)] == ["lo"]
+    assert INSIDE in os.environ
+
+
+def _is_up(interface):
+    return "UP" in subprocess.check_output(["ip", "-o", "link", "show", interface], text=True).split()[2]
+
+
+def place(item):
+    if INSIDE in os.environ or not item.get_closest_marker("isolated"):
+        return item
+    return Relaunched.from_parent(item.parent, name=item.name)
+
+
+class Relaunched(pytest.Item):
+    def runtest(self):
+        need("unshare"), need("ip"), need("npm"), need("redis-server")
+        clis.install()
+        test = [sys.executable, "-m", "pytest", "--all", "-q", "--tb=short", "-p", "no:cacheprovider", f"{self.path}::{self.name}"]
+        with tempfile.TemporaryDirectory() as home:
+            argv = command(*test, f"--basetemp={home}/tests", home=home)
+            done = subprocess.run(argv, cwd=self.config.rootpath, capture_output=True, text=True, timeout=900)
+        if done.returncode:
+            pytest.fail(done.stdout[-20_000:] + done.stderr, pytrace=False)
+
+    def reportinfo(self):
+        return self.path, 0, self.name
