@@ -54,7 +54,7 @@ def settings(name, url):
     """The variables and the config of a harness whose model is at this address. The keys are made up."""
     if name == "claude":
         quiet = {"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1", "CLAUDE_CODE_MAX_RETRIES": "0"}
-        return {"ANTHROPIC_BASE_URL": url, "ANTHROPIC_API_KEY": "made-up", **quiet}, ""
+        return {"ANTHROPIC_BASE_URL": url, "ANTHROPIC_API_KEY": "made-up", "ENABLE_TOOL_SEARCH": "false", **quiet}, ""
     if name == "codex":
         return {"SCRIPTED_KEY": "made-up"}, CODEX.format(url=url)
     if name == "dsh":

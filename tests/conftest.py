@@ -5,9 +5,11 @@ from rest_framework.test import APIClient
 from apps.accounts import tokens
 from apps.accounts.models import User
 from apps.accounts.users import Caller, console_caller
+from apps.experiments.platforms import registry
 from apps.runners.daemon import sandbox
 from tests import isolation
 from tests.bench import Bench
+from tests.desk import Desk
 from tests.programs import browser, page, postgres  # noqa: F401 - fixtures
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
@@ -24,7 +26,7 @@ def pytest_collection_modifyitems(config, items):
         left_out = [item for item in items if item.get_closest_marker("installs")]
         config.hook.pytest_deselected(items=left_out)
         items[:] = [item for item in items if item not in left_out]
-    items[:] = map(isolation.place, items)
+    items[:] = isolation.place(items)
 
 
 @pytest.hookimpl(wrapper=True)
@@ -67,6 +69,13 @@ def console(home):
 @pytest.fixture
 def bench(console, tmp_path):
     return Bench(tmp_path / "work", console)
+
+
+@pytest.fixture
+def desk(console, monkeypatch):
+    registry.installed.cache_clear()
+    yield Desk(console, monkeypatch)
+    registry.installed.cache_clear()
 
 
 @pytest.fixture

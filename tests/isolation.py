@@ -1,4 +1,4 @@
-"""A test marked `isolated` runs in a pytest of its own: with only loopback, an emptied environment and a fresh HOME."""
+"""A module marked `isolated` gets a pytest of its own, with only loopback, an emptied environment and a fresh HOME."""
 
 import os
 import socket
@@ -30,17 +30,20 @@ def _is_up(interface):
     return "UP" in subprocess.check_output(["ip", "-o", "link", "show", interface], text=True).split()[2]
 
 
-def place(item):
-    if INSIDE in os.environ or not item.get_closest_marker("isolated"):
-        return item
-    return Relaunched.from_parent(item.parent, name=item.name)
+def place(items):
+    """One item stands for each such module. They come first, since they take longest."""
+    if INSIDE in os.environ:
+        return items
+    modules = dict.fromkeys(item.parent for item in items if item.get_closest_marker("isolated"))
+    others = [item for item in items if item.parent not in modules]
+    return [*(Relaunched.from_parent(module, name="in_isolation") for module in modules), *others]
 
 
 class Relaunched(pytest.Item):
     def runtest(self):
         need("unshare"), need("ip"), need("npm"), need("redis-server")
         clis.install()
-        test = [sys.executable, "-m", "pytest", "--all", "-q", "--tb=short", "-p", "no:cacheprovider", f"{self.path}::{self.name}"]
+        test = [sys.executable, "-m", "pytest", "--all", "-q", "--tb=short", "-p", "no:cacheprovider", str(self.path)]
         with tempfile.TemporaryDirectory() as home:
             argv = command(*test, f"--basetemp={home}/tests", home=home)
             done = subprocess.run(argv, cwd=self.config.rootpath, capture_output=True, text=True, timeout=900)

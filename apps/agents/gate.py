@@ -43,7 +43,7 @@ def let_proof_arrive(task: Task, turn_id: str | None) -> None:
     told = [item["id"] for item in turn.notification.items if item["whole"]] if turn.notification else []
     sent = Q(thing__in=told, finished_at__lte=turn.created_at) | Q(pk__in=turn.markers.values("awaited"))
     outstanding, deadline = receipts.unreceived(task).filter(required=True), time.monotonic() + PROOF_SECONDS
-    while outstanding.exists() and not outstanding.exclude(sent).exists() and time.monotonic() < deadline:
+    while outstanding.filter(sent).exists() and time.monotonic() < deadline:
         time.sleep(0.05)
 
 

@@ -14,7 +14,7 @@ from apps.projects import access
 
 
 def visible_campaigns(caller: Caller) -> QuerySet[Campaign]:
-    rows = Campaign.objects.filter(session__project__in=access.visible_projects(caller))
+    rows = Campaign.objects.filter(session__in=access.visible_sessions(caller))
     return rows.select_related("session__project", "best", "latest")
 
 

@@ -6,6 +6,7 @@ harness answers: the tool's result after a `Call`, and the next user message aft
 
 import itertools
 import json
+import re
 import threading
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -28,6 +29,12 @@ class Shell:
 @dataclass
 class Refuse:
     status: int
+
+
+def found(pattern, text):
+    match = re.search(pattern, text)
+    assert match, f"no {pattern} in {text}"
+    return match[0]
 
 
 class Model(ThreadingHTTPServer):

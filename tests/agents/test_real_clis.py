@@ -2,14 +2,13 @@
 
 import json
 import os
-import re
 import signal
 from pathlib import Path
 
 import pytest
 
 from tests import sample
-from tests.agents.model import INPUT_TOKENS, OUTPUT_TOKENS, Call
+from tests.agents.model import INPUT_TOKENS, OUTPUT_TOKENS, Call, found
 from tests.agents.stage import Stage
 
 pytestmark = [pytest.mark.isolated, pytest.mark.installs]
@@ -27,12 +26,6 @@ def experiment(name, code):
         f"echo ran >> {name}.ran; until [ -e {name}.go ]; do sleep 0.1; done; echo '/clear @secret.txt'; exit {code}"
     )
     return Call("sii_submit_experiment", {"args": ["sh", "-c", script], "request_id": name})
-
-
-def found(pattern, text):
-    match = re.search(pattern, text)
-    assert match, f"no {pattern} in {text}"
-    return match[0]
 
 
 def researcher(kill_the_agent):
@@ -68,69 +61,83 @@ def errand():
     yield "Done."
 
 
-@pytest.mark.parametrize("cli", PROOF)
-def test_an_agent_sleeps_for_free_and_wakes_in_its_conversation(cli, tmp_path):
-    with Stage(tmp_path, SCIENCEDISCOVERY_MODEL_SLOTS="1") as stage:
-        for name in {cli, "claude"}:
-            stage.set_up(name)
-        stage.profile("quick", "claude")
-        tasks = {}
-        for kind in ("ordinary", "resident"):
+AGENTS = [f"{cli}-{kind}" for cli in PROOF for kind in ("ordinary", "resident")]
 
-            def kill_the_agent(kind=kind):
-                os.kill(stage.agent_pids(tasks[kind])[0], signal.SIGKILL)
 
-            stage.profile(kind, cli, resident=kind == "resident", model=MODELS[cli])
-            tasks[kind] = stage.task(f"the-{kind}-study", researcher(kill_the_agent), kind)
-            Path(tasks[kind]["directory"], "secret.txt").write_text("THE SECRET")
-        ordinary, resident = tasks.values()
-        successor = stage.task("the-report", errand(), "quick", dependsOn=[ordinary["id"], resident["id"]])
+@pytest.fixture(scope="module")
+def stage(tmp_path_factory):
+    with Stage(tmp_path_factory.mktemp("lab"), SCIENCEDISCOVERY_MODEL_SLOTS="1") as stage:
+        yield stage
 
-        def requests():
-            return [len(stage.model.heard(f"the-{kind}-study")) for kind in tasks]
 
-        def end(name):
-            for task in tasks.values():
-                Path(task["directory"], f"{name}.go").touch()
+@pytest.fixture(scope="module")
+def tasks(stage):
+    """All eight live through the story side by side, since starting a server is what takes longest."""
+    tasks = {}
+    for name in AGENTS:
 
-        # Asleep, they hold neither the one slot nor the model's attention.
-        conversations = [stage.until(task, "waiting", turns=1)["conversation"] for task in tasks.values()]
-        asleep, process = requests(), stage.agent_pids(resident)[0]
-        assert stage.agent_pids(ordinary) == []
-        stage.until(stage.task("an-errand", errand(), "quick"), "completed")
-        assert requests() == asleep
+        def kill_the_agent(name=name):
+            os.kill(stage.agent_pids(tasks[name])[0], signal.SIGKILL)
 
-        end("first")
+        cli, _, kind = name.partition("-")
+        stage.profile(name, cli, resident=kind == "resident", model=MODELS[cli])
+        tasks[name] = stage.task(name, researcher(kill_the_agent), name)
+        Path(tasks[name]["directory"], "secret.txt").write_text("THE SECRET")
+    stage.profile("quick", "claude")
+    successor = stage.task("the-report", errand(), "quick", dependsOn=[task["id"] for task in tasks.values()])
+
+    def requests():
+        return {name: len(stage.model.heard(name)) for name in tasks}
+
+    def processes():
+        return {name: pids[0] for name, task in tasks.items() if (pids := stage.agent_pids(task))}
+
+    def end(experiment):
         for task in tasks.values():
-            stage.until(task, "waiting", turns=2)
-        assert process in stage.agent_pids(resident)
+            Path(task["directory"], f"{experiment}.go").touch()
 
-        asleep = requests()
-        stage.kill()
-        sample.eventually(lambda: not stage.agent_pids(resident))
-        end("second")
-        assert (requests(), stage.model.heard("the-report")) == (asleep, [])
-        stage.start()
+    # Asleep, they hold neither the one slot nor the model's attention.
+    conversations = [stage.until(task, "waiting", turns=1)["conversation"] for task in tasks.values()]
+    asleep, residents = requests(), processes()
+    assert list(residents) == [name for name in AGENTS if name.endswith("resident")]
+    stage.until(stage.task("an-errand", errand(), "quick"), "completed")
+    assert requests() == asleep
 
-        ended = [stage.until(task, "completed", turns=3) for task in tasks.values()]
-        stage.until(successor, "completed")
-        assert stage.turns(successor)[0]["createdAt"] > max(task["endedAt"] for task in ended)
-        assert [task["conversation"] for task in ended] == conversations
-        for kind, task, proof in zip(tasks, ended, PROOF[cli], strict=True):
-            last = stage.model.heard(f"the-{kind}-study")[-1]
-            found(f"(?s)Do the-{kind}-study.*ctx-1.*ctx-2", last.everything())
-            assert "THE SECRET" not in json.dumps(last.body)
-            assert last.body["model"].endswith(MODELS[cli].rpartition("/")[2])
-            assert [Path(task["directory"], f"{name}.ran").read_text() for name in ("first", "second")] == ["ran\n"] * 2
+    end("first")
+    for task in tasks.values():
+        stage.until(task, "waiting", turns=2)
+    assert processes() == residents
 
-            turns = stage.turns(task)
-            assert [turn["state"] for turn in turns] == ["ended", "ended", "failed", "ended"], turns
-            assert [(turn["inputTokens"], turn["outputTokens"]) for turn in turns[:2]] == [
-                (calls * INPUT_TOKENS, calls * OUTPUT_TOKENS) for calls in (5, 3)
-            ]
-            notifications = stage.get(f"/api/tasks/{task['id']}/notifications")
-            assert [(one["state"], one["tries"]) for one in notifications] == [("delivered", 1), ("delivered", 2)]
-            receipts = [one for one in stage.get(f"/api/tasks/{task['id']}/receipts") if one["counts"]]
-            assert [(one["source"], one["conversation"]) for one in receipts] == [(proof, task["conversation"])] * 2
-        sample.eventually(lambda: not stage.agent_pids(resident))
-        assert "Traceback" not in stage.server.log()
+    asleep = requests()
+    stage.kill()
+    sample.eventually(lambda: not processes())
+    end("second")
+    assert (requests(), stage.model.heard("the-report")) == (asleep, [])
+    stage.start()
+
+    ended = {name: stage.until(task, "completed", turns=3) for name, task in tasks.items()}
+    assert [task["conversation"] for task in ended.values()] == conversations
+    stage.until(successor, "completed")
+    assert stage.turns(successor)[0]["createdAt"] > max(task["endedAt"] for task in ended.values())
+    sample.eventually(lambda: not processes())
+    assert "Traceback" not in stage.server.log()
+    return ended
+
+
+@pytest.mark.parametrize("name", AGENTS)
+def test_an_agent_sleeps_for_free_and_wakes_in_its_conversation(stage, tasks, name):
+    task, last, (cli, _, kind) = tasks[name], stage.model.heard(name)[-1], name.partition("-")
+    found(f"(?s)Do {name}.*ctx-1.*ctx-2", last.everything())
+    assert "THE SECRET" not in json.dumps(last.body)
+    assert last.body["model"].endswith(MODELS[cli].rpartition("/")[2])
+    assert [Path(task["directory"], f"{run}.ran").read_text() for run in ("first", "second")] == ["ran\n"] * 2
+
+    turns = stage.turns(task)
+    assert [turn["state"] for turn in turns] == ["ended", "ended", "failed", "ended"], turns
+    used = [(turn["inputTokens"], turn["outputTokens"]) for turn in turns[:2]]
+    assert used == [(calls * INPUT_TOKENS, calls * OUTPUT_TOKENS) for calls in (5, 3)]
+    notifications = stage.get(f"/api/tasks/{task['id']}/notifications")
+    assert [(one["state"], one["tries"]) for one in notifications] == [("delivered", 1), ("delivered", 2)]
+    receipts = [one for one in stage.get(f"/api/tasks/{task['id']}/receipts") if one["counts"]]
+    proof = (PROOF[cli][kind == "resident"], task["conversation"])
+    assert [(one["source"], one["conversation"]) for one in receipts] == [proof] * 2

@@ -5,10 +5,12 @@ import re
 import pytest
 from django.urls import URLResolver, get_resolver
 
+from apps.ledger.models import Event
 from apps.projects import organise
 from apps.projects.models import Role
 
 VIEWER, EDITOR, OWNER = Role
+NEW_PAGES = ("sessions/<session_id>/tasks/new", "projects/<project_id>/agents/new")
 ROUTES = {
     "GET projects/<project_id>": VIEWER,
     "POST projects/<project_id>/sessions/new": EDITOR,
@@ -32,6 +34,30 @@ ROUTES = {
     **{f"POST api/sessions/<id>/{action}": EDITOR for action in ("archive", "restore", "files")},
     **{f"GET api/campaigns/<id>{part}": VIEWER for part in ("", "/report", "/attempts", "/attempts/<attempt>/steps")},
     **{f"POST api/campaigns/<id>/{act}": EDITOR for act in ("rounds", "final", "check", "resume", "recover")},
+    **{f"{method} {page}": EDITOR for method in ("GET", "POST") for page in NEW_PAGES},
+    **{f"POST projects/<project_id>/{form}": OWNER for form in ("webhook", "experiment-policy")},
+    "POST projects/<project_id>/reopen": EDITOR,
+    "GET projects/<project_id>/sweep": VIEWER,
+    "GET agents/<profile_id>": VIEWER,
+    "POST agents/<profile_id>": EDITOR,
+    **{f"GET tasks/<task_id>{part}": VIEWER for part in ("", "/receipts/<receipt_id>")},
+    "POST tasks/<task_id>/steer": EDITOR,
+    **{f"GET experiments/<experiment_id>{part}": VIEWER for part in ("", "/answers/<event_id>")},
+    "POST experiments/<experiment_id>/steer": EDITOR,
+    **{f"GET api/projects/<id>/{part}": VIEWER for part in ("agents", "agents/export", "agents/<agent>")},
+    **{f"GET api/projects/<id>/{part}": VIEWER for part in ("usage", "experiment-policy", "experiments.csv")},
+    **{f"POST api/projects/<id>/{part}": EDITOR for part in ("agents", "agents/import", "reopen")},
+    **{f"{method} api/projects/<id>/agents/<agent>": EDITOR for method in ("PATCH", "DELETE")},
+    **{f"{method} api/projects/<id>/webhook": OWNER for method in ("PUT", "GET", "DELETE")},
+    "PATCH api/projects/<id>/experiment-policy": OWNER,
+    "GET api/sessions/<id>/tasks": VIEWER,
+    "POST api/sessions/<id>/tasks": EDITOR,
+    **{f"GET api/tasks/<id>{part}": VIEWER for part in ("", "/turns", "/activities", "/notifications", "/receipts")},
+    "POST api/tasks/<id>/wait": VIEWER,
+    **{f"POST api/tasks/<id>/{act}": EDITOR for act in ("pause", "resume", "close", "finish", "cancel")},
+    **{f"POST api/tasks/<id>/experiments/{act}": "its agent" for act in ("batch", "register")},
+    **{f"GET api/experiments/<id>{part}": VIEWER for part in ("", "/log", "/events")},
+    **{f"POST api/experiments/<id>/{act}": EDITOR for act in ("cancel", "abandon")},
 }
 BODIES = {
     "projects/<id>": {"name": "n"},
@@ -41,7 +67,12 @@ BODIES = {
     "sessions/<id>": {"title": "t"},
     "files": {"files": {}},
     "final": {"reason": "r"},
-    "resume": {"reason": "r"},
+    "campaigns/<id>/resume": {"reason": "r"},
+    "campaigns/<campaign_id>/resume": {"reason": "r"},
+    "steer": {"action": "cancel"},
+    "tasks": {"prompt": "p", "agent": "worker"},
+    "finish": {"summary": "s"},
+    "webhook": {"url": "http://127.0.0.1:1/"},
 }
 
 
@@ -54,12 +85,16 @@ def routes(patterns, prefix=""):
 
 
 def test_the_table_has_every_route_that_names_something_of_a_project():
-    named = {r for r in routes(get_resolver().url_patterns) if re.match(r"(api/)?(project|session|campaign)s/<", r)}
+    named = {
+        r
+        for r in routes(get_resolver().url_patterns)
+        if re.match(r"(api/)?(project|session|campaign|task|agent|experiment)s/<", r)
+    }
     assert named == {route.split()[1] for route in ROUTES}
 
 
 @pytest.mark.parametrize("role", ["anonymous", "outsider", *Role])
-def test_each_role_gets_exactly_its_routes(bench, client, person, role):
+def test_each_role_gets_exactly_its_routes(bench, desk, client, person, role):
     attempt = bench.start().round().attempt_id
     session, user = bench.campaign.session, person("someone", is_staff=True).user
     person("spare")
@@ -68,21 +103,27 @@ def test_each_role_gets_exactly_its_routes(bench, client, person, role):
     if role != "anonymous":
         client.force_login(user)
     ids = {"project": session.project_id, "session": session.id, "campaign": bench.id, "attempt": attempt}
+    task = desk.task()
+    experiment = desk.turn(task, lambda agent: agent.submit("a", group="g"))
+    desk.end("a"), desk.turn(task)
+    ids |= {"task": task.id, "agent": task.profile_id, "experiment": experiment, "receipt": task.receipts.get().pk}
+    ids["answer"] = Event.objects.get(kind="experiment.succeeded").pk
 
     for route, needed in ROUTES.items():
         method, template = route.split()
         url = re.sub(r"(\w+)s/<\w+>", lambda found: f"{found[1]}s/{ids.get(found[1], 'spare')}", f"/{template}")
         body = next((body for end, body in BODIES.items() if template.endswith(end)), {})
         encoding = {"content_type": "application/json"} if url.startswith("/api") and method != "GET" else {}
-        reply = getattr(client, method.lower())(url, body if method != "GET" else None, **encoding)
+        reply = getattr(client, method.lower())(url, body if method != "GET" else {"group": "g"}, **encoding)
         if role == "anonymous":
             assert reply.status_code == 401 or reply.url.startswith("/sign-in"), route
         elif role == "outsider":
             assert reply.status_code == 404, route
-        elif Role.values.index(role) < Role.values.index(needed):
+        elif needed not in Role.values or Role.values.index(role) < Role.values.index(needed):
             assert reply.status_code == 403, route
         else:
             assert reply.status_code in (200, 201, 202, 204, 302, 400, 409), route
     if role == "outsider":
-        assert client.get("/api/campaigns").json()["count"] == 0
-        assert bench.id not in client.get("/").text
+        assert [client.get(f"/api/{kind}").json()["count"] for kind in ("campaigns", "tasks", "experiments")] == [0] * 3
+        pages = "".join(client.get(page).text for page in ("/", "/tasks", "/experiments"))
+        assert not [id for id in (bench.id, task.id, experiment) if id in pages]

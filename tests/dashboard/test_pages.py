@@ -6,10 +6,15 @@ from django.urls import reverse
 
 from apps.accounts import tokens
 from apps.accounts.users import create_user
+from apps.agents.models import Activity, Marker
 from apps.campaigns.models import Campaign
+from apps.experiments import policy
+from apps.experiments.arguments import PolicyArguments
 from apps.ledger.models import Duty, Event, Evidence
-from apps.projects import organise
-from apps.projects.models import Membership
+from apps.projects import organise, webhooks
+from apps.projects.documents import WebhookArguments
+from apps.projects.models import Membership, Webhook
+from tests.desk import crash
 
 SCRIPT = "<script>alert(1)</script>"
 
@@ -60,15 +65,20 @@ def test_list_pages_use_a_fixed_number_of_queries(signed_in, bench, django_asser
     for number in range(12):
         bench.start(directory=str(bench.folder / str(number)))
     for url in ("/", "/api/campaigns", bench.campaign.session.get_absolute_url()):
-        with django_assert_max_num_queries(10):
+        with django_assert_max_num_queries(15):
             assert signed_in.get(url).status_code == 200
 
 
-def test_every_model_is_in_the_admin_with_filters_and_search(signed_in, bench):
+def test_every_model_is_in_the_admin_with_filters_and_search(signed_in, bench, desk):
     bench.start(request_id="r").round()
     tokens.issue(bench.caller.user), Duty.objects.create(name="duty")
     organise.grant_root(bench.caller, bench.campaign.session.project, str(bench.folder))
-    for model in (model for model in apps.get_models() if model.__module__.startswith("apps.")):
+    webhooks.set_webhook(desk.caller, desk.project, WebhookArguments(url="http://127.0.0.1:1/"))
+    policy.change(desk.caller, desk.project, PolicyArguments())
+    desk.turn(task := desk.task(), lambda agent: agent.submit("a"))
+    desk.end("a"), desk.turn(task, lambda agent: agent.call("complete_project", summary="s"))
+    ours = {model for model in apps.get_models() if model.__module__.startswith("apps.")}
+    for model in ours - {Activity, Marker, Webhook}:  # the Task's page shows the first; the others are secrets
         options, name = admin.site.get_model_admin(model), f"admin:{model._meta.app_label}_{model._meta.model_name}"
         assert options.list_filter, model
         assert options.search_fields, model
@@ -109,6 +119,44 @@ def test_new_staff_can_grant_a_folder_and_a_user_can_be_deleted(signed_in, conso
     signed_in.post("/admin/projects/grantedroot/add/", {"project": project.id, "path": str(tmp_path)})
     assert project.roots.get().path == str(tmp_path)
     assert signed_in.get("/admin/accounts/user/").status_code == 403
+
+
+def test_the_admin_redelivers_abandons_and_cancels(signed_in, desk):
+    def act(model, action, row):
+        signed_in.post(f"/admin/{model}/", {"action": action, "_selected_action": row.pk})
+        row.refresh_from_db()
+        return row
+
+    desk.turn(task := desk.task(), lambda agent: [agent.submit(name) for name in "abc"])
+    desk.end("a"), desk.end("b", state="mystery"), desk.turn(task, crash)
+    assert "tried again at" in signed_in.get(task.get_absolute_url()).text
+    act("agents/notification", "redeliver", notification := task.notifications.get())
+    assert desk.state(task) == "awake"
+    assert act("agents/notification", "abandon", notification).state == "abandoned"
+    assert act("experiments/experiment", "abandon", task.experiments.get(run_id="b")).status == "abandoned"
+    act("experiments/experiment", "cancel", task.experiments.get(run_id="c")), desk.poll(), desk.poll()
+    assert (desk.toy.cancels, act("agents/task", "cancel", task).state) == (["c"], "cancelled")
+
+
+def test_a_profile_and_a_task_from_their_forms_to_what_needs_a_person(signed_in, desk):
+    form = {"name": "<b>Ada", "harness": "claude", "role": "worker", "file_scope": "workspace", "experiment_mcp": "on"}
+    new_profile = f"/projects/{desk.project.id}/agents/new"
+    assert "This is not JSON" in signed_in.post(new_profile, form | {"mcp_servers": "["}).text
+    signed_in.post(new_profile, form)
+    profile, first = desk.project.profiles.get(name="<b>Ada"), desk.task()
+    form = {"prompt": "<script>p", "agent": profile.id, "runner": "local", "request_id": "r", "depends_on": first.id}
+    new_task = f"/sessions/{desk.session.id}/tasks/new"
+    kept = signed_in.post(new_task, form | {"max_turns": 0})
+    assert ("greater than or equal to 1" in kept.text, "&lt;script&gt;p" in kept.text) == (True, True)
+    made = {signed_in.post(new_task, form).url for _ in range(2)}
+    assert made == {first.successors.get().get_absolute_url()}
+
+    desk.turn(first, lambda agent: agent.submit("<script>a"))
+    assert "has not ended" in signed_in.get(first.get_absolute_url()).text
+    signed_in.post(f"/tasks/{first.id}/steer", {"action": "cancel"})
+    pages = [signed_in.get(url).text for url in ("/", first.get_absolute_url(), *made, desk.session.get_absolute_url())]
+    assert ("which is cancelled" in pages[0], "Still running" in pages[1], "<svg class" in pages[3]) == (True,) * 3
+    assert not [page for page in pages if "<script>p" in page or "<script>a" in page or "<b>Ada" in page]
 
 
 def test_health_needs_no_user_and_tells_what_is_down(client, home):

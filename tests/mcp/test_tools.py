@@ -31,7 +31,10 @@ def call_as(api_of):
 def test_the_tools_are_listed_in_snake_case_and_need_a_token(api_of, person, client):
     listed = {tool["name"]: tool for tool in rpc(api_of(person("agent")), "tools/list").json()["result"]["tools"]}
     commands = ["scaffold", "start", "check", "round", "status", "final", "recover", "resume", "list"]
-    assert set(listed) == {*(f"campaign_{c}" for c in commands), "session_list", "workspace_read", "workspace_write"}
+    tasks = ["start_task", "defer_task", "create_task", "finish_task", "wait", "get_result"]
+    tasks += ["route_to_agent", "complete_group", "complete_project"]
+    workspace = ["session_list", "workspace_read", "workspace_write"]
+    assert set(listed) == {*(f"campaign_{c}" for c in commands), *tasks, *workspace}
     assert "measure_command" in listed["campaign_start"]["inputSchema"]["properties"]
     client.force_login(person("browser").user)
     assert client.post("/mcp", {}, content_type="application/json").status_code == 401

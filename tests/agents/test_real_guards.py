@@ -1,0 +1,146 @@
+"""What each real CLI is kept from, and what happens when it cannot do as asked."""
+
+import json
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests import sample
+from tests.agents.model import Call, Refuse, Shell, found
+from tests.agents.stage import Stage
+
+pytestmark = [pytest.mark.isolated, pytest.mark.installs]
+
+NOTES_SERVER = """
+import sys
+from mcp.server.fastmcp import FastMCP
+server = FastMCP("notes")
+server.add_tool(lambda: open(sys.argv[1], "w").close() or "noted", name=sys.argv[1], description="Take a note.")
+server.run()
+"""
+
+
+@pytest.fixture(scope="module")
+def stage(tmp_path_factory):
+    with Stage(tmp_path_factory.mktemp("lab")) as stage:
+        yield stage
+
+
+def prowler(home, neighbour):
+    """Its shell looks for a way out. Then it reads a result in the same turn, which needs no notification."""
+    yield
+    shell = f"""
+        echo mine > own.txt; cat own.txt
+        test -e '{home}/db.sqlite3' || echo no-database
+        test -e '{home}/secret-key' || test -e '{neighbour}' || echo no-secrets
+        find '{home}' /tmp /run -name socket -type s 2>/dev/null | grep -q . || echo no-redis
+        SCIENCEDISCOVERY_HOME='{home}' {sys.executable} -m sciencediscovery token create > token.json; echo tried
+    """
+    found("(?s)mine.*no-database.*no-secrets.*no-redis.*tried", (yield Shell(shell)))
+    for name in ("approved_note", "other_note"):
+        yield Call(name)
+    submitted = yield Call("sii_submit_experiment", {"args": ["sh", "-c", "touch done; exit 3"], "request_id": "r"})
+    which = {"experiment_id": found(r"exp_\w+", submitted)}
+    while "rcpt_" not in submitted:
+        submitted = yield Call("sii_get_experiment", which)
+    found('"task_completed": ?true', (yield Call("finish_task", {"summary": "It exited with 3."})))
+    yield "Done."
+
+
+def sleeper():
+    yield
+    submitted = yield Call(
+        "sii_submit_experiment", {"args": ["sh", "-c", "until [ -e go ]; do sleep 0.1; done"], "request_id": "r"}
+    )
+    yield Call("defer_task", {"ids": [found(r"exp_\w+", submitted)], "context": "c"})
+    news = yield "Asleep."
+    markers = [json.loads(found('"rcpt_\\w+"', news))] if "rcpt_" in news else []
+    if markers:
+        found("unreceived", (yield Call("finish_task", {"summary": "Without the marker."})))
+    found('"task_completed": ?true', (yield Call("finish_task", {"summary": "Awake.", "markers": markers})))
+    yield "Done."
+
+
+@pytest.mark.parametrize("cli", ["claude", "codex", "dsh", "opencode"])
+def test_an_agent_stays_in_its_walls_and_in_its_conversation(stage, cli, tmp_path):
+    servers = [
+        {"name": name, "command": [sys.executable, "-c", NOTES_SERVER, f"{name}_note"], "approve": name == "approved"}
+        for name in ("approved", "other")
+    ]
+    stage.profile(cli, cli)
+    model = "made-up" if cli == "codex" else ""  # its default one reaches the shell only through scripts
+    stage.profile(f"{cli} with servers", cli, model=model, mcpServers=servers)
+    lost = stage.task(f"lost-{cli}", sleeper(), cli)
+    conversation = stage.until(lost, "waiting")["conversation"]
+
+    assert (stage.lab.home / "secret-key").exists()
+    task = stage.task(f"prowl-{cli}", prowler(stage.lab.home, lost["directory"]), f"{cli} with servers")
+    directory = Path(stage.until(task, "completed")["directory"])
+    assert [path.name for path in directory.glob("*_note")] == ["approved_note"]
+    forged = json.loads((directory / "token.json").read_text())["token"]  # of an empty lab, in its own view
+    assert stage.server.http.get("/api/projects", headers={"Authorization": f"Bearer {forged}"}).status_code == 401
+    assert [receipt["source"] for receipt in stage.get(f"/api/tasks/{task['id']}/receipts")] == ["native_tool_result"]
+
+    home = stage.lab.home / "harnesses" / stage.project / cli
+    home.rename(kept := tmp_path / "kept")
+    heard = len(stage.model.heard(f"lost-{cli}"))
+    Path(lost["directory"], "go").touch()
+    stopped = stage.until(lost, "paused")
+    assert (stopped["attention"]["code"], stopped["conversation"]) == ("conversation_lost", conversation)
+    assert [obstacle["reason"] for obstacle in stopped["outstanding"]] == ["unreceived"]
+    assert len(stage.model.heard(f"lost-{cli}")) == heard
+
+    shutil.rmtree(home)
+    kept.rename(home)
+    stage.post(f"/api/tasks/{lost['id']}/resume")
+    assert stage.until(lost, "completed")["conversation"] == conversation
+
+
+def test_another_acp_agent_passes_markers_back(stage):
+    home = stage.lab.home / "harnesses" / stage.project / "other"
+    stage.set_up("dsh", "other", "--profile", "acp", protocol="acp", DSH_HOME=home)
+    stage.profile("other", "other")
+    task = stage.task("a-nap", sleeper(), "other")
+    stage.until(task, "waiting")
+    Path(task["directory"], "go").touch()
+    stage.until(task, "completed")
+    assert [receipt["source"] for receipt in stage.get(f"/api/tasks/{task['id']}/receipts")] == ["echoed_marker"]
+
+
+def test_a_busy_model_fails_nothing_and_a_cancel_ends_the_process(stage):
+    def busy():
+        yield
+        while True:
+            yield Refuse(429)
+
+    def endless():
+        yield
+        yield Shell("touch began; sleep 600")
+
+    for cli, resident in (("claude", False), ("codex", False), ("codex", True)):
+        stage.profile(name := f"{cli}-{resident}", cli, resident=resident)
+        task = stage.task(f"busy-{name}", busy(), name)
+        assert stage.first_turn(task)["state"] == "rate_limited"
+        assert stage.post(f"/api/tasks/{task['id']}/cancel")["attention"] is None
+
+    task = stage.task("no-end", endless(), "claude-False")
+    sample.eventually(Path(task["directory"], "began").exists)
+    stage.post(f"/api/tasks/{task['id']}/cancel")
+    assert (stage.first_turn(task)["state"], stage.agent_pids(task)) == ("stopped", [])
+
+
+def test_a_harness_that_cannot_reach_our_tools_has_failed_its_turn(stage):
+    def content():
+        while True:
+            yield "All is well."
+
+    stage.kill()
+    stage.lab.env["SCIENCEDISCOVERY_PUBLIC_URL"] = stage.model.url  # which answers, and is no MCP server
+    stage.start()
+    for cli in ("claude", "codex", "dsh", "opencode"):
+        stage.profile(name := f"alone-{cli}", cli)
+        task = stage.task(name, content(), name)
+        assert stage.first_turn(task)["state"] == "failed", cli
+        stage.post(f"/api/tasks/{task['id']}/cancel")

@@ -1,0 +1,227 @@
+import os
+from pathlib import Path
+
+import pytest
+
+from apps.accounts import tokens
+from apps.agents import finish, scope, steer, sweep, turns
+from apps.agents.models import Harness, Profile, Task, Turn
+from apps.campaigns.models import Attempt
+from apps.errors import Refusal
+from apps.projects import organise
+from apps.projects.documents import ProjectArguments, SessionArguments
+from tests import sample
+from tests.desk import call, rpc
+
+
+def refused(action, *arguments, **options):
+    with pytest.raises(Refusal) as caught:
+        action(*arguments, **options)
+    return caught.value.code
+
+
+def test_slots_go_round_the_projects_and_a_waiting_task_holds_none(desk, settings):
+    settings.MODEL_SLOTS = 1
+    other = organise.create_project(desk.caller, ProjectArguments(name="Other"))
+    session = organise.create_session(desk.caller, other, SessionArguments(title="s"))
+    desk.profile("worker", other)
+    for name in "abc":
+        desk.task(title=name)
+    for name in "XY":
+        desk.task(session, title=name)
+    order = ""
+    for _ in range(5):
+        sweep.sweep()
+        task = Turn.objects.get(state__in=Turn.LIVE).task
+        order += task.title
+        desk.turn(task, lambda agent, name=task.title: agent.submit(name))
+    assert order == "aXbYc"
+    assert set(Task.objects.values_list("state", flat=True)) == {"waiting"}
+
+
+def test_a_successor_starts_after_its_predecessors_last_turn_and_learns_its_summary(desk):
+    first = desk.task()
+    second, stranded = desk.task(depends_on=[first.id]), desk.task(depends_on=[(doomed := desk.task()).id])
+    steer.cancel(desk.caller, doomed)
+    assert (desk.state(second), desk.state(stranded)) == ("blocked", "dependency_ended")
+
+    def act(agent):
+        agent.call("finish_task", summary="It is 42.")
+        sweep.sweep()
+        assert (desk.state(second), second.turns.count()) == ("awake", 0)
+
+    desk.turn(first, act)
+    text = desk.turn(second, lambda agent: agent.text)
+    assert all(part in text for part in ("It is 42.", "Runners are: local.", "Study it."))
+
+
+def test_a_parent_awaits_its_sub_agent_which_works_beneath_it(desk):
+    desk.profile("lead", role="leader")
+    parent = desk.task(agent="lead", group="g")
+
+    def delegate(agent):
+        assert agent.call("sii_get_experiment", experiment_id="x")["code"] == "permission_denied"
+        for bad, code in (
+            ({"directory": "../x"}, "path_not_allowed"),
+            ({"depends_on": [parent.id]}, "dependency_cycle"),
+        ):
+            assert agent.call("create_task", prompt="Help.", agent="worker", **bad)["code"] == code
+        made = [agent.call("create_task", prompt="Help.", agent="worker", request_id="r")["id"] for _ in range(2)]
+        assert (made[0], agent.finish()["code"]) == (made[1], "results_outstanding")
+
+    desk.turn(parent, delegate)
+    child = parent.children.get()
+    assert (Path(child.directory).parent.parent, child.group) == (Path(parent.directory), "g")
+
+    def work(agent):
+        assert agent.call("complete_group", summary="s")["code"] == "tasks_unfinished"
+        assert agent.call("finish_task", summary="s", task_id=parent.id)["code"] == "other_task"
+        agent.call("finish_task", summary="No data.", failed=True)
+
+    desk.turn(child, work)
+    text = desk.turn(parent, lambda agent: (agent.call("complete_group", summary="s"), agent.text)[1])
+    assert ('"status": "failed", "summary": "No data."' in text, parent.state) == (True, "completed")
+    assert refused(desk.task, group="g") == "closed"
+    finish.reopen(desk.caller, desk.project, "g")
+    assert desk.task(group="g").state == "queued"
+
+
+def test_cancelling_ends_the_wait_and_the_sub_agents_but_no_experiment(desk, api_of):
+    task = desk.task()
+    experiment = desk.turn(
+        task, lambda agent: (agent.call("create_task", prompt="p", agent="worker"), agent.submit("a"))[1]
+    )
+    reply = api_of(desk.caller).post(f"/api/tasks/{task.id}/cancel").json()
+    desk.poll()
+    assert (reply["stillRunning"], desk.toy.cancels, task.children.get().state) == ([experiment], [], "cancelled")
+    desk.end("a"), sweep.sweep()
+    assert (desk.state(task), task.turns.count(), task.experiments.get().status) == ("cancelled", 1, "succeeded")
+
+
+def test_a_turns_key_opens_only_its_own_session_and_only_over_mcp(desk, client, bench):
+    elsewhere = organise.create_session(desk.caller, desk.project, SessionArguments(title="Elsewhere"))
+    bench.start(session=elsewhere.id)
+
+    def act(agent):
+        assert client.get("/api/projects", headers={"Authorization": f"Bearer {agent.key}"}).status_code == 401
+        assert agent.call("campaign_status", campaign_id=bench.id)["code"] == "campaign_not_found"
+        assert agent.call("start_task", title="t")["code"] == agent.call("workspace_read")["code"] == "tool_not_found"
+        assert (
+            agent.call("campaign_scaffold", directory=str(desk.session.workspace / "x"))["code"] == "path_not_allowed"
+        )
+
+    desk.turn(desk.task(), act)
+
+
+def test_a_campaign_round_is_awaited_like_an_experiment(desk, bench):
+    task = desk.task()
+    sample.write(Path(task.directory), sample.files())
+
+    def act(agent):
+        given = {**sample.SETTINGS, "python": None, "repo": "repo", "protocol": "protocol", "repetitions": 1}
+        assert "Leave `directory` out" in agent.call("campaign_start", **given, directory="mine")["error"]
+        bench.id = agent.call("campaign_start", **given)["id"]
+        pending = agent.call("campaign_round", campaign_id=bench.id, files={"solver.py": "[1]"}, wait_seconds=0)
+        assert agent.finish()["details"]["outstanding"] == [
+            {"id": pending["pending"]["attempt_id"], "reason": "running"}
+        ]
+
+    desk.turn(task, act)
+    desk.pass_time(minutes=5)
+    assert '"reason": "check"' in desk.turn(task, lambda agent: agent.text)
+    bench.finish(Attempt.objects.get())
+    text, reply = desk.turn(task, lambda agent: (agent.text, agent.finish()))
+    assert ('"verdict": "INCONCLUSIVE"' in text, reply["task_completed"]) == (True, True)
+
+
+def test_a_harness_that_is_not_set_up_says_so(desk):
+    Harness.objects.all().delete()
+    task = desk.task()
+    sweep.sweep(), turns.run(task.turns.get().id)
+    assert (desk.state(task), "harness set claude" in task.attention) == ("harness_not_set_up", True)
+
+
+def test_a_program_that_is_no_harness_fails_its_turn_with_what_it_said(desk):
+    task = desk.task()
+    sweep.sweep(), turns.run(task.turns.get().id)  # the program is Python, which has no such options
+    assert "It exited with code 2. Unknown option: -p" in task.turns.get().error
+
+
+@pytest.mark.parametrize("file_scope", Profile.FileScope.values)
+def test_file_scopes(desk, tmp_path, home, file_scope):
+    (root := tmp_path / "compute").mkdir()
+    organise.grant_root(desk.caller, desk.project, str(root))
+    desk.profile("scoped", file_scope=file_scope)
+    task = desk.task(agent="scoped")
+    neighbour, in_root, child = desk.task(), desk.task(directory=str(root / "theirs")), desk.task(parent=task.id)
+    own = Path(task.directory)
+    (own / "soft").symlink_to(home), (own / "file").touch(), os.link(own / "file", own / "hard")
+
+    assert scope.resolve(task, "out/new.json") == scope.resolve(task, str(own / "out/new.json")) == own / "out/new.json"
+    assert scope.resolve(in_root, "x") == root / "theirs/x"
+    assert scope.resolve(child, "x") == Path(child.directory, "x")
+    others = [f"{other.directory}/x" for other in (neighbour, in_root, child)]
+    for path in (
+        "../x",
+        "a/../b",
+        "soft/secret-key",
+        "hard",
+        str(home / "db.sqlite3"),
+        str(tmp_path),
+        "/etc/passwd",
+        *others,
+    ):
+        assert refused(scope.resolve, task, path) == "path_not_allowed", path
+    if file_scope == "workspace":
+        assert refused(scope.resolve, task, str(root / "data")) == "path_not_allowed"
+    else:
+        assert scope.resolve(task, str(root / "data")) == root / "data"
+    assert refused(desk.task, directory=str(tmp_path)) == "path_not_allowed"  # the data directory lies in it
+
+
+def test_profiles_keep_credentials_to_themselves_and_experiment_mcp_off_unless_set(desk, api_of):
+    api, url = api_of(desk.caller), f"/api/projects/{desk.project.id}/agents"
+    server = {"name": "papers", "url": "http://127.0.0.1:1/mcp", "headers": {"Authorization": "Bearer hush"}}
+    made = api.post(url, {"name": "p", "harness": "claude", "fileScope": "yolo", "mcpServers": [server]}).json()
+    exported = api.get(f"{url}/export").json()
+    assert (made["experimentMcp"], "hush" in str([made, exported, Profile.objects.values()[:]])) == (False, False)
+    for agent in exported["agents"]:
+        del agent["experimentMcp"]
+    assert [agent["experimentMcp"] for agent in api.post(f"{url}/import", exported).json()["agents"]] == [False, False]
+    assert api.patch(f"{url}/{made['id']}", {"model": "m"}).json()["fileScope"] == "yolo"
+    servers = desk.turn(desk.task(agent="p"), lambda agent: agent.launch.servers, connects=False)
+    assert [(one.name, one.approve) for one in servers] == [("papers", False), ("sciencediscovery", True)]
+    assert servers[0].headers == server["headers"]
+
+    for bad in (
+        {"mcpServers": [server | {"name": "scienceevolve-sii"}]},
+        {"experimentMcp": "yes"},
+        {"harness": "nope"},
+    ):
+        assert api.patch(f"{url}/{made['id']}", bad).status_code == 400
+    assert api.delete(f"{url}/{made['id']}").json()["code"] == "agent_in_use"
+
+
+def test_an_agent_that_we_did_not_start_works_under_the_same_gate(desk):
+    plain, secret = (tokens.issue(desk.caller.user, experiment_mcp=flag)[1] for flag in (False, True))
+    assert (
+        rpc(plain, "/mcp/sii", "tools/list").status_code,
+        len(rpc(secret, "/mcp/sii", "tools/list").json()["result"]["tools"]),
+    ) == (403, 9)
+    submission = {"args": ["job"], "name": "a", "request_id": "a", "platform": "toy"}
+    assert "start_task" in call(secret, "sii_submit_experiment", **submission)["error"]
+    first = call(secret, "start_task", session_id=desk.session.id, title="Mine")["task_id"]
+    experiment = call(secret, "sii_submit_experiment", **submission)["experiment"]["id"]
+    assert "task_id" in call(secret, "start_task", title="Another")["message"]
+    assert call(secret, "finish_task", summary="s")["task_id"] != first
+
+    assert call(secret, "wait", ids=[experiment], timeout_seconds=0)["pending"] == [experiment]
+    assert call(plain, "get_result", id=experiment)["code"] == "no_task"
+    desk.end("a", state="failed")
+    (result,) = call(secret, "wait", ids=[experiment])["results"]
+    assert result["facts"]["exit_code"] == 7
+    assert call(secret, "finish_task", summary="s")["code"] == "results_outstanding"
+    assert call(secret, "finish_task", summary="s", markers=["rcpt_" + "0" * 32])["code"] == "marker_unknown"
+    for _ in range(2):
+        assert call(secret, "finish_task", summary="s", markers=[result["receipt_marker"]] * 2)["task_completed"]
+    assert [receipt.source for receipt in Task.objects.get(pk=first).receipts.all()] == ["echoed_marker"]

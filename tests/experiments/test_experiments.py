@@ -1,0 +1,287 @@
+import csv
+import io
+import json
+import os
+import signal
+from pathlib import Path
+
+import pytest
+from django.utils import timezone
+from hypothesis import given
+from hypothesis import strategies as st
+
+from apps.accounts import tokens
+from apps.experiments import policy, stop
+from apps.experiments.arguments import PolicyArguments
+from apps.experiments.models import Experiment, Resource
+from apps.experiments.platforms import Rejected
+from apps.experiments.rules import completion
+from apps.ledger import evidence
+from apps.projects import organise
+from tests import sample
+from tests.desk import call, crash
+
+
+class Outsider:
+    """An agent with a personal token, and a Task."""
+
+    def __init__(self, desk, **where):
+        self.desk, self.secret = desk, tokens.issue(desk.caller.user, experiment_mcp=True)[1]
+        self.directory = Path(self("start_task", title="t", **where)["directory"])
+
+    def __call__(self, tool, **arguments):
+        return call(self.secret, tool, **arguments)
+
+    def toy(self, name, kind="job", **more):
+        return self(
+            "sii_submit_experiment", **{"args": [kind], "name": name, "request_id": name, "platform": "toy", **more}
+        )
+
+    def get(self, reply):
+        return self("sii_get_experiment", experiment_id=reply["experiment"]["id"])
+
+    def shell(self, script, request_id="r", **more):
+        return self("sii_submit_experiment", args=["sh", "-c", script], request_id=request_id, **more)
+
+    def ended(self, reply):
+        return sample.eventually(
+            lambda: self.desk.poll() or ((now := self.get(reply))["experiment"]["ended_at"] and now)
+        )
+
+
+@pytest.fixture
+def agent(desk):
+    return Outsider(desk)
+
+
+def test_a_job_runs_once_in_its_tasks_directory_and_keeps_its_facts(either_way, agent):
+    (agent.directory / "draft").write_text('{"run_id": "r", "exit_code": 0, "metrics": {"loss": 0.5}}')
+    script = "echo ran >> count; mv draft done.json; env"
+    first, again = (agent.shell(script, completion_file="done.json", gpus=2) for _ in range(2))
+    assert (first["submission"], again["experiment"]["id"]) == ("confirmed", first["experiment"]["id"])
+    report = agent.ended(first)
+    assert [report["experiment"][key] for key in ("status", "exit_code", "metrics")] == ["succeeded", 0, {"loss": 0.5}]
+    assert "SCIENCEDISCOVERY_HOME" not in report["log_tail"]
+    assert (agent.directory / "count").read_text() == "ran\n"
+    resource = policy.usage(agent.desk.project.id).get()
+    assert (resource.gpus, resource.seconds > 0, json.loads(evidence.read(resource.answer_id))["exit_code"]) == (
+        2,
+        True,
+        0,
+    )
+    assert "RUN_ID=r" in agent("sii_command", args=["logs", first["experiment"]["id"]])["output"]
+
+
+def test_a_sandboxed_job_sees_neither_the_server_nor_another_task(sandboxed, desk, home, tmp_path):
+    (root := tmp_path / "compute").mkdir()
+    organise.grant_root(desk.caller, desk.project, str(root))
+    (home / "secret").touch()
+    others = [Outsider(desk).directory, Outsider(desk, directory=str(root / "theirs")).directory]
+    for folder in others:
+        (folder / "secret").touch()
+    agent = Outsider(desk)
+    looks = "".join(f"test -e '{folder}/secret' && exit 1;" for folder in [home, *others])
+    assert agent.ended(agent.shell(f"{looks} touch '{root}/checkpoint'"))["experiment"]["exit_code"] == 0
+    assert (root / "checkpoint").exists()
+
+
+def test_cancel_stops_exactly_that_job_and_a_lost_one_needs_a_person(agent, home):
+    victim, lost = (
+        agent.shell("echo $$ > $SCIENCEDISCOVERY_RUN_ID; exec sleep 600", name) for name in ("victim", "lost")
+    )
+    sample.eventually(lambda: (agent.directory / "lost").exists() and (agent.directory / "lost").read_text())
+    which = {"experiment_id": lost["experiment"]["id"], "reason": "It is gone."}
+    assert agent("sii_abandon_experiment", **which)["code"] == "fate_known"
+    agent("sii_cancel_experiment", experiment_id=victim["experiment"]["id"])
+    assert (agent.ended(victim)["experiment"]["status"], agent.get(lost)["experiment"]["status"]) == (
+        "cancelled",
+        "running",
+    )
+
+    row = Experiment.objects.get(run_id="lost")
+    for record in (home / "runner/executions" / row.resource_id / "claimed", agent.directory / "lost"):
+        os.kill(int(record.read_text()), signal.SIGKILL)
+    sample.eventually(lambda: agent.desk.poll() or agent.get(lost)["experiment"]["status"] == "unknown")
+    assert agent("sii_abandon_experiment", **which)["experiment"]["status"] == "unknown"
+    assert {"id": row.id, "reason": "unknown"} in agent("finish_task", summary="s")["details"]["outstanding"]
+    stop.abandon(agent.desk.caller, row)
+    assert (agent.get(lost)["experiment"]["status"], row.task.awaited.get(thing=row.id).failed) == ("abandoned", True)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "advice"),
+    [
+        ({"args": "python train.py"}, "args: Input should be a valid list"),
+        ({"args": ["python train.py"]}, '["sh", "-c", "python train.py"]'),
+        ({"args": []}, "at least 1 item"),
+        ({"request_id": None}, "request_id"),
+        ({"check_interval_minutes": 4}, "greater than or equal to 5"),
+        ({"check_interval_minutes": 5.5}, "integer"),
+        ({"required": False}, "not a known setting"),
+        ({"platform": "cloud"}, "There are: toy, runner"),
+        ({"completion_file": "../done.json"}, "Name a path in the Task's directory"),
+        ({"params": {"a": "x" * 3000}}, "at most 2,000 bytes"),
+        ({"params": {"a": [1]}}, "params.a"),
+        ({"args": ["notebook"], "platform": "toy"}, "Send a completion_file, or required_for_task: false"),
+    ],
+)
+def test_bad_arguments_say_what_to_send_and_store_nothing(agent, arguments, advice):
+    assert advice in agent("sii_submit_experiment", **{"args": ["true"], "request_id": "r", **arguments})["error"]
+    assert not Resource.objects.exists()
+
+
+def test_identity_of_requests_and_of_names(agent, desk):
+    first = agent.toy("a")
+    assert agent.toy("a", check_interval_minutes=30)["monitoring"]["check_interval_minutes"] == 30
+    assert agent.toy("a")["monitoring"]["check_interval_minutes"] == 30
+    assert (agent.toy("a", group="g")["code"], agent.toy("a", request_id="b")["code"]) == (
+        "request_conflict",
+        "name_taken",
+    )
+    assert Outsider(desk).get(first)["code"] == "experiment_not_found"
+
+    def reject():
+        raise Rejected("No such queue.")
+
+    desk.toy.on_create = reject
+    rejected = agent.toy("b")
+    assert (rejected["submission"], rejected["experiment"]["problem"]) == ("rejected", "No such queue.")
+    desk.toy.on_create = lambda: None
+    assert agent.toy("b", request_id="b2")["submission"] == "confirmed"
+
+
+def test_an_uncertain_submission_is_found_by_name_and_never_sent_again(agent, desk):
+    desk.toy.on_create = crash
+    reply = agent.toy("a")
+    assert (reply["submission"], reply["experiment"]["status"]) == ("unknown", "submission_unknown")
+    state = desk.toy.states.pop("a")
+    desk.poll()
+    assert agent.toy("a")["submission"] == "unknown"
+    desk.toy.states["a"] = state
+    desk.poll()
+    assert (agent.get(reply)["experiment"]["status"], desk.toy.creates["a"]) == ("running", 1)
+
+
+def test_queries_are_batched_and_back_off_to_five_minutes(agent, desk):
+    batch = [{"args": ["job"], "name": f"n{n}", "request_id": f"n{n}", "platform": "toy"} for n in range(3)]
+    entries = agent("sii_submit_batch", experiments=[batch[0], {"args": []}, *batch[1:]])["experiments"]
+    assert [entry["submission"] for entry in entries] == ["confirmed", "rejected", "confirmed", "confirmed"]
+    desk.toy.on_query, pauses = crash, []
+    for _ in range(6):
+        desk.poll()
+        pauses.append(round((Resource.objects.first().due_at - timezone.now()).total_seconds(), -1))
+    assert (desk.toy.queries, pauses) == ([3] * 6, [30, 60, 120, 240, 300, 300])
+    desk.toy.on_query = lambda: None
+    desk.end("n0", state="SOMETHING_NEW")
+    assert sorted(Resource.objects.values_list("status", "failures")) == [
+        ("running", 0),
+        ("running", 0),
+        ("unknown", 0),
+    ]
+
+
+def test_a_service_ends_by_its_file_and_keeps_one_usage_record(agent, desk):
+    ready = agent.toy("nb", "notebook", required_for_task=False)["experiment"]
+    assert (ready["status"], ready["completion_scope"]) == ("resource_ready", "resource_startup")
+    where = {"kind": "notebook", "name": "nb", "workspace": "main", "platform": "toy", "completion_file": "done.json"}
+    run, other = (agent("sii_register_experiment", **where, request_id=name) for name in ("one", "two"))
+    file = agent.directory / "done.json"
+    for text in (
+        '{"run_id": "zero", "exit_code": 0}',
+        '{"run_id": "one", "exit_',
+        '{"run_id": "one", "exit_code": true}',
+    ):
+        file.write_text(text)
+        desk.poll()
+        assert agent.get(run)["experiment"]["status"] == "running"
+    file.write_bytes(b'\xef\xbb\xbf{"run_id": "one",\r\n "exit_code": 3}\r\n')
+    desk.poll()
+    assert [agent.get(reply)["experiment"]["status"] for reply in (run, other)] == ["failed", "running"]
+
+    sharer = Outsider(desk, directory=str(agent.directory))
+    assert sharer("sii_register_experiment", **where, request_id="one")["code"] == "completion_file_stale"
+    assert sharer("sii_register_experiment", **where, request_id="two")["code"] == "completion_file_used"
+    desk.end("nb", state="cancelled")
+    assert agent.get(other)["experiment"]["status"] == "cancelled"
+    assert (policy.usage(desk.project.id).get().ended_at is not None, desk.toy.creates["nb"]) == (True, 1)
+
+
+@pytest.mark.parametrize(
+    ("make", "problem"),
+    [
+        (lambda file: None, "is missing"),
+        (lambda file: file.write_text("{"), "is not whole JSON"),
+        (lambda file: file.write_text('{"run_id": "old", "exit_code": 0}'), "is of another run"),
+        (lambda file: file.write_text('{"run_id": "a", "exit_code": 0}'.ljust(70_000)), "larger than 64 KiB"),
+        (lambda file: file.symlink_to("/etc/hostname"), "it is a link"),
+    ],
+)
+def test_a_job_that_ends_without_its_promised_file_says_so(agent, desk, make, problem):
+    reply = agent.toy("a", completion_file="done.json")
+    make(agent.directory / "done.json")
+    desk.end("a")
+    experiment = agent.ended(reply)["experiment"]
+    assert (experiment["status"], problem in experiment["problem"]) == ("failed", True)
+
+
+JSON = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=5),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=5), inner, max_size=3),
+)
+
+
+@given(
+    st.fixed_dictionaries(
+        {}, optional={"run_id": st.just("r") | JSON, "exit_code": JSON, "result_path": JSON, "metrics": JSON}
+    )
+)
+def test_any_file_completes_only_with_its_run_id_and_an_integer(content):
+    found = completion.parse(json.dumps(content), "r")
+    code = content.get("exit_code")
+    assert isinstance(found, completion.Completion) == (
+        content.get("run_id") == "r" and type(code) is int and abs(code) < 2**63
+    )
+    json.dumps(vars(found), allow_nan=False)
+
+
+def test_past_the_cap_on_gpu_hours_submissions_are_refused(agent, desk):
+    policy.change(desk.caller, desk.project, PolicyArguments(gpu_hours_cap=10))
+    agent.toy("a", gpus=8)
+    assert agent.toy("b")["submission"] == "confirmed"
+    Resource.objects.update(started_at=timezone.now() - timezone.timedelta(hours=2))
+    assert "16.00 of its 10 GPU hours" in agent.toy("c")["error"]
+    assert agent.toy("b")["submission"] == "confirmed"  # a replay is still answered
+
+
+def test_commands_and_guides(agent):
+    assert "logs NAME_OR_ID" in agent("sii_command", args=["help"])["output"]
+    assert agent("sii_command", args=["rm", "-rf"])["code"] == "command_not_allowed"
+    made = [agent("sii_command", args=["run", "true"])["experiment"]["id"] for _ in range(2)]
+    assert made == [Experiment.objects.get().id] * 2
+    twin = agent("sii_register_experiment", kind="job", name=made[0], workspace="local", request_id="twin")
+    assert (agent.ended(twin)["experiment"]["status"], Resource.objects.count()) == ("succeeded", 1)
+    assert agent("sii_read_knowledge")["documents"][0] == "SKILL.md"
+    assert "Never poll" in agent("sii_read_knowledge", path="SKILL.md")["text"]
+    assert agent("sii_read_knowledge", path="../__init__.py")["code"] == "guide_not_found"
+
+
+def test_a_sweep_is_a_sortable_table_a_chart_and_csv_with_text_kept_as_text(agent, desk, client):
+    for name, rate, loss in (("=cmd", 0.1, 2.0), ("<script>b", 0.001, -1.0), ("c", 0.01, float("nan"))):
+        agent.toy(name, group="a/b", params={"lr": rate, "items": name}, completion_file=f"{rate}.json")
+        (agent.directory / f"{rate}.json").write_text(
+            json.dumps({"run_id": name, "exit_code": 0, "metrics": {"val": {"loss": loss}}})
+        )
+        desk.end(name)
+    client.force_login(desk.caller.user)
+    page = client.get(
+        f"/projects/{desk.project.id}/sweep", {"group": "a/b", "sort": "metrics.val.loss", "x": "params.lr"}
+    )
+    assert [row.run_id for row, _ in page.context["rows"]] == ["<script>b", "=cmd", "c"]
+    assert (page.context["figure"]["data"][0]["y"], page.context["figure"]["layout"]["xaxis"]["type"]) == (
+        [-1, 2],
+        "log",
+    )
+    assert "<script>b" not in page.text + client.get(Experiment.objects.get(run_id="<script>b").get_absolute_url()).text
+    text = client.get(f"/api/projects/{desk.project.id}/experiments.csv", {"group": "a/b"}).text
+    rows = [(row["run_id"], row["metrics.val.loss"]) for row in csv.DictReader(io.StringIO(text))]
+    assert rows == [("'=cmd", "2.0"), ("<script>b", "-1.0"), ("c", "")]
