@@ -11,6 +11,7 @@ import time
 from pathlib import Path
 
 from apps.runners.daemon import sandbox
+from perf.targets import finish, report
 from tests import sample
 from tests.lab import Lab
 
@@ -18,12 +19,6 @@ TRUE = shutil.which("true")
 PAIRS, REPEATS = 100, 3
 PROJECTS = {"small": (5, 5), "2,000 files, 20 MB": (2000, 25)}  # files of 10 kB, and the target in ms for each step
 SANDBOX_MS = 10
-missed = []
-
-
-def report(line, met):
-    print(line + ("" if met else "   MISSED"), flush=True)
-    missed.extend([line] * (not met))
 
 
 def source(rng):
@@ -138,4 +133,4 @@ if __name__ == "__main__":
         per_step(Path(temporary))
         if "--steps-only" not in sys.argv:
             status(Path(temporary), storage(Path(temporary)))
-    sys.exit(bool(missed))
+    finish()

@@ -1,4 +1,4 @@
-"""The demo: a server on a data directory of its own, and one campaign driven through the CLI as a user would."""
+"""The demo: a server on a data directory of its own, a campaign through the CLI, and a sweep over MCP."""
 
 import contextlib
 import json
@@ -8,6 +8,8 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+
+from demo_sweep import sweep
 
 ROOT = Path(__file__).resolve().parent.parent
 EXAMPLE, DEMO = ROOT / "examples" / "lennard-jones", ROOT / ".demo"
@@ -37,7 +39,7 @@ def show(reply: dict) -> None:
 
 @contextlib.contextmanager
 def server():
-    """Gives the process, or None where it cannot start for want of Redis."""
+    """Gives the process and its address, or neither where it cannot start for want of Redis."""
     DEMO.mkdir(exist_ok=True)
     with (
         (DEMO / "server.log").open("w") as log,
@@ -51,10 +53,10 @@ def server():
                     break
             reply = json.loads("".join(lines) or "{}")
             if reply.get("code") == "redis_unavailable":
-                print(f"{reply['error']}\nGoing on without the server, so there is no live dashboard.")
+                print(f"{reply['error']}\nGoing on without the server, so there is no live dashboard, and no sweep.")
             elif "url" not in reply:
                 sys.exit(f"The demo's server did not start. {reply.get('error', '')} See {log.name}.")
-            yield process if "url" in reply else None
+            yield (process, reply["url"]) if "url" in reply else (None, None)
         finally:
             process.terminate()
 
@@ -92,8 +94,12 @@ def main() -> None:
     sys.stdout.reconfigure(line_buffering=True)
 
     print("Starting the server.")
-    with server() as process:
+    with server() as (process, url):
         campaign(serving=process is not None)
+        if process:
+            token = run("token", "create", "--name", "demo", "--experiment-mcp", "--expires-in-days", 1)["token"]
+            page = sweep(url, token, CLI, os.path.realpath(sys.executable)).removeprefix(url)
+            print(f"\nIts timeline (signs you in once): {run('link')['sign_in_url']}?next={page}")
         if process and sys.stdout.isatty():
             print("The server goes on running. Ctrl-C stops it.")
             process.wait()

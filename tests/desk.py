@@ -20,11 +20,13 @@ from apps.experiments.models import Account, Resource
 from apps.experiments.platforms import Identity, Observation, Platform
 from apps.projects import organise
 
+_client = APIClient()  # one, since each new one lists all static files
+
 
 def rpc(secret, route, method, **params):
     body = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
     headers = {"Authorization": f"Bearer {secret}", "Accept": "application/json, text/event-stream"}
-    return APIClient().post(route, body, format="json", headers=headers)
+    return _client.post(route, body, format="json", headers=headers)
 
 
 def call(secret, tool, meta=None, **arguments):

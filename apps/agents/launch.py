@@ -108,10 +108,11 @@ def _start(turn: Turn, key: str, folder: Path) -> Driver:
         return Pipe(*tethered.spawn(job, lock=folder.parent / "conversation.lock", tmp=tmp))
 
     bearer = {"Authorization": f"Bearer {key}"}
-    servers = [Server(**server) for server in vault.unseal(profile.sealed_mcp_servers, [])]
-    servers.append(Server(TASK_SERVER, True, f"{settings.PUBLIC_URL}/mcp", bearer))
+    # One that is not approved is left out, since DSH, and Codex with its own sandbox off, would call it anyway.
+    servers = [Server(**server) for server in vault.unseal(profile.sealed_mcp_servers, []) if server.pop("approve")]
+    servers.append(Server(TASK_SERVER, f"{settings.PUBLIC_URL}/mcp", bearer))
     if turn.experiment_mcp:
-        servers.append(Server(EXPERIMENT_SERVER, True, f"{settings.PUBLIC_URL}/mcp/sii", bearer))
+        servers.append(Server(EXPERIMENT_SERVER, f"{settings.PUBLIC_URL}/mcp/sii", bearer))
     launch = Launch(
         config=harness.config,
         model=profile.model,

@@ -39,6 +39,8 @@ class Stage:
 
     def __exit__(self, *_):
         self._running.close()
+        for execution in self.lab.home.glob("runner/executions/*"):
+            (execution / "cancel").touch()
         print(
             *re.findall(r"(?ms)^(?:WARNING|ERROR|Traceback).*?\n(?=\S)", self.server.log()),
             *self.model.errors[:1],
@@ -57,13 +59,13 @@ class Stage:
                 os.kill(pid, signal.SIGKILL)
         self._running.close()
 
-    def set_up(self, cli, name=None, *arguments, protocol=None, **more):
+    def set_up(self, cli, name=None, *arguments, protocol=None, before=(), **more):
         """Through the admin's form."""
         variables, config = clis.settings(cli, self.model.url)
         form = {
             "name": name or cli,
             "protocol": protocol or cli,
-            "program": shlex.join([str(clis.PROGRAMS[cli]), *arguments]),
+            "program": shlex.join([*before, str(clis.PROGRAMS[cli]), *arguments]),
             "variables": "\r\n".join(
                 f"{key}={value}" for key, value in {**variables, **more, "DO_NOT_TRACK": 1}.items()
             ),

@@ -1,13 +1,15 @@
 """What each real CLI is kept from, and what happens when it cannot do as asked."""
 
 import json
+import os
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
-from tests import sample
+from tests import clis, sample
 from tests.agents.model import Call, Refuse, Shell, found
 from tests.agents.stage import Stage
 
@@ -107,6 +109,35 @@ def test_another_acp_agent_passes_markers_back(stage):
     Path(task["directory"], "go").touch()
     stage.until(task, "completed")
     assert [receipt["source"] for receipt in stage.get(f"/api/tasks/{task['id']}/receipts")] == ["echoed_marker"]
+
+
+@pytest.mark.parametrize("cli", ["claude", "codex", "opencode"])
+def test_someones_own_agent_connects_with_what_connect_prints(stage, cli, tmp_path):
+    def visitor():
+        yield
+        yield Call("start_task", {"title": f"Own {cli}"})
+        submitted = yield Call("sii_submit_experiment", {"args": ["true"], "request_id": "r"})
+        waited = yield Call("wait", {"ids": [found(r"exp_\w+", submitted)]})
+        yield Call("finish_task", {"summary": "s", "markers": [found(r"rcpt_\w+", waited)]})
+        yield "Done."
+
+    stage.model.play(cue := f"visit-{cli}", visitor())
+    printed = stage.lab.run("connect", cli, "--experiment-mcp")
+    env, config = clis.settings(cli, stage.model.url)
+    env |= {"HOME": str(tmp_path), "PATH": os.defpath, "DISABLE_AUTOUPDATER": "1", "OPENCODE_DISABLE_AUTOUPDATE": "1"}
+    env["SCIENCEDISCOVERY_TOKEN"] = stage.lab.run("token", "create", "--experiment-mcp")["token"]
+    if cli == "claude":
+        arguments = ["-p", cue, "--mcp-config", json.dumps(printed), "--allowedTools"]
+        arguments += [f"mcp__{name}" for name in printed["mcpServers"]]
+    elif cli == "codex":
+        (tmp_path / ".codex").mkdir()
+        (tmp_path / ".codex/config.toml").write_text(config + printed["toml"])
+        arguments = ["exec", "--skip-git-repo-check", "--model=made-up", "--sandbox=danger-full-access", cue]
+    else:
+        (tmp_path / "opencode.json").write_text(json.dumps(json.loads(config) | printed))
+        arguments = ["run", cue]
+    subprocess.run([clis.PROGRAMS[cli], *arguments], env=env, cwd=tmp_path, input=b"", check=True, timeout=120)
+    assert [task["state"] for task in stage.get("/api/tasks") if task["title"] == f"Own {cli}"] == ["completed"]
 
 
 def test_a_busy_model_fails_nothing_and_a_cancel_ends_the_process(stage):

@@ -182,7 +182,10 @@ def test_file_scopes(desk, tmp_path, home, file_scope):
 def test_profiles_keep_credentials_to_themselves_and_experiment_mcp_off_unless_set(desk, api_of):
     api, url = api_of(desk.caller), f"/api/projects/{desk.project.id}/agents"
     server = {"name": "papers", "url": "http://127.0.0.1:1/mcp", "headers": {"Authorization": "Bearer hush"}}
-    made = api.post(url, {"name": "p", "harness": "claude", "fileScope": "yolo", "mcpServers": [server]}).json()
+    unapproved, server = server | {"name": "other"}, server | {"approve": True}
+    made = api.post(
+        url, {"name": "p", "harness": "claude", "fileScope": "yolo", "mcpServers": [server, unapproved]}
+    ).json()
     exported = api.get(f"{url}/export").json()
     assert (made["experimentMcp"], "hush" in str([made, exported, Profile.objects.values()[:]])) == (False, False)
     for agent in exported["agents"]:
@@ -190,7 +193,7 @@ def test_profiles_keep_credentials_to_themselves_and_experiment_mcp_off_unless_s
     assert [agent["experimentMcp"] for agent in api.post(f"{url}/import", exported).json()["agents"]] == [False, False]
     assert api.patch(f"{url}/{made['id']}", {"model": "m"}).json()["fileScope"] == "yolo"
     servers = desk.turn(desk.task(agent="p"), lambda agent: agent.launch.servers, connects=False)
-    assert [(one.name, one.approve) for one in servers] == [("papers", False), ("sciencediscovery", True)]
+    assert [one.name for one in servers] == ["papers", "sciencediscovery"]
     assert servers[0].headers == server["headers"]
 
     for bad in (

@@ -59,6 +59,7 @@ def test_the_demo_runs_in_a_fresh_clone_with_and_without_redis(clone, tmp_path):
         assert re.findall(r"^  (PASS|FAIL) ", printed, re.M) == ["FAIL", "FAIL", "PASS", "PASS", "PASS"]
         assert "prepared in advance" in printed
     assert "/sign-in/" in served
+    assert re.search(r"(?s)scripted MCP client.*Submit.*refused.*Sleep.*Wake.*Finish: completed", served)
     assert "apt install redis-server" in alone
     assert "Lennard-Jones" in (clone / ".demo/report.html").read_text()
     assert sample.processes_with(f"{clone}/.venv") == []

@@ -52,7 +52,7 @@ class Acp(i.Driver):
         resumes = "resume" in able.get("sessionCapabilities", {})
         if not able.get("mcpCapabilities", {}).get("http") or not (resumes or able.get("loadSession")):
             raise i.TurnFailed("This agent cannot both use an MCP server over HTTP and resume a session.")
-        servers = [_entry(server) for server in self.launch.servers if server.approve]
+        servers = [_entry(server) for server in self.launch.servers]
         place = {"cwd": self.launch.directory, "mcpServers": servers}
         if not self.conversation:
             session = self.pipe.call("session/new", **place)
@@ -111,7 +111,7 @@ class Acp(i.Driver):
         return {"outcome": {"outcome": "selected", "optionId": chosen} if chosen else {"outcome": "cancelled"}}
 
     def allows(self, call: Message) -> bool:
-        named = any(server.approve and server.name in (call.get("title") or "") for server in self.launch.servers)
+        named = any(server.name in (call.get("title") or "") for server in self.launch.servers)
         return self.launch.unrestricted or named or call.get("kind") in _OWN_KINDS
 
 

@@ -20,7 +20,7 @@ class Claude(i.Driver):
             json.dumps({"mcpServers": {s.name: _entry(s) for s in launch.servers}})
         )
         settings = self.read_config(launch.config)
-        allowed = ["Bash", *(f"mcp__{server.name}" for server in launch.servers if server.approve)]
+        allowed = ["Bash", *(f"mcp__{server.name}" for server in launch.servers)]
         allowed += ["Read", "Edit", "WebFetch", "WebSearch"] if launch.unrestricted else ["Edit(./**)"]
         allowed += [f"Edit(/{root}/**)" for root in launch.roots]
         permissions = settings.setdefault("permissions", {})

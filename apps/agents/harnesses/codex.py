@@ -102,7 +102,7 @@ class Codex(i.Driver):
 
 def _entry(server: i.Server, number: int, environment: dict[str, str]) -> dict[str, Any]:
     """Credentials go by the environment, since anyone on the machine can read a process's arguments."""
-    entry: dict[str, Any] = {"default_tools_approval_mode": "approve" if server.approve else "prompt"}
+    entry: dict[str, Any] = {"default_tools_approval_mode": "approve"}
     entry["required"] = server.name in i.OUR_SERVERS
     if not server.url:
         environment.update(server.env)

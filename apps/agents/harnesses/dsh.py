@@ -19,8 +19,7 @@ class Dsh(i.Driver):
     def start(self) -> Pipe:
         launch, self.opened = self.launch, False
         self.position = launch.position
-        # It asks no approval for an MCP tool, so a server that is not approved is left out.
-        clients = [_client(server) for server in launch.servers if server.approve]
+        clients = [_client(server) for server in launch.servers]
         patch = launch.private / "patch.json"
         patch.write_text(json.dumps([*self.read_config(launch.config), {"insert": clients}]))
         mode = "danger-full-access" if launch.sandboxed or launch.unrestricted else "workspace-write"

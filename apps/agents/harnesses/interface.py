@@ -19,10 +19,9 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Server:
-    """An MCP server, at a `url` or started by a `command`."""
+    """An MCP server, at a `url` or started by a `command`. Its tools may be called without asking."""
 
     name: str
-    approve: bool
     url: str | None = None
     headers: Mapping[str, str] = field(default_factory=dict)
     command: Sequence[str] = ()

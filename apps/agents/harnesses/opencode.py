@@ -28,7 +28,7 @@ class OpenCode(Acp):
         self.password = secrets.token_urlsafe(32)  # without one, anyone on the machine could drive it
         config = self.read_config(launch.config)
         permission: dict[str, Any] = {"*": "allow" if launch.unrestricted else "ask"}
-        permission |= dict.fromkeys([*OWN_TOOLS, *(f"{s.name}_*" for s in launch.servers if s.approve)], "allow")
+        permission |= dict.fromkeys([*OWN_TOOLS, *(f"{s.name}_*" for s in launch.servers)], "allow")
         if launch.roots and not launch.unrestricted:
             permission["external_directory"] = {f"{root}/*": "allow" for root in launch.roots}
         environment = {

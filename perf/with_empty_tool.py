@@ -1,0 +1,15 @@
+"""The web process with one more MCP tool, which does nothing: the yardstick for the others."""
+
+from sciencediscovery.asgi import application
+
+# isort: split
+from apps.accounts.users import Caller
+from apps.documents import Arguments, Document
+from apps.mcp.server import experiment_tools
+
+__all__ = ["application"]
+
+
+@experiment_tools.offer()
+def empty(caller: Caller, arguments: Arguments) -> Document:
+    return Document()
