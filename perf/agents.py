@@ -77,7 +77,8 @@ def sleeping(stage):
     subprocess.run([*stage.lab.program, "manage", "shell", "-v0", "-c", seed], env=stage.lab.env, cwd=ROOT, check=True)
     time.sleep(5)
     processes_now, share_now = load(stage)
-    counts = [stage.server.http.get(f"/api/tasks?state={state}").json()["count"] for state in ("waiting", "running")]
+    waiting = stage.server.http.get("/api/tasks?state=waiting").json()["count"]
+    counts = [waiting, sum(task["agent"] is not None for task in stage.get("/api/tasks?state=running"))]
     celery = [sys.executable, "-m", "celery", "--app", "sciencediscovery.celery", "inspect", "active", "--timeout=3"]
     workers = subprocess.check_output(celery, env=stage.lab.env, text=True).count("agents.turn")
     stage.until(stage.task("one-more", napper(0), "ordinary"), "completed")  # in the lab's only slot

@@ -155,9 +155,9 @@ CELERY_TASK_IGNORE_RESULT = True
 CELERY_TASK_PUBLISH_RETRY = False
 CELERY_TASK_ROUTES = {"campaigns.advance": {"queue": "measure"}, "agents.turn": {"queue": "turns"}}
 CELERY_WORKER_HIJACK_ROOT_LOGGER = False
+_PERIODS = {"agents.sweep": 2, "agents.tidy": 60, "campaigns.sweep": 5, "experiments.sweep": 1, "projects.sweep": 5}
 CELERY_BEAT_SCHEDULE = {
-    f"{app}.sweep": {"task": f"{app}.sweep", "schedule": seconds, "options": {"expires": 5}}
-    for app, seconds in {"agents": 2, "campaigns": 5, "experiments": 1, "projects": 5}.items()
+    task: {"task": task, "schedule": seconds, "options": {"expires": 5}} for task, seconds in _PERIODS.items()
 }
 
 AUTH_USER_MODEL = "accounts.User"

@@ -15,7 +15,9 @@ from apps.errors import Refusal
 
 
 class HarnessForm(forms.ModelForm):  # type: ignore[type-arg]
-    program = forms.CharField(help_text="Its full path, and any arguments, quoted as in a shell.")
+    program = forms.CharField(
+        widget=forms.TextInput({"size": 80}), help_text="Its full path, and any arguments, quoted as in a shell."
+    )
     variables = forms.CharField(
         required=False,
         widget=forms.Textarea({"rows": 4, "autocomplete": "off"}),

@@ -22,8 +22,12 @@ def reconsider(task: Task) -> None:
     now, watched = timezone.now(), watches(task)
     if unmet := list(task.depends_on.exclude(state=State.COMPLETED)):
         state.move(task, State.BLOCKED)
-        if lost := [other for other in unmet if other.has_ended]:
-            state.flag(task, "dependency_ended", f"It depends on {lost[0].title!r}, which is {lost[0].state}.")
+        if lost := next((other for other in unmet if other.has_ended), None):
+            why = f"It depends on {lost.title!r}, which is {lost.state}."
+            if task.parent_id:  # its parent decides what comes next, and must not wait for it for ever
+                end(task, State.CANCELLED, why)
+            else:
+                state.flag(task, "dependency_ended", why)
     elif task.retry_at and task.retry_at > now:
         _wait(task, task.retry_at)
     elif purpose(task, watched):
@@ -89,12 +93,15 @@ def post(thing: str, status: str, *, failed: bool, facts: dict[str, Any]) -> Non
             unfinished = task.awaited.filter(thing=thing, finished_at=None)
             if unfinished.update(status=status, failed=failed, facts=facts, finished_at=timezone.now(), trouble=""):
                 state.record(task, "task.result_ready", thing=thing, status=status)
-                reconsider(task)
+                if task.state == State.WAITING and _may_wake(task.awaited.get(thing=thing)):
+                    reconsider(task)
 
 
 def end(task: Task, outcome: Task.State, summary: str, by: Caller | None = None, *, how: str = "") -> None:
     task.summary = summary
     state.move(task, outcome, by, how=how)
+    own_turn = by.bounds.turn_id if by and by.bounds else None
+    task.turns.filter(state__in=Turn.LIVE).exclude(pk=own_turn).update(stop_asked=True)
     pending = task.notifications.filter(state=Notification.State.PENDING).exclude(turns__state__in=Turn.LIVE)
     pending.update(state=Notification.State.ABANDONED, ended_at=timezone.now())
     facts = {"title": task.title, "status": outcome, "summary": summary[:SUMMARY_CHARACTERS]}
@@ -102,6 +109,14 @@ def end(task: Task, outcome: Task.State, summary: str, by: Caller | None = None,
     for successor in task.successors.all():
         with state.changing(successor):
             reconsider(successor)
+
+
+def _may_wake(ended: Awaited) -> bool:
+    """So that the endings of a large sweep do not each look at all of it."""
+    if ended.deferral is None:
+        return ended.required
+    urgent = ended.wake_on == Awaited.WakeOn.ANY or (ended.wake_on == Awaited.WakeOn.FIRST_FAILURE and ended.failed)
+    return urgent or not Awaited.objects.filter(task=ended.task_id, deferral=ended.deferral, finished_at=None).exists()
 
 
 def _wait(task: Task, until: datetime | None) -> None:

@@ -1,7 +1,8 @@
 """Create a Task: for one of our agents, or for an agent that connects by itself."""
 
-import textwrap
 from pathlib import Path
+
+from django.utils.text import Truncator
 
 from apps.accounts.users import Caller
 from apps.agents import access, awaiting, course, scope, state
@@ -31,7 +32,7 @@ def create_task(caller: Caller, session: Session, arguments: TaskArguments, *, a
         parent = _in_project(caller, session, arguments.parent) if arguments.parent else None
         task = Task(
             profile=profile,
-            title=arguments.title or textwrap.shorten(arguments.prompt[:1000], 80, placeholder="…"),
+            title=arguments.title or Truncator(" ".join(arguments.prompt.split(maxsplit=80))[:200]).chars(80),
             prompt=arguments.prompt,
             parent=parent,
             group=arguments.group or (parent.group if parent else ""),
@@ -57,7 +58,7 @@ def create_task(caller: Caller, session: Session, arguments: TaskArguments, *, a
     return access.get_task(caller, requests.once(*request, store)["task"])
 
 
-def start_task(caller: Caller, arguments: StartArguments) -> Task:
+def start_task(caller: Caller, arguments: StartArguments, *, standing: bool = False) -> Task:
     session = organise.session_for_work(caller, arguments.session_id)
     request = (
         f"{session.id}:start:{caller.user.pk}",
@@ -67,7 +68,11 @@ def start_task(caller: Caller, arguments: StartArguments) -> Task:
 
     def store() -> requests.Receipt:
         task = Task(
-            title=arguments.title, group=arguments.group or "", token_id=caller.token_id, state=Task.State.RUNNING
+            title=arguments.title,
+            group=arguments.group or "",
+            token_id=None if standing else caller.token_id,
+            standing=standing,
+            state=Task.State.RUNNING,
         )
         _store(caller, session, task, arguments.directory, arguments.runner)
         return {"task": task.id}

@@ -138,7 +138,8 @@ class Result(Document):
 class Waited(Document):
     done: bool
     results: list[Result]
-    ended_but_not_shown: int = Field(0, description="Call again with the other ids for these.")
+    not_shown: list[str] = Field(description="The first 20 of which there is news that did not fit.")
+    not_shown_count: int
     pending: list[str] = Field(description="The first 20.")
     pending_count: int
     message: str

@@ -9,11 +9,13 @@ from apps.accounts.users import Caller
 from apps.agents import course, create, gate, receipts, state
 from apps.agents.arguments import CompleteArguments, Echoing, FinishArguments, RouteArguments, TaskArguments
 from apps.agents.documents import Finished
-from apps.agents.models import Closure, Task
+from apps.agents.models import Closure, Task, Turn
 from apps.errors import Conflict, Invalid
 from apps.ledger import events
 from apps.projects import access
 from apps.projects.models import Project, Role
+
+MOST_HANDOVERS = 20  # or two agents could pass work back and forth for ever, each within its limits
 
 
 def finish(caller: Caller, task: Task, arguments: FinishArguments) -> Finished:
@@ -32,8 +34,16 @@ def route(caller: Caller, task: Task, arguments: RouteArguments) -> Finished:
             group=task.group or None,
             runner=task.runner,
             depends_on=[task.id],
+            parent=task.parent_id,
+            max_turns=task.max_turns,
+            max_tokens=task.max_tokens,
         )
         successor = create.create_task(caller, task.session, work, after=task)
+        with state.changing(successor):
+            successor.handovers = task.handovers + 1
+            if successor.handovers % MOST_HANDOVERS == 0:
+                message = f"This work has been handed on {successor.handovers} times. Resume it to let that go on."
+                state.ask_for_person(successor, "many_handovers", message)
         course.end(task, Task.State.COMPLETED, f"Handed over to {successor.profile}, as {successor.id}.", caller)
     return _finished(task, successor.id)
 
@@ -75,7 +85,7 @@ def _through_gate(caller: Caller, task: Task, arguments: Echoing) -> Iterator[No
     gate.let_proof_arrive(task, turn_id)
     with state.changing(task):
         state.require_open(task)
-        if turn_id and not task.turns.filter(pk=turn_id, state="running").exists():
+        if turn_id and not task.turns.filter(pk=turn_id, state=Turn.State.RUNNING).exists():
             raise Conflict("turn_ended", "The turn that made this call has ended.")
         if unmet := task.depends_on.exclude(state=Task.State.COMPLETED).first():
             raise Conflict("task_blocked", f"It depends on {unmet.id}, which is {unmet.state}.")

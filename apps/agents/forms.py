@@ -96,6 +96,8 @@ class ProfileForm(RefusableForm):
         "Headers and variables are kept, and not shown again.",
     )
 
+    field_order = ["name", "harness", "model", "role", "experiment_mcp", "resident", "max_turns", "max_tokens"]
+
     def __init__(self, profile: Profile | None, data: Any) -> None:
         initial = profiles.settings_of(profile).plain() if profile else {}
         initial["mcp_servers"] = json.dumps(initial["mcp_servers"], indent=2) if initial.get("mcp_servers") else ""

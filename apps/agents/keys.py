@@ -9,7 +9,7 @@ from apps.accounts.authentication import BearerAuthentication
 from apps.accounts.models import User
 from apps.accounts.users import Bounds, Caller
 from apps.agents import scope
-from apps.agents.models import Task, Turn
+from apps.agents.models import Turn
 
 PREFIX = "sdt_"
 
@@ -21,7 +21,7 @@ class AgentAuthentication(BearerAuthentication):
         if not key.startswith(PREFIX):
             return super().authenticate_credentials(key)
         running = Turn.objects.filter(key_digest=tokens.digest(key), state=Turn.State.RUNNING)
-        usable = running.filter(task__created_by__is_active=True).exclude(task__state=Task.State.CANCELLED)
+        usable = running.filter(task__created_by__is_active=True, stop_asked=False)
         turn = usable.select_related("task__created_by").defer("text", "task__prompt").first()
         if turn is None:
             raise exceptions.AuthenticationFailed("This key was a turn's, and that turn has ended.")

@@ -48,6 +48,8 @@ class Seat:
 
     def occupy(self, turn: Turn) -> Driver:
         if self.driver is None:
+            for stale in _own_folder(turn.task).glob("trn_*"):  # of a process whose keeper died
+                remove(str(stale))
             self.folder = _own_folder(turn.task) / turn.id
             self.driver = _start(turn, self.key, self.folder)
         return self.driver
@@ -71,6 +73,14 @@ def harness_of(task: Task) -> Harness:
         f"The harness {name!r} is not set up. Staff name its program with `sciencediscovery harness set {name}`, "
         "or in the admin. Then resume the Task.",
     )
+
+
+def tidy() -> None:
+    """Remove what ended Tasks' processes were started with. If one was killed, that still holds credentials."""
+    folders = {folder.name: folder for folder in Path(settings.HOME, "turns").glob("tsk_*")}
+    ended = Task.objects.filter(pk__in=folders, state__in=Task.ENDED, queued_at=None)
+    for task_id in ended.exclude(turns__state__in=Turn.LIVE).values_list("id", flat=True):
+        remove(str(folders[task_id]))
 
 
 def has_uncommitted_changes(task: Task) -> bool:

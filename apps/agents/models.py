@@ -119,6 +119,8 @@ class Task(models.Model):
     group = models.CharField(max_length=200, blank=True)
     parent = models.ForeignKey("self", models.PROTECT, null=True, related_name="children")
     depends_on = models.ManyToManyField("self", symmetrical=False, related_name="successors", blank=True)
+    standing = models.BooleanField(default=False, help_text="It only holds what a person submits by hand.")
+    handovers = models.PositiveIntegerField(default=0, help_text="How many Tasks in a row have routed work to it.")
     max_turns = models.PositiveIntegerField(null=True)
     max_tokens = models.PositiveBigIntegerField(null=True)
 
@@ -237,6 +239,7 @@ class Turn(Leased):
     state = models.CharField(max_length=16, choices=State, default=State.STARTING, db_index=True)
     resident = models.BooleanField(default=False)
     experiment_mcp = models.BooleanField("experimentMcp", default=False)
+    stop_asked = models.BooleanField(default=False)
     listed_task_tools = models.BooleanField(default=False)
     listed_experiment_tools = models.BooleanField(default=False)
     key_digest = models.CharField(max_length=64, blank=True, db_index=True, editable=False)

@@ -36,7 +36,7 @@ def check_harness(arguments: HarnessArguments) -> Harness.Protocol:
         raise Invalid("program_not_found", f"{program} is not the full path of a program on the server.")
     try:
         DRIVERS[protocol].read_config(arguments.config)
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise Invalid("invalid_config", f"The config cannot be used: {error}.") from error
     holding = Task.objects.filter(harness=arguments.name).exclude(state__in=Task.ENDED).exclude(native_id="")
     if Harness.objects.filter(pk=arguments.name).exclude(protocol=protocol).exists() and holding.exists():
@@ -46,9 +46,11 @@ def check_harness(arguments: HarnessArguments) -> Harness.Protocol:
 
 @transaction.atomic
 def set_harness(caller: Caller, arguments: HarnessArguments) -> Harness:
-    """With no `environment`, the variables stay as they are."""
+    """Variables and a config that are not given stay as they are."""
     require_staff(caller, "set up a harness")
-    values = arguments.model_dump(include={"command", "config"}) | {"protocol": check_harness(arguments)}
+    values = arguments.model_dump(include={"command", "config"}, exclude_unset=True) | {
+        "protocol": check_harness(arguments)
+    }
     values["reads"] = [os.path.realpath(path) for path in arguments.reads]
     if arguments.environment is not None:
         values["sealed_environment"] = vault.seal(arguments.environment)

@@ -80,7 +80,7 @@ def may_echo(task: Task) -> bool:
 
 def take_echoes(task: Task, turn_id: str | None, echoed: Iterable[str]) -> None:
     """While the Task is locked. The four named harnesses can prove more, so their word is not taken."""
-    if not may_echo(task):
+    if not may_echo(task) or (task.profile_id and turn_id is None):  # only the agent itself can say what it got
         return
     for word in dict.fromkeys(echoed):
         marker = Marker.objects.filter(digest=digest(word), awaited__task=task).first()
@@ -90,7 +90,8 @@ def take_echoes(task: Task, turn_id: str | None, echoed: Iterable[str]) -> None:
                 f"{word!r} is not a marker of this Task. "
                 "Send each `receipt_marker` exactly as a read of the result gave it.",
             )
-        if not Receipt.objects.filter(marker=marker).exists():
+        if not valid().filter(marker=marker).exists():
+            Receipt.objects.filter(marker=marker).update(marker=None)  # of a turn that failed
             source, sha256 = Receipt.Source.ECHOED_MARKER, evidence.store(word.encode())
             _keep(task, Receipt(turn_id=turn_id, source=source, marker=marker, evidence_id=sha256), [marker.awaited])
 

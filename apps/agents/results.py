@@ -14,6 +14,7 @@ from apps.agents.models import Awaited, Task
 from apps.agents.rules import waking
 
 LONGEST_WAIT_SECONDS = 20
+MOST_NAMED = 20
 REPLY_BYTES = 8000  # Codex shortens a tool's result at about 12,000 characters
 
 Mint = Callable[[Awaited], str | None]
@@ -48,26 +49,38 @@ def wait(task: Task, arguments: WaitArguments, mint: Mint) -> Waited:
             if task.state == Task.State.WAITING:
                 state.move(task, Task.State.RUNNING)
     results: list[Result] = []
-    ended, room = rows.exclude(finished_at=None), REPLY_BYTES
-    for row in ended.order_by("-failed", "id")[:50]:
-        room -= len(json.dumps(row.facts, ensure_ascii=False).encode()) + 150
+    news, room = rows.exclude(finished_at=None, trouble=""), REPLY_BYTES
+    for row in news.order_by("-failed", "id")[:50]:
+        room -= len(json.dumps(row.facts or row.trouble, ensure_ascii=False).encode()) + 150
         if room < 0 and results:
             break
         results.append(read(row, mint))
+    unshown = list(news.exclude(thing__in=[result.id for result in results]).values_list("thing", flat=True))
     pending = list(rows.filter(finished_at=None).values_list("thing", flat=True))
-    keep = " Pass each receipt_marker to finish_task." if results and receipts.may_echo(task) else ""
-    again = "Call wait again with the pending ids" if task.profile_id is None else "Call defer_task, and end your turn"
+    advice = {
+        "Keep each receipt_marker for finish_task.": any(r.receipt_marker for r in results) and receipts.may_echo(task),
+        "There is news of more than fits here: wait again, without the ids that are in `results`.": unshown,
+        "One cannot be followed. Wait on, or ask to give it up with sii_abandon_experiment.": not all(
+            r.ended for r in results
+        ),
+        "Some have not ended: wait again, without the ids that have.": pending,
+        "All have ended.": not pending,
+    }
     return Waited(
         done=done,
         results=results,
-        ended_but_not_shown=ended.count() - len(results),
-        pending=pending[:20],
+        not_shown=unshown[:MOST_NAMED],
+        not_shown_count=len(unshown),
+        pending=pending[:MOST_NAMED],
         pending_count=len(pending),
-        message=f"{again if pending else 'All have ended'}.{keep}",
+        message=" ".join(words for words, applies in advice.items() if applies),
     )
 
 
 def _is_over(task: Task, arguments: WaitArguments) -> bool:
-    rows = task.awaited.filter(thing__in=arguments.ids).values_list("thing", "finished_at", "failed")
-    watches = [waking.Watch(thing, bool(at), failed, arguments.wake_on) for thing, at, failed in rows]
+    rows = task.awaited.filter(thing__in=arguments.ids).values_list("thing", "finished_at", "failed", "trouble")
+    watches = [
+        waking.Watch(thing, bool(at), failed, arguments.wake_on, new_trouble=bool(trouble))
+        for thing, at, failed, trouble in rows
+    ]
     return bool(waking.news(watches, timezone.now()))

@@ -5,7 +5,7 @@ import stat
 from pathlib import Path
 
 from django.conf import settings
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 
 from apps.agents.models import Profile, Task
 from apps.errors import Conflict, Forbidden
@@ -44,6 +44,8 @@ def resolve(task: Task, path: str, *, own_only: bool = False) -> Path:
     around = [str(folder) for folder in (full, *full.parents) if not (inside and own.is_relative_to(folder))]
     if _of_others(task).filter(directory__in=around).exists():
         raise refuse("is in another Task's directory")
+    if _strangers(task).filter(directory__startswith=f"{full}/").exists():
+        raise refuse("holds another Task's directory")
     return full
 
 
@@ -69,23 +71,30 @@ def require_usable(task: Task) -> None:
 
 
 def walls(task: Task, expose: list[str]) -> Sandbox | None:
-    """A parent sees its sub-agents' folders, since they are where its results are."""
-    if not isolation.is_sandboxed(task.runner):
-        return None
-    others = _of_others(task).exclude(parent__isnull=False, directory__startswith=f"{task.directory}/")
-    reachable = others.exclude(directory__startswith=f"{settings.HOME}/") | others.filter(
-        directory__startswith=f"{task.directory}/"
+    return (
+        isolation.walls([*hidden(task), *isolation.other_work()], expose)
+        if isolation.is_sandboxed(task.runner)
+        else None
     )
-    hidden = [
-        *reachable.values_list("directory", flat=True)[:HIDDEN_TASKS],
-        *GrantedRoot.objects.values_list("path", flat=True),
-    ]
-    return isolation.walls([*hidden, *isolation.other_work()], expose)
+
+
+def hidden(task: Task) -> list[str]:
+    """Besides the data directory. Its own `roots` are among these, and are shown again by a later rule."""
+    reachable = ~Q(directory__startswith=f"{settings.HOME}/") | Q(directory__startswith=f"{task.directory}/")
+    folders = _strangers(task).filter(reachable).values_list("directory", flat=True)[:HIDDEN_TASKS]
+    return [*folders, *GrantedRoot.objects.values_list("path", flat=True)]
+
+
+def _strangers(task: Task) -> QuerySet[Task]:
+    """A parent sees its sub-agents' folders, since they are where its results are."""
+    return _of_others(task).exclude(parent__isnull=False, directory__startswith=f"{task.directory}/")
 
 
 def _of_others(task: Task) -> QuerySet[Task]:
-    """A workspace or a granted folder is nobody's own, even if a Task works at the top of it."""
-    return Task.objects.exclude(directory__in=[task.directory, str(task.session.workspace), *roots(task)])
+    """A workspace or a granted folder is nobody's own, even if a Task works at the top of it. Nor is a person's."""
+    return Task.objects.filter(standing=False).exclude(
+        directory__in=[task.directory, str(task.session.workspace), *roots(task)]
+    )
 
 
 def _is_hard_link(path: Path) -> bool:

@@ -53,3 +53,9 @@ def report(task: Task) -> TaskRecord:
 
 def left_running(task: Task) -> Iterable[Awaited]:
     return task.awaited.filter(finished_at=None)[:MOST_LISTED] if task.has_ended else []
+
+
+def progress(task_id: str) -> dict[str, str]:
+    """Of a sub-agent, for its parent."""
+    task = Task.objects.get(pk=task_id)
+    return {"status": task.state} | ({"needs_person": task.attention[:500]} if task.attention else {})

@@ -6,7 +6,7 @@ from django.utils import timezone
 from apps.accounts.users import Caller
 from apps.agents import course, state
 from apps.agents.arguments import ResumeArguments
-from apps.agents.models import Notification, Task
+from apps.agents.models import Notification, Task, Turn
 from apps.errors import Conflict
 from apps.projects import access
 from apps.projects.models import Role
@@ -39,6 +39,11 @@ def cancel(caller: Caller, task: Task) -> None:
     """Its turn is stopped, and its sub-agents are cancelled. Its experiments go on."""
     access.require(caller, task.project, Role.EDITOR)
     with state.changing(task):
+        if task.has_ended and (task.queued_at or course.live_turn(task)):  # its agent is still at its last words
+            task.queued_at = None
+            task.turns.filter(state__in=Turn.LIVE).update(stop_asked=True)
+            state.record(task, "turn.stop_asked", caller)
+            return
         state.require_open(task)
         course.end(task, Task.State.CANCELLED, "", caller)
         for child in task.children.exclude(state__in=Task.ENDED):

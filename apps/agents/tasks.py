@@ -1,6 +1,6 @@
 from celery import shared_task
 
-from apps.agents import sweep, turns
+from apps.agents import launch, sweep, turns
 
 
 @shared_task(name="agents.turn")
@@ -11,3 +11,8 @@ def run_turn(turn_id: str) -> None:
 @shared_task(name="agents.sweep")
 def sweep_tasks() -> None:
     sweep.sweep()
+
+
+@shared_task(name="agents.tidy")
+def tidy() -> None:
+    launch.tidy()

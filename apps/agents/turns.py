@@ -60,7 +60,7 @@ def _converse(turn: Turn, lease: leases.Lease, seat: launch.Seat) -> None:
     seat.prepare(turn)
     turn.text = notify.opening(turn)
     with state.changing(task):
-        if task.state == Task.State.CANCELLED:
+        if lease.row.filter(stop_asked=True).exists():
             raise Stopped
         task.harness = harness
         if notification := turn.notification:

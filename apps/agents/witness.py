@@ -9,7 +9,7 @@ from django.db.models import Sum
 
 from apps.agents import receipts, state
 from apps.agents.harnesses import interface as i
-from apps.agents.models import Activity, Receipt, Task, Turn
+from apps.agents.models import Activity, Receipt, Turn
 from apps.documents import storable
 from apps.ledger import events, leases
 
@@ -20,7 +20,7 @@ TOKENS = ("input_tokens", "cached_tokens", "output_tokens")
 
 
 class Stopped(Exception):
-    """The Task was cancelled."""
+    """Someone else has ended the Task."""
 
 
 class Witness:
@@ -34,10 +34,10 @@ class Witness:
         if time.monotonic() - self.checked < 0.5:
             return
         self.checked = time.monotonic()
-        task_state = self.lease.row.values_list("task__state", flat=True).first()
-        if task_state is None:
+        stop_asked = self.lease.row.values_list("stop_asked", flat=True).first()
+        if stop_asked is None:
             raise leases.LeaseLost
-        if task_state == Task.State.CANCELLED:
+        if stop_asked:
             raise Stopped
         if self.checked - self.began > self.limit.total_seconds():
             raise i.TurnFailed(f"The turn ran for longer than SCIENCEDISCOVERY_TURN_MINUTES allows ({self.limit}).")

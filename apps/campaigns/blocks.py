@@ -5,8 +5,10 @@ from typing import Any
 
 from django.db.models import QuerySet
 
+from apps.agents import scope
+from apps.agents.models import Task
 from apps.campaigns import snapshot
-from apps.campaigns.models import Attempt, Campaign, folders_elsewhere
+from apps.campaigns.models import Attempt, folders_elsewhere
 from apps.campaigns.rules import commands, orders
 from apps.campaigns.rules.records import Kind, Order, Phase, SavedBlock, SavedStep, Side
 from apps.ledger import evidence
@@ -23,7 +25,7 @@ TAIL_CHARACTERS = 700
 
 
 def compose(attempt: Attempt, wanted: list[Order], time_limit: float) -> wire.Block:
-    campaign, plan = attempt.campaign, attempt.campaign.plan
+    plan = attempt.campaign.plan
     machine = connect(plan.runner).probe()
     sides = {Side.BASELINE, *(order.side for order in wanted)}
     trees = {TREES[side]: _tree(attempt, side) for side in sorted(sides)}
@@ -39,7 +41,7 @@ def compose(attempt: Attempt, wanted: list[Order], time_limit: float) -> wire.Bl
         env={"PYTHONUSERBASE": f"{machine['account_home']}/.local", **plan.env},
         steps=[_step(attempt, order, machine["data_dir"]) for order in wanted],
         time_limit=time_limit,
-        sandbox=_sandbox(campaign) if attempt.facts.sandboxed else None,
+        sandbox=_sandbox(attempt) if attempt.facts.sandboxed else None,
     )
 
 
@@ -153,13 +155,13 @@ def _step(attempt: Attempt, order: Order, data_dir: str) -> wire.Step:
     )
 
 
-def _sandbox(campaign: Campaign) -> wire.Sandbox:
-    plan, roots = campaign.plan, GrantedRoot.objects.values_list("path", flat=True)
+def _sandbox(attempt: Attempt) -> wire.Sandbox:
+    """What one of our agents submits runs within that agent's file scope."""
+    campaign, roots = attempt.campaign, GrantedRoot.objects.values_list("path", flat=True)
+    hide, expose = list(roots.exclude(project=campaign.stream)), list(roots.filter(project=campaign.stream))
+    if task := Task.objects.filter(awaited__thing=attempt.id, profile__isnull=False).first():
+        hide, expose = scope.hidden(task), scope.roots(task)
     return isolation.walls(
-        hide=[campaign.directory, *folders_elsewhere(), *roots.exclude(project=campaign.stream)],
-        expose=[
-            *plan.visible_paths,
-            *(given.path for given in plan.inputs.values()),
-            *roots.filter(project=campaign.stream),
-        ],
+        hide=[campaign.directory, *folders_elsewhere(), *hide],
+        expose=[*campaign.plan.visible_paths, *(given.path for given in campaign.plan.inputs.values()), *expose],
     )

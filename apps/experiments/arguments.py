@@ -1,9 +1,10 @@
 """What callers send about experiments."""
 
 import json
+import math
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, Field, StrictBool, StrictFloat, StrictInt, StringConstraints
+from pydantic import AfterValidator, Field, StringConstraints
 
 from apps.agents.arguments import Minutes, PathText, Prose
 from apps.documents import Arguments, Line, without_nul
@@ -23,9 +24,15 @@ def _at_most(limit: int) -> AfterValidator:
     return AfterValidator(check)
 
 
+def _plain(value: Any) -> Any:
+    if isinstance(value, list | dict) or (isinstance(value, float) and not math.isfinite(value)):
+        raise ValueError("send a finite number, text, true, false or null")
+    return without_nul(value) if isinstance(value, str) else value
+
+
 Word = Annotated[str, StringConstraints(max_length=100_000), AfterValidator(without_nul)]
 Args = Annotated[list[Word], Field(min_length=1, max_length=1000), _at_most(ARGS_BYTES)]
-Params = Annotated[dict[Line, StrictBool | StrictInt | StrictFloat | Word | None], _at_most(PARAMS_BYTES)]
+Params = Annotated[dict[Line, Annotated[Any, AfterValidator(_plain)]], _at_most(PARAMS_BYTES)]
 Amount = Annotated[float, Field(ge=0, le=10**6)]
 
 

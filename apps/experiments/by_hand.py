@@ -1,7 +1,5 @@
 """Experiments that a person submits. Each belongs to a Task, so a person has a standing one for each directory."""
 
-import dataclasses
-
 from apps.accounts.users import Caller
 from apps.agents import access, create
 from apps.agents.arguments import StartArguments
@@ -27,10 +25,10 @@ def submit_by_hand(caller: Caller, arguments: ByHand) -> Experiment:
 def _standing_task(caller: Caller, arguments: ByHand) -> Task:
     session = organise.session_for_work(caller, arguments.session_id)
     directory = str(workspace.resolve(caller, session, arguments.directory or "."))
-    alike = session.tasks.filter(title=TITLE, profile=None, token=None, created_by=caller.user, directory=directory)
+    alike = session.tasks.filter(standing=True, created_by=caller.user, directory=directory)
     if task := alike.exclude(state__in=Task.ENDED).first():
         return task
     # With this request id, two submissions at once make one Task.
     request_id = f"by hand {evidence.digest([directory, alike.filter(state__in=Task.ENDED).count()])}"
     start = StartArguments(title=TITLE, session_id=session.id, directory=directory, request_id=request_id)
-    return create.start_task(dataclasses.replace(caller, token_id=None), start)
+    return create.start_task(caller, start, standing=True)

@@ -90,7 +90,9 @@ def end(experiment: Experiment, decided: Outcome, tail: str = "", by: Caller | N
         decided.exit_code,
         decided.scope,
     )
-    experiment.problem = storable(" ".join(filter(None, [decided.problem, resource.detail])))[:2000]
+    experiment.problem = storable(
+        " ".join(filter(None, [decided.problem, file.remark if file else "", resource.detail]))
+    )[:2000]
     experiment.ended_at = timezone.now()
     if file:
         experiment.result_path = storable(file.result_path)
@@ -106,7 +108,9 @@ def read_file(experiment: Experiment) -> completion.Completion | completion.Lack
     peek = connect(experiment.task.runner).peek(experiment.completion_file, completion.LIMIT)
     if peek["found"] == "text":
         return completion.parse(peek["text"], experiment.run_id)
-    return completion.Lacking("is missing" if peek["found"] == "nothing" else f"cannot be used: {peek['text']}")
+    if peek["found"] == "nothing":
+        return completion.Lacking("is missing")
+    return completion.Lacking(f"cannot be used: {peek['text']}", unusable=True)
 
 
 def log_tail(resource: Resource, size: int = TAIL_CHARACTERS) -> str:

@@ -7,6 +7,8 @@ from apps.experiments.documents import Batch, BatchEntry, ExperimentRecord, Moni
 from apps.experiments.models import Experiment
 from apps.experiments.rules.outcome import Status
 
+MOST_EXPLAINED = 8  # of a batch's refusals; the rest give only their codes
+
 
 def report(experiment: Experiment, mint: Mint = lambda awaited: None) -> Report:
     resource, awaited = experiment.resource, experiment.task.awaited.get(thing=experiment.id)
@@ -33,13 +35,15 @@ def report(experiment: Experiment, mint: Mint = lambda awaited: None) -> Report:
 
 
 def batch(outcomes: list[Experiment | Refusal]) -> Batch:
-    entries = [
-        BatchEntry(request_id=None, id=None, submission="rejected", error=one.message[:300])
-        if isinstance(one, Refusal)
-        else BatchEntry(request_id=one.run_id, id=one.id, submission=_submission(one), status=one.status)
-        for one in outcomes
-    ]
-    refused = sum(entry.id is None for entry in entries)
+    entries: list[BatchEntry] = []
+    refused = 0
+    for one in outcomes:
+        if isinstance(one, Refusal):
+            refused += 1
+            error = one.message[:300] if refused <= MOST_EXPLAINED else one.code
+            entries.append(BatchEntry(submission="rejected", error=error))
+        else:
+            entries.append(BatchEntry(id=one.id, submission=_submission(one), status=one.status))
     mend = f" {refused} were refused and not stored; mend those, and send them again." if refused else ""
     return Batch(experiments=entries, message=f"In the order sent.{mend} Defer on the ids, wait for them, or work on.")
 

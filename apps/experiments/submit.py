@@ -71,6 +71,12 @@ def _once(
 ) -> Experiment:
     same = options.model_dump(exclude={"check_interval_minutes"}, exclude_defaults=True)
     request = (f"{task.id}:experiments", options.request_id, same)
+    if task.standing:  # which may have ended and been replaced since
+        request = (
+            f"{task.session_id}:by hand:{task.created_by_id}",
+            options.request_id,
+            {**same, "in": task.directory},
+        )
     receipt = requests.replay(*request)
     if receipt is None:
         state.require_open(task)
@@ -106,6 +112,8 @@ def _check_promise(experiment: Experiment, kind: str, path: str | None) -> None:
         return
     experiment.completion_file = str(scope.resolve(experiment.task, path, own_only=True))
     found = settle.read_file(experiment)
+    if isinstance(found, completion.Lacking) and found.unusable:
+        raise Invalid("completion_file_unusable", f"{path} {found.why}. Name a file that the job will write.")
     if isinstance(found, completion.Completion) or found.of_this_run:
         raise Conflict(
             "completion_file_stale", f"{path} holds this run id already. Send a new request_id, or another path."

@@ -51,7 +51,6 @@ class Sweep:
         rows = [row for row in self.rows if x.of(row) is not None and y.of(row) is not None]
         values = [x.of(row) for row in rows]
         numeric = all(type(value) in (int, float) for value in values)
-        scale = "category" if not numeric else "log" if values and 0 < min(values) * 100 <= max(values) else "linear"
         traces = []
         for name, tone, symbol in (("Succeeded", "accent", "circle"), ("Did not succeed", "fail", "x")):
             if points := [row for row in rows if (row.status == "succeeded") == (tone == "accent")]:
@@ -61,10 +60,7 @@ class Sweep:
                 traces.append(
                     trace | {"x": across, "y": [y.of(row) for row in points], "text": labels, "hoverinfo": "x+y+text"}
                 )
-        layout = {
-            "xaxis": {"title": {"text": html.escape(x.name)}, "type": scale},
-            "yaxis": {"title": {"text": html.escape(y.name)}},
-        }
+        layout = {"xaxis": _axis(x, values), "yaxis": _axis(y, [y.of(row) for row in rows])}
         return {"data": traces, "layout": layout}
 
     def csv(self) -> str:
@@ -78,6 +74,13 @@ class Sweep:
     def _columns(self, kind: str) -> list[Column]:
         names = sorted({name for row in self.rows for name in getattr(row, kind)})
         return [Column(f"{kind}.{name}", name) for name in names[:MOST_COLUMNS]]
+
+
+def _axis(column: Column, values: list[Any]) -> dict[str, Any]:
+    axis = {"title": {"text": html.escape(column.name), "standoff": 12}, "exponentformat": "e"}
+    if not all(type(value) in (int, float) for value in values):
+        return axis | {"type": "category"}
+    return axis | ({"type": "log", "dtick": 1} if values and 0 < min(values) * 100 <= max(values) else {})
 
 
 def _cell(value: Any) -> Any:

@@ -1,5 +1,6 @@
 """All calls that tell us how a resource stands: the one that creates it, and the queries that follow."""
 
+import dataclasses
 from collections.abc import Mapping
 from datetime import timedelta
 
@@ -17,7 +18,7 @@ def send(resource: Resource) -> None:
     """The claim is stored first, so no crash and no second caller can make the platform hear it twice."""
     platform, now = handles.platform_of(resource), timezone.now()
     unsent = Resource.objects.filter(pk=resource.pk, sent_at=None, status=Status.SUBMISSION_UNKNOWN)
-    if unsent.filter(cancel_asked_at__isnull=False).update(sent_at=now):
+    if _is_unwanted(resource) and unsent.update(sent_at=now):
         settle.observe(resource, Observation(status="cancelled", answer="It was cancelled before it was sent."))
     elif unsent.update(sent_at=now, due_at=now + timedelta(seconds=platform.timeout_seconds)):
         try:
@@ -81,9 +82,16 @@ def _look_at(platform: Platform | None, batch: list[Resource]) -> None:
             else:
                 handles.platform_of(resource)  # which says so, if it is no longer installed
                 raise failure
-            _pass_on_cancel(resource)
         except Exception as error:  # one bad row must not jam the rest
             settle.fail_query(resource, error)
+        try:
+            _pass_on_cancel(resource)
+        except Exception as error:
+            settle.fail_query(resource, error)
+
+
+def _is_unwanted(resource: Resource) -> bool:
+    return not resource.experiments.filter(ended_at=None, resource__cancel_asked_at=None).exists()
 
 
 def _find_out(resource: Resource) -> None:
@@ -91,7 +99,8 @@ def _find_out(resource: Resource) -> None:
         send(resource)
         return
     try:
-        found = handles.platform_of(resource).reconcile(handles.handle_of(resource))
+        handle = dataclasses.replace(handles.handle_of(resource), unwanted=_is_unwanted(resource))
+        found = handles.platform_of(resource).reconcile(handle)
     except Rejected as rejection:
         settle.reject(resource, str(rejection))
         return

@@ -23,14 +23,17 @@ from apps.errors import Forbidden, Invalid, NotFound
 from apps.mcp import markers
 from apps.mcp.paging import Paged
 from apps.mcp.server import tools
+from apps.mcp.tasks import UnderTask
 
 
 class Awaited(Status):
     receipt_marker: str | None
 
 
-def _task(caller: Caller) -> Task | None:
+def _task(caller: Caller, task_id: str | None) -> Task | None:
     """Campaigns work with no Task too, so a token whose last one is out of its reach is not refused."""
+    if task_id:
+        return current_task(caller, task_id)
     with contextlib.suppress(Forbidden):
         return current_task(caller)
     return None
@@ -50,14 +53,14 @@ class Which(Arguments):
         raise NotFound("campaign_not_found", "You have no campaign in that directory. Send its full path, or the id.")
 
 
-class Waiting(Which):
+class Waiting(Which, UnderTask):
     wait_seconds: Annotated[float, Field(ge=0, description="How long to wait for a verdict; at most 20.")] = 20
 
     def verdict(self, caller: Caller, campaign: Campaign, attempt: Attempt | None = None) -> Status:
         waiting.wait_briefly(campaign, self.wait_seconds, attempt)
         report = status.report(campaign, attempt)
         shown = report.pending.attempt_id if report.pending else report.attempt_id
-        task = _task(caller)
+        task = _task(caller, self.task_id)
         awaited = task.awaited.filter(thing=shown).first() if task else None
         if awaited is None:
             return report
@@ -111,7 +114,7 @@ def campaign_start(caller: Caller, arguments: dict[str, Any]) -> Status:
 def campaign_check(caller: Caller, arguments: Waiting) -> Status:
     """Try the protocol without using a round: its noise, the time it needs, and whether it runs the candidate."""
     campaign = arguments.find(caller)
-    return arguments.verdict(caller, campaign, submit.submit_check(caller, campaign, _task(caller)))
+    return arguments.verdict(caller, campaign, submit.submit_check(caller, campaign, _task(caller, arguments.task_id)))
 
 
 @tools.offer()
@@ -119,7 +122,9 @@ def campaign_round(caller: Caller, arguments: Round) -> Status:
     """Measure a candidate against the baseline. If next_action is `wait`, call campaign_status for the verdict."""
     campaign = arguments.find(caller)
     return arguments.verdict(
-        caller, campaign, submit.submit_round(caller, campaign, arguments.only(RoundArguments), _task(caller))
+        caller,
+        campaign,
+        submit.submit_round(caller, campaign, arguments.only(RoundArguments), _task(caller, arguments.task_id)),
     )
 
 
@@ -134,7 +139,9 @@ def campaign_final(caller: Caller, arguments: Final) -> Status:
     """Measure the best candidate afresh, once, and end the campaign. Only this verdict is a claim."""
     campaign = arguments.find(caller)
     return arguments.verdict(
-        caller, campaign, submit.submit_final(caller, campaign, arguments.only(FinalArguments), _task(caller))
+        caller,
+        campaign,
+        submit.submit_final(caller, campaign, arguments.only(FinalArguments), _task(caller, arguments.task_id)),
     )
 
 

@@ -1,3 +1,4 @@
+import itertools
 from typing import Annotated
 
 from pydantic import Field
@@ -23,6 +24,8 @@ from apps.experiments.models import Experiment
 from apps.mcp import markers
 from apps.mcp.server import experiment_tools as tools
 from apps.mcp.tasks import UnderTask
+
+MOST_METRICS = 25
 
 
 class Submit(SubmitArguments, UnderTask):
@@ -61,7 +64,11 @@ class Command(CommandArguments, UnderTask):
 
 
 def _report(caller: Caller, experiment: Experiment) -> Report:
-    return status.report(experiment, markers.for_this_call(caller))
+    report = status.report(experiment, markers.for_this_call(caller))
+    if len(report.experiment.metrics) > MOST_METRICS:
+        report.experiment.metrics = dict(itertools.islice(report.experiment.metrics.items(), MOST_METRICS))
+        report.message += f" Only {MOST_METRICS} metrics are shown; its completion file has all."
+    return report
 
 
 @tools.offer()

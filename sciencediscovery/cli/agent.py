@@ -52,7 +52,7 @@ def set_harness(
         "environment": profiles.variables(item if "=" in item else f"{item}={os.environ[item]}" for item in env)
         if env
         else None,
-        "config": files.read_text(config_file) if config_file else "",
+        **({"config": files.read_text(config_file)} if config_file else {}),
         "reads": [str(path.absolute()) for path in read or []],
     }
     output.show(profiles.describe_harness(profiles.set_harness(caller, HarnessArguments.parse(given, spell))).plain())

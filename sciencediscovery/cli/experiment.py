@@ -1,4 +1,5 @@
 import json as json_module
+import re
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -100,14 +101,13 @@ def export(group: str, project: ProjectId = None) -> None:
 
 
 def _parameter(assignment: str) -> tuple[str, Any]:
-    """A value that reads as a JSON number, true, false or null is one."""
+    """0.01, 1e-3 and true are what they look like. 3.10, 007 and 12e34 would lose their spelling, so they stay text."""
     name, equals, text = assignment.partition("=")
     if not equals:
         raise Invalid("invalid_arguments", f"--param: give {assignment!r} as NAME=VALUE.")
-    try:
-        return name, text if text.lstrip().startswith(("[", "{")) else json_module.loads(text, parse_constant=str)
-    except ValueError:
-        return name, text
+    if re.fullmatch(r"true|false|null|-?(0|[1-9][0-9]{0,14})(\.[0-9]*[1-9]|\.0)?([eE]-[0-9]{1,2})?", text):
+        return name, json_module.loads(text)
+    return name, text
 
 
 def _show(report: Reply) -> None:

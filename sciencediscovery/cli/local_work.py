@@ -68,6 +68,7 @@ class LocalWork:
         return status.report(task).plain()
 
     def submit(self, given: dict[str, Any]) -> Reply:
+        self._stand_in()  # before the new job can overwrite an earlier one's completion file
         return experiment_status.report(by_hand.submit_by_hand(self.caller, ByHand.parse(given, spell))).plain()
 
     def experiments(self, **given: str | None) -> Reply:

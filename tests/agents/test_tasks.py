@@ -1,17 +1,19 @@
 import os
+import re
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
 from apps.accounts import tokens
-from apps.agents import finish, scope, steer, sweep, turns
+from apps.agents import finish, launch, scope, steer, sweep, turns
 from apps.agents.models import Harness, Profile, Task, Turn
 from apps.campaigns.models import Attempt
 from apps.errors import Refusal
 from apps.projects import organise
 from apps.projects.documents import ProjectArguments, SessionArguments
 from tests import sample
-from tests.desk import call, rpc
+from tests.desk import call, crash, rpc
 
 
 def refused(action, *arguments, **options):
@@ -134,6 +136,61 @@ def test_a_campaign_round_is_awaited_like_an_experiment(desk, bench):
     assert ('"verdict": "INCONCLUSIVE"' in text, reply["task_completed"]) == (True, True)
 
 
+def test_an_agents_campaign_runs_within_its_file_scope(sandboxed, desk, bench, tmp_path):
+    (root := tmp_path / "compute").mkdir()
+    (root / "secret").touch()
+    organise.grant_root(desk.caller, desk.project, str(root))
+    bench.start()
+    files = {"solver.py": f"import os\nassert not os.path.exists({str(root / 'secret')!r})\n{sample.solver()}"}
+    desk.turn(
+        desk.task(), lambda agent: agent.call("campaign_round", campaign_id=bench.id, files=files, wait_seconds=0)
+    )
+    bench.finish(Attempt.objects.get())
+    assert Attempt.objects.get().outcome["assessment"]["quality_passed"]
+
+
+def test_work_that_is_handed_on_keeps_its_parent_and_limits_and_cannot_circle_for_ever(desk, monkeypatch):
+    monkeypatch.setattr(finish, "MOST_HANDOVERS", 3)
+    task = desk.task(parent=(parent := desk.task()).id, max_turns=7)
+    for _ in range(3):
+        reply = desk.turn(task, lambda agent: agent.call("route_to_agent", agent="worker", instructions="You."))
+        task = parent.children.get(pk=reply["successor"])
+    assert (desk.state(task), task.max_turns) == ("many_handovers", 7)
+    assert "handed on" in desk.turn(parent, lambda agent: agent.call("get_result", id=task.id))["facts"]["needs_person"]
+
+
+def test_a_sub_agent_that_can_never_start_ends(desk):
+    first = desk.task(parent=(parent := desk.task()).id)
+    second = desk.task(parent=parent.id, depends_on=[first.id])
+    desk.turn(first, lambda agent: agent.finish(failed=True))
+    assert (desk.state(second), parent.awaited.filter(finished_at=None).count()) == ("cancelled", 0)
+
+
+def test_a_task_that_a_person_finished_starts_no_harness_and_leaves_no_files(desk, api_of, home):
+    task = desk.task()
+    sweep.sweep()
+    (left := home / "turns" / task.id / "trn_old").mkdir(parents=True)
+    assert api_of(desk.caller).post(f"/api/tasks/{task.id}/finish", {"summary": "s"}).json()["taskCompleted"]
+    assert (desk.turn(task, lambda agent: "ran"), task.turns.get().state) == (None, "stopped")
+    launch.tidy()
+    assert not left.parent.exists()
+
+
+def test_only_an_acp_agent_itself_can_echo_and_it_can_again_after_a_failed_turn(desk, api_of):
+    desk.turn(task := desk.task(), lambda agent: agent.submit("a"))
+    desk.end("a")
+
+    def echo(agent):
+        return re.findall(r"rcpt_\w+", agent.text)
+
+    with mock.patch("apps.agents.receipts.may_echo", return_value=True):
+        desk.turn(task, lambda agent: crash(agent.defer(task.awaited.get().thing, markers=echo(agent))), hears=False)
+        body = {"summary": "s", "markers": echo(task.notifications.get())}
+        assert api_of(desk.caller).post(f"/api/tasks/{task.id}/finish", body).json()["code"] == "results_outstanding"
+        desk.pass_time(minutes=1)
+        assert desk.turn(task, lambda agent: agent.finish(markers=echo(agent)), hears=False)["task_completed"]
+
+
 def test_a_harness_that_is_not_set_up_says_so(desk):
     Harness.objects.all().delete()
     task = desk.task()
@@ -176,6 +233,7 @@ def test_file_scopes(desk, tmp_path, home, file_scope):
         assert refused(scope.resolve, task, str(root / "data")) == "path_not_allowed"
     else:
         assert scope.resolve(task, str(root / "data")) == root / "data"
+        assert refused(scope.resolve, task, str(root)) == "path_not_allowed"  # it holds another Task's
     assert refused(desk.task, directory=str(tmp_path)) == "path_not_allowed"  # the data directory lies in it
 
 

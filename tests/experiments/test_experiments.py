@@ -4,6 +4,7 @@ import json
 import os
 import signal
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from django.utils import timezone
@@ -11,8 +12,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from apps.accounts import tokens
-from apps.experiments import policy, stop
-from apps.experiments.arguments import PolicyArguments
+from apps.agents import steer
+from apps.experiments import by_hand, policy, stop
+from apps.experiments.arguments import ByHand, PolicyArguments
 from apps.experiments.models import Experiment, Resource
 from apps.experiments.platforms import Rejected
 from apps.experiments.rules import completion
@@ -102,6 +104,7 @@ def test_cancel_stops_exactly_that_job_and_a_lost_one_needs_a_person(agent, home
     for record in (home / "runner/executions" / row.resource_id / "claimed", agent.directory / "lost"):
         os.kill(int(record.read_text()), signal.SIGKILL)
     sample.eventually(lambda: agent.desk.poll() or agent.get(lost)["experiment"]["status"] == "unknown")
+    assert "sii_abandon_experiment" in agent("wait", ids=[row.id])["message"]
     assert agent("sii_abandon_experiment", **which)["experiment"]["status"] == "unknown"
     assert {"id": row.id, "reason": "unknown"} in agent("finish_task", summary="s")["details"]["outstanding"]
     stop.abandon(agent.desk.caller, row)
@@ -113,6 +116,8 @@ def test_cancel_stops_exactly_that_job_and_a_lost_one_needs_a_person(agent, home
     [
         ({"args": "python train.py"}, "args: Input should be a valid list"),
         ({"args": ["python train.py"]}, '["sh", "-c", "python train.py"]'),
+        ({"args": ["a " * 400]}, "send an argv"),
+        ({"completion_file": "."}, "it is not a regular file"),
         ({"args": []}, "at least 1 item"),
         ({"request_id": None}, "request_id"),
         ({"check_interval_minutes": 4}, "greater than or equal to 5"),
@@ -121,7 +126,7 @@ def test_cancel_stops_exactly_that_job_and_a_lost_one_needs_a_person(agent, home
         ({"platform": "cloud"}, "There are: toy, runner"),
         ({"completion_file": "../done.json"}, "Name a path in the Task's directory"),
         ({"params": {"a": "x" * 3000}}, "at most 2,000 bytes"),
-        ({"params": {"a": [1]}}, "params.a"),
+        ({"params": {"a": [1]}}, "params.a: send a finite number, text"),
         ({"args": ["notebook"], "platform": "toy"}, "Send a completion_file, or required_for_task: false"),
     ],
 )
@@ -160,6 +165,47 @@ def test_an_uncertain_submission_is_found_by_name_and_never_sent_again(agent, de
     desk.toy.states["a"] = state
     desk.poll()
     assert (agent.get(reply)["experiment"]["status"], desk.toy.creates["a"]) == ("running", 1)
+
+
+@pytest.mark.parametrize("give_up", [stop.cancel, stop.abandon])
+def test_a_job_that_was_given_up_before_it_started_never_starts(agent, desk, give_up):
+    with mock.patch("apps.runners.executions.start", crash):
+        assert agent.shell("touch ran")["submission"] == "unknown"
+    give_up(desk.caller, Experiment.objects.get())
+    sample.eventually(lambda: desk.poll() or Resource.objects.get().status == "cancelled")
+    assert not (agent.directory / "ran").exists()
+
+
+def test_a_cancel_goes_out_even_while_queries_fail(agent, desk):
+    agent("sii_cancel_experiment", experiment_id=agent.toy("a")["experiment"]["id"])
+    desk.toy.on_query = crash
+    desk.poll()
+    assert desk.toy.cancels == ["a"]
+
+
+def test_by_hand_a_request_outlives_its_task_and_no_folder_is_hidden_from_its_owner(sandboxed, agent, desk, tmp_path):
+    (inner := tmp_path / "work" / "runs").mkdir(parents=True)
+
+    def submit(folder, script):
+        return by_hand.submit_by_hand(
+            desk.caller, ByHand(args=["sh", "-c", script], request_id=script, directory=str(folder))
+        )
+
+    first = submit(inner, "true")
+    steer.cancel(desk.caller, first.task)
+    assert submit(inner, "true") == first
+    Outsider(desk)
+    for folder, script in ((inner.parent, "touch runs/model"), (desk.session.workspace, "touch tasks/*/")):
+        submit(folder, script)
+    sample.eventually(lambda: desk.poll() or not Experiment.objects.filter(ended_at=None).exists())
+    assert (inner / "model").exists()
+    assert Experiment.objects.get(run_id="touch tasks/*/").status == "failed"  # and does not seem to succeed
+
+
+def test_metrics_that_are_left_out_are_named():
+    metrics = {"layers": {f"n{n}": n for n in range(120)}, "loss": 0.5, "note": "0.41"}
+    found = completion.parse(json.dumps({"run_id": "r", "exit_code": 0, "metrics": metrics}), "r")
+    assert (found.metrics["loss"], len(found.metrics), "note, layers.n99" in found.remark) == (0.5, 100, True)
 
 
 def test_queries_are_batched_and_back_off_to_five_minutes(agent, desk):

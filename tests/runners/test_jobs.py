@@ -58,7 +58,7 @@ def test_a_cancelled_job_is_warned_first(start, console):
 def test_a_flood_of_output_takes_bounded_space(start, home):
     job = ended(start("one", "for _ in range(50): print('x' * 2**20, end='')\nprint('end')"))
     assert logs.tail(job, 5) == "xend\n"
-    assert sum(file.stat().st_size for file in (home / "runner/executions/one").iterdir()) < 3 * 2**20
+    assert sum(file.stat().st_size for file in (home / "runner/executions/one").iterdir()) < 100_000
 
 
 def test_a_folder_that_became_a_link_is_not_entered(start, home):

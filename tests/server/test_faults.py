@@ -156,3 +156,26 @@ def test_eight_processes_submit_and_cancel_at_once(lab, tmp_path):
     counts = [writer.communicate()[0] for writer in writers]
     assert [writer.returncode for writer in writers] == [0] * 8
     assert max(map(int, counts)) == 8 * 25 + 25
+
+
+EXPERIMENTS = """
+import os
+from apps.accounts.users import console_caller
+from apps.experiments import by_hand, stop
+from apps.experiments.arguments import ByHand
+for n in range({count}):
+    args = ["sh", "-c", "echo $SCIENCEDISCOVERY_RUN_ID >> ran; sleep 600"]
+    given = ByHand(args=args, request_id=f"{{os.getpid()}}-{{n}}", directory="{folder}", group="crowd")
+    stop.cancel(console_caller(), by_hand.submit_by_hand(console_caller(), given))
+"""
+
+
+def test_eight_processes_submit_and_cancel_experiments(server, tmp_path):
+    count = 5 if "DATABASE_URL" in server.lab.env else 25
+    code = EXPERIMENTS.format(count=count, folder=tmp_path)
+    crowd = [server.lab.spawn("manage", "shell", "-v0", "-c", code, stderr=subprocess.PIPE) for _ in range(8)]
+    assert [process.communicate()[1] for process in crowd] == [""] * 8
+    cancelled = "/api/experiments?group=crowd&status=cancelled&pageSize=1"
+    sample.eventually(lambda: server.http.get(cancelled).json()["count"] == 8 * count, 120, pause=0.5)
+    ran = (tmp_path / "ran").read_text().split()
+    assert (len(ran), "Traceback" in server.log()) == (len(set(ran)), False)

@@ -7,6 +7,7 @@ import os
 import re
 import signal
 import time
+from pathlib import Path
 
 import httpx
 import pytest
@@ -180,3 +181,16 @@ def test_doctor_finds_every_part_and_a_second_server_is_refused(server):
         "ok"
     }
     assert server.lab.run("up", code=2)["code"] == "already_up"
+
+
+def test_an_experiments_log_and_its_tasks_page_are_live(server, page):
+    page.goto(server.lab.run("link")["sign_in_url"])
+    script = 'for n in 1 2; do until [ -e go-$n ]; do sleep 0.1; done; echo "<b>line $n"; done; exit 7'
+    experiment = server.http.post("/api/experiments", json={"args": ["sh", "-c", script]}).json()["experiment"]
+    directory = Path(server.http.get(f"/api/tasks/{experiment['taskId']}").json()["directory"])
+    page.goto(experiment["url"])
+    (directory / "go-1").touch()
+    page.locator("#log", has_text="<b>line 1").wait_for()
+    page.goto(f"{server.url}/tasks/{experiment['taskId']}")
+    (directory / "go-2").touch()
+    page.locator(".timeline .badge.failed").wait_for()

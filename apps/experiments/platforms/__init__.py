@@ -1,4 +1,4 @@
-"""The plug-in interface for platforms. docs/platforms.md describes it; these names are public."""
+"""The plug-in interface for platforms. docs/experiments.md describes it; these names are public."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
@@ -51,6 +51,7 @@ class Handle(Identity):
     run_id: str
     args: Sequence[str]
     place: Place
+    unwanted: bool = False  # it was cancelled or abandoned before its submission was confirmed
 
 
 @dataclass(frozen=True, kw_only=True)

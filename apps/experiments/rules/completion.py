@@ -1,7 +1,7 @@
 """Read a completion file."""
 
 import json
-import math
+from collections import deque
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,6 +14,7 @@ class Completion:
     exit_code: int
     result_path: str = ""
     metrics: dict[str, float | None] = field(default_factory=dict)
+    remark: str = ""
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,7 @@ class Lacking:
 
     why: str
     half_written: bool = False
+    unusable: bool = False
     of_this_run: bool = False
 
 
@@ -37,18 +39,30 @@ def parse(text: str, run_id: str) -> Completion | Lacking:
     code, path, metrics = content.get("exit_code"), content.get("result_path"), content.get("metrics")
     if type(code) is not int or abs(code) >= 2**63:
         return Lacking(f"has {_shown(code)} as its exit_code, which must be an integer", of_this_run=True)
-    return Completion(code, path[:1000] if isinstance(path, str) else "", _numbers(metrics))
+    values = _flat(metrics)
+    numbers = {name: _number(value) for name, value in values if value is None or type(value) in (int, float)}
+    kept = dict(list(numbers.items())[:MOST_METRICS])
+    left_out = [name for name, _ in values if name not in kept]
+    remark = f"Metrics are at most {MOST_METRICS} JSON numbers, so these were left out: {', '.join(left_out)[:200]}."
+    return Completion(code, path[:1000] if isinstance(path, str) else "", kept, remark if left_out else "")
 
 
-def _numbers(metrics: Any, prefix: str = "", depth: int = 3) -> dict[str, float | None]:
-    """Nested names are joined with dots. A number that JSON cannot hold, such as a diverged loss, is null."""
-    found: dict[str, float | None] = {}
-    for name, value in metrics.items() if isinstance(metrics, dict) and depth else ():
-        if type(value) in (int, float):
-            found[f"{prefix}{name}"[:100]] = value if abs(value) < 1e300 and math.isfinite(value) else None
+def _flat(metrics: Any) -> list[tuple[str, Any]]:
+    """Nested names are joined with dots, and the shallow ones come first."""
+    ahead = deque(metrics.items() if isinstance(metrics, dict) else [("metrics", metrics)] * (metrics is not None))
+    found = []
+    while ahead:
+        name, value = ahead.popleft()
+        if isinstance(value, dict):
+            ahead.extend((f"{name}.{inner}"[:100], item) for inner, item in value.items())
         else:
-            found |= _numbers(value, f"{prefix}{name}.", depth - 1)
-    return dict(list(found.items())[:MOST_METRICS])
+            found.append((name[:100], value))
+    return found
+
+
+def _number(value: float | None) -> float | None:
+    """One that JSON cannot hold, such as a diverged loss, is null."""
+    return value if value is not None and abs(value) < 1e300 else None
 
 
 def _shown(value: Any) -> str:

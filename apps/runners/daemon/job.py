@@ -55,6 +55,8 @@ class JobRun(Run):
                 files=["stdout"],
             )
         )
+        remove(f"{self.folder}/log.older")
+        remove(f"{self.folder}/log")
         return "finished" if self.warned_at is None else "cancelled"
 
     def _print(self, chunk: bytes) -> None:
@@ -74,7 +76,7 @@ class JobRun(Run):
 
 def tail(folder: str, size: int) -> bytes:
     text = b""
-    for name in ("log", "log.older"):
+    for name in ("0.stdout",) if os.path.exists(f"{folder}/0.stdout") else ("log", "log.older"):
         with contextlib.suppress(FileNotFoundError), open(f"{folder}/{name}", "rb") as file:
             wanted = size - len(text)
             file.seek(max(0, os.fstat(file.fileno()).st_size - wanted))

@@ -54,6 +54,7 @@ class Walls:
         rules.update(dict.fromkeys(writes, WRITABLE))
         self._argv = _base()
         self._mounts: list[list[str]] = []
+        self._last: list[str] = []
         mounted = {"/": READABLE, "/tmp": HIDDEN}
         for path in sorted(filter(os.path.lexists, rules), key=len):
             around = path
@@ -65,6 +66,8 @@ class Walls:
             if rules[path] != HIDDEN:
                 self._mounts.append([rules[path], path, path])
             else:
+                if mounted[around] == WRITABLE and os.path.isdir(path):  # or what is written there would vanish
+                    self._last += ["--remount-ro", path]
                 self._mounts.append(["--tmpfs", path] if os.path.isdir(path) else ["--ro-bind", os.devnull, path])
 
     @contextlib.contextmanager
@@ -83,7 +86,7 @@ class Walls:
                 options += ["--ro-bind", path, path]
             for path in staged:
                 options += ["--bind", path, path]
-            options += ["--chdir", command.cwd]
+            options += [*self._last, "--chdir", command.cwd]
             # The environment is the command's and not bwrap's, where LD_PRELOAD would run code outside the walls.
             # It travels in a file, since arguments can be read by every user of the machine.
             for name, value in {"TMPDIR": "/tmp", **command.env}.items():

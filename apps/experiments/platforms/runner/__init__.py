@@ -1,6 +1,7 @@
 """The `runner` platform: `args` is a program's argv, run as an Execution on the Task's Runner."""
 
 import json
+import os
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from pathlib import Path
@@ -35,7 +36,9 @@ class RunnerPlatform(Platform):
 
     def plan(self, place: Place, order: Order) -> Identity:
         program = order.args[0]
-        if not program or (len(order.args) == 1 and " " in program and not Path(place.directory, program).exists()):
+        if not program or (
+            len(order.args) == 1 and " " in program and not os.access(Path(place.directory, program), os.F_OK)
+        ):
             example = json.dumps(["sh", "-c", program[:100] or "..."])
             raise Invalid(
                 "invalid_arguments", f'args: send an argv, such as ["python3", "train.py"], or for a shell {example}.'
@@ -52,6 +55,8 @@ class RunnerPlatform(Platform):
 
     def reconcile(self, resource: Handle) -> Observation:
         """A Runner starts each id at most once, so asking again is how we find out."""
+        if resource.unwanted:
+            self.cancel(resource)
         return self.create(resource)
 
     def query(self, resources: Sequence[Handle]) -> Mapping[str, Observation]:
