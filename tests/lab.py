@@ -47,17 +47,18 @@ class Lab:
             self.spawn("up", "--port", 0, *flags, stderr=log) as process,
         ):
             try:
-                lines = [process.stdout.readline()]
+                began, lines = log.tell(), [process.stdout.readline()]
                 while lines[-1] not in ("}\n", ""):
                     lines.append(process.stdout.readline())
                 assert "sign_in_url" in "".join(lines), (self.folder / "server.log").read_text()
-                yield Server(self, process, **json.loads("".join(lines)))
+                yield Server(self, process, began, **json.loads("".join(lines)))
             finally:
                 process.terminate()
 
 
 class Server:
-    def __init__(self, lab, process, url, sign_in_url):
+    def __init__(self, lab, process, log_start, url, sign_in_url):
+        self._log_start = log_start
         self.lab, self.process, self.url, self.sign_in_url = lab, process, url, sign_in_url
         self.token = lab.run("token", "create", "--user", "admin")["token"]
         self.headers = {"Authorization": f"Bearer {self.token}"}
@@ -73,4 +74,4 @@ class Server:
         return sample.eventually(lambda: (reply := self.status(campaign_id, 5))["pending"] is None and reply, 120)
 
     def log(self):
-        return (self.lab.folder / "server.log").read_text()
+        return (self.lab.folder / "server.log").read_bytes()[self._log_start :].decode()

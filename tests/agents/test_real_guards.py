@@ -132,7 +132,8 @@ def test_someones_own_agent_connects_with_what_connect_prints(stage, cli, tmp_pa
     elif cli == "codex":
         (tmp_path / ".codex").mkdir()
         (tmp_path / ".codex/config.toml").write_text(config + printed["toml"])
-        arguments = ["exec", "--skip-git-repo-check", "--model=made-up", "--sandbox=danger-full-access", cue]
+        arguments = ["exec", "--skip-git-repo-check", "--model=made-up", cue]
+        arguments += [f'-cmcp_servers.{name}.default_tools_approval_mode="approve"' for name in printed["mcp_servers"]]
     else:
         (tmp_path / "opencode.json").write_text(json.dumps(json.loads(config) | printed))
         arguments = ["run", cue]

@@ -69,13 +69,13 @@ def test_the_demo_runs_in_a_fresh_clone_with_and_without_redis(clone, tmp_path):
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_an_install_runs_a_campaign_and_serves_its_pages(clone, tmp_path, source):
     need("redis-server", "valkey-server")
-    pip = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
+    uv = [sys.executable, "-m", "uv", "--quiet"]  # the demo covers pip, which takes much longer
     package = f"git+{clone.as_uri()}"
     if source == "wheel":
-        run(*pip, "wheel", "--no-deps", "--wheel-dir", tmp_path, clone)
+        run(*uv, "build", "--wheel", "--python", sys.executable, "--out-dir", tmp_path, clone)
         (package,) = tmp_path.glob("*.whl")
-    run(sys.executable, "-m", "venv", tmp_path / "venv")
-    run(tmp_path / "venv/bin/python", *pip[1:], "install", "--no-compile", package)
+    run(*uv, "venv", "--python", sys.executable, tmp_path / "venv")
+    run(*uv, "pip", "install", "--python", tmp_path / "venv", package)
     shutil.rmtree(clone)
 
     lab = Lab(tmp_path / "outside", program=[tmp_path / "venv/bin/sciencediscovery"])
