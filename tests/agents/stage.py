@@ -70,7 +70,8 @@ class Stage:
                 f"{key}={value}" for key, value in {**variables, **more, "DO_NOT_TRACK": 1}.items()
             ),
             "config": config,
-            "folders": f"{clis.FOLDER}\r\n{sys.base_prefix}",
+            # All that the scripts run, in case it lies in /tmp, where a sandbox has a folder of its own.
+            "folders": "\r\n".join([str(clis.FOLDER.parent), sys.prefix, sys.base_prefix]),
             "csrfmiddlewaretoken": self.browser.cookies["sciencediscovery_csrf"],
         }
         assert self.browser.post("/admin/agents/harness/add/", data=form).status_code == 302
