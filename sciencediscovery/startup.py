@@ -1,5 +1,6 @@
 """Bring Django up for a command, on a data directory that may be new or from an earlier release."""
 
+import atexit
 import fcntl
 import os
 import sys
@@ -35,9 +36,11 @@ def load() -> None:
 def prepare() -> None:
     """Load Django, migrate when there is something to migrate, and make the first user."""
     from django.conf import settings
-    from django.db import OperationalError
+    from django.db import OperationalError, connections
 
     load()
+    # Nothing is collected at exit, and only closing moves SQLite's log into its file.
+    atexit.register(connections.close_all)
     try:
         # Even the check takes the lock: two processes that switch a new SQLite file to WAL at once would collide.
         with (settings.HOME / "migrate.lock").open("w") as lock:

@@ -37,6 +37,7 @@ def test_the_scaffold_runs_as_it_is_and_its_judge_cannot_be_overruled(lab):
     )
     assert lab.run("campaign", "round", *which)["assessment"]["reason"] == "quality_rejected"
     assert lab.home.stat().st_mode & 0o777 == 0o700
+    assert not (lab.home / "db.sqlite3-wal").exists()
 
 
 def test_a_campaigns_whole_life_with_its_exit_codes(lab):
