@@ -47,6 +47,8 @@ if SANDBOX not in ("auto", "required", "off"):
     raise Invalid("bad_setting", f"SCIENCEDISCOVERY_SANDBOX is {SANDBOX!r}; use auto, required or off.")
 
 MICROMAMBA_BASE_URL = _setting("MICROMAMBA_BASE_URL", env.str("SCIENCE_AGENT_MICROMAMBA_BASE_URL", ""))
+PROVISIONER_PATH = _setting("PROVISIONER_PATH", env.str("SCIENCE_AGENT_PROVISIONER_PATH", ""))
+PROVISIONER_SHA256 = _setting("PROVISIONER_SHA256").strip().lower()
 
 MODEL_SLOTS = _number("MODEL_SLOTS", 4, least=1)
 TURN_MINUTES = _number("TURN_MINUTES", 240, least=1)
@@ -155,7 +157,14 @@ CELERY_TASK_IGNORE_RESULT = True
 CELERY_TASK_PUBLISH_RETRY = False
 CELERY_TASK_ROUTES = {"campaigns.advance": {"queue": "measure"}, "agents.turn": {"queue": "turns"}}
 CELERY_WORKER_HIJACK_ROOT_LOGGER = False
-_PERIODS = {"agents.sweep": 2, "agents.tidy": 60, "campaigns.sweep": 5, "experiments.sweep": 1, "projects.sweep": 5}
+_PERIODS = {
+    "agents.sweep": 2,
+    "agents.tidy": 60,
+    "campaigns.sweep": 5,
+    "experiments.sweep": 1,
+    "projects.sweep": 5,
+    "runners.sweep": 2,
+}
 CELERY_BEAT_SCHEDULE = {
     task: {"task": task, "schedule": seconds, "options": {"expires": 5}} for task, seconds in _PERIODS.items()
 }

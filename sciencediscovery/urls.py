@@ -12,7 +12,17 @@ urlpatterns = [
     path("api/docs", login_required(SpectacularSwaggerView.as_view()), name="api-docs"),
     *(
         path("", include(f"apps.{app}.urls"))
-        for app in ("accounts", "projects", "agents", "campaigns", "experiments", "mcp", "dashboard")
+        for app in (
+            "accounts",
+            "runners",
+            "projects",
+            "agents",
+            "campaigns",
+            "experiments",
+            "waiting",
+            "mcp",
+            "dashboard",
+        )
     ),
 ]
 handler404 = "apps.doors.pages.not_found"

@@ -10,7 +10,7 @@ from apps.agents.arguments import StartArguments, TaskArguments
 from apps.agents.models import Closure, Task
 from apps.errors import Conflict, Invalid
 from apps.ledger import requests
-from apps.projects import organise, workspace
+from apps.projects import organise, selection, workspace
 from apps.projects.models import Role, Session
 from apps.runners.daemon import beneath
 
@@ -89,7 +89,7 @@ def _store(
     if session.project.tasks.exclude(state__in=Task.ENDED).count() >= MOST_OPEN:
         raise Conflict("too_many_tasks", f"A Project may have at most {MOST_OPEN:,} open Tasks. Cancel some.")
     task.project, task.session, task.created_by = session.project, session, caller.user
-    task.runner = organise.choose_runner(session, runner)
+    task.runner = selection.choose(caller, session, runner)
     if source := after or task.parent:
         task.in_granted_root = source.in_granted_root
     path = Path(after.directory) if after else _directory(caller, task, directory)

@@ -10,7 +10,7 @@ from apps.agents.arguments import ProfileArguments, TaskArguments
 from apps.agents.models import Profile, Task
 from apps.errors import Invalid, Refusal
 from apps.ids import new_id
-from apps.projects import organise
+from apps.projects import selection
 from apps.projects.models import Session
 
 OFFERED_TASKS = 50
@@ -53,7 +53,7 @@ class TaskForm(RefusableForm):
             "agent": [
                 (profile.id, f"{profile.name} ({profile.harness})") for profile in session.project.profiles.all()
             ],
-            "runner": _same(organise.effective_runners(session)),
+            "runner": _same(selection.runner_names(session)),
             "depends_on": list(usable.values_list("id", "title")[:OFFERED_TASKS]),
         }
         for name, offered in choices.items():

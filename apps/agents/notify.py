@@ -6,7 +6,8 @@ from apps.agents import awaiting, course, receipts, state
 from apps.agents.models import Notification, Profile, Task, Turn
 from apps.agents.rules import messages, waking
 from apps.agents.rules.waking import Reason
-from apps.projects import organise
+from apps.projects import selection
+from apps.runners import transport
 
 MOST_DESCRIBED = 60  # more than a notification's size allows
 EARLIER_TASKS = 20
@@ -73,8 +74,8 @@ def _prompt(task: Task, turn: Turn) -> str:
     text = messages.prompt(
         task_id=task.id,
         directory=task.directory,
-        runner=task.runner,
-        runners=organise.effective_runners(task.session),
+        runner=transport.name_of(task.runner),
+        runners=selection.runner_names(task.session),
         experiments=turn.experiment_mcp,
         team=list(task.project.profiles.values_list("name", flat=True)[:50]) if coordinates else [],
         instructions=profile.instructions,

@@ -12,6 +12,7 @@ from apps.errors import Conflict, Forbidden
 from apps.projects.models import GrantedRoot
 from apps.runners import isolation
 from apps.runners.daemon.wire import Sandbox
+from apps.runners.models import LOCAL
 
 HIDDEN_TASKS = 200  # of the newest, where their folders lie outside the data directory
 
@@ -70,12 +71,10 @@ def require_usable(task: Task) -> None:
         )
 
 
-def walls(task: Task, expose: list[str]) -> Sandbox | None:
-    return (
-        isolation.walls([*hidden(task), *isolation.other_work()], expose)
-        if isolation.is_sandboxed(task.runner)
-        else None
-    )
+def walls(task: Task, expose: list[str], runner: str = LOCAL) -> Sandbox | None:
+    if not isolation.is_sandboxed(runner):
+        return None
+    return isolation.walls([*hidden(task), *isolation.other_work()] if runner == LOCAL else [], expose, runner)
 
 
 def hidden(task: Task) -> list[str]:

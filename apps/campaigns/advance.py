@@ -17,7 +17,8 @@ from apps.campaigns.rules.records import Judgement, Order, SavedBlock
 from apps.campaigns.settle import settle
 from apps.ledger import hints, leases
 from apps.runners import executions
-from apps.runners.models import Execution
+from apps.runners.health import Unreachable
+from apps.runners.models import Execution, Revision
 from apps.runners.transport import connect
 
 LOOK_AGAIN = timedelta(seconds=5)
@@ -27,7 +28,7 @@ INTERRUPTED = (
     "so nothing is left to clean up."
 )
 # Nothing about the attempt is wrong, and it will be taken up again.
-_PASSING = (leases.LeaseLost, OperationalError, InterfaceError)
+_PASSING = (leases.LeaseLost, OperationalError, InterfaceError, Unreachable)
 
 logger = logging.getLogger(__name__)
 
@@ -68,13 +69,14 @@ def step(attempt_id: str, lease: leases.Lease, *, launch: bool = True, give_up: 
     Without `launch`, an attempt that needs more steps is left as it is, or with `give_up` settled as interrupted.
     """
     attempt = Attempt.objects.select_related("campaign__session").get(pk=attempt_id)
-    try:
-        _step(attempt, lease, launch, give_up)
-    except _PASSING:
-        raise
-    except Exception as error:
-        logger.warning("%s of %s met an error", attempt, attempt.campaign_id, exc_info=True)
-        _after_error(attempt, lease, error)
+    with contextlib.suppress(Unreachable):  # the attempt waits for its machine
+        try:
+            _step(attempt, lease, launch, give_up)
+        except _PASSING:
+            raise
+        except Exception as error:
+            logger.warning("%s of %s met an error", attempt, attempt.campaign_id, exc_info=True)
+            _after_error(attempt, lease, error)
 
 
 def _step(attempt: Attempt, lease: leases.Lease, launch: bool, give_up: bool) -> None:
@@ -111,6 +113,7 @@ def _launch(attempt: Attempt, lease: leases.Lease, saved: list[SavedBlock], orde
             owner=attempt.id,
             stream=campaign.stream,
             subject=campaign.id,
+            revision=Revision.objects.filter(pk=campaign.plan.revision_id).first(),
         )
     executions.start(execution)
 

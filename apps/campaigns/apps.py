@@ -6,12 +6,15 @@ class CampaignsConfig(AppConfig):
 
     def ready(self) -> None:
         from apps.agents import kinds
-        from apps.campaigns.models import folders_elsewhere
-        from apps.runners import executions, isolation
+        from apps.campaigns.models import folders_elsewhere, is_measuring, revisions_in_use
+        from apps.projects import locations
+        from apps.runners import executions, isolation, pins
 
         executions.on_end("att", _wake)
         kinds.on_check("att", "apps.campaigns.awaitable.progress")
         isolation.keep_from_agents(folders_elsewhere)
+        locations.kept_while(is_measuring)
+        pins.pinned_by(revisions_in_use)
 
 
 def _wake(attempt_id: str) -> None:

@@ -9,6 +9,7 @@ from apps.campaigns.decision import FEWEST_PAIRS
 from apps.documents import MOST_SENT_FILES, Arguments, Line, Text
 
 MOST_PAIRS = 1000
+MOST_PATCH_CHARACTERS = 2**23
 
 
 def _listed(value: Any) -> Any:
@@ -86,7 +87,9 @@ class StartArguments(Arguments):
     )
     knowledge: Annotated[Literal["on", "off"], Choice] = _about("Recorded in the plan, as part of the condition.", "on")
     condition: Line | None = _about("A label for comparing campaigns.", None)
-    python: PathText | None = _about("The interpreter given as {python}. By default, python3 on the PATH.", None)
+    python: PathText | None = _about(
+        "The interpreter given as {python}. By default, the environment's or the Runner's.", None
+    )
     env: Annotated[dict[Name, Text], Field(max_length=200), BeforeValidator(_assignments)] = _about(
         "NAME=VALUE for the commands, whose environment is otherwise clean.", {}
     )
@@ -95,7 +98,10 @@ class StartArguments(Arguments):
     )
     cache_dir: Paths = _about("A folder in each side's copy whose contents are kept between that side's steps.", [])
     session: Line | None = _about("The Session's id. By default, your default Session.", None)
-    runner: Line = _about("Where it runs.", "local")
+    runner: Line = _about("Where it runs: one of the Session's Runners.", "local")
+    environment: PathText | None = _about("A managed environment's name, or the path of a prefix on the Runner.", None)
+    gpus: int = _about("How many GPUs a measurement gets.", 0, ge=0, le=1000)
+    shared: bool = _about("Measure beside other work, with only the GPUs kept for it.", False)
     request_id: Line | None = _about("Makes it safe to send this again: the same id starts nothing new.", None)
 
     @model_validator(mode="after")
@@ -155,13 +161,16 @@ class RoundArguments(Arguments):
         None,
         max_length=MOST_SENT_FILES,
     )
+    patch: Annotated[str, Field(max_length=MOST_PATCH_CHARACTERS)] | None = _about(
+        "Instead: a Git diff against the best snapshot, with paths from the repo's top.", None
+    )
     usage: Usage | None = _about("The tokens spent since the last round.", None)
     request_id: Line | None = _about("Makes it safe to send this again: the same id uses no second round.", None)
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
-        if self.candidate and self.files is not None:
-            raise ValueError("Give {candidate} or {files}, not both")
+        if sum(source is not None for source in (self.candidate, self.files, self.patch)) > 1:
+            raise ValueError("Give only one of {candidate}, {files} and {patch}")
         return self
 
 

@@ -13,10 +13,9 @@ from apps.campaigns.rules import commands, orders
 from apps.campaigns.rules.records import Kind, Order, Phase, SavedBlock, SavedStep, Side
 from apps.ledger import evidence
 from apps.projects.models import GrantedRoot
-from apps.runners import isolation, logs
+from apps.runners import isolation, logs, transport
 from apps.runners.daemon import wire
-from apps.runners.models import Execution, Step
-from apps.runners.transport import connect
+from apps.runners.models import LOCAL, Execution, Step
 
 # Names of one length: the size of the environment shifts the stack, which alone can change a timing.
 TREES = {Side.BASELINE: "side-0", Side.CANDIDATE: "side-1", Side.BEST: "side-2", Side.BROKEN: "side-3"}
@@ -26,7 +25,7 @@ TAIL_CHARACTERS = 700
 
 def compose(attempt: Attempt, wanted: list[Order], time_limit: float) -> wire.Block:
     plan = attempt.campaign.plan
-    machine = connect(plan.runner).probe()
+    machine = transport.machine(plan.runner)
     sides = {Side.BASELINE, *(order.side for order in wanted)}
     trees = {TREES[side]: _tree(attempt, side) for side in sorted(sides)}
     trees[PROTOCOL] = wire.Tree(manifest=plan.protocol_sha256, changes={}, keep=[])
@@ -41,6 +40,8 @@ def compose(attempt: Attempt, wanted: list[Order], time_limit: float) -> wire.Bl
         env={"PYTHONUSERBASE": f"{machine['account_home']}/.local", **plan.env},
         steps=[_step(attempt, order, machine["data_dir"]) for order in wanted],
         time_limit=time_limit,
+        gpus=plan.gpus,
+        shared=plan.shared,
         sandbox=_sandbox(attempt) if attempt.facts.sandboxed else None,
     )
 
@@ -101,7 +102,14 @@ def describe(execution: Execution) -> dict[str, Any]:
         for row in execution.steps.all()
     ]
     unrun = [step["label"] for step in planned[len(steps) :]]
-    return {"id": execution.id, "runner": execution.runner, "ending": execution.ending, "steps": steps, "unrun": unrun}
+    return {
+        "id": execution.id,
+        "runner": execution.runner,
+        "revision": execution.revision_id,
+        "ending": execution.ending,
+        "steps": steps,
+        "unrun": unrun,
+    }
 
 
 def _log_tail(row: Step) -> str:
@@ -158,10 +166,10 @@ def _step(attempt: Attempt, order: Order, data_dir: str) -> wire.Step:
 def _sandbox(attempt: Attempt) -> wire.Sandbox:
     """What one of our agents submits runs within that agent's file scope."""
     campaign, roots = attempt.campaign, GrantedRoot.objects.values_list("path", flat=True)
+    needed = [*campaign.plan.visible_paths, *(given.path for given in campaign.plan.inputs.values())]
+    if campaign.plan.runner != LOCAL:
+        return isolation.walls([], needed, campaign.plan.runner)
     hide, expose = list(roots.exclude(project=campaign.stream)), list(roots.filter(project=campaign.stream))
     if task := Task.objects.filter(awaited__thing=attempt.id, profile__isnull=False).first():
         hide, expose = scope.hidden(task), scope.roots(task)
-    return isolation.walls(
-        hide=[campaign.directory, *folders_elsewhere(), *hide],
-        expose=[*campaign.plan.visible_paths, *(given.path for given in campaign.plan.inputs.values()), *expose],
-    )
+    return isolation.walls([campaign.directory, *folders_elsewhere(), *hide], [*needed, *expose])

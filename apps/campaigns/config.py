@@ -15,19 +15,27 @@ _PATHS = ("directory", "repo", "protocol", "instructions")
 
 
 def read_config(path: Path, *, resolved: bool = False) -> dict[str, Any]:
-    """The settings of `start`, with the keys in snake_case. Relative paths start at the file's folder."""
+    """The settings of `start`, with the keys in snake_case."""
     settings: dict[str, Any] = {}
     for key, value in files.parse(path, tomllib.loads, "TOML", resolved=resolved).items():
         name = key.lower().replace("-", "_")
         if name in settings:
             raise Invalid("invalid_file", f"{path} sets {name} twice, in two spellings.")
         settings[name] = value
-    return anchored(settings, path.absolute().parent)
+    return settings
 
 
-def laid_over(path: Path | None, given: dict[str, Any], *, resolved: bool = False) -> dict[str, Any]:
-    """What was given, over the settings in a file."""
+def laid_over(
+    path: Path | None, given: dict[str, Any], *, at: Path | None = None, resolved: bool = False, afar: bool = False
+) -> dict[str, Any]:
+    """What was given, over the settings in a file. Relative paths start at the file's folder, or at `at`.
+
+    A path on the Runner is left alone if that is another machine, as even `local` is for a CLI that works from `afar`.
+    """
     stored = read_config(path, resolved=resolved) if path else {}
+    here = not afar and str((stored | given).get("runner", "local")).strip().lower() == "local"
+    stored = _anchored(stored, path.absolute().parent, here) if path else stored
+    given = _anchored(given, at, here) if at else given
     if given.keys() & _SAMPLING:  # two ways to say one thing, so either replaces both
         stored = {name: value for name, value in stored.items() if name not in _SAMPLING}
     both = {name: _entries(stored[name]) + _entries(given[name]) for name in _TABLES & stored.keys() & given.keys()}
@@ -40,7 +48,7 @@ def _entries(table: Any) -> list[Any]:
     return table if isinstance(table, list) else [table]
 
 
-def anchored(settings: dict[str, Any], folder: Path) -> dict[str, Any]:
+def _anchored(settings: dict[str, Any], folder: Path, runner_is_here: bool) -> dict[str, Any]:
     """Make the paths absolute. What is not text is left for validation to name."""
 
     def anchor(value: Any) -> Any:
@@ -52,8 +60,11 @@ def anchored(settings: dict[str, Any], folder: Path) -> dict[str, Any]:
         return f"{name}={anchor(value)}" if equals else entry
 
     result = settings | {name: anchor(settings[name]) for name in _PATHS if name in settings}
-    if "/" in str(settings.get("python")):  # a bare name is looked up on the PATH
-        result["python"] = anchor(settings["python"])
+    if not runner_is_here:
+        return result
+    for name in ("python", "environment"):
+        if "/" in str(settings.get(name)):  # a bare name is looked up
+            result[name] = anchor(settings[name])
     match settings.get("input"):
         case dict(table):
             result["input"] = {name: anchor(value) for name, value in table.items()}

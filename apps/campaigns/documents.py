@@ -33,6 +33,10 @@ class Status(Document):
     name: str
     session_id: str
     directory: str
+    repo: str
+    include: list[str]
+    cache_dirs: list[str]
+    runner: str
     url: str
     state: State
     next_action: NextAction

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from apps.campaigns.rules import commands
 from apps.campaigns.rules.plan import Plan
+from apps.runners.models import LOCAL
 
 MOST = 5
 
@@ -33,7 +34,7 @@ def _about_placeholders(plan: Plan, name: str, argv: list[str]) -> Iterator[str]
 def _about_paths(
     plan: Plan, argv: list[str], protocol_files: Collection[str], may_look: Callable[[Path], bool]
 ) -> Iterator[str]:
-    if not {"/", "{"} & set(argv[0]) and not shutil.which(argv[0], path=plan.env["PATH"]):
+    if plan.runner == LOCAL and not {"/", "{"} & set(argv[0]) and not shutil.which(argv[0], path=plan.env["PATH"]):
         yield f"starts with {argv[0][:100]}, which is no program on the PATH"
     for argument in argv:
         path = argument.rpartition("=")[2]

@@ -29,15 +29,6 @@ def pretty(value: Any) -> bytes:
     return json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False).encode() + b"\n"
 
 
-def is_free(path: Path) -> bool:
-    try:
-        return next(path.iterdir(), None) is None
-    except FileNotFoundError:
-        return True
-    except OSError as error:
-        raise Invalid("directory_unusable", f"{path} cannot be used as a folder: {error.strerror}.") from error
-
-
 def campaign_id_in(directory: Path) -> str:
     try:
         return str(json.loads(files.read_bytes(directory / "campaign.json"))["id"])

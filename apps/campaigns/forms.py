@@ -13,13 +13,15 @@ GROUPS = {
     "Protocol": ["protocol", "measure_command", "quality_command", "scope"],
     "Metric": ["metric_key", "direction", "metric_unit", "min_improvement_pct"],
     "Budget": ["rounds", "max_minutes"],
+    "Machine": ["runner", "environment", "gpus", "shared"],
 }
 MORE = "More settings"
 LISTS = ("include", "cache_dir", "env", "input")
 LABELS = {
     "include": "Declared files",
     "min_improvement_pct": "Minimum improvement (%)",
-    "env": "Environment",
+    "env": "Variables",
+    "gpus": "GPUs",
     "input": "Inputs",
     "cache_dir": "Cache folders",
     "config": "Config file",
@@ -42,6 +44,8 @@ class StartForm(forms.Form):
             widget: forms.Widget = forms.TextInput({"placeholder": default, "spellcheck": "false"})
             if choices := choices_of(field.annotation):
                 widget = forms.Select(choices=[("", default or "—"), *((c, c) for c in choices if c != default)])
+            elif field.annotation is bool:
+                widget = forms.Select(choices=[("", "no"), ("yes", "yes")])
             elif name in (*LISTS, "scope"):
                 widget = forms.Textarea({"rows": 2, "placeholder": default})
             self.fields[name] = forms.CharField(label=label(name), help_text=hint, required=False, widget=widget)

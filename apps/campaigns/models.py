@@ -129,3 +129,13 @@ def folders_elsewhere() -> list[str]:
     """The newest campaign folders outside the data directory. A sandbox hides each with a mount of its own."""
     elsewhere = Campaign.objects.exclude(directory__startswith=f"{settings.HOME}/")
     return list(elsewhere.values_list("directory", flat=True)[:50])
+
+
+def is_measuring(session: Session, runner: str) -> bool:
+    return Attempt.objects.filter(verdict="", campaign__session=session, campaign__plan_json__runner=runner).exists()
+
+
+def revisions_in_use() -> list[str]:
+    """Archiving its Session is how a campaign that nobody will finish lets go of its environment."""
+    unfinished = Campaign.objects.exclude(state=Campaign.State.COMPLETED).filter(session__archived=False)
+    return [revision for revision in unfinished.values_list("plan_json__revision_id", flat=True) if revision]

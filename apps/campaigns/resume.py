@@ -10,7 +10,7 @@ from apps.errors import Conflict
 from apps.ledger import events
 from apps.projects import access
 from apps.projects.models import Role
-from apps.runners import supervise
+from apps.runners import supervise, transport
 
 
 def resume(caller: Caller, campaign: Campaign, arguments: ResumeArguments) -> None:
@@ -35,6 +35,7 @@ def recover(caller: Caller, campaign: Campaign) -> None:
     """Settle the pending attempt from its records. Launches nothing, and leaves alone what is still being worked on."""
     access.require(caller, campaign.session.project, Role.EDITOR)
     if attempt := campaign.pending():
+        transport.connect(campaign.plan.runner)  # without its records nothing can be settled
         with advance.holding(attempt.id) as lease:
             if lease:
                 advance.step(attempt.id, lease, launch=False, give_up=not supervise.is_running())

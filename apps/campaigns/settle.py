@@ -11,6 +11,7 @@ from apps.campaigns.documents import Observation
 from apps.campaigns.models import Attempt, Campaign
 from apps.campaigns.rules.plan import FORMAT_VERSION
 from apps.campaigns.rules.records import Judgement, Kind, Verdict
+from apps.errors import Refusal
 from apps.ledger import events, evidence, leases
 from apps.projects import webhooks
 from apps.runners import executions
@@ -75,5 +76,5 @@ def settle(attempt: Attempt, lease: leases.Lease, judgement: Judgement, error: d
                 executions.abandon(row)
         if not judgement.cleanup_unknown:  # otherwise someone may need to look at it
             connect(campaign.plan.runner).discard(attempt.id, [row.id for row in rows])
-    except OSError as problem:
+    except (OSError, Refusal) as problem:
         logger.warning("The working copies of %s were not removed: %s", attempt.id, problem)

@@ -8,15 +8,12 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
+from apps.campaigns.rules.declared import check_size, is_litter
 from apps.errors import Invalid
 from apps.ledger import evidence
 from apps.projects.workspace import relative_path
 from apps.runners import isolation
 from apps.runners.daemon import beneath
-
-MOST_FILES = 50_000
-MOST_BYTES = 2**30
-_BIG_DATA = "Declare only the code that may change, and give data or weights with --input."
 
 
 class Entry(NamedTuple):
@@ -46,7 +43,7 @@ def take(root: Path, include: Iterable[str], skip: Collection[str] = ()) -> Mani
                 total += status.st_size
             elif path not in found and not stat.S_ISDIR(status.st_mode):
                 raise Invalid("invalid_path", f"{root / path} is not a regular file or a folder.")
-            _check_size(root, max(len(found), seen // 2), total)
+            check_size(root, max(len(found), seen // 2), total)
     manifest = {}
     for path, mode in sorted(found.items()):
         try:
@@ -66,7 +63,7 @@ def walk(root: Path, path: str = ".", skip: Collection[str] = ()) -> Iterator[tu
     private = tuple(f"{folder}/" for folder in isolation.private_paths() if not root.is_relative_to(folder))
     while ahead:
         path = ahead.pop()
-        if _is_litter(path.rpartition("/")[2]) or path in skip:
+        if is_litter(path.rpartition("/")[2]) or path in skip:
             continue
         full = os.path.join(root, path)  # noqa: PTH118 - Path objects would double the time of a walk
         try:
@@ -89,20 +86,30 @@ def overlay(base: Manifest, files: Mapping[str, str | None], include: list[str],
     """Lay texts over a snapshot. None deletes a file."""
     manifest = dict(base)
     for given, text in files.items():
-        path = relative_path(given)
-        lineage = [PurePosixPath(path), *PurePosixPath(path).parents]
-        if not any(str(part) in include for part in lineage):
-            raise Invalid("file_not_declared", f"{path} is not among the declared files: {', '.join(include)[:500]}.")
-        if any(_is_litter(part.name) or str(part) in skip for part in lineage):
-            raise Invalid("file_not_declared", f"{path} is of a kind that snapshots skip.")
+        path = declared(given, include, skip)
         if text is None:
             manifest.pop(path, None)
         else:
             content = text.encode()
             manifest[path] = Entry(evidence.store(content), base[path].mode if path in base else 0o644, len(content))
+    return checked(manifest)
+
+
+def declared(given: str, include: list[str], skip: Collection[str]) -> str:
+    """A path that a candidate may change, in its plain spelling."""
+    path = relative_path(given)
+    lineage = [PurePosixPath(path), *PurePosixPath(path).parents]
+    if not any(str(part) in include for part in lineage):
+        raise Invalid("file_not_declared", f"{path} is not among the declared files: {', '.join(include)[:500]}.")
+    if any(is_litter(part.name) or str(part) in skip for part in lineage):
+        raise Invalid("file_not_declared", f"{path} is of a kind that snapshots skip.")
+    return path
+
+
+def checked(manifest: Manifest) -> Manifest:
     for folder in {str(parent) for path in manifest for parent in PurePosixPath(path).parents} & manifest.keys():
         raise Invalid("invalid_path", f"{folder} would be both a file and a folder.")
-    _check_size("The candidate", len(manifest), sum(entry.size for entry in manifest.values()))
+    check_size("The candidate", len(manifest), sum(entry.size for entry in manifest.values()))
     return manifest
 
 
@@ -139,14 +146,3 @@ def write(manifest: Manifest, folder: Path) -> None:
         with evidence.open_checked(entry.sha256) as source, target.open("xb") as file:
             shutil.copyfileobj(source, file)
         target.chmod(entry.mode)
-
-
-def _is_litter(name: str) -> bool:
-    return name in (".git", "__pycache__") or name.endswith(".pyc")
-
-
-def _check_size(what: object, files: int, size: int) -> None:
-    if files > MOST_FILES:
-        raise Invalid("snapshot_too_large", f"{what} has more than {MOST_FILES:,} declared files. {_BIG_DATA}")
-    if size > MOST_BYTES:
-        raise Invalid("snapshot_too_large", f"{what} has more than 1 GiB of declared files. {_BIG_DATA}")

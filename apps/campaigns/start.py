@@ -9,17 +9,17 @@ from django.conf import settings
 from pydantic.alias_generators import to_snake
 
 from apps.accounts.users import Caller
-from apps.campaigns import config, doubts, environment, folder, snapshot
+from apps.campaigns import config, doubts, environment, folder, snapshot, starter
 from apps.campaigns.arguments import ConfigSource, StartArguments
 from apps.campaigns.models import Campaign
-from apps.campaigns.rules import commands
+from apps.campaigns.rules import commands, declared
 from apps.campaigns.rules.plan import RULES_VERSION, Metric, Plan
 from apps.errors import Conflict, Invalid
 from apps.ledger import events, evidence, requests
-from apps.projects import files, organise, workspace
+from apps.projects import files, organise, selection, workspace
 from apps.projects.models import Session
-from apps.runners import isolation
-from apps.runners.transport import connect
+from apps.runners import isolation, placement
+from apps.runners.models import LOCAL
 
 DEFAULT_PAIRS = 60
 DEFAULT_TIMEOUT_SECONDS = 900
@@ -34,7 +34,9 @@ def start(caller: Caller, arguments: StartArguments) -> Campaign:
         repo = _folder(caller, session, arguments.repo, "repo")
         protocol = _folder(caller, session, arguments.protocol, "protocol") if arguments.protocol else None
         campaign.directory = str(_new_directory(caller, campaign, arguments.directory, repo, protocol))
-        campaign.name = arguments.name or _name(*[campaign.path] * bool(arguments.directory), repo, repo.parent)
+        campaign.name = arguments.name or declared.name_after(
+            *[campaign.path] * bool(arguments.directory), repo, repo.parent
+        )
         campaign.plan_json = _freeze(caller, session, arguments, repo, protocol).plain()
         campaign.plan_sha256 = evidence.store(folder.pretty(campaign.plan_json))
         # The folder is made under another name, and appears in the transaction that makes the campaign.
@@ -69,8 +71,9 @@ def _create(caller: Caller, campaign: Campaign, draft: Path) -> requests.Receipt
 
 
 def _freeze(caller: Caller, session: Session, given: StartArguments, repo: Path, protocol: Path | None) -> Plan:
-    connect(given.runner)
-    isolation.is_sandboxed(given.runner)
+    runner = selection.reach(caller, session, given.runner)
+    isolation.is_sandboxed(runner)
+    placement.needs(runner, 0, given.gpus)
     measure = commands.split(given.measure_command, "measure command")
     quality = commands.split(given.quality_command, "quality command")
     build = commands.split(given.build_command, "build command") if given.build_command else None
@@ -81,8 +84,8 @@ def _freeze(caller: Caller, session: Session, given: StartArguments, repo: Path,
         if name == "protocol" and protocol is None:
             raise Invalid("invalid_command", "A command uses {protocol}, but no protocol folder is given.")
 
-    python = environment.find_python(caller, session, given.python)
-    include = sorted({_declared(repo, name) for name in given.include})
+    around = environment.fix(caller, session, runner, given, words)
+    include = sorted({declared.within(repo, name) for name in given.include})
     cache_dirs = sorted({workspace.relative_path(name) for name in given.cache_dir})
     if clash := [name for name in include for cache in cache_dirs if Path(name).is_relative_to(cache)]:
         raise Invalid("invalid_path", f"{clash[0]} is declared, so it cannot lie in a cache folder.")
@@ -91,15 +94,15 @@ def _freeze(caller: Caller, session: Session, given: StartArguments, repo: Path,
         if given.instructions
         else None
     )
-    inputs = environment.fingerprint_inputs(caller, session, given.runner, given.input)
+    inputs = environment.fingerprint_inputs(caller, session, runner, given.input)
     baseline = snapshot.take(repo, include, skip=cache_dirs)
     if not baseline:
         raise Invalid("empty_snapshot", f"The declared paths of {repo} hold no files.")
     if clash := [cache for cache in cache_dirs if baseline.keys() & set(map(str, Path(cache).parents))]:
         raise Invalid("invalid_path", f"The cache folder {clash[0]} would lie within a declared file.")
-    env = environment.variables(python, given.env)
-    visible = environment.visible_paths(caller, session, python, [*words, *env.values()])
-    used = [] if caller.at_console else [str(repo), *visible, *(known.path for known in inputs.values())]
+    used = [] if caller.at_console else [str(repo)]
+    if used and runner == LOCAL:
+        used += [*around.visible, *(known.path for known in inputs.values())]
 
     third = 20 * given.max_minutes  # of the whole time, in seconds: what a default may take of a short campaign
     timeout = given.evaluation_timeout_seconds or min(DEFAULT_TIMEOUT_SECONDS, third)
@@ -136,14 +139,20 @@ def _freeze(caller: Caller, session: Session, given: StartArguments, repo: Path,
         final_reserve_seconds=reserve if given.final_reserve_seconds is None else given.final_reserve_seconds,
         knowledge=given.knowledge == "on",
         condition=given.condition or "",
-        runner=given.runner,
-        python=python,
-        env=env,
+        runner=runner,
+        gpus=given.gpus,
+        shared=given.shared,
+        prefix=around.prefix.path,
+        revision_id=around.prefix.revision and around.prefix.revision.id,
+        python=around.python,
+        env=around.env,
         inputs=inputs,
-        visible_paths=visible,
+        visible_paths=around.visible,
         granted_paths=[path for path in used if workspace.is_granted(session, Path(path))],
     )
-    plan.warnings = doubts.about(plan, scripts, lambda path: workspace.may_name(caller, session, path))
+    plan.warnings = doubts.about(
+        plan, scripts, lambda path: runner == LOCAL and workspace.may_name(caller, session, path)
+    )
     return plan
 
 
@@ -154,28 +163,13 @@ def _folder(caller: Caller, session: Session, named: str, what: str) -> Path:
     return path
 
 
-def _declared(repo: Path, name: str) -> str:
-    path = Path(os.path.normpath(repo / name))
-    if not path.is_relative_to(repo):
-        raise Invalid("invalid_path", f"The declared path {name} lies outside the repo {repo}.")
-    return str(path.relative_to(repo))
-
-
 def _new_directory(caller: Caller, campaign: Campaign, named: str | None, repo: Path, protocol: Path | None) -> Path:
     if named is None:
         return Path(settings.HOME, "campaigns", campaign.id)
     if caller.bounds:  # the server writes there, so it must be out of the agent's reach
         raise Invalid("invalid_path", "Leave `directory` out. The server keeps the campaign's folder for you.")
     path = workspace.resolve(caller, campaign.session, named)
-    for what, other in {"repo": repo, "protocol": protocol}.items():
-        if other and path.is_relative_to(other):
-            raise Invalid("invalid_path", f"The directory {path} must lie outside the {what} {other}.")
-    if not folder.is_free(path):
+    declared.require_apart(path, repo, protocol)
+    if not starter.is_free(path):
         raise Conflict("directory_exists", f"{path} exists already. A campaign needs a new directory.")
     return path
-
-
-def _name(*folders: Path) -> str:
-    """The first name that tells this campaign from others."""
-    telling = (folder.name for folder in folders if folder.name not in ("", "campaign", "repo", "project", "src"))
-    return next(telling, "campaign")

@@ -11,7 +11,7 @@ from apps.campaigns.rules.plan import FORMAT_VERSION
 from apps.campaigns.rules.records import Assessment, EvidenceLink, Judgement, Kind, Phase, Verdict
 from apps.errors import Refusal
 from apps.ledger import leases
-from apps.runners import supervise
+from apps.runners import supervise, transport
 from apps.runners.models import Execution
 
 logger = logging.getLogger(__name__)
@@ -103,7 +103,9 @@ def final_of(campaign: Campaign) -> Assessment | None:
 def pending_of(attempt: Attempt) -> Pending:
     execution = blocks.executions_of(attempt).last()
     order, progress = None, "Waiting for a worker" if execution is None else "Judging"
-    if execution and execution.state in (Execution.State.NEW, Execution.State.QUEUED):
+    if absence := transport.absence(attempt.campaign.plan.runner):
+        progress = f"Waiting for the machine. {absence}"
+    elif execution and execution.state in (Execution.State.NEW, Execution.State.QUEUED):
         progress = "Waiting for the machine"
     elif execution and execution.state == Execution.State.RUNNING:
         steps = execution.block["steps"]
@@ -145,6 +147,10 @@ def _status(campaign: Campaign, pending: Attempt | None, drifted: str) -> Status
         name=campaign.name,
         session_id=campaign.session_id,
         directory=campaign.directory,
+        repo=plan.repo,
+        include=plan.include,
+        cache_dirs=plan.cache_dirs,
+        runner=plan.runner,
         url=f"{settings.PUBLIC_URL}/campaigns/{campaign.id}",  # reverse() would import every view
         state=Campaign.State.BLOCKED.value if drifted else campaign.state,
         next_action=next_action,

@@ -9,7 +9,7 @@ from django.utils import timezone
 
 from apps.accounts.users import Caller
 from apps.agents.models import Task
-from apps.campaigns import awaitable, budget, drift, environment, folder, snapshot
+from apps.campaigns import awaitable, budget, drift, environment, folder, patches, snapshot
 from apps.campaigns.arguments import FinalArguments, RoundArguments, Usage
 from apps.campaigns.documents import Observation
 from apps.campaigns.models import Attempt, Campaign
@@ -18,9 +18,9 @@ from apps.campaigns.rules.records import Assessment, Facts, Kind, Rival
 from apps.campaigns.snapshot import Manifest
 from apps.errors import Conflict, Invalid
 from apps.ledger import events, evidence, hints, requests
-from apps.projects import access, workspace
+from apps.projects import access, selection, workspace
 from apps.projects.models import Role
-from apps.runners import isolation
+from apps.runners import isolation, placement
 
 BROKEN = b'raise RuntimeError("this copy was broken on purpose, by campaign check")\n'
 CODE = re.compile(
@@ -32,6 +32,8 @@ CODE = re.compile(
 def submit_round(caller: Caller, campaign: Campaign, arguments: RoundArguments, task: Task | None = None) -> Attempt:
     def candidate(baseline: Manifest) -> Manifest:
         plan = campaign.plan
+        if arguments.patch is not None:
+            return patches.apply(_best(campaign, baseline), arguments.patch, plan.include, plan.cache_dirs)
         if arguments.files is not None:
             return snapshot.overlay(_best(campaign, baseline), arguments.files, plan.include, plan.cache_dirs)
         # The repo was approved at the start, perhaps at the console, and need not be a path that this caller may name.
@@ -88,6 +90,8 @@ def _submit(
             if receipt := requests.replay(*request):  # what is in the way is this very request, sent twice at once
                 return campaign.attempts.get(pk=receipt["attempt"])
             raise
+        selection.reach(caller, campaign.session, campaign.plan.runner)
+        placement.prefix(campaign.plan.runner, campaign.plan.revision_id, "")
         if changed := environment.changed_input(campaign.plan):
             raise Conflict("input_changed", changed)
         sandboxed = isolation.is_sandboxed(campaign.plan.runner)

@@ -27,7 +27,7 @@ def new_campaign(request: HttpRequest, session_id: str) -> HttpResponse:
     initial = {"request_id": secrets.token_hex(8)}
     if "starter" in request.POST:
         written = scaffold(caller, ScaffoldArguments(directory=f"starter-{secrets.token_hex(2)}", session=session.id))
-        for name, value in config.read_config(Path(written.config)).items():
+        for name, value in config.laid_over(Path(written.config), {}).items():
             text = "\n".join(value) if isinstance(value, list) else str(value)
             initial[name] = text.removeprefix(f"{session.workspace}/")
     form = StartForm(request.POST if request.method == "POST" and len(initial) == 1 else None, initial=initial)

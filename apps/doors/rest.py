@@ -29,6 +29,10 @@ class Error(Document):
     details: dict[str, Any]
 
 
+class _Waiting(Arguments, extra="ignore"):
+    wait_seconds: float = pydantic.Field(0, ge=0)
+
+
 class TooLarge(Refusal):
     http_status = 413
 
@@ -59,6 +63,10 @@ class Pages(pagination.PageNumberPagination):
 
 def arguments(request: Request, kind: type[A]) -> A:
     return kind.parse(request.data, spell=to_camel)
+
+
+def wait_seconds(request: Request) -> float:
+    return _Waiting.parse(request.query_params.dict(), spell=to_camel).wait_seconds
 
 
 def reply(document: Document, status: int = 200) -> Response:

@@ -1,4 +1,9 @@
+from typing import TYPE_CHECKING
+
 from django.apps import AppConfig
+
+if TYPE_CHECKING:
+    from apps.projects.models import Session
 
 
 class ExperimentsConfig(AppConfig):
@@ -6,13 +11,34 @@ class ExperimentsConfig(AppConfig):
 
     def ready(self) -> None:
         from apps.agents import kinds
-        from apps.runners import executions
+        from apps.projects import locations
+        from apps.runners import executions, health
 
         executions.on_change("res", _wake)
+        health.on_return(_wake_account)
         kinds.on_check("exp", "apps.experiments.settle.progress")
+        locations.kept_while(_is_at_work)
 
 
 def _wake(resource_id: str) -> None:
     from apps.experiments import watch  # not at start-up, which every CLI command pays for
 
     watch.wake(resource_id)
+
+
+def _wake_account(runner: str) -> None:
+    from apps.experiments import watch
+
+    watch.wake_account(runner)
+
+
+def _is_at_work(session: "Session", runner: str) -> bool:
+    """An agent in mid-turn, or an experiment of which something is left to learn."""
+    from apps.agents.models import Turn
+    from apps.experiments.models import Resource
+
+    theirs = {"task__session": session, "task__runner": runner}
+    return (
+        Turn.objects.filter(state=Turn.State.RUNNING, **theirs).exists()
+        or Resource.objects.filter(due_at__isnull=False, **theirs).exists()
+    )

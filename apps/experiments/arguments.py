@@ -51,11 +51,15 @@ class Options(OnPlatform):
     params: Params = {}
 
 
-class SubmitArguments(Options):
+class Wants(Arguments):
+    cpus: Amount | None = Field(None, description="On a Runner it queues for them.")
+    gpus: Amount | None = Field(None, description="On a Runner it queues for them, and sees no others.")
+    environment: PathText | None = Field(None, description="A managed environment's name, or a prefix on the Runner.")
+
+
+class SubmitArguments(Options, Wants):
     args: Args = Field(description='On the runner platform, an argv: ["python3", "train.py"].')
     name: Line | None = None
-    cpus: Amount | None = Field(None, description="For the usage record.")
-    gpus: Amount | None = None
 
 
 class RegisterArguments(Options):
@@ -89,6 +93,17 @@ class ByHand(SubmitArguments):
     task_id: Line | None = None
     session_id: Line | None = None
     directory: PathText | None = Field(None, description="By default, the Session's workspace.")
+    runner: Line | None = Field(None, description="One of the Session's. By default, local.")
+
+
+class RunArguments(Wants):
+    """A plain command: it belongs to no Task, and wakes nobody."""
+
+    args: Args = Field(description='An argv: ["nvidia-smi"], or ["sh", "-c", "..."].')
+    runner: Line | None = Field(None, description="One of the Session's. By default, your Task's or local.")
+    directory: PathText | None = Field(None, description="By its path on the server. By default, where you work.")
+    request_id: Line | None = Field(None, description="Sent again, it starts nothing new.")
+    wait_seconds: Annotated[float, Field(ge=0, description="How long to wait for its end; at most 20.")] = 20
 
 
 class PolicyArguments(Arguments):

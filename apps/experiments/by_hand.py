@@ -1,14 +1,17 @@
-"""Experiments that a person submits. Each belongs to a Task, so a person has a standing one for each directory."""
+"""Experiments that a person submits. Each belongs to a Task, so a person has a standing one for each directory
+and Runner."""
 
 from apps.accounts.users import Caller
 from apps.agents import access, create
 from apps.agents.arguments import StartArguments
 from apps.agents.models import Task
+from apps.errors import Invalid
 from apps.experiments import submit
 from apps.experiments.arguments import ByHand, SubmitArguments
 from apps.experiments.models import Experiment
 from apps.ledger import evidence
-from apps.projects import organise, workspace
+from apps.projects import organise, selection, workspace
+from apps.runners import transport
 
 TITLE = "Experiments by hand"
 
@@ -16,7 +19,10 @@ TITLE = "Experiments by hand"
 def submit_by_hand(caller: Caller, arguments: ByHand) -> Experiment:
     given = arguments.only(SubmitArguments)
     if arguments.task_id:
-        return submit.submit(caller, access.own_task(caller, arguments.task_id), given)
+        task = access.own_task(caller, arguments.task_id)
+        if arguments.runner and selection.choose(caller, task.session, arguments.runner) != task.runner:
+            raise Invalid("other_runner", f"That Task's experiments run on {transport.name_of(task.runner)}.")
+        return submit.submit(caller, task, given)
     return submit.submit(
         caller, _standing_task(caller, arguments), given.model_copy(update={"required_for_task": False})
     )
@@ -25,10 +31,13 @@ def submit_by_hand(caller: Caller, arguments: ByHand) -> Experiment:
 def _standing_task(caller: Caller, arguments: ByHand) -> Task:
     session = organise.session_for_work(caller, arguments.session_id)
     directory = str(workspace.resolve(caller, session, arguments.directory or "."))
-    alike = session.tasks.filter(standing=True, created_by=caller.user, directory=directory)
+    runner = selection.reach(caller, session, arguments.runner)
+    alike = session.tasks.filter(standing=True, created_by=caller.user, directory=directory, runner=runner)
     if task := alike.exclude(state__in=Task.ENDED).first():
         return task
     # With this request id, two submissions at once make one Task.
-    request_id = f"by hand {evidence.digest([directory, alike.filter(state__in=Task.ENDED).count()])}"
-    start = StartArguments(title=TITLE, session_id=session.id, directory=directory, request_id=request_id)
+    request_id = f"by hand {evidence.digest([directory, runner, alike.filter(state__in=Task.ENDED).count()])}"
+    start = StartArguments(
+        title=TITLE, session_id=session.id, directory=directory, runner=runner, request_id=request_id
+    )
     return create.start_task(caller, start, standing=True)

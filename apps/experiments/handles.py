@@ -16,7 +16,7 @@ def place_of(task: Task) -> Place:
 
 
 def handle_of(resource: Resource) -> Handle:
-    same = ("id", "run_id", "kind", "workspace", "name", "native_id", "cpus", "gpus")
+    same = ("id", "run_id", "kind", "workspace", "name", "native_id", "cpus", "gpus", "environment")
     fields = {name: getattr(resource, name) for name in same}
     return Handle(account=resource.account.name, args=resource.args or [], place=place_of(resource.task), **fields)
 

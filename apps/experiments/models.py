@@ -64,6 +64,7 @@ class Resource(models.Model):
     answer = models.ForeignKey(Evidence, models.PROTECT, null=True, related_name="+")
     cpus = models.FloatField(null=True, help_text="Empty when not known.")
     gpus = models.FloatField(null=True)
+    environment = models.TextField(blank=True, help_text="On a Runner: a revision's id, or a prefix.")
     started_at = models.DateTimeField(null=True)
     ended_at = models.DateTimeField(null=True)
     due_at = models.DateTimeField(

@@ -20,7 +20,7 @@ from apps.experiments.platforms import Observation
 from apps.experiments.rules import completion, outcome
 from apps.experiments.rules.outcome import ENDED, GOOD, LIVE, Outcome, Status
 from apps.ledger import events, evidence
-from apps.projects import webhooks
+from apps.projects import locations, webhooks
 from apps.runners.transport import connect
 
 REPORTED = (Status.QUEUED, Status.RUNNING, Status.SUCCEEDED, Status.FAILED, Status.CANCELLED)
@@ -38,7 +38,7 @@ def observe(resource: Resource, seen: Observation | None) -> None:
     status = Status(resource.status if seen is None else seen.status if seen.status in REPORTED else Status.UNKNOWN)
     exit_code = seen.exit_code if seen else resource.exit_code
     outcomes = {}
-    for experiment in resource.experiments.filter(status__in=LIVE).select_related("task"):
+    for experiment in resource.experiments.filter(status__in=LIVE).select_related("task__session"):
         promised = experiment.completion_file and outcome.needs_file(resource.kind, status)
         file = read_file(experiment) if promised else None
         outcomes[experiment.id] = outcome.decide(resource.kind, status, exit_code, file, experiment.rereads)
@@ -105,7 +105,9 @@ def end(experiment: Experiment, decided: Outcome, tail: str = "", by: Caller | N
 
 
 def read_file(experiment: Experiment) -> completion.Completion | completion.Lacking:
-    peek = connect(experiment.task.runner).peek(experiment.completion_file, completion.LIMIT)
+    task = experiment.task
+    path = locations.mirror(task.session, task.runner, experiment.completion_file)
+    peek = connect(task.runner).peek(path, completion.LIMIT)
     if peek["found"] == "text":
         return completion.parse(peek["text"], experiment.run_id)
     if peek["found"] == "nothing":

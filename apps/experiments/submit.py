@@ -28,7 +28,11 @@ BATCH_SECONDS = 12  # after which beat sends the rest, so that the reply comes i
 def submit(caller: Caller, task: Task, arguments: SubmitArguments, *, send: bool = True) -> Experiment:
     def identify(experiment: Experiment, platform: str) -> Identity:
         order = Order(
-            args=arguments.args, name=arguments.name or experiment.id, cpus=arguments.cpus, gpus=arguments.gpus
+            args=arguments.args,
+            name=arguments.name or experiment.id,
+            cpus=arguments.cpus,
+            gpus=arguments.gpus,
+            environment=arguments.environment or "",
         )
         identity = registry.get(platform).plan(handles.place_of(task), order)
         experiment.title = identity.name if identity.name != experiment.id else shlex.join(arguments.args)[:200]
@@ -75,7 +79,7 @@ def _once(
         request = (
             f"{task.session_id}:by hand:{task.created_by_id}",
             options.request_id,
-            {**same, "in": task.directory},
+            {**same, "in": task.directory, "on": task.runner},
         )
     receipt = requests.replay(*request)
     if receipt is None:

@@ -1,6 +1,7 @@
 from celery import shared_task
 
-from apps.experiments import watch
+from apps.experiments import commands, watch
+from apps.runners.models import Execution
 
 
 @shared_task(name="experiments.poll")
@@ -11,3 +12,9 @@ def poll(account_id: str) -> None:
 @shared_task(name="experiments.sweep")
 def sweep() -> None:
     watch.sweep()
+    commands.sweep()
+
+
+@shared_task(name="experiments.command")
+def start_command(command_id: str) -> None:
+    commands.wait_briefly(Execution.objects.get(pk=command_id), 0)

@@ -1,6 +1,6 @@
 from django.urls import path
 
-from apps.experiments import api, views
+from apps.experiments import api, command_api, views
 
 urlpatterns = [
     path("experiments", views.experiments, name="experiments"),
@@ -9,6 +9,9 @@ urlpatterns = [
     path("experiments/<slug:experiment_id>/steer", views.steer, name="steer-experiment"),
     path("projects/<slug:project_id>/sweep", views.sweep, name="sweep"),
     path("projects/<slug:project_id>/experiment-policy", views.set_policy, name="set-policy"),
+    path("api/commands/<slug:id>", command_api.OneCommand.as_view()),
+    path("api/commands/<slug:id>/cancel", command_api.CancelCommand.as_view()),
+    path("api/sessions/<slug:id>/commands", command_api.Commands.as_view()),
     path("api/experiments", api.Experiments.as_view()),
     path("api/experiments/<slug:id>", api.OneExperiment.as_view()),
     path("api/experiments/<slug:id>/abandon", api.Abandon.as_view()),

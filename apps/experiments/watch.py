@@ -38,6 +38,12 @@ def wake(resource_id: str) -> None:
     hints.nudge("experiments.poll", str(rows.values_list("account", flat=True).get()))
 
 
+def wake_account(name: str) -> None:
+    """Its platform answers again, so the back-off is over."""
+    backed_off = Resource.objects.filter(account__name=name, failures__gt=0, due_at__isnull=False)
+    backed_off.update(due_at=timezone.now())
+
+
 def sweep() -> None:
     for account in Account.objects.filter(resources__due_at__lte=timezone.now()).distinct():
         if not leases.is_held(account):

@@ -36,7 +36,9 @@ class SessionPage(Document):
 @tools.offer(read_only=True, to=not_started_by_us)
 def session_list(caller: Caller, arguments: Paged) -> SessionPage:
     """Your Sessions, each with its workspace and the folders (`roots`) in which paths may be named."""
-    rows, place = arguments.page(access.visible_sessions(caller).prefetch_related("project__roots"))
+    rows, place = arguments.page(
+        access.visible_sessions(caller).prefetch_related("project__roots", "project__choices__host", "choices__host")
+    )
     entries = [SessionEntry(**dict(SessionRecord.of(row)), project=ProjectRecord.of(row.project)) for row in rows]
     return SessionPage(sessions=entries, **place)
 

@@ -18,6 +18,7 @@ from apps.agents.models import Task
 from apps.documents import Arguments, Line
 from apps.mcp import markers
 from apps.mcp.server import not_started_by_us, tools
+from apps.runners.models import LOCAL
 
 
 class UnderTask(Arguments):
@@ -68,6 +69,7 @@ def start_task(caller: Caller, arguments: StartArguments) -> Started:
         url=f"{settings.PUBLIC_URL}{task.get_absolute_url()}",
         message="Experiments run in `directory`, on the server; workspace_write can put files there. Wait for results "
         "with wait, and end with finish_task."
+        + " Its Runner is remote, so push_files must take them there." * (task.runner != LOCAL)
         + (" This token has other open Tasks, so send task_id with each call." if others else ""),
     )
 

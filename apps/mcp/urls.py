@@ -1,6 +1,6 @@
 from django.urls import path
 
-from apps.mcp import campaigns, experiments, sessions, tasks  # noqa: F401 - importing them offers their tools
+from apps.mcp import campaigns, experiments, runners, sessions, tasks  # noqa: F401 - importing them offers their tools
 from apps.mcp.server import experiment_tools, tools
 
 urlpatterns = [path("mcp", tools.view(), name="mcp"), path("mcp/sii", experiment_tools.view(), name="mcp-experiments")]

@@ -12,8 +12,10 @@ from apps.projects.documents import (
     MemberArguments,
     MemberRecord,
     ProjectArguments,
+    ProjectChanges,
     ProjectRecord,
     SessionArguments,
+    SessionChanges,
     SessionRecord,
     WebhookArguments,
     WebhookRecord,
@@ -25,7 +27,8 @@ from apps.projects.models import Role
 class Projects(APIView):
     @listing("listProjects", ProjectRecord)
     def get(self, request: Request) -> Response:
-        return paged(request, access.visible_projects(caller_of(request)).prefetch_related("roots"), ProjectRecord.of)
+        projects = access.visible_projects(caller_of(request)).prefetch_related("roots", "choices__host")
+        return paged(request, projects, ProjectRecord.of)
 
     @operation("createProject", ProjectRecord, takes=ProjectArguments, status=201)
     def post(self, request: Request) -> Response:
@@ -38,11 +41,10 @@ class OneProject(APIView):
     def get(self, request: Request, id: str) -> Response:
         return reply(ProjectRecord.of(access.get_project(caller_of(request), id)))
 
-    @operation("updateProject", ProjectRecord, takes=ProjectArguments)
+    @operation("updateProject", ProjectRecord, takes=ProjectChanges)
     def patch(self, request: Request, id: str) -> Response:
         project = access.get_project(caller_of(request), id)
-        if request.data != {}:
-            organise.rename_project(caller_of(request), project, arguments(request, ProjectArguments))
+        organise.change_project(caller_of(request), project, arguments(request, ProjectChanges))
         return reply(ProjectRecord.of(project))
 
 
@@ -97,7 +99,8 @@ class ProjectWebhook(APIView):
 class Sessions(APIView):
     @listing("listSessions", SessionRecord)
     def get(self, request: Request, id: str) -> Response:
-        return paged(request, access.get_project(caller_of(request), id).sessions.all(), SessionRecord.of)
+        sessions = access.get_project(caller_of(request), id).sessions
+        return paged(request, sessions.prefetch_related("choices__host", "project__choices__host"), SessionRecord.of)
 
     @operation("createSession", SessionRecord, takes=SessionArguments, status=201)
     def post(self, request: Request, id: str) -> Response:
@@ -111,11 +114,10 @@ class OneSession(APIView):
     def get(self, request: Request, id: str) -> Response:
         return reply(SessionRecord.of(access.get_session(caller_of(request), id)))
 
-    @operation("updateSession", SessionRecord, takes=SessionArguments)
+    @operation("updateSession", SessionRecord, takes=SessionChanges)
     def patch(self, request: Request, id: str) -> Response:
         session = access.get_session(caller_of(request), id)
-        if request.data != {}:
-            organise.retitle_session(caller_of(request), session, arguments(request, SessionArguments))
+        organise.change_session(caller_of(request), session, arguments(request, SessionChanges))
         return reply(SessionRecord.of(session))
 
 

@@ -1,20 +1,53 @@
 from datetime import datetime
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 from pydantic import AnyHttpUrl, Field, UrlConstraints
 
-from apps.documents import MOST_SENT_FILES, Arguments, Document, Line
-from apps.projects.models import Membership, Project, Role, Session
+from apps.documents import MOST_SENT_FILES, Arguments, Document, Line, Text
+from apps.projects import selection
+from apps.projects.models import Membership, Project, Role, Session, Sync
+from apps.runners.daemon.transfer import MOST_FILES
 
 Files = Annotated[dict[str, str], Field(max_length=MOST_SENT_FILES)]
+Entry = tuple[
+    Annotated[str, Field(pattern="^[0-9a-f]{64}$")],
+    Annotated[int, Field(ge=0, le=0o777)],
+    Annotated[int, Field(ge=0, le=2**50)],
+]
+HostIds = Annotated[list[Line], Field(max_length=1000)]
+PathText = Annotated[Text, Field(min_length=1, max_length=2000)]
 
 
-class ProjectArguments(Arguments):
+class ProjectChanges(Arguments):
+    """What is left out stays as it is."""
+
+    name: Line | None = None
+    remote_runner_host_ids: HostIds | None = Field(None, description="The machines that its Sessions start with.")
+
+
+class ProjectArguments(ProjectChanges):
     name: Line
 
 
-class SessionArguments(Arguments):
+class SessionChanges(Arguments):
+    """What is left out stays as it is."""
+
+    title: Line | None = None
+    remote_runner_host_ids: HostIds | None = Field(
+        None, description="A list replaces the Project's, and null follows the Project."
+    )
+
+
+class SessionArguments(SessionChanges):
     title: Line
+
+
+class SyncArguments(Arguments):
+    runner: Line = Field(description="The remote Runner's name or id.")
+    paths: Annotated[list[PathText], Field(min_length=1, max_length=100)] = Field(
+        ["."], description="Files or folders, by their paths on the server. Each has one place on the Runner."
+    )
+    overwrite: bool = Field(False, description="Replace files that differ. Otherwise one of those stops it all.")
 
 
 class MemberArguments(Arguments):
@@ -40,12 +73,20 @@ class ProjectRecord(Document):
     id: str
     name: str
     roots: list[str]
+    remote_runner_host_ids: list[str]
+    effective_remote_runner_host_ids: list[str] = Field(description="Those that are available now.")
     created_at: datetime
 
     @classmethod
     def of(cls, project: Project) -> Self:
-        roots = [root.path for root in project.roots.all()]
-        return cls(id=project.id, name=project.name, roots=roots, created_at=project.created_at)
+        return cls(
+            id=project.id,
+            name=project.name,
+            roots=[root.path for root in project.roots.all()],
+            remote_runner_host_ids=[host.id for host in selection.chosen(project)],
+            effective_remote_runner_host_ids=[host.id for host in selection.effective(project)],
+            created_at=project.created_at,
+        )
 
 
 class SessionRecord(Document):
@@ -54,6 +95,8 @@ class SessionRecord(Document):
     title: str
     archived: bool
     workspace: str
+    remote_runner_host_ids: list[str] | None = Field(description="null while it follows its Project.")
+    effective_remote_runner_host_ids: list[str] = Field(description="Its choice or the Project's, if available now.")
     created_at: datetime
 
     @classmethod
@@ -64,6 +107,8 @@ class SessionRecord(Document):
             title=session.title,
             archived=session.archived,
             workspace=str(session.workspace),
+            remote_runner_host_ids=None if session.follows_project else [host.id for host in selection.chosen(session)],
+            effective_remote_runner_host_ids=[host.id for host in selection.effective(session)],
             created_at=session.created_at,
         )
 
@@ -86,3 +131,62 @@ class FileText(Document):
     path: str
     text: str
     next_offset: int | None
+
+
+class SyncRecord(Document):
+    id: str
+    session_id: str
+    runner: str
+    direction: Sync.Direction
+    paths: list[str]
+    state: Sync.State
+    files: int = Field(description="Those that had to be sent.")
+    unchanged: int
+    skipped: list[str] = Field(description="The first of the links and special files, which are never sent.")
+    total_bytes: int
+    sent_bytes: int
+    refusal: dict[str, Any] | None = Field(description="Why it failed, in the shape of an error.")
+    created_at: datetime
+    ended_at: datetime | None
+
+    @classmethod
+    def of(cls, sync: Sync) -> Self:
+        return cls.model_validate(sync, from_attributes=True)
+
+
+class LocationRecord(Document):
+    """From our records. The folder need not exist."""
+
+    project_id: str
+    project_name: str
+    session_id: str
+    session_title: str
+    archived: bool
+    selected: bool = Field(description="Whether the Session has this Runner selected now.")
+    path: str
+    deleted_at: datetime | None
+    syncs: list[SyncRecord] = Field(description="The latest.")
+
+
+class FileSet(Arguments):
+    files: Annotated[dict[PathText, Entry], Field(max_length=MOST_FILES)] = Field(
+        description="Each path's SHA-256, permission bits and size."
+    )
+
+    def as_files(self) -> dict[str, list[Any]]:
+        return {name: list(entry) for name, entry in self.files.items()}
+
+
+class Upload(FileSet):
+    remove: Annotated[list[PathText], Field(max_length=MOST_FILES)] = []
+
+
+class FileListing(Document):
+    files: dict[str, Entry]
+    skipped: list[str] = Field(description="Links, and special files.")
+
+
+class FileComparison(Document):
+    missing: list[str]
+    different: list[str]
+    obstructed: list[str] = Field(description="A folder, a link or a file is in the way.")

@@ -6,6 +6,8 @@ from django.urls import reverse
 
 from apps.accounts.models import User
 from apps.ids import new_id
+from apps.ledger.models import Leased
+from apps.runners.models import Host
 
 
 def project_id() -> str:
@@ -18,6 +20,10 @@ def session_id() -> str:
 
 def call_id() -> str:
     return new_id("msg")
+
+
+def sync_id() -> str:
+    return new_id("syn")
 
 
 class Role(models.TextChoices):
@@ -79,6 +85,7 @@ class Session(models.Model):
     title = models.CharField(max_length=200)
     is_default = models.BooleanField(default=False, editable=False)
     archived = models.BooleanField(default=False)
+    follows_project = models.BooleanField(default=True, help_text="In its choice of machines.")
     created_at = models.DateTimeField(auto_now_add=True)
 
     class Meta:
@@ -96,6 +103,77 @@ class Session(models.Model):
     @property
     def workspace(self) -> Path:
         return Path(settings.HOME, "workspaces", self.id)
+
+
+class Choice(models.Model):
+    """A machine that a Project, or a Session that does not follow its Project, has selected."""
+
+    project = models.ForeignKey(Project, models.CASCADE, null=True, related_name="choices")
+    session = models.ForeignKey(Session, models.CASCADE, null=True, related_name="choices")
+    host = models.ForeignKey(Host, models.PROTECT, related_name="+")
+
+    class Meta:
+        ordering = ["id"]
+        constraints = [
+            models.CheckConstraint(condition=models.Q(project=None) ^ models.Q(session=None), name="one_chooser"),
+            models.UniqueConstraint(fields=["project", "host"], name="one_choice_per_project"),
+            models.UniqueConstraint(fields=["session", "host"], name="one_choice_per_session"),
+        ]
+
+    def __str__(self) -> str:
+        if self.session:
+            return f"the Session “{self.session}” of “{self.session.project}”"
+        return f"the Project “{self.project}”"
+
+
+class Location(models.Model):
+    """A remote Runner on which a Session has had a workspace."""
+
+    session = models.ForeignKey(Session, models.CASCADE, related_name="locations")
+    runner = models.CharField(max_length=64)
+    deleted_at = models.DateTimeField(null=True, help_text="Empty again once the workspace is used again.")
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["runner", "session"], name="one_location_per_runner")]
+
+    def __str__(self) -> str:
+        return f"{self.session} on {self.runner}"
+
+
+class Sync(Leased):
+    """One push or pull."""
+
+    class Direction(models.TextChoices):
+        PUSH = "push"
+        PULL = "pull"
+
+    class State(models.TextChoices):
+        RUNNING = "running"
+        SUCCEEDED = "succeeded"
+        FAILED = "failed"
+
+    id = models.CharField(primary_key=True, max_length=32, default=sync_id, editable=False)
+    session = models.ForeignKey(Session, models.CASCADE, related_name="syncs")
+    runner = models.CharField(max_length=64)
+    direction = models.CharField(max_length=8, choices=Direction)
+    paths = models.JSONField(help_text="On the server: within the workspace, or full.")
+    overwrite = models.BooleanField()
+    state = models.CharField(max_length=16, choices=State, default=State.RUNNING, db_index=True)
+    files = models.PositiveIntegerField(default=0, help_text="Those that had to be sent.")
+    unchanged = models.PositiveIntegerField(default=0)
+    skipped = models.JSONField(default=list, help_text="The first of the links and special files.")
+    total_bytes = models.PositiveBigIntegerField(default=0)
+    sent_bytes = models.PositiveBigIntegerField(default=0)
+    refusal = models.JSONField(null=True, help_text="Why it failed.")
+    created_by = models.ForeignKey(User, models.PROTECT, related_name="+")
+    created_at = models.DateTimeField(auto_now_add=True)
+    ended_at = models.DateTimeField(null=True)
+
+    class Meta:
+        ordering = ["-created_at", "id"]
+
+    def __str__(self) -> str:
+        return self.id
 
 
 class Webhook(models.Model):

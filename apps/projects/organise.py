@@ -10,25 +10,29 @@ from apps.accounts.models import User
 from apps.accounts.users import Caller, require_staff
 from apps.errors import Conflict, Invalid
 from apps.ledger import events
-from apps.projects import access
-from apps.projects.documents import ProjectArguments, SessionArguments
+from apps.projects import access, selection
+from apps.projects.documents import ProjectArguments, ProjectChanges, SessionArguments, SessionChanges
 from apps.projects.models import GrantedRoot, Membership, Project, Role, Session
-from apps.runners.transport import LOCAL
 
 
 @transaction.atomic
 def create_project(caller: Caller, arguments: ProjectArguments) -> Project:
     project = Project.objects.create(name=arguments.name)
     _found(caller, project)
+    if arguments.remote_runner_host_ids:
+        selection.select(caller, project, arguments.remote_runner_host_ids)
     return project
 
 
 @transaction.atomic
-def rename_project(caller: Caller, project: Project, arguments: ProjectArguments) -> None:
-    access.require(caller, project, Role.OWNER)
-    project.name = arguments.name
-    project.save(update_fields=["name"])
-    events.append(project.id, project.id, "project.renamed", caller, name=project.name)
+def change_project(caller: Caller, project: Project, changes: ProjectChanges) -> None:
+    if changes.name is not None:
+        access.require(caller, project, Role.OWNER)
+        project.name = changes.name
+        project.save(update_fields=["name"])
+        events.append(project.id, project.id, "project.renamed", caller, name=project.name)
+    if "remote_runner_host_ids" in changes.model_fields_set:
+        selection.select(caller, project, changes.remote_runner_host_ids or [])
 
 
 @transaction.atomic
@@ -77,15 +81,20 @@ def create_session(caller: Caller, project: Project, arguments: SessionArguments
     access.require(caller, project, Role.EDITOR)
     session = Session.objects.create(project=project, title=arguments.title)
     events.append(project.id, session.id, "session.created", caller, title=session.title)
+    if arguments.remote_runner_host_ids is not None:
+        selection.select(caller, session, arguments.remote_runner_host_ids)
     return session
 
 
 @transaction.atomic
-def retitle_session(caller: Caller, session: Session, arguments: SessionArguments) -> None:
-    access.require(caller, session.project, Role.EDITOR)
-    session.title = arguments.title
-    session.save(update_fields=["title"])
-    events.append(session.project_id, session.id, "session.retitled", caller, title=session.title)
+def change_session(caller: Caller, session: Session, changes: SessionChanges) -> None:
+    if changes.title is not None:
+        access.require(caller, session.project, Role.EDITOR)
+        session.title = changes.title
+        session.save(update_fields=["title"])
+        events.append(session.project_id, session.id, "session.retitled", caller, title=session.title)
+    if "remote_runner_host_ids" in changes.model_fields_set:
+        selection.select(caller, session, changes.remote_runner_host_ids)
 
 
 @transaction.atomic
@@ -102,17 +111,6 @@ def session_for_work(caller: Caller, session_id: str | None) -> Session:
     if session.archived:
         raise Conflict("session_archived", f"The Session {session.title!r} is archived. Restore it, or name another.")
     return session
-
-
-def effective_runners(session: Session) -> list[str]:
-    return [LOCAL]
-
-
-def choose_runner(session: Session, named: str | None) -> str:
-    runners = effective_runners(session)
-    if named and named not in runners:
-        raise Invalid("runner_not_allowed", f"{named!r} is not a Runner of this Session. It has: {', '.join(runners)}.")
-    return named or runners[0]
 
 
 @transaction.atomic

@@ -1,6 +1,6 @@
 from celery import shared_task
 
-from apps.projects import webhooks
+from apps.projects import sync, webhooks
 
 
 @shared_task(name="projects.call")
@@ -11,3 +11,9 @@ def call_webhook(call_id: str) -> None:
 @shared_task(name="projects.sweep")
 def sweep() -> None:
     webhooks.sweep()
+    sync.sweep()
+
+
+@shared_task(name="projects.sync")
+def carry_out_sync(sync_id: str) -> None:
+    sync.carry_out(sync_id)

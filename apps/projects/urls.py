@@ -1,6 +1,6 @@
 from django.urls import path
 
-from apps.projects import api, views
+from apps.projects import api, upload_api, views, workspace_api
 
 urlpatterns = [
     path("projects/new", views.create_project, name="create-project"),
@@ -20,4 +20,15 @@ urlpatterns = [
     path("api/sessions/<slug:id>/archive", api.ArchiveSession.as_view()),
     path("api/sessions/<slug:id>/restore", api.RestoreSession.as_view()),
     path("api/sessions/<slug:id>/files", api.SessionFiles.as_view()),
+    path("api/sessions/<slug:id>/pull", workspace_api.Pull.as_view()),
+    path("api/sessions/<slug:id>/push", workspace_api.Push.as_view()),
+    path("api/sessions/<slug:id>/syncs", workspace_api.Syncs.as_view()),
+    path("api/sessions/<slug:id>/workspace", upload_api.Listing.as_view()),
+    path("api/sessions/<slug:id>/workspace/compare", upload_api.Compare.as_view()),
+    path("api/sessions/<slug:id>/workspace/download", upload_api.DownloadFiles.as_view(), name="download-file"),
+    path("api/sessions/<slug:id>/workspace/upload", upload_api.UploadFiles.as_view()),
+    path("api/default-session", upload_api.DefaultSession.as_view()),
+    path("api/syncs/<slug:id>", workspace_api.OneSync.as_view()),
+    path("api/runners/<str:id>/workspaces", workspace_api.Workspaces.as_view()),
+    path("api/runners/<str:id>/workspaces/<slug:session>", workspace_api.OneWorkspace.as_view()),
 ]

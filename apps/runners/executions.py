@@ -1,8 +1,10 @@
 """Executions: stored first, started at most once, and collected by whoever looks."""
 
+import base64
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime
+from typing import Literal
 
 from django.db import transaction
 from django.utils import timezone
@@ -11,9 +13,12 @@ from apps.accounts.users import Caller
 from apps.documents import storable
 from apps.errors import Conflict
 from apps.ledger import events, evidence
-from apps.runners.daemon.wire import Block, Ending, Job, StepRecord
-from apps.runners.models import Execution, Step
-from apps.runners.transport import Transport, connect
+from apps.runners.daemon.transfer import CHUNK
+from apps.runners.daemon.wire import Block, Ending, Job, Parcel, Status, StepRecord
+from apps.runners.models import Execution, Revision, Step
+from apps.runners.transport import connect
+
+FILES_IN_A_READ = 32
 
 _ON_END: dict[str, Callable[[str], None]] = {}
 _ON_CHANGE: dict[str, Callable[[str], None]] = {}
@@ -29,33 +34,66 @@ def on_end(owner_prefix: str, handler: Callable[[str], None]) -> None:
     _ON_END[owner_prefix] = handler
 
 
-def create(execution_id: str, block: Block | Job, *, runner: str, owner: str, stream: str, subject: str) -> Execution:
+def create(
+    execution_id: str,
+    block: Block | Job,
+    *,
+    runner: str,
+    owner: str,
+    stream: str,
+    subject: str,
+    revision: Revision | None = None,
+    by: Caller | None = None,
+) -> Execution:
     """Store the intent. `start` carries it out, after the commit."""
+    where = {"runner": runner, "owner": owner, "stream": stream, "subject": subject}
     with transaction.atomic():
-        execution = Execution.objects.create(
-            id=execution_id, block=block, runner=runner, owner=owner, stream=stream, subject=subject
-        )
-        events.append(stream, subject, "execution.created", execution=execution_id)
+        execution = Execution.objects.create(id=execution_id, block=block, revision=revision, **where)
+        events.append(stream, subject, "execution.created", by, execution=execution_id)
     return execution
 
 
-def start(execution: Execution) -> None:
-    transport = connect(execution.runner)
-    needed = set()
+def start(execution: Execution, wait_seconds: float = 0) -> None:
+    runner = connect(execution.runner)
+    sizes: dict[str, int] = {}
     for tree in execution.block.get("trees", {}).values():
-        files = json.loads(evidence.read(tree["manifest"])) | tree["changes"]
-        needed |= {tree["manifest"], *(entry[0] for entry in files.values() if entry)}
-    for sha256 in transport.missing_blobs(sorted(needed)):
-        with evidence.open_checked(sha256) as content:
-            transport.put_blob(sha256, content)
-    transport.start(execution.id, execution.block)
+        manifest = evidence.read(tree["manifest"])
+        entries = filter(None, (json.loads(manifest) | tree["changes"]).values())
+        sizes |= {tree["manifest"]: len(manifest), **{sha256: size for sha256, _, size in entries}}
+    if lacking := sizes and {sha256: sizes[sha256] for sha256 in runner.missing_blobs(sorted(sizes))}:
+        runner.put_blobs(lacking, Parcel(sum(lacking.values()), _contents(list(lacking))))
+    runner.start(execution.id, execution.block)
+    if wait_seconds:
+        runner.wait(execution.id, wait_seconds)
     collect(execution)
 
 
-def collect(execution: Execution) -> None:
+def start_or_end(execution: Execution, wait_seconds: float = 0) -> None:
+    """For an owner with no rules of its own about errors. While the machine is away, the Execution stays new."""
+    try:
+        start(execution, wait_seconds)
+    except OSError as error:
+        if connect(execution.runner).status(execution.id)["state"] == "new":
+            collect(execution, Status(state="ended", steps=[], ending=_unstarted("error", str(error))))
+
+
+def collect(execution: Execution, status: Status | None = None) -> None:
     """Bring the row up to what the Runner has recorded. Any number of processes may do this at once."""
-    while execution.state in Execution.LIVE and not _collect(execution):
+    while execution.state in Execution.LIVE and not _collect(execution, status):
         execution.refresh_from_db(fields=["state", "steps_done", "ending", "ended_at"])
+        status = None
+
+
+def statuses(runner: str, rows: Sequence[Execution]) -> dict[str, Status]:
+    """For `collect`, in one call."""
+    after = {row.id: row.steps_done for row in rows if row.state in Execution.LIVE}
+    return connect(runner).statuses(after) if after else {}
+
+
+def write_off(runner: str) -> None:
+    """For a machine that leaves the catalog while it is away."""
+    for execution in Execution.objects.filter(runner=runner, state__in=Execution.LIVE):
+        collect(execution, Status(state="lost", steps=[], ending=None))
 
 
 def cancel(caller: Caller, execution: Execution) -> None:
@@ -71,7 +109,7 @@ def abandon(execution: Execution) -> None:
     """For an owner that will not look again. It is stopped, and if it had begun, its end stays unknown."""
     connect(execution.runner).cancel(execution.id)
     unstarted = connect(execution.runner).status(execution.id)["state"] == "new"
-    ending = Ending(reason="cancelled", message="", seconds=0, setup_seconds=0, queued_seconds=0) if unstarted else None
+    ending = _unstarted("cancelled") if unstarted else None
     state = Execution.State.ENDED if unstarted else Execution.State.LOST
     with transaction.atomic():
         live = Execution.objects.filter(pk=execution.pk, state__in=Execution.LIVE)
@@ -79,16 +117,27 @@ def abandon(execution: Execution) -> None:
             events.append(execution.stream, execution.subject, f"execution.{state}", execution=execution.id)
 
 
-def _collect(execution: Execution) -> bool:
+def _unstarted(reason: Literal["cancelled", "error"], message: str = "") -> Ending:
+    return Ending(reason=reason, message=message, seconds=0, setup_seconds=0, queued_seconds=0)
+
+
+def _contents(hashes: list[str]) -> Iterator[bytes]:
+    for sha256 in hashes:
+        with evidence.open_checked(sha256) as file:
+            while chunk := file.read(CHUNK):
+                yield chunk
+
+
+def _collect(execution: Execution, status: Status | None) -> bool:
     """Whether the row is now up to date; it is not when another process wrote to it first."""
-    transport = connect(execution.runner)
-    status = transport.status(execution.id, after=execution.steps_done)
+    status = status or connect(execution.runner).status(execution.id, execution.steps_done)
     state = status["state"]
     if state == "new" and execution.state != Execution.State.NEW:
         state = "lost"  # it had started, and the Runner's records are gone
     if state == execution.state and not status["steps"]:
         return True
-    steps = [_keep(transport, execution, record) for record in status["steps"]]
+    stored = _store_files(execution, status["steps"])
+    steps = [_step(execution, record, stored) for record in status["steps"]]
     if ending := status["ending"]:
         ending["message"] = storable(ending["message"])
     ended = state not in Execution.LIVE
@@ -115,9 +164,19 @@ def _collect(execution: Execution) -> bool:
     return True
 
 
-def _keep(transport: Transport, execution: Execution, record: StepRecord) -> Step:
+def _store_files(execution: Execution, records: list[StepRecord]) -> dict[str, str]:
+    names = [f"{record['index']}.{name}" for record in records for name in record["files"]]
+    stored: dict[str, str] = {}
+    for start in range(0, len(names), FILES_IN_A_READ):
+        some = names[start : start + FILES_IN_A_READ]
+        contents = connect(execution.runner).read(execution.id, some)
+        stored |= {name: evidence.store(base64.b64decode(text)) for name, text in zip(some, contents, strict=True)}
+    return stored
+
+
+def _step(execution: Execution, record: StepRecord, stored: dict[str, str]) -> Step:
     index = record["index"]
-    files = {f"{name}_id": evidence.store(transport.read(execution.id, index, name)) for name in record["files"]}
+    files = {f"{name}_id": stored[f"{index}.{name}"] for name in record["files"]}
     return Step(
         execution=execution,
         index=index,

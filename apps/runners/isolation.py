@@ -1,6 +1,5 @@
 """Whether commands run in a sandbox, and what of the server's it hides."""
 
-import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
@@ -10,8 +9,9 @@ from django.http import HttpRequest
 
 from apps.errors import Unavailable
 from apps.runners.daemon import sandbox
-from apps.runners.daemon.wire import Sandbox
-from apps.runners.transport import LOCAL, connect
+from apps.runners.daemon.wire import DATA_DIRS, Machine, Sandbox
+from apps.runners.models import LOCAL
+from apps.runners.transport import machine, name_of
 
 _OTHER_WORK: list[Callable[[], Iterable[str]]] = []
 
@@ -27,19 +27,22 @@ def other_work() -> list[str]:
 
 def sandbox_problem(runner: str = LOCAL) -> str:
     """Why commands are not sandboxed, or nothing when they are."""
-    if settings.SANDBOX == "off":
-        return "SCIENCEDISCOVERY_SANDBOX is off"
     try:
-        return connect(runner).probe()["sandbox_problem"]
+        return problem_with(machine(runner))
     except Unavailable as refusal:
         return refusal.message
+
+
+def problem_with(facts: Machine) -> str:
+    return "SCIENCEDISCOVERY_SANDBOX is off" if settings.SANDBOX == "off" else facts["sandbox_problem"]
 
 
 def is_sandboxed(runner: str) -> bool:
     """Refuses where a sandbox is required and there is none."""
     problem = sandbox_problem(runner)
     if problem and settings.SANDBOX == "required":
-        raise Unavailable("sandbox_unavailable", f"SCIENCEDISCOVERY_SANDBOX is required, but {problem}.")
+        where = "" if runner == LOCAL else f"on {name_of(runner)} "
+        raise Unavailable("sandbox_unavailable", f"SCIENCEDISCOVERY_SANDBOX is required, but {where}{problem}.")
     return not problem
 
 
@@ -52,13 +55,21 @@ def may_be_shown(folder: str) -> bool:
     return not Path(folder).is_relative_to(settings.HOME)
 
 
-def clean_environment() -> dict[str, str]:
-    """Of our own environment, only the PATH goes to commands."""
-    return {"PATH": ":".join(path for path in os.get_exec_path() if path.startswith("/")), "LANG": "C.UTF-8"}
+def clean_environment(runner: str = LOCAL) -> dict[str, str]:
+    """Of the Runner's own environment, only the PATH goes to commands."""
+    return {"PATH": machine(runner)["path"], "LANG": "C.UTF-8"}
 
 
-def walls(hide: Iterable[str], expose: Iterable[str]) -> Sandbox:
-    hidden = [str(settings.HOME), *hide]
+def always_hidden(runner: str) -> list[str]:
+    """A remote machine may mount the server's disk, or share its home with other Runners."""
+    return [str(settings.HOME), f"{machine(runner)['account_home']}/{DATA_DIRS}"]
+
+
+def walls(hide: Iterable[str], expose: Iterable[str], runner: str = LOCAL) -> Sandbox:
+    """`hide` names folders of the server's. Every Runner also hides its own data directory, and the account's keys."""
+    if runner != LOCAL:
+        return Sandbox(hide=always_hidden(runner), expose=list(expose))
+    hidden = [*always_hidden(runner), *hide]
     if (redis := urlsplit(settings.REDIS_URL)).scheme == "unix":
         # The private socket's whole folder: a restart of Redis makes a new socket.
         hidden.append(str(settings.PRIVATE_REDIS.parent) if settings.PRIVATE_REDIS else unquote(redis.path))

@@ -2,6 +2,7 @@
 
 import re
 
+from apps.errors import Refusal
 from apps.ledger import evidence
 from apps.runners.models import Execution
 from apps.runners.transport import connect
@@ -22,4 +23,11 @@ def tail(job: Execution, size: int) -> str:
     """From the Runner while the job lives, and afterwards from the evidence."""
     if step := job.steps.first():
         return stored(step.stdout_id)[-size:]
-    return readable(connect(job.runner).tail(job.id, size))
+    return readable(connect(job.runner).tail(job.id, size).encode())
+
+
+def tail_if_reachable(job: Execution, size: int) -> str:
+    try:
+        return tail(job, size)
+    except (Refusal, OSError) as error:
+        return f"[The log cannot be read now. {error}]"

@@ -1,6 +1,161 @@
 from django.db import models
+from django.db.models.functions import Lower
+from django.urls import reverse
 
+from apps.accounts.models import User
+from apps.ids import new_id
 from apps.ledger.models import Evidence
+
+LOCAL = "local"  # the Runner on the server's own machine, which has no row
+LAB = "lab"  # the stream of events that belong to no Project
+
+
+def host_id() -> str:
+    return new_id("rnr")
+
+
+def environment_id() -> str:
+    return new_id("env")
+
+
+def revision_id() -> str:
+    return new_id("rev")
+
+
+class Host(models.Model):
+    """A remote machine in the catalog. Its id is its Runner's id."""
+
+    class Kind(models.TextChoices):
+        SSH = "ssh", "SSH"
+        DIRECT = "direct", "Self-managed"
+
+    class State(models.TextChoices):
+        NEW = "new", "Not yet probed"
+        CONNECTED = "connected"
+        UNREACHABLE = "unreachable"
+        KEY_UNTRUSTED = "host_key_untrusted", "Host key not yet trusted"
+        KEY_CHANGED = "host_key_changed", "Host key changed"
+        REFUSED = "credentials_refused"
+        UNUSABLE = "unusable"
+
+    id = models.CharField(primary_key=True, max_length=32, default=host_id, editable=False)
+    name = models.CharField(max_length=64)
+    kind = models.CharField(max_length=16, choices=Kind)
+    protocol = models.CharField(max_length=8)
+    address = models.CharField(max_length=255)
+    port = models.PositiveIntegerField()
+    username = models.CharField(max_length=255, blank=True)
+    proxy_jump = models.CharField(max_length=1000, blank=True)
+    python = models.CharField(max_length=500, blank=True)
+    data_dir = models.CharField(max_length=500, blank=True)
+    sealed_secrets = models.TextField(editable=False)
+    trusted_keys = models.JSONField(default=dict, help_text="The accepted host key of each address and port.")
+    generation = models.PositiveIntegerField(default=0, help_text="Goes up with each change to the way in.")
+    restricted = models.BooleanField(default=False, help_text="Only staff and the allowed users may run work on it.")
+    allowed_users = models.ManyToManyField(User, blank=True, related_name="+")
+
+    state = models.CharField(max_length=32, choices=State, default=State.NEW)
+    problem = models.TextField(blank=True)
+    offered_key = models.JSONField(null=True, help_text="The host key that was refused.")
+    failures = models.PositiveIntegerField(default=0)
+    due_at = models.DateTimeField(null=True, help_text="When it is probed next.")
+    probed_at = models.DateTimeField(null=True)
+    facts = models.JSONField(null=True, help_text="From its last probe that succeeded.")
+    version = models.CharField(max_length=100, blank=True)
+    clock_offset_ms = models.BigIntegerField(null=True)
+    provisioned = models.BooleanField(null=True, help_text="Whether it has micromamba. Empty until we have looked.")
+    provisioner_problem = models.TextField(blank=True)
+    log = models.JSONField(default=list)
+    created_at = models.DateTimeField(auto_now_add=True)
+
+    class Meta:
+        verbose_name = "machine"
+        ordering = [Lower("name")]
+        constraints = [models.UniqueConstraint(Lower("name"), name="one_machine_per_name")]
+
+    def __str__(self) -> str:
+        return self.name
+
+    def get_absolute_url(self) -> str:
+        return f"{reverse('runners')}#{self.id}"
+
+    @property
+    def available(self) -> bool:
+        return self.state == self.State.CONNECTED
+
+
+class PackageSources(models.Model):
+    """The lab's one preference for where packages come from."""
+
+    id = models.PositiveIntegerField(primary_key=True, default=1, editable=False)
+    conda_channels = models.JSONField()
+    pip_index_url = models.CharField(max_length=500, blank=True)
+
+    class Meta:
+        verbose_name_plural = "package sources"
+
+    def __str__(self) -> str:
+        return "Package sources"
+
+
+class Environment(models.Model):
+    class Language(models.TextChoices):
+        PYTHON = "python"
+        R = "r"
+
+    id = models.CharField(primary_key=True, max_length=32, default=environment_id, editable=False)
+    runner = models.CharField(max_length=64)
+    name = models.CharField(max_length=64)
+    language = models.CharField(max_length=16, choices=Language)
+    current = models.ForeignKey("Revision", models.PROTECT, null=True, related_name="+")
+    deleted = models.BooleanField(default=False, help_text="Its revisions stay, since Executions name them.")
+    created_by = models.ForeignKey(User, models.PROTECT, related_name="+")
+    created_at = models.DateTimeField(auto_now_add=True)
+
+    class Meta:
+        ordering = [Lower("name"), "id"]
+        constraints = [
+            models.UniqueConstraint(
+                "runner", Lower("name"), condition=models.Q(deleted=False), name="one_environment_per_name"
+            )
+        ]
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class Revision(models.Model):
+    """One change to an Environment. It is built in a folder of its own, which then never changes."""
+
+    class Action(models.TextChoices):
+        CREATE = "create"
+        INSTALL = "install"
+        UNINSTALL = "uninstall"
+
+    class State(models.TextChoices):
+        BUILDING = "building"
+        READY = "ready"
+        FAILED = "failed"
+
+    id = models.CharField(primary_key=True, max_length=32, default=revision_id, editable=False)
+    environment = models.ForeignKey(Environment, models.PROTECT, related_name="revisions", db_index=False)
+    number = models.PositiveIntegerField()
+    action = models.CharField(max_length=16, choices=Action)
+    asked = models.JSONField(help_text="The packages that were named.")
+    state = models.CharField(max_length=16, choices=State, default=State.BUILDING, db_index=True)
+    problem = models.TextField(blank=True)
+    packages = models.JSONField(default=list)
+    prefix = models.CharField(max_length=1000)
+    on_disk = models.BooleanField(default=True)
+    created_by = models.ForeignKey(User, models.PROTECT, related_name="+")
+    created_at = models.DateTimeField(auto_now_add=True)
+
+    class Meta:
+        ordering = ["environment_id", "-number"]
+        constraints = [models.UniqueConstraint(fields=["environment", "number"], name="one_revision_per_number")]
+
+    def __str__(self) -> str:
+        return f"{self.environment} r{self.number}"
 
 
 class Execution(models.Model):
@@ -21,6 +176,7 @@ class Execution(models.Model):
     stream = models.CharField(max_length=64, help_text="Where its events go.")
     subject = models.CharField(max_length=64, help_text="What its events are about.")
     block = models.JSONField()
+    revision = models.ForeignKey(Revision, models.PROTECT, null=True, help_text="Of the environment that it ran in.")
     state = models.CharField(max_length=16, choices=State, default=State.NEW, db_index=True)
     steps_done = models.PositiveIntegerField(default=0)
     ending = models.JSONField(null=True, blank=True)

@@ -1,5 +1,6 @@
 """The one long-lived process of a lab. It watches live Executions, so that no worker has to wait for one."""
 
+import contextlib
 import logging
 import threading
 import time
@@ -10,14 +11,17 @@ from django.utils.module_loading import import_string
 from apps.ledger import leases
 from apps.ledger.models import Duty
 from apps.runners import executions
-from apps.runners.models import Execution
+from apps.runners.health import Unreachable
+from apps.runners.models import LOCAL, Execution
 
 DUTY = "supervisor"
 PERIOD_SECONDS = 0.2
+REMOTE_PERIOD_SECONDS = 0.5
 BACK_OFF_SECONDS = 30
 
 logger = logging.getLogger(__name__)
 _left_alone_until: dict[str, float] = {}
+_watchers: dict[str, threading.Thread] = {}
 _other_duties: list[tuple[str, str]] = []
 
 
@@ -31,17 +35,30 @@ def is_running() -> bool:
     return duty is not None and leases.is_held(duty)
 
 
-def watch_once() -> None:
-    for execution in Execution.objects.filter(state__in=Execution.LIVE).defer("block"):
-        if _left_alone_until.get(execution.id, 0) > time.monotonic():
-            continue
+def watch_once(runner: str = LOCAL) -> bool:
+    """Whether the Runner has anything to watch."""
+    live = Execution.objects.filter(runner=runner, state__in=Execution.LIVE).defer("block")
+    rows = [row for row in live if _left_alone_until.get(row.id, 0) <= time.monotonic()]
+    try:
+        statuses = executions.statuses(runner, rows)
+    except OSError:
+        statuses = {}  # each is asked for by itself, which shows whose fault it is
+    for execution in rows:
         try:
-            executions.collect(execution)
-        except (OperationalError, InterfaceError):
+            executions.collect(execution, statuses.get(execution.id))
+        except (OperationalError, InterfaceError, Unreachable):
             raise
         except Exception as error:  # one bad row must not jam the loop; its owner's sweep deals with it
             logger.warning("Could not collect %s: %r", execution.id, error)
             _left_alone_until[execution.id] = time.monotonic() + BACK_OFF_SECONDS
+    return bool(rows)
+
+
+def watch_all_once() -> None:
+    """For a process that stands in while no server is up."""
+    for runner in _busy_runners():
+        with contextlib.suppress(Unreachable):
+            watch_once(runner)
 
 
 def run(stop: threading.Event) -> None:
@@ -51,7 +68,7 @@ def run(stop: threading.Event) -> None:
             Duty.objects.get_or_create(name=DUTY)
             with leases.hold(Duty.objects.filter(name=DUTY)) as lease:
                 while lease and lease.row.exists() and not stop.wait(PERIOD_SECONDS):
-                    watch_once()
+                    _watch_all(stop)
                     for step, _ in _other_duties:
                         import_string(step)()
         except (OperationalError, InterfaceError) as error:
@@ -60,3 +77,29 @@ def run(stop: threading.Event) -> None:
         for _, on_leaving in _other_duties:
             import_string(on_leaving)()
         stop.wait(1)
+
+
+def _busy_runners() -> list[str]:
+    return list(Execution.objects.filter(state__in=Execution.LIVE).values_list("runner", flat=True).distinct())
+
+
+def _watch_all(stop: threading.Event) -> None:
+    """Each remote machine has a thread, so that one that hangs delays no other."""
+    for runner in _busy_runners():
+        if runner == LOCAL:
+            watch_once()
+        elif runner not in _watchers or not _watchers[runner].is_alive():
+            _watchers[runner] = threading.Thread(target=_watch_remote, args=(runner, stop), daemon=True)
+            _watchers[runner].start()
+
+
+def _watch_remote(runner: str, stop: threading.Event) -> None:
+    try:
+        while watch_once(runner) and not stop.wait(REMOTE_PERIOD_SECONDS):
+            pass
+    except Unreachable:
+        pass  # its card says so
+    except Exception as error:
+        logger.warning("Could not watch %s: %r", runner, error)
+    connections.close_all()
+    stop.wait(1)

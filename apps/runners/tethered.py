@@ -8,12 +8,13 @@ from pathlib import Path
 
 from apps.runners.daemon.runner import program
 from apps.runners.daemon.wire import Job
-from apps.runners.transport import LOCAL, connect
+from apps.runners.models import LOCAL
+from apps.runners.transport import machine
 
 
 def spawn(job: Job, *, lock: Path, tmp: Path) -> tuple[subprocess.Popen[bytes], Callable[[], None]]:
     """The process, and the function that cuts its lifeline."""
-    data_dir = connect(LOCAL).probe()["data_dir"]
+    data_dir = machine(LOCAL)["data_dir"]
     theirs, ours = os.pipe()
     lifeline = os.fdopen(ours, "wb")
     try:

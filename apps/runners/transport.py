@@ -1,39 +1,106 @@
-"""The only way to a Runner. The server never touches a Runner's files, so a remote one is one more Transport."""
+"""The only way to a Runner. The server never touches a Runner's files, so a remote one is used as the local one is."""
 
+import functools
+import os
 import sys
-from typing import IO, Protocol
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, cast
 
 from django.conf import settings
 
 from apps.errors import NotFound, Unavailable
-from apps.runners.daemon.wire import Block, Fingerprint, Job, Machine, Peek, Status
+from apps.runners import health
+from apps.runners.daemon import sandbox
+from apps.runners.daemon.wire import Machine, Parcel
+from apps.runners.models import LOCAL, Host
+from apps.runners.remote.failures import LinkFailed
 
-LOCAL = "local"
-
-
-class Transport(Protocol):
-    """See daemon/runner.py. A call that fails on the Runner raises OSError."""
-
-    def probe(self) -> Machine: ...
-    def missing_blobs(self, hashes: list[str]) -> list[str]: ...
-    def put_blob(self, sha256: str, content: IO[bytes]) -> None: ...
-    def start(self, execution_id: str, block: Block | Job) -> None: ...
-    def status(self, execution_id: str, after: int = 0) -> Status: ...
-    def read(self, execution_id: str, index: int, name: str) -> bytes: ...
-    def tail(self, execution_id: str, size: int) -> bytes: ...
-    def peek(self, path: str, limit: int) -> Peek: ...
-    def cancel(self, execution_id: str) -> None: ...
-    def verify(self, stage: str) -> list[str]: ...
-    def discard(self, stage: str, execution_ids: list[str]) -> None: ...
-    def fingerprint(self, path: str, known: Fingerprint | None = None) -> Fingerprint: ...
-
-
-def connect(runner: str) -> Transport:
+if TYPE_CHECKING:
     from apps.runners.daemon.runner import Runner
 
+
+def connect(runner: str) -> "Runner":
+    """A call raises OSError if it fails on the Runner, and health.Unreachable if the Runner cannot be asked."""
     if runner != LOCAL:
-        raise NotFound("runner_not_found", f"There is no Runner named {runner!r}. The only one is {LOCAL!r}.")
+        return cast("Runner", _Remote(connected(runner)))
+    from apps.runners.daemon.runner import Runner
+
     if sys.platform != "linux":
         raise Unavailable("runner_unsupported", "The local Runner needs Linux. Use a Linux machine, VM or WSL.")
     # The two stores have one layout, so the local Runner needs no second copy of anything.
     return Runner(str(settings.HOME / "runner"), str(settings.EVIDENCE_ROOT))
+
+
+def connected(runner: str) -> Host:
+    """Tries to reconnect, if that is due."""
+    host = _host(runner)
+    if not host.available and health.claim_probe(host):
+        health.probe(host)
+    if not host.available:
+        raise health.Unreachable(host)
+    return host
+
+
+def machine(runner: str) -> Machine:
+    """As its last probe found it."""
+    if runner == LOCAL:
+        return _this_machine(settings.HOME, os.environ.get("PATH")) | {"sandbox_problem": sandbox.problem()}
+    host = _host(runner)
+    if host.facts is None:
+        raise health.Unreachable(host)
+    return cast(Machine, host.facts)
+
+
+def absence(runner: str) -> str:
+    """Why work on a Runner cannot be seen to now, or nothing."""
+    away = None if runner == LOCAL else Host.objects.filter(pk=runner).exclude(state=Host.State.CONNECTED).first()
+    return health.Unreachable(away).message if away else ""
+
+
+def name_of(runner: str) -> str:
+    return (
+        runner if runner == LOCAL else Host.objects.filter(pk=runner).values_list("name", flat=True).first() or runner
+    )
+
+
+@functools.cache
+def _this_machine(*depends_on: object) -> Machine:
+    return connect(LOCAL).probe()
+
+
+def _host(runner: str) -> Host:
+    if host := Host.objects.filter(pk=runner).first():
+        return host
+    raise NotFound("runner_not_found", f"The Runner {runner!r} is not in the catalog.")
+
+
+class _Remote:
+    """Stands for daemon.runner.Runner. Arguments are given by position."""
+
+    def __init__(self, host: Host) -> None:
+        self._host = host
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        return functools.partial(self._call, name)
+
+    def _call(self, name: str, *arguments: Any) -> Any:
+        from apps.runners.remote import pool
+
+        try:
+            value, clock_offset = pool.call(self._host, name, arguments)
+        except LinkFailed as failure:
+            raise self._lost(failure) from failure
+        statuses = [value] if name == "status" else value.values() if name == "statuses" else []
+        for step in (step for status in statuses for step in status["steps"]):
+            step["started_at"] -= clock_offset
+        return Parcel(value.size, self._watched(value.chunks)) if isinstance(value, Parcel) else value
+
+    def _watched(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
+        try:
+            yield from chunks
+        except LinkFailed as failure:
+            raise self._lost(failure) from failure
+
+    def _lost(self, failure: LinkFailed) -> health.Unreachable:
+        health.record_failure(self._host, failure)
+        return health.Unreachable(self._host)

@@ -10,7 +10,7 @@ from apps.errors import Invalid
 from apps.projects import files
 from sciencediscovery.cli import output
 from sciencediscovery.cli.flags import sent, spell
-from sciencediscovery.cli.lab import open_work
+from sciencediscovery.cli.lab import open_local_work
 from sciencediscovery.cli.output import Json
 from sciencediscovery.cli.project import ProjectId, console
 
@@ -108,25 +108,25 @@ def set_agent(
         max_turns=max_turns,
         max_tokens=max_tokens,
     )
-    output.show(open_work().set_agent(project, given))
+    output.show(open_local_work().set_agent(project, given))
 
 
 @agents.command("list")
 def list_agents(project: ProjectId = None, json: Json = False) -> None:
     """A Project's profiles."""
-    _table(open_work().agents(project))
+    _table(open_local_work().agents(project))
 
 
 @agents.command("export")
 def export_agents(project: ProjectId = None) -> None:
     """Print them as JSON, without the credentials of their MCP servers."""
-    print(json_module.dumps(open_work().export_agents(project), indent=2))
+    print(json_module.dumps(open_local_work().export_agents(project), indent=2))
 
 
 @agents.command("import")
 def import_agents(file: Path, project: ProjectId = None, json: Json = False) -> None:
     """Read what `export` printed. Each replaces the profile of its name."""
-    _table(open_work().import_agents(project, files.read_json(file)))
+    _table(open_local_work().import_agents(project, files.read_json(file)))
 
 
 def _table(reply: dict[str, Any]) -> None:

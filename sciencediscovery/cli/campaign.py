@@ -7,11 +7,18 @@ from typing import Annotated, Any
 import typer
 
 from apps.campaigns import config
-from apps.campaigns.arguments import FinalArguments, ResumeArguments, RoundArguments, ScaffoldArguments, StartArguments
+from apps.campaigns.arguments import (
+    MOST_PATCH_CHARACTERS,
+    FinalArguments,
+    ResumeArguments,
+    RoundArguments,
+    ScaffoldArguments,
+    StartArguments,
+)
 from apps.errors import Invalid
 from sciencediscovery.cli import output
 from sciencediscovery.cli.flags import flags_of, spell
-from sciencediscovery.cli.lab import Progress, Reply, Which, open_lab
+from sciencediscovery.cli.lab import Progress, Reply, Which, open_lab, server_url
 from sciencediscovery.cli.output import Json
 
 app = typer.Typer(help="Optimise code under a frozen protocol.")
@@ -39,8 +46,10 @@ def start(
     **given: Any,
 ) -> None:
     """Freeze a baseline and a protocol. Nothing is measured yet."""
-    flags = config.anchored({name: value for name, value in given.items() if value not in (None, [])}, Path.cwd())
-    arguments = StartArguments.parse(config.laid_over(config_file, flags), spell)
+    flags = {name: value for name, value in given.items() if value not in (None, [])}
+    arguments = StartArguments.parse(
+        config.laid_over(config_file, flags, at=Path.cwd(), afar=bool(server_url())), spell
+    )
     if arguments.directory is None:
         raise Invalid("invalid_arguments", "--directory: required. Name a new folder outside the repo.")
     _finish(open_lab().start(arguments))
@@ -60,6 +69,9 @@ def submit_round(
     directory: Directory = None,
     id: Id = None,
     candidate: Annotated[Path | None, typer.Option(help="Where the declared files are. By default, the repo.")] = None,
+    patch: Annotated[
+        Path | None, typer.Option(help="Instead: a Git diff against the best so far; - for stdin.")
+    ] = None,
     hypothesis: Annotated[str, typer.Option(help="What was changed, and why it should help.")] = "",
     usage_export: UsageExport = None,
     request_id: RequestId = None,
@@ -69,6 +81,7 @@ def submit_round(
     """Measure a candidate against the baseline."""
     given = {
         "candidate": candidate and str(candidate.absolute()),
+        "patch": patch and _read_patch(patch),
         "hypothesis": hypothesis,
         "usage": usage_export and config.read_usage(usage_export),
         "request_id": request_id,
@@ -161,6 +174,17 @@ def dashboard(
     file.parent.mkdir(parents=True, exist_ok=True)
     file.write_text(html, encoding="utf-8")
     output.show({"output": str(file.absolute())})
+
+
+def _read_patch(path: Path) -> str:
+    with sys.stdin.buffer if str(path) == "-" else path.open("rb") as file:
+        content = file.read(MOST_PATCH_CHARACTERS + 1)
+    if len(content) > MOST_PATCH_CHARACTERS:
+        raise Invalid("invalid_file", f"{path} is larger than 8 MiB. Send the candidate as a folder.")
+    try:
+        return content.decode()
+    except UnicodeDecodeError:
+        raise Invalid("invalid_file", f"{path} is not UTF-8 text. Write it with `git diff --output=FILE`.") from None
 
 
 def _which(directory: Path | None, campaign_id: str | None) -> Which:

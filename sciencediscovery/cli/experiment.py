@@ -9,7 +9,7 @@ import typer
 from apps.errors import Invalid
 from sciencediscovery.cli import output
 from sciencediscovery.cli.flags import sent
-from sciencediscovery.cli.lab import Reply, open_work
+from sciencediscovery.cli.lab import Reply, open_work, server_url
 from sciencediscovery.cli.output import Json
 from sciencediscovery.cli.project import ProjectId
 from sciencediscovery.cli.task import Id, Session
@@ -20,7 +20,11 @@ app = typer.Typer(help="Long work that the server runs once, and watches.")
 @app.command()
 def submit(
     args: Annotated[list[str], typer.Argument(metavar="-- PROGRAM ARG...")],
-    directory: Annotated[Path | None, typer.Option(help="Where it runs. By default, here.")] = None,
+    directory: Annotated[
+        Path | None, typer.Option(help="Where it runs: by default here, but on another machine in the workspace.")
+    ] = None,
+    runner: Annotated[str | None, typer.Option(help="One of the Session's Runners. By default, local.")] = None,
+    environment: Annotated[str | None, typer.Option(help="A managed environment, or a prefix on the Runner.")] = None,
     task: Annotated[
         str | None, typer.Option(help="A Task of your own to put it under, in that Task's directory.")
     ] = None,
@@ -38,9 +42,14 @@ def submit(
     json: Json = False,
 ) -> None:
     """Start one, and return at once. `sciencediscovery wait ID` sleeps until it has ended."""
+    elsewhere = server_url() or (runner or "local").lower() != "local"
     given = sent(
+        runner=runner,
+        environment=environment
+        if elsewhere or "/" not in (environment or "")
+        else str(Path(str(environment)).absolute()),
         args=args,
-        directory=str((directory or Path()).absolute()),
+        directory=str(directory or ".") if elsewhere else str((directory or Path()).absolute()),
         task_id=task,
         session_id=session,
         name=name,

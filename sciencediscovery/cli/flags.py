@@ -24,6 +24,11 @@ def flags_of(kind: type[Arguments], *, repeating: tuple[str, ...]) -> Callable[[
     """Replace a command's `**given` by one flag for each field. All come as text; the class checks them."""
 
     def flag(name: str, field: Any) -> inspect.Parameter:
+        if field.annotation is bool:
+            switch = typer.Option(spell(name), help=field.description, show_default=False)
+            return inspect.Parameter(
+                name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[bool | None, switch]
+            )
         shown = f" [{field.default}]" if not field.is_required() and field.default not in (None, "", [], {}) else ""
         note = " Repeats." if name in repeating else ""
         metavar = "|".join(choices_of(field.annotation)) or "VALUE"

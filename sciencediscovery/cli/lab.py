@@ -11,7 +11,13 @@ from apps.errors import Unavailable
 from sciencediscovery import startup
 
 if TYPE_CHECKING:
+    from sciencediscovery.cli.client import Client
+    from sciencediscovery.cli.local_files import LocalFiles
     from sciencediscovery.cli.local_work import LocalWork
+    from sciencediscovery.cli.remote_files import RemoteFiles
+    from sciencediscovery.cli.remote_work import RemoteWork
+
+MOST_LISTED = 200
 
 Reply = dict[str, Any]
 Progress = Callable[[Callable[[], str]], None]
@@ -38,25 +44,59 @@ class Lab(Protocol):
     def report(self, directory: Path) -> str: ...
 
 
+def server_url() -> str:
+    """Set on a computer that works with a lab's server elsewhere."""
+    return os.environ.get("SCIENCEDISCOVERY_URL", "").strip()
+
+
 def open_lab() -> Lab:
-    _prepare()
+    if server_url():
+        from sciencediscovery.cli.remote import RemoteLab
+
+        return RemoteLab(_client())
+    startup.prepare()
     from sciencediscovery.cli.local import LocalLab
 
     return LocalLab()
 
 
-def open_work() -> "LocalWork":
-    _prepare()
+def open_work() -> "LocalWork | RemoteWork":
+    if server_url():
+        from sciencediscovery.cli.remote_work import RemoteWork
+
+        return RemoteWork(_client())
+    return open_local_work()
+
+
+def open_local_work() -> "LocalWork":
+    prepare_console()
     from sciencediscovery.cli.local_work import LocalWork
 
     return LocalWork()
 
 
-def _prepare() -> None:
-    if os.environ.get("SCIENCEDISCOVERY_URL"):
+def open_files(session: str | None) -> "LocalFiles | RemoteFiles":
+    if server_url():
+        from sciencediscovery.cli.remote_files import RemoteFiles
+
+        return RemoteFiles(_client(), session)
+    startup.prepare()
+    from sciencediscovery.cli.local_files import LocalFiles
+
+    return LocalFiles(session)
+
+
+def prepare_console() -> None:
+    if server_url():
         raise Unavailable(
             "remote_unsupported",
-            "SCIENCEDISCOVERY_URL is set, but this release's CLI works only beside its data directory. "
-            "Unset it, or use that server's REST API or MCP tools.",
+            "SCIENCEDISCOVERY_URL is set, but this command works only beside the server's data directory. "
+            "Use that server's pages or its REST API, or unset the variable.",
         )
     startup.prepare()
+
+
+def _client() -> "Client":
+    from sciencediscovery.cli.client import Client
+
+    return Client(server_url())

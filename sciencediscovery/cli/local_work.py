@@ -1,15 +1,10 @@
 """Profiles, Tasks and experiments in this machine's data directory. Arguments and replies are plain data."""
 
-import time
 from typing import Any
 
 from apps.accounts.users import console_caller
-from apps.agents import access, create, finish, profiles, results, status, steer
+from apps.agents import access, create, finish, profiles, status, steer
 from apps.agents.arguments import FinishArguments, ProfileArguments, ProfileSet, ResumeArguments, TaskArguments
-from apps.agents.documents import Result
-from apps.agents.models import Awaited, Task
-from apps.campaigns.models import Attempt
-from apps.errors import NotFound
 from apps.experiments import access as experiment_access
 from apps.experiments import by_hand, settle, stop, watch
 from apps.experiments import status as experiment_status
@@ -20,10 +15,9 @@ from apps.projects import organise
 from apps.projects.access import get_project
 from apps.projects.models import Project
 from apps.runners import supervise
+from apps.waiting import results
 from sciencediscovery.cli.flags import spell
-from sciencediscovery.cli.lab import Reply
-
-MOST_LISTED = 200
+from sciencediscovery.cli.lab import MOST_LISTED, Reply
 
 
 class LocalWork:
@@ -88,53 +82,16 @@ class LocalWork:
     def csv(self, project_id: str | None, group: str) -> str:
         return experiment_access.get_sweep(self.caller, self._project(project_id), group).csv()
 
-    def wait(self, ids: list[str], *, first: bool, timeout: float | None) -> Reply:
-        began = time.monotonic()
-        while True:
-            self._stand_in()
-            pending = self._pending(ids)
-            done = len(pending) < len(ids) if first else not pending
-            if done or (timeout is not None and time.monotonic() - began >= timeout):
-                ended = [self._result(thing).plain() for thing in ids if thing not in pending]
-                return {"done": done, "results": ended, "pending": [thing for thing in ids if thing in pending]}
-            time.sleep(0.3)
+    def wait(self, wanted: dict[str, Any]) -> Reply:
+        return results.wait(self.caller, results.Wanted.parse(wanted, spell), self._stand_in).plain()
 
     def is_up(self) -> bool:
         return supervise.is_running()
 
-    def _pending(self, ids: list[str]) -> set[str]:
-        """A Task that needs a person is not waited for in silence, and neither is an experiment that is lost."""
-        known = {
-            **{
-                pk: state in Task.ENDED or bool(code)
-                for pk, state, code in Task.objects.filter(pk__in=ids).values_list("pk", "state", "attention_code")
-            },
-            **{pk: bool(verdict) for pk, verdict in Attempt.objects.filter(pk__in=ids).values_list("pk", "verdict")},
-            **{
-                pk: bool(at) or due is None
-                for pk, at, due in Experiment.objects.filter(pk__in=ids).values_list(
-                    "pk", "ended_at", "resource__due_at"
-                )
-            },
-        }
-        if missing := [thing for thing in ids if thing not in known]:
-            raise NotFound("result_not_found", f"No experiment, attempt or Task has the id {missing[0]!r}.")
-        return {thing for thing, over in known.items() if not over}
-
-    def _result(self, thing: str) -> Result:
-        awaited = Awaited.objects.filter(thing=thing).first()
-        if awaited and (awaited.finished_at or thing.startswith("exp_")):
-            return results.read(awaited, results.for_reader(self.caller))
-        if task := Task.objects.filter(pk=thing).first():
-            facts = {"title": task.title, "summary": task.summary, "attention": task.attention}
-            return Result(id=thing, ended=task.has_ended, status=task.state, facts=facts)
-        attempt = Attempt.objects.get(pk=thing)
-        return Result(id=thing, ended=True, status=attempt.verdict, facts={"campaign_id": attempt.campaign_id})
-
     def _stand_in(self) -> None:
         """With no server up, this process does the watching."""
         if not supervise.is_running():
-            supervise.watch_once()
+            supervise.watch_all_once()
             for account_id in Account.objects.values_list("pk", flat=True):
                 watch.poll(account_id)
 

@@ -8,7 +8,20 @@ import typer
 from apps.errors import Invalid, Refusal
 from apps.version import __version__
 from sciencediscovery import startup
-from sciencediscovery.cli import accounts, agent, campaign, connect, experiment, output, project, server, task
+from sciencediscovery.cli import (
+    accounts,
+    agent,
+    campaign,
+    connect,
+    environment,
+    experiment,
+    output,
+    project,
+    runner,
+    server,
+    task,
+    workspace,
+)
 
 app = typer.Typer(
     help="A lab server on which agents run experiments and optimise code, with results that can be believed.",
@@ -26,6 +39,9 @@ app.add_typer(campaign.app, name="campaign")
 app.command()(task.wait)
 app.add_typer(task.app, name="task")
 app.add_typer(experiment.app, name="experiment")
+app.add_typer(workspace.app, name="workspace")
+app.add_typer(runner.app, name="runner")
+app.add_typer(environment.app, name="environment")
 app.add_typer(agent.agents, name="agent")
 app.add_typer(agent.harnesses, name="harness")
 app.add_typer(project.projects, name="project")

@@ -73,8 +73,10 @@ def progress() -> Iterator[Callable[[Callable[[], str]], None]]:
     if wants_json():
         yield lambda line: None
         return
+    from rich.text import Text
+
     with console().status("Waiting", refresh_per_second=4) as spinner:
-        yield lambda line: spinner.update(line())
+        yield lambda line: spinner.update(Text(printable(line())))
 
 
 def printable(text: str) -> str:

@@ -3,9 +3,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from sciencediscovery import startup
 from sciencediscovery.cli import output
 from sciencediscovery.cli.flags import spell
+from sciencediscovery.cli.lab import prepare_console
 from sciencediscovery.cli.output import Json
 
 if TYPE_CHECKING:
@@ -92,7 +92,7 @@ def list_sessions(json: Json = False) -> None:
 
 
 def console() -> "Caller":
-    startup.prepare()
+    prepare_console()
     from apps.accounts.users import console_caller
 
     return console_caller()

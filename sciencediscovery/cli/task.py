@@ -1,4 +1,6 @@
+import math
 import sys
+import time
 from pathlib import Path
 from typing import Annotated
 
@@ -8,7 +10,7 @@ from apps.errors import Invalid
 from apps.projects import files
 from sciencediscovery.cli import output
 from sciencediscovery.cli.flags import sent
-from sciencediscovery.cli.lab import Reply, open_work
+from sciencediscovery.cli.lab import Reply, open_work, server_url
 from sciencediscovery.cli.output import Json
 
 app = typer.Typer(help="Agents' Tasks.")
@@ -27,7 +29,7 @@ def create(
     depends_on: Annotated[list[str] | None, typer.Option(help="A Task that must complete first. Repeats.")] = None,
     group: str | None = None,
     parent: str | None = None,
-    runner: str | None = None,
+    runner: Annotated[str | None, typer.Option(help="Where its experiments run. By default, local.")] = None,
     max_turns: int | None = None,
     max_tokens: int | None = None,
     request_id: Annotated[str | None, typer.Option(help="Makes it safe to run this again.")] = None,
@@ -41,7 +43,7 @@ def create(
         agent=agent,
         prompt=files.read_text(prompt_file) if prompt_file else prompt,
         title=title,
-        directory=directory and str(directory.absolute()),
+        directory=directory and str(directory if server_url() else directory.absolute()),
         depends_on=depends_on,
         group=group,
         parent=parent,
@@ -116,8 +118,13 @@ def wait(
 ) -> None:
     """Sleep until work has ended, then print its results. An agent can run this in the background."""
     work = open_work()
+    deadline = time.monotonic() + (math.inf if timeout is None else timeout)
     with output.progress():
-        reply = work.wait(list(dict.fromkeys(ids)), first=first, timeout=timeout)
+        while True:
+            seconds = max(0, min(20, deadline - time.monotonic()))
+            reply = work.wait({"ids": ids, "any": first, "wait_seconds": seconds})
+            if reply["done"] or time.monotonic() >= deadline:
+                break
     rows = [{**result, "exit_code": result["facts"].get("exit_code")} for result in reply["results"]]
     rows += [{"id": thing, "status": "has not ended", "exit_code": None} for thing in reply["pending"]]
     output.show(reply, lambda: output.table(rows, ["id", "status", "exit_code"], ""))

@@ -89,9 +89,14 @@ def prompt(
         if experiments
         else ""
     )
+    remote = (
+        "Your shell and your files are here, not on a remote Runner: push_files and pull_files move them, "
+        "and run_command runs something short there.\n"
+    )
     parts = [
         f"You are working on the ScienceDiscovery Task {task_id}, in {directory}.\n"
         f"Its Runner is {runner}. The Session's Runners are: {', '.join(runners)}.\n"
+        f"{remote * (len(runners) > 1)}"
         f"{submit}Never poll or sleep: call defer_task with the ids that you wait for, and end your turn. "
         "This conversation is resumed when there is news. When the work is done, call finish_task.",
         f"You coordinate: give work to other agents with create_task. Their profiles: {as_data(team)}" if team else "",

@@ -1,6 +1,6 @@
 """From the saved results so far: the steps to run next, or the verdict. Nothing here measures."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from apps.campaigns import decision
@@ -64,7 +64,7 @@ def next_move(
 
 
 def conclude(reading: Reading, assessment: Assessment, **more: Any) -> Judgement:
-    assessment.warnings = [*assessment.warnings, *reading.facts.warnings]
+    assessment.warnings = [*assessment.warnings, *reading.facts.warnings, *_other_load(reading)]
     if reading.facts.kind is Kind.ROUND:
         stays = Selection(outcome="not_passed", promoted=False, message="Only a PASS can replace the best.")
         more.setdefault("selection", stays)
@@ -75,6 +75,14 @@ def conclude(reading: Reading, assessment: Assessment, **more: Any) -> Judgement
         head_to_head=reading.pairs(Phase.HEAD_TO_HEAD),
         **more,
     )
+
+
+def _other_load(reading: Reading) -> Iterator[str]:
+    endings = [block.ending for block in reading.blocks if block.ending]
+    if cpus := max((ending.get("other_cpus", 0) for ending in endings), default=0):
+        yield f"Other work kept up to {cpus:g} of the machine's CPUs busy during the measurement."
+    if processes := max((ending.get("other_gpu_processes", 0) for ending in endings), default=0):
+        yield f"Other processes were on the measurement's GPUs: {processes}."
 
 
 def _after_fault(reading: Reading, fault: Fault) -> Move:

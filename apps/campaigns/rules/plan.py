@@ -62,6 +62,10 @@ class Plan(Document):
     knowledge: bool
     condition: str
     runner: str
+    gpus: int = 0
+    shared: bool = False  # a measurement has only its GPUs to itself
+    prefix: str = ""  # the environment's folder on the Runner
+    revision_id: str | None = None  # where that environment is a managed one
     python: str
     env: dict[str, str]
     inputs: dict[str, Input]

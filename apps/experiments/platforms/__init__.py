@@ -28,6 +28,7 @@ class Order:
     name: str  # the caller's, or else the experiment's id
     cpus: float | None
     gpus: float | None
+    environment: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,6 +42,7 @@ class Identity:
     native_id: str = ""
     cpus: float | None = None
     gpus: float | None = None
+    environment: str = ""  # in the platform's own terms, and exact, so that it means the same when it is created
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,21 +10,36 @@ from typing import IO, Iterator
 
 from .wire import Peek
 
+_PASS_THROUGH = getattr(os, "O_PATH", os.O_RDONLY)  # the CLI uses this on macOS too
+
 
 @contextlib.contextmanager
 def folder(path: str, *, create: bool = False) -> Iterator[int]:
-    descriptor = os.open("/", os.O_PATH)
+    descriptor = os.open("/", _PASS_THROUGH)
     try:
         for name in filter(None, path.split("/")):
             if create:
                 with contextlib.suppress(FileExistsError):
                     os.mkdir(name, dir_fd=descriptor)
             try:
-                inner = os.open(name, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=descriptor)
+                inner = os.open(name, _PASS_THROUGH | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=descriptor)
             except NotADirectoryError:
                 raise OSError(errno.ENOTDIR, f"{name} is a link or a file, and not a folder", path) from None
             os.close(descriptor)
             descriptor = inner
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+@contextlib.contextmanager
+def anything(path: str) -> Iterator[int]:
+    """A file or a folder, to mount."""
+    with folder(os.path.dirname(path)) as parent:
+        descriptor = os.open(os.path.basename(path) or ".", _PASS_THROUGH | os.O_NOFOLLOW, dir_fd=parent)
+    try:
+        if stat.S_ISLNK(os.fstat(descriptor).st_mode):
+            raise OSError(errno.ELOOP, "it is a link", path)
         yield descriptor
     finally:
         os.close(descriptor)

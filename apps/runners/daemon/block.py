@@ -7,7 +7,7 @@ import os
 import stat
 import time
 
-from . import results
+from . import machine, results
 from .files import remove
 from .process import Command, Parent
 from .run import Run
@@ -20,12 +20,19 @@ FILE_CLOCK = 5  # CLOCK_REALTIME_COARSE, with which the kernel stamps files
 
 class BlockRun(Run):
     def __init__(self, block: Block, data_dir: str, blob_dir: str, folder: str) -> None:
-        super().__init__(data_dir, folder)
+        super().__init__(data_dir, folder, block, alone=not block.get("shared"))
         self.block, self.blob_dir = block, blob_dir
         self.starts: list[int] = []
 
     def work(self) -> str:
         self._set_up()
+        watch = machine.LoadWatch(self.gpus)
+        try:
+            return self._run_steps()
+        finally:
+            self.other_load = watch.others()
+
+    def _run_steps(self) -> str:
         for index, step in enumerate(self.block["steps"]):
             if self._must_stop():
                 break
@@ -51,7 +58,8 @@ class BlockRun(Run):
         stage, own = self.block["stage"], self.copies[step["tree"]]
         scratch = scratch_path(self.data_dir, stage, step["scratch"])
         os.makedirs(f"{scratch}/tmp")
-        command = Command(step["argv"], own.root, {"HOME": scratch, **self.block["env"], **step["env"]})
+        env = {"HOME": scratch, **self.block["env"], **step["env"], **self.gpu_variables()}
+        command = Command(step["argv"], own.root, env)
         started_at = time.time()
         self.starts.append(time.clock_gettime_ns(FILE_CLOCK))
         if self.walls:

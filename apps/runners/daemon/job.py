@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import os
 import time
 
 from . import beneath
 from .files import remove
-from .process import Command, Log, Parent, warn_descendants
+from .process import Command, Log, Parent, Ran, warn_descendants
 from .run import Run
 from .sandbox import Walls
 from .wire import Job, StepRecord
@@ -19,35 +18,36 @@ GRACE_SECONDS = 10  # between SIGTERM and SIGKILL: time to write a checkpoint
 
 
 class JobRun(Run):
-    machine_lock = fcntl.LOCK_SH
-
     def __init__(self, job: Job, data_dir: str, folder: str) -> None:
-        super().__init__(data_dir, folder)
+        super().__init__(data_dir, folder, job, alone=False)
         self.job, self.kept = job, Log()
         self.warned_at: float | None = None
 
     def work(self) -> str:
         if self.cancelled():
             return "cancelled"
-        job, tmp, started_at = self.job, f"{self.folder}/tmp", time.time()
+        job, tmp, started_at, seconds = self.job, f"{self.folder}/tmp", time.time(), 0.0
         os.mkdir(tmp)
-        with contextlib.ExitStack() as held:
-            held.callback(remove, tmp)
-            held.enter_context(beneath.folder(job["cwd"]))
-            command = Command(job["argv"], job["cwd"], {"HOME": tmp, "TMPDIR": tmp, **job["env"]})
-            if job["sandbox"]:
-                command.env.update({"HOME": "/tmp", "TMPDIR": "/tmp", **job["env"]})
-                walls = Walls(job["sandbox"], self.data_dir, [job["cwd"], *job["writes"]])
-                command = held.enter_context(walls.around(command, tmp=tmp))
-            ran = Parent().run(command, self._must_stop, self._print)
-        self.kept.add(ran.stderr)
+        try:
+            for path in job.get("folders", []):
+                with beneath.folder(path, create=True):
+                    pass
+            parent = Parent()
+            for argv in [*job.get("before", []), job["argv"]]:
+                ran = self._run(parent, argv, tmp)
+                seconds += ran.seconds
+                self.kept.add(ran.stderr)
+                if ran.exit_code != 0 or self.warned_at is not None:
+                    break
+        finally:
+            remove(tmp)
         with open(f"{self.folder}/0.stdout", "wb") as file:
             file.write(self.kept.content())
         self.record(
             StepRecord(
                 index=0,
                 started_at=started_at,
-                seconds=ran.seconds,
+                seconds=seconds,
                 exit_code=ran.exit_code,
                 changed=[],
                 changed_by=None,
@@ -58,6 +58,18 @@ class JobRun(Run):
         remove(f"{self.folder}/log.older")
         remove(f"{self.folder}/log")
         return "finished" if self.warned_at is None else "cancelled"
+
+    def _run(self, parent: Parent, argv: list[str], tmp: str) -> Ran:
+        job, home = self.job, "/tmp" if self.job["sandbox"] else tmp
+        inherited = {name: os.environ[name] for name in job.get("inherit", []) if name in os.environ}
+        env = {"HOME": home, "TMPDIR": home, **inherited, **job["env"], **self.gpu_variables()}
+        with contextlib.ExitStack() as held:
+            held.enter_context(beneath.folder(job["cwd"]))
+            command = Command(argv, job["cwd"], env)
+            if job["sandbox"]:
+                walls = Walls(job["sandbox"], self.data_dir, [job["cwd"], *job["writes"]])
+                command = held.enter_context(walls.around(command, tmp=tmp))
+            return parent.run(command, self._must_stop, self._print)
 
     def _print(self, chunk: bytes) -> None:
         self.kept.add(chunk)

@@ -5,9 +5,8 @@ from __future__ import annotations
 import fcntl
 import os
 
-from .block import BlockRun
 from .files import read_json, write_json
-from .job import JobRun
+from .run import Run
 
 
 def main(data_dir: str, blob_dir: str, folder: str) -> None:
@@ -24,5 +23,13 @@ def main(data_dir: str, blob_dir: str, folder: str) -> None:
     os.write(claim, b"%d\n" % os.getpid())
     os.dup2(os.open(f"{folder}/runner.log", os.O_WRONLY | os.O_CREAT), 2)
     order = read_json(f"{folder}/block.json")
-    run = BlockRun(order, data_dir, blob_dir, folder) if "steps" in order else JobRun(order, data_dir, folder)
+    run: Run
+    if "steps" in order:  # each is imported only when needed, since a zipapp is compiled at every start
+        from .block import BlockRun
+
+        run = BlockRun(order, data_dir, blob_dir, folder)
+    else:
+        from .job import JobRun
+
+        run = JobRun(order, data_dir, folder)
     write_json(f"{folder}/exit.json", run.to_its_end())

@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
-import fcntl
 import json
 import os
 import signal
 import time
 from typing import Any
 
-from .wire import Ending, StepRecord
+from . import machine
+from .claims import Cancelled, Claims
+from .wire import Ending, Gpu, Needs, OtherLoad, StepRecord
 
 
 class Run:
-    machine_lock = fcntl.LOCK_EX
-
-    def __init__(self, data_dir: str, folder: str) -> None:
-        self.data_dir, self.folder = data_dir, folder
+    def __init__(self, data_dir: str, folder: str, needs: Needs, *, alone: bool) -> None:
+        self.data_dir, self.folder, self.needs, self.alone = data_dir, folder, needs, alone
         self.submitted = self.began = self.laid_out = time.monotonic()
+        self.gpus: list[Gpu] = []
+        self.other_load = OtherLoad()
         self._terminated = False
         signal.signal(signal.SIGTERM, lambda *_: setattr(self, "_terminated", True))
 
@@ -29,6 +30,8 @@ class Run:
         reason: Any
         try:
             reason, message = self._queue_and_work(), ""
+        except Cancelled:
+            reason, message = "cancelled", ""
         except Exception as error:
             reason, message = "error", f"{type(error).__name__}: {error}"
         return Ending(
@@ -37,6 +40,7 @@ class Run:
             seconds=time.monotonic() - self.began,
             setup_seconds=self.laid_out - self.began,
             queued_seconds=self.began - self.submitted,
+            **self.other_load,
         )
 
     def record(self, step: StepRecord) -> None:
@@ -45,19 +49,24 @@ class Run:
     def cancelled(self) -> bool:
         return self._terminated or os.path.exists(f"{self.folder}/cancel")
 
+    def gpu_variables(self) -> dict[str, str]:
+        """What has the machine to itself, and asked for no GPU, may use any."""
+        if not self.gpus and (self.alone or not machine.may_have_gpus()):
+            return {name: os.environ[name] for name in ["CUDA_VISIBLE_DEVICES"] if name in os.environ}
+        # By default CUDA counts from the fastest card, and nvidia-smi by the bus.
+        indices = ",".join(str(gpu["index"]) for gpu in self.gpus)
+        return {"CUDA_VISIBLE_DEVICES": indices, "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
+
     def _queue_and_work(self) -> str:
-        machine = os.open(f"{self.data_dir}/machine.lock", os.O_RDWR | os.O_CREAT)
-        while not self._try_lock(machine):
-            time.sleep(0.05)
+        claims = Claims(self.data_dir, self.cancelled)
+        try:
+            if count := self.needs.get("gpus"):
+                present = {gpu["index"]: gpu for gpu in machine.gpus()}
+                self.gpus = [present[index] for index in claims.some("GPU", count, list(present))]
+            if count := self.needs.get("cpus"):
+                claims.some("CPU", count, range(machine.cpus()))
+            claims.machine(alone=self.alone)
+        finally:
             self.began = self.laid_out = time.monotonic()
-            if self.cancelled():
-                return "cancelled"
         with open(f"{self.folder}/steps.jsonl", "x", buffering=1) as self._journal:
             return self.work()
-
-    def _try_lock(self, descriptor: int) -> bool:
-        try:
-            fcntl.flock(descriptor, self.machine_lock | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return False
-        return True

@@ -1,24 +1,25 @@
-"""All that the server can ask of a Runner. Each call is short, takes and gives plain data, and can be repeated."""
+"""All that the server can ask of a Runner. Each call takes and gives plain data, and can be repeated."""
 
 from __future__ import annotations
 
+import base64
 import contextlib
 import fcntl
 import glob
 import hashlib
 import json
 import os
-import shutil
 import subprocess
 import sys
-from typing import IO
+import time
 
-from . import beneath, job, sandbox
+from . import beneath, job, machine, transfer, wire
 from .files import blob_path, hash_file, read_json, remove, write_json
 from .trees import Copy
-from .wire import Block, Fingerprint, Job, Machine, Peek, Status
+from .wire import Block, Comparison, Files, Fingerprint, Job, Listing, Located, Machine, Package, Parcel, Peek, Status
 
 MOST_INPUT_FILES = 1_000_000
+_PASSED_ON = ("PATH", "HOME", "LD_LIBRARY_PATH", "CUDA_VISIBLE_DEVICES")
 _PACKAGE = os.path.dirname(os.path.abspath(__file__))
 
 
@@ -34,26 +35,18 @@ class Runner:
         self._data_dir, self._blob_dir = data_dir, blob_dir
 
     def probe(self) -> Machine:
-        return Machine(
-            data_dir=self._data_dir,
-            account_home=os.path.expanduser("~"),
-            cpus=len(os.sched_getaffinity(0)),
-            sandbox_problem=sandbox.problem(),
-        )
+        return machine.describe(self._data_dir)
+
+    def locate(self, path: str) -> Located:
+        return machine.locate(path)
 
     def missing_blobs(self, hashes: list[str]) -> list[str]:
         return [sha256 for sha256 in hashes if not os.path.exists(blob_path(self._blob_dir, sha256))]
 
-    def put_blob(self, sha256: str, content: IO[bytes]) -> None:
-        path = blob_path(self._blob_dir, sha256)
-        draft = f"{path}.{os.urandom(4).hex()}"
-        os.makedirs(os.path.dirname(path), exist_ok=True)
-        with open(draft, "wb") as file:
-            shutil.copyfileobj(content, file)
-        if hash_file(draft) != sha256:
-            remove(draft)
-            raise OSError(f"the bytes sent as {sha256} have another hash")
-        os.replace(draft, path)
+    def put_blobs(self, sizes: dict[str, int], parcel: Parcel) -> None:
+        files = {blob_path(".", sha256)[2:]: [sha256, 0o600, size] for sha256, size in sizes.items()}
+        if spoilt := transfer.receive(os.path.realpath(self._blob_dir), files, parcel):
+            raise OSError(f"the bytes sent as {os.path.basename(spoilt[0])} have another hash")
 
     def start(self, execution_id: str, block: Block | Job) -> None:
         """However often this is called, and wherever a caller dies, the block runs at most once."""
@@ -62,10 +55,11 @@ class Runner:
             return
         os.makedirs(folder, exist_ok=True)
         write_json(f"{folder}/block.json", block)
+        passed_on = (*_PASSED_ON, *(block.get("inherit", []) if "argv" in block else []))  # type: ignore[misc]
         launch = subprocess.run(
             program("launch", self._data_dir, self._blob_dir, folder),
             cwd="/",
-            env={name: os.environ[name] for name in ("PATH", "HOME", "LD_LIBRARY_PATH") if name in os.environ},
+            env={name: os.environ[name] for name in passed_on if name in os.environ},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.PIPE,
@@ -92,13 +86,28 @@ class Runner:
             return Status(state="ended" if ending else "lost", steps=steps, ending=ending)
         return Status(state="running" if begun or steps else "queued", steps=steps, ending=None)
 
-    def read(self, execution_id: str, index: int, name: str) -> bytes:
-        with open(f"{self._folder(execution_id)}/{index}.{name}", "rb") as file:
-            return file.read()
+    def statuses(self, after: dict[str, int]) -> dict[str, Status]:
+        return {execution_id: self.status(execution_id, index) for execution_id, index in after.items()}
 
-    def tail(self, execution_id: str, size: int) -> bytes:
+    def wait(self, execution_id: str, seconds: float) -> None:
+        """Until it has ended, at the longest for this long."""
+        began = time.monotonic()
+        while (waited := time.monotonic() - began) < seconds:
+            if os.path.exists(f"{self._folder(execution_id)}/exit.json"):
+                return
+            time.sleep(min(0.002 + waited / 20, 0.1))
+
+    def read(self, execution_id: str, names: list[str]) -> list[str]:
+        """What steps left, such as `3.stdout`, in base 64."""
+        contents = []
+        for name in names:
+            with open(f"{self._folder(execution_id)}/{name}", "rb") as file:
+                contents.append(base64.b64encode(file.read()).decode())
+        return contents
+
+    def tail(self, execution_id: str, size: int) -> str:
         """The end of what a job has printed so far."""
-        return job.tail(self._folder(execution_id), size)
+        return job.tail(self._folder(execution_id), size).decode(errors="replace")
 
     def peek(self, path: str, limit: int) -> Peek:
         return beneath.peek(path, limit)
@@ -138,6 +147,30 @@ class Runner:
         hashes = {name: hash_file(files[name]) for name in sorted(files)}
         sha256 = hashes.get("") or hashlib.sha256(json.dumps(hashes).encode()).hexdigest()
         return Fingerprint(sha256=sha256, signature=signature.hexdigest())
+
+    def listing(self, root: str, path: str) -> Listing:
+        return transfer.listing(root, path)
+
+    def compare(self, root: str, files: Files) -> Comparison:
+        return transfer.compare(root, files)
+
+    def send(self, root: str, files: Files) -> Parcel:
+        return transfer.send(root, files)
+
+    def receive(self, root: str, files: Files, parcel: Parcel) -> list[str]:
+        return transfer.receive(root, files, parcel)
+
+    def packages(self, prefix: str) -> list[Package]:
+        from .packages import installed
+
+        return installed(prefix)
+
+    def erase(self, path: str) -> None:
+        """A workspace or an environment."""
+        folders = (wire.workspace_path(self._data_dir, ""), f"{wire.environments_path(self._data_dir)}/envs/")
+        if os.path.normpath(path) != path or not path.startswith(folders):
+            raise OSError(f"{path} is neither a workspace nor an environment of this Runner")
+        remove(path)
 
     def _folder(self, execution_id: str) -> str:
         return f"{self._data_dir}/executions/{execution_id}"

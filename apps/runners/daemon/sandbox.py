@@ -14,7 +14,7 @@ from . import beneath
 from .process import Command
 from .wire import Sandbox
 
-HIDDEN, READABLE, WRITABLE = "hidden", "--ro-bind", "--bind-fd"
+HIDDEN, READABLE, WRITABLE = "hidden", "--ro-bind-fd", "--bind-fd"
 DEVICES = ("/dev/nvidia*", "/dev/dri", "/dev/kfd", "/dev/dxg", "/dev/accel*", "/dev/infiniband")
 # Sockets that would answer the account without a password, and its keys.
 SERVICES = ("/run/user", "/run/dbus", "/run/postgresql", "/run/redis", "/run/valkey", "/run/docker.sock")
@@ -35,7 +35,9 @@ def problem() -> str:
     if shutil.which("bwrap") is None:
         return "bubblewrap (bwrap) is not installed"
     try:
-        trial = subprocess.run([*_base(), "/bin/sh", "-c", ":"], capture_output=True, text=True, timeout=10)
+        with beneath.folder("/usr") as shown:  # an old bwrap lacks this option
+            argv = [*_base(), READABLE, str(shown), "/usr", "/bin/sh", "-c", ":"]
+            trial = subprocess.run(argv, pass_fds=[shown], capture_output=True, text=True, timeout=10)
     except (OSError, subprocess.TimeoutExpired) as error:
         return f"bwrap cannot start: {error}"
     return f"bwrap cannot start: {trial.stderr.strip()[:300]}" if trial.returncode else ""
@@ -78,8 +80,8 @@ class Walls:
         with contextlib.ExitStack() as held:
             options, descriptors = ["--bind", tmp, "/tmp"], []
             for option, source, *target in self._mounts:
-                if option == WRITABLE:  # by descriptor, since other running code could swap the path for a link
-                    descriptors.append(held.enter_context(beneath.folder(source)))
+                if option in (READABLE, WRITABLE):  # by descriptor, since running code could swap a path for a link
+                    descriptors.append(held.enter_context(beneath.anything(source)))
                     source = str(descriptors[-1])
                 options += [option, source, *target]
             for path in reads:

@@ -2,7 +2,20 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal, TypedDict
+from typing import Any, Dict, Iterator, List, Literal, NamedTuple, TypedDict
+
+PROTOCOL = 1  # goes up when a server can no longer work with an older Runner program
+SHORTEST_TOKEN = 16
+DATA_DIRS = ".local/share/sciencediscovery-runner"  # in the account's home, by default
+
+Files = Dict[str, List[Any]]  # relative path: [sha256, permission bits, size]
+
+
+class Parcel(NamedTuple):
+    """The contents of some Files, end to end. It travels behind the JSON, and is never held whole."""
+
+    size: int
+    chunks: Iterator[bytes]
 
 
 class Tree(TypedDict):
@@ -38,7 +51,18 @@ class Sandbox(TypedDict):
     expose: list[str]  # read-only, even where they lie in something hidden
 
 
-class Block(TypedDict):
+class Needs(TypedDict, total=False):
+    """What an Execution queues for."""
+
+    cpus: int
+    gpus: int
+
+
+class _BlockOptions(Needs, total=False):
+    shared: bool  # it has only its GPUs to itself
+
+
+class Block(_BlockOptions):
     """Steps to run back to back, with the machine to themselves."""
 
     stage: str  # blocks that name the same stage share its trees
@@ -49,7 +73,13 @@ class Block(TypedDict):
     sandbox: Sandbox | None
 
 
-class Job(TypedDict):
+class _JobOptions(Needs, total=False):
+    before: list[list[str]]  # commands to run first; one that fails ends the job
+    inherit: list[str]  # variables to take from the Runner's own environment
+    folders: list[str]  # to make, where they are missing
+
+
+class Job(_JobOptions):
     """One command in a folder of the caller's, beside other jobs but never beside a block. It is its own one step."""
 
     argv: list[str]
@@ -70,7 +100,14 @@ class StepRecord(TypedDict):
     files: list[str]  # which of stdout, stderr and result were kept
 
 
-class Ending(TypedDict):
+class OtherLoad(TypedDict, total=False):
+    """What else the machine did during a block. A key is there only if that could have disturbed it."""
+
+    other_cpus: float
+    other_gpu_processes: int
+
+
+class Ending(OtherLoad):
     reason: Literal["finished", "halted", "timed_out", "cancelled", "error"]
     message: str
     seconds: float
@@ -84,11 +121,51 @@ class Status(TypedDict):
     ending: Ending | None
 
 
+class Gpu(TypedDict):
+    index: int
+    uuid: str
+    name: str
+    memory_bytes: int | None
+
+
 class Machine(TypedDict):
     data_dir: str
     account_home: str
+    path: str  # the account's PATH
+    python: str
+    platform: str
+    architecture: str
     cpus: int
+    memory_bytes: int
+    gpus: list[Gpu]
+    disk_free_bytes: int
+    disk_bytes: int
     sandbox_problem: str  # empty where the sandbox works
+
+
+class Located(TypedDict):
+    real_path: str
+    kind: Literal["program", "file", "folder", "nothing"]
+    secret: bool  # it lies among the account's keys
+    installation: list[str]  # for a program, the folders that a sandbox must show
+
+
+class Listing(TypedDict):
+    files: Files
+    skipped: list[str]  # links, and whatever else is no regular file
+
+
+class Comparison(TypedDict):
+    missing: list[str]
+    different: list[str]
+    obstructed: list[str]  # a folder, a link or a file is in the way
+
+
+class Package(TypedDict):
+    name: str
+    version: str
+    manager: Literal["conda", "pip"]
+    source: str  # what installs exactly this again
 
 
 class Fingerprint(TypedDict):
@@ -113,3 +190,11 @@ def scratch_path(data_dir: str, stage: str, scratch: str) -> str:
 
 def result_path(data_dir: str, stage: str, scratch: str) -> str:
     return f"{scratch_path(data_dir, stage, scratch)}/result.json"
+
+
+def workspace_path(data_dir: str, session: str) -> str:
+    return f"{data_dir}/workspaces/{session}"
+
+
+def environments_path(data_dir: str) -> str:
+    return f"{data_dir}/scientific-envs"

@@ -9,15 +9,16 @@ from pathlib import Path
 from django.db import IntegrityError
 from django.db.models import Q
 
-from apps.agents import scope
+from apps.accounts.users import Caller
 from apps.agents.models import Task
 from apps.errors import Invalid, NotFound, Refusal
+from apps.experiments import jobs
 from apps.experiments.models import Resource
 from apps.experiments.platforms import Handle, Identity, Observation, Order, Place, Platform, Printed, Rejected
-from apps.runners import executions, isolation, logs
-from apps.runners.daemon.wire import Job
+from apps.projects import selection
+from apps.runners import executions, isolation, logs, placement, transport
+from apps.runners.health import Unreachable
 from apps.runners.models import Execution
-from apps.runners.transport import connect
 
 KIND = "job"
 LOG_BYTES = 4000
@@ -25,7 +26,7 @@ HELP = """\
 help              this text
 list              this Task's jobs
 logs NAME_OR_ID   the end of a job's output
-resources         the Runner's CPUs, and the jobs on it
+resources         the Runner's CPUs and GPUs, and the jobs on it
 run PROGRAM ...   the same as sii_submit_experiment
 """
 
@@ -43,9 +44,18 @@ class RunnerPlatform(Platform):
             raise Invalid(
                 "invalid_arguments", f'args: send an argv, such as ["python3", "train.py"], or for a shell {example}.'
             )
+        task = _task_at(place)
+        selection.reach(Caller(task.created_by), task.session, place.runner)
         isolation.is_sandboxed(place.runner)
+        placement.needs(place.runner, order.cpus, order.gpus)
         return Identity(
-            account=place.runner, kind=KIND, workspace=place.runner, name=order.name, cpus=order.cpus, gpus=order.gpus
+            account=place.runner,
+            kind=KIND,
+            workspace=place.runner,
+            name=order.name,
+            cpus=order.cpus,
+            gpus=order.gpus,
+            environment=jobs.prefix_for(task, place.runner, order.environment).reference,
         )
 
     def create(self, resource: Handle) -> Observation:
@@ -61,18 +71,19 @@ class RunnerPlatform(Platform):
 
     def query(self, resources: Sequence[Handle]) -> Mapping[str, Observation]:
         rows = Execution.objects.filter(pk__in=[resource.id for resource in resources]).defer("block")
+        statuses = executions.statuses(resources[0].account, list(rows))
         for execution in rows:
-            executions.collect(execution)
+            executions.collect(execution, statuses.get(execution.id))
         return {execution.id: _observe(execution) for execution in rows}
 
     def cancel(self, resource: Handle) -> None:
-        connect(resource.account).cancel(resource.id)
+        transport.connect(resource.account).cancel(resource.id)
 
     def find(self, place: Place, kind: str, name: str, workspace: str) -> Identity:
-        if (kind, workspace) != (KIND, place.runner):
+        if kind != KIND or workspace not in (place.runner, transport.name_of(place.runner)):
             raise Invalid("invalid_arguments", f'On this platform, send kind "{KIND}" and workspace "{place.runner}".')
         return Identity(
-            account=place.runner, kind=KIND, workspace=workspace, name=_named(name, Q(project=place.project_id)).name
+            account=place.runner, kind=KIND, workspace=place.runner, name=_named(name, Q(project=place.project_id)).name
         )
 
     def log_tail(self, resource: Handle, size: int) -> str:
@@ -93,23 +104,40 @@ class RunnerPlatform(Platform):
                 return Printed(exit_code=0, output=_tail(_named(name, own).id, LOG_BYTES))
             case ["resources"]:
                 live = Execution.objects.filter(runner=place.runner, state__in=Execution.LIVE).count()
-                facts = {"runner": place.runner, "cpus": connect(place.runner).probe()["cpus"], "executions": live}
+                machine = transport.machine(place.runner)
+                facts = {
+                    "runner": place.runner,
+                    "cpus": machine["cpus"],
+                    "gpus": len(machine["gpus"]),
+                    "executions": live,
+                }
                 return Printed(exit_code=0, output=json.dumps(facts))
         raise Invalid("command_not_allowed", f"The runner platform has these commands:\n{HELP}")
 
 
+def _task_at(place: Place) -> Task:
+    return Task.objects.select_related("session__project", "created_by").defer("prompt").get(pk=place.task_id)
+
+
 def _store(resource: Handle) -> Execution:
-    task = Task.objects.get(pk=resource.place.task_id)
+    task = _task_at(resource.place)
     try:
-        scope.require_usable(task)
-        walls = scope.walls(task, [])
+        prefix = jobs.prefix_for(task, task.runner, resource.environment)
+        needs = placement.needs(task.runner, resource.cpus, resource.gpus)
+        job = jobs.compose(task, resource.args, prefix, needs, {"SCIENCEDISCOVERY_RUN_ID": resource.run_id})
+    except Unreachable:
+        raise
     except Refusal as refusal:
         raise Rejected(refusal.message) from refusal
-    env = isolation.clean_environment() | {"PYTHONUNBUFFERED": "1", "SCIENCEDISCOVERY_RUN_ID": resource.run_id}
-    job = Job(argv=list(resource.args), cwd=task.directory, env=env, writes=scope.roots(task), sandbox=walls)
     try:
         return executions.create(
-            resource.id, job, runner=task.runner, owner=resource.id, stream=task.project_id, subject=resource.id
+            resource.id,
+            job,
+            runner=task.runner,
+            owner=resource.id,
+            stream=task.project_id,
+            subject=resource.id,
+            revision=prefix.revision,
         )
     except IntegrityError:
         return Execution.objects.get(pk=resource.id)

@@ -1,0 +1,55 @@
+"""A Git diff, laid over a snapshot. Git applies it, in a scratch folder that holds only the files that it names."""
+
+import os
+import re
+import subprocess
+import tempfile
+from collections.abc import Collection
+from pathlib import Path
+
+from apps.campaigns import snapshot
+from apps.campaigns.snapshot import Manifest
+from apps.documents import MOST_SENT_FILES, storable
+from apps.errors import Invalid, Unavailable
+
+
+def apply(base: Manifest, patch: str, include: list[str], skip: Collection[str]) -> Manifest:
+    patch = patch.removeprefix("\ufeff")
+    if "\n" not in patch.replace("\r\n", "") or re.search(r"^\+\+\+ .*\r$", patch, re.MULTILINE):
+        patch = patch.replace("\r\n", "\n")  # the diff itself was saved on Windows, whatever its files are like
+    if re.search(r"^(GIT binary patch|Binary files .* differ)$", patch, re.MULTILINE):
+        raise Invalid("invalid_patch", "The patch changes a binary file. Send the candidate as a folder.")
+    content = (patch if patch.endswith("\n") else f"{patch}\n").encode(errors="replace")
+    with tempfile.TemporaryDirectory() as scratch:
+        root = Path(scratch).resolve()
+        # Read backwards, it names the old path of a file that it renames or copies.
+        listed = _git(root, content, "--numstat", "-z") + _git(root, content, "--numstat", "-z", "--reverse")
+        named = {os.fsdecode(entry.split(b"\t", 2)[2]) for entry in listed.split(b"\0") if entry}
+        if len(named) > MOST_SENT_FILES:
+            raise Invalid("invalid_patch", f"A patch may change at most {MOST_SENT_FILES:,} files.")
+        paths = {snapshot.declared(storable(path), include, skip) for path in named}
+        snapshot.write({path: base[path] for path in paths & base.keys()}, root)
+        _git(root, content, "--whitespace=nowarn")
+        changed = snapshot.take(root, ["."])
+    for path, entry in changed.items():  # Git knows only whether a file can be run
+        if path in base and bool(entry.mode & 0o100) == bool(base[path].mode & 0o100):
+            changed[path] = entry._replace(mode=base[path].mode)
+        else:
+            changed[path] = entry._replace(mode=0o755 if entry.mode & 0o100 else 0o644)
+    return snapshot.checked({path: entry for path, entry in base.items() if path not in paths} | changed)
+
+
+def _git(root: Path, patch: bytes, *options: str) -> bytes:
+    env = {"PATH": os.environ.get("PATH", ""), "GIT_CONFIG_NOSYSTEM": "1", "GIT_CEILING_DIRECTORIES": str(root.parent)}
+    try:
+        ran = subprocess.run(
+            ["git", "apply", *options], cwd=root, env=env, input=patch, capture_output=True, timeout=60
+        )
+    except FileNotFoundError:
+        raise Unavailable("git_missing", "Git is not installed on the server. Send the files themselves.") from None
+    except subprocess.TimeoutExpired:
+        raise Invalid("invalid_patch", "The patch took more than a minute to apply.") from None
+    if ran.returncode:
+        said = storable(" ".join(ran.stderr.decode(errors="replace").replace("error: ", "").split()))[:500]
+        raise Invalid("invalid_patch", f"The patch does not apply to the best snapshot so far. Git says: {said}")
+    return ran.stdout

@@ -1,0 +1,40 @@
+"""Rules about a campaign's folders and files. The CLI applies them too, before it uploads."""
+
+import os
+from pathlib import Path
+
+from apps.errors import Invalid
+
+MOST_FILES = 50_000
+MOST_BYTES = 2**30
+_BIG_DATA = "Declare only the code that may change, and give data or weights with --input."
+
+
+def is_litter(name: str) -> bool:
+    return name in (".git", "__pycache__") or name.endswith(".pyc")
+
+
+def check_size(what: object, files: int, size: int) -> None:
+    if files > MOST_FILES:
+        raise Invalid("snapshot_too_large", f"{what} has more than {MOST_FILES:,} declared files. {_BIG_DATA}")
+    if size > MOST_BYTES:
+        raise Invalid("snapshot_too_large", f"{what} has more than 1 GiB of declared files. {_BIG_DATA}")
+
+
+def within(repo: Path, name: str) -> str:
+    path = Path(os.path.normpath(repo / name))
+    if not path.is_relative_to(repo):
+        raise Invalid("invalid_path", f"The declared path {name} lies outside the repo {repo}.")
+    return str(path.relative_to(repo))
+
+
+def require_apart(path: Path, repo: Path, protocol: Path | None) -> None:
+    for what, other in {"repo": repo, "protocol": protocol}.items():
+        if other and path.is_relative_to(other):
+            raise Invalid("invalid_path", f"The directory {path} must lie outside the {what} {other}.")
+
+
+def name_after(*folders: Path) -> str:
+    """The first name that tells this campaign from others."""
+    telling = (folder.name for folder in folders if folder.name not in ("", "campaign", "repo", "project", "src"))
+    return next(telling, "campaign")

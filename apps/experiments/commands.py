@@ -1,0 +1,103 @@
+"""Plain commands on a Runner. They are as durable as experiments, but belong to a Session, and wake nobody."""
+
+import contextlib
+import time
+from datetime import timedelta
+
+from django.db.models import QuerySet
+from django.utils import timezone
+
+from apps.accounts.users import Caller
+from apps.agents import scope
+from apps.agents.models import Task
+from apps.errors import Conflict, NotFound
+from apps.experiments import jobs
+from apps.experiments.arguments import RunArguments
+from apps.ids import new_id
+from apps.ledger import hints, requests
+from apps.projects import access, organise, selection, workspace
+from apps.projects.models import Role, Session
+from apps.runners import executions, placement, transport
+from apps.runners.health import Unreachable
+from apps.runners.models import Execution
+
+LONGEST_WAIT_SECONDS = 20
+MOST_LIVE = 100  # in one Session
+
+
+def run(caller: Caller, session: Session, given: RunArguments, task: Task | None = None) -> Execution:
+    """With a Task, it runs within that Task's file scope."""
+    organise.session_for_work(caller, session.id)
+    subject = task.id if task else session.id
+    request = (f"{subject}:commands", given.request_id, given.model_dump(exclude={"wait_seconds"}))
+    receipt = requests.replay(*request)
+    if receipt is None:
+        runner = selection.reach(caller, session, given.runner or (task.runner if task else None))
+        if Execution.objects.filter(owner=session.id, state__in=Execution.LIVE).count() >= MOST_LIVE:
+            raise Conflict("too_many_commands", f"A Session may run {MOST_LIVE} commands at once. Submit experiments.")
+        place = task or Task(session=session, project=session.project, directory=str(session.workspace))
+        if task:
+            directory = scope.resolve(task, given.directory or ".")
+        elif not (directory := workspace.resolve(caller, session, given.directory or ".")).is_relative_to(
+            session.workspace
+        ):
+            scope.refuse_private(directory)
+        session.workspace.mkdir(parents=True, exist_ok=True)
+        prefix = jobs.prefix_for(place, runner, given.environment)
+        job = jobs.compose(place, given.args, prefix, placement.needs(runner, given.cpus, given.gpus), {}, directory)
+
+        def store() -> requests.Receipt:
+            command = executions.create(
+                new_id("cmd"),
+                job,
+                runner=runner,
+                owner=session.id,
+                stream=session.project_id,
+                subject=subject,
+                revision=prefix.revision,
+                by=caller,
+            )
+            return {"command": command.id}
+
+        receipt = requests.once(*request, store)
+    return wait_briefly(Execution.objects.get(pk=receipt["command"]), given.wait_seconds)
+
+
+def in_session(caller: Caller, session: Session) -> QuerySet[Execution]:
+    commands = Execution.objects.filter(owner=session.id).order_by("-created_at")
+    return commands.filter(subject=caller.bounds.task_id) if caller.bounds else commands
+
+
+def get_command(caller: Caller, command_id: str, role: Role = Role.VIEWER) -> Execution:
+    owner = Execution.objects.filter(pk=command_id).values("owner")
+    session = access.visible_sessions(caller).filter(pk__in=owner).first()
+    if session is None or (command := in_session(caller, session).filter(pk=command_id).first()) is None:
+        raise NotFound("command_not_found", f"You have no command with the id {command_id!r}.")
+    access.require(caller, session.project, role)
+    return command
+
+
+def wait_briefly(command: Execution, seconds: float) -> Execution:
+    """While its machine is away, it is given as it was last seen."""
+    deadline = time.monotonic() + min(seconds, LONGEST_WAIT_SECONDS)
+    with contextlib.suppress(Unreachable):
+        if command.state == Execution.State.NEW:
+            executions.start_or_end(command, min(seconds, 1))
+        executions.collect(command)
+        while command.state in Execution.LIVE and (left := deadline - time.monotonic()) > 0:
+            transport.connect(command.runner).wait(command.id, min(left, 2))
+            executions.collect(command)
+    return command
+
+
+def cancel(caller: Caller, command_id: str) -> Execution:
+    command = get_command(caller, command_id, Role.EDITOR)
+    executions.cancel(caller, command)
+    return wait_briefly(command, 1)
+
+
+def sweep() -> None:
+    """For those whose sender died, or whose machine went away, between storing and starting."""
+    stalled = Execution.objects.filter(state=Execution.State.NEW, created_at__lt=timezone.now() - timedelta(seconds=5))
+    for command_id in stalled.filter(id__startswith="cmd_").values_list("id", flat=True):
+        hints.nudge("experiments.command", command_id)

@@ -1,0 +1,83 @@
+"""Files of any kind and size between a Session's workspace and a client. See runners/daemon/transfer.py."""
+
+import contextlib
+import os
+import shutil
+from collections.abc import Iterable, Iterator
+
+from django.db import transaction
+
+from apps.accounts.users import Caller
+from apps.documents import storable
+from apps.errors import Conflict, Invalid, NotFound
+from apps.ledger import events
+from apps.projects import organise, overwriting
+from apps.projects.models import Session
+from apps.projects.workspace import relative_path
+from apps.runners.daemon import beneath, transfer
+from apps.runners.daemon.wire import Comparison, Files, Listing, Parcel
+
+
+def listing(session: Session, path: str) -> Listing:
+    session.workspace.mkdir(parents=True, exist_ok=True)
+    with _explained(path):
+        return transfer.listing(str(session.workspace), path if path == "." else relative_path(path))
+
+
+def compare(session: Session, files: Files) -> Comparison:
+    return transfer.compare(str(session.workspace), _checked(files))
+
+
+def send(session: Session, files: Files) -> Parcel:
+    for name, (_, _, size) in _checked(files).items():
+        with _explained(name), beneath.file(str(session.workspace / name)) as file:
+            overwriting.require_whole([name] * (os.fstat(file.fileno()).st_size < size))
+    return transfer.send(str(session.workspace), files)
+
+
+def send_one(session: Session, path: str) -> Parcel:
+    name = relative_path(path)
+    with _explained(name), beneath.file(str(session.workspace / name)) as file:
+        return transfer.send(str(session.workspace), {name: ["", 0, os.fstat(file.fileno()).st_size]})
+
+
+def receive(caller: Caller, session: Session, files: Files, parcel: Parcel, remove: Iterable[str] = ()) -> None:
+    """It replaces files of the same names, so compare first. Those in `remove` are deleted before anything arrives."""
+    organise.session_for_work(caller, session.id)
+    session.workspace.mkdir(parents=True, exist_ok=True)
+    stale = [relative_path(name) for name in remove]
+    if sum(size for _, _, size in _checked(files).values()) > shutil.disk_usage(session.workspace).free:
+        raise Conflict("disk_full", "The server has no room for these files.")
+    with _explained("The upload"):
+        for name in stale:
+            _remove(session, name)
+        spoilt = transfer.receive(str(session.workspace), files, parcel)
+    with transaction.atomic():
+        events.append(session.project_id, session.id, "workspace.written", caller, files=len(files) - len(spoilt))
+    overwriting.require_whole(spoilt)
+
+
+def _remove(session: Session, name: str) -> None:
+    """With the folders that this leaves empty, where a file may be about to arrive."""
+    with contextlib.suppress(OSError):
+        for remove in (os.unlink, *[os.rmdir] * name.count("/")):
+            name, _, base = name.rpartition("/")
+            with beneath.folder(f"{session.workspace}/{name}") as parent:
+                remove(base, dir_fd=parent)
+
+
+def _checked(files: Files) -> Files:
+    for name in files:
+        if relative_path(name) != name:
+            raise Invalid("invalid_path", f"Spell {name!r} as {relative_path(name)!r}.")
+    return files
+
+
+@contextlib.contextmanager
+def _explained(what: str) -> Iterator[None]:
+    try:
+        yield
+    except FileNotFoundError:
+        raise NotFound("file_not_found", f"The workspace has no {what!r}.") from None
+    except OSError as error:
+        raise Invalid("invalid_path", storable(f"{what} cannot be used: {error.strerror}.")) from error

@@ -1,0 +1,70 @@
+"""The only ways to fetch a machine or an environment for someone. Every user sees the catalog; not all may use it."""
+
+from django.db.models import Q, QuerySet
+
+from apps.accounts.users import Caller, require_staff
+from apps.documents import storable
+from apps.errors import Forbidden, NotFound
+from apps.runners.models import LOCAL, Environment, Host, Revision
+
+
+def hosts() -> QuerySet[Host]:
+    return Host.objects.prefetch_related("allowed_users")
+
+
+def get_host(named: str) -> Host:
+    """By its id, or by its name."""
+    if host := hosts().filter(Q(pk=storable(named)) | Q(name__iexact=storable(named))).first():
+        return host
+    raise NotFound("runner_not_found", f"No machine in the catalog is called {named!r}.")
+
+
+def may_use(caller: Caller, host: Host) -> bool:
+    return not host.restricted or is_staff(caller) or caller.user in host.allowed_users.all()
+
+
+def require_use(caller: Caller, host: Host) -> None:
+    if not may_use(caller, host):
+        raise Forbidden("runner_restricted", f"The machine {host.name} is limited to named users. Ask the staff.")
+
+
+def usable_runner(caller: Caller, named: str) -> str:
+    """The id of a Runner on which the caller may run work."""
+    if named.lower() == LOCAL:
+        return LOCAL
+    host = get_host(named)
+    require_use(caller, host)
+    return host.id
+
+
+def is_staff(caller: Caller) -> bool:
+    return caller.at_console or caller.user.is_staff
+
+
+def require_keeper(caller: Caller, to: str) -> None:
+    """An agent has its creator's rights within its Task, and the lab's machines are no part of that."""
+    require_staff(caller, to)
+    if caller.bounds:
+        raise Forbidden("staff_only", f"An agent may not {to}.")
+
+
+def environments_on(runner: str) -> QuerySet[Environment]:
+    return Environment.objects.filter(runner=runner, deleted=False).select_related("current", "created_by")
+
+
+def get_environment(runner: str, named: str) -> Environment:
+    """By its id, or by its name. Get `runner` from `usable_runner`."""
+    if found := environments_on(runner).filter(Q(pk=storable(named)) | Q(name__iexact=storable(named))).first():
+        return found
+    known = ", ".join(environments_on(runner).values_list("name", flat=True)[:20]) or "none"
+    raise NotFound("environment_not_found", f"That Runner has no environment called {named!r}. It has: {known}.")
+
+
+def get_revision(environment: Environment, number: int) -> Revision:
+    if revision := environment.revisions.filter(number=number).first():
+        return revision
+    raise NotFound("revision_not_found", f"{environment} has no revision {number}.")
+
+
+def may_change(caller: Caller, environment: Environment) -> bool:
+    return (is_staff(caller) and not caller.bounds) or environment.created_by_id == caller.user.pk

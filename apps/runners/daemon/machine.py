@@ -1,0 +1,121 @@
+"""What this machine has, and what others are doing with it."""
+
+from __future__ import annotations
+
+import csv
+import fcntl
+import os
+import shutil
+import subprocess
+import sys
+import time
+from typing import Iterator
+
+from . import sandbox
+from .wire import Gpu, Located, Machine, OtherLoad
+
+
+def describe(data_dir: str) -> Machine:
+    os.makedirs(data_dir, exist_ok=True)
+    with open(f"{data_dir}/probe.lock", "a+") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_SH)
+        except OSError as error:
+            message = f"files in {data_dir} cannot be locked ({error.strerror}); put the data directory on a local disk"
+            raise OSError(message) from None
+    disk, system = shutil.disk_usage(data_dir), os.uname()
+    return Machine(
+        data_dir=data_dir,
+        account_home=os.path.expanduser("~"),
+        path=":".join(path for path in os.get_exec_path() if path.startswith("/")),
+        python=sys.executable,
+        platform=f"{system.sysname} {system.release}",
+        architecture=system.machine,
+        cpus=cpus(),
+        memory_bytes=os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"),
+        gpus=gpus(),
+        disk_free_bytes=disk.free,
+        disk_bytes=disk.total,
+        sandbox_problem=sandbox.problem(),
+    )
+
+
+def cpus() -> int:
+    return len(os.sched_getaffinity(0))
+
+
+def gpus() -> list[Gpu]:
+    """NVIDIA's, less any that the Runner's own CUDA_VISIBLE_DEVICES withholds."""
+    found = [
+        Gpu(index=int(index), uuid=uuid, name=name, memory_bytes=int(mib) * 2**20 if mib.isdigit() else None)
+        for index, uuid, name, mib in _ask_driver("--query-gpu=index,uuid,name,memory.total", 4)
+        if index.isdigit()
+    ]
+    allowed = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return [gpu for gpu in found if allowed is None or {str(gpu["index"]), gpu["uuid"]} & set(allowed.split(","))]
+
+
+def may_have_gpus() -> bool:
+    """Without waking the driver, which can take seconds."""
+    return shutil.which("nvidia-smi") is not None
+
+
+def locate(path: str) -> Located:
+    real = os.path.realpath(path)
+    secret = f"{real}/".startswith(tuple(f"{folder}/" for folder in sandbox.credentials()))
+    found = Located(real_path=real, kind="nothing", secret=secret, installation=[])
+    if os.path.isdir(real):
+        found["kind"] = "folder"
+    elif os.path.isfile(real):
+        found["kind"] = "program" if os.access(real, os.X_OK) else "file"
+        found["installation"] = sorted(set(map(os.path.realpath, installation(path))))
+    return found
+
+
+def installation(program: str) -> Iterator[str]:
+    """The prefix of each link on the way to a program. It is not run to ask, since it may be a user's own."""
+    for _ in range(10):
+        folder = os.path.dirname(program)
+        yield os.path.dirname(folder) if os.path.basename(folder) == "bin" else program
+        if not os.path.islink(program):
+            return
+        program = os.path.join(folder, os.readlink(program))
+
+
+class LoadWatch:
+    """From its making until `others`, while no process of ours is on a GPU."""
+
+    def __init__(self, watched: list[Gpu]) -> None:
+        self._uuids = {gpu["uuid"] for gpu in watched}
+        self._on_gpus = self._gpu_processes()
+        self._began, self._busy = time.monotonic(), _others_cpu_seconds()
+
+    def others(self) -> OtherLoad:
+        load, seconds = OtherLoad(), time.monotonic() - self._began
+        busy = (_others_cpu_seconds() - self._busy) / seconds
+        if seconds > 1 and busy > max(0.5, cpus() / 20):
+            load["other_cpus"] = round(busy, 1)
+        if processes := self._on_gpus | self._gpu_processes():
+            load["other_gpu_processes"] = len(processes)
+        return load
+
+    def _gpu_processes(self) -> set[str]:
+        rows = _ask_driver("--query-compute-apps=gpu_uuid,pid", 2) if self._uuids else []
+        return {pid for uuid, pid in rows if uuid in self._uuids}
+
+
+def _others_cpu_seconds() -> float:
+    usable = {f"cpu{number}" for number in os.sched_getaffinity(0)}
+    with open("/proc/stat") as file:
+        ticks = sum(int(tick) for name, *row in map(str.split, file) if name in usable for tick in row[:3])
+    return ticks / os.sysconf("SC_CLK_TCK") - sum(os.times()[:4])
+
+
+def _ask_driver(query: str, columns: int) -> list[list[str]]:
+    try:
+        asked = subprocess.run(
+            ["nvidia-smi", query, "--format=csv,noheader,nounits"], capture_output=True, text=True, timeout=20
+        )
+    except (OSError, subprocess.TimeoutExpired):
+        return []
+    return [row for row in csv.reader(asked.stdout.splitlines(), skipinitialspace=True) if len(row) == columns]

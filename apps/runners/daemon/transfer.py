@@ -1,0 +1,149 @@
+"""Move files between two folders, wherever they are: list one, compare the other, then send and receive.
+
+Code may be running in either folder, so no link is followed.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import hashlib
+import os
+import stat
+from typing import IO, Any, Callable, Iterable, Iterator
+
+from . import beneath
+from .wire import Comparison, Files, Listing, Parcel
+
+CHUNK = 2**18
+MOST_FILES = 100_000
+DRAFT = ".sciencediscovery-draft-"
+
+
+def listing(root: str, path: str = ".") -> Listing:
+    """A file, or all that a folder holds, named relative to `root`."""
+    sizes, skipped = walk(root, path)
+    return Listing(files=describe(root, sizes), skipped=skipped)
+
+
+def walk(root: str, path: str, leave_out: Callable[[str], bool] = lambda _: False) -> tuple[dict[str, int], list[str]]:
+    """The sizes of the regular files, and the names of what else there is."""
+    sizes, skipped, ahead = {}, [], [os.path.normpath(path)]
+    while ahead:
+        name = ahead.pop()
+        if leave_out(name):
+            continue
+        full = os.path.normpath(os.path.join(root, name))
+        try:
+            with beneath.folder(os.path.dirname(full)) as parent:
+                status = os.lstat(os.path.basename(full) or ".", dir_fd=parent)
+        except FileNotFoundError:
+            if name == os.path.normpath(path):
+                raise
+            continue
+        if stat.S_ISDIR(status.st_mode):
+            ahead += [os.path.normpath(f"{name}/{inner}") for inner in os.listdir(full) if not inner.startswith(DRAFT)]
+        elif stat.S_ISREG(status.st_mode) and _is_utf8(name):
+            sizes[name] = status.st_size
+        else:
+            skipped.append(os.fsencode(name).decode(errors="replace"))
+        if len(sizes) + len(ahead) > MOST_FILES:
+            raise OSError(errno.E2BIG, f"it holds more than {MOST_FILES:,} files")
+    return sizes, sorted(skipped)
+
+
+def describe(root: str, names: Iterable[str]) -> Files:
+    files = {}
+    for name in sorted(names):
+        with contextlib.suppress(FileNotFoundError), beneath.file(f"{root}/{name}") as file:
+            files[name] = _describe(file)
+    return files
+
+
+def compare(root: str, files: Files) -> Comparison:
+    found = Comparison(missing=[], different=[], obstructed=[])
+    for name, (sha256, _, size) in files.items():
+        try:
+            with beneath.file(_inside(root, name)) as file:
+                if os.fstat(file.fileno()).st_size != size or _describe(file)[0] != sha256:
+                    found["different"].append(name)
+        except FileNotFoundError:
+            found["missing"].append(name)
+        except OSError:
+            found["obstructed"].append(name)
+    return found
+
+
+def send(root: str, files: Files) -> Parcel:
+    """A file that has changed since it was listed is cut or padded to its size, and `receive` then refuses it."""
+
+    def chunks() -> Iterator[bytes]:
+        for name, (_, _, left) in files.items():
+            with contextlib.suppress(OSError), beneath.file(_inside(root, name)) as file:
+                while left and (chunk := file.read(min(left, CHUNK))):
+                    left -= len(chunk)
+                    yield chunk
+            for done in range(0, left, CHUNK):
+                yield bytes(min(CHUNK, left - done))
+
+    return Parcel(sum(size for _, _, size in files.values()), chunks())
+
+
+def receive(root: str, files: Files, parcel: Parcel) -> list[str]:
+    """Each file appears whole or not at all. Gives those whose bytes did not have their hash."""
+    stream, spoilt = _Cutter(parcel.chunks), []
+    for name, (sha256, mode, size) in files.items():
+        folder, base = os.path.split(_inside(root, name))
+        draft, seen = DRAFT + os.urandom(8).hex(), hashlib.sha256()
+        with beneath.folder(folder, create=True) as parent:
+            try:
+                flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+                with open(os.open(draft, flags, 0o600, dir_fd=parent), "wb") as file:
+                    for chunk in stream.take(size):
+                        seen.update(chunk)
+                        file.write(chunk)
+                    os.fchmod(file.fileno(), mode & 0o777 | 0o400)
+                if seen.hexdigest() == sha256:
+                    os.replace(draft, base, src_dir_fd=parent, dst_dir_fd=parent)
+                else:
+                    spoilt.append(name)
+            finally:
+                with contextlib.suppress(FileNotFoundError):
+                    os.unlink(draft, dir_fd=parent)
+    for _ in parcel.chunks:  # its sender learns here that it is over
+        pass
+    return spoilt
+
+
+class _Cutter:
+    def __init__(self, chunks: Iterator[bytes]) -> None:
+        self._chunks, self._held = chunks, memoryview(b"")
+
+    def take(self, size: int) -> Iterator[memoryview]:
+        while size:
+            if not self._held:
+                chunk = next(self._chunks, None)
+                if chunk is None:
+                    raise OSError(errno.EPIPE, "the transfer was cut short")
+                self._held = memoryview(chunk)
+            piece, self._held = self._held[:size], self._held[size:]
+            size -= len(piece)
+            yield piece
+
+
+def _describe(file: IO[bytes]) -> list[Any]:
+    sha256 = hashlib.sha256()
+    while chunk := file.read(CHUNK):
+        sha256.update(chunk)
+    return [sha256.hexdigest(), os.fstat(file.fileno()).st_mode & 0o777, file.tell()]
+
+
+def _inside(root: str, name: str) -> str:
+    """The names come from the other side."""
+    if "\0" in name or {"", ".", ".."} & set(name.split("/")):
+        raise OSError(errno.EINVAL, f"{name!r} is not a plain relative path")
+    return f"{root}/{name}"
+
+
+def _is_utf8(name: str) -> bool:
+    return name.encode(errors="replace").decode() == name

@@ -1,0 +1,43 @@
+"""Private keys, as people paste them."""
+
+import io
+
+import paramiko
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
+
+from apps.errors import Invalid
+
+_KINDS: dict[type, type[paramiko.PKey]] = {
+    ed25519.Ed25519PrivateKey: paramiko.Ed25519Key,
+    ec.EllipticCurvePrivateKey: paramiko.ECDSAKey,
+    rsa.RSAPrivateKey: paramiko.RSAKey,
+}
+
+
+def unlock(pasted: str, passphrase: str | None) -> str:
+    """In OpenSSH's format with no passphrase, for the vault."""
+    text = "\n".join(line.strip() for line in pasted.lstrip("\ufeff").strip().splitlines()) + "\n"
+    if "PRIVATE KEY-----" not in text:
+        raise Invalid(
+            "invalid_key",
+            "That is not a private key in OpenSSH's or PEM format. Give the file without .pub; export a .ppk first.",
+        )
+    read = serialization.load_ssh_private_key if "OPENSSH PRIVATE" in text else serialization.load_pem_private_key
+    try:
+        key = read(text.encode(), passphrase.encode() if passphrase else None)
+        if not isinstance(key, tuple(_KINDS)):
+            raise UnsupportedAlgorithm("")
+    except UnsupportedAlgorithm:
+        raise Invalid("invalid_key", "Use an Ed25519, ECDSA or RSA key that needs no hardware token.") from None
+    except (ValueError, TypeError):
+        cause = "the passphrase is wrong or not needed" if passphrase else "it needs its passphrase"
+        raise Invalid("key_locked", f"The private key cannot be read: {cause}, or it is damaged.") from None
+    plain = serialization.NoEncryption()
+    return key.private_bytes(serialization.Encoding.PEM, serialization.PrivateFormat.OpenSSH, plain).decode()
+
+
+def load(unlocked: str) -> paramiko.PKey:
+    key = serialization.load_ssh_private_key(unlocked.encode(), None)
+    return next(ours for kind, ours in _KINDS.items() if isinstance(key, kind)).from_private_key(io.StringIO(unlocked))

@@ -1,0 +1,65 @@
+"""One machine's entry in an ssh_config, with the aliases of its ProxyJump spelt out."""
+
+import fnmatch
+import re
+from typing import NamedTuple
+
+import paramiko
+
+from apps.errors import Invalid
+from apps.runners.remote import hops
+
+
+class Entry(NamedTuple):
+    address: str
+    port: int | None
+    username: str
+    proxy_jump: str
+    identity_files: list[str]
+    jump_identity_files: list[str]
+
+
+def lookup(text: str, alias: str) -> Entry:
+    # paramiko would run the command of a `Match exec`, and ask DNS for CanonicalizeHostname.
+    lines = [line.strip() for line in text.lstrip("\ufeff").splitlines()]
+    if any(re.match(r"match\b.*\bexec\b", line, re.IGNORECASE) for line in lines):
+        raise _refusal("`Match exec` runs a command, which the server will not do. Take that block out")
+    kept = [line for line in lines if not line.lower().startswith("canonical")]
+    try:
+        config = paramiko.SSHConfig.from_text("\n".join(re.sub(r"\s+#.*", "", line) for line in kept))
+        if not any(name != "*" and fnmatch.fnmatchcase(alias, name) for name in _patterns(kept)):
+            included = any(line.lower().startswith("include") for line in lines)
+            raise _refusal(f"it has no Host line for {alias}" + ", and an Include is not followed" * included)
+        return _entry(config, alias, hops.MOST_JUMPS)
+    except (paramiko.SSHException, ValueError) as error:
+        raise _refusal(str(error)) from None
+
+
+def _entry(config: paramiko.SSHConfig, alias: str, room: int) -> Entry:
+    found = config.lookup(alias)
+    if found.get("proxycommand"):
+        raise _refusal(f"{alias} uses ProxyCommand, which the server will not run. Use ProxyJump")
+    jump = found.get("proxyjump", "")
+    way: list[str] = []
+    jump_keys: list[str] = []
+    for hop in [] if jump.lower() == "none" else hops.parse(jump):
+        if hop.address == alias:  # a `Host *` that names the bastion also matches the bastion
+            continue
+        if not room:
+            raise _refusal("its ProxyJump lines lead in a circle")
+        inner = _entry(config, hop.address, room - 1)
+        way += [inner.proxy_jump] * bool(inner.proxy_jump and not way)
+        way.append(str(hops.Hop(hop.username or inner.username, inner.address, hop.port or inner.port)))
+        jump_keys += inner.identity_files
+    port = found.as_int("port") if "port" in found else None
+    keys = list(found.get("identityfile", []))
+    return Entry(found["hostname"], port, found.get("user", ""), ",".join(way), keys, jump_keys)
+
+
+def _patterns(lines: list[str]) -> list[str]:
+    hosts = (re.match(r"host[\s=]+(.*)", line, re.IGNORECASE) for line in lines)
+    return [name.strip('"') for host in hosts if host for name in host[1].split()]
+
+
+def _refusal(why: str) -> Invalid:
+    return Invalid("invalid_ssh_config", f"The ssh_config cannot be used: {why}.")

@@ -1,0 +1,99 @@
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from sciencediscovery.cli import output
+from sciencediscovery.cli.flags import sent, spell
+from sciencediscovery.cli.output import Json
+from sciencediscovery.cli.project import console
+
+if TYPE_CHECKING:
+    from apps.runners.models import Revision
+
+app = typer.Typer(help="Managed Python and R environments. Each change is a new revision.")
+
+Runner = Annotated[str, typer.Option(help="The machine that it is on.")]
+Packages = Annotated[list[str], typer.Argument(metavar="PACKAGE...")]
+Manager = Annotated[str | None, typer.Option(metavar="conda|pip", help="By default, conda.")]
+
+
+@app.command()
+def create(
+    name: str,
+    packages: Annotated[list[str] | None, typer.Argument(metavar="PACKAGE...")] = None,
+    language: Annotated[str, typer.Option(metavar="python|r")] = "python",
+    version: Annotated[str | None, typer.Option(help="Of Python or R.")] = None,
+    manager: Manager = None,
+    runner: Runner = "local",
+    json: Json = False,
+) -> None:
+    """Build one, and wait for it."""
+    caller = console()
+    from apps.runners import access, environments
+    from apps.runners.arguments import NewEnvironment
+
+    given = sent(name=name, packages=packages, language=language, version=version, manager=manager)
+    _follow(environments.create(caller, access.usable_runner(caller, runner), NewEnvironment.parse(given, spell)))
+
+
+@app.command()
+def install(
+    name: str, packages: Packages, manager: Manager = None, runner: Runner = "local", json: Json = False
+) -> None:
+    """Add or upgrade packages."""
+    _change("install", runner, name, packages, manager)
+
+
+@app.command()
+def uninstall(name: str, packages: Packages, runner: Runner = "local", json: Json = False) -> None:
+    """Remove packages."""
+    _change("uninstall", runner, name, packages, None)
+
+
+@app.command("list")
+def list_environments(runner: Runner = "local", json: Json = False) -> None:
+    """Those of one Runner."""
+    caller = console()
+    from apps.runners import access
+    from apps.runners.documents import EnvironmentRecord
+
+    rows = [EnvironmentRecord.of(row).plain() for row in access.environments_on(access.usable_runner(caller, runner))]
+    output.show({"environments": rows}, lambda: output.table(rows, ["name", "language", "state"], "There are none."))
+
+
+@app.command()
+def delete(name: str, runner: Runner = "local", json: Json = False) -> None:
+    """Remove it from its machine. The record of its revisions stays."""
+    caller = console()
+    from apps.runners import access, environments
+
+    environments.delete(caller, access.get_environment(access.usable_runner(caller, runner), name))
+    output.show({"deleted": name})
+
+
+def _change(action: str, runner: str, name: str, packages: list[str], manager: str | None) -> None:
+    caller = console()
+    from apps.runners import access, environments
+    from apps.runners.arguments import PackageChange
+
+    environment = access.get_environment(access.usable_runner(caller, runner), name)
+    act = environments.install if action == "install" else environments.uninstall
+    _follow(act(caller, environment, PackageChange.parse(sent(packages=packages, manager=manager), spell)))
+
+
+def _follow(revision: "Revision") -> None:
+    from apps.runners import environments
+    from apps.runners.documents import RevisionDetail
+
+    with output.progress() as show:
+        while environments.wait_briefly(revision, 1).state == revision.State.BUILDING:
+            show(lambda: RevisionDetail.of(revision).log.strip().rpartition("\n")[2][:100])
+    reply = RevisionDetail.of(revision).plain()
+    shown = {
+        "Revision": f"{revision} ({revision.state})",
+        "Packages": len(revision.packages),
+        "Problem": revision.problem,
+    }
+    output.show(reply, lambda: output.fields(shown))
+    if revision.problem:
+        raise typer.Exit(2)

@@ -1,0 +1,40 @@
+"""A Session's workspace in this machine's data directory."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from apps.accounts.users import console_caller
+from apps.projects import access, organise, sync, uploads
+from apps.projects.documents import SyncArguments, SyncRecord
+from apps.projects.models import Sync
+from apps.runners import supervise
+from apps.runners.daemon.wire import Comparison, Files, Listing, Parcel
+from sciencediscovery.cli.flags import spell
+from sciencediscovery.cli.lab import Reply
+
+
+class LocalFiles:
+    def __init__(self, session: str | None) -> None:
+        self._caller = console_caller()
+        self._session = access.get_session(self._caller, session or organise.default_session(self._caller).id)
+
+    def listing(self, path: str) -> Listing:
+        return uploads.listing(self._session, path)
+
+    def compare(self, files: Files) -> Comparison:
+        return uploads.compare(self._session, files)
+
+    def receive(self, files: Files, parcel: Parcel, remove: Sequence[str] = ()) -> None:
+        uploads.receive(self._caller, self._session, files, parcel, remove)
+
+    @contextlib.contextmanager
+    def send(self, files: Files) -> Iterator[Parcel]:
+        yield uploads.send(self._session, files)
+
+    def sync(self, direction: str, given: dict[str, Any]) -> Reply:
+        begun = sync.begin(self._caller, self._session, direction, SyncArguments.parse(given, spell))
+        while sync.outcome(begun).state == Sync.State.RUNNING:
+            if not supervise.is_running():
+                sync.carry_out(begun.id)
+        return SyncRecord.of(begun).plain()

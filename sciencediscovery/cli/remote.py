@@ -1,0 +1,119 @@
+"""Campaigns on the server that SCIENCEDISCOVERY_URL names. It shares no files with us, so the code is uploaded."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from apps.campaigns import starter
+from apps.campaigns.arguments import FinalArguments, ResumeArguments, RoundArguments, ScaffoldArguments, StartArguments
+from apps.campaigns.rules import declared
+from apps.documents import Arguments
+from apps.errors import Conflict, Invalid, NotFound
+from apps.ids import new_id
+from apps.projects import files
+from sciencediscovery import home
+from sciencediscovery.cli import uploading
+from sciencediscovery.cli.client import Client, part
+from sciencediscovery.cli.lab import Progress, Reply, Which
+from sciencediscovery.cli.remote_files import RemoteFiles
+
+LINK = "remote.json"  # all that the campaign's directory holds on this computer
+
+
+class Link(Arguments, extra="ignore"):
+    url: str
+    id: str
+    repo: str
+
+
+class RemoteLab:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+
+    def scaffold(self, arguments: ScaffoldArguments) -> Reply:
+        return starter.write(home.BUNDLED, Path(arguments.directory).resolve()).plain()
+
+    def start(self, arguments: StartArguments) -> Reply:
+        repo, directory = Path(arguments.repo).resolve(), Path(str(arguments.directory)).resolve()
+        protocol = Path(arguments.protocol).resolve() if arguments.protocol else None
+        if not (starter.is_free(directory) or (arguments.request_id and (directory / LINK).exists())):
+            raise Conflict("directory_exists", f"{directory} exists already. A campaign needs a new directory.")
+        declared.require_apart(directory, repo, protocol)
+        workspace, include = (
+            RemoteFiles(self._client, arguments.session),
+            [declared.within(repo, name) for name in arguments.include],
+        )
+        name = arguments.name or declared.name_after(directory, repo, repo.parent)
+        with uploading.place_for(repo) as place:
+            there: dict[str, Any] = {"directory": None, "name": name, "include": include, "repo": f"{place}/repo"}
+            uploading.mirror(workspace, repo, include, list(map(os.path.normpath, arguments.cache_dir)), there["repo"])
+            if protocol:
+                there["protocol"] = f"{place}/protocol"
+                uploading.mirror(workspace, protocol, ["."], [], there["protocol"])
+            if arguments.instructions:
+                text = Path(arguments.instructions).resolve()
+                there["instructions"] = f"{place}/instructions/{text.name}"
+                uploading.mirror(workspace, text.parent, [text.name], [], f"{place}/instructions")
+            reply = self._submit("campaigns", arguments, there)
+        directory.mkdir(parents=True, exist_ok=True)
+        link = Link(url=self._client.url, id=reply["id"], repo=str(repo))
+        (directory / LINK).write_text(json.dumps(link.plain(), indent=2))
+        return reply
+
+    def check(self, which: Which, wait: Progress | None) -> Reply:
+        return self._follow(self._client.post(f"{self._route(which)}/check"), wait)
+
+    def round(self, which: Which, arguments: RoundArguments, wait: Progress | None) -> Reply:
+        route, known = self._route(which), self._link(which.directory).repo if which.directory else None
+        campaign, source = self._client.get(route), arguments.candidate or known
+        if arguments.patch is not None or (not source and f"/{uploading.UPLOADS}/" not in campaign["repo"]):
+            return self._follow(self._submit(f"{route}/rounds", arguments, {}), wait)
+        if not source:
+            raise Invalid("invalid_arguments", "--candidate: required with --id, since the code is on this computer.")
+        workspace, root = RemoteFiles(self._client, campaign["session_id"]), Path(source).resolve()
+        # Any candidate differs little from the repo, so it takes the place of the repo's copy.
+        with uploading.place_for(Path(known) if known and Path(known).is_dir() else root) as place:
+            uploading.mirror(workspace, root, campaign["include"], campaign["cache_dirs"], f"{place}/repo")
+            reply = self._submit(f"{route}/rounds", arguments, {"candidate": f"{place}/repo"})
+        return self._follow(reply, wait)
+
+    def final(self, which: Which, arguments: FinalArguments, wait: Progress | None) -> Reply:
+        return self._follow(self._submit(f"{self._route(which)}/final", arguments, {}), wait)
+
+    def status(self, which: Which, wait: Progress | None) -> Reply:
+        return self._follow(self._client.get(self._route(which)), wait)
+
+    def recover(self, which: Which) -> Reply:
+        return self._client.post(f"{self._route(which)}/recover")
+
+    def resume(self, which: Which, arguments: ResumeArguments) -> Reply:
+        return self._client.post(f"{self._route(which)}/resume", arguments.plain())
+
+    def campaigns(self, session: str | None, state: str | None) -> Reply:
+        count, rows = self._client.rows("campaigns", session=session, state=state)
+        return {"count": count, "campaigns": rows}
+
+    def report(self, directory: Path) -> str:
+        return self._client.text(f"{self._route(Which(directory))}/report")
+
+    def _submit(self, route: str, arguments: Arguments, changes: dict[str, Any]) -> Reply:
+        """With a request id, so that a lost reply can be asked for again."""
+        body = {"request_id": new_id("req"), **arguments.model_dump(mode="json", exclude_defaults=True), **changes}
+        return self._client.post(route, body, repeatable=True)
+
+    def _follow(self, reply: Reply, wait: Progress | None) -> Reply:
+        shown = reply["attempt_id"]
+        while wait and reply["pending"] and reply["pending"]["attempt_id"] == shown:
+            wait(reply["pending"]["progress"].__str__)
+            reply = self._client.get(f"campaigns/{reply['id']}", waitSeconds=3)
+        return reply
+
+    def _route(self, which: Which) -> str:
+        return f"campaigns/{part(self._link(which.directory).id if which.directory else str(which.id))}"
+
+    def _link(self, directory: Path) -> Link:
+        if not (directory / LINK).is_file():
+            message = f"{directory} has no {LINK}, so it is no campaign of {self._client.url}. Name one with --id."
+            raise NotFound("campaign_not_found", message)
+        return Link.parse(files.read_json(directory / LINK))

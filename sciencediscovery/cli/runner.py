@@ -1,0 +1,197 @@
+import getpass
+import os
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from apps.errors import Invalid
+from apps.projects import files
+from apps.version import __version__
+from sciencediscovery.cli import output
+from sciencediscovery.cli.flags import sent, spell
+from sciencediscovery.cli.lab import Reply
+from sciencediscovery.cli.output import Json
+from sciencediscovery.cli.project import ProjectId, console
+
+if TYPE_CHECKING:
+    from apps.accounts.users import Caller
+    from apps.runners.models import Host
+
+app = typer.Typer(help="The machines that run experiments and campaigns.")
+
+Name = Annotated[str, typer.Argument(help="The machine's name in the catalog.")]
+
+
+@app.command()
+def serve(
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    port: int = 4311,
+    data_dir: Annotated[str | None, typer.Option(help="By default, a folder in this account's home.")] = None,
+) -> None:
+    """Be a self-managed Runner. Its token is in SCIENCE_AGENT_RUNNER_TOKEN."""
+    from apps.runners.daemon import serve
+
+    serve.on_port(host, port, data_dir or serve.default_data_dir(), __version__)
+
+
+@app.command()
+def program(file: Annotated[Path, typer.Argument(help="Such as runner.pyz.")], json: Json = False) -> None:
+    """Write the Runner as one file. `python3 runner.pyz serve` needs only Python 3.8."""
+    from apps.runners.program import zipapp
+
+    file.write_bytes(zipapp())
+    file.chmod(0o755)
+    output.show({"output": str(file.absolute())})
+
+
+@app.command()
+def add(
+    name: Name,
+    destination: Annotated[
+        str | None, typer.Argument(help="USER@HOST:PORT, an alias in --ssh-config, or a self-managed Runner's URL.")
+    ] = None,
+    key: Annotated[Path | None, typer.Option(help="A private key's file.")] = None,
+    password: Annotated[bool, typer.Option("--password", help="Ask for one, or read it from stdin.")] = False,
+    ssh_config: Annotated[Path | None, typer.Option(help="Such as ~/.ssh/config.")] = None,
+    proxy_jump: Annotated[str | None, typer.Option(help="Bastions: USER@HOST:PORT,...")] = None,
+    python: Annotated[str | None, typer.Option(help="Python 3.8+ there, if it is not on the PATH.")] = None,
+    data_dir: Annotated[str | None, typer.Option(help="The Runner's folder there.")] = None,
+    fingerprint: Annotated[str | None, typer.Option(help="Accept the host key that has it.")] = None,
+    json: Json = False,
+) -> None:
+    """Put a machine in the catalog, and connect. A URL takes its token from SCIENCE_AGENT_RUNNER_TOKEN."""
+    caller = console()
+    from apps.runners import catalog
+    from apps.runners.arguments import NewHost
+
+    given = sent(name=name, proxy_jump=proxy_jump, python=python, data_dir=data_dir, host_key_fingerprint=fingerprint)
+    given |= _destination(destination or name)
+    keys = {"": key}
+    if ssh_config:
+        from apps.runners.remote.ssh_config import lookup
+
+        given["ssh_config"] = files.read_text(ssh_config)
+        entry = lookup(given["ssh_config"], given["endpoint"]["host"])
+        keys = {"": key or _first(entry.identity_files), "jump_": _first(entry.jump_identity_files)}
+    for side, path in keys.items():
+        if path:
+            given |= _key(side, path)
+    if password:
+        given["password"] = _ask("Password")
+    _show(caller, catalog.register(caller, NewHost.parse(given, spell)))
+
+
+@app.command()
+def trust(name: Name, fingerprint: str, json: Json = False) -> None:
+    """Accept the host key that a machine offers. Check its fingerprint there: ssh-keygen -lf /etc/ssh/KEY.pub."""
+    caller = console()
+    from apps.runners import access, catalog
+
+    catalog.trust_host_key(caller, host := access.get_host(name), fingerprint)
+    _show(caller, host)
+
+
+@app.command()
+def probe(name: Name, json: Json = False) -> None:
+    """Connect afresh."""
+    caller = console()
+    from apps.runners import access, catalog
+
+    catalog.probe(caller, host := access.get_host(name))
+    _show(caller, host)
+
+
+@app.command("list")
+def list_runners(json: Json = False) -> None:
+    """This machine, and the catalog."""
+    caller = console()
+    from apps.runners.documents import Runners
+
+    reply = Runners.of(caller).plain()
+    output.show(reply, lambda: output.table(reply["runners"], ["name", "connection_kind", "state", "problem"], ""))
+
+
+@app.command()
+def select(
+    names: Annotated[list[str] | None, typer.Argument(metavar="NAME...", help="With none, no remote machine.")] = None,
+    project: ProjectId = None,
+    session: Annotated[str | None, typer.Option(help="Instead of a Project: the Session's id.")] = None,
+    inherit: Annotated[bool, typer.Option("--inherit", help="Let the Session follow its Project again.")] = False,
+    json: Json = False,
+) -> None:
+    """Choose the remote machines of a Project or a Session. The list replaces the one before."""
+    if (project and session) or (inherit and (names or not session)):
+        raise Invalid("invalid_arguments", "Give --project or --session. --inherit takes a --session, and no names.")
+    caller = console()
+    from apps.projects import access, organise, selection
+    from apps.projects.documents import ProjectRecord, SessionRecord
+
+    if session:
+        selection.select(caller, own := access.get_session(caller, session), None if inherit else names or [])
+        output.show(SessionRecord.of(own).plain())
+    else:
+        whole = access.get_project(caller, project or organise.default_session(caller).project_id)
+        selection.select(caller, whole, names or [])
+        output.show(ProjectRecord.of(whole).plain())
+
+
+@app.command()
+def remove(name: Name, json: Json = False) -> None:
+    """Take a machine out of the catalog. Nothing on it is deleted."""
+    caller = console()
+    from apps.runners import access, catalog
+
+    catalog.delete(caller, host := access.get_host(name))
+    output.show({"removed": host.name})
+
+
+def _destination(text: str) -> dict[str, Any]:
+    from apps.runners.remote import hops
+
+    protocol, _, rest = text.rpartition("://")
+    try:
+        (hop,) = hops.parse(rest.rstrip("/"))
+    except ValueError:
+        raise Invalid("invalid_arguments", f"Write {text!r} as USER@HOST:PORT, or as http://HOST:PORT.") from None
+    if protocol.lower() in ("", "ssh"):
+        return sent(username=hop.username or None, endpoint={"host": hop.address, "port": hop.port})
+    endpoint = {"protocol": protocol, "host": hop.address, "port": hop.port or {"http": 80, "https": 443}.get(protocol)}
+    return sent(connection_kind="direct", endpoint=endpoint, token=os.environ.get("SCIENCE_AGENT_RUNNER_TOKEN"))
+
+
+def _first(paths: list[str]) -> Path | None:
+    return next((path for path in map(Path, paths) if path.is_file()), None)
+
+
+def _key(side: str, path: Path) -> dict[str, str]:
+    from apps.runners.remote import keys
+
+    text = files.read_text(path)
+    try:
+        return {f"{side}private_key": keys.unlock(text, None)}
+    except Invalid as refusal:
+        if refusal.code != "key_locked":
+            raise
+    return {f"{side}private_key": keys.unlock(text, _ask(f"The passphrase of {path}"))}
+
+
+def _ask(what: str) -> str:
+    return getpass.getpass(f"{what}: ") if sys.stdin.isatty() else sys.stdin.readline().rstrip("\r\n")
+
+
+def _show(caller: "Caller", host: "Host") -> None:
+    from apps.runners.documents import RunnerRecord
+
+    card: Reply = RunnerRecord.of(caller, host).plain()
+    offered, machine = card["offered_host_key"], card["machine"]
+    shown = {
+        "Machine": f"{card['name']} ({card['state']})",
+        "Problem": card["problem"],
+        "Has": machine and f"{machine['cpus']} CPUs, {len(machine['gpus'])} GPUs",
+        "No sandbox": machine and machine["sandbox_problem"],
+        "Warning": " ".join([*card["warnings"], card["provisioner_problem"]]).strip(),
+        "Next": offered and f"sciencediscovery runner trust {card['name']} {offered['fingerprint']}",
+    }
+    output.show(card, lambda: output.fields(shown))
