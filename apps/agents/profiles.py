@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Any
 
 from django.db import transaction
 from django.db.models import ProtectedError
@@ -11,7 +10,7 @@ from pydantic.alias_generators import to_snake
 
 from apps.accounts import vault
 from apps.accounts.users import Caller, require_staff
-from apps.agents import state
+from apps.agents import connectors, state
 from apps.agents.arguments import HarnessArguments, ProfileArguments, ProfileSet
 from apps.agents.documents import Exported, HarnessRecord, ProfileRecord, ProfileSettings
 from apps.agents.harnesses.drivers import DRIVERS
@@ -93,14 +92,7 @@ def save_profile(
         raise Invalid("harness_not_found", f"No harness is named {arguments.harness!r}. There are: {', '.join(names)}.")
     if project.profiles.filter(name=arguments.name).exclude(pk=profile.pk).exists():
         raise Conflict("name_taken", f"This Project has a profile named {arguments.name!r} already.")
-    servers = [server.plain() for server in arguments.mcp_servers]
-    if len({server["name"] for server in servers}) < len(servers):
-        raise Invalid("invalid_arguments", "Two MCP servers have the same name.")
-    # Credentials are never given back, so a server that comes again without them, to the same address, keeps them.
-    before = {(old["name"], old["url"], *old["command"]): old for old in _servers(profile)}
-    for server, given in zip(servers, arguments.mcp_servers, strict=True):
-        old = before.get((server["name"], server["url"], *server["command"]), server)
-        server.update({key: old[key] for key in ("headers", "env") if key not in given.model_fields_set})
+    servers = connectors.replace(connectors.unseal(profile.sealed_mcp_servers), arguments.mcp_servers)
     for name, value in arguments.model_dump(exclude={"mcp_servers"}).items():
         setattr(profile, name, value)
     profile.sealed_mcp_servers = vault.seal(servers) if servers else ""
@@ -143,12 +135,8 @@ def export_profiles(project: Project) -> Exported:
 
 def settings_of(profile: Profile) -> ProfileSettings:
     fields = {name: getattr(profile, name) for name in ProfileSettings.model_fields if name != "mcp_servers"}
-    return ProfileSettings.model_validate(fields | {"mcp_servers": _servers(profile)})
+    return ProfileSettings.model_validate(fields | {"mcp_servers": connectors.unseal(profile.sealed_mcp_servers)})
 
 
 def describe(profile: Profile) -> ProfileRecord:
     return ProfileRecord(id=profile.id, project_id=profile.project_id, **dict(settings_of(profile)))
-
-
-def _servers(profile: Profile) -> list[dict[str, Any]]:
-    return list(vault.unseal(profile.sealed_mcp_servers, []))
