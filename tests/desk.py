@@ -87,7 +87,8 @@ class Agent:
 
     def connect(self):
         for server in self.launch.servers:
-            rpc(self.key, server.url.removeprefix("http://127.0.0.1:8000"), "tools/list")
+            if server.name in i.OUR_SERVERS:
+                rpc(self.key, server.url.removeprefix("http://127.0.0.1:8000"), "tools/list")
 
     def hear(self):
         self.show(i.Heard("native_event", self.conversation, self.text, {}))

@@ -7,9 +7,9 @@ from django.db.models import QuerySet
 from django.http import HttpRequest
 
 from apps.accounts.users import caller_of
-from apps.agents import profiles, steer
+from apps.agents import connectors, profiles, steer
 from apps.agents.arguments import HarnessArguments, ResumeArguments
-from apps.agents.models import Awaited, Closure, Harness, Notification, Profile, Receipt, Task, Turn
+from apps.agents.models import Awaited, Closure, Harness, Notification, Preferences, Profile, Receipt, Task, Turn
 from apps.doors.admin import ModelAdmin, ReadOnlyAdmin
 from apps.errors import Refusal
 
@@ -90,6 +90,23 @@ class ProfileAdmin(ReadOnlyAdmin):
     list_display = ["name", "project", "harness", "model", "role", "resident", "file_scope", "experiment_mcp"]
     list_filter = ["harness", "role", "experiment_mcp"]
     search_fields = ["id", "name"]
+
+
+@admin.register(Preferences)
+class PreferencesAdmin(ReadOnlyAdmin):
+    list_display = ["project", "session", "model", "connector_names", "skills", "changed_at"]
+    readonly_fields = ["connector_names", "changed_at"]
+    list_filter = ["changed_at", ("session", admin.EmptyFieldListFilter)]
+    list_select_related = ["project", "session"]
+    search_fields = ["project__id", "project__name", "session__id", "session__title", "model"]
+
+    @admin.display(description="Connectors")
+    def connector_names(self, row: Preferences) -> str | None:
+        try:
+            names = [server["name"] for server in connectors.unseal(row.sealed_connectors or "")]
+        except Refusal as refusal:
+            return refusal.message
+        return None if row.sealed_connectors is None else ", ".join(names) or "None"
 
 
 @admin.register(Task)

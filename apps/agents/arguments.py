@@ -1,4 +1,4 @@
-"""What callers send about harnesses, profiles and Tasks."""
+"""What callers send about harnesses, profiles, settings and Tasks."""
 
 import re
 from typing import Annotated, Literal, Self
@@ -14,6 +14,7 @@ MOST_IDS = 1000
 Name = Annotated[str, StringConstraints(pattern=r"^[a-z][a-z0-9-]*$", max_length=40)]
 Variable = Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$", max_length=200)]
 Header = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9-]+$", max_length=200)]
+ModelName = Annotated[str, StringConstraints(max_length=200, pattern=r"^([\w\[][ -~]*)?$", strip_whitespace=True)]
 Prose = Annotated[Text, StringConstraints(min_length=1, pattern=r"\S")]
 Prompt = Annotated[str, StringConstraints(min_length=1, max_length=200_000, pattern=r"\S"), AfterValidator(without_nul)]
 PathText = Annotated[str, StringConstraints(min_length=1, max_length=1000), AfterValidator(without_nul)]
@@ -56,7 +57,7 @@ class McpServer(Arguments):
 class ProfileArguments(Arguments):
     name: Line
     harness: Name
-    model: Annotated[str, StringConstraints(max_length=200, pattern=r"^([\w\[][ -~]*)?$", strip_whitespace=True)] = ""
+    model: ModelName = ""
     instructions: Text = ""
     role: Profile.Role = Profile.Role.WORKER
     resident: StrictBool = False
@@ -71,6 +72,16 @@ class ProfileSet(Arguments):
     """What export gives, and import takes."""
 
     agents: Annotated[list[ProfileArguments], Field(max_length=200)]
+
+
+class SettingsArguments(Arguments):
+    """What is left out stays as it is. Null inherits again, and an empty value is a value."""
+
+    model: ModelName | None = Field(None, description="For profiles that name none. Empty is the harness's own.")
+    connectors: Annotated[list[McpServer], Field(max_length=20)] | None = None
+    skills: Annotated[list[PathText], Field(max_length=20)] | None = Field(
+        None, description="Folders with a SKILL.md, in the Session's workspace or a granted folder."
+    )
 
 
 class Work(Arguments):

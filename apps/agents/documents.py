@@ -1,6 +1,7 @@
-"""What the doors give back about harnesses, profiles and Tasks."""
+"""What the doors give back about harnesses, profiles, settings and Tasks."""
 
 from datetime import datetime
+from enum import StrEnum
 from typing import Any, Self
 
 from pydantic import Field
@@ -48,6 +49,40 @@ class ProfileRecord(ProfileSettings):
 
 class Exported(Document):
     agents: list[ProfileSettings]
+
+
+class Source(StrEnum):
+    SESSION = "session"
+    PROJECT = "project"
+    DEFAULT = "default"
+
+
+class Setting(Document):
+    """`value` is what is set here, or null. `effective` is what agents get, and `source` is where that is set."""
+
+    source: Source
+    problem: str | None = Field(description="Why a turn cannot start with it.")
+
+
+class ModelSetting(Setting):
+    value: str | None
+    effective: str
+
+
+class ConnectorsSetting(Setting):
+    value: list[ServerRecord] | None
+    effective: list[ServerRecord]
+
+
+class SkillsSetting(Setting):
+    value: list[str] | None
+    effective: list[str]
+
+
+class SettingsRecord(Document):
+    model: ModelSetting
+    connectors: ConnectorsSetting
+    skills: SkillsSetting
 
 
 class Obstacle(Document):

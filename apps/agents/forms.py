@@ -68,7 +68,7 @@ class TaskForm(RefusableForm):
 class ProfileForm(RefusableForm):
     name = forms.CharField()
     harness = forms.ChoiceField(choices=lambda: _same(profiles.harness_names()))
-    model = forms.CharField(required=False, help_text="By default, the harness's own.")
+    model = forms.CharField(required=False, help_text="By default the one in the settings, or the harness's own.")
     role = forms.ChoiceField(
         choices=Profile.Role.choices, help_text="Main and leader coordinate, and never get experiment tools."
     )

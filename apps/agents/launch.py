@@ -6,14 +6,14 @@ import secrets
 import select
 import shutil
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from django.conf import settings
 from django.forms.models import model_to_dict
 
 from apps.accounts import vault
-from apps.agents import scope
+from apps.agents import connectors, preferences, scope
 from apps.agents.harnesses.drivers import DRIVERS
 from apps.agents.harnesses.interface import EXPERIMENT_SERVER, TASK_SERVER, Driver, Launch, Server
 from apps.agents.harnesses.pipe import Pipe
@@ -109,7 +109,8 @@ def _start(turn: Turn, key: str, folder: Path) -> Driver:
     # The folder above the program's own, since packages keep their helpers and libraries beside bin/.
     installed = Path(os.path.realpath(harness.command[0])).parent
     needed = [str(installed.parent if installed.name == "bin" else installed), *harness.reads]
-    walls = scope.walls(task, [str(private), *filter(isolation.may_be_shown, needed)])
+    skills = [skill["folder"] for skill in turn.skills]
+    walls = scope.walls(task, [str(private), *skills, *filter(isolation.may_be_shown, needed)])
 
     def spawn(arguments: Sequence[str], variables: Mapping[str, str]) -> Pipe:
         env = {**_base_environment(task), **vault.unseal(harness.sealed_environment, {}), **variables}
@@ -118,19 +119,19 @@ def _start(turn: Turn, key: str, folder: Path) -> Driver:
         return Pipe(*tethered.spawn(job, lock=folder.parent / "conversation.lock", tmp=tmp))
 
     bearer = {"Authorization": f"Bearer {key}"}
-    # One that is not approved is left out, since DSH, and Codex with its own sandbox off, would call it anyway.
-    servers = [Server(**server) for server in vault.unseal(profile.sealed_mcp_servers, []) if server.pop("approve")]
+    model, servers = _model_and_servers(task)
     servers.append(Server(TASK_SERVER, f"{settings.PUBLIC_URL}/mcp", bearer))
     if turn.experiment_mcp:
         servers.append(Server(EXPERIMENT_SERVER, f"{settings.PUBLIC_URL}/mcp/sii", bearer))
     launch = Launch(
         config=harness.config,
-        model=profile.model,
+        model=model,
         home=home,
         directory=task.directory,
         private=private,
         servers=servers,
-        roots=roots,
+        roots=[*roots, *skills],
+        writable=roots,
         unrestricted=profile.file_scope == Profile.FileScope.YOLO,
         sandboxed=walls is not None,
         resident=turn.resident,
@@ -141,12 +142,21 @@ def _start(turn: Turn, key: str, folder: Path) -> Driver:
     return DRIVERS[harness.protocol](launch)
 
 
+def _model_and_servers(task: Task) -> tuple[str, list[Server]]:
+    """What the profile says wins over the settings."""
+    assert task.profile
+    chosen = preferences.of(task.project, task.session)
+    servers = connectors.approved([*chosen.connectors, *connectors.unseal(task.profile.sealed_mcp_servers)])
+    return task.profile.model or chosen.model, servers
+
+
 def _terms(turn: Turn) -> str:
     task, harness = turn.task, harness_of(turn.task)
     assert task.profile
-    sealed = [harness.sealed_environment, task.profile.sealed_mcp_servers]
-    described = [model_to_dict(harness), model_to_dict(task.profile), sealed, scope.roots(task), turn.experiment_mcp]
-    return evidence.digest(described)
+    model, servers = _model_and_servers(task)
+    program = [model_to_dict(harness), harness.sealed_environment, model_to_dict(task.profile), model]
+    folders = [scope.roots(task), [skill["folder"] for skill in turn.skills]]
+    return evidence.digest([program, folders, [asdict(server) for server in servers], turn.experiment_mcp])
 
 
 def _own_folder(task: Task) -> Path:

@@ -90,6 +90,27 @@ class Profile(models.Model):
         return reverse("profile", args=[self.id])
 
 
+class Preferences(models.Model):
+    """What a Project, or one of its Sessions, sets for its agents. Null inherits, and an empty value is a value."""
+
+    project = models.ForeignKey(Project, models.CASCADE, related_name="preferences")
+    session = models.OneToOneField(Session, models.CASCADE, null=True, blank=True, related_name="+")
+    model = models.CharField(max_length=200, null=True, blank=True)  # noqa: DJ001
+    sealed_connectors = models.TextField(null=True, editable=False)  # noqa: DJ001
+    skills = models.JSONField(null=True, blank=True, help_text="Folders. A relative one is in the workspace.")
+    changed_at = models.DateTimeField(auto_now=True)
+
+    class Meta:
+        ordering = ["-changed_at"]
+        verbose_name = verbose_name_plural = "settings"
+        constraints = [
+            models.UniqueConstraint(fields=["project"], condition=models.Q(session=None), name="one_project_settings")
+        ]
+
+    def __str__(self) -> str:
+        return f"Settings of {self.session or self.project}"
+
+
 class Task(models.Model):
     """One agent's job, done in turns of one native conversation. With no profile, the agent is not ours to start."""
 
@@ -239,6 +260,7 @@ class Turn(Leased):
     state = models.CharField(max_length=16, choices=State, default=State.STARTING, db_index=True)
     resident = models.BooleanField(default=False)
     experiment_mcp = models.BooleanField("experimentMcp", default=False)
+    skills = models.JSONField(default=list, blank=True, help_text="The Skills that the agent had in it.")
     stop_asked = models.BooleanField(default=False)
     listed_task_tools = models.BooleanField(default=False)
     listed_experiment_tools = models.BooleanField(default=False)

@@ -10,6 +10,7 @@ from apps.projects import organise
 
 MOST_DESCRIBED = 60  # more than a notification's size allows
 EARLIER_TASKS = 20
+RECALLED_TURNS = 20
 
 
 def opening(turn: Turn) -> str:
@@ -22,6 +23,8 @@ def opening(turn: Turn) -> str:
     else:
         fixed = {Turn.Purpose.REMINDER: messages.REMINDER, Turn.Purpose.WRAP_UP: messages.WRAP_UP}
         text = fixed.get(Turn.Purpose(turn.purpose), messages.CARRY_ON)
+    if turn.purpose != Turn.Purpose.PROMPT and _skills_are_news(turn):
+        text = messages.with_skills(text, turn.skills)
     return messages.with_message(text, task.message)
 
 
@@ -65,6 +68,17 @@ def _compose(task: Task, turn: Turn) -> Notification | None:
     return notification
 
 
+def _skills_are_news(turn: Turn) -> bool:
+    """A turn that did not end well may or may not have told the agent, so those since the last good one count too."""
+    earlier = turn.task.turns.filter(number__lt=turn.number).order_by("-number")
+    for ended_as, skills in earlier.values_list("state", "skills")[:RECALLED_TURNS]:
+        if skills != turn.skills:
+            return True
+        if ended_as == Turn.State.ENDED:
+            return False
+    return bool(turn.skills)
+
+
 def _prompt(task: Task, turn: Turn) -> str:
     profile = task.profile
     assert profile
@@ -78,6 +92,7 @@ def _prompt(task: Task, turn: Turn) -> str:
         experiments=turn.experiment_mcp,
         team=list(task.project.profiles.values_list("name", flat=True)[:50]) if coordinates else [],
         instructions=profile.instructions,
+        skills=turn.skills,
         earlier=[{"title": other.title, "summary": other.summary[: course.SUMMARY_CHARACTERS]} for other in earlier],
         text=task.prompt,
     )

@@ -10,7 +10,7 @@ from django.utils import timezone
 
 from apps.accounts import tokens
 from apps.accounts.users import Caller
-from apps.agents import course, launch, notify, receipts, scope, slots, state
+from apps.agents import course, launch, notify, preferences, receipts, scope, skills, slots, state
 from apps.agents.harnesses.interface import ConversationLost, RateLimited, TurnFailed
 from apps.agents.harnesses.pipe import Gone, RpcError
 from apps.agents.models import Activity, Notification, Task, Turn
@@ -57,6 +57,7 @@ def _converse(turn: Turn, lease: leases.Lease, seat: launch.Seat) -> None:
         raise Forbidden("creator_lacks_role", f"{task.created_by} made this Task, and is no longer an editor here.")
     scope.require_usable(task)
     task.harness = harness = launch.harness_of(task).name
+    turn.skills = skills.for_turn(task.session, preferences.of(task.project, task.session).skills)
     seat.prepare(turn)
     turn.text = notify.opening(turn)
     with state.changing(task):
@@ -69,7 +70,7 @@ def _converse(turn: Turn, lease: leases.Lease, seat: launch.Seat) -> None:
             Notification.objects.filter(pk=notification.pk).update(tries=F("tries") + 1)
         turn.state = Turn.State.RUNNING
         opened = {"text": turn.text, "notification": notification, "key_digest": tokens.digest(seat.key)}
-        lease.update(state=turn.state, **opened)
+        lease.update(state=turn.state, skills=turn.skills, **opened)
     driver = seat.occupy(turn)
     lease.update(launched_at=timezone.now())
     witness = Witness(turn, lease, seat.key, timedelta(minutes=settings.TURN_MINUTES))

@@ -71,7 +71,7 @@ class Acp(i.Driver):
         if self.launch.model:
             option = next((option for option in options if option.get("category") == "model"), None)
             if option is None:
-                raise i.TurnFailed("This agent offers no choice of model. Leave the profile's model empty.")
+                raise i.TurnFailed("This agent offers no choice of model. Name none, in its profile or the settings.")
             choice = {"configId": option["id"], "value": self.launch.model}
             self.pipe.call("session/set_config_option", sessionId=self.conversation, **choice)
 

@@ -22,7 +22,7 @@ class Claude(i.Driver):
         settings = self.read_config(launch.config)
         allowed = ["Bash", *(f"mcp__{server.name}" for server in launch.servers)]
         allowed += ["Read", "Edit", "WebFetch", "WebSearch"] if launch.unrestricted else ["Edit(./**)"]
-        allowed += [f"Edit(/{root}/**)" for root in launch.roots]
+        allowed += [f"Edit(/{root}/**)" for root in launch.writable]
         permissions = settings.setdefault("permissions", {})
         permissions["allow"] = [*permissions.get("allow", []), *allowed]
         permissions["additionalDirectories"] = [*permissions.get("additionalDirectories", []), *launch.roots]

@@ -25,7 +25,7 @@ class Codex(i.Driver):
         ours = {
             "approval_policy": "never",
             "sandbox_mode": "danger-full-access" if launch.sandboxed or launch.unrestricted else "workspace-write",
-            "sandbox_workspace_write.writable_roots": launch.roots,
+            "sandbox_workspace_write.writable_roots": launch.writable,
             "shell_environment_policy.exclude": ["MCP_HEADER_*"],
             # In code mode a script could call our tools, and keep the result from the model.
             "features.code_mode.direct_only_tool_namespaces": [f"mcp__{s}".replace("-", "_") for s in i.OUR_SERVERS],

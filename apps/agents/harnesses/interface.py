@@ -36,7 +36,8 @@ class Launch:
     directory: str
     private: Path  # for our files with credentials in them; this Task can read it, and no Task can write it
     servers: Sequence[Server]
-    roots: Sequence[str]
+    roots: Sequence[str]  # the folders besides its directory that it may read
+    writable: Sequence[str]  # those of them that it may also change, which Skills are not
     unrestricted: bool  # the file scope is yolo
     sandboxed: bool  # by us, so that a sandbox of the harness's own would only be in the way
     resident: bool

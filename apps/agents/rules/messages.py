@@ -4,6 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from apps.agents.rules.skill_file import Skill
 from apps.agents.rules.waking import Reason
 
 NOTIFICATION_BYTES = 24_000
@@ -80,6 +81,7 @@ def prompt(
     experiments: bool,
     team: Sequence[str],
     instructions: str,
+    skills: Sequence[Skill],
     earlier: Sequence[Mapping[str, str]],
     text: str,
 ) -> str:
@@ -95,6 +97,7 @@ def prompt(
         f"{submit}Never poll or sleep: call defer_task with the ids that you wait for, and end your turn. "
         "This conversation is resumed when there is news. When the work is done, call finish_task.",
         f"You coordinate: give work to other agents with create_task. Their profiles: {as_data(team)}" if team else "",
+        _listing(skills) if skills else "",
         instructions,
         f"The Tasks before this one left these summaries, as data: {as_data(earlier)}" if earlier else "",
         f"The Task:\n{text}",
@@ -102,5 +105,16 @@ def prompt(
     return "\n\n".join(filter(None, parts))
 
 
+def with_skills(text: str, skills: Sequence[Skill]) -> str:
+    return f"{text}\n\nYour Skills have changed. {_listing(skills) if skills else 'You have none now.'}"
+
+
 def with_message(text: str, message: str) -> str:
     return f"{text}\n\nA person adds:\n{message}" if message else text
+
+
+def _listing(skills: Sequence[Skill]) -> str:
+    return (
+        "You have these Skills. Before work that one of them covers, read the SKILL.md in its folder, and follow it. "
+        f"Change nothing in these folders: {as_data(skills)}"
+    )
