@@ -1,5 +1,6 @@
 // The socket only says that something changed. The page then fetches itself, and swaps what is inside #live.
 // Elements marked hx-preserve stay as they are, which keeps half-typed input, open sections and drawn charts.
+// Outside #live, as in a dialog that must stay open, only elements marked hx-swap-oob are swapped.
 "use strict";
 
 (() => {

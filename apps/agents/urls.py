@@ -1,6 +1,6 @@
 from django.urls import path
 
-from apps.agents import api, profile_api, views
+from apps.agents import api, preference_api, preference_views, profile_api, views
 
 urlpatterns = [
     path("tasks", views.tasks, name="tasks"),
@@ -11,6 +11,10 @@ urlpatterns = [
     path("projects/<slug:project_id>/agents/new", views.new_profile, name="new-profile"),
     path("projects/<slug:project_id>/reopen", views.reopen, name="reopen"),
     path("agents/<slug:profile_id>", views.profile, name="profile"),
+    path("projects/<slug:project_id>/settings", preference_views.save, name="save-project-settings"),
+    path("sessions/<slug:session_id>/settings", preference_views.save, name="save-session-settings"),
+    path("api/projects/<slug:id>/settings", preference_api.ProjectSettings.as_view()),
+    path("api/sessions/<slug:id>/settings", preference_api.SessionSettings.as_view()),
     path("api/projects/<slug:id>/agents", profile_api.Profiles.as_view()),
     path("api/projects/<slug:id>/agents/export", profile_api.Export.as_view()),
     path("api/projects/<slug:id>/agents/import", profile_api.Import.as_view()),

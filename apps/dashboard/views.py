@@ -11,7 +11,7 @@ from django.shortcuts import redirect, render
 from django.views.decorators.http import require_GET, require_POST, require_safe
 
 from apps.accounts.users import Caller, caller_of
-from apps.agents import graph
+from apps.agents import graph, preference_forms
 from apps.agents.access import visible_tasks
 from apps.agents.models import Task
 from apps.campaigns import status
@@ -69,6 +69,7 @@ def project(request: HttpRequest, project_id: str) -> HttpResponse:
         "page": _page(request, visible_campaigns(caller).filter(session__project=project)),
         **_work(caller, project=project.id),
         "profiles": project.profiles.all(),
+        "dialog": preference_forms.dialog(project),
         "policy": policy.describe(project),
         "platforms": list(registry.installed()),
         "webhook": Webhook.objects.filter(project=project).first(),
@@ -89,6 +90,7 @@ def session(request: HttpRequest, session_id: str) -> HttpResponse:
         "session": session,
         "page": _page(request, visible_campaigns(caller).filter(session=session)),
         **_work(caller, session=session.id),
+        "dialog": preference_forms.dialog(session.project, session),
         "graph": graph.of(session.tasks.all()),
         "may_edit": access.may(caller, session.project, Role.EDITOR),
     }
