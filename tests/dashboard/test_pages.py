@@ -6,6 +6,8 @@ from django.urls import reverse
 
 from apps.accounts import tokens
 from apps.accounts.users import create_user
+from apps.agents import preferences
+from apps.agents.arguments import SettingsArguments
 from apps.agents.models import Activity, Marker
 from apps.campaigns.models import Campaign
 from apps.experiments import policy
@@ -75,6 +77,7 @@ def test_every_model_is_in_the_admin_with_filters_and_search(signed_in, bench, d
     organise.grant_root(bench.caller, bench.campaign.session.project, str(bench.folder))
     webhooks.set_webhook(desk.caller, desk.project, WebhookArguments(url="http://127.0.0.1:1/"))
     policy.change(desk.caller, desk.project, PolicyArguments())
+    preferences.change(desk.caller, desk.project, None, SettingsArguments(model="m"))
     desk.turn(task := desk.task(), lambda agent: agent.submit("a"))
     desk.end("a"), desk.turn(task, lambda agent: agent.call("complete_project", summary="s"))
     ours = {model for model in apps.get_models() if model.__module__.startswith("apps.")}

@@ -128,6 +128,75 @@ def test_a_newcomer_starts_and_checks_a_campaign_on_a_phone(server, page):
     assert page.evaluate("document.documentElement.scrollWidth") <= 375
 
 
+def open_settings(server, page):
+    """Of a new Session. Gives the dialog, and where REST has the Project's settings and the Session's."""
+    project = server.http.post("/api/projects", json={"name": "Settings"}).json()["id"]
+    session = server.http.post(f"/api/projects/{project}/sessions", json={"title": "Fits"}).json()["id"]
+    server.http.post(f"/api/sessions/{session}/files", json={"files": {"fit/SKILL.md": "Fit."}}).raise_for_status()
+    page.goto(f"{server.lab.run('link')['sign_in_url']}?next=/sessions/{session}")
+    page.get_by_role("button", name="Settings").click()
+    return page.get_by_role("dialog"), f"/api/projects/{project}/settings", f"/api/sessions/{session}/settings"
+
+
+def test_a_settings_draft_outlasts_live_updates_and_a_refusal_and_undoes_nobodys_change(server, page):
+    dialog, project, session = open_settings(server, page)
+    dialog.get_by_label("Use the Project's connectors").uncheck()
+    dialog.get_by_role("button", name="Add a connector").click()
+    dialog.get_by_label("Name", exact=True).fill("papers")
+    dialog.get_by_label("URL or command").fill("http://127.0.0.1:1/mcp")
+    dialog.get_by_label("Headers or variables").fill("Authorization: Bearer s3cret")
+    dialog.get_by_label("Use the Project's Skills").uncheck()
+    dialog.get_by_label("Skill folders").fill(HOSTILE)
+
+    page.evaluate("document.getElementById('settings-runners').append('stale')")
+    server.http.patch(project, json={"model": "big"})
+    expect(dialog.locator("#model-now")).to_have_text(re.compile(r"from the Project:\s+big"))
+    expect(dialog.locator("#settings-runners")).not_to_contain_text("stale")
+    expect(dialog.get_by_label("Skill folders")).to_be_focused()
+    dialog.get_by_role("button", name="Save").click()
+    expect(dialog.get_by_role("alert")).to_contain_text(f"Not saved. The Skill {HOSTILE} is not a folder")
+
+    dialog.get_by_label("Skill folders").fill("fit")
+    page.route(page.url, lambda route: route.abort())  # so that the page does not learn of the next change
+    server.http.patch(session, json={"model": "theirs"})
+    dialog.get_by_role("button", name="Save").click()
+    expect(dialog).to_be_hidden()
+    saved = {name: setting["value"] for name, setting in server.http.get(session).json().items()}
+    papers = {"name": "papers", "url": "http://127.0.0.1:1/mcp", "command": [], "approve": True}
+    assert saved == {"model": "theirs", "connectors": [papers], "skills": ["fit"]}
+    page.get_by_role("button", name="Settings").click()
+    expect(dialog.get_by_text("Stored: Authorization")).to_be_visible()
+    expect(dialog.get_by_label("Headers or variables")).to_be_empty()
+    expect(dialog.get_by_label("Model name")).to_have_value("theirs")
+
+
+def test_closing_the_settings_drops_the_draft_and_nothing_saved(server, page):
+    page.set_viewport_size({"width": 375, "height": 700})
+    dialog, _, session = open_settings(server, page)
+    model, inherit = dialog.get_by_label("Model name"), dialog.get_by_label("Use the Project's model")
+    inherit.uncheck(), model.fill("mine")
+    server.http.patch(session, json={"model": "theirs", "connectors": [{"name": "a", "command": [HOSTILE]}]})
+    expect(dialog.get_by_role("status").filter(has_text="Someone changed this")).to_have_count(1)
+    expect(dialog.locator("#connectors-now")).to_contain_text(HOSTILE)
+    expect(model).to_have_value("mine")
+    assert dialog.evaluate("dialog => dialog.scrollWidth <= dialog.clientWidth && dialog.offsetWidth <= 375")
+
+    for close in (lambda: page.keyboard.press("Escape"), dialog.get_by_role("button", name="Close").click):
+        dialog.get_by_role("button", name="Remove").click(), inherit.check()
+        close()
+        expect(page.get_by_role("button", name="Settings")).to_be_focused()
+        page.keyboard.press("Enter")
+        expect(model).to_have_value("theirs")
+        expect(dialog.get_by_label("Name", exact=True)).to_have_value("a")
+    inherit.check(), dialog.get_by_role("button", name="Save").click()
+    expect(dialog).to_be_hidden()
+    assert [setting["source"] for setting in server.http.get(session).json().values()] == [
+        "default",
+        "session",
+        "default",
+    ]
+
+
 def test_a_page_catches_up_after_its_socket_drops(server, page):
     page.goto(server.lab.run("link")["sign_in_url"])
     web = server.pids()["web"]
