@@ -29,12 +29,16 @@
   // A section whose content changes cannot be preserved, so only its state is carried over.
   let opened = [];
   let scrolled = 0;
+  let typed = []; // a field marked data-keep-typed follows the server until someone changes it
+  const isChanged = (field) => (field.options ? field.selectedIndex > 0 : field.value !== field.defaultValue);
   document.addEventListener("htmx:beforeSwap", () => {
+    typed = [...document.querySelectorAll("[data-keep-typed]")].filter(isChanged).map(({ id, value }) => [id, value]);
     opened = [...document.querySelectorAll("details[id]:not([hx-preserve])")].map(({ id, open }) => [id, open]);
     scrolled = document.getElementById("log")?.scrollTop;
   });
   document.addEventListener("htmx:afterSwap", () => {
     for (const [id, open] of opened) document.getElementById(id)?.toggleAttribute("open", open);
+    for (const [id, value] of typed) Object.assign(document.getElementById(id) ?? {}, { value });
     document.getElementById("log")?.scrollTo(0, scrolled);
   });
   // A log grows without any event, so a page that shows a live one asks again by itself.

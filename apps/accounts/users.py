@@ -15,6 +15,7 @@ OPERATOR = "admin"
 STAFF_PERMISSIONS = (
     *("view_project", "view_grantedroot", "add_grantedroot", "delete_grantedroot"),
     *("view_harness", "add_harness", "change_harness", "delete_harness"),
+    *("view_host", "change_host", "delete_host"),
 )
 
 

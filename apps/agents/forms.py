@@ -8,7 +8,8 @@ from django import forms
 from apps.agents import profiles
 from apps.agents.arguments import ProfileArguments, TaskArguments
 from apps.agents.models import Profile, Task
-from apps.errors import Invalid, Refusal
+from apps.doors.forms import RefusableForm
+from apps.errors import Invalid
 from apps.ids import new_id
 from apps.projects import selection
 from apps.projects.models import Session
@@ -18,16 +19,6 @@ OFFERED_TASKS = 50
 
 def _same(values: list[str]) -> list[tuple[str, str]]:
     return [(value, value) for value in values]
-
-
-class RefusableForm(forms.Form):
-    def given(self) -> dict[str, Any]:
-        return {name: value for name, value in self.cleaned_data.items() if value not in ("", None)}
-
-    def show(self, refusal: Refusal) -> None:
-        for where, problem in (refusal.details.get("fields") or {"": refusal.message}).items():
-            name = where.partition(".")[0]
-            self.add_error(name if name in self.fields else None, problem)
 
 
 class TaskForm(RefusableForm):

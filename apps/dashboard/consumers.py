@@ -21,6 +21,7 @@ from apps.campaigns.access import visible_campaigns
 from apps.experiments.access import visible_experiments
 from apps.ledger.events import EVERYTHING
 from apps.projects.access import visible_projects
+from apps.runners.models import LAB
 
 RECHECK_SECONDS = 10
 # What a page can listen to: who may see which, and where its Project's id is.
@@ -38,9 +39,9 @@ class Changes(AsyncJsonWebsocketConsumer):  # type: ignore[misc]
         if not await self._check():
             await self.close()
             return
-        group = self.target.get("subject", EVERYTHING)
-        self.groups = [group]
-        await self.channel_layer.group_add(group, self.channel_name)
+        self.groups = [self.target["subject"], LAB] if self.target else [EVERYTHING]
+        for group in self.groups:
+            await self.channel_layer.group_add(group, self.channel_name)
         await self.accept()
 
     async def receive(self, *args: Any, **kwargs: Any) -> None:
@@ -50,8 +51,12 @@ class Changes(AsyncJsonWebsocketConsumer):  # type: ignore[misc]
         access_changed = message["kind"] in ("member.changed", "project.created")
         if (access_changed or time.monotonic() - self.checked_at > RECHECK_SECONDS) and not await self._check():
             await self.close()
-        elif message["stream"] in self.streams:
+        elif message["stream"] in self.streams or self._is_lab_news(message):
             await self.send_json({"kind": message["kind"], "subject": message["subject"]})
+
+    def _is_lab_news(self, message: dict[str, str]) -> bool:
+        """How the machines stand matters on every page, and their environments only in the settings."""
+        return message["stream"] == LAB and (not self.target or message["kind"].startswith("runner."))
 
     async def _check(self) -> bool:
         self.checked_at = time.monotonic()

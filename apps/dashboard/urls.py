@@ -1,10 +1,12 @@
 from django.urls import path
 
-from apps.dashboard import views
+from apps.dashboard import environments, views
 
 urlpatterns = [
     path("", views.overview, name="overview"),
     path("healthz", views.healthz),
+    path("settings/environments", environments.page, name="environments"),
+    path("settings/environments/revisions/<slug:revision_id>", environments.revision, name="revision"),
     path("start", views.start_in_default_session, name="start-anywhere"),
     path("projects/<slug:project_id>", views.project, name="project"),
     path("sessions/<slug:session_id>", views.session, name="session"),

@@ -24,15 +24,15 @@ from apps.experiments.rules.outcome import LIVE
 from apps.experiments.settle import FAILURES_BEFORE_TELLING
 from apps.ledger import hints
 from apps.ledger.models import Event
-from apps.projects import access, organise
+from apps.projects import access, organise, runner_views, selection
 from apps.projects.models import Role, Webhook
+from apps.runners import access as catalog
 from apps.runners import supervise
+from apps.runners.models import Host
 
 SHOWN = 20
 FEW = 8
-ROUTINE = (
-    r"^(execution\.|turn\.|notification\.|experiment\.(queued|running)|task\.(queued|running|received|result_ready))"
-)
+ROUTINE = r"^(execution\.|sync\.started|turn\.|notification\.|experiment\.(queued|running)|task\.(queued|running|received|result_ready))"
 
 
 @require_GET
@@ -54,6 +54,7 @@ def overview(request: HttpRequest) -> HttpResponse:
         "running": [(attempt, status.pending_of(attempt)) for attempt in pending[:SHOWN]],
         "page": _page(request, campaigns.filter(session__archived=False)),
         "projects": access.visible_projects(caller).annotate(session_count=Count("sessions")).order_by("name", "id"),
+        "away": [host for host in catalog.hosts().exclude(state=Host.State.CONNECTED) if catalog.may_use(caller, host)],
         "supervised": supervise.is_running(),
     }
     return render(request, "dashboard/overview.html", context)
@@ -70,6 +71,7 @@ def project(request: HttpRequest, project_id: str) -> HttpResponse:
         **_work(caller, project=project.id),
         "profiles": project.profiles.all(),
         "dialog": preference_forms.dialog(project),
+        "choice": runner_views.choice(caller, project),
         "policy": policy.describe(project),
         "platforms": list(registry.installed()),
         "webhook": Webhook.objects.filter(project=project).first(),
@@ -91,6 +93,8 @@ def session(request: HttpRequest, session_id: str) -> HttpResponse:
         "page": _page(request, visible_campaigns(caller).filter(session=session)),
         **_work(caller, session=session.id),
         "dialog": preference_forms.dialog(session.project, session),
+        "choice": runner_views.choice(caller, session),
+        "runners": selection.runner_names(session),
         "graph": graph.of(session.tasks.all()),
         "may_edit": access.may(caller, session.project, Role.EDITOR),
     }

@@ -9,6 +9,7 @@ urlpatterns = [
     path("experiments/<slug:experiment_id>/steer", views.steer, name="steer-experiment"),
     path("projects/<slug:project_id>/sweep", views.sweep, name="sweep"),
     path("projects/<slug:project_id>/experiment-policy", views.set_policy, name="set-policy"),
+    path("sessions/<slug:session_id>/experiments/new", views.new_experiment, name="new-experiment"),
     path("api/commands/<slug:id>", command_api.OneCommand.as_view()),
     path("api/commands/<slug:id>/cancel", command_api.CancelCommand.as_view()),
     path("api/sessions/<slug:id>/commands", command_api.Commands.as_view()),

@@ -4,19 +4,24 @@ from collections import Counter
 from django.core.paginator import Paginator
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
-from django.views.decorators.http import require_GET, require_POST
+from django.views.decorators.http import require_GET, require_http_methods, require_POST
 
 from apps.accounts.users import caller_of
 from apps.agents import receipts
+from apps.agents.models import Task
 from apps.doors.pages import form_values, refusal_as_message
-from apps.errors import Invalid, NotFound
-from apps.experiments import access, policy, settle, stop
+from apps.errors import Invalid, NotFound, Refusal
+from apps.experiments import access, by_hand, policy, settle, stop
 from apps.experiments.arguments import PolicyArguments
+from apps.experiments.forms import ExperimentForm
 from apps.experiments.rules.outcome import ENDED, Status
 from apps.ledger import evidence
 from apps.ledger.models import Event
-from apps.projects.access import get_project, may
+from apps.projects import locations
+from apps.projects.access import get_project, get_session, may
 from apps.projects.models import Role
+from apps.runners import transport
+from apps.runners.models import Revision
 
 SHOWN = 50
 ACTIONS = {"cancel": stop.cancel, "abandon": stop.abandon, "keep": stop.keep_waiting}
@@ -38,6 +43,9 @@ def experiment(request: HttpRequest, experiment_id: str) -> HttpResponse:
         "experiment": experiment,
         "resource": resource,
         "command": shlex.join(resource.args or []),
+        "directory": _directory(resource.task),
+        "revision": Revision.objects.filter(pk=resource.environment).first(),
+        "absence": transport.absence(resource.task.runner),
         "log": settle.log_tail(resource, settle.LONG_TAIL),
         "stoppable": resource.status not in ENDED,
         "in_doubt": stop.is_in_doubt(experiment),
@@ -46,6 +54,21 @@ def experiment(request: HttpRequest, experiment_id: str) -> HttpResponse:
         "may_edit": may(caller, task.project, Role.EDITOR),
     }
     return render(request, "experiments/experiment.html", context)
+
+
+@require_http_methods(["GET", "POST"])
+def new_experiment(request: HttpRequest, session_id: str) -> HttpResponse:
+    caller = caller_of(request)
+    session = get_session(caller, session_id, Role.EDITOR)
+    form = ExperimentForm(request.POST or None, session)
+    if form.is_valid():
+        try:
+            return redirect(by_hand.submit_by_hand(caller, form.arguments()))
+        except Refusal as refusal:
+            form.show(refusal)
+    return render(
+        request, "experiments/new.html", {"session": session, "form": form}, status=400 if form.errors else 200
+    )
 
 
 @require_GET
@@ -99,3 +122,10 @@ def set_policy(request: HttpRequest, project_id: str) -> HttpResponse:
             caller_of(request), project, PolicyArguments.parse({"gpu_hours_cap": None, **form_values(request)})
         )
     return redirect(project)
+
+
+def _directory(task: Task) -> str:
+    try:
+        return locations.mirror(task.session, task.runner, task.directory)
+    except Refusal:  # its machine has left the catalog
+        return task.directory

@@ -11,7 +11,7 @@ from apps.accounts.users import Caller, caller_of
 from apps.doors.admin import ModelAdmin, ReadOnlyAdmin
 from apps.errors import Invalid
 from apps.projects import organise
-from apps.projects.models import GrantedRoot, Membership, Project, Role, Session, WebhookCall
+from apps.projects.models import Choice, GrantedRoot, Location, Membership, Project, Role, Session, Sync, WebhookCall
 
 
 def _administrator(request: HttpRequest) -> Caller:
@@ -101,3 +101,25 @@ class WebhookCallAdmin(ReadOnlyAdmin):
     list_display = ["id", "webhook", "tries", "delivered_at", "problem", "created_at"]
     list_filter = [("delivered_at", admin.EmptyFieldListFilter), "created_at"]
     search_fields = ["id", "webhook__project__name"]
+
+
+@admin.register(Choice)
+class ChoiceAdmin(ReadOnlyAdmin):
+    list_display = ["host", "project", "session"]
+    list_filter = ["host"]
+    list_select_related = ["host", "project", "session"]
+    search_fields = ["host__name", "project__name", "session__title"]
+
+
+@admin.register(Location)
+class LocationAdmin(ReadOnlyAdmin):
+    list_display = ["session", "runner", "deleted_at"]
+    list_filter = ["runner"]
+    search_fields = ["session__title", "session__id"]
+
+
+@admin.register(Sync)
+class SyncAdmin(ReadOnlyAdmin):
+    list_display = ["id", "direction", "session", "runner", "state", "files", "sent_bytes", "created_at"]
+    list_filter = ["state", "direction", "runner"]
+    search_fields = ["id", "session__title", "session__id"]

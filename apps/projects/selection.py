@@ -35,9 +35,7 @@ def select(caller: Caller, owner: Project | Session, named: Sequence[str] | None
     """With None, a Session follows its Project again."""
     project = owner.project if isinstance(owner, Session) else owner
     access.require(caller, project, Role.EDITOR)
-    Project.objects.select_for_update().get(pk=project.pk)
-    owner.refresh_from_db()
-    before = chosen(owner)
+    before = _locked(owner)
     hosts = list(dict.fromkeys(_host(name) for name in named or [] if name != LOCAL))
     for host in hosts:
         if host not in before:
@@ -54,6 +52,18 @@ def select(caller: Caller, owner: Project | Session, named: Sequence[str] | None
     events.append(project.id, owner.id, "runners.selected", caller, hosts=ids)
 
 
+@transaction.atomic
+def toggle(caller: Caller, owner: Project | Session, host_id: str, ticked: bool) -> None:
+    """A Session that followed its Project starts from the Project's list."""
+    others = [host.id for host in _locked(owner) if host.id != host_id]
+    select(caller, owner, [*others, *[host_id] * ticked])
+
+
+@transaction.atomic
+def follow_project(caller: Caller, session: Session, follows: bool) -> None:
+    select(caller, session, None if follows else [host.id for host in _locked(session)])
+
+
 def choose(caller: Caller, session: Session, named: str | None) -> str:
     """The id of the Runner named, by what is known of it. It never falls back to another."""
     host = _selected(caller, session, named)
@@ -66,6 +76,12 @@ def reach(caller: Caller, session: Session, named: str | None) -> str:
     """Like `choose`, but it reconnects if that is due. Not for use in a transaction."""
     host = _selected(caller, session, named)
     return transport.connected(host.id).id if host else LOCAL
+
+
+def _locked(owner: Project | Session) -> list[Host]:
+    Project.objects.select_for_update(no_key=True).get(pk=owner.project_id if isinstance(owner, Session) else owner.pk)
+    owner.refresh_from_db()
+    return chosen(owner)
 
 
 def _selected(caller: Caller, session: Session, named: str | None) -> Host | None:

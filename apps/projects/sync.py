@@ -71,9 +71,9 @@ def wait_briefly(sync: Sync, seconds: float = LONGEST_WAIT_SECONDS) -> Sync:
     return sync
 
 
-def outcome(sync: Sync) -> Sync:
+def outcome(sync: Sync, seconds: float = LONGEST_WAIT_SECONDS) -> Sync:
     """Wait briefly. If it has failed, that is raised."""
-    wait_briefly(sync)
+    wait_briefly(sync, seconds)
     if refusal := sync.refusal:
         raise _REFUSALS[refusal["status"]](refusal["code"], refusal["error"], sync=sync.id, **refusal["details"])
     return sync

@@ -4,6 +4,8 @@ import contextlib
 import os
 import shutil
 from collections.abc import Iterable, Iterator
+from pathlib import PurePosixPath
+from typing import NamedTuple
 
 from django.db import transaction
 
@@ -18,10 +20,31 @@ from apps.runners.daemon import beneath, transfer
 from apps.runners.daemon.wire import Comparison, Files, Listing, Parcel
 
 
+class Entry(NamedTuple):
+    name: str
+    path: str
+    size: int | None  # None for a folder
+
+
 def listing(session: Session, path: str) -> Listing:
     session.workspace.mkdir(parents=True, exist_ok=True)
     with _explained(path):
         return transfer.listing(str(session.workspace), path if path == "." else relative_path(path))
+
+
+def entries(session: Session, folder: str) -> list[Entry]:
+    """Of one folder, folders first. Links are left out."""
+    session.workspace.mkdir(parents=True, exist_ok=True)
+    path = PurePosixPath(folder if folder == "." else relative_path(folder))
+    found = []
+    with _explained(folder), beneath.folder(str(session.workspace / path)) as held:
+        for entry in os.scandir(f"/proc/self/fd/{held}"):
+            with contextlib.suppress(OSError):
+                if not entry.is_symlink() and storable(entry.name) == entry.name:
+                    found.append(
+                        Entry(entry.name, str(path / entry.name), None if entry.is_dir() else entry.stat().st_size)
+                    )
+    return sorted(found, key=lambda entry: (entry.size is not None, entry.name))
 
 
 def compare(session: Session, files: Files) -> Comparison:

@@ -1,6 +1,6 @@
 from django.urls import path
 
-from apps.projects import api, upload_api, views, workspace_api
+from apps.projects import api, runner_views, upload_api, views, workspace_api
 
 urlpatterns = [
     path("projects/new", views.create_project, name="create-project"),
@@ -9,6 +9,9 @@ urlpatterns = [
     path("projects/<slug:project_id>/webhook", views.set_webhook, name="set-webhook"),
     path("sessions/<slug:session_id>/archive", views.set_archived, {"archived": True}, name="archive-session"),
     path("sessions/<slug:session_id>/restore", views.set_archived, {"archived": False}, name="restore-session"),
+    path("projects/<slug:project_id>/runners", runner_views.choose, name="choose-project-runners"),
+    path("sessions/<slug:session_id>/runners", runner_views.choose, name="choose-session-runners"),
+    path("sessions/<slug:session_id>/files", runner_views.files, name="session-files"),
     path("api/projects", api.Projects.as_view()),
     path("api/projects/<slug:id>", api.OneProject.as_view()),
     path("api/projects/<slug:id>/events", api.ProjectEvents.as_view()),

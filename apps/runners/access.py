@@ -66,5 +66,14 @@ def get_revision(environment: Environment, number: int) -> Revision:
     raise NotFound("revision_not_found", f"{environment} has no revision {number}.")
 
 
+def revision_by_id(caller: Caller, revision_id: str) -> Revision:
+    revision = Revision.objects.select_related("environment", "created_by").filter(pk=revision_id).first()
+    if revision is None:
+        raise NotFound("revision_not_found", f"There is no revision with the id {revision_id!r}.")
+    if host := hosts().filter(pk=revision.environment.runner).first():
+        require_use(caller, host)
+    return revision
+
+
 def may_change(caller: Caller, environment: Environment) -> bool:
     return (is_staff(caller) and not caller.bounds) or environment.created_by_id == caller.user.pk

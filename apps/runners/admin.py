@@ -1,11 +1,65 @@
+from typing import Any
+
 from django.contrib import admin
 from django.db.models import QuerySet
 from django.http import HttpRequest
 
 from apps.accounts.users import caller_of
 from apps.doors.admin import ReadOnlyAdmin
-from apps.runners import executions
-from apps.runners.models import Execution, Step
+from apps.runners import catalog, executions
+from apps.runners.models import Environment, Execution, Host, PackageSources, Revision, Step
+
+
+@admin.register(Host)
+class HostAdmin(ReadOnlyAdmin):
+    """A machine is added and edited on the Machines page, where its host key can be checked."""
+
+    list_display = ["name", "kind", "address", "state", "restricted", "clock_offset_ms", "probed_at"]
+    list_filter = ["state", "kind", "restricted"]
+    search_fields = ["name", "id", "address"]
+    exclude = ["sealed_secrets"]
+    actions = ["probe"]
+
+    @admin.action(description="Probe the selected machines", permissions=["act"])
+    def probe(self, request: HttpRequest, selected: QuerySet[Host]) -> None:
+        self.act_on_each(request, selected, lambda row: catalog.probe(caller_of(request), row), "Connected")
+
+    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return request.user.has_perm("runners.delete_host")
+
+    def get_deleted_objects(
+        self, objs: Any, request: HttpRequest
+    ) -> tuple[list[str], dict[str, int], set[str], list[str]]:
+        for host in objs:
+            catalog.require_deletable(host)
+        return [str(host) for host in objs], {"machines": len(objs)}, set(), []
+
+    def delete_model(self, request: HttpRequest, obj: Host) -> None:
+        catalog.delete(caller_of(request), obj)
+
+    def delete_queryset(self, request: HttpRequest, queryset: QuerySet[Host]) -> None:
+        for host in queryset:
+            self.delete_model(request, host)
+
+
+@admin.register(PackageSources)
+class PackageSourcesAdmin(ReadOnlyAdmin):
+    list_display = ["conda_channels", "pip_index_url"]
+    search_fields = ["pip_index_url"]
+
+
+@admin.register(Environment)
+class EnvironmentAdmin(ReadOnlyAdmin):
+    list_display = ["name", "runner", "language", "created_by", "deleted", "created_at"]
+    list_filter = ["language", "runner", "deleted"]
+    search_fields = ["name", "id"]
+
+
+@admin.register(Revision)
+class RevisionAdmin(ReadOnlyAdmin):
+    list_display = ["id", "environment", "number", "action", "state", "on_disk", "created_at"]
+    list_filter = ["state", "action", "on_disk"]
+    search_fields = ["id", "environment__name"]
 
 
 @admin.register(Execution)

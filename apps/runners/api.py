@@ -67,7 +67,7 @@ class HostCredentials(APIView):
     def put(self, request: Request, id: str) -> Response:
         """Those that are left out stay as they are."""
         host = access.get_host(id)
-        catalog.set_credentials(caller_of(request), host, arguments(request, Credentials))
+        catalog.change(caller_of(request), host, HostChanges(), arguments(request, Credentials))
         return _card(request, host)
 
 

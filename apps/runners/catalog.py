@@ -4,8 +4,9 @@ import contextlib
 import secrets
 from collections.abc import Iterator
 
-from django.db import IntegrityError, transaction
-from django.db.models import F, ProtectedError
+from django.db import DEFAULT_DB_ALIAS, IntegrityError, transaction
+from django.db.models import ProtectedError
+from django.db.models.deletion import Collector
 from django.utils import timezone
 
 from apps.accounts import vault
@@ -17,14 +18,14 @@ from apps.runners.arguments import Credentials, Endpoint, HostChanges, NewHost
 from apps.runners.daemon.wire import DATA_DIRS
 from apps.runners.models import LAB, LOCAL, Environment, Execution, Host
 
-_TO = "manage the lab's machines"
+KEEPING = "manage the lab's machines"
 _WAY_IN = ("protocol", "address", "port", "username", "proxy_jump", "python", "data_dir")
 _SSH_ONLY = ("username", "proxy_jump", "python", "data_dir")
 
 
 def register(caller: Caller, arguments: NewHost) -> Host:
     """It is stored even if it cannot be reached. Its state says what is left to do."""
-    access.require_keeper(caller, _TO)
+    access.require_keeper(caller, KEEPING)
     host = Host(kind=arguments.connection_kind)
     if host.kind == Host.Kind.SSH:
         host.protocol, host.port, host.data_dir = "ssh", 22, f"~/{DATA_DIRS}/{host.id}"
@@ -44,8 +45,8 @@ def register(caller: Caller, arguments: NewHost) -> Host:
     return host
 
 
-def change(caller: Caller, host: Host, changes: HostChanges) -> None:
-    access.require_keeper(caller, _TO)
+def change(caller: Caller, host: Host, changes: HostChanges, credentials: Credentials | None = None) -> None:
+    access.require_keeper(caller, KEEPING)
     with _changing(host):
         before = {field: getattr(host, field) for field in _WAY_IN}
         _lay_over(host, changes)
@@ -53,27 +54,20 @@ def change(caller: Caller, host: Host, changes: HostChanges) -> None:
         if {"data_dir", "username"} & set(moved) and (_is_busy(host) or access.environments_on(host.id).exists()):
             message = f"{host} has environments or running work in its data directory. Add it again under another name."
             raise Conflict("runner_in_use", message)
+        if credentials and credentials.model_fields_set:
+            _seal(host, credentials)
+            moved.append("credentials")
         host.generation += bool(moved)
         host.save()
         _allow(host, changes)
-        events.append(LAB, host.id, "runner.changed", caller, **changes.model_dump(exclude_none=True))
+        events.append(LAB, host.id, "runner.changed", caller, way_in=moved, **changes.model_dump(exclude_none=True))
     if moved:
         _connect(host)
 
 
-def set_credentials(caller: Caller, host: Host, credentials: Credentials) -> None:
-    access.require_keeper(caller, _TO)
-    _seal(host, credentials)
-    with transaction.atomic():
-        Host.objects.filter(pk=host.pk).update(sealed_secrets=host.sealed_secrets, generation=F("generation") + 1)
-        events.append(LAB, host.id, "runner.credentials_changed", caller)
-    host.refresh_from_db()
-    _connect(host)
-
-
 def trust_host_key(caller: Caller, host: Host, fingerprint: str) -> None:
     """Behind a bastion, the next machine's key is offered next."""
-    access.require_keeper(caller, _TO)
+    access.require_keeper(caller, KEEPING)
     with _changing(host):
         offered = host.offered_key
         if not offered or offered["fingerprint"] != _fingerprint(fingerprint):
@@ -88,7 +82,7 @@ def trust_host_key(caller: Caller, host: Host, fingerprint: str) -> None:
 
 def probe(caller: Caller, host: Host) -> None:
     """Connect afresh, or say why not."""
-    access.require_keeper(caller, _TO)
+    access.require_keeper(caller, KEEPING)
     _connect(host)
     if not host.available:
         raise health.refusal(host)
@@ -104,21 +98,24 @@ def look_after(host_id: str) -> None:
 
 def delete(caller: Caller, host: Host) -> None:
     """Nothing on the machine is removed."""
-    access.require_keeper(caller, _TO)
+    access.require_keeper(caller, KEEPING)
     with _changing(host):
-        try:
-            Host.objects.filter(pk=host.pk).delete()
-        except ProtectedError as error:
-            users = sorted(map(str, error.protected_objects))
-            named = "; ".join(users[:20]) + f"; and {len(users) - 20} more" * (len(users) > 20)
-            raise Conflict(
-                "runner_selected", f"{host} is selected by {named}. Untick it there first.", by=users
-            ) from None
-        if host.available and _is_busy(host):
-            raise Conflict("runner_in_use", f"Work is running on {host}. Wait for it, or cancel it.")
+        require_deletable(host)
+        Host.objects.filter(pk=host.pk).delete()
         executions.write_off(host.id)
         Environment.objects.filter(runner=host.id).update(deleted=True)
         events.append(LAB, host.id, "runner.deleted", caller, name=host.name)
+
+
+def require_deletable(host: Host) -> None:
+    try:
+        Collector(using=DEFAULT_DB_ALIAS).collect([host])
+    except ProtectedError as error:
+        users = sorted(map(str, error.protected_objects))
+        named = "; ".join(users[:20]) + f"; and {len(users) - 20} more" * (len(users) > 20)
+        raise Conflict("runner_selected", f"{host} is selected by {named}. Untick it there first.", by=users) from None
+    if host.available and _is_busy(host):
+        raise Conflict("runner_in_use", f"Work is running on {host}. Wait for it, or cancel it.")
 
 
 def _connect(host: Host) -> None:

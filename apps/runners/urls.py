@@ -1,10 +1,15 @@
 from django.urls import path
 
-from apps.runners import api, environment_api
+from apps.runners import api, environment_api, views
 
 _ENVIRONMENT = "api/runners/<str:id>/environments/<str:environment>"
 
 urlpatterns = [
+    path("settings/runners", views.runners, name="runners"),
+    path("settings/runners/new", views.new_host, name="new-host"),
+    path("settings/runners/runner.pyz", views.download_program, name="runner-program"),
+    path("settings/runners/<slug:host_id>", views.edit_host, name="edit-host"),
+    path("settings/runners/<slug:host_id>/steer", views.steer_host, name="steer-host"),
     path("api/package-sources", environment_api.PackageSources.as_view()),
     path("api/remote-hosts", api.Hosts.as_view()),
     path("api/remote-hosts/<str:id>", api.OneHost.as_view()),

@@ -6,9 +6,12 @@ from apps.campaigns import status
 from apps.campaigns.models import Attempt, Campaign
 from apps.campaigns.rules.plan import Plan
 from apps.campaigns.rules.records import Assessment
+from apps.runners import transport
 
 register = template.Library()
 UNKNOWN = "—"
+
+register.filter("runner_name", transport.name_of)
 
 
 @register.filter

@@ -1,0 +1,72 @@
+"""The Machines page of the System settings, and its forms."""
+
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django.views.decorators.cache import never_cache
+from django.views.decorators.debug import sensitive_post_parameters
+from django.views.decorators.http import require_GET, require_http_methods, require_POST
+
+from apps.accounts.users import caller_of
+from apps.doors.pages import refusal_as_message
+from apps.errors import Conflict, Invalid, NotFound
+from apps.runners import access, catalog, program
+from apps.runners.documents import Runners
+from apps.runners.forms import HostForm
+from apps.runners.models import Host
+
+
+@require_GET
+def runners(request: HttpRequest) -> HttpResponse:
+    return render(request, "runners/runners.html", {"runners": Runners.of(caller_of(request)).runners})
+
+
+@never_cache
+@sensitive_post_parameters()
+@require_http_methods(["GET", "POST"])
+def new_host(request: HttpRequest) -> HttpResponse:
+    access.require_keeper(caller_of(request), catalog.KEEPING)
+    form = HostForm(request.POST or None, Host.Kind.DIRECT if request.GET.get("kind") == "direct" else Host.Kind.SSH)
+    if form.is_valid():
+        try:
+            return redirect(catalog.register(caller_of(request), form.new()))
+        except (Invalid, Conflict, NotFound) as refusal:
+            form.show(refusal)
+    return render(request, "runners/host.html", {"form": form}, status=400 if form.errors else 200)
+
+
+@never_cache
+@sensitive_post_parameters()
+@require_http_methods(["GET", "POST"])
+def edit_host(request: HttpRequest, host_id: str) -> HttpResponse:
+    access.require_keeper(caller_of(request), catalog.KEEPING)
+    host = access.get_host(host_id)
+    form, name = HostForm(request.POST or None, Host.Kind(host.kind), host), host.name
+    if form.is_valid():
+        try:
+            catalog.change(caller_of(request), host, form.changes(), form.credentials())
+            return redirect(host)
+        except (Invalid, Conflict, NotFound) as refusal:
+            form.show(refusal)
+    context = {"form": form, "host_id": host.id, "name": name}
+    return render(request, "runners/host.html", context, status=400 if form.errors else 200)
+
+
+@require_POST
+def steer_host(request: HttpRequest, host_id: str) -> HttpResponse:
+    caller, host = caller_of(request), access.get_host(host_id)
+    with refusal_as_message(request):
+        if "fingerprint" in request.POST:
+            catalog.trust_host_key(caller, host, request.POST["fingerprint"])
+        elif "remove" in request.POST:
+            catalog.delete(caller, host)
+            return redirect("runners")
+        else:
+            catalog.probe(caller, host)
+        return redirect(host)
+    return redirect("runners")
+
+
+@require_GET
+def download_program(request: HttpRequest) -> HttpResponse:
+    headers = {"Content-Disposition": 'attachment; filename="runner.pyz"'}
+    return HttpResponse(program.zipapp(), content_type="application/octet-stream", headers=headers)
