@@ -6,11 +6,16 @@ from apps.accounts import tokens
 from apps.accounts.models import User
 from apps.accounts.users import Caller, console_caller
 from apps.experiments.platforms import registry
+from apps.projects import organise, selection
 from apps.runners.daemon import sandbox
+from apps.runners.models import Host
+from apps.runners.remote import pool
 from tests import isolation
 from tests.bench import Bench
 from tests.desk import Desk
-from tests.programs import browser, page, postgres  # noqa: F401 - fixtures
+from tests.programs import browser, page, postgres, provisioner  # noqa: F401 - fixtures
+from tests.runners import channel
+from tests.sshd import link, machine, sshd  # noqa: F401 - fixtures
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 hypothesis.settings.load_profile("seeded")
@@ -18,12 +23,13 @@ hypothesis.settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--all", action="store_true", help="also run the tests that install packages, and allow no skip")
+    parser.addoption("--slow", action="store_true", help="also run the tests that build large environments")
 
 
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config, items):
-    if not config.getoption("--all"):
-        left_out = [item for item in items if item.get_closest_marker("installs")]
+    for option, marker in {"--all": "installs", "--slow": "slow"}.items():
+        left_out = [item for item in items if item.get_closest_marker(marker) and not config.getoption(option)]
         config.hook.pytest_deselected(items=left_out)
         items[:] = [item for item in items if item not in left_out]
     items[:] = isolation.place(items)
@@ -95,3 +101,29 @@ def api_of():
         return client
 
     return make
+
+
+@pytest.fixture
+def api(console, api_of):
+    """As admin."""
+    return api_of(console)
+
+
+@pytest.fixture
+def box(api, console, sshd, link):  # noqa: F811
+    """A connected SSH machine behind a link, selected by the default Project."""
+    card = api.post("/api/remote-hosts", sshd.arguments(port=link.port)).json()
+    assert card["state"] == "connected", card
+    selection.select(console, organise.default_session(console).project, [card["id"]])
+    yield Host.objects.get(pk=card["id"])
+    pool.drop(card["id"])
+
+
+@pytest.fixture
+def conda(api, settings, provisioner, tmp_path):  # noqa: F811
+    """Environments can be built, from a channel of tiny packages."""
+    for name, value in provisioner.items():
+        setattr(settings, name, value)
+    with channel.serving(tmp_path / "channel") as url:
+        api.put("/api/package-sources", {"condaChannels": [url]})
+        yield url

@@ -1,5 +1,6 @@
 """The system programs that tests use for real. A test whose program is missing skips, and says which."""
 
+import hashlib
 import os
 import pwd
 import secrets
@@ -19,6 +20,13 @@ def need(*names):
         if found := shutil.which(name):
             return found
     pytest.skip(f"{names[0]} is not installed")
+
+
+@pytest.fixture(scope="session")
+def provisioner():
+    """The settings that make a lab push this machine's micromamba, whatever its version."""
+    path = Path(need("micromamba"))
+    return {"PROVISIONER_PATH": str(path), "PROVISIONER_SHA256": hashlib.sha256(path.read_bytes()).hexdigest()}
 
 
 @pytest.fixture(scope="module")

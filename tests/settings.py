@@ -5,9 +5,12 @@ import os
 import shutil
 import tempfile
 
-for _name in [name for name in os.environ if name.startswith(("SCIENCEDISCOVERY_", "DATABASE_URL", "REDIS_URL"))]:
+for _name in [
+    name for name in os.environ if name.startswith(("SCIENCEDISCOVERY_", "SCIENCE_AGENT_", "DATABASE_URL", "REDIS_URL"))
+]:
     del os.environ[_name]
 os.environ["SCIENCEDISCOVERY_HOME"] = tempfile.mkdtemp(prefix="sciencediscovery-tests-")
+os.environ["SCIENCEDISCOVERY_PROVISIONER_PATH"] = os.devnull  # so that connecting a machine downloads nothing
 atexit.register(shutil.rmtree, os.environ["SCIENCEDISCOVERY_HOME"], ignore_errors=True)
 
 from sciencediscovery.settings import *  # noqa: E402, F403

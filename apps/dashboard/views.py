@@ -32,7 +32,10 @@ from apps.runners.models import Host
 
 SHOWN = 20
 FEW = 8
-ROUTINE = r"^(execution\.|sync\.started|turn\.|notification\.|experiment\.(queued|running)|task\.(queued|running|received|result_ready))"
+ROUTINE = (
+    r"^(execution\.|sync\.started|turn\.|notification\."
+    r"|experiment\.(queued|running)|task\.(queued|running|received|result_ready))"
+)
 
 
 @require_GET

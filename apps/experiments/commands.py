@@ -80,7 +80,7 @@ def get_command(caller: Caller, command_id: str, role: Role = Role.VIEWER) -> Ex
 def wait_briefly(command: Execution, seconds: float) -> Execution:
     """While its machine is away, it is given as it was last seen."""
     deadline = time.monotonic() + min(seconds, LONGEST_WAIT_SECONDS)
-    with contextlib.suppress(Unreachable):
+    with contextlib.suppress(Unreachable, OSError):
         if command.state == Execution.State.NEW:
             executions.start_or_end(command, min(seconds, 1))
         executions.collect(command)

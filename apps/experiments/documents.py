@@ -104,7 +104,7 @@ class CommandRecord(Document):
     session_id: str
     runner: str
     args: list[str]
-    state: Literal["queued", "running", "succeeded", "failed", "cancelled", "lost"]
+    status: Literal["queued", "running", "succeeded", "failed", "cancelled", "lost"]
     exit_code: int | None
     problem: str | None
     revision_id: str | None = Field(description="Of the managed environment that it ran in.")
@@ -121,7 +121,7 @@ class CommandRecord(Document):
             session_id=command.owner,
             runner=command.runner,
             args=command.block["argv"],
-            state="cancelled" if ending.get("reason") == "cancelled" else state.get(command.state, command.state),
+            status="cancelled" if ending.get("reason") == "cancelled" else state.get(command.state, command.state),
             exit_code=step and step.exit_code,
             problem=ending.get("message")
             or (command.state in Execution.LIVE and transport.absence(command.runner))

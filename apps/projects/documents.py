@@ -139,7 +139,7 @@ class SyncRecord(Document):
     runner: str
     direction: Sync.Direction
     paths: list[str]
-    state: Sync.State
+    state: str = Field(description="running, succeeded or failed.")
     files: int = Field(description="Those that had to be sent.")
     unchanged: int
     skipped: list[str] = Field(description="The first of the links and special files, which are never sent.")

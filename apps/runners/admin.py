@@ -45,6 +45,7 @@ class HostAdmin(ReadOnlyAdmin):
 @admin.register(PackageSources)
 class PackageSourcesAdmin(ReadOnlyAdmin):
     list_display = ["conda_channels", "pip_index_url"]
+    list_filter = ["pip_index_url"]
     search_fields = ["pip_index_url"]
 
 

@@ -138,7 +138,7 @@ class RevisionRecord(Document):
     number: int
     action: Revision.Action
     asked: list[str]
-    state: Revision.State
+    state: str = Field(description="building, ready or failed.")
     problem: str
     prefix: str
     on_disk: bool
@@ -165,7 +165,7 @@ class EnvironmentRecord(Document):
     runner_id: str
     name: str
     language: Environment.Language
-    state: Revision.State = Field(description="Of its latest revision. After a failure, the current one stays usable.")
+    state: str = Field(description="Of its latest revision. After a failure, the current one stays usable.")
     current_revision: RevisionRecord | None
     latest_revision: RevisionRecord
     created_by: str

@@ -1,6 +1,7 @@
 """The job that builds a revision: an exact copy of the one before it, and then the change."""
 
 import re
+import shlex
 from collections.abc import Sequence
 
 from apps.errors import Invalid
@@ -43,11 +44,11 @@ class Recipe:
         """pip's packages come last, since conda knows nothing of them."""
         conda = [package["source"] for package in packages if package["manager"] == "conda"]
         pip = [package["source"] for package in packages if package["manager"] == "pip"]
-        commands = [
-            self._conda("create", "--quiet", *conda),
-            then,
-            self._pip_install(["--no-deps", *pip]) if pip else None,
-        ]
+        # Only from a file does micromamba take a list as it is, with no solving.
+        file = '"$TMPDIR/explicit.txt"'
+        script = f'printf "%s\\n" @EXPLICIT "$@" > {file} && exec {shlex.join(self._conda("create"))} --file {file}'
+        explicit = ["sh", "-c", script, "sh", *conda]
+        commands = [explicit, then, self._pip_install(["--no-deps", *pip]) if pip else None]
         return [command for command in commands if command]
 
     def _find(self, packages: Sequence[Package], name: str, manager: str | None) -> Package:

@@ -35,8 +35,7 @@ def is_running() -> bool:
     return duty is not None and leases.is_held(duty)
 
 
-def watch_once(runner: str = LOCAL) -> bool:
-    """Whether the Runner has anything to watch."""
+def watch_once(runner: str = LOCAL) -> None:
     live = Execution.objects.filter(runner=runner, state__in=Execution.LIVE).defer("block")
     rows = [row for row in live if _left_alone_until.get(row.id, 0) <= time.monotonic()]
     try:
@@ -51,7 +50,6 @@ def watch_once(runner: str = LOCAL) -> bool:
         except Exception as error:  # one bad row must not jam the loop; its owner's sweep deals with it
             logger.warning("Could not collect %s: %r", execution.id, error)
             _left_alone_until[execution.id] = time.monotonic() + BACK_OFF_SECONDS
-    return bool(rows)
 
 
 def watch_all_once() -> None:
@@ -95,11 +93,14 @@ def _watch_all(stop: threading.Event) -> None:
 
 def _watch_remote(runner: str, stop: threading.Event) -> None:
     try:
-        while watch_once(runner) and not stop.wait(REMOTE_PERIOD_SECONDS):
-            pass
+        while runner in _busy_runners() and not stop.is_set():
+            watch_once(runner)
+            stop.wait(REMOTE_PERIOD_SECONDS)
+        return
     except Unreachable:
         pass  # its card says so
     except Exception as error:
         logger.warning("Could not watch %s: %r", runner, error)
-    connections.close_all()
+    finally:
+        connections.close_all()
     stop.wait(1)

@@ -71,6 +71,22 @@ def delete(name: str, runner: Runner = "local", json: Json = False) -> None:
     output.show({"deleted": name})
 
 
+@app.command()
+def sources(
+    channel: Annotated[list[str] | None, typer.Option(help="A conda channel's name or URL. Repeats.")] = None,
+    pip_index: Annotated[str | None, typer.Option(help="Empty for pip's own default.")] = None,
+    json: Json = False,
+) -> None:
+    """Show or set where packages come from, on every Runner."""
+    caller = console()
+    from apps.runners import environments
+    from apps.runners.arguments import Sources
+
+    if changes := sent(conda_channels=channel, pip_index_url=pip_index):
+        environments.set_sources(caller, Sources.parse(environments.sources().plain() | changes))
+    output.show(environments.sources().plain())
+
+
 def _change(action: str, runner: str, name: str, packages: list[str], manager: str | None) -> None:
     caller = console()
     from apps.runners import access, environments

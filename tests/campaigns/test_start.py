@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from apps.campaigns import config, snapshot
 from apps.campaigns.arguments import StartArguments
 from apps.campaigns.models import Campaign
+from apps.campaigns.rules import declared
 from apps.errors import Conflict, Invalid, Refusal
 from apps.runners.daemon import sandbox
 from apps.runners.models import Execution
@@ -72,7 +73,7 @@ def test_a_snapshots_identity_is_its_files_bytes_and_permissions(bench):
         ({"cache_dir": "../up"}, "relative path"),
         ({"cache_dir": "solver.py/cache"}, "within a declared file"),
         ({"session": "ses_none"}, "no Session"),
-        ({"runner": "cluster"}, "no Runner"),
+        ({"runner": "cluster"}, "not a Runner of this Session"),
         ({"directory": "/proc/version/campaign"}, "cannot be used"),
         ({"directory": "/proc/campaign"}, "cannot be made"),
     ],
@@ -110,10 +111,10 @@ def test_a_pipe_and_a_name_that_is_no_text_are_refused(bench):
 
 def test_an_oversized_tree_is_refused_before_it_is_read(bench, home, monkeypatch):
     with (bench.repo / "weights").open("wb") as file:
-        file.truncate(snapshot.MOST_BYTES + 1)
+        file.truncate(declared.MOST_BYTES + 1)
     with pytest.raises(Invalid, match=r"more than 1 GiB.*--input"):
         bench.start(include=["."])
-    monkeypatch.setattr(snapshot, "MOST_FILES", 1)
+    monkeypatch.setattr(declared, "MOST_FILES", 1)
     (bench.repo / "weights").write_text("")
     with pytest.raises(Invalid, match="more than 1 declared files"):
         bench.start(include=["."])
@@ -171,7 +172,7 @@ THREADS = 1
 def test_a_config_means_the_same_however_it_was_saved(tmp_path, variant):
     def read(text):
         (tmp_path / "campaign.toml").write_bytes(text.encode())
-        return StartArguments.parse(config.read_config(tmp_path / "campaign.toml"))
+        return StartArguments.parse(config.laid_over(tmp_path / "campaign.toml", {}))
 
     assert read(variant) == read(TOML)
     assert (read(TOML).repo, read(TOML).env) == (str(tmp_path / "code"), {"THREADS": "1"})
@@ -219,7 +220,7 @@ JSON = st.recursive(
 def test_any_settings_are_understood_or_refused(changes):
     given = {"repo": "r", "include": "a", "measure_command": "m", "quality_command": "q", **changes}
     try:
-        parsed = StartArguments.parse(config.anchored(given, Path("/work")))
+        parsed = StartArguments.parse(config.laid_over(None, given, at=Path("/work")))
     except Invalid as refusal:
         problems = refusal.details["fields"]
         assert problems

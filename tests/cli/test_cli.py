@@ -110,7 +110,7 @@ def test_bad_input_gets_its_cause_and_exit_code_2(lab, arguments, cause):
     [
         ("SCIENCEDISCOVERY_SANDBOX", "maybe", "auto, required or off"),
         ("SCIENCEDISCOVERY_HOME", "/proc/version", "cannot be used"),
-        ("SCIENCEDISCOVERY_URL", "https://lab.example", "only beside its data directory"),
+        ("SCIENCEDISCOVERY_URL", "http://127.0.0.1:1", "set SCIENCEDISCOVERY_TOKEN too"),
         ("SCIENCEDISCOVERY_TIME_ZONE", "Mars/Olympus", "Europe/Berlin"),
         ("REDIS_URL", "redis://127.0.0.1:port", "valid host and port"),
         ("DATABASE_URL", "mysql://localhost/lab", "postgres://"),

@@ -5,12 +5,18 @@ import re
 import pytest
 from django.urls import URLResolver, get_resolver
 
+from apps.experiments import commands
+from apps.experiments.arguments import RunArguments
 from apps.ledger.models import Event
 from apps.projects import organise
 from apps.projects.models import Role
 
 VIEWER, EDITOR, OWNER = Role
-NEW_PAGES = ("sessions/<session_id>/tasks/new", "projects/<project_id>/agents/new")
+NEW_PAGES = (
+    "sessions/<session_id>/experiments/new",
+    "sessions/<session_id>/tasks/new",
+    "projects/<project_id>/agents/new",
+)
 ROUTES = {
     "GET projects/<project_id>": VIEWER,
     "POST projects/<project_id>/sessions/new": EDITOR,
@@ -53,6 +59,16 @@ ROUTES = {
     **{f"GET api/{kind}s/<id>/settings": VIEWER for kind in ("project", "session")},
     **{f"PATCH api/{kind}s/<id>/settings": EDITOR for kind in ("project", "session")},
     **{f"POST {kind}s/<{kind}_id>/settings": EDITOR for kind in ("project", "session")},
+    **{f"POST {kind}s/<{kind}_id>/runners": EDITOR for kind in ("project", "session")},
+    "GET sessions/<session_id>/files": VIEWER,
+    "POST sessions/<session_id>/files": EDITOR,
+    **{f"GET api/sessions/<id>/{part}": VIEWER for part in ("commands", "syncs", "workspace", "workspace/download")},
+    **{f"POST api/sessions/<id>/workspace/{act}": VIEWER for act in ("compare", "download")},
+    **{f"POST api/sessions/<id>/{act}": EDITOR for act in ("commands", "push", "pull", "workspace/upload")},
+    "GET api/commands/<id>": VIEWER,
+    "POST api/commands/<id>/cancel": EDITOR,
+    "GET api/syncs/<id>": VIEWER,
+    "DELETE api/runners/<id>/workspaces/<session>": EDITOR,
     "GET api/sessions/<id>/tasks": VIEWER,
     "POST api/sessions/<id>/tasks": EDITOR,
     **{f"GET api/tasks/<id>{part}": VIEWER for part in ("", "/turns", "/activities", "/notifications", "/receipts")},
@@ -68,7 +84,10 @@ BODIES = {
     "sessions": {"title": "t"},
     "sessions/new": {"title": "t"},
     "sessions/<id>": {"title": "t"},
-    "files": {"files": {}},
+    "<id>/files": {"files": {}},
+    "commands": {"args": ["true"]},
+    "push": {"runner": "local"},
+    "pull": {"runner": "local"},
     "final": {"reason": "r"},
     "campaigns/<id>/resume": {"reason": "r"},
     "campaigns/<campaign_id>/resume": {"reason": "r"},
@@ -91,7 +110,7 @@ def test_the_table_has_every_route_that_names_something_of_a_project():
     named = {
         r
         for r in routes(get_resolver().url_patterns)
-        if re.match(r"(api/)?(project|session|campaign|task|agent|experiment)s/<", r)
+        if re.match(r"(api/)?(project|session|campaign|task|agent|experiment|command|sync)s/<|.*workspaces/<", r)
     }
     assert named == {route.split()[1] for route in ROUTES}
 
@@ -110,6 +129,9 @@ def test_each_role_gets_exactly_its_routes(bench, desk, client, person, role):
     experiment = desk.turn(task, lambda agent: agent.submit("a", group="g"))
     desk.end("a"), desk.turn(task)
     ids |= {"task": task.id, "agent": task.profile_id, "experiment": experiment, "receipt": task.receipts.get().pk}
+    ids |= {"runner": "local", "workspace": session.id}
+    ids["command"] = commands.run(bench.caller, session, RunArguments(args=["true"])).id
+    ids["sync"] = session.syncs.create(direction="push", paths=[], overwrite=False, created_by=user, state="failed").id
     ids["answer"] = Event.objects.get(kind="experiment.succeeded").pk
 
     for route, needed in ROUTES.items():

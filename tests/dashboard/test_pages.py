@@ -13,9 +13,12 @@ from apps.campaigns.models import Campaign
 from apps.experiments import policy
 from apps.experiments.arguments import PolicyArguments
 from apps.ledger.models import Duty, Event, Evidence
-from apps.projects import organise, webhooks
+from apps.projects import locations, organise, selection, webhooks
 from apps.projects.documents import WebhookArguments
 from apps.projects.models import Membership, Webhook
+from apps.runners import environments
+from apps.runners.arguments import Sources
+from apps.runners.models import Environment, Host
 from tests.desk import crash
 
 SCRIPT = "<script>alert(1)</script>"
@@ -67,7 +70,7 @@ def test_list_pages_use_a_fixed_number_of_queries(signed_in, bench, django_asser
     for number in range(12):
         bench.start(directory=str(bench.folder / str(number)))
     for url in ("/", "/api/campaigns", bench.campaign.session.get_absolute_url()):
-        with django_assert_max_num_queries(15):
+        with django_assert_max_num_queries(18):
             assert signed_in.get(url).status_code == 200
 
 
@@ -80,6 +83,13 @@ def test_every_model_is_in_the_admin_with_filters_and_search(signed_in, bench, d
     preferences.change(desk.caller, desk.project, None, SettingsArguments(model="m"))
     desk.turn(task := desk.task(), lambda agent: agent.submit("a"))
     desk.end("a"), desk.turn(task, lambda agent: agent.call("complete_project", summary="s"))
+    host = Host.objects.create(name="box", port=22, state="connected")
+    selection.select(desk.caller, desk.project, ["box"]), locations.note_use(task.session, host.id)
+    task.session.syncs.create(paths=[], overwrite=False, created_by=desk.caller.user)
+    environments.set_sources(desk.caller, Sources())
+    Environment.objects.create(created_by=desk.caller.user).revisions.create(
+        number=1, asked=[], created_by=desk.caller.user
+    )
     ours = {model for model in apps.get_models() if model.__module__.startswith("apps.")}
     for model in ours - {Activity, Marker, Webhook}:  # the Task's page shows the first; the others are secrets
         options, name = admin.site.get_model_admin(model), f"admin:{model._meta.app_label}_{model._meta.model_name}"

@@ -59,15 +59,15 @@ def agent(desk):
 def test_a_job_runs_once_in_its_tasks_directory_and_keeps_its_facts(either_way, agent):
     (agent.directory / "draft").write_text('{"run_id": "r", "exit_code": 0, "metrics": {"loss": 0.5}}')
     script = "echo ran >> count; mv draft done.json; env"
-    first, again = (agent.shell(script, completion_file="done.json", gpus=2) for _ in range(2))
+    first, again = (agent.shell(script, completion_file="done.json", cpus=1) for _ in range(2))
     assert (first["submission"], again["experiment"]["id"]) == ("confirmed", first["experiment"]["id"])
     report = agent.ended(first)
     assert [report["experiment"][key] for key in ("status", "exit_code", "metrics")] == ["succeeded", 0, {"loss": 0.5}]
     assert "SCIENCEDISCOVERY_HOME" not in report["log_tail"]
     assert (agent.directory / "count").read_text() == "ran\n"
     resource = policy.usage(agent.desk.project.id).get()
-    assert (resource.gpus, resource.seconds > 0, json.loads(evidence.read(resource.answer_id))["exit_code"]) == (
-        2,
+    assert (resource.cpus, resource.seconds > 0, json.loads(evidence.read(resource.answer_id))["exit_code"]) == (
+        1,
         True,
         0,
     )

@@ -34,7 +34,9 @@ def test_the_tools_are_listed_in_snake_case_and_need_a_token(api_of, person, cli
     tasks = ["start_task", "defer_task", "create_task", "finish_task", "wait", "get_result"]
     tasks += ["route_to_agent", "complete_group", "complete_project"]
     workspace = ["session_list", "workspace_read", "workspace_write"]
-    assert set(listed) == {*(f"campaign_{c}" for c in commands), *tasks, *workspace}
+    runners = ["list_runners", "run_command", "command_status", "cancel_command", "manage_environment"]
+    runners += ["push_files", "pull_files", "sync_status"]
+    assert set(listed) == {*(f"campaign_{c}" for c in commands), *tasks, *workspace, *runners}
     assert "measure_command" in listed["campaign_start"]["inputSchema"]["properties"]
     client.force_login(person("browser").user)
     assert client.post("/mcp", {}, content_type="application/json").status_code == 401

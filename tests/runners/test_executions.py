@@ -1,5 +1,4 @@
 import concurrent.futures
-import io
 import json
 import shutil
 import sys
@@ -14,6 +13,7 @@ from apps.ledger.models import Event
 from apps.runners import executions, supervise
 from apps.runners.daemon import results
 from apps.runners.daemon.runner import Runner
+from apps.runners.daemon.wire import Parcel
 from apps.runners.models import Execution
 from apps.runners.transport import connect
 from tests import sample
@@ -104,9 +104,9 @@ def test_a_runner_with_a_store_of_its_own_is_sent_only_what_it_lacks(home, tmp_p
     sent = []
 
     class Elsewhere(Runner):
-        def put_blob(self, sha256, content):
-            sent.append(sha256)
-            super().put_blob(sha256, content)
+        def put_blobs(self, sizes, parcel):
+            sent.extend(sizes)
+            super().put_blobs(sizes, parcel)
 
     runner = Elsewhere(str(tmp_path / "far"), str(tmp_path / "far/blobs"))
     monkeypatch.setattr(executions, "connect", lambda name: runner)
@@ -116,7 +116,7 @@ def test_a_runner_with_a_store_of_its_own_is_sent_only_what_it_lacks(home, tmp_p
         assert evidence.read(ended(execution).steps.get().stdout_id) == content + b"\n"
     assert len(sent) == len(set(sent)) == 5  # two manifests, and three files
     with pytest.raises(OSError, match="another hash"):
-        runner.put_blob("0" * 64, io.BytesIO(b"x"))
+        runner.put_blobs({"0" * 64: 1}, Parcel(1, iter([b"x"])))
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,63 @@
+"""An agent's work on a real SSH machine, through the real MCP servers."""
+
+from pathlib import Path
+
+from apps.accounts import tokens
+from apps.runners import supervise
+from apps.runners.models import Host
+from tests import sample
+from tests.desk import call
+
+
+def test_one_of_our_agents_pushes_runs_an_experiment_there_and_pulls(sandboxed, box, desk):
+    task, other = desk.task(runner="box"), desk.task()
+    script = """until [ -e go ]; do sleep 0.05; done
+        echo '{"run_id": "r", "exit_code": 0, "metrics": {"uid": '$(id -u)'}}' > done.json"""
+
+    def first(agent):
+        assert "Its Runner is box. The Session's Runners are: local, box." in agent.text
+        assert [runner["name"] for runner in agent.call("list_runners")["runners"]] == ["local", "box"]
+        Path(task.directory, "train.sh").write_text(script)
+        assert agent.call("run_command", args=["ls"])["output"] == ""
+        assert agent.call("push_files", runner="box", paths=[other.directory])["code"] == "path_not_allowed"
+        assert agent.call("push_files", runner="box")["files"] == 1
+        assert agent.call("run_command", args=["ls", "."])["output"] == "train.sh\n"
+        reply = agent.call(
+            "sii_submit_experiment", args=["sh", "train.sh"], request_id="r", completion_file="done.json"
+        )
+        agent.defer(reply["experiment"]["id"])
+        agent.call("run_command", args=["touch", "go"])
+
+    def second(agent):
+        assert '"uid": 61000' in agent.text
+        assert not Path(task.directory, "done.json").exists()
+        assert agent.call("pull_files", runner="box", paths=["done.json"])["state"] == "succeeded"
+
+    desk.turn(task, first)
+    sample.eventually(lambda: supervise.watch_all_once() or desk.poll() or task.experiments.get().has_ended)
+    desk.turn(task, second)
+    assert Path(task.directory, "done.json").exists()
+
+
+def test_a_machine_that_is_away_is_left_out_of_prompts_and_lists(box, desk):
+    Host.objects.update(state="unreachable", problem="No route.", due_at=None)
+
+    def look(agent):
+        assert "The Session's Runners are: local." in agent.text
+        assert agent.call("list_runners")["unavailable"] == ["The machine box is not connected. No route."]
+        assert agent.call("run_command", args=["true"], runner="box")["code"] == "runner_unavailable"
+
+    desk.turn(desk.task(), look)
+
+
+def test_an_outside_agent_manages_an_environment_and_its_commands(conda, box, console):
+    secret = tokens.issue(console.user)[1]
+    where = {"runner": "box", "name": "e"}
+    assert "greet=2.0" in call(secret, "manage_environment", action="create", packages=["greet"], **where)["packages"]
+    asked = {"args": ["sh", "-c", "greet; sleep 60"], "runner": "box", "environment": "e", "wait_seconds": 0}
+    command, again = (call(secret, "run_command", request_id="once", **asked) for _ in range(2))
+    assert again["id"] == command["id"]
+    sample.eventually(lambda: call(secret, "command_status", id=command["id"])["output"] == "hello 2\n")
+    assert call(secret, "cancel_command", id=command["id"])["status"] == "cancelled"
+    assert call(secret, "manage_environment", action="uninstall", packages=["greet"], **where)["revision"] == 2
+    assert call(secret, "manage_environment", action="delete", **where)["state"] == "deleted"
