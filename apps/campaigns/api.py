@@ -18,9 +18,10 @@ from apps.campaigns.arguments import (
     ScaffoldArguments,
     StartWithConfig,
 )
-from apps.campaigns.documents import AttemptRecord, Listed, Scaffolded, Status, StepRecord
+from apps.campaigns.documents import AttemptRecord, Listed, Status, StepRecord
 from apps.campaigns.models import Attempt, Campaign
 from apps.campaigns.scaffold import scaffold
+from apps.campaigns.starter import Scaffolded
 from apps.documents import Arguments, Line
 from apps.doors.rest import arguments, listing, operation, paged, reply
 

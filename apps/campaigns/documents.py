@@ -120,10 +120,3 @@ class Observation(Document):
     facts: Facts
     judgement: Judgement
     error: dict[str, str] | None
-
-
-class Scaffolded(Document):
-    directory: str
-    config: str
-    files: list[str]
-    message: str

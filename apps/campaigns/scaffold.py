@@ -3,7 +3,7 @@ from django.conf import settings
 from apps.accounts.users import Caller
 from apps.campaigns import starter
 from apps.campaigns.arguments import ScaffoldArguments
-from apps.campaigns.documents import Scaffolded
+from apps.campaigns.starter import Scaffolded
 from apps.projects import organise, workspace
 
 

@@ -2,9 +2,16 @@
 
 from pathlib import Path
 
-from apps.campaigns.documents import Scaffolded
+from apps.documents import Document
 from apps.errors import Conflict, Invalid
 from apps.runners.daemon import beneath
+
+
+class Scaffolded(Document):
+    directory: str
+    config: str
+    files: list[str]
+    message: str
 
 
 def is_free(path: Path) -> bool:

@@ -15,9 +15,10 @@ from apps.campaigns.arguments import (
     ScaffoldArguments,
     StartWithConfig,
 )
-from apps.campaigns.documents import Listed, Scaffolded, Status
+from apps.campaigns.documents import Listed, Status
 from apps.campaigns.models import Attempt, Campaign
 from apps.campaigns.scaffold import scaffold
+from apps.campaigns.starter import Scaffolded
 from apps.documents import Arguments, Document, Line
 from apps.errors import Forbidden, Invalid, NotFound
 from apps.mcp import markers

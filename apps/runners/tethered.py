@@ -6,7 +6,7 @@ import subprocess
 from collections.abc import Callable
 from pathlib import Path
 
-from apps.runners.daemon.runner import program
+from apps.runners.daemon.programs import program, variables
 from apps.runners.daemon.wire import Job
 from apps.runners.models import LOCAL
 from apps.runners.transport import machine
@@ -21,7 +21,7 @@ def spawn(job: Job, *, lock: Path, tmp: Path) -> tuple[subprocess.Popen[bytes], 
         process = subprocess.Popen(
             program("tether", str(theirs), data_dir, str(lock), str(tmp)),
             cwd="/",
-            env={name: os.environ[name] for name in ("PATH", "HOME", "LD_LIBRARY_PATH") if name in os.environ},
+            env=variables(),
             pass_fds=[theirs],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,

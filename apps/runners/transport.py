@@ -1,5 +1,6 @@
 """The only way to a Runner. The server never touches a Runner's files, so a remote one is used as the local one is."""
 
+import contextlib
 import functools
 import os
 import sys
@@ -45,10 +46,10 @@ def machine(runner: str) -> Machine:
     """As its last probe found it."""
     if runner == LOCAL:
         return _this_machine(settings.HOME, os.environ.get("PATH")) | {"sandbox_problem": sandbox.problem()}
-    host = _host(runner)
-    if host.facts is None:
-        raise health.Unreachable(host)
-    return cast(Machine, host.facts)
+    facts = Host.objects.filter(pk=runner).order_by().values_list("facts", flat=True)[:1]
+    if not (facts and facts[0]):
+        raise health.Unreachable(_host(runner))
+    return cast(Machine, facts[0])
 
 
 def absence(runner: str) -> str:
@@ -69,8 +70,8 @@ def _this_machine(*depends_on: object) -> Machine:
 
 
 def _host(runner: str) -> Host:
-    if host := Host.objects.filter(pk=runner).first():
-        return host
+    with contextlib.suppress(Host.DoesNotExist):
+        return Host.objects.get(pk=runner)
     raise NotFound("runner_not_found", f"The Runner {runner!r} is not in the catalog.")
 
 

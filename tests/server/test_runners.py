@@ -30,7 +30,7 @@ def server(tmp_path_factory, provisioner):
 
 @pytest.fixture
 def lab_page(server, page):
-    page.goto(server.lab.run("link")["url"])
+    page.goto(server.lab.run("link")["sign_in_url"])
     return page
 
 
@@ -226,7 +226,7 @@ def test_a_campaign_from_a_laptop_reaches_its_final_through_a_cut_link_and_kille
     assert laptop.run("campaign", "round", *which, "--patch", "faster.diff")["best"]["round"] == 2
     assert "--candidate" in laptop.run("campaign", "round", "--id", campaign["id"], code=2)["error"]
     final = laptop.run("campaign", "final", *which, "--reason", "done")
-    assert (final["state"], final["assessment"]["verdict"], final["assessment"]["gain"]) == ("completed", "PASS", 80)
+    assert (final["state"], final["assessment"]["verdict"], final["best"]["round"]) == ("completed", "PASS", 2)
     assert final == server.lab.run("campaign", "status", "--id", campaign["id"])
     laptop.run("dashboard", "--input", "campaign", "--output", "report.html")
     assert "+80.0%" in (laptop.folder / "report.html").read_text()

@@ -1,35 +1,55 @@
-"""The small detached process that runs one Execution, and writes its records."""
+"""The launcher: a bare interpreter that forks the small detached process of each Execution that it is told of."""
 
 from __future__ import annotations
 
+import errno
 import fcntl
+import json
 import os
+import sys
 
+from .block import BlockRun
 from .files import read_json, write_json
-from .run import Run
+from .job import JobRun
 
 
-def main(data_dir: str, blob_dir: str, folder: str) -> None:
-    """Returns once the Execution is claimed, whether by this call or an earlier one. The work goes on in a child."""
+def main(data_dir: str, blob_dir: str) -> None:
+    """For each line, it answers with an errno, or 0 once the Execution is claimed, by this call or an earlier one."""
+    for line in sys.stdin:
+        child = os.fork()
+        if not child:
+            os._exit(_in_child(data_dir, blob_dir, *json.loads(line)))
+        status = os.waitpid(child, 0)[1]
+        print(os.WEXITSTATUS(status) if os.WIFEXITED(status) else errno.EINTR, flush=True)
+
+
+def _in_child(data_dir: str, blob_dir: str, folder: str, inherited: dict[str, str]) -> int:
+    try:
+        os.setsid()
+        for stream in (0, 1, 2):
+            os.dup2(os.open(os.devnull, os.O_RDWR), stream)
+        os.environ.update(inherited)
+        if _claim_and_detach(folder):
+            order = read_json(f"{folder}/block.json")
+            run = BlockRun(order, data_dir, blob_dir, folder) if "steps" in order else JobRun(order, data_dir, folder)
+            write_json(f"{folder}/exit.json", run.to_its_end())
+    except BaseException as error:
+        sys.excepthook(type(error), error, error.__traceback__)
+        return getattr(error, "errno", None) or errno.EIO
+    return 0
+
+
+def _claim_and_detach(folder: str) -> bool:
+    """Whether this is the process that does the work."""
     alive = os.open(f"{folder}/alive", os.O_RDWR | os.O_CREAT)
     fcntl.flock(alive, fcntl.LOCK_SH)
     try:
         claim = os.open(f"{folder}/claimed", os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_SYNC)
     except FileExistsError:
-        return
+        return False
     os.fsync(claim)
     if os.fork():
-        return
+        return False
     os.write(claim, b"%d\n" % os.getpid())
     os.dup2(os.open(f"{folder}/runner.log", os.O_WRONLY | os.O_CREAT), 2)
-    order = read_json(f"{folder}/block.json")
-    run: Run
-    if "steps" in order:  # each is imported only when needed, since a zipapp is compiled at every start
-        from .block import BlockRun
-
-        run = BlockRun(order, data_dir, blob_dir, folder)
-    else:
-        from .job import JobRun
-
-        run = JobRun(order, data_dir, folder)
-    write_json(f"{folder}/exit.json", run.to_its_end())
+    return True

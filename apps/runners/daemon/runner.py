@@ -9,30 +9,22 @@ import glob
 import hashlib
 import json
 import os
-import subprocess
-import sys
 import time
+from typing import cast
 
 from . import beneath, job, machine, transfer, wire
 from .files import blob_path, hash_file, read_json, remove, write_json
+from .programs import Launcher
 from .trees import Copy
 from .wire import Block, Comparison, Files, Fingerprint, Job, Listing, Located, Machine, Package, Parcel, Peek, Status
 
 MOST_INPUT_FILES = 1_000_000
-_PASSED_ON = ("PATH", "HOME", "LD_LIBRARY_PATH", "CUDA_VISIBLE_DEVICES")
-_PACKAGE = os.path.dirname(os.path.abspath(__file__))
-
-
-def program(module: str, *arguments: str) -> list[str]:
-    """The command that runs `main` of one of this package's modules, in a bare interpreter."""
-    code = f"import sys; sys.path.append(sys.argv[1]); from {os.path.basename(_PACKAGE)}.{module} import main"
-    bare = [sys.executable, "-I", "-S", "-X", "utf8"]
-    return [*bare, "-c", f"{code}; main(*sys.argv[2:])", os.path.dirname(_PACKAGE), *arguments]
 
 
 class Runner:
-    def __init__(self, data_dir: str, blob_dir: str) -> None:
+    def __init__(self, data_dir: str, blob_dir: str, *, long_lived: bool = False) -> None:
         self._data_dir, self._blob_dir = data_dir, blob_dir
+        self._launcher = Launcher(data_dir, blob_dir, stays=long_lived)
 
     def probe(self) -> Machine:
         return machine.describe(self._data_dir)
@@ -55,18 +47,7 @@ class Runner:
             return
         os.makedirs(folder, exist_ok=True)
         write_json(f"{folder}/block.json", block)
-        passed_on = (*_PASSED_ON, *(block.get("inherit", []) if "argv" in block else []))  # type: ignore[misc]
-        launch = subprocess.run(
-            program("launch", self._data_dir, self._blob_dir, folder),
-            cwd="/",
-            env={name: os.environ[name] for name in passed_on if name in os.environ},
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.PIPE,
-            start_new_session=True,
-        )
-        if launch.returncode:
-            raise OSError(f"the Runner could not start: {launch.stderr.decode(errors='replace')[-500:]}")
+        self._launcher.launch(folder, cast(Job, block).get("inherit", []))
 
     def status(self, execution_id: str, after: int = 0) -> Status:
         """With the steps from index `after` on."""

@@ -8,6 +8,7 @@ import glob
 import os
 import shutil
 import subprocess
+import tempfile
 from typing import Iterator, Sequence
 
 from . import beneath
@@ -93,7 +94,7 @@ class Walls:
             # It travels in a file, since arguments can be read by every user of the machine.
             for name, value in {"TMPDIR": "/tmp", **command.env}.items():
                 options += ["--setenv", name, value]
-            file = held.enter_context(open(os.memfd_create("options"), "w+b", buffering=0))
+            file = held.enter_context(tempfile.TemporaryFile(buffering=0, dir=os.path.dirname(tmp)))
             file.write(b"".join(os.fsencode(option) + b"\0" for option in options))
             file.seek(0)
             argv = [*self._argv, "--args", str(file.fileno()), "--", *command.argv]

@@ -34,7 +34,11 @@ CALLS = frozenset(name for name in vars(Runner) if not name.startswith("_"))
 
 class Service:
     def __init__(self, data_dir: str, key: str, version: str) -> None:
-        self.runner, self.guard, self.version = Runner(data_dir, f"{data_dir}/blobs"), Guard(key), version
+        self.runner, self.guard, self.version = (
+            Runner(data_dir, f"{data_dir}/blobs", long_lived=True),
+            Guard(key),
+            version,
+        )
 
 
 class Handler(BaseHTTPRequestHandler):

@@ -1,0 +1,58 @@
+"""Start this package's modules in processes of their own."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import subprocess
+import sys
+import threading
+from typing import Iterable
+
+_PACKAGE = os.path.dirname(os.path.abspath(__file__))
+_PASSED_ON = ("PATH", "HOME", "LD_LIBRARY_PATH", "CUDA_VISIBLE_DEVICES")
+
+
+def program(module: str, *arguments: str) -> list[str]:
+    """The command that runs `main` of one of this package's modules, in a bare interpreter."""
+    code = f"import sys; sys.path.append(sys.argv[1]); from {os.path.basename(_PACKAGE)}.{module} import main"
+    bare = [sys.executable, "-I", "-S", "-X", "utf8"]
+    return [*bare, "-c", f"{code}; main(*sys.argv[2:])", os.path.dirname(_PACKAGE), *arguments]
+
+
+def variables(names: Iterable[str] = _PASSED_ON) -> dict[str, str]:
+    return {name: os.environ[name] for name in names if name in os.environ}
+
+
+class Launcher:
+    """Our end of launch.py. Where it `stays`, only the first Execution waits for an interpreter to start."""
+
+    def __init__(self, data_dir: str, blob_dir: str, *, stays: bool) -> None:
+        self._argv, self._stays = program("launch", data_dir, blob_dir), stays
+        self._process: subprocess.Popen[bytes] | None = None
+        self._lock = threading.Lock()
+
+    def launch(self, folder: str, inherit: Iterable[str]) -> None:
+        with self._lock:
+            if self._process is None or self._process.poll() is not None:
+                self._process = subprocess.Popen(
+                    self._argv,
+                    cwd="/",
+                    env=variables(),
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.PIPE,
+                    stderr=subprocess.STDOUT,
+                    start_new_session=True,
+                )
+            process = self._process
+            assert process.stdin
+            assert process.stdout
+            with contextlib.suppress(BrokenPipeError):
+                os.write(process.stdin.fileno(), json.dumps([folder, variables(inherit)]).encode() + b"\n")
+            answer = process.stdout.readline().strip()
+            if not (answer.isdigit() and self._stays):
+                answer += process.communicate()[0]
+        if answer != b"0":
+            cause = os.strerror(int(answer)) if answer.isdigit() else answer.decode(errors="replace")[-500:]
+            raise OSError(f"the Runner could not start it: {cause}")
