@@ -3,8 +3,8 @@ from typing import Annotated
 
 import typer
 
-from sciencediscovery import startup
 from sciencediscovery.cli import output
+from sciencediscovery.cli.lab import prepare_console
 from sciencediscovery.cli.output import Json
 
 tokens = typer.Typer(help="Bearer tokens for the REST API and MCP.")
@@ -22,7 +22,7 @@ def create_token(
     json: Json = False,
 ) -> None:
     """Make a token. It is shown this once."""
-    startup.prepare()
+    prepare_console()
     from apps.accounts.tokens import issue
     from apps.accounts.users import user_named
 
@@ -42,7 +42,7 @@ def create_token(
 @tokens.command("list")
 def list_tokens(json: Json = False) -> None:
     """Every user's tokens, without their secrets."""
-    startup.prepare()
+    prepare_console()
     from apps.accounts.models import Token
 
     times = ("expires_at", "revoked_at", "last_used_at")
@@ -62,7 +62,7 @@ def list_tokens(json: Json = False) -> None:
 @tokens.command("revoke")
 def revoke_token(token_id: Annotated[str, typer.Argument(metavar="ID")], json: Json = False) -> None:
     """Make a token useless from now on."""
-    startup.prepare()
+    prepare_console()
     from apps.accounts.models import Token
     from apps.accounts.tokens import revoke
 
@@ -78,7 +78,7 @@ def create_user(
     json: Json = False,
 ) -> None:
     """Make a user, and a link with which they sign in once and set a password."""
-    startup.prepare()
+    prepare_console()
     from apps.accounts import users as people
     from apps.accounts.tokens import sign_in_link
 
@@ -87,7 +87,7 @@ def create_user(
 
 def link(user: UserName = "admin", json: Json = False) -> None:
     """Print a link that signs a user in once."""
-    startup.prepare()
+    prepare_console()
     from apps.accounts.tokens import sign_in_link
     from apps.accounts.users import user_named
 

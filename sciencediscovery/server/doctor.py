@@ -49,6 +49,7 @@ def examine() -> Iterator[Finding]:
     yield Finding("database", "ok", f"{connection.display_name}, migrated")
     yield (redis := _redis())
     yield from _server(redis_answers=redis.detail == "answers")
+    yield from _machines()
 
 
 def _sandbox() -> Finding:
@@ -60,6 +61,19 @@ def _sandbox() -> Finding:
             return Finding("sandbox", "broken", f"It is required, but {problem}, so nothing can run.", mend)
         return Finding("sandbox", "warning", f"None: {problem}. Whoever runs code is as trusted as the admin.", mend)
     return Finding("sandbox", "ok", "bubblewrap passed a trial launch")
+
+
+def _machines() -> Iterator[Finding]:
+    """As they were last probed. The lab works without any of them."""
+    from apps.runners.models import Host
+
+    for host in Host.objects.all():
+        if problem := host.problem or host.provisioner_problem:
+            yield Finding(
+                f"machine {host}", "warning", problem, f"Mend that, then `sciencediscovery runner probe {host}`."
+            )
+        else:
+            yield Finding(f"machine {host}", "ok", host.state)
 
 
 def _redis() -> Finding:
