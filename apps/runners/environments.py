@@ -1,6 +1,7 @@
 """Create, change and delete managed environments. A change is a new revision, built by a job on the Runner."""
 
 import contextlib
+import re
 import time
 from collections.abc import Callable
 
@@ -186,7 +187,9 @@ def _problem(job: Execution) -> str:
         return "It was cancelled."
     if step is None:
         return f"The Runner could not run it: {job.ending['message']}"
-    printed = logs.stored(step.stdout_id).strip()[-PROBLEM_CHARACTERS:]
+    printed = logs.stored(step.stdout_id).strip()
+    first_error = re.search(r"^(error|critical)\b", printed, re.MULTILINE | re.IGNORECASE)
+    printed = printed[first_error.start() if first_error else 0 :][-PROBLEM_CHARACTERS:]
     return "" if step.exit_code == 0 else printed or f"It exited with {step.exit_code}."
 
 

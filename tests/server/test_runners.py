@@ -154,6 +154,7 @@ def test_every_row_of_the_inheritance_table_in_two_open_pages(server, lab_page, 
     expect(project_page.get_by_label("beta")).to_be_disabled()
     page.get_by_label("beta").uncheck()
     stands([a], "local, alpha")
+    link.mend()
     project_page.get_by_label("alpha").check()
     page.get_by_label("alpha").uncheck()
     stands([], "local")
@@ -161,7 +162,6 @@ def test_every_row_of_the_inheritance_table_in_two_open_pages(server, lab_page, 
     follow.check()
     page.keyboard.press("Escape")
     stands(None, "local, alpha")
-    link.mend()
     expect(project_page.get_by_label("beta")).to_be_enabled()
 
 
