@@ -9,6 +9,7 @@ from django.db.models import Q, QuerySet
 
 from apps.agents.models import Profile, Task
 from apps.errors import Conflict, Forbidden
+from apps.projects import locations
 from apps.projects.models import GrantedRoot
 from apps.runners import isolation
 from apps.runners.daemon.wire import Sandbox
@@ -74,7 +75,8 @@ def require_usable(task: Task) -> None:
 def walls(task: Task, expose: list[str], runner: str = LOCAL) -> Sandbox | None:
     if not isolation.is_sandboxed(runner):
         return None
-    return isolation.walls([*hidden(task), *isolation.other_work()] if runner == LOCAL else [], expose, runner)
+    hide = [*hidden(task), *(isolation.other_work() if runner == LOCAL else [])]
+    return isolation.walls(locations.mirrors(task.session, runner, hide), expose, runner)
 
 
 def hidden(task: Task) -> list[str]:

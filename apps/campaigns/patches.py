@@ -19,6 +19,7 @@ def apply(base: Manifest, patch: str, include: list[str], skip: Collection[str])
         patch = patch.replace("\r\n", "\n")  # the diff itself was saved on Windows, whatever its files are like
     if re.search(r"^(GIT binary patch|Binary files .* differ)$", patch, re.MULTILINE):
         raise Invalid("invalid_patch", "The patch changes a binary file. Send the candidate as a folder.")
+    _refuse_miscounted(patch.split("\n"))
     content = (patch if patch.endswith("\n") else f"{patch}\n").encode(errors="replace")
     with tempfile.TemporaryDirectory() as scratch:
         root = Path(scratch).resolve()
@@ -37,6 +38,30 @@ def apply(base: Manifest, patch: str, include: list[str], skip: Collection[str])
         else:
             changed[path] = entry._replace(mode=0o755 if entry.mode & 0o100 else 0o644)
     return snapshot.checked({path: entry for path, entry in base.items() if path not in paths} | changed)
+
+
+def _refuse_miscounted(lines: list[str]) -> None:
+    """Git takes what follows a hunk's counted lines for a comment, so part of the change would be silently left out."""
+    old = new = 0
+    after_hunk = False
+    for number, line in enumerate(lines, 1):
+        if old > 0 or new > 0:
+            old, new = old - (line[:1] not in ("+", "\\")), new - (line[:1] not in ("-", "\\"))
+        elif hunk := re.match(r"@@ -[0-9]+(?:,([0-9]{1,9}))? \+[0-9]+(?:,([0-9]{1,9}))? @@", line):
+            old, new, after_hunk = int(hunk[1] or 1), int(hunk[2] or 1), True
+        elif (
+            line[:1] not in ("", " ", "+", "-", "\\") or line == "-- " or _begins_a_file(lines[number - 1 : number + 1])
+        ):
+            after_hunk = False
+        elif after_hunk and line[:1] in ("+", "-"):
+            raise Invalid(
+                "invalid_patch",
+                f"Line {number} of the patch lies past the end of its hunk. Correct the counts after @@.",
+            )
+
+
+def _begins_a_file(lines: list[str]) -> bool:
+    return [line[:4] for line in lines] == ["--- ", "+++ "]
 
 
 def _git(root: Path, patch: bytes, *options: str) -> bytes:

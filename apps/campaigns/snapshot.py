@@ -100,7 +100,7 @@ def declared(given: str, include: list[str], skip: Collection[str]) -> str:
     path = relative_path(given)
     lineage = [PurePosixPath(path), *PurePosixPath(path).parents]
     if not any(str(part) in include for part in lineage):
-        raise Invalid("file_not_declared", f"{path} is not among the declared files: {', '.join(include)[:500]}.")
+        raise Invalid("file_not_declared", f"{path!r} is not among the declared files: {', '.join(include)[:500]}.")
     if any(is_litter(part.name) or str(part) in skip for part in lineage):
         raise Invalid("file_not_declared", f"{path} is of a kind that snapshots skip.")
     return path

@@ -13,6 +13,7 @@ from apps.campaigns import awaitable, budget, drift, environment, folder, patche
 from apps.campaigns.arguments import FinalArguments, RoundArguments, Usage
 from apps.campaigns.documents import Observation
 from apps.campaigns.models import Attempt, Campaign
+from apps.campaigns.rules import declared
 from apps.campaigns.rules.plan import RULES_VERSION
 from apps.campaigns.rules.records import Assessment, Facts, Kind, Rival
 from apps.campaigns.snapshot import Manifest
@@ -36,6 +37,12 @@ def submit_round(caller: Caller, campaign: Campaign, arguments: RoundArguments, 
             return patches.apply(_best(campaign, baseline), arguments.patch, plan.include, plan.cache_dirs)
         if arguments.files is not None:
             return snapshot.overlay(_best(campaign, baseline), arguments.files, plan.include, plan.cache_dirs)
+        if not arguments.candidate and Path(plan.repo).is_relative_to(campaign.session.workspace / declared.UPLOADS):
+            raise Invalid(
+                "candidate_required",
+                "This campaign's repo is on another computer, and the server's copy may be out of date. "
+                "Send files or a patch, or from that computer's CLI give --directory or --candidate.",
+            )
         # The repo was approved at the start, perhaps at the console, and need not be a path that this caller may name.
         root = (
             workspace.resolve(caller, campaign.session, arguments.candidate) if arguments.candidate else Path(plan.repo)

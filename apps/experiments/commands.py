@@ -3,6 +3,7 @@
 import contextlib
 import time
 from datetime import timedelta
+from pathlib import Path
 
 from django.db.models import QuerySet
 from django.utils import timezone
@@ -11,7 +12,7 @@ from apps.accounts.users import Caller
 from apps.agents import scope
 from apps.agents.models import Task
 from apps.errors import Conflict, NotFound
-from apps.experiments import jobs
+from apps.experiments import jobs, policy
 from apps.experiments.arguments import RunArguments
 from apps.ids import new_id
 from apps.ledger import hints, requests
@@ -22,6 +23,7 @@ from apps.runners.health import Unreachable
 from apps.runners.models import Execution
 
 LONGEST_WAIT_SECONDS = 20
+TIME_LIMIT_SECONDS = 1800  # nobody is told of its end, so it must have one
 MOST_LIVE = 100  # in one Session
 
 
@@ -35,9 +37,11 @@ def run(caller: Caller, session: Session, given: RunArguments, task: Task | None
         runner = selection.reach(caller, session, given.runner or (task.runner if task else None))
         if Execution.objects.filter(owner=session.id, state__in=Execution.LIVE).count() >= MOST_LIVE:
             raise Conflict("too_many_commands", f"A Session may run {MOST_LIVE} commands at once. Submit experiments.")
+        if given.gpus:
+            policy.require_room(session.project_id)
         place = task or Task(session=session, project=session.project, directory=str(session.workspace))
         if task:
-            directory = scope.resolve(task, given.directory or ".")
+            directory = scope.resolve(task, given.directory) if given.directory else Path(task.directory)
         elif not (directory := workspace.resolve(caller, session, given.directory or ".")).is_relative_to(
             session.workspace
         ):
@@ -45,6 +49,7 @@ def run(caller: Caller, session: Session, given: RunArguments, task: Task | None
         session.workspace.mkdir(parents=True, exist_ok=True)
         prefix = jobs.prefix_for(place, runner, given.environment)
         job = jobs.compose(place, given.args, prefix, placement.needs(runner, given.cpus, given.gpus), {}, directory)
+        job["time_limit"] = TIME_LIMIT_SECONDS
 
         def store() -> requests.Receipt:
             command = executions.create(

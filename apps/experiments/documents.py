@@ -115,17 +115,20 @@ class CommandRecord(Document):
     @classmethod
     def of(cls, command: Execution, characters: int = 0) -> Self:
         step, ending = command.steps.first(), command.ending or {}
-        state: Any = {"new": "queued", "ended": "succeeded" if step and step.exit_code == 0 else "failed"}
+        reason, live = ending.get("reason"), command.state in Execution.LIVE
+        ended = {"finished": "succeeded" if step and step.exit_code == 0 else "failed", "cancelled": "cancelled"}
+        status: Any = {"new": "queued", "ended": ended.get(str(reason), "failed")}.get(command.state, command.state)
+        problem = transport.absence(command.runner) if live else ending.get("message")
         return cls(
             id=command.id,
             session_id=command.owner,
             runner=command.runner,
             args=command.block["argv"],
-            status="cancelled" if ending.get("reason") == "cancelled" else state.get(command.state, command.state),
+            status=status,
             exit_code=step and step.exit_code,
-            problem=ending.get("message")
-            or (command.state in Execution.LIVE and transport.absence(command.runner))
-            or None,
+            problem="It ran past a command's time limit. Submit an experiment."
+            if reason == "timed_out"
+            else problem or None,
             revision_id=command.revision_id,
             started_at=step and step.started_at,
             seconds=step and step.seconds,

@@ -26,12 +26,12 @@ def compose(
     runner = prefix.runner
     scope.require_usable(task)
     paths = (directory or task.directory, task.directory, *scope.roots(task))
-    cwd, *roots = (locations.mirror(task.session, runner, path) for path in paths)
+    cwd, *roots = locations.mirrors(task.session, runner, paths)
     locations.note_use(task.session, runner)
     return Job(
         argv=list(argv),
         cwd=cwd,
-        folders=[cwd] * (runner != LOCAL),
+        folders=roots[:1] if runner != LOCAL else [],
         env={**prefix.variables(), "PYTHONUNBUFFERED": "1", **env},
         writes=roots,
         sandbox=scope.walls(task, prefix.shown, runner),

@@ -12,6 +12,7 @@ from apps.experiments.platforms import registry
 from apps.ledger import events
 from apps.projects import access
 from apps.projects.models import Project, Role
+from apps.runners.models import Step
 
 
 def of(project_id: str) -> Policy:
@@ -24,7 +25,11 @@ def usage(project_id: str) -> QuerySet[Resource]:
 
 def gpu_hours(project_id: str) -> float:
     rows = usage(project_id).filter(gpus__gt=0).only("gpus", "started_at", "ended_at")
-    return sum((row.gpus or 0) * row.seconds / 3600 for row in rows.iterator())
+    commands = Step.objects.filter(
+        execution__stream=project_id, execution__id__startswith="cmd_", execution__block__gpus__gt=0
+    )
+    seconds = sum(gpus * seconds for gpus, seconds in commands.values_list("execution__block__gpus", "seconds"))
+    return float(seconds + sum((row.gpus or 0) * row.seconds for row in rows.iterator())) / 3600
 
 
 def require_room(project_id: str) -> None:

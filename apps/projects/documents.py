@@ -50,6 +50,12 @@ class SyncArguments(Arguments):
     overwrite: bool = Field(False, description="Replace files that differ. Otherwise one of those stops it all.")
 
 
+class PushArguments(SyncArguments):
+    only_files: Annotated[list[PathText], Field(max_length=MOST_FILES)] | None = Field(
+        None, description="Send just these files of the workspace, and nothing else that `paths` holds."
+    )
+
+
 class MemberArguments(Arguments):
     user: Line
     role: Role
@@ -179,6 +185,8 @@ class FileSet(Arguments):
 
 class Upload(FileSet):
     remove: Annotated[list[PathText], Field(max_length=MOST_FILES)] = []
+    keep: Annotated[list[PathText], Field(max_length=MOST_FILES)] = []
+    folders: Annotated[list[PathText], Field(max_length=MOST_FILES)] = []
 
 
 class FileListing(Document):
@@ -189,4 +197,10 @@ class FileListing(Document):
 class FileComparison(Document):
     missing: list[str]
     different: list[str]
+    other_mode: list[str] = Field(description="The same bytes, but only one of the two can be run.")
     obstructed: list[str] = Field(description="A folder, a link or a file is in the way.")
+
+
+class RunnerFiles(Document):
+    files: dict[str, int] = Field(description="Each path's size.")
+    skipped: list[str] = Field(description="Links, and special files.")

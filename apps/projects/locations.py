@@ -1,6 +1,6 @@
 """A Session's workspace on a remote Runner. Each path on the server has one place in it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from django.db import transaction
@@ -8,16 +8,18 @@ from django.db.models import Prefetch, Q, QuerySet
 from django.utils import timezone
 
 from apps.accounts.users import Caller
-from apps.errors import Conflict, Invalid, Unavailable
+from apps.documents import storable
+from apps.errors import Conflict, Invalid, NotFound, Unavailable
 from apps.ledger import events
 from apps.projects import access, selection
-from apps.projects.documents import LocationRecord, SyncRecord
+from apps.projects.documents import LocationRecord, RunnerFiles, SyncRecord
 from apps.projects.models import Choice, Location, Role, Session, Sync
+from apps.projects.workspace import relative_path
 from apps.runners import transport
 from apps.runners.daemon import wire
 from apps.runners.models import LOCAL, Execution
 
-OUTSIDE = "_"  # the folder for paths that lie outside the workspace
+OUTSIDE = ".outside"  # the folder for paths that lie outside the workspace
 SYNCS_SHOWN = 10
 
 _AT_WORK: list[Callable[[Session, str], bool]] = []
@@ -35,11 +37,28 @@ def root(session: Session, runner: str) -> str:
 
 
 def mirror(session: Session, runner: str, path: str | Path) -> str:
+    return mirrors(session, runner, [path])[0]
+
+
+def mirrors(session: Session, runner: str, paths: Iterable[str | Path]) -> list[str]:
     if runner == LOCAL:
-        return str(path)
-    if Path(path).is_relative_to(session.workspace):
-        return str(root(session, runner) / Path(path).relative_to(session.workspace))
-    return f"{root(session, runner)}/{OUTSIDE}{path}".rstrip("/")
+        return list(map(str, paths))
+    here, there = session.workspace, Path(root(session, runner))
+    return [
+        str(there / path.relative_to(here) if path.is_relative_to(here) else there / OUTSIDE / path.relative_to("/"))
+        for path in map(Path, paths)
+    ]
+
+
+def files_on(caller: Caller, session: Session, named: str, path: str) -> RunnerFiles:
+    runner, path = selection.reach(caller, session, storable(named)), path if path == "." else relative_path(path)
+    try:
+        sizes, skipped = transport.connect(runner).walk(root(session, runner), path, OUTSIDE)
+    except FileNotFoundError:
+        raise NotFound("file_not_found", f"There is no {path} on {transport.name_of(runner)}.") from None
+    except OSError as error:
+        raise Invalid("invalid_path", f"{path} cannot be listed: {error}.") from error
+    return RunnerFiles(files=sizes, skipped=skipped)
 
 
 def note_use(session: Session, runner: str) -> None:

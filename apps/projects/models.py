@@ -157,6 +157,7 @@ class Sync(Leased):
     runner = models.CharField(max_length=64)
     direction = models.CharField(max_length=8, choices=Direction)
     paths = models.JSONField(help_text="On the server: within the workspace, or full.")
+    only = models.JSONField(null=True, help_text="While it runs: the files to which a push is limited.")
     overwrite = models.BooleanField()
     state = models.CharField(max_length=16, choices=State, default=State.RUNNING, db_index=True)
     files = models.PositiveIntegerField(default=0, help_text="Those that had to be sent.")

@@ -13,13 +13,22 @@ def to_send(files: Files, found: Comparison, target: str, *, overwrite: bool) ->
         )
     if found["different"] and not overwrite:
         raise _about(found["different"], "files_differ", f"differ on {target}. Nothing was sent; ask to overwrite them")
-    lacking = {*found["missing"], *found["different"]}
+    lacking = {*found["missing"], *found["different"], *found["other_mode"]}
     return {name: entry for name, entry in files.items() if name in lacking}
+
+
+def to_keep(found: Comparison, *, overwrite: bool) -> list[str]:
+    """Someone else may make one of these while we are sending."""
+    return [] if overwrite else [*found["missing"], *found["other_mode"]]
 
 
 def require_whole(spoilt: list[str]) -> None:
     if spoilt:
-        raise _about(spoilt, "files_changed", "changed while they were being sent. The rest arrived; try again")
+        raise _about(
+            spoilt,
+            "files_changed",
+            "changed, on one side or the other, while they were being sent. The rest arrived; try again",
+        )
 
 
 def _about(names: list[str], code: str, what: str) -> Conflict:

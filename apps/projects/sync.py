@@ -16,9 +16,10 @@ from apps.documents import storable
 from apps.errors import Conflict, Forbidden, Invalid, NotFound, Refusal, Unavailable
 from apps.ledger import events, hints, leases
 from apps.projects import access, locations, organise, overwriting, selection, workspace
-from apps.projects.documents import SyncArguments
+from apps.projects.documents import PushArguments, SyncArguments
 from apps.projects.models import Session, Sync
 from apps.runners import isolation, supervise, transport
+from apps.runners.daemon import transfer
 from apps.runners.daemon.wire import Files, Parcel
 from apps.runners.models import LOCAL
 
@@ -45,9 +46,15 @@ def begin(caller: Caller, session: Session, direction: str, arguments: SyncArgum
     if session.syncs.filter(state=Sync.State.RUNNING).count() >= MOST_RUNNING:
         raise Conflict("too_many_syncs", f"A Session may have {MOST_RUNNING} transfers at once. Wait for one.")
     paths = sorted({_checked(caller, session, path) for path in arguments.paths})
+    only = arguments.only_files if isinstance(arguments, PushArguments) else None
     with transaction.atomic():
         sync = session.syncs.create(
-            runner=runner, direction=direction, paths=paths, overwrite=arguments.overwrite, created_by=caller.user
+            runner=runner,
+            direction=direction,
+            paths=paths,
+            only=only and list(map(workspace.relative_path, only)),
+            overwrite=arguments.overwrite,
+            created_by=caller.user,
         )
         locations.note_use(session, runner)
         events.append(session.project_id, session.id, "sync.started", caller, sync=sync.id, direction=direction)
@@ -100,12 +107,16 @@ def carry_out(sync_id: str) -> None:
             refusal = _stored(error)
         state = Sync.State.FAILED if refusal else Sync.State.SUCCEEDED
         with transaction.atomic():
-            lease.update(state=state, refusal=refusal, ended_at=timezone.now())
+            lease.update(state=state, refusal=refusal, only=None, ended_at=timezone.now())
             events.append(sync.session.project_id, sync.session_id, f"sync.{state}", sync=sync.id)
 
 
 def _checked(caller: Caller, session: Session, named: str) -> str:
     path = workspace.resolve(caller, session, named)
+    if path.is_relative_to(session.workspace / locations.OUTSIDE):
+        raise Invalid(
+            "invalid_path", f"{locations.OUTSIDE} stands for folders outside the workspace. Name the folder itself."
+        )
     if path.is_relative_to(session.workspace):
         return str(path.relative_to(session.workspace))
     if any(path.is_relative_to(folder) or Path(folder).is_relative_to(path) for folder in isolation.private_paths()):
@@ -119,35 +130,48 @@ def _move(sync: Sync, lease: leases.Lease) -> None:
     plans, skipped, unchanged = [], [], 0
     for outside in (False, True):
         source, target = _sides(sync, outside)
-        files: Files = {}
-        for path in (path for path in sync.paths if path.startswith("/") == outside):
-            try:
-                listing = source.runner.listing(source.root, path.lstrip("/"))
-            except FileNotFoundError:
-                raise NotFound("file_not_found", f"There is no {path} on {source.name}.") from None
-            if not all(Path(name).is_relative_to(path.lstrip("/")) for name in listing["files"]):
-                raise OSError(f"{source.name} listed files that were not asked for")
-            files |= listing["files"]
-            skipped += listing["skipped"]
+        files, left_out = _listed(sync, source, [path for path in sync.paths if path.startswith("/") == outside])
+        skipped += left_out
         if not files:
             continue
         found = target.runner.compare(target.root, files)
         if wanted := overwriting.to_send(files, found, target.name, overwrite=sync.overwrite):
-            plans.append((source, target, wanted))
+            plans.append((source, target, wanted, overwriting.to_keep(found, overwrite=sync.overwrite)))
         unchanged += len(files) - len(wanted)
-    sizes = [size for _, _, wanted in plans for _, _, size in wanted.values()]
+    sizes = [size for _, _, wanted, _ in plans for _, _, size in wanted.values()]
     if sync.direction == Sync.Direction.PULL and sum(sizes) > shutil.disk_usage(settings.HOME).free:
         raise Conflict("disk_full", f"The server has no room for {sum(sizes):,} bytes. Pull less.")
     lease.update(
         files=len(sizes), unchanged=unchanged, skipped=skipped[: overwriting.MOST_NAMED], total_bytes=sum(sizes)
     )
     done = 0
-    for source, target, wanted in plans:
+    for source, target, wanted, keep in plans:
         parcel = source.runner.send(source.root, wanted)
         counted = Parcel(parcel.size, _counted(parcel.chunks, sync, lease, done))
-        overwriting.require_whole(target.runner.receive(target.root, wanted, counted))
+        overwriting.require_whole(target.runner.receive(target.root, wanted, keep, counted))
         done += parcel.size
     lease.update(sent_bytes=done)
+
+
+def _listed(sync: Sync, source: _Side, paths: list[str]) -> tuple[Files, list[str]]:
+    if sync.only is not None:
+        return transfer.describe(source.root, [name for name in sync.only if _within(name, paths)]), []
+    files: Files = {}
+    skipped = []
+    for path in paths:
+        try:
+            listing = source.runner.listing(source.root, path.lstrip("/"), locations.OUTSIDE)
+        except FileNotFoundError:
+            raise NotFound("file_not_found", f"There is no {path} on {source.name}.") from None
+        if not all(_within(name, [path.lstrip("/")]) for name in listing["files"]):
+            raise OSError(f"{source.name} listed files that were not asked for")
+        files |= listing["files"]
+        skipped += listing["skipped"]
+    return files, skipped
+
+
+def _within(name: str, paths: list[str]) -> bool:
+    return any(path == "." or f"{name}/".startswith(f"{path}/") for path in paths)
 
 
 def _sides(sync: Sync, outside: bool) -> tuple[_Side, _Side]:

@@ -51,13 +51,17 @@ class Compare(APIView):
 class UploadFiles(APIView):
     @extend_schema(operation_id="uploadFiles", request={BYTES: OpenApiTypes.BINARY}, responses=Written)
     def post(self, request: Request, id: str) -> Response:
-        """One line of JSON, `{"files": {path: [sha256, mode, size]}, "remove": [path]}`, then the files' bytes."""
+        """One line of JSON, `{"files": {path: [sha256, mode, size]}}`, then the files' bytes.
+
+        They replace files of the same names, but for those listed under `keep`. First, the files listed under `remove`
+        are deleted, and the `folders` are made.
+        """
         session, body = access.get_session(caller_of(request), id, Role.EDITOR), request._request
         line = io.BytesIO(body.readline(settings.DATA_UPLOAD_MAX_MEMORY_SIZE + 1))
         given = Upload.parse(BoundedJSONParser().parse(line), to_camel)
         size = sum(size for _, _, size in given.files.values())
         parcel = Parcel(size, iter(functools.partial(body.read, CHUNK), b""))
-        uploads.receive(caller_of(request), session, given.as_files(), parcel, given.remove)
+        uploads.receive(caller_of(request), session, given, parcel)
         return reply(Written(workspace=str(session.workspace), files=len(given.files)))
 
 

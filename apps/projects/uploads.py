@@ -3,7 +3,7 @@
 import contextlib
 import os
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
@@ -14,6 +14,7 @@ from apps.documents import storable
 from apps.errors import Conflict, Invalid, NotFound
 from apps.ledger import events
 from apps.projects import organise, overwriting
+from apps.projects.documents import Upload
 from apps.projects.models import Session
 from apps.projects.workspace import relative_path
 from apps.runners.daemon import beneath, transfer
@@ -64,17 +65,20 @@ def send_one(session: Session, path: str) -> Parcel:
         return transfer.send(str(session.workspace), {name: ["", 0, os.fstat(file.fileno()).st_size]})
 
 
-def receive(caller: Caller, session: Session, files: Files, parcel: Parcel, remove: Iterable[str] = ()) -> None:
-    """It replaces files of the same names, so compare first. Those in `remove` are deleted before anything arrives."""
+def receive(caller: Caller, session: Session, upload: Upload, parcel: Parcel) -> None:
     organise.session_for_work(caller, session.id)
     session.workspace.mkdir(parents=True, exist_ok=True)
-    stale = [relative_path(name) for name in remove]
-    if sum(size for _, _, size in _checked(files).values()) > shutil.disk_usage(session.workspace).free:
+    files = _checked(upload.as_files())
+    stale, folders = (list(map(relative_path, names)) for names in (upload.remove, upload.folders))
+    if parcel.size > shutil.disk_usage(session.workspace).free:
         raise Conflict("disk_full", "The server has no room for these files.")
     with _explained("The upload"):
         for name in stale:
             _remove(session, name)
-        spoilt = transfer.receive(str(session.workspace), files, parcel)
+        for name in folders:
+            with beneath.folder(f"{session.workspace}/{name}", create=True):
+                pass
+        spoilt = transfer.receive(str(session.workspace), files, parcel, upload.keep)
     with transaction.atomic():
         events.append(session.project_id, session.id, "workspace.written", caller, files=len(files) - len(spoilt))
     overwriting.require_whole(spoilt)

@@ -25,6 +25,7 @@ urlpatterns = [
     path("api/sessions/<slug:id>/files", api.SessionFiles.as_view()),
     path("api/sessions/<slug:id>/pull", workspace_api.Pull.as_view()),
     path("api/sessions/<slug:id>/push", workspace_api.Push.as_view()),
+    path("api/sessions/<slug:id>/runner-files", workspace_api.FilesOnRunner.as_view()),
     path("api/sessions/<slug:id>/syncs", workspace_api.Syncs.as_view()),
     path("api/sessions/<slug:id>/workspace", upload_api.Listing.as_view()),
     path("api/sessions/<slug:id>/workspace/compare", upload_api.Compare.as_view()),

@@ -7,23 +7,31 @@ from rest_framework.views import APIView
 from apps.accounts.users import caller_of
 from apps.doors.rest import arguments, listing, operation, paged, reply, wait_seconds
 from apps.projects import access, locations, sync
-from apps.projects.documents import LocationRecord, SyncArguments, SyncRecord
+from apps.projects.documents import LocationRecord, PushArguments, RunnerFiles, SyncArguments, SyncRecord
 from apps.projects.models import Sync
 from apps.runners.access import usable_runner
 
 
 class Push(APIView):
-    @operation("pushFiles", SyncRecord, takes=SyncArguments)
+    @operation("pushFiles", SyncRecord, takes=PushArguments)
     def post(self, request: Request, id: str) -> Response:
         """From the server to a Runner. If it still runs after 20 s, the status is 202."""
-        return _sync(request, id, Sync.Direction.PUSH)
+        return _sync(request, id, Sync.Direction.PUSH, PushArguments)
 
 
 class Pull(APIView):
     @operation("pullFiles", SyncRecord, takes=SyncArguments)
     def post(self, request: Request, id: str) -> Response:
         """From a Runner to the server. If it still runs after 20 s, the status is 202."""
-        return _sync(request, id, Sync.Direction.PULL)
+        return _sync(request, id, Sync.Direction.PULL, SyncArguments)
+
+
+class FilesOnRunner(APIView):
+    @operation("listRunnerFiles", RunnerFiles, query={"runner": str, "path": str})
+    def get(self, request: Request, id: str) -> Response:
+        """What the Session's workspace on a Runner holds now."""
+        session, query = access.get_session(caller_of(request), id), request.query_params
+        return reply(locations.files_on(caller_of(request), session, query.get("runner", ""), query.get("path") or "."))
 
 
 class Syncs(APIView):
@@ -56,7 +64,7 @@ class OneWorkspace(APIView):
         return Response(status=204)
 
 
-def _sync(request: Request, session_id: str, direction: str) -> Response:
+def _sync(request: Request, session_id: str, direction: str, kind: type[SyncArguments]) -> Response:
     session = access.get_session(caller_of(request), session_id)
-    begun = sync.outcome(sync.begin(caller_of(request), session, direction, arguments(request, SyncArguments)))
+    begun = sync.outcome(sync.begin(caller_of(request), session, direction, arguments(request, kind)))
     return reply(SyncRecord.of(begun), 202 if begun.state == Sync.State.RUNNING else 200)

@@ -66,10 +66,10 @@ def always_hidden(runner: str) -> list[str]:
 
 
 def walls(hide: Iterable[str], expose: Iterable[str], runner: str = LOCAL) -> Sandbox:
-    """`hide` names folders of the server's. Every Runner also hides its own data directory, and the account's keys."""
-    if runner != LOCAL:
-        return Sandbox(hide=always_hidden(runner), expose=list(expose))
+    """Every Runner also hides its own data directory, and the account's keys."""
     hidden = [*always_hidden(runner), *hide]
+    if runner != LOCAL:
+        return Sandbox(hide=hidden, expose=list(expose))
     if (redis := urlsplit(settings.REDIS_URL)).scheme == "unix":
         # The private socket's whole folder: a restart of Redis makes a new socket.
         hidden.append(str(settings.PRIVATE_REDIS.parent) if settings.PRIVATE_REDIS else unquote(redis.path))

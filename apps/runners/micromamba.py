@@ -61,7 +61,7 @@ def _push(runner: str, root: str) -> bool:
             return False
     source = _fetch(architecture)
     entry = [sha256, 0o755, source.stat().st_size]
-    if there.receive(root, {_PROGRAM: entry}, transfer.send(str(source.parent), {source.name: entry})):
+    if there.receive(root, {_PROGRAM: entry}, [], transfer.send(str(source.parent), {source.name: entry})):
         raise OSError("it was damaged on its way")
     return True
 

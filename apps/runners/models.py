@@ -173,7 +173,7 @@ class Execution(models.Model):
     id = models.CharField(primary_key=True, max_length=64)
     runner = models.CharField(max_length=64)
     owner = models.CharField(max_length=64, db_index=True, help_text="The id of what asked for it.")
-    stream = models.CharField(max_length=64, help_text="Where its events go.")
+    stream = models.CharField(max_length=64, db_index=True, help_text="Where its events go.")
     subject = models.CharField(max_length=64, help_text="What its events are about.")
     block = models.JSONField()
     revision = models.ForeignKey(Revision, models.PROTECT, null=True, help_text="Of the environment that it ran in.")

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from sciencediscovery.cli.remote_work import RemoteWork
 
 MOST_LISTED = 200
+LINK = "remote.json"  # all that a campaign's directory holds on a laptop
 
 Reply = dict[str, Any]
 Progress = Callable[[Callable[[], str]], None]

@@ -9,8 +9,9 @@ from apps.accounts.users import console_caller
 from apps.campaigns import access, folder, status
 from apps.campaigns.arguments import FinalArguments, ResumeArguments, RoundArguments, ScaffoldArguments, StartArguments
 from apps.campaigns.models import Attempt, Campaign
+from apps.errors import NotFound
 from apps.runners import supervise
-from sciencediscovery.cli.lab import Progress, Reply, Which
+from sciencediscovery.cli.lab import LINK, Progress, Reply, Which
 
 
 class LocalLab:
@@ -77,6 +78,9 @@ class LocalLab:
         return report.render(report.story_in(directory, known))
 
     def _find(self, which: Which) -> Campaign:
+        if which.directory and (which.directory / LINK).exists():
+            message = f"That campaign is on the server that {which.directory / LINK} names. Set SCIENCEDISCOVERY_URL."
+            raise NotFound("campaign_not_found", message)
         if which.directory:
             return access.campaign_in(self.caller, which.directory)
         return access.get_campaign(self.caller, str(which.id))

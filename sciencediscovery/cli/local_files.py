@@ -1,12 +1,12 @@
 """A Session's workspace in this machine's data directory."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 from apps.accounts.users import console_caller
-from apps.projects import access, organise, sync, uploads
-from apps.projects.documents import SyncArguments, SyncRecord
+from apps.projects import access, locations, organise, sync, uploads
+from apps.projects.documents import PushArguments, SyncRecord, Upload
 from apps.projects.models import Sync
 from apps.runners import supervise
 from apps.runners.daemon.wire import Comparison, Files, Listing, Parcel
@@ -25,15 +25,18 @@ class LocalFiles:
     def compare(self, files: Files) -> Comparison:
         return uploads.compare(self._session, files)
 
-    def receive(self, files: Files, parcel: Parcel, remove: Sequence[str] = ()) -> None:
-        uploads.receive(self._caller, self._session, files, parcel, remove)
+    def receive(self, files: Files, parcel: Parcel, **lists: list[str]) -> None:
+        uploads.receive(self._caller, self._session, Upload.parse({"files": files, **lists}), parcel)
+
+    def on_runner(self, runner: str, path: str) -> Reply:
+        return locations.files_on(self._caller, self._session, runner, path).plain()
 
     @contextlib.contextmanager
     def send(self, files: Files) -> Iterator[Parcel]:
         yield uploads.send(self._session, files)
 
     def sync(self, direction: str, given: dict[str, Any]) -> Reply:
-        begun = sync.begin(self._caller, self._session, direction, SyncArguments.parse(given, spell))
+        begun = sync.begin(self._caller, self._session, direction, PushArguments.parse(given, spell))
         while sync.outcome(begun).state == Sync.State.RUNNING:
             if not supervise.is_running():
                 sync.carry_out(begun.id)

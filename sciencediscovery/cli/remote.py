@@ -9,22 +9,21 @@ from apps.campaigns import starter
 from apps.campaigns.arguments import FinalArguments, ResumeArguments, RoundArguments, ScaffoldArguments, StartArguments
 from apps.campaigns.rules import declared
 from apps.documents import Arguments
-from apps.errors import Conflict, Invalid, NotFound
+from apps.errors import Conflict, NotFound
 from apps.ids import new_id
 from apps.projects import files
 from sciencediscovery import home
 from sciencediscovery.cli import uploading
 from sciencediscovery.cli.client import Client, part
-from sciencediscovery.cli.lab import Progress, Reply, Which
+from sciencediscovery.cli.lab import LINK, Progress, Reply, Which
 from sciencediscovery.cli.remote_files import RemoteFiles
-
-LINK = "remote.json"  # all that the campaign's directory holds on this computer
 
 
 class Link(Arguments, extra="ignore"):
-    url: str
+    url: str  # for people. The server may be reached under other addresses too
     id: str
     repo: str
+    request_id: str | None = None
 
 
 class RemoteLab:
@@ -37,7 +36,12 @@ class RemoteLab:
     def start(self, arguments: StartArguments) -> Reply:
         repo, directory = Path(arguments.repo).resolve(), Path(str(arguments.directory)).resolve()
         protocol = Path(arguments.protocol).resolve() if arguments.protocol else None
-        if not (starter.is_free(directory) or (arguments.request_id and (directory / LINK).exists())):
+        again = (
+            arguments.request_id
+            and (directory / LINK).exists()
+            and self._link(directory).request_id == arguments.request_id
+        )
+        if not (again or starter.is_free(directory)):
             raise Conflict("directory_exists", f"{directory} exists already. A campaign needs a new directory.")
         declared.require_apart(directory, repo, protocol)
         workspace, include = (
@@ -57,7 +61,7 @@ class RemoteLab:
                 uploading.mirror(workspace, text.parent, [text.name], [], f"{place}/instructions")
             reply = self._submit("campaigns", arguments, there)
         directory.mkdir(parents=True, exist_ok=True)
-        link = Link(url=self._client.url, id=reply["id"], repo=str(repo))
+        link = Link(url=self._client.url, id=reply["id"], repo=str(repo), request_id=arguments.request_id)
         (directory / LINK).write_text(json.dumps(link.plain(), indent=2))
         return reply
 
@@ -67,10 +71,8 @@ class RemoteLab:
     def round(self, which: Which, arguments: RoundArguments, wait: Progress | None) -> Reply:
         route, known = self._route(which), self._link(which.directory).repo if which.directory else None
         campaign, source = self._client.get(route), arguments.candidate or known
-        if arguments.patch is not None or (not source and f"/{uploading.UPLOADS}/" not in campaign["repo"]):
+        if arguments.patch is not None or not source:
             return self._follow(self._submit(f"{route}/rounds", arguments, {}), wait)
-        if not source:
-            raise Invalid("invalid_arguments", "--candidate: required with --id, since the code is on this computer.")
         workspace, root = RemoteFiles(self._client, campaign["session_id"]), Path(source).resolve()
         # Any candidate differs little from the repo, so it takes the place of the repo's copy.
         with uploading.place_for(Path(known) if known and Path(known).is_dir() else root) as place:

@@ -3,8 +3,8 @@
 import contextlib
 import itertools
 import json
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, cast
 
 from apps.errors import Refusal
 from apps.runners.daemon.wire import Comparison, Files, Listing, Parcel
@@ -23,10 +23,13 @@ class RemoteFiles:
 
     def compare(self, files: Files) -> Comparison:
         reply = self._client.post(f"{self._route}/compare", {"files": files}, repeatable=True)
-        return Comparison(missing=reply["missing"], different=reply["different"], obstructed=reply["obstructed"])
+        return cast(Comparison, reply)
 
-    def receive(self, files: Files, parcel: Parcel, remove: Sequence[str] = ()) -> None:
-        line = json.dumps({"files": files, "remove": remove}).encode() + b"\n"
+    def on_runner(self, runner: str, path: str) -> Reply:
+        return self._client.get(f"sessions/{self.session}/runner-files", runner=runner, path=path)
+
+    def receive(self, files: Files, parcel: Parcel, **lists: list[str]) -> None:
+        line = json.dumps({"files": files, **lists}).encode() + b"\n"
         headers = {"Content-Type": "application/octet-stream", "Content-Length": str(len(line) + parcel.size)}
         content = itertools.chain([line], parcel.chunks)
         self._client.once("POST", f"{self._route}/upload", content=content, headers=headers)

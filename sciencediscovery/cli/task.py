@@ -120,11 +120,9 @@ def wait(
     work = open_work()
     deadline = time.monotonic() + (math.inf if timeout is None else timeout)
     with output.progress():
-        while True:
-            seconds = max(0, min(20, deadline - time.monotonic()))
-            reply = work.wait({"ids": ids, "any": first, "wait_seconds": seconds})
-            if reply["done"] or time.monotonic() >= deadline:
-                break
+        reply = work.wait({"ids": ids, "any": first, "wait_seconds": 0})
+        while not reply["done"] and (left := deadline - time.monotonic()) > 0:
+            reply = work.wait({"ids": ids, "any": first, "wait_seconds": min(left, 20)})
     rows = [{**result, "exit_code": result["facts"].get("exit_code")} for result in reply["results"]]
     rows += [{"id": thing, "status": "has not ended", "exit_code": None} for thing in reply["pending"]]
     output.show(reply, lambda: output.table(rows, ["id", "status", "exit_code"], ""))

@@ -14,8 +14,6 @@ from apps.runners.daemon import transfer
 from apps.runners.daemon.wire import Files
 from sciencediscovery.cli.remote_files import RemoteFiles
 
-UPLOADS = "uploads"
-
 
 @contextlib.contextmanager
 def place_for(repo: Path) -> Iterator[str]:
@@ -26,7 +24,7 @@ def place_for(repo: Path) -> Iterator[str]:
     try:
         with contextlib.suppress(OSError):  # not every network disk can lock a folder
             fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield f"{UPLOADS}/{hashlib.sha256(os.fsencode(f'{socket.gethostname()}:{repo}')).hexdigest()[:12]}"
+        yield f"{declared.UPLOADS}/{hashlib.sha256(os.fsencode(f'{socket.gethostname()}:{repo}')).hexdigest()[:12]}"
     finally:
         os.close(descriptor)
 
@@ -42,8 +40,9 @@ def mirror(workspace: RemoteFiles, root: Path, include: Collection[str], skip: C
     lacking = {name: entry for name, (_, entry) in ours.items() if theirs.get(name) != entry}
     covered = [PurePosixPath(target, name) for name in include]
     stale = [name for name in theirs.keys() - ours.keys() if any(map(PurePosixPath(name).is_relative_to, covered))]
-    if lacking or stale:
-        workspace.receive(lacking, transfer.send(str(root), dict(ours[name] for name in lacking)), stale)
+    folders = [str(PurePosixPath(target, name)) for name in include if (root / name).is_dir()]  # which may be empty
+    parcel = transfer.send(str(root), dict(ours[name] for name in lacking))
+    workspace.receive(lacking, parcel, remove=stale, folders=folders)
 
 
 def _declared(root: Path, include: Collection[str], skip: Collection[str]) -> Files:

@@ -5,10 +5,10 @@ from typing import Annotated
 
 import typer
 
-from apps.errors import Invalid, NotFound
+from apps.errors import Invalid, NotFound, Refusal
 from apps.projects import overwriting
 from apps.runners.daemon import transfer
-from apps.runners.daemon.wire import Files
+from apps.runners.daemon.wire import Files, Listing
 from sciencediscovery.cli import output
 from sciencediscovery.cli.lab import Reply, open_files
 from sciencediscovery.cli.output import Json
@@ -39,17 +39,26 @@ def push(
         listing = transfer.listing(str(real.parent), real.name)
         names = _moved(listing["files"], real.name, place)
         files = {name: listing["files"][original] for name, original in names.items()}
-        wanted = overwriting.to_send(files, workspace.compare(files), "the server", overwrite=overwrite)
-        if wanted:
-            workspace.receive(wanted, transfer.send(str(real.parent), {names[name]: files[name] for name in wanted}))
-        onward = workspace.sync("push", _onward(runner, place, overwrite)) if runner and files else None
+        found = workspace.compare(files)
+        if wanted := overwriting.to_send(files, found, "the server", overwrite=overwrite):
+            parcel = transfer.send(str(real.parent), {names[name]: files[name] for name in wanted})
+            workspace.receive(wanted, parcel, keep=overwriting.to_keep(found, overwrite=overwrite))
+        try:
+            onward = (
+                workspace.sync("push", {**_onward(runner, place, overwrite), "only_files": list(files)})
+                if runner and files
+                else None
+            )
+        except Refusal as refusal:
+            message = f"The files are on the server, but did not all reach {runner}. {refusal.message}"
+            raise Refusal(refusal.code, message, **refusal.details) from refusal
     _show(place, files, wanted, listing["skipped"], onward)
 
 
 @app.command()
 def pull(
     source: Annotated[str, typer.Argument(help="A file or folder in the workspace.")],
-    target: Annotated[Path | None, typer.Argument(help="Its path on this computer. By default, the same.")] = None,
+    target: Annotated[str | None, typer.Argument(help="Its path on this computer. By default, the same.")] = None,
     runner: Annotated[str | None, typer.Option(help="First bring it to the server from this remote Runner.")] = None,
     overwrite: Overwrite = False,
     session: Session = None,
@@ -59,17 +68,20 @@ def pull(
     place, workspace = _in_workspace(source), open_files(session)
     with output.progress():
         onward = workspace.sync("pull", _onward(runner, place, overwrite)) if runner else None
-        listing, real = workspace.listing(place), (target or Path(place)).resolve()
-        if target and real.is_dir() and place in listing["files"]:
+        # The server's copy of a folder may hold more than the Runner's.
+        there = workspace.on_runner(runner, place)["files"] if runner else None
+        listing = workspace.listing(place) if there != {} else Listing(files={}, skipped=[])
+        listed = {name: entry for name, entry in listing["files"].items() if there is None or name in there}
+        real = Path(target or place).resolve()
+        if target and (real.is_dir() or target.endswith("/")) and place in listed:
             real /= PurePosixPath(place).name
-        names = _moved(listing["files"], place, real.name)
-        files = {name: listing["files"][original] for name, original in names.items()}
-        wanted = overwriting.to_send(
-            files, transfer.compare(str(real.parent), files), "this computer", overwrite=overwrite
-        )
-        if wanted:
+        names = _moved(listed, place, real.name)
+        files = {name: listed[original] for name, original in names.items()}
+        found = transfer.compare(str(real.parent), files)
+        if wanted := overwriting.to_send(files, found, "this computer", overwrite=overwrite):
             with workspace.send({names[name]: files[name] for name in wanted}) as parcel:
-                overwriting.require_whole(transfer.receive(str(real.parent), wanted, parcel))
+                keep = overwriting.to_keep(found, overwrite=overwrite)
+                overwriting.require_whole(transfer.receive(str(real.parent), wanted, parcel, keep))
     _show(str(real), files, wanted, listing["skipped"], onward)
 
 

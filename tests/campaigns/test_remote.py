@@ -133,7 +133,8 @@ def test_a_patch_that_cannot_be_used_costs_no_round(bench, diff):
         (good.replace("SCORE = 10", "SCORE = 11"), "does not apply"),
         (good.replace("solver.py", "../solver.py"), "no '..'"),
         (link, "symbolic link"),
-        (diff({"README": "r"}), "README is not among the declared"),
+        (diff({"README": "r"}), "'README' is not among the declared"),
+        (good + "+SCORE = 1\n", "past the end of its hunk"),
         (diff({"lib/blob": "\0"}), "binary"),
     ]:
         with pytest.raises(Refusal, match=cause):

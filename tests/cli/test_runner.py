@@ -1,5 +1,7 @@
 """A remote machine from the console, with no server up."""
 
+from pathlib import Path
+
 from tests import sample
 from tests.lab import Lab
 from tests.runners import channel
@@ -16,8 +18,17 @@ def test_a_machine_is_added_from_ssh_config_and_runs_an_experiment(tmp_path, mac
     lab.run("workspace", "push", "job.sh", "--runner", "gpu")
     experiment = lab.run("experiment", "submit", "--runner", "gpu", "--", "sh", "job.sh")["experiment"]
     assert lab.run("wait", experiment["id"])["results"][0]["status"] == "succeeded"
-    lab.run("workspace", "pull", "who", "--runner", "gpu")
-    assert (tmp_path / "who").read_text() == "ada\n"
+    lab.run("workspace", "pull", "who", "new/", "--runner", "gpu")
+    assert (tmp_path / "new/who").read_text() == "ada\n"
+
+    # The server's copy of `who` is now out of date, and belongs to neither of these.
+    (there := next(Path(card["machine"]["data_dir"]).glob("workspaces/*/who"))).write_text("newer")
+    sample.write(tmp_path, {"code/other.sh": ""})
+    lab.run("workspace", "push", "code", ".", "--runner", "gpu", "--overwrite")
+    assert there.read_text() == "newer"
+    there.unlink()
+    lab.run("workspace", "pull", ".", "back", "--runner", "gpu")
+    assert sorted(path.name for path in (tmp_path / "back").iterdir()) == ["job.sh", "other.sh"]
     assert lab.run("runner", "remove", "gpu", code=2)["code"] == "runner_selected"
 
 

@@ -62,7 +62,10 @@ ROUTES = {
     **{f"POST {kind}s/<{kind}_id>/runners": EDITOR for kind in ("project", "session")},
     "GET sessions/<session_id>/files": VIEWER,
     "POST sessions/<session_id>/files": EDITOR,
-    **{f"GET api/sessions/<id>/{part}": VIEWER for part in ("commands", "syncs", "workspace", "workspace/download")},
+    **{
+        f"GET api/sessions/<id>/{part}": VIEWER
+        for part in ("commands", "syncs", "runner-files", "workspace", "workspace/download")
+    },
     **{f"POST api/sessions/<id>/workspace/{act}": VIEWER for act in ("compare", "download")},
     **{f"POST api/sessions/<id>/{act}": EDITOR for act in ("commands", "push", "pull", "workspace/upload")},
     "GET api/commands/<id>": VIEWER,
@@ -129,6 +132,7 @@ def test_each_role_gets_exactly_its_routes(bench, desk, client, person, role):
     experiment = desk.turn(task, lambda agent: agent.submit("a", group="g"))
     desk.end("a"), desk.turn(task)
     ids |= {"task": task.id, "agent": task.profile_id, "experiment": experiment, "receipt": task.receipts.get().pk}
+    session.workspace.mkdir(parents=True, exist_ok=True)
     ids |= {"runner": "local", "workspace": session.id}
     ids["command"] = commands.run(bench.caller, session, RunArguments(args=["true"])).id
     ids["sync"] = session.syncs.create(direction="push", paths=[], overwrite=False, created_by=user, state="failed").id

@@ -61,3 +61,17 @@ def test_an_outside_agent_manages_an_environment_and_its_commands(conda, box, co
     assert call(secret, "cancel_command", id=command["id"])["status"] == "cancelled"
     assert call(secret, "manage_environment", action="uninstall", packages=["greet"], **where)["revision"] == 2
     assert call(secret, "manage_environment", action="delete", **where)["state"] == "deleted"
+
+
+def test_one_task_cannot_reach_anothers_directory_there(sandboxed, box, desk):
+    top, inner = desk.task(directory="."), desk.task(directory="inner")
+    Path(inner.directory, "notes").write_text("private")
+    desk.turn(inner, lambda agent: agent.call("push_files", runner="box"))
+    script = "touch own; cat inner/notes; echo spoilt > inner/notes"
+    reply = desk.turn(top, lambda agent: agent.call("run_command", args=["sh", "-c", script], runner="box"))
+    there = Path(box.facts["data_dir"], "workspaces", top.session_id)
+    assert ("private" in reply["output"], (there / "inner/notes").read_text(), (there / "own").exists()) == (
+        False,
+        "private",
+        True,
+    )

@@ -79,6 +79,18 @@ def test_a_cut_link_leaves_no_half_file_and_the_next_push_carries_on(move, link,
     assert counts(move("push")) == (1, 1)
 
 
+def test_a_changed_mode_is_sent_and_a_file_made_meanwhile_is_kept(move, monkeypatch):
+    sample.write(move.here, {"run.sh": "echo"})
+    move("push"), (move.here / "run.sh").chmod(0o755)
+    (litter := move.there / f"{transfer.DRAFT}old").touch(), os.utime(litter, (0, 0))
+    assert (move("push")["files"], os.access(move.there / "run.sh", os.X_OK), litter.exists()) == (1, True, False)
+
+    sample.write(move.here, {"result": "ours"})
+    really_send = transfer.send
+    monkeypatch.setattr(transfer, "send", lambda *a: sample.write(move.there, {"result": "a job's"}) or really_send(*a))
+    assert (move("push")["code"], (move.there / "result").read_text()) == ("files_changed", "a job's")
+
+
 def test_the_sweep_hands_on_a_transfer_whose_worker_died(move, session, box, console, monkeypatch):
     sample.write(move.here, {"a": "a"})
     session.syncs.create(runner=box.id, direction="push", paths=["."], overwrite=False, created_by=console.user)
@@ -99,7 +111,8 @@ def test_paths_are_confined_on_both_sides(move, session, console, person, api_of
     assert [code("push", path) for path in ("..", tmp_path / "other", tmp_path / "granted")] == [
         "path_not_allowed"
     ] * 2 + [None]
-    assert (move.there / f"_{tmp_path}/granted/a").read_text() == "a"
+    assert (move.there / f".outside{tmp_path}/granted/a").read_text() == "a"
+    assert (move("pull")["files"], code("pull", ".outside")) == (0, "invalid_path")
     (move.there / "keys").symlink_to("../../program")
     assert (code("pull", "keys"), code("pull", "keys/x")) == (None, "sync_failed")
     assert not (move.here / "keys").exists()

@@ -150,6 +150,8 @@ def test_a_job_outlives_the_program_and_runs_once(runner):
 def test_a_job_can_be_cancelled_and_stops_at_a_command_that_fails(runner):
     runner.job("one", "echo third", before=[["echo", "first"], ["false"], ["echo", "second"]])
     assert runner.printed("one") == "first\n"
+    runner.job("late", "sleep 60", time_limit=0.1)
+    assert runner.until("late", "ended")["ending"]["reason"] == "timed_out"
     runner.job("two", "setsid sleep 987.6 & sleep 987.6")
     runner.until("two", "running")
     runner("cancel", "two")
@@ -222,8 +224,8 @@ def test_files_travel_both_ways_and_a_damaged_one_does_not_arrive(runner, tmp_pa
     files = listing["files"]
     assert (list(files), listing["skipped"]) == (["a/b é.txt", "c", "empty"], ["link"])
     Path(here, "c").write_text("x")
-    assert runner("receive", there, files, transfer.send(here, files)) == ["c"]
-    assert runner("compare", there, files) == {"missing": ["c"], "different": [], "obstructed": []}
+    assert runner("receive", there, files, [], transfer.send(here, files)) == ["c"]
+    assert runner("compare", there, files) == {"missing": ["c"], "different": [], "other_mode": [], "obstructed": []}
     arrived = runner("listing", there, ".")["files"]
     assert transfer.receive(back, arrived, runner("send", there, arrived)) == []
     assert Path(back, "a/b é.txt").read_text() == "b" * 2**20
@@ -232,7 +234,7 @@ def test_files_travel_both_ways_and_a_damaged_one_does_not_arrive(runner, tmp_pa
     assert runner("compare", there, files)["obstructed"] == ["a/b é.txt"]
     for name in ("a/c", "../c"):
         with pytest.raises(OSError, match=r"is a link|not a plain relative path"):
-            runner("receive", there, {name: files["empty"]}, Parcel(0, iter([])))
+            runner("receive", there, {name: files["empty"]}, [], Parcel(0, iter([])))
     with pytest.raises(OSError, match="neither a workspace nor"):
         runner("erase", f"{runner.folder}/data/workspaces/../../here")
 
@@ -256,6 +258,8 @@ def test_a_self_managed_runner_is_registered_and_its_token_never_travels(runner,
         )
         assert api.post(route, {**asked, "gpus": 1.5}).json()["output"] == "0,1\n"
         assert api.post(route, {**asked, "gpus": 3}).json()["error"] == "It asks for 3 GPUs, and own has 2."
+        api.patch(f"/api/projects/{project['id']}/experiment-policy", {"gpuHoursCap": 0})
+        assert api.post(route, {**asked, "gpus": 1}).json()["code"] == "gpu_hours_spent"
         assert b"X-Runner-Signature" in link.sent
         assert TOKEN.encode() not in link.sent
 

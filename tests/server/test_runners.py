@@ -195,13 +195,14 @@ def test_a_campaign_from_a_laptop_reaches_its_final_through_a_cut_link_and_kille
     sample.write(
         laptop.folder, sample.files() | {"repo/lib/big.txt": "x" * 2**20, "repo/lib/old": "", "repo/private": ""}
     )
-    settings = {**sample.SETTINGS, "include": ["solver.py", "lib"], "repo": "repo", "protocol": "protocol"}
+    (laptop.folder / "repo/empty").mkdir()
+    settings = {**sample.SETTINGS, "include": ["solver.py", "lib", "empty"], "repo": "repo", "protocol": "protocol"}
     toml = "\n".join(f"{key} = {json.dumps(value)}" for key, value in settings.items() if key != "python")
     (laptop.folder / "campaign.toml").write_text(toml)
     flags = ("--runner", "bench", "--session", session["id"], "--repetitions", 4, "--warmups", 0)
     campaign = laptop.run("campaign", "start", "--config", "campaign.toml", *which, *flags)
     uploaded = Path(campaign["repo"])
-    assert (campaign["runner"], sorted(os.listdir(uploaded))) == (card["id"], ["lib", "solver.py"])  # noqa: PTH208
+    assert (campaign["runner"], sorted(os.listdir(uploaded))) == (card["id"], ["empty", "lib", "solver.py"])  # noqa: PTH208
     big = (uploaded / "lib/big.txt").stat().st_ino
 
     (laptop.folder / "repo/solver.py").write_text(sample.solver(5, "assert os.getuid()", measuring="time.sleep(0.7)"))
@@ -224,7 +225,7 @@ def test_a_campaign_from_a_laptop_reaches_its_final_through_a_cut_link_and_kille
     patch = "--- a/solver.py\n+++ b/solver.py\n@@ -1,5 +1,2 @@\n import os, sys, time\n-SCORE = 5\n+SCORE = 2\n"
     (laptop.folder / "faster.diff").write_text(patch + "-assert os.getuid()\n-def measuring():\n-    time.sleep(0.7)\n")
     assert laptop.run("campaign", "round", *which, "--patch", "faster.diff")["best"]["round"] == 2
-    assert "--candidate" in laptop.run("campaign", "round", "--id", campaign["id"], code=2)["error"]
+    assert server.http.post(f"/api/campaigns/{campaign['id']}/rounds", json={}).json()["code"] == "candidate_required"
     final = laptop.run("campaign", "final", *which, "--reason", "done")
     assert (final["state"], final["assessment"]["verdict"], final["best"]["round"]) == ("completed", "PASS", 2)
     assert final == server.lab.run("campaign", "status", "--id", campaign["id"])

@@ -4,14 +4,16 @@ import os
 from pathlib import Path
 
 from apps.errors import Invalid
+from apps.runners.daemon.transfer import DRAFT
 
+UPLOADS = ".uploads"  # where in a workspace the CLI keeps its copies of a laptop's folders
 MOST_FILES = 50_000
 MOST_BYTES = 2**30
 _BIG_DATA = "Declare only the code that may change, and give data or weights with --input."
 
 
 def is_litter(name: str) -> bool:
-    return name in (".git", "__pycache__") or name.endswith(".pyc")
+    return name in (".git", "__pycache__") or name.endswith(".pyc") or name.startswith(DRAFT)
 
 
 def check_size(what: object, files: int, size: int) -> None:

@@ -57,7 +57,7 @@ class JobRun(Run):
         )
         remove(f"{self.folder}/log.older")
         remove(f"{self.folder}/log")
-        return "finished" if self.warned_at is None else "cancelled"
+        return "finished" if self.warned_at is None else "cancelled" if self.cancelled() else "timed_out"
 
     def _run(self, parent: Parent, argv: list[str], tmp: str) -> Ran:
         job, home = self.job, "/tmp" if self.job["sandbox"] else tmp
@@ -80,7 +80,8 @@ class JobRun(Run):
                 os.replace(f"{self.folder}/log", f"{self.folder}/log.older")
 
     def _must_stop(self) -> bool:
-        if self.warned_at is None and self.cancelled():
+        overdue = time.monotonic() - self.began > self.job.get("time_limit", float("inf"))
+        if self.warned_at is None and (overdue or self.cancelled()):
             self.warned_at = time.monotonic()
             warn_descendants()
         return self.warned_at is not None and time.monotonic() - self.warned_at > GRACE_SECONDS

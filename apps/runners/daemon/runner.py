@@ -129,8 +129,11 @@ class Runner:
         sha256 = hashes.get("") or hashlib.sha256(json.dumps(hashes).encode()).hexdigest()
         return Fingerprint(sha256=sha256, signature=signature.hexdigest())
 
-    def listing(self, root: str, path: str) -> Listing:
-        return transfer.listing(root, path)
+    def listing(self, root: str, path: str, without: str = "") -> Listing:
+        return transfer.listing(root, path, without)
+
+    def walk(self, root: str, path: str, without: str = "") -> tuple[dict[str, int], list[str]]:
+        return transfer.walk(root, path, without.__eq__)
 
     def compare(self, root: str, files: Files) -> Comparison:
         return transfer.compare(root, files)
@@ -138,8 +141,8 @@ class Runner:
     def send(self, root: str, files: Files) -> Parcel:
         return transfer.send(root, files)
 
-    def receive(self, root: str, files: Files, parcel: Parcel) -> list[str]:
-        return transfer.receive(root, files, parcel)
+    def receive(self, root: str, files: Files, keep: list[str], parcel: Parcel) -> list[str]:
+        return transfer.receive(root, files, parcel, keep)
 
     def packages(self, prefix: str) -> list[Package]:
         from .packages import installed

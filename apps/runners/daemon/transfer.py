@@ -10,6 +10,7 @@ import errno
 import hashlib
 import os
 import stat
+import time
 from typing import IO, Any, Callable, Iterable, Iterator
 
 from . import beneath
@@ -18,11 +19,12 @@ from .wire import Comparison, Files, Listing, Parcel
 CHUNK = 2**18
 MOST_FILES = 100_000
 DRAFT = ".sciencediscovery-draft-"
+ABANDONED_SECONDS = 3600
 
 
-def listing(root: str, path: str = ".") -> Listing:
+def listing(root: str, path: str = ".", without: str = "") -> Listing:
     """A file, or all that a folder holds, named relative to `root`."""
-    sizes, skipped = walk(root, path)
+    sizes, skipped = walk(root, path, without.__eq__)
     return Listing(files=describe(root, sizes), skipped=skipped)
 
 
@@ -61,12 +63,15 @@ def describe(root: str, names: Iterable[str]) -> Files:
 
 
 def compare(root: str, files: Files) -> Comparison:
-    found = Comparison(missing=[], different=[], obstructed=[])
-    for name, (sha256, _, size) in files.items():
+    found = Comparison(missing=[], different=[], other_mode=[], obstructed=[])
+    for name, (sha256, mode, size) in files.items():
         try:
             with beneath.file(_inside(root, name)) as file:
-                if os.fstat(file.fileno()).st_size != size or _describe(file)[0] != sha256:
+                status = os.fstat(file.fileno())
+                if status.st_size != size or _describe(file)[0] != sha256:
                     found["different"].append(name)
+                elif (status.st_mode ^ mode) & stat.S_IXUSR:
+                    found["other_mode"].append(name)
         except FileNotFoundError:
             found["missing"].append(name)
         except OSError:
@@ -89,9 +94,14 @@ def send(root: str, files: Files) -> Parcel:
     return Parcel(sum(size for _, _, size in files.values()), chunks())
 
 
-def receive(root: str, files: Files, parcel: Parcel) -> list[str]:
-    """Each file appears whole or not at all. Gives those whose bytes did not have their hash."""
-    stream, spoilt = _Cutter(parcel.chunks), []
+def receive(root: str, files: Files, parcel: Parcel, keep: Iterable[str] = ()) -> list[str]:
+    """Each file appears whole or not at all.
+
+    Gives those that did not arrive: their bytes had another hash, or they are in `keep` and another is in their place.
+    """
+    stream, spoilt, kept = _Cutter(parcel.chunks), [], set(keep)
+    for folder in {os.path.dirname(_inside(root, name)) for name in files}:
+        _remove_old_drafts(folder)
     for name, (sha256, mode, size) in files.items():
         folder, base = os.path.split(_inside(root, name))
         draft, seen = DRAFT + os.urandom(8).hex(), hashlib.sha256()
@@ -103,7 +113,9 @@ def receive(root: str, files: Files, parcel: Parcel) -> list[str]:
                         seen.update(chunk)
                         file.write(chunk)
                     os.fchmod(file.fileno(), mode & 0o777 | 0o400)
-                if seen.hexdigest() == sha256:
+                if seen.hexdigest() == sha256 and not (
+                    name in kept and compare(root, {name: files[name]})["different"]
+                ):
                     os.replace(draft, base, src_dir_fd=parent, dst_dir_fd=parent)
                 else:
                     spoilt.append(name)
@@ -129,6 +141,14 @@ class _Cutter:
             piece, self._held = self._held[:size], self._held[size:]
             size -= len(piece)
             yield piece
+
+
+def _remove_old_drafts(folder: str) -> None:
+    """Of a process that was killed."""
+    with contextlib.suppress(OSError), beneath.folder(folder) as held:
+        for name in (name for name in os.listdir(folder) if name.startswith(DRAFT)):
+            if os.lstat(name, dir_fd=held).st_mtime < time.time() - ABANDONED_SECONDS:
+                os.unlink(name, dir_fd=held)
 
 
 def _describe(file: IO[bytes]) -> list[Any]:

@@ -77,6 +77,7 @@ class _JobOptions(Needs, total=False):
     before: list[list[str]]  # commands to run first; one that fails ends the job
     inherit: list[str]  # variables to take from the Runner's own environment
     folders: list[str]  # to make, where they are missing
+    time_limit: float  # counted from when it gets the machine
 
 
 class Job(_JobOptions):
@@ -158,6 +159,7 @@ class Listing(TypedDict):
 class Comparison(TypedDict):
     missing: list[str]
     different: list[str]
+    other_mode: list[str]  # the same bytes, but only one of the two can be run
     obstructed: list[str]  # a folder, a link or a file is in the way
 
 
