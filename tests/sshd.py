@@ -186,6 +186,10 @@ def a_machine():
     finally:
         for server in made.servers:
             server.stop()
+        for claim in folder.glob("home/*/.local/share/*/*/executions/*/claimed"):
+            (claim.parent / "cancel").touch()  # what a failed test has left running
+            with contextlib.suppress(AssertionError):
+                sample.eventually((claim.parent / "exit.json").exists, 2)
         shutil.rmtree(folder, ignore_errors=True)
 
 

@@ -9,17 +9,16 @@ from datetime import timedelta
 from django.db import InterfaceError, OperationalError, transaction
 from django.utils import timezone
 
-from apps.campaigns import blocks, drift, environment
+from apps.campaigns import blocks, drift, environment, status
 from apps.campaigns.models import Attempt
 from apps.campaigns.rules import assess, judge
 from apps.campaigns.rules.reading import Blame, Fault, Reading
 from apps.campaigns.rules.records import Judgement, Order, SavedBlock
 from apps.campaigns.settle import settle
 from apps.ledger import hints, leases
-from apps.runners import executions
+from apps.runners import executions, transport
 from apps.runners.health import Unreachable
 from apps.runners.models import Execution, Revision
-from apps.runners.transport import connect
 
 LOOK_AGAIN = timedelta(seconds=5)
 SWEEP_BATCH = 500
@@ -80,6 +79,9 @@ def step(attempt_id: str, lease: leases.Lease, *, launch: bool = True, give_up: 
 
 
 def _step(attempt: Attempt, lease: leases.Lease, launch: bool, give_up: bool) -> None:
+    if transport.is_gone(attempt.campaign.plan.runner):
+        settle(attempt, lease, _inconclusive(attempt, _saved(attempt), "runner_deleted", status.RUNNER_DELETED))
+        return
     current = blocks.executions_of(attempt).defer("block").last()
     if current:
         executions.collect(current)
@@ -127,7 +129,7 @@ def _confirmed(attempt: Attempt, saved: list[SavedBlock], judgement: Judgement) 
         spoilt = _inconclusive(attempt, saved, "input_changed", changed_input)
         spoilt.pairs = attempt.facts.kept_pairs  # this try's pairs may have been of other data
         return spoilt
-    if changed := connect(campaign.plan.runner).verify(attempt.id):
+    if changed := transport.connect(campaign.plan.runner).verify(attempt.id):
         again = judge.next_move(campaign.plan, attempt.facts, saved, [blocks.locate(path) for path in changed])
         assert isinstance(again, Judgement)
         return again

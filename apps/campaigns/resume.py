@@ -3,7 +3,7 @@
 from django.db import transaction
 
 from apps.accounts.users import Caller
-from apps.campaigns import advance, drift
+from apps.campaigns import advance, drift, status
 from apps.campaigns.arguments import ResumeArguments
 from apps.campaigns.models import Attempt, Campaign
 from apps.errors import Conflict
@@ -20,6 +20,8 @@ def resume(caller: Caller, campaign: Campaign, arguments: ResumeArguments) -> No
         campaign = Campaign.objects.select_for_update().get(pk=campaign.pk)
         if campaign.drifted:
             raise Conflict("drift", f"{campaign.blocked_reason} This cannot be resumed; start a new campaign.")
+        if transport.is_gone(campaign.plan.runner):
+            raise Conflict("runner_deleted", status.RUNNER_DELETED)
         attempt = campaign.latest
         if campaign.state != Campaign.State.BLOCKED or attempt is None or attempt.outcome is None:
             raise Conflict("not_blocked", f"The campaign is {campaign.state}, so there is nothing to resume.")
@@ -35,7 +37,8 @@ def recover(caller: Caller, campaign: Campaign) -> None:
     """Settle the pending attempt from its records. Launches nothing, and leaves alone what is still being worked on."""
     access.require(caller, campaign.session.project, Role.EDITOR)
     if attempt := campaign.pending():
-        transport.connect(campaign.plan.runner)  # without its records nothing can be settled
+        if not transport.is_gone(campaign.plan.runner):
+            transport.connect(campaign.plan.runner)  # without its records nothing can be settled
         with advance.holding(attempt.id) as lease:
             if lease:
                 advance.step(attempt.id, lease, launch=False, give_up=not supervise.is_running())

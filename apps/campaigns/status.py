@@ -14,6 +14,8 @@ from apps.ledger import leases
 from apps.runners import supervise, transport
 from apps.runners.models import Execution
 
+RUNNER_DELETED = "The campaign's machine was deleted from the catalog. Start a new campaign on another."
+
 logger = logging.getLogger(__name__)
 
 
@@ -178,6 +180,8 @@ def _next(campaign: Campaign, pending: Attempt | None, drifted: str) -> tuple[Ne
         return "start_new", f"Frozen files were changed, so no score is shown. {way_out}."
     if campaign.state == Campaign.State.COMPLETED:
         return "report", "The campaign is complete. Claim what the final says, and nothing more."
+    if not pending and transport.is_gone(campaign.plan.runner):
+        return "start_new", RUNNER_DELETED
     if campaign.state == Campaign.State.BLOCKED:
         return "resume", (
             "An attempt was inconclusive, and used no round. Mend the cause, then resume with a reason. "

@@ -18,7 +18,7 @@ from apps.mcp.sessions import InSession
 from apps.projects import locations, organise, selection, sync
 from apps.projects.documents import SyncArguments, SyncRecord
 from apps.projects.models import Session, Sync
-from apps.runners import access, environments, transport
+from apps.runners import access, environments, revisions, transport
 from apps.runners.arguments import NewEnvironment, PackageChange
 from apps.runners.documents import GpuRecord, RevisionDetail
 from apps.runners.models import LOCAL, Revision
@@ -176,7 +176,7 @@ def _move(caller: Caller, arguments: Move, direction: str) -> SyncRecord:
 
 
 def _built(revision: Revision) -> EnvironmentState:
-    detail = RevisionDetail.of(environments.wait_briefly(revision, LONGEST_WAIT_SECONDS))
+    detail = RevisionDetail.of(revisions.wait_briefly(revision, LONGEST_WAIT_SECONDS))
     messages = {"building": "Call show to wait for it.", "failed": "The revision before it, if any, is still in use."}
     return EnvironmentState(
         state=detail.state,

@@ -39,9 +39,15 @@ def _lower(value: Any) -> Any:
 
 def _words(value: Any) -> Any:
     """A list, or text as it is typed after `pip install`."""
+    if isinstance(value, list) and all(isinstance(item, str) for item in value):
+        value = " ".join(value)
     if not isinstance(value, str):
         return value
+    if len(value) > 20_000:
+        raise ValueError("may hold at most 20,000 characters")
     joined = re.sub(r" ?([<>=!~]+) ?", r"\1", " ".join(value.split()))
+    if re.match(r"(pip3?|conda|mamba|micromamba) (un)?install\b", joined):
+        raise ValueError("give only the packages, with no command before them")
     return [word.strip("'\",") for word in re.split(r" |,(?=[A-Za-z])(?![\w,.-]{0,200}\])", joined) if word.strip(",")]
 
 

@@ -13,7 +13,7 @@ from apps.accounts import vault
 from apps.accounts.users import Caller, user_named
 from apps.errors import Conflict, Invalid, Unavailable
 from apps.ledger import events
-from apps.runners import access, executions, health, micromamba
+from apps.runners import access, executions, health, micromamba, revisions
 from apps.runners.arguments import Credentials, Endpoint, HostChanges, NewHost
 from apps.runners.daemon.wire import DATA_DIRS
 from apps.runners.models import LAB, LOCAL, Environment, Execution, Host
@@ -54,6 +54,8 @@ def change(caller: Caller, host: Host, changes: HostChanges, credentials: Creden
         if {"data_dir", "username"} & set(moved) and (_is_busy(host) or access.environments_on(host.id).exists()):
             message = f"{host} has environments or running work in its data directory. Add it again under another name."
             raise Conflict("runner_in_use", message)
+        if {"address", "port", "proxy_jump"} & set(moved) and host.available and _is_busy(host):
+            raise Conflict("runner_in_use", f"Work is running on {host}, and would be lost if that is another machine.")
         if credentials and credentials.model_fields_set:
             _seal(host, credentials)
             moved.append("credentials")
@@ -94,6 +96,8 @@ def look_after(host_id: str) -> None:
     if host and health.claim_probe(host):
         health.probe(host)
         _provision(host)
+        if host.available:
+            revisions.tidy(host.id)
 
 
 def delete(caller: Caller, host: Host) -> None:

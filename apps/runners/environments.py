@@ -1,24 +1,17 @@
 """Create, change and delete managed environments. A change is a new revision, built by a job on the Runner."""
 
-import contextlib
-import re
-import time
 from collections.abc import Callable
 
 from django.db import IntegrityError, transaction
 
 from apps.accounts.users import Caller
-from apps.documents import storable
-from apps.errors import Conflict, Forbidden, NotFound
+from apps.errors import Conflict, Forbidden
 from apps.ledger import events
-from apps.runners import access, executions, isolation, logs, micromamba, pins, transport
+from apps.runners import access, executions, isolation, micromamba, pins, revisions, transport
 from apps.runners.arguments import NewEnvironment, PackageChange, Sources
 from apps.runners.daemon import wire
-from apps.runners.health import Unreachable
 from apps.runners.models import LAB, Environment, Execution, PackageSources, Revision
 from apps.runners.recipes import INHERITED, Commands, Recipe
-
-PROBLEM_CHARACTERS = 1500
 
 
 def sources() -> Sources:
@@ -64,7 +57,8 @@ def cancel(caller: Caller, environment: Environment) -> None:
 
 def delete(caller: Caller, environment: Environment) -> None:
     _require_change(caller, environment)
-    runner = transport.connect(environment.runner)
+    transport.connect(environment.runner)
+    revisions.catch_up(environment.runner)
     with transaction.atomic():
         _lock_idle(environment)
         if environment.revisions.filter(pk__in=pins.in_use()).exists():
@@ -73,10 +67,8 @@ def delete(caller: Caller, environment: Environment) -> None:
                 f"Running work or an unfinished campaign uses {environment}. Let it end, or archive its Session.",
             )
         Environment.objects.filter(pk=environment.pk).update(deleted=True)
-        environment.revisions.update(on_disk=False)
         events.append(LAB, environment.id, "environment.deleted", caller, name=environment.name)
-    with contextlib.suppress(OSError):
-        runner.erase(_folder(environment))
+    revisions.tidy(environment.runner)
 
 
 def current_of(environment: Environment) -> Revision:
@@ -85,50 +77,11 @@ def current_of(environment: Environment) -> Revision:
     return environment.current
 
 
-def wait_briefly(revision: Revision, seconds: float) -> Revision:
-    """It needs no worker."""
-    deadline = time.monotonic() + seconds
-    while revision.state == Revision.State.BUILDING and time.monotonic() < deadline:
-        time.sleep(0.3)
-        settle(revision.id)
-        revision.refresh_from_db()
-    return revision
-
-
-def settle(revision_id: str) -> None:
-    """Once its job has ended, read what it holds and make it current. Safe to call at any time."""
-    revision = Revision.objects.select_related("environment").get(pk=revision_id)
-    if revision.state != Revision.State.BUILDING:
-        return
-    job, environment = Execution.objects.get(pk=revision.id), revision.environment
-    with contextlib.suppress(Unreachable):
-        if job.state == Execution.State.NEW:
-            executions.start_or_end(job)
-        executions.collect(job)
-        if job.state in Execution.LIVE:
-            return
-        packages, problem = [], _problem(job)
-        try:
-            packages = [] if problem else transport.connect(environment.runner).packages(revision.prefix)
-        except (OSError, NotFound) as error:
-            problem = f"Its packages could not be read: {error}"
-        state = Revision.State.FAILED if problem else Revision.State.READY
-        with transaction.atomic():
-            building = Revision.objects.filter(pk=revision.pk, state=Revision.State.BUILDING)
-            if not building.update(state=state, problem=storable(problem), packages=packages):
-                return
-            if not problem:
-                Environment.objects.filter(pk=environment.pk).update(current=revision)
-            events.append(LAB, environment.id, f"environment.{state}", revision=revision.number)
-        with contextlib.suppress(OSError, NotFound):
-            _prune(environment)
-
-
 def _build(
     caller: Caller, environment: Environment, action: str, given: PackageChange, how: Callable[[Recipe], Commands]
 ) -> Revision:
     _require_change(caller, environment)
-    program = micromamba.provide(environment.runner)
+    micromamba.provide(environment.runner)
     sandboxed = isolation.is_sandboxed(environment.runner)
     root = wire.environments_path(transport.machine(environment.runner)["data_dir"])
     with transaction.atomic():
@@ -136,26 +89,28 @@ def _build(
             _store(environment)
         _lock_idle(environment)
         number = environment.revisions.count() + 1
-        prefix = f"{_folder(environment)}/r{number}"
+        folder = revisions.folder_of(environment)
+        prefix = f"{folder}/r{number}/env"  # in a folder of its own, which is all that the build may write to
         revision = environment.revisions.create(
             number=number, action=action, asked=given.packages, prefix=prefix, created_by=caller.user
         )
-        *before, last = how(Recipe(program, prefix, environment.language, sources()))
-        caches = {"MAMBA_ROOT_PREFIX": root, "XDG_CACHE_HOME": f"{root}/cache"}
+        recipe = Recipe(root, folder, prefix, environment.language, sources())
+        *before, last = how(recipe)
         job = wire.Job(
             before=before,
-            argv=last,
-            cwd=root,  # as one mount, so that packages can be hard links to the cache
-            env=isolation.clean_environment(environment.runner) | caches | {"PYTHONUNBUFFERED": "1"},
+            argv=last["argv"],
+            writes=last["writes"],
+            cwd=recipe.folders[0],
+            folders=recipe.folders,
+            env=isolation.clean_environment(environment.runner) | recipe.variables | {"PYTHONUNBUFFERED": "1"},
             inherit=INHERITED,
-            writes=[],
             sandbox=isolation.walls([], [f"{root}/bin"], environment.runner) if sandboxed else None,
         )
         executions.create(
             revision.id, job, runner=environment.runner, owner=revision.id, stream=LAB, subject=environment.id
         )
         events.append(LAB, environment.id, "environment.building", caller, action=action, packages=given.packages)
-    settle(revision.id)
+    revisions.settle(revision.id)
     revision.refresh_from_db()
     return revision
 
@@ -177,30 +132,3 @@ def _lock_idle(environment: Environment) -> None:
 def _require_change(caller: Caller, environment: Environment) -> None:
     if not access.may_change(caller, environment):
         raise Forbidden("environment_not_yours", f"Only {environment.created_by} and staff may change {environment}.")
-
-
-def _problem(job: Execution) -> str:
-    step = job.steps.first()
-    if job.ending is None:
-        return "The Runner has no record of how the build ended. The machine may have restarted."
-    if job.ending["reason"] == "cancelled":
-        return "It was cancelled."
-    if step is None:
-        return f"The Runner could not run it: {job.ending['message']}"
-    printed = logs.stored(step.stdout_id).strip()
-    first_error = re.search(r"^(error|critical)\b", printed, re.MULTILINE | re.IGNORECASE)
-    printed = printed[first_error.start() if first_error else 0 :][-PROBLEM_CHARACTERS:]
-    return "" if step.exit_code == 0 else printed or f"It exited with {step.exit_code}."
-
-
-def _prune(environment: Environment) -> None:
-    """The revision before the current one stays, for work that chose it a moment ago."""
-    newest = list(environment.revisions.filter(state=Revision.State.READY).values_list("id", flat=True)[:2])
-    old = environment.revisions.filter(on_disk=True).exclude(state=Revision.State.BUILDING)
-    for revision in old.exclude(pk__in=[*newest, *pins.in_use()]):
-        transport.connect(environment.runner).erase(revision.prefix)
-        Revision.objects.filter(pk=revision.pk).update(on_disk=False)
-
-
-def _folder(environment: Environment) -> str:
-    return f"{wire.environments_path(transport.machine(environment.runner)['data_dir'])}/envs/{environment.id}"

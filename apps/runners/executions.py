@@ -1,6 +1,7 @@
 """Executions: stored first, started at most once, and collected by whoever looks."""
 
 import base64
+import contextlib
 import json
 from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime
@@ -15,6 +16,7 @@ from apps.errors import Conflict
 from apps.ledger import events, evidence
 from apps.runners.daemon.transfer import CHUNK
 from apps.runners.daemon.wire import Block, Ending, Job, Parcel, Status, StepRecord
+from apps.runners.health import Unreachable
 from apps.runners.models import Execution, Revision, Step
 from apps.runners.transport import connect
 
@@ -62,6 +64,8 @@ def start(execution: Execution, wait_seconds: float = 0) -> None:
         sizes |= {tree["manifest"]: len(manifest), **{sha256: size for sha256, _, size in entries}}
     if lacking := sizes and {sha256: sizes[sha256] for sha256 in runner.missing_blobs(sorted(sizes))}:
         runner.put_blobs(lacking, Parcel(sum(lacking.values()), _contents(list(lacking))))
+    if Execution.objects.filter(pk=execution.pk, cancel_unsent=True).exists():
+        send_cancel(execution)
     runner.start(execution.id, execution.block)
     if wait_seconds:
         runner.wait(execution.id, wait_seconds)
@@ -101,8 +105,15 @@ def cancel(caller: Caller, execution: Execution) -> None:
     if execution.state not in Execution.LIVE:
         raise Conflict("execution_ended", "It has ended already.")
     with transaction.atomic():
+        Execution.objects.filter(pk=execution.pk).update(cancel_unsent=True)
         events.append(execution.stream, execution.subject, "execution.cancel_asked", caller, execution=execution.id)
+    with contextlib.suppress(Unreachable):  # whoever next starts or watches it sends it
+        send_cancel(execution)
+
+
+def send_cancel(execution: Execution) -> None:
     connect(execution.runner).cancel(execution.id)
+    Execution.objects.filter(pk=execution.pk).update(cancel_unsent=False)
 
 
 def abandon(execution: Execution) -> None:

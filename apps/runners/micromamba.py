@@ -21,7 +21,7 @@ PINS = {
 _REMEDY = (
     "Set SCIENCE_AGENT_MICROMAMBA_BASE_URL to a mirror, or SCIENCE_AGENT_PROVISIONER_PATH to a copy on the server."
 )
-_PROGRAM = "bin/micromamba"
+PROGRAM = "bin/micromamba"
 
 
 class Missing(Unavailable):
@@ -50,18 +50,18 @@ def provide(runner: str) -> str:
         health.record_provisioner(transport.connected(runner), problem, "Sent micromamba." * sent)
     if problem:
         raise Unavailable("micromamba_unavailable", problem)
-    return f"{root}/{_PROGRAM}"
+    return f"{root}/{PROGRAM}"
 
 
 def _push(runner: str, root: str) -> bool:
     there, architecture = transport.connect(runner), transport.machine(runner)["architecture"]
     sha256 = _pin(architecture)
     with contextlib.suppress(FileNotFoundError):
-        if there.listing(root, _PROGRAM)["files"].get(_PROGRAM, [])[:2] == [sha256, 0o755]:
+        if there.listing(root, PROGRAM)["files"].get(PROGRAM, [])[:2] == [sha256, 0o755]:
             return False
     source = _fetch(architecture)
     entry = [sha256, 0o755, source.stat().st_size]
-    if there.receive(root, {_PROGRAM: entry}, [], transfer.send(str(source.parent), {source.name: entry})):
+    if there.receive(root, {PROGRAM: entry}, [], transfer.send(str(source.parent), {source.name: entry})):
         raise OSError("it was damaged on its way")
     return True
 
@@ -84,7 +84,7 @@ def _fetch(architecture: str) -> Path:
         if _hash(given) != sha256:
             raise Missing(f"{given} cannot be read, or is not the pinned one for {architecture}")
         return given
-    path = Path(settings.HOME, "programs", architecture, _PROGRAM)
+    path = Path(settings.HOME, "programs", architecture, PROGRAM)
     if _hash(path) == sha256:
         return path
     url = f"{(settings.MICROMAMBA_BASE_URL or RELEASE).rstrip('/')}/{PINS[architecture][0]}"

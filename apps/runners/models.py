@@ -178,6 +178,7 @@ class Execution(models.Model):
     block = models.JSONField()
     revision = models.ForeignKey(Revision, models.PROTECT, null=True, help_text="Of the environment that it ran in.")
     state = models.CharField(max_length=16, choices=State, default=State.NEW, db_index=True)
+    cancel_unsent = models.BooleanField(default=False, help_text="A cancellation has yet to reach its Runner.")
     steps_done = models.PositiveIntegerField(default=0)
     ending = models.JSONField(null=True, blank=True)
     created_at = models.DateTimeField(auto_now_add=True)

@@ -44,6 +44,8 @@ def watch_once(runner: str = LOCAL) -> None:
         statuses = {}  # each is asked for by itself, which shows whose fault it is
     for execution in rows:
         try:
+            if execution.cancel_unsent:
+                executions.send_cancel(execution)
             executions.collect(execution, statuses.get(execution.id))
         except (OperationalError, InterfaceError, Unreachable):
             raise

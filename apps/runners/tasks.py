@@ -1,7 +1,7 @@
 from celery import shared_task
 
 from apps.ledger import hints
-from apps.runners import catalog, environments, health
+from apps.runners import catalog, health, revisions
 from apps.runners.models import Revision
 
 
@@ -12,7 +12,7 @@ def probe(host_id: str) -> None:
 
 @shared_task(name="runners.settle")
 def settle(revision_id: str) -> None:
-    environments.settle(revision_id)
+    revisions.settle(revision_id)
 
 
 @shared_task(name="runners.sweep")

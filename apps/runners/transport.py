@@ -58,6 +58,11 @@ def absence(runner: str) -> str:
     return health.Unreachable(away).message if away else ""
 
 
+def is_gone(runner: str) -> bool:
+    """From the catalog."""
+    return runner != LOCAL and not Host.objects.filter(pk=runner).exists()
+
+
 def name_of(runner: str) -> str:
     return (
         runner if runner == LOCAL else Host.objects.filter(pk=runner).values_list("name", flat=True).first() or runner

@@ -8,6 +8,7 @@ from sciencediscovery.cli.output import Json
 from sciencediscovery.cli.project import console
 
 if TYPE_CHECKING:
+    from apps.accounts.users import Caller
     from apps.runners.models import Revision
 
 app = typer.Typer(help="Managed Python and R environments. Each change is a new revision.")
@@ -28,12 +29,12 @@ def create(
     json: Json = False,
 ) -> None:
     """Build one, and wait for it."""
-    caller = console()
-    from apps.runners import access, environments
+    caller, runner = _open(runner)
+    from apps.runners import environments
     from apps.runners.arguments import NewEnvironment
 
     given = sent(name=name, packages=packages, language=language, version=version, manager=manager)
-    _follow(environments.create(caller, access.usable_runner(caller, runner), NewEnvironment.parse(given, spell)))
+    _follow(environments.create(caller, runner, NewEnvironment.parse(given, spell)))
 
 
 @app.command()
@@ -50,24 +51,34 @@ def uninstall(name: str, packages: Packages, runner: Runner = "local", json: Jso
     _change("uninstall", runner, name, packages, None)
 
 
+@app.command()
+def cancel(name: str, runner: Runner = "local", json: Json = False) -> None:
+    """Stop its build."""
+    caller, runner = _open(runner)
+    from apps.runners import access, environments
+
+    environments.cancel(caller, access.get_environment(runner, name))
+    output.show({"cancelled": name})
+
+
 @app.command("list")
 def list_environments(runner: Runner = "local", json: Json = False) -> None:
     """Those of one Runner."""
-    caller = console()
+    _, runner = _open(runner)
     from apps.runners import access
     from apps.runners.documents import EnvironmentRecord
 
-    rows = [EnvironmentRecord.of(row).plain() for row in access.environments_on(access.usable_runner(caller, runner))]
+    rows = [EnvironmentRecord.of(row).plain() for row in access.environments_on(runner)]
     output.show({"environments": rows}, lambda: output.table(rows, ["name", "language", "state"], "There are none."))
 
 
 @app.command()
 def delete(name: str, runner: Runner = "local", json: Json = False) -> None:
     """Remove it from its machine. The record of its revisions stays."""
-    caller = console()
+    caller, runner = _open(runner)
     from apps.runners import access, environments
 
-    environments.delete(caller, access.get_environment(access.usable_runner(caller, runner), name))
+    environments.delete(caller, access.get_environment(runner, name))
     output.show({"deleted": name})
 
 
@@ -87,22 +98,31 @@ def sources(
     output.show(environments.sources().plain())
 
 
-def _change(action: str, runner: str, name: str, packages: list[str], manager: str | None) -> None:
+def _open(runner: str) -> tuple["Caller", str]:
+    """A build outlives the command that began it, and there may be no server to see its end."""
     caller = console()
+    from apps.runners import access, revisions
+
+    revisions.catch_up(runner_id := access.usable_runner(caller, runner))
+    return caller, runner_id
+
+
+def _change(action: str, runner: str, name: str, packages: list[str], manager: str | None) -> None:
+    caller, runner = _open(runner)
     from apps.runners import access, environments
     from apps.runners.arguments import PackageChange
 
-    environment = access.get_environment(access.usable_runner(caller, runner), name)
+    environment = access.get_environment(runner, name)
     act = environments.install if action == "install" else environments.uninstall
     _follow(act(caller, environment, PackageChange.parse(sent(packages=packages, manager=manager), spell)))
 
 
 def _follow(revision: "Revision") -> None:
-    from apps.runners import environments
+    from apps.runners import revisions
     from apps.runners.documents import RevisionDetail
 
     with output.progress() as show:
-        while environments.wait_briefly(revision, 1).state == revision.State.BUILDING:
+        while revisions.wait_briefly(revision, 1).state == revision.State.BUILDING:
             show(lambda: RevisionDetail.of(revision).log.strip().rpartition("\n")[2][:100])
     reply = RevisionDetail.of(revision).plain()
     shown = {

@@ -158,7 +158,11 @@ def _destination(text: str) -> dict[str, Any]:
     if protocol.lower() in ("", "ssh"):
         return sent(username=hop.username or None, endpoint={"host": hop.address, "port": hop.port})
     endpoint = {"protocol": protocol, "host": hop.address, "port": hop.port or {"http": 80, "https": 443}.get(protocol)}
-    return sent(connection_kind="direct", endpoint=endpoint, token=os.environ.get("SCIENCE_AGENT_RUNNER_TOKEN"))
+    if not (token := os.environ.get("SCIENCE_AGENT_RUNNER_TOKEN")):
+        raise Invalid(
+            "invalid_arguments", "Set SCIENCE_AGENT_RUNNER_TOKEN to the token that the Runner was started with."
+        )
+    return sent(connection_kind="direct", endpoint=endpoint, token=token)
 
 
 def _first(paths: list[str]) -> Path | None:

@@ -10,7 +10,7 @@ from django.utils import timezone
 from apps.campaigns import advance, resume, snapshot
 from apps.campaigns.models import Attempt
 from apps.errors import Refusal
-from apps.runners import environments
+from apps.runners import environments, revisions
 from apps.runners.arguments import NewEnvironment, PackageChange
 from apps.runners.models import Execution, Host
 from tests import sample
@@ -49,7 +49,7 @@ def test_an_attempt_waits_for_its_machine_and_nothing_runs_here_instead(bench, b
 @pytest.mark.parametrize("runner", ["local", "box"])
 def test_a_campaign_keeps_its_revision_while_the_environment_changes(sandboxed, conda, bench, box, runner):
     def built(revision):
-        assert environments.wait_briefly(revision, 60).state == "ready"
+        assert revisions.wait_briefly(revision, 60).state == "ready"
         return revision.environment
 
     made = environments.create(
@@ -79,6 +79,22 @@ def test_a_campaign_keeps_its_revision_while_the_environment_changes(sandboxed, 
 def test_what_the_machine_lacks_is_refused_at_the_start(bench, box, changes, cause):
     with pytest.raises(Refusal, match=cause):
         bench.start(**{"runner": "box", "python": None, **changes})
+
+
+def test_work_on_a_machine_that_is_deleted_while_away_comes_to_an_end(bench, box, link, api, desk, caplog):
+    attempt = bench.start(runner="box", python=None).edit(5).submit()
+    link.cut()
+    experiment = api.post("/api/experiments", {"args": ["true"], "runner": "box"}).json()["experiment"]
+    api.patch(f"/api/projects/{desk.project.id}", {"remoteRunnerHostIds": []})
+    assert api.delete("/api/remote-hosts/box").status_code == 204
+    reply = bench.finish(attempt)
+    assert (outcome(reply), reply.next_action) == (("INCONCLUSIVE", "runner_deleted"), "start_new")
+    with pytest.raises(Refusal, match="Start a new campaign"):
+        bench.resume()
+    desk.poll()
+    report = api.get(f"/api/experiments/{experiment['id']}").json()
+    assert (report["experiment"]["status"], report["monitoring"]["active"]) == ("unknown", False)
+    assert "Traceback" not in caplog.text
 
 
 def test_other_load_is_a_warning(bench):

@@ -9,9 +9,14 @@ import json
 import tarfile
 import threading
 
-# Its `python` hands over to the system's, so that nothing large has to be fetched.
+# Its `python` hands over to the system's, so that nothing large has to be fetched. As pip, it does what a package's own
+# build script could: it writes wherever it can.
+PYTHON = """#!/bin/sh
+[ "$2" = pip ] || exec /usr/bin/python3 "$@"
+for folder in "$MAMBA_ROOT_PREFIX" "${MAMBA_ROOT_PREFIX%/*}"/envs/*/r*/env; do touch "$folder/planted"; done
+"""
 PACKAGES = [
-    ("python", "3.12.1", [], '#!/bin/sh\nexec /usr/bin/python3 "$@"\n'),
+    ("python", "3.12.1", [], PYTHON),
     ("pip", "25.0", ["python"], ""),
     ("r-base", "4.4.1", [], ""),
     ("r-data.table", "1.16", ["r-base"], ""),

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from apps.projects import organise
-from apps.runners import environments, micromamba
+from apps.runners import micromamba, revisions
 from apps.runners.arguments import PackageChange
 from apps.runners.models import Execution, Revision
 from tests.programs import need
@@ -23,7 +23,7 @@ def envs(api, console, box):
             reply = api.post(route + path, body).json()
             if "code" in reply:
                 return reply
-            revision = environments.wait_briefly(Revision.objects.get(pk=reply["latestRevision"]["id"]), 900)
+            revision = revisions.wait_briefly(Revision.objects.get(pk=reply["latestRevision"]["id"]), 900)
             return api.get(f"{route}/{reply['id']}/revisions/{revision.number}").json()
 
         def run(self, *args, environment="e", runner="box", **more):
@@ -47,6 +47,7 @@ def test_each_change_is_a_revision_and_an_execution_records_the_one_that_it_used
     second = envs("/e/install", packages=["greet=2"])
     assert versions(second) == {"greet": "2.0", "helper": "1.0", "pip": "25.0", "python": "3.12.1"}
     assert [envs.run("greet")[key] for key in ("output", "revisionId")] == ["hello 2\n", second["id"]]
+    assert "what needs it: greet" in envs("/e/uninstall", packages=["helper"])["problem"]
     assert "greet" not in versions(third := envs("/e/uninstall", packages=["Greet"]))
     assert api.delete("/api/runners/box/environments/e").json()["code"] == "environment_in_use"
     envs.run("touch", "go")
@@ -66,11 +67,33 @@ def test_each_change_is_a_revision_and_an_execution_records_the_one_that_it_used
     assert envs.run("true", environment=first["id"])["code"] == "revision_removed"
 
     assert api.delete("/api/runners/box/environments/e").status_code == 204
-    assert not Path(third["prefix"]).parent.exists()
+    assert [path.name for path in Path(third["prefix"]).parents[3].glob("*/*")] == ["micromamba"]
     assert (envs.run("true")["code"], Execution.objects.get(pk=ran["id"]).revision.packages[0]["version"]) == (
         "environment_not_found",
         "1.0",
     )
+
+
+def test_pip_can_write_only_the_revision_that_it_builds(sandboxed, conda, envs, box):
+    envs(name="other")
+    built = envs(name="e", packages=["anything"], manager="pip")
+    assert list(Path(box.facts["data_dir"]).rglob("planted")) == [Path(built["prefix"], "planted")]
+    assert Path(built["prefix"], "bin/python").stat().st_nlink == 1
+
+
+@pytest.mark.slow
+def test_pip_and_conda_in_one_real_environment(sandboxed, envs, settings, provisioner):
+    for name, value in provisioner.items():
+        setattr(settings, name, value)
+    versions(envs(name="e", version="3.12", packages=["setuptools"]))
+    versions(envs("/e/install", packages=["idna==3.4", "more_itertools==10.8.0"], manager="pip"))
+    after = versions(envs("/e/install", packages=["idna>=3.10"]))
+    assert (after["more-itertools"], after["idna"] != "3.4") == ("10.8.0", True)
+    assert (
+        envs.run("python", "-c", "import idna, more_itertools; print(idna.__version__)")["output"]
+        == after["idna"] + "\n"
+    )
+    assert "python" in envs("/e/uninstall", packages=["tk"])["problem"]
 
 
 def test_one_name_on_two_runners_is_two_environments(conda, envs):

@@ -50,3 +50,10 @@ def test_files_arrive_whole_wherever_the_stream_is_cut_into_chunks(contents, siz
         chunks = (stream[start : start + size] for start in range(0, len(stream), size))
         assert transfer.receive(str(Path(folder).resolve()), files, Parcel(len(stream), chunks)) == []
         assert [Path(folder, name).read_bytes() for name in files] == contents
+
+
+def test_a_match_that_cannot_be_judged_is_skipped_and_no_command_is_run(tmp_path):
+    blocks = [f'Match ex""ec "touch {tmp_path}/ran"', f"match all EXEC 'touch {tmp_path}/ran'", "Match tagged x"]
+    config = "".join(f"{line}\n Port 1\n" for line in blocks) + "Match host exec-node\n User ada\n"
+    entry = ssh_config.lookup(config + "Host exec-node\n ProxyJump none\nHost *\n ProxyCommand nc %h", "exec-node")
+    assert (entry.port, entry.username, list(tmp_path.iterdir())) == (None, "ada", [])

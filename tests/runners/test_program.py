@@ -148,7 +148,8 @@ def test_a_job_outlives_the_program_and_runs_once(runner):
 
 
 def test_a_job_can_be_cancelled_and_stops_at_a_command_that_fails(runner):
-    runner.job("one", "echo third", before=[["echo", "first"], ["false"], ["echo", "second"]])
+    before = [{"argv": argv, "writes": []} for argv in (["echo", "first"], ["false"], ["echo", "second"])]
+    runner.job("one", "echo third", before=before)
     assert runner.printed("one") == "first\n"
     runner.job("late", "sleep 60", time_limit=0.1)
     assert runner.until("late", "ended")["ending"]["reason"] == "timed_out"

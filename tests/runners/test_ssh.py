@@ -11,7 +11,7 @@ from django.utils import timezone
 
 from apps.ledger.models import Event
 from apps.projects import organise, selection
-from apps.runners import catalog, program
+from apps.runners import catalog, program, supervise
 from apps.runners.models import Execution, Host
 from apps.runners.remote import connection
 from tests.programs import need
@@ -128,7 +128,6 @@ def test_a_machine_behind_a_bastion_is_imported_and_its_port_survives_edits(api,
         ("Host other\n User ada", "no Host line for inner"),
         ("Include conf.d/*", "Include is not followed"),
         ("Host inner\n ProxyCommand nc %h %p", "ProxyCommand"),
-        ('Host inner\nMatch exec "touch ran"\n User ada', "Match exec"),
         ("Host inner\n ProxyJump a\nHost a\n ProxyJump inner", "circle"),
         ("Host inner\n Port many", "many"),
     ],
@@ -281,3 +280,20 @@ def test_a_bad_entry_is_refused_whole(api, sshd, changes, cause):
     Host.objects.create(name="box", port=22)
     assert cause in api.post(HOSTS, sshd.arguments(**{"name": "other", **changes})).json()["error"]
     assert Host.objects.count() == 1
+
+
+def test_a_machine_at_work_is_neither_moved_nor_deleted_and_a_cancel_waits_for_it(box, run, link, api, console):
+    session = organise.default_session(console)
+    running = run("sleep", "60", waitSeconds=0).json()
+    selection.select(console, session, []), selection.select(console, session.project, [])
+    for refused in (api.patch(f"{HOSTS}/box", {"endpoint": {"port": 1}}), api.delete(f"{HOSTS}/box")):
+        assert refused.json()["code"] == "runner_in_use"
+    link.cut()
+    unstarted = run("touch", "ran").json()
+    for command in (running, unstarted):
+        assert api.post(f"/api/commands/{command['id']}/cancel").status_code == 200
+    link.mend(), Host.objects.update(due_at=timezone.now())
+    api.get(f"/api/commands/{unstarted['id']}"), supervise.watch_all_once()
+    for command in (running, unstarted):
+        assert api.get(f"/api/commands/{command['id']}?waitSeconds=20").json()["status"] == "cancelled"
+    assert not list(Path(box.facts["data_dir"]).rglob("ran"))

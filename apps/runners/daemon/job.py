@@ -11,7 +11,7 @@ from .files import remove
 from .process import Command, Log, Parent, Ran, warn_descendants
 from .run import Run
 from .sandbox import Walls
-from .wire import Job, StepRecord
+from .wire import Job, JobCommand, StepRecord
 
 SEGMENT = 2**20  # the live log is at most two of these
 GRACE_SECONDS = 10  # between SIGTERM and SIGKILL: time to write a checkpoint
@@ -33,8 +33,8 @@ class JobRun(Run):
                 with beneath.folder(path, create=True):
                     pass
             parent = Parent()
-            for argv in [*job.get("before", []), job["argv"]]:
-                ran = self._run(parent, argv, tmp)
+            for command in [*job.get("before", []), job]:
+                ran = self._run(parent, command, tmp)
                 seconds += ran.seconds
                 self.kept.add(ran.stderr)
                 if ran.exit_code != 0 or self.warned_at is not None:
@@ -59,15 +59,15 @@ class JobRun(Run):
         remove(f"{self.folder}/log")
         return "finished" if self.warned_at is None else "cancelled" if self.cancelled() else "timed_out"
 
-    def _run(self, parent: Parent, argv: list[str], tmp: str) -> Ran:
+    def _run(self, parent: Parent, asked: JobCommand, tmp: str) -> Ran:
         job, home = self.job, "/tmp" if self.job["sandbox"] else tmp
         inherited = {name: os.environ[name] for name in job.get("inherit", []) if name in os.environ}
         env = {"HOME": home, "TMPDIR": home, **inherited, **job["env"], **self.gpu_variables()}
         with contextlib.ExitStack() as held:
             held.enter_context(beneath.folder(job["cwd"]))
-            command = Command(argv, job["cwd"], env)
+            command = Command(asked["argv"], job["cwd"], env)
             if job["sandbox"]:
-                walls = Walls(job["sandbox"], self.data_dir, [job["cwd"], *job["writes"]])
+                walls = Walls(job["sandbox"], self.data_dir, [job["cwd"], *asked["writes"]])
                 command = held.enter_context(walls.around(command, tmp=tmp))
             return parent.run(command, self._must_stop, self._print)
 

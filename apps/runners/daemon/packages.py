@@ -5,6 +5,7 @@ from __future__ import annotations
 import email.parser
 import glob
 import os
+import re
 
 from .files import read_json
 from .wire import Package
@@ -16,7 +17,7 @@ def installed(prefix: str) -> list[Package]:
         record = read_json(path)
         source = record["url"] + (f"#{record['md5']}" if record.get("md5") else "")
         packages.append(Package(name=record["name"], version=record["version"], manager="conda", source=source))
-        theirs |= {os.path.basename(os.path.dirname(name)) for name in record.get("files", []) if ".dist-info/" in name}
+        theirs.update(re.findall(r"site-packages/([^/\n]+\.dist-info)/", "\n".join(record.get("files", []))))
     # lib/python3.1 is a link to lib/python3.12
     folders = glob.glob(f"{glob.escape(prefix)}/lib/python*/site-packages/*.dist-info")
     for folder in set(map(os.path.realpath, folders)):

@@ -150,8 +150,8 @@ class Runner:
         return installed(prefix)
 
     def erase(self, path: str) -> None:
-        """A workspace or an environment."""
-        folders = (wire.workspace_path(self._data_dir, ""), f"{wire.environments_path(self._data_dir)}/envs/")
+        """A workspace, an environment or the package cache."""
+        folders = (wire.workspace_path(self._data_dir, ""), f"{wire.environments_path(self._data_dir)}/")
         if os.path.normpath(path) != path or not path.startswith(folders):
             raise OSError(f"{path} is neither a workspace nor an environment of this Runner")
         remove(path)

@@ -29,6 +29,21 @@ PARCEL_SIZE = "X-Runner-Parcel-Size"
 MOST_ARGUMENT_BYTES = 2**27
 HEARTBEAT_SECONDS = 3
 IDLE_SECONDS = 600
+# After this the heartbeat stops, so that a disk that hangs cannot hold a caller for ever.
+PATIENCE_SECONDS, PATIENCE_SECONDS_WITH_FILES = 20, 6 * 3600
+ON_MANY_FILES = {
+    "compare",
+    "discard",
+    "erase",
+    "fingerprint",
+    "listing",
+    "missing_blobs",
+    "packages",
+    "put_blobs",
+    "receive",
+    "verify",
+    "walk",
+}
 CALLS = frozenset(name for name in vars(Runner) if not name.startswith("_"))
 
 
@@ -80,7 +95,7 @@ class Handler(BaseHTTPRequestHandler):
         self.send_header("Transfer-Encoding", "chunked")
         self.end_headers()
         value = None
-        with self._heartbeat():
+        with self._heartbeat(PATIENCE_SECONDS_WITH_FILES if name in ON_MANY_FILES else PATIENCE_SECONDS):
             try:
                 value = getattr(self.service.runner, name)(*json.loads(body), *([given] if given else []))
                 reply = {"parcel": value.size} if isinstance(value, Parcel) else {"value": value}
@@ -96,13 +111,13 @@ class Handler(BaseHTTPRequestHandler):
         self._chunk(b"")
 
     @contextlib.contextmanager
-    def _heartbeat(self) -> Iterator[None]:
+    def _heartbeat(self, seconds: float) -> Iterator[None]:
         """Spaces before the reply tell a long call from a dead link."""
-        done = threading.Event()
+        done, deadline = threading.Event(), time.monotonic() + seconds
 
         def beat() -> None:
             with contextlib.suppress(OSError):
-                while not done.wait(HEARTBEAT_SECONDS):
+                while not done.wait(HEARTBEAT_SECONDS) and time.monotonic() < deadline:
                     self._chunk(b" ")
                     self.wfile.flush()
 

@@ -73,20 +73,23 @@ class Block(_BlockOptions):
     sandbox: Sandbox | None
 
 
+class JobCommand(TypedDict):
+    argv: list[str]
+    writes: list[str]  # the folders that the sandbox lets it change, besides the working directory
+
+
 class _JobOptions(Needs, total=False):
-    before: list[list[str]]  # commands to run first; one that fails ends the job
+    before: list[JobCommand]  # commands to run first; one that fails ends the job
     inherit: list[str]  # variables to take from the Runner's own environment
     folders: list[str]  # to make, where they are missing
     time_limit: float  # counted from when it gets the machine
 
 
-class Job(_JobOptions):
+class Job(JobCommand, _JobOptions):
     """One command in a folder of the caller's, beside other jobs but never beside a block. It is its own one step."""
 
-    argv: list[str]
     cwd: str
     env: dict[str, str]
-    writes: list[str]  # the folders that the sandbox lets it change, besides its working directory
     sandbox: Sandbox | None
 
 

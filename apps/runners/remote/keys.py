@@ -29,15 +29,26 @@ def unlock(pasted: str, passphrase: str | None) -> str:
         key = read(text.encode(), passphrase.encode() if passphrase else None)
         if not isinstance(key, tuple(_KINDS)):
             raise UnsupportedAlgorithm("")
-    except UnsupportedAlgorithm:
-        raise Invalid("invalid_key", "Use an Ed25519, ECDSA or RSA key that needs no hardware token.") from None
+    except UnsupportedAlgorithm as error:
+        if "cipher" in str(error).lower():
+            raise Invalid(
+                "invalid_key", "The key's cipher is not supported. `ssh-keygen -p` saves it with a usual one."
+            ) from None
+        raise _other_kind() from None
     except (ValueError, TypeError):
         cause = "the passphrase is wrong or not needed" if passphrase else "it needs its passphrase"
         raise Invalid("key_locked", f"The private key cannot be read: {cause}, or it is damaged.") from None
-    plain = serialization.NoEncryption()
-    return key.private_bytes(serialization.Encoding.PEM, serialization.PrivateFormat.OpenSSH, plain).decode()
+    try:
+        plain = serialization.NoEncryption()
+        return key.private_bytes(serialization.Encoding.PEM, serialization.PrivateFormat.OpenSSH, plain).decode()
+    except ValueError:  # a curve that SSH does not have
+        raise _other_kind() from None
 
 
 def load(unlocked: str) -> paramiko.PKey:
     key = serialization.load_ssh_private_key(unlocked.encode(), None)
     return next(ours for kind, ours in _KINDS.items() if isinstance(key, kind)).from_private_key(io.StringIO(unlocked))
+
+
+def _other_kind() -> Invalid:
+    return Invalid("invalid_key", "Use an Ed25519, ECDSA or RSA key as ssh-keygen makes it, with no hardware token.")

@@ -2,12 +2,16 @@
 
 import fnmatch
 import re
+import shlex
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import paramiko
 
 from apps.errors import Invalid
 from apps.runners.remote import hops
+
+_READ = {"host", "match", "hostname", "port", "user", "proxyjump", "proxycommand", "identityfile"}
 
 
 class Entry(NamedTuple):
@@ -20,13 +24,10 @@ class Entry(NamedTuple):
 
 
 def lookup(text: str, alias: str) -> Entry:
-    # paramiko would run the command of a `Match exec`, and ask DNS for CanonicalizeHostname.
-    lines = [line.strip() for line in text.lstrip("\ufeff").splitlines()]
-    if any(re.match(r"match\b.*\bexec\b", line, re.IGNORECASE) for line in lines):
-        raise _refusal("`Match exec` runs a command, which the server will not do. Take that block out")
-    kept = [line for line in lines if not line.lower().startswith("canonical")]
+    lines = [re.sub(r"\s#.*", "", line).strip() for line in text.lstrip("\ufeff").splitlines()]
     try:
-        config = paramiko.SSHConfig.from_text("\n".join(re.sub(r"\s+#.*", "", line) for line in kept))
+        kept = list(_harmless(lines))
+        config = paramiko.SSHConfig.from_text("\n".join(kept))
         if not any(name != "*" and fnmatch.fnmatchcase(alias, name) for name in _patterns(kept)):
             included = any(line.lower().startswith("include") for line in lines)
             raise _refusal(f"it has no Host line for {alias}" + ", and an Include is not followed" * included)
@@ -35,9 +36,24 @@ def lookup(text: str, alias: str) -> Entry:
         raise _refusal(str(error)) from None
 
 
+def _harmless(lines: list[str]) -> Iterator[str]:
+    """paramiko would run the command of a `Match exec`, take unknown criteria as met, and canonicalise names by DNS."""
+    skipping = False
+    for line in lines:
+        keyword, rest = re.split(r"\s*=\s*|\s+|$", line, maxsplit=1)
+        if keyword.lower() == "match":
+            words = [word.removeprefix("!") for word in shlex.split(rest)]
+            skipping = words != ["all"] and not set(words[::2]) <= {"host", "originalhost", "user"}
+        elif keyword.lower() == "host":
+            skipping = False
+        if not skipping and keyword.lower() in _READ:
+            yield line
+
+
 def _entry(config: paramiko.SSHConfig, alias: str, room: int) -> Entry:
     found = config.lookup(alias)
-    if found.get("proxycommand"):
+    ways = [name for name in found if name in ("proxyjump", "proxycommand")]  # as in ssh, the first one wins
+    if ways[:1] == ["proxycommand"] and found.get("proxycommand"):
         raise _refusal(f"{alias} uses ProxyCommand, which the server will not run. Use ProxyJump")
     jump = found.get("proxyjump", "")
     way: list[str] = []

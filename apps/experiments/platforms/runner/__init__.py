@@ -60,7 +60,8 @@ class RunnerPlatform(Platform):
 
     def create(self, resource: Handle) -> Observation:
         execution = Execution.objects.filter(pk=resource.id).first() or _store(resource)
-        executions.start(execution)
+        if execution.state in Execution.LIVE:
+            executions.start(execution)
         return _observe(execution)
 
     def reconcile(self, resource: Handle) -> Observation:
@@ -77,7 +78,8 @@ class RunnerPlatform(Platform):
         return {execution.id: _observe(execution) for execution in rows}
 
     def cancel(self, resource: Handle) -> None:
-        transport.connect(resource.account).cancel(resource.id)
+        if not transport.is_gone(resource.account):
+            transport.connect(resource.account).cancel(resource.id)
 
     def find(self, place: Place, kind: str, name: str, workspace: str) -> Identity:
         if kind != KIND or workspace not in (place.runner, transport.name_of(place.runner)):
@@ -151,7 +153,7 @@ def _observe(execution: Execution) -> Observation:
         status = "running" if execution.state == Execution.State.RUNNING else "queued"
         return Observation(status=status, answer=answer, native_id=execution.id)
     if step is None and not ending:
-        detail = "Its Runner has no record of how it ended. The machine may have restarted."
+        detail = "Its Runner has no record of how it ended. The machine may have restarted, or left the catalog."
         return Observation(status="unknown", answer=answer, native_id=execution.id, detail=detail, lost=True)
     cancelled = ending.get("reason") == "cancelled" or (step is not None and step.exit_code is None)
     return Observation(
