@@ -23,7 +23,7 @@ hypothesis.settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--all", action="store_true", help="also run the tests that install packages, and allow no skip")
-    parser.addoption("--slow", action="store_true", help="also run the tests that build large environments")
+    parser.addoption("--slow", action="store_true", help="also run the longest tests, and others at full size")
 
 
 @pytest.hookimpl(trylast=True)

@@ -170,8 +170,8 @@ for n in range({count}):
 """
 
 
-def test_eight_processes_submit_and_cancel_experiments(server, tmp_path):
-    count = 5 if "DATABASE_URL" in server.lab.env else 25
+def test_eight_processes_submit_and_cancel_experiments(server, tmp_path, pytestconfig):
+    count = 25 if pytestconfig.getoption("--slow") else 3
     code = EXPERIMENTS.format(count=count, folder=tmp_path)
     crowd = [server.lab.spawn("manage", "shell", "-v0", "-c", code, stderr=subprocess.PIPE) for _ in range(8)]
     assert [process.communicate()[1] for process in crowd] == [""] * 8

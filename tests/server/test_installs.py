@@ -45,28 +45,38 @@ def clone(tmp_path):
     return target
 
 
-def test_the_demo_runs_in_a_fresh_clone_with_and_without_redis(clone, tmp_path):
+def demo(clone, **env):
+    printed = run(clone / "scripts/demo", env=os.environ | env)
+    assert re.findall(r"^  (PASS|FAIL) ", printed, re.M) == ["FAIL", "FAIL", "PASS", "PASS", "PASS"]
+    assert "prepared in advance" in printed
+    assert sample.processes_with(f"{clone}/.venv") == []
+    assert run("git", "status", "--porcelain", cwd=clone) == ""
+    return printed
+
+
+def test_the_demo_runs_in_a_fresh_clone(clone):
     need("redis-server", "valkey-server")
+    printed = demo(clone)
+    assert "/sign-in/" in printed
+    assert re.search(r"(?s)scripted MCP client.*Submit.*refused.*Sleep.*Wake.*Finish: completed", printed)
+
+
+@pytest.mark.slow
+def test_the_demo_runs_without_redis(clone, tmp_path):
+    run(clone / "scripts/setup")
     # The pinned download goes to a port of our own on which nothing listens.
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
-        bare = {
-            "PATH": path_with(tmp_path / "bin", "bash", "dirname", "cat", "cksum"),
-            "SCIENCEDISCOVERY_MICROMAMBA_BASE_URL": f"http://127.0.0.1:{closed.getsockname()[1]}",
-        }
-        served, alone = (run(clone / "scripts/demo", env=os.environ | env) for env in ({}, bare))
-    for printed in (served, alone):
-        assert re.findall(r"^  (PASS|FAIL) ", printed, re.M) == ["FAIL", "FAIL", "PASS", "PASS", "PASS"]
-        assert "prepared in advance" in printed
-    assert "/sign-in/" in served
-    assert re.search(r"(?s)scripted MCP client.*Submit.*refused.*Sleep.*Wake.*Finish: completed", served)
-    assert "apt install redis-server" in alone
+        mirror = f"http://127.0.0.1:{closed.getsockname()[1]}"
+        path = path_with(tmp_path / "bin", "bash", "dirname", "cat", "cksum")
+        printed = demo(
+            clone, PATH=path, SCIENCEDISCOVERY_MICROMAMBA_BASE_URL=mirror, SCIENCEDISCOVERY_PROVISIONER_PATH=""
+        )
+    assert "apt install redis-server" in printed
     assert "Lennard-Jones" in (clone / ".demo/report.html").read_text()
-    assert sample.processes_with(f"{clone}/.venv") == []
-    assert run("git", "status", "--porcelain", cwd=clone) == ""
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.slow)])
 def test_an_install_runs_a_campaign_and_serves_its_pages(clone, tmp_path, source):
     need("redis-server", "valkey-server")
     uv = [sys.executable, "-m", "uv", "--quiet"]  # the demo covers pip, which takes much longer
@@ -127,6 +137,7 @@ json.dump({"passed": len(outputs) == 1}, open(result, "w"))
 """
 
 
+@pytest.mark.slow
 def test_packaging_26_beats_25_and_a_comment_does_not(tmp_path):
     for name, version in {"repo": "25.0", "newer": "26.0"}.items():
         run(sys.executable, "-m", "pip", "install", "--quiet", "--target", tmp_path / name, f"packaging=={version}")
