@@ -20,6 +20,7 @@ from apps.errors import Invalid
 A = TypeVar("A", bound="Arguments")
 
 MOST_SENT_FILES = 2000
+LONGEST_WAIT_SECONDS = 20  # behind any one request
 
 
 def storable(text: str) -> str:
@@ -36,6 +37,7 @@ def without_nul(text: str) -> str:
 _NO_NUL = AfterValidator(without_nul)
 # The length limit also makes pydantic refuse lone surrogates, which no database stores.
 Text = Annotated[str, StringConstraints(max_length=20_000), _NO_NUL]
+PathText = Annotated[Text, StringConstraints(min_length=1, max_length=2000)]
 Line = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200), _NO_NUL]
 
 

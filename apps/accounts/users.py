@@ -79,6 +79,10 @@ def create_user(name: str, *, staff: bool = False, superuser: bool = False) -> U
     return user
 
 
+def is_staff(caller: Caller) -> bool:
+    return caller.at_console or caller.user.is_staff
+
+
 def require_staff(caller: Caller, to: str) -> None:
-    if not (caller.at_console or caller.user.is_staff):
+    if not is_staff(caller):
         raise Forbidden("staff_only", f"Only staff may {to}.")

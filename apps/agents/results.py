@@ -12,8 +12,8 @@ from apps.agents.arguments import WaitArguments
 from apps.agents.documents import Result, Waited
 from apps.agents.models import Awaited, Task
 from apps.agents.rules import waking
+from apps.documents import LONGEST_WAIT_SECONDS
 
-LONGEST_WAIT_SECONDS = 20
 MOST_NAMED = 20
 REPLY_BYTES = 8000  # Codex shortens a tool's result at about 12,000 characters
 

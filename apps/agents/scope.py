@@ -53,10 +53,7 @@ def resolve(task: Task, path: str, *, own_only: bool = False) -> Path:
 
 def refuse_private(directory: Path) -> None:
     """Even at the console: whoever works in a folder can write to all of it."""
-    if any(
-        directory.is_relative_to(folder) or Path(folder).is_relative_to(directory)
-        for folder in isolation.private_paths()
-    ):
+    if isolation.touches_private(directory):
         raise Forbidden(
             "path_not_allowed", f"{directory} holds, or lies in, the server's own state or keys. Name another."
         )

@@ -1,9 +1,8 @@
-from typing import Annotated, Any
+from typing import Any
 
 from django.http import HttpResponse
 from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import extend_schema
-from pydantic import Field
 from pydantic.alias_generators import to_camel
 from rest_framework.request import Request
 from rest_framework.response import Response
@@ -22,14 +21,13 @@ from apps.campaigns.documents import AttemptRecord, Listed, Status, StepRecord
 from apps.campaigns.models import Attempt, Campaign
 from apps.campaigns.scaffold import scaffold
 from apps.campaigns.starter import Scaffolded
-from apps.documents import Arguments, Line
-from apps.doors.rest import arguments, listing, operation, paged, reply
+from apps.documents import Line
+from apps.doors.rest import Waiting, arguments, listing, operation, paged, reply
 
 WAIT = {"waitSeconds": float}
 
 
-class Query(Arguments, extra="ignore"):
-    wait_seconds: Annotated[float, Field(ge=0)] = 0
+class Query(Waiting):
     session: Line | None = None
     state: Campaign.State | None = None
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, StringConstraints, model_validator
 
 from apps.campaigns.decision import FEWEST_PAIRS
-from apps.documents import MOST_SENT_FILES, Arguments, Line, Text
+from apps.documents import MOST_SENT_FILES, Arguments, Line, PathText, Text
 
 MOST_PAIRS = 1000
 MOST_PATCH_CHARACTERS = 2**23
@@ -36,7 +36,6 @@ def _choice(value: Any) -> Any:
 
 Choice = BeforeValidator(_choice)
 Filled = Annotated[Text, StringConstraints(min_length=1)]
-PathText = Annotated[Text, StringConstraints(min_length=1, max_length=2000)]
 Paths = Annotated[list[PathText], Field(max_length=1000), BeforeValidator(_listed)]
 Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_]{0,99}$")]
 InputName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_.-]{1,100}$")]

@@ -5,9 +5,8 @@ from collections.abc import Callable
 
 from apps.campaigns import advance
 from apps.campaigns.models import Attempt, Campaign
+from apps.documents import LONGEST_WAIT_SECONDS
 from apps.runners import supervise
-
-LONGEST_WAIT_SECONDS = 20
 
 
 def is_pending(attempt_id: str) -> bool:

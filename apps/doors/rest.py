@@ -29,7 +29,7 @@ class Error(Document):
     details: dict[str, Any]
 
 
-class _Waiting(Arguments, extra="ignore"):
+class Waiting(Arguments, extra="ignore"):
     wait_seconds: float = pydantic.Field(0, ge=0)
 
 
@@ -66,7 +66,7 @@ def arguments(request: Request, kind: type[A]) -> A:
 
 
 def wait_seconds(request: Request) -> float:
-    return _Waiting.parse(request.query_params.dict(), spell=to_camel).wait_seconds
+    return Waiting.parse(request.query_params.dict(), spell=to_camel).wait_seconds
 
 
 def reply(document: Document, status: int = 200) -> Response:

@@ -11,6 +11,7 @@ from django.utils import timezone
 from apps.accounts.users import Caller
 from apps.agents import scope
 from apps.agents.models import Task
+from apps.documents import LONGEST_WAIT_SECONDS
 from apps.errors import Conflict, NotFound
 from apps.experiments import jobs, policy
 from apps.experiments.arguments import RunArguments
@@ -22,7 +23,6 @@ from apps.runners import executions, placement, transport
 from apps.runners.health import Unreachable
 from apps.runners.models import Execution
 
-LONGEST_WAIT_SECONDS = 20
 TIME_LIMIT_SECONDS = 1800  # nobody is told of its end, so it must have one
 MOST_LIVE = 100  # in one Session
 
@@ -40,12 +40,7 @@ def run(caller: Caller, session: Session, given: RunArguments, task: Task | None
         if given.gpus:
             policy.require_room(session.project_id)
         place = task or Task(session=session, project=session.project, directory=str(session.workspace))
-        if task:
-            directory = scope.resolve(task, given.directory) if given.directory else Path(task.directory)
-        elif not (directory := workspace.resolve(caller, session, given.directory or ".")).is_relative_to(
-            session.workspace
-        ):
-            scope.refuse_private(directory)
+        directory = _directory(caller, session, task, given.directory)
         session.workspace.mkdir(parents=True, exist_ok=True)
         prefix = jobs.prefix_for(place, runner, given.environment)
         job = jobs.compose(place, given.args, prefix, placement.needs(runner, given.cpus, given.gpus), {}, directory)
@@ -106,3 +101,12 @@ def sweep() -> None:
     stalled = Execution.objects.filter(state=Execution.State.NEW, created_at__lt=timezone.now() - timedelta(seconds=5))
     for command_id in stalled.filter(id__startswith="cmd_").values_list("id", flat=True):
         hints.nudge("experiments.command", command_id)
+
+
+def _directory(caller: Caller, session: Session, task: Task | None, named: str | None) -> Path:
+    if task:
+        return scope.resolve(task, named) if named else Path(task.directory)
+    directory = workspace.resolve(caller, session, named or ".")
+    if not directory.is_relative_to(session.workspace):
+        scope.refuse_private(directory)
+    return directory

@@ -9,7 +9,6 @@ from apps.agents.models import Task
 from apps.campaigns import access, resume, start, status, submit, waiting
 from apps.campaigns.arguments import (
     FinalArguments,
-    PathText,
     ResumeArguments,
     RoundArguments,
     ScaffoldArguments,
@@ -19,7 +18,7 @@ from apps.campaigns.documents import Listed, Status
 from apps.campaigns.models import Attempt, Campaign
 from apps.campaigns.scaffold import scaffold
 from apps.campaigns.starter import Scaffolded
-from apps.documents import Arguments, Document, Line
+from apps.documents import Arguments, Document, Line, PathText
 from apps.errors import Forbidden, Invalid, NotFound
 from apps.mcp import markers
 from apps.mcp.paging import Paged

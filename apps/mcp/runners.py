@@ -8,7 +8,7 @@ from apps.accounts.users import Caller
 from apps.agents import scope
 from apps.agents.access import current_task
 from apps.agents.models import Task
-from apps.documents import Arguments, Document, Line
+from apps.documents import LONGEST_WAIT_SECONDS, Arguments, Document, Line
 from apps.errors import Invalid
 from apps.experiments import commands
 from apps.experiments.arguments import RunArguments
@@ -24,7 +24,6 @@ from apps.runners.documents import GpuRecord, RevisionDetail
 from apps.runners.models import LOCAL, Revision
 
 OUTPUT_CHARACTERS = 4000
-LONGEST_WAIT_SECONDS = 20
 
 
 class Where(InSession):

@@ -3,7 +3,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import AnyHttpUrl, Field, UrlConstraints
 
-from apps.documents import MOST_SENT_FILES, Arguments, Document, Line, Text
+from apps.documents import MOST_SENT_FILES, Arguments, Document, Line, PathText
 from apps.projects import selection
 from apps.projects.models import Membership, Project, Role, Session, Sync
 from apps.runners.daemon.transfer import MOST_FILES
@@ -15,7 +15,6 @@ Entry = tuple[
     Annotated[int, Field(ge=0, le=2**50)],
 ]
 HostIds = Annotated[list[Line], Field(max_length=1000)]
-PathText = Annotated[Text, Field(min_length=1, max_length=2000)]
 
 
 class ProjectChanges(Arguments):

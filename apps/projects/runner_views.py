@@ -26,13 +26,9 @@ def choice(caller: Caller, owner: Project | Session, error: str = "") -> dict[st
     """For projects/runner_choice.html."""
 
     def obstacle(host: Host) -> str:
-        return (
-            "named users only"
-            if not catalog.may_use(caller, host)
-            else ""
-            if host.available
-            else host.get_state_display().lower()
-        )
+        if not catalog.may_use(caller, host):
+            return "named users only"
+        return "" if host.available else host.get_state_display().lower()
 
     chosen = selection.chosen(owner)
     return {

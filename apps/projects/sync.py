@@ -4,7 +4,6 @@ import contextlib
 import shutil
 import time
 from collections.abc import Iterator
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from django.conf import settings
@@ -12,7 +11,7 @@ from django.db import transaction
 from django.utils import timezone
 
 from apps.accounts.users import Caller
-from apps.documents import storable
+from apps.documents import LONGEST_WAIT_SECONDS, storable
 from apps.errors import Conflict, Forbidden, Invalid, NotFound, Refusal, Unavailable
 from apps.ledger import events, hints, leases
 from apps.projects import access, locations, organise, overwriting, selection, workspace
@@ -26,7 +25,6 @@ from apps.runners.models import LOCAL
 if TYPE_CHECKING:
     from apps.runners.daemon.runner import Runner
 
-LONGEST_WAIT_SECONDS = 20
 MOST_RUNNING = 8  # in one Session
 _REFUSALS = {kind.http_status: kind for kind in (Invalid, Forbidden, NotFound, Conflict, Unavailable)}
 
@@ -119,7 +117,7 @@ def _checked(caller: Caller, session: Session, named: str) -> str:
         )
     if path.is_relative_to(session.workspace):
         return str(path.relative_to(session.workspace))
-    if any(path.is_relative_to(folder) or Path(folder).is_relative_to(path) for folder in isolation.private_paths()):
+    if isolation.touches_private(path):
         raise Forbidden("path_not_allowed", f"{named} holds, or lies in, the server's own state or keys.")
     return str(path)
 

@@ -2,7 +2,7 @@
 
 from django.db.models import Q, QuerySet
 
-from apps.accounts.users import Caller, require_staff
+from apps.accounts.users import Caller, is_staff, require_staff
 from apps.documents import storable
 from apps.errors import Forbidden, NotFound
 from apps.runners.models import LOCAL, Environment, Host, Revision
@@ -35,10 +35,6 @@ def usable_runner(caller: Caller, named: str) -> str:
     host = get_host(named)
     require_use(caller, host)
     return host.id
-
-
-def is_staff(caller: Caller) -> bool:
-    return caller.at_console or caller.user.is_staff
 
 
 def require_keeper(caller: Caller, to: str) -> None:

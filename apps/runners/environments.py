@@ -83,7 +83,7 @@ def _build(
     _require_change(caller, environment)
     micromamba.provide(environment.runner)
     sandboxed = isolation.is_sandboxed(environment.runner)
-    root = wire.environments_path(transport.machine(environment.runner)["data_dir"])
+    root = transport.environments_root(environment.runner)
     with transaction.atomic():
         if environment._state.adding:
             _store(environment)

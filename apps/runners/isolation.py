@@ -51,6 +51,11 @@ def private_paths() -> list[str]:
     return [str(settings.HOME), *sandbox.credentials()]
 
 
+def touches_private(path: Path) -> bool:
+    """Whether it holds, or lies in, one of the private paths."""
+    return any(path.is_relative_to(folder) or Path(folder).is_relative_to(path) for folder in private_paths())
+
+
 def may_be_shown(folder: str) -> bool:
     return not Path(folder).is_relative_to(settings.HOME)
 

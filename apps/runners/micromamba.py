@@ -1,7 +1,6 @@
 """The pinned micromamba. The server fetches it and pushes it, since a compute machine often has no internet."""
 
 import contextlib
-import hashlib
 import platform
 import shutil
 from pathlib import Path
@@ -11,6 +10,7 @@ from django.conf import settings
 from apps.errors import Unavailable
 from apps.runners import health, transport
 from apps.runners.daemon import transfer, wire
+from apps.runners.daemon.files import hash_file
 from apps.runners.models import LOCAL
 
 RELEASE = "https://github.com/mamba-org/micromamba-releases/releases/download/2.8.1-0"
@@ -39,7 +39,7 @@ def locate() -> str:
 def provide(runner: str) -> str:
     """Make sure that a Runner has it, and give its path there."""
     problem, sent = "", False
-    root = wire.environments_path(transport.machine(runner)["data_dir"])
+    root = transport.environments_root(runner)
     try:
         sent = _push(runner, root)
     except OSError as error:
@@ -100,6 +100,6 @@ def _fetch(architecture: str) -> Path:
 
 
 def _hash(path: Path) -> str | None:
-    with contextlib.suppress(OSError), path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    with contextlib.suppress(OSError):
+        return hash_file(str(path))
     return None

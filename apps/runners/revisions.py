@@ -18,7 +18,7 @@ PROBLEM_CHARACTERS = 1500
 
 
 def folder_of(environment: Environment) -> str:
-    return f"{wire.environments_path(transport.machine(environment.runner)['data_dir'])}/envs/{environment.id}"
+    return f"{transport.environments_root(environment.runner)}/envs/{environment.id}"
 
 
 def wait_briefly(revision: Revision, seconds: float) -> Revision:
@@ -81,7 +81,7 @@ def _erase(environment: Environment) -> None:
     there.erase(folder_of(environment))
     environment.revisions.update(on_disk=False)
     if not access.environments_on(environment.runner).exists():
-        there.erase(f"{wire.environments_path(transport.machine(environment.runner)['data_dir'])}/{recipes.CACHE}")
+        there.erase(f"{transport.environments_root(environment.runner)}/{recipes.CACHE}")
 
 
 def _prune(environment: Environment) -> None:

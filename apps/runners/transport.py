@@ -12,7 +12,7 @@ from django.conf import settings
 from apps.errors import NotFound, Unavailable
 from apps.runners import health
 from apps.runners.daemon import sandbox
-from apps.runners.daemon.wire import Machine, Parcel
+from apps.runners.daemon.wire import Machine, Parcel, environments_path
 from apps.runners.models import LOCAL, Host
 from apps.runners.remote.failures import LinkFailed
 
@@ -50,6 +50,10 @@ def machine(runner: str) -> Machine:
     if not (facts and facts[0]):
         raise health.Unreachable(_host(runner))
     return cast(Machine, facts[0])
+
+
+def environments_root(runner: str) -> str:
+    return environments_path(machine(runner)["data_dir"])
 
 
 def absence(runner: str) -> str:

@@ -11,11 +11,9 @@ from apps.agents.documents import Result
 from apps.agents.models import Awaited, Task
 from apps.campaigns.access import visible_campaigns
 from apps.campaigns.models import Attempt
-from apps.documents import Arguments, Document, Line
+from apps.documents import LONGEST_WAIT_SECONDS, Arguments, Document, Line
 from apps.errors import NotFound
 from apps.experiments.access import visible_experiments
-
-LONGEST_WAIT_SECONDS = 20
 
 
 class Wanted(Arguments):

@@ -9,6 +9,7 @@ import time
 from . import beneath
 from .files import remove
 from .process import Command, Log, Parent, Ran, warn_descendants
+from .programs import variables
 from .run import Run
 from .sandbox import Walls
 from .wire import Job, JobCommand, StepRecord
@@ -61,7 +62,7 @@ class JobRun(Run):
 
     def _run(self, parent: Parent, asked: JobCommand, tmp: str) -> Ran:
         job, home = self.job, "/tmp" if self.job["sandbox"] else tmp
-        inherited = {name: os.environ[name] for name in job.get("inherit", []) if name in os.environ}
+        inherited = variables(job.get("inherit", []))
         env = {"HOME": home, "TMPDIR": home, **inherited, **job["env"], **self.gpu_variables()}
         with contextlib.ExitStack() as held:
             held.enter_context(beneath.folder(job["cwd"]))

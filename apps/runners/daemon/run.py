@@ -10,6 +10,7 @@ from typing import Any
 
 from . import machine
 from .claims import Cancelled, Claims
+from .programs import variables
 from .wire import Ending, Gpu, Needs, OtherLoad, StepRecord
 
 
@@ -52,7 +53,7 @@ class Run:
     def gpu_variables(self) -> dict[str, str]:
         """What has the machine to itself, and asked for no GPU, may use any."""
         if not self.gpus and (self.alone or not machine.may_have_gpus()):
-            return {name: os.environ[name] for name in ["CUDA_VISIBLE_DEVICES"] if name in os.environ}
+            return variables(["CUDA_VISIBLE_DEVICES"])
         # By default CUDA counts from the fastest card, and nvidia-smi by the bus.
         indices = ",".join(str(gpu["index"]) for gpu in self.gpus)
         return {"CUDA_VISIBLE_DEVICES": indices, "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}

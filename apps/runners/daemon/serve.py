@@ -17,7 +17,7 @@ import sys
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from typing import Any, Iterator, Sequence
+from typing import Any, Iterator
 
 from .runner import Runner
 from .signing import Guard, Refused
@@ -193,11 +193,11 @@ def default_data_dir() -> str:
     return f"~/{DATA_DIRS}/{socket.gethostname()}"
 
 
-def main(version: str, arguments: Sequence[str] | None = None) -> None:
+def main(version: str) -> None:
     parser = argparse.ArgumentParser(description=f"The ScienceDiscovery Runner. Its token is in {TOKEN_VARIABLE}.")
     parser.add_argument("command", choices=["serve"])
     parser.add_argument("--host", default="127.0.0.1")
     parser.add_argument("--port", type=int, default=4311)
     parser.add_argument("--data-dir", default=default_data_dir())
-    given = parser.parse_args(arguments)
+    given = parser.parse_args()
     on_port(given.host, given.port, given.data_dir, version)
