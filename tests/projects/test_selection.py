@@ -1,4 +1,5 @@
 import pytest
+from django.contrib.admin.utils import quote
 
 from apps.runners.models import Host
 
@@ -64,7 +65,7 @@ def test_a_selected_machine_cannot_be_deleted_in_the_admin_either(lab, api, clie
     client.force_login(console.user)
     for refused in (
         api.delete(f"/api/remote-hosts/{lab.a}"),
-        client.post(f"/admin/runners/host/{lab.a}/delete/", {"post": "yes"}),
+        client.post(f"/admin/runners/host/{quote(lab.a)}/delete/", {"post": "yes"}),
         client.post(
             "/admin/runners/host/", {"action": "delete_selected", "_selected_action": [lab.a, lab.b], "post": "yes"}
         ),
@@ -74,5 +75,5 @@ def test_a_selected_machine_cannot_be_deleted_in_the_admin_either(lab, api, clie
     assert Host.objects.count() == 3
     lab.select(lab.session, None), lab.select(lab.project, [])
     assert api.delete(f"/api/remote-hosts/{lab.a}").status_code == 204
-    assert client.post(f"/admin/runners/host/{lab.b}/delete/", {"post": "yes"}).status_code == 302
+    assert client.post(f"/admin/runners/host/{quote(lab.b)}/delete/", {"post": "yes"}).status_code == 302
     assert [host.name for host in Host.objects.all()] == ["c"]
