@@ -54,6 +54,8 @@ MODEL_SLOTS = _number("MODEL_SLOTS", 4, least=1)
 TURN_MINUTES = _number("TURN_MINUTES", 240, least=1)
 RESIDENTS = _number("RESIDENTS", 16, least=0)
 SII_REFRESH_MS = _number("SII_REFRESH_MS", 30_000, least=1000, alias="SCIENCEEVOLVE_SII_REFRESH_MS")
+INSPIRE_BIN = _setting("INSPIRE_BIN", env.str("SCIENCEEVOLVE_INSPIRE_BIN", ""))
+INSPIRE_WORKSPACE_ROOT = _setting("INSPIRE_WORKSPACE_ROOT", env.str("SCIENCEEVOLVE_INSPIRE_WORKSPACE_ROOT", ""))
 
 _address = home.address_file(HOME)
 PUBLIC_URL = _setting("PUBLIC_URL", _address.read_text() if _address.exists() else "http://127.0.0.1:8000").rstrip("/")

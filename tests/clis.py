@@ -7,6 +7,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from tests.programs import need
+
 FOLDER = Path(__file__).resolve().parents[1] / ".agent-clis"
 NPM = ["@anthropic-ai/claude-code@2.1.358", "@openai/codex@0.177.3", "opencode-ai@1.19.5"]
 PIP = ["deepseek-harness-sdk==0.2.1rc2"]
@@ -36,6 +38,7 @@ stream_max_retries = 0
 
 
 def install():
+    need("npm"), need("redis-server")
     FOLDER.mkdir(exist_ok=True)
     stamp, wanted = FOLDER / "installed", json.dumps([NPM, PIP, str(FOLDER)])
     with (FOLDER / "lock").open("w") as lock:

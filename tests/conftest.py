@@ -12,7 +12,7 @@ from apps.runners.models import Host
 from apps.runners.remote import pool
 from tests import isolation
 from tests.bench import Bench
-from tests.desk import Desk
+from tests.desk import Desk, Outsider
 from tests.programs import browser, page, postgres, provisioner  # noqa: F401 - fixtures
 from tests.runners import channel
 from tests.sshd import link, machine, sshd  # noqa: F401 - fixtures
@@ -82,6 +82,11 @@ def desk(console, monkeypatch):
     registry.installed.cache_clear()
     yield Desk(console, monkeypatch)
     registry.installed.cache_clear()
+
+
+@pytest.fixture
+def agent(desk):
+    return Outsider(desk)
 
 
 @pytest.fixture

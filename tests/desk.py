@@ -11,14 +11,16 @@ from django.db.models import F
 from django.utils import timezone
 from rest_framework.test import APIClient
 
+from apps.accounts import tokens
 from apps.agents import create, profiles, sweep, turns
 from apps.agents.arguments import HarnessArguments, ProfileArguments, TaskArguments
 from apps.agents.harnesses import interface as i
 from apps.agents.models import Awaited, Task, Turn
 from apps.experiments import watch
 from apps.experiments.models import Account, Resource
-from apps.experiments.platforms import Identity, Observation, Platform
+from apps.experiments.platforms import Identity, Observation, Platform, Settings
 from apps.projects import organise
+from tests import sample
 
 _client = APIClient()  # one, since each new one lists all static files
 
@@ -41,11 +43,14 @@ class Toy(Platform):
     guides = Path(__file__).parent
 
     def __init__(self):
+        super().__init__(Settings())
         self.states, self.creates, self.queries, self.cancels = {}, Counter(), [], []
         self.on_create = self.on_query = lambda: None
 
     def plan(self, place, order):
-        return Identity(account="lab", kind=order.args[0], workspace="main", name=order.name, gpus=order.gpus)
+        return Identity(
+            account="lab", kind=order.args[0], workspace="main", name=order.name or order.id, gpus=order.gpus
+        )
 
     def create(self, resource):
         self.creates[resource.name] += 1
@@ -125,7 +130,7 @@ class Desk:
         self.profile("worker")
 
     def _entry_point(self):
-        entry = mock.Mock(load=lambda: lambda: self.toy)
+        entry = mock.Mock(load=lambda: type("Installed", (Toy,), {"__new__": lambda *_: self.toy}))
         entry.name = "toy"
         return entry
 
@@ -199,3 +204,40 @@ class Escape(BaseException):
 
 def crash(agent=None):
     raise i.TurnFailed("It was killed.")
+
+
+class Outsider:
+    """An agent with a personal token, and a Task."""
+
+    def __init__(self, desk, **where):
+        self.desk, self.secret = desk, tokens.issue(desk.caller.user, experiment_mcp=True)[1]
+        task = self("start_task", title="t", **where)
+        self.task_id, self.directory = task["task_id"], Path(task["directory"])
+
+    def __call__(self, tool, **arguments):
+        return call(self.secret, tool, **arguments)
+
+    def toy(self, name, kind="job", **more):
+        return self(
+            "sii_submit_experiment", **{"args": [kind], "name": name, "request_id": name, "platform": "toy", **more}
+        )
+
+    def get(self, reply):
+        return self("sii_get_experiment", experiment_id=reply["experiment"]["id"])
+
+    def shell(self, script, request_id="r", **more):
+        return self("sii_submit_experiment", args=["sh", "-c", script], request_id=request_id, **more)
+
+    def submit(self, platform, args, request_id, **more):
+        return self("sii_submit_experiment", platform=platform, args=args, request_id=request_id, **more)
+
+    def until(self, reply, reached):
+        """Polls until its record satisfies `reached`, and gives that record."""
+        return sample.eventually(
+            lambda: self.desk.poll() or (reached(now := self.get(reply)["experiment"]) and now), 60, pause=0.3
+        )
+
+    def ended(self, reply):
+        return sample.eventually(
+            lambda: self.desk.poll() or ((now := self.get(reply))["experiment"]["ended_at"] and now)
+        )

@@ -8,7 +8,6 @@ import tempfile
 
 import pytest
 
-from tests import clis
 from tests.programs import need
 
 INSIDE = "TESTS_ARE_ISOLATED"
@@ -41,8 +40,8 @@ def place(items):
 
 class Relaunched(pytest.Item):
     def runtest(self):
-        need("unshare"), need("ip"), need("npm"), need("redis-server")
-        clis.install()
+        need("unshare"), need("ip")
+        self.parent.get_closest_marker("isolated").kwargs["install"]()
         test = [sys.executable, "-m", "pytest", "--all", "-q", "--tb=short", "-p", "no:cacheprovider", str(self.path)]
         with tempfile.TemporaryDirectory() as home:
             argv = command(*test, f"--basetemp={home}/tests", home=home)

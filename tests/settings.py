@@ -6,7 +6,9 @@ import shutil
 import tempfile
 
 for _name in [
-    name for name in os.environ if name.startswith(("SCIENCEDISCOVERY_", "SCIENCE_AGENT_", "DATABASE_URL", "REDIS_URL"))
+    name
+    for name in os.environ
+    if name.startswith(("SCIENCEDISCOVERY_", "SCIENCE_AGENT_", "SCIENCEEVOLVE_", "SLURM_", "DATABASE_URL", "REDIS_URL"))
 ]:
     del os.environ[_name]
 os.environ["SCIENCEDISCOVERY_HOME"] = tempfile.mkdtemp(prefix="sciencediscovery-tests-")

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from django.db.models import Max
+from django.db.models import Max, QuerySet
 from django.utils import timezone
 
 from apps.accounts.users import Caller
@@ -50,6 +50,17 @@ def report(thing: str, status: str, trouble: str = "") -> None:
             events.announce(task.project_id, task.id, "task.progress")
             if trouble:
                 course.reconsider(task)
+
+
+def report_trouble(things: QuerySet[Any], trouble: str) -> None:
+    """Like `report`, for many whose status stays as it is. No trouble means that it is over."""
+    rows = Awaited.objects.filter(thing__in=things.values("pk"), finished_at=None)
+    rows = rows.filter(trouble="") if trouble else rows.exclude(trouble="")
+    for task in Task.objects.filter(pk__in=rows.values("task")):
+        with state.changing(task):
+            rows.filter(task=task).update(trouble=trouble, trouble_told=False)
+            events.announce(task.project_id, task.id, "task.progress")
+            course.reconsider(task)
 
 
 def find(task: Task, ids: list[str]) -> list[Awaited]:

@@ -55,8 +55,9 @@ class Changes(AsyncJsonWebsocketConsumer):  # type: ignore[misc]
             await self.send_json({"kind": message["kind"], "subject": message["subject"]})
 
     def _is_lab_news(self, message: dict[str, str]) -> bool:
-        """How the machines stand matters on every page, and their environments only in the settings."""
-        return message["stream"] == LAB and (not self.target or message["kind"].startswith("runner."))
+        """How the machines and platforms stand matters on every page, and the rest only in the settings."""
+        everywhere = message["kind"].startswith(("runner.", "platform.trouble"))
+        return message["stream"] == LAB and (not self.target or everywhere)
 
     async def _check(self) -> bool:
         self.checked_at = time.monotonic()

@@ -21,7 +21,7 @@ from apps.experiments import policy
 from apps.experiments.access import find_experiments, visible_experiments
 from apps.experiments.platforms import registry
 from apps.experiments.rules.outcome import LIVE
-from apps.experiments.settle import FAILURES_BEFORE_TELLING
+from apps.experiments.trouble import FAILURES_BEFORE_TELLING
 from apps.ledger import hints
 from apps.ledger.models import Event
 from apps.projects import access, organise, runner_views, selection

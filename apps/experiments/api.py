@@ -8,8 +8,9 @@ from rest_framework.views import APIView
 from apps.accounts.users import caller_of
 from apps.agents.access import own_task
 from apps.doors.rest import arguments, listing, operation, paged, reply
-from apps.experiments import access, by_hand, policy, settle, status, stop, submit
-from apps.experiments.arguments import BatchArguments, ByHand, PolicyArguments, RegisterArguments
+from apps.doors.spreadsheets import download
+from apps.experiments import access, by_hand, policy, settle, status, stop, submit, usage
+from apps.experiments.arguments import BatchArguments, ByHand, PolicyArguments, RegisterArguments, UsageArguments
 from apps.experiments.documents import Batch, ExperimentRecord, Log, PolicyRecord, Report, UsageRecord
 from apps.ledger.events import EventRecord
 from apps.ledger.models import Event
@@ -91,16 +92,29 @@ class GroupCsv(APIView):
         """A group's parameters and metrics."""
         project = get_project(caller_of(request), id)
         sweep = access.get_sweep(caller_of(request), project, request.query_params.get("group", ""))
-        headers = {"Content-Disposition": 'attachment; filename="experiments.csv"'}
-        return HttpResponse(sweep.csv(), content_type="text/csv; charset=utf-8", headers=headers)
+        return download(sweep.csv(), "experiments.csv")
 
 
 class Usage(APIView):
     @listing("listUsage", UsageRecord)
     def get(self, request: Request, id: str) -> Response:
         return paged(
-            request, policy.usage(get_project(caller_of(request), id).id).select_related("account"), UsageRecord.of
+            request, usage.records(get_project(caller_of(request), id).id).select_related("account"), UsageRecord.of
         )
+
+
+class UsageSummary(APIView):
+    @operation("summariseUsage", usage.Summary, query={"days": int})
+    def get(self, request: Request, id: str) -> Response:
+        project = get_project(caller_of(request), id)
+        return reply(usage.Summary.of(project.id, UsageArguments.parse(request.query_params.dict()).days))
+
+
+class UsageCsv(APIView):
+    @operation("exportUsage", OpenApiTypes.STR, query={"days": int})
+    def get(self, request: Request, id: str) -> HttpResponse:
+        project = get_project(caller_of(request), id)
+        return download(usage.csv(project.id, UsageArguments.parse(request.query_params.dict()).days), "usage.csv")
 
 
 class ProjectPolicy(APIView):

@@ -28,8 +28,9 @@ def _wake(resource_id: str) -> None:
 
 def _wake_account(runner: str) -> None:
     from apps.experiments import watch
+    from apps.experiments.models import Account
 
-    watch.wake_account(runner)
+    watch.end_back_off(Account.objects.filter(name=runner))
 
 
 def _is_at_work(session: "Session", runner: str) -> bool:

@@ -58,7 +58,9 @@ class Wants(Arguments):
 
 
 class SubmitArguments(Options, Wants):
-    args: Args = Field(description='On the runner platform, an argv: ["python3", "train.py"].')
+    args: Args = Field(
+        description='On runner, an argv: ["python3", "train.py"]. On slurm, sbatch\'s. On inspire, its CLI\'s.'
+    )
     name: Line | None = None
 
 
@@ -109,3 +111,18 @@ class RunArguments(Wants):
 class PolicyArguments(Arguments):
     default_platform: Line = "runner"
     gpu_hours_cap: Annotated[float, Field(ge=0, le=10**9)] | None = None
+
+
+class SetupArguments(Arguments):
+    enabled: bool | None = Field(None, description="When it is off, what it runs already is still watched.")
+    restricted: bool | None = Field(None, description="Only staff and the allowed users may use it.")
+    allowed_users: Annotated[list[Line], Field(max_length=1000)] | None = None
+    settings: dict[Line, Any] = Field({}, description="The platform's own. One that is null has its default again.")
+
+
+class CheckArguments(Arguments):
+    runner: Line | None = Field(None, description="For a platform that is reached through one. By default, local.")
+
+
+class UsageArguments(Arguments, extra="ignore"):
+    days: Annotated[int, Field(ge=1, le=3660)] | None = Field(None, description="Today is the last. By default, all.")

@@ -15,13 +15,17 @@ from apps.documents import LONGEST_WAIT_SECONDS
 from apps.errors import Conflict, NotFound
 from apps.experiments import jobs, policy
 from apps.experiments.arguments import RunArguments
+from apps.experiments.documents import CommandRecord
+from apps.experiments.platforms import Printed
 from apps.ids import new_id
 from apps.ledger import hints, requests
 from apps.projects import access, organise, selection, workspace
 from apps.projects.models import Role, Session
 from apps.runners import executions, placement, transport
+from apps.runners.daemon.process import LOG_HALF
+from apps.runners.daemon.wire import Job
 from apps.runners.health import Unreachable
-from apps.runners.models import Execution
+from apps.runners.models import LOCAL, Execution
 
 TIME_LIMIT_SECONDS = 1800  # nobody is told of its end, so it must have one
 MOST_LIVE = 100  # in one Session
@@ -35,8 +39,7 @@ def run(caller: Caller, session: Session, given: RunArguments, task: Task | None
     receipt = requests.replay(*request)
     if receipt is None:
         runner = selection.reach(caller, session, given.runner or (task.runner if task else None))
-        if Execution.objects.filter(owner=session.id, state__in=Execution.LIVE).count() >= MOST_LIVE:
-            raise Conflict("too_many_commands", f"A Session may run {MOST_LIVE} commands at once. Submit experiments.")
+        _require_room(session.id)
         if given.gpus:
             policy.require_room(session.project_id)
         place = task or Task(session=session, project=session.project, directory=str(session.workspace))
@@ -61,6 +64,19 @@ def run(caller: Caller, session: Session, given: RunArguments, task: Task | None
 
         receipt = requests.once(*request, store)
     return wait_briefly(Execution.objects.get(pk=receipt["command"]), given.wait_seconds)
+
+
+def run_for_platform(task: Task, command_id: str, job: Job, deadline: float) -> Printed:
+    """A platform's command that may outlast a reply. It then goes on as a plain command on the server's machine."""
+    _require_room(task.session_id)
+    job["time_limit"], job["slight"] = TIME_LIMIT_SECONDS, True
+    where = {"runner": LOCAL, "owner": task.session_id, "stream": task.project_id, "subject": task.id}
+    command = executions.create(command_id, job, revision=None, by=None, **where)
+    record = CommandRecord.of(wait_briefly(command, deadline - time.monotonic()), LOG_HALF)
+    output = "\n".join(filter(None, [record.output, record.problem]))
+    return Printed(
+        exit_code=record.exit_code, output=output, command_id=command.id if command.state in Execution.LIVE else None
+    )
 
 
 def in_session(caller: Caller, session: Session) -> QuerySet[Execution]:
@@ -101,6 +117,11 @@ def sweep() -> None:
     stalled = Execution.objects.filter(state=Execution.State.NEW, created_at__lt=timezone.now() - timedelta(seconds=5))
     for command_id in stalled.filter(id__startswith="cmd_").values_list("id", flat=True):
         hints.nudge("experiments.command", command_id)
+
+
+def _require_room(session_id: str) -> None:
+    if Execution.objects.filter(owner=session_id, state__in=Execution.LIVE).count() >= MOST_LIVE:
+        raise Conflict("too_many_commands", f"A Session may run {MOST_LIVE} commands at once. Submit experiments.")
 
 
 def _directory(caller: Caller, session: Session, task: Task | None, named: str | None) -> Path:

@@ -1,6 +1,9 @@
 """Ask a platform something: a bounded command, or one of its guides."""
 
+from pathlib import Path
+
 from apps.accounts.users import Caller
+from apps.agents import state
 from apps.agents.models import Task
 from apps.errors import NotFound
 from apps.experiments import handles, policy, submit
@@ -11,32 +14,36 @@ from apps.experiments.platforms import registry
 from apps.ledger import evidence
 
 PAGE_CHARACTERS = 6000
+MOST_GUIDES = 200
 
 
 def command(caller: Caller, task: Task, arguments: CommandArguments) -> CommandOutput | Experiment:
     name = arguments.platform or policy.of(task.project_id).default_platform
-    platform = registry.get(name)
+    platform = registry.usable(caller, name)
     if args := platform.as_submission(arguments.args):
         request_id = arguments.request_id or f"command-{evidence.digest([name, args])[:16]}"
         return submit.submit(caller, task, SubmitArguments(args=list(args), request_id=request_id, platform=name))
+    state.require_open(task)
     printed = platform.command(handles.place_of(task), arguments.args)
     cut = "[the start is left out]\n" if len(printed.output) > PAGE_CHARACTERS else ""
-    return CommandOutput(exit_code=printed.exit_code, output=cut + printed.output[-PAGE_CHARACTERS:])
+    going_on = "It is still running. Follow it with command_status." if printed.command_id else None
+    output = cut + printed.output[-PAGE_CHARACTERS:]
+    return CommandOutput(exit_code=printed.exit_code, output=output, command_id=printed.command_id, message=going_on)
 
 
-def guide(task: Task | None, arguments: GuideArguments) -> Guide:
-    folder = registry.get(
-        arguments.platform or (policy.of(task.project_id) if task else Policy()).default_platform
-    ).guides
-    found = (
-        str(path.relative_to(folder))
-        for path in folder.rglob("*.md")
-        if path.resolve().is_relative_to(folder.resolve())
-    )
-    names = sorted(found, key=lambda name: (name != "SKILL.md", name))[:200]
+def guide(caller: Caller, task: Task | None, arguments: GuideArguments) -> Guide:
+    platform = registry.get(arguments.platform or (policy.of(task.project_id) if task else Policy()).default_platform)
+    files = _markdown(Path(platform.settings.guides)) if platform.settings.guides else {}
+    files |= {f"server/{name}" if name in files else name: path for name, path in _markdown(platform.guides).items()}
+    names = sorted(files, key=lambda name: (not name.endswith("SKILL.md"), name))[:MOST_GUIDES]
     if arguments.path is None:
-        return Guide(documents=names)
-    if arguments.path not in names:
+        return Guide(documents=names, platforms=registry.usable_names(caller))
+    if arguments.path not in files:
         raise NotFound("guide_not_found", f"There is no guide {arguments.path!r}. These exist: {', '.join(names)}.")
-    text, end = (folder / arguments.path).read_text("utf-8-sig"), arguments.offset + PAGE_CHARACTERS
+    text, end = files[arguments.path].read_text("utf-8-sig", "replace"), arguments.offset + PAGE_CHARACTERS
     return Guide(documents=names, text=text[arguments.offset : end], next_offset=end if end < len(text) else None)
+
+
+def _markdown(folder: Path) -> dict[str, Path]:
+    found = (path for path in folder.rglob("*.[mM][dD]") if path.resolve().is_relative_to(folder.resolve()))
+    return {str(path.relative_to(folder)): path for path in found if path.is_file()}

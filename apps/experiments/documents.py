@@ -4,6 +4,7 @@ from datetime import datetime
 from typing import Any, Literal, Self
 
 from django.conf import settings
+from django.utils import timezone
 from pydantic import Field
 
 from apps.documents import Document
@@ -18,6 +19,14 @@ def _absent(value: object) -> bool:
     return value is None
 
 
+class ElementsRecord(Document):
+    indices: str = Field(description="Such as 0-5,7.")
+    count: int
+    status: str
+    state: str
+    exit_code: int | None
+
+
 class ExperimentRecord(Document):
     id: str
     title: str
@@ -29,6 +38,9 @@ class ExperimentRecord(Document):
     kind: str
     name: str
     workspace: str
+    native_id: str | None = Field(description="The platform's id for it, such as a Slurm job id.")
+    state: str | None = Field(description="The platform's word for how its resource stands.")
+    elements: list[ElementsRecord] = Field(description="Of an array, grouped by how they stand.")
     environment: str | None = Field(description="On a Runner: the id of the revision, or the prefix, that it runs in.")
     required_for_task: bool
     exit_code: int | None
@@ -52,8 +64,8 @@ class ExperimentRecord(Document):
         return cls(
             **{name: getattr(experiment, name) for name in own},
             **{name: getattr(experiment, name) or None for name in optional},
-            **{name: getattr(resource, name) for name in ("kind", "name", "workspace", "started_at")},
-            environment=resource.environment or None,
+            **{name: getattr(resource, name) for name in ("kind", "name", "workspace", "started_at", "elements")},
+            **{name: getattr(resource, name) or None for name in ("environment", "native_id", "state")},
             conversation=experiment.task.native_id or None,
             platform=resource.account.platform,
             required_for_task=experiment.required,
@@ -95,8 +107,10 @@ class Batch(Document):
 
 
 class CommandOutput(Document):
-    exit_code: int
+    exit_code: int | None
     output: str
+    command_id: str | None = Field(None, exclude_if=_absent)
+    message: str | None = Field(None, exclude_if=_absent)
 
 
 class CommandRecord(Document):
@@ -138,6 +152,7 @@ class CommandRecord(Document):
 
 class Guide(Document):
     documents: list[str]
+    platforms: list[str] | None = Field(None, exclude_if=_absent, description="Those that you may use.")
     text: str | None = None
     next_offset: int | None = None
 
@@ -155,11 +170,14 @@ class UsageRecord(Document):
     gpus: float | None
     started_at: datetime | None
     ended_at: datetime | None
+    hours: float = Field(description="That it has run. Of an array, whose size is one element's, the sum over them.")
 
     @classmethod
     def of(cls, resource: Resource) -> Self:
-        fields = {name: getattr(resource, name) for name in cls.model_fields if name != "platform"}
-        return cls(platform=resource.account.platform, **fields)
+        fields = {name: getattr(resource, name) for name in cls.model_fields if name not in ("platform", "hours")}
+        start, end = resource.started_at, resource.ended_at or timezone.now()
+        hours = Resource.seconds_used(start, end, resource.elements) / 3600 if start else 0
+        return cls(platform=resource.account.platform, hours=hours, **fields)
 
 
 class PolicyRecord(Document):

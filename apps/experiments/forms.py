@@ -4,9 +4,12 @@ from typing import Any
 
 from django import forms
 
+from apps.accounts.users import Caller
 from apps.doors.forms import RefusableForm
 from apps.errors import Invalid
+from apps.experiments import policy
 from apps.experiments.arguments import ByHand
+from apps.experiments.platforms import registry
 from apps.ids import new_id
 from apps.projects import selection
 from apps.projects.models import Session
@@ -17,9 +20,10 @@ from apps.runners.models import LOCAL
 class ExperimentForm(RefusableForm):
     args = forms.CharField(
         label="Command",
-        help_text="As you would type it in a shell.",
+        help_text="As you would type it in a shell. For slurm, what follows sbatch; for inspire, what follows inspire.",
         widget=forms.Textarea({"rows": 2, "spellcheck": "false", "placeholder": "python train.py --epochs 10"}),
     )
+    platform = forms.CharField(required=False, widget=forms.Select)
     place = forms.CharField(label="Runner and environment", widget=forms.Select)
     directory = forms.CharField(
         required=False, help_text="By default, the workspace. On a remote Runner it holds only what was pushed."
@@ -30,8 +34,9 @@ class ExperimentForm(RefusableForm):
     group = forms.CharField(required=False, help_text="Experiments of one group are compared in a table.")
     request_id = forms.CharField(widget=forms.HiddenInput, initial=lambda: new_id("req"))
 
-    def __init__(self, data: Any, session: Session) -> None:
-        super().__init__(data)
+    def __init__(self, data: Any, caller: Caller, session: Session) -> None:
+        super().__init__(data, initial={"platform": policy.of(session.project_id).default_platform})
+        self.fields["platform"].widget.choices = [(name, name) for name in registry.usable_names(caller)]
         self.session, places = session, []
         for runner, name in {LOCAL: LOCAL, **{host.id: host.name for host in selection.effective(session)}}.items():
             ready = access.environments_on(runner).exclude(current=None)
@@ -42,13 +47,14 @@ class ExperimentForm(RefusableForm):
         given = self.given()
         runner, _, environment = given.pop("place").partition(" ")
         where = {"runner": runner, "environment": environment or None, "session_id": self.session.id}
-        return ByHand.parse({**given, **where, "args": _argv(given["args"].replace("\r\n", "\n"))})
+        platform = given.get("platform", self.initial["platform"])
+        return ByHand.parse({**given, **where, "args": _argv(given["args"].replace("\r\n", "\n"), platform)})
 
 
-def _argv(command: str) -> list[str]:
-    if re.search(r"[|&;<>$*?`~#(\[\n]|^\w+=", command):
+def _argv(command: str, platform: str) -> list[str]:
+    if platform == "runner" and re.search(r"[|&;<>$*?`~#(\[\n]|^\w+=", command):
         return ["sh", "-c", command]
     try:
-        return shlex.split(command)
+        return shlex.split(command.replace("\\\n", ""))
     except ValueError as error:
         raise Invalid("invalid_arguments", f"{error}.", fields={"args": f"{error}."}) from None

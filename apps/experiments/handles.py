@@ -5,7 +5,9 @@ import functools
 from apps.agents import scope
 from apps.agents.models import Task
 from apps.experiments.models import Resource
-from apps.experiments.platforms import Handle, Place, Platform, registry
+from apps.experiments.platforms import Elements, Handle, Place, Platform, registry
+
+SAME = ("id", "run_id", "kind", "workspace", "name", "native_id", "cpus", "gpus", "environment", "status", "state")
 
 
 def place_of(task: Task) -> Place:
@@ -16,9 +18,12 @@ def place_of(task: Task) -> Place:
 
 
 def handle_of(resource: Resource) -> Handle:
-    same = ("id", "run_id", "kind", "workspace", "name", "native_id", "cpus", "gpus", "environment")
-    fields = {name: getattr(resource, name) for name in same}
-    return Handle(account=resource.account.name, args=resource.args or [], place=place_of(resource.task), **fields)
+    return Handle(
+        account=resource.account.name,
+        place=place_of(resource.task),
+        elements=[Elements(**group) for group in resource.elements],
+        **{name: getattr(resource, name) for name in SAME},
+    )
 
 
 def platform_of(resource: Resource) -> Platform:

@@ -1,9 +1,13 @@
+from datetime import datetime
+from typing import Any
+
 from django.db import models
 from django.urls import reverse
 from django.utils import timezone
 
+from apps.accounts.models import User
 from apps.agents.models import Task
-from apps.experiments.rules.outcome import ENDED, Status
+from apps.experiments.rules.outcome import ENDED, LIVE, Status
 from apps.ids import new_id
 from apps.ledger.models import Evidence, Leased
 from apps.projects.models import Project
@@ -31,13 +35,39 @@ class Policy(models.Model):
         return f"Policy of {self.project}"
 
 
+class Setup(models.Model):
+    """What staff have set for a platform. One with no row has its defaults."""
+
+    name = models.CharField(primary_key=True, max_length=40)
+    enabled = models.BooleanField(default=True, help_text="When it is off, what it runs already is still watched.")
+    restricted = models.BooleanField(default=False, help_text="Only staff and the allowed users may use it.")
+    allowed_users = models.ManyToManyField(User, blank=True, related_name="+")
+    settings = models.JSONField(default=dict, blank=True)
+    checks = models.JSONField(default=dict, help_text="The last check of its connection, by Runner.")
+
+    class Meta:
+        verbose_name = "platform"
+        ordering = ["name"]
+
+    def __str__(self) -> str:
+        return self.name
+
+    def get_absolute_url(self) -> str:
+        return f"{reverse('platforms')}#{self.name}"
+
+
 class Account(Leased):
     """Who we are on a platform. Its lease keeps queries to one at a time."""
 
     platform = models.CharField(max_length=40)
     name = models.CharField(max_length=200)
+    polled_at = models.DateTimeField("last poll", null=True)
+    poll_seconds = models.FloatField(null=True, help_text="How long that took.")
+    error = models.TextField("last error", blank=True)
+    failed_at = models.DateTimeField(null=True)
 
     class Meta:
+        ordering = ["platform", "name"]
         constraints = [models.UniqueConstraint(fields=["platform", "name"], name="one_account_per_name")]
 
     def __str__(self) -> str:
@@ -59,6 +89,8 @@ class Resource(models.Model):
     run_id = models.CharField(max_length=200, help_text="The id of the request that first named it.")
     sent_at = models.DateTimeField(null=True, help_text="Set before the platform is called, which is done once.")
     status = models.CharField(max_length=32, choices=STATUSES)
+    state = models.CharField(max_length=100, blank=True, help_text="The platform's word for it.")
+    elements = models.JSONField(default=list, blank=True, help_text="Of an array, grouped by how they stand.")
     exit_code = models.BigIntegerField(null=True)
     detail = models.TextField(blank=True)
     answer = models.ForeignKey(Evidence, models.PROTECT, null=True, related_name="+")
@@ -82,8 +114,8 @@ class Resource(models.Model):
         constraints = [
             models.UniqueConstraint(
                 fields=["project", "account", "kind", "workspace", "name"],
-                condition=~models.Q(status="rejected"),
-                name="one_resource_per_name",
+                condition=models.Q(status__in=[status.value for status in LIVE]),
+                name="one_live_resource_per_name",
             )
         ]
 
@@ -93,6 +125,11 @@ class Resource(models.Model):
     @property
     def seconds(self) -> float:
         return ((self.ended_at or timezone.now()) - self.started_at).total_seconds() if self.started_at else 0
+
+    @staticmethod
+    def seconds_used(start: datetime, end: datetime, elements: list[dict[str, Any]]) -> float:
+        """An array's elements each count."""
+        return sum(group["seconds"] for group in elements) if elements else max(0, (end - start).total_seconds())
 
 
 class Experiment(models.Model):

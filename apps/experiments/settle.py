@@ -1,13 +1,13 @@
 """Record what was learned of a resource, and end the experiments that it decides."""
 
 import contextlib
+import dataclasses
 import json
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import timedelta
 from typing import Any
 
-from django.conf import settings
 from django.db import transaction
 from django.utils import timezone
 
@@ -16,7 +16,7 @@ from apps.agents import awaiting, course, state
 from apps.documents import storable
 from apps.experiments import handles
 from apps.experiments.models import Experiment, Resource
-from apps.experiments.platforms import Observation
+from apps.experiments.platforms import Observation, Platform, registry
 from apps.experiments.rules import completion, outcome
 from apps.experiments.rules.outcome import ENDED, GOOD, LIVE, Outcome, Status
 from apps.ledger import events, evidence
@@ -24,8 +24,7 @@ from apps.projects import locations, webhooks
 from apps.runners.transport import connect
 
 REPORTED = (Status.QUEUED, Status.RUNNING, Status.SUCCEEDED, Status.FAILED, Status.CANCELLED)
-FAILURES_BEFORE_TELLING = 3
-LONGEST_BACK_OFF = timedelta(seconds=300)
+READ_FIELDS = ("resource", "task", "run_id", "completion_file", "status", "problem", "rereads")  # by `weigh`
 TAIL_CHARACTERS = 1200
 LONG_TAIL = 32_000
 METRICS_CHARACTERS = 1500
@@ -33,29 +32,67 @@ METRICS_CHARACTERS = 1500
 logger = logging.getLogger(__name__)
 
 
-def observe(resource: Resource, seen: Observation | None) -> None:
-    """With None, the resource is as it was, and only the completion files are read."""
-    status = Status(resource.status if seen is None else seen.status if seen.status in REPORTED else Status.UNKNOWN)
-    exit_code = seen.exit_code if seen else resource.exit_code
-    outcomes = {}
-    for experiment in resource.experiments.filter(status__in=LIVE).select_related("task__session"):
-        promised = experiment.completion_file and outcome.needs_file(resource.kind, status)
-        file = read_file(experiment) if promised else None
-        outcomes[experiment.id] = outcome.decide(resource.kind, status, exit_code, file, experiment.rereads)
-    tail = log_tail(resource) if any(decided.status in ENDED for decided in outcomes.values()) else ""
-    changed = seen and (status, storable(seen.detail)) != (resource.status, resource.detail)
-    answer = evidence.store(seen.answer.encode(errors="replace")) if seen and changed else None
+@dataclasses.dataclass(frozen=True)
+class News:
+    seen: Observation | None
+    outcomes: dict[str, Outcome]  # by experiment
+    answered: bool
 
+    @property
+    def ends_any(self) -> bool:
+        return any(decided.status in ENDED for decided in self.outcomes.values())
+
+
+def observe(resource: Resource, seen: Observation) -> None:
+    if news := weigh(resource, seen, resource.experiments.filter(status__in=LIVE)):
+        record(resource, news, log_tail(resource) if news.ends_any else "")
+
+
+def weigh(
+    resource: Resource, seen: Observation | None, live: Iterable[Experiment], *, answered: bool = True
+) -> News | None:
+    """What there is to record, if anything. With nothing seen, only the completion files can have news."""
+    changes, outcomes, moved = _changes(resource, seen) if seen else {}, {}, False
+    status, exit_code = Status(changes.get("status", resource.status)), changes.get("exit_code", resource.exit_code)
+    for experiment in live:
+        promised = experiment.completion_file and outcome.needs_file(resource.kind, status)
+        decided = outcome.decide(
+            resource.kind, status, exit_code, read_file(experiment) if promised else None, experiment.rereads
+        )
+        if answered or decided.scope == "completion_file":
+            outcomes[experiment.id] = decided
+            moved |= (experiment.status, experiment.problem) != (decided.status, decided.problem or resource.detail)
+    return News(seen, outcomes, answered) if changes or moved or status in ENDED or (seen and seen.lost) else None
+
+
+def record(resource: Resource, news: News, tail: str) -> None:
+    seen = news.seen
+    worth_keeping = seen and _changes(resource, seen).keys() & {"status", "state", "detail"}
+    answer = evidence.store(seen.answer.encode(errors="replace")) if seen and worth_keeping else None
     with _changing(resource):
         if seen and resource.status in ENDED:  # a late answer never undoes an ending
             return
         if seen:
-            _take(resource, status, seen, answer)
+            for field, value in _changes(resource, seen).items():
+                setattr(resource, field, value)
+            resource.answer_id, resource.polled_at = answer or resource.answer_id, timezone.now()
         trouble = resource.detail if seen and seen.lost else ""
-        for experiment in resource.experiments.filter(pk__in=outcomes, status__in=LIVE):
-            _apply(experiment, outcomes[experiment.id], tail, trouble)
-        resource.failures, resource.query_error = 0, ""
+        for experiment in resource.experiments.filter(pk__in=news.outcomes, status__in=LIVE):
+            _apply(experiment, news.outcomes[experiment.id], tail, trouble)
+        if news.answered:
+            resource.failures, resource.query_error = 0, ""
         _book_next(resource, hopeless=bool(trouble))
+
+
+def lose_sight(resource: Resource, why: str) -> None:
+    """The platform has not known of it for a while. Its usage ends when it was last seen, unless it comes back."""
+    answer = evidence.store(why.encode())
+    with _changing(resource):
+        if resource.status not in ENDED:
+            resource.status, resource.detail, resource.answer_id = Status.UNKNOWN, why, answer
+            resource.ended_at = resource.polled_at or timezone.now()
+            for experiment in resource.experiments.filter(status__in=LIVE):
+                _apply(experiment, Outcome(Status.UNKNOWN), "", why)
 
 
 def reject(resource: Resource, reason: str) -> None:
@@ -66,20 +103,6 @@ def reject(resource: Resource, reason: str) -> None:
             resource.due_at = None
             for experiment in resource.experiments.filter(status__in=LIVE):
                 end(experiment, Outcome(Status.REJECTED, scope="platform"))
-
-
-def fail_query(resource: Resource, error: Exception) -> None:
-    """No status changes. The next query is put off, and after a few the Task is told."""
-    with _changing(resource):
-        resource.failures += 1
-        resource.query_error = storable(str(error) or type(error).__name__)[:1000]
-        pause = timedelta(milliseconds=settings.SII_REFRESH_MS) * 2 ** min(resource.failures - 1, 20)
-        resource.due_at = timezone.now() + min(pause, LONGEST_BACK_OFF)
-        for experiment in resource.experiments.filter(status__in=LIVE):
-            events.announce(resource.project_id, experiment.id, "experiment.progress")
-            if resource.failures >= FAILURES_BEFORE_TELLING:
-                awaiting.report(experiment.id, experiment.status, resource.query_error)
-        _book_next(resource)
 
 
 def end(experiment: Experiment, decided: Outcome, tail: str = "", by: Caller | None = None) -> None:
@@ -123,9 +146,14 @@ def log_tail(resource: Resource, size: int = TAIL_CHARACTERS) -> str:
         return ""
 
 
+def has_cheap_log(resource: Resource) -> bool:
+    return registry.installed().get(resource.account.platform, Platform).cheap_logs
+
+
 def progress(experiment_id: str) -> dict[str, Any]:
     resource = Resource.objects.get(experiments=experiment_id)
-    tail = "" if resource.failures else log_tail(resource, TAIL_CHARACTERS // 2)
+    readable = not resource.failures and has_cheap_log(resource)
+    tail = log_tail(resource, TAIL_CHARACTERS // 2) if readable else ""
     known = {
         "started_at": resource.started_at and resource.started_at.isoformat(),
         "detail": resource.detail,
@@ -143,14 +171,24 @@ def _changing(resource: Resource) -> Iterator[None]:
         resource.save()
 
 
-def _take(resource: Resource, status: Status, seen: Observation, answer: str | None) -> None:
-    now = timezone.now()
-    resource.status, resource.exit_code, resource.detail = status, seen.exit_code, storable(seen.detail)[:2000]
-    resource.native_id, resource.answer_id = seen.native_id or resource.native_id, answer or resource.answer_id
-    resource.polled_at = now
-    resource.started_at = seen.started_at or resource.started_at or (now if status == Status.RUNNING else None)
-    if status in ENDED or seen.lost:
-        resource.ended_at = seen.ended_at or now
+def _changes(resource: Resource, seen: Observation) -> dict[str, Any]:
+    """The fields in which it differs from the row."""
+    status, now = Status(seen.status) if seen.status in REPORTED else Status.UNKNOWN, timezone.now()
+    began = resource.started_at or seen.started_at or (now if status == Status.RUNNING else None)
+    fields = {
+        "status": status,
+        "state": storable(seen.state)[:100],
+        "exit_code": seen.exit_code,
+        "detail": storable(seen.detail)[:2000],
+        "native_id": seen.native_id or resource.native_id,
+        "elements": list(map(dataclasses.asdict, seen.elements)),
+        "cpus": resource.cpus if seen.cpus is None else seen.cpus,
+        "gpus": resource.gpus if seen.gpus is None else seen.gpus,
+        # The platform's own times are taken at the end. Until then they may drift with its clock.
+        "started_at": (seen.started_at or began) if status in ENDED else began,
+        "ended_at": (seen.ended_at or now) if status in ENDED or seen.lost else None,
+    }
+    return {field: value for field, value in fields.items() if getattr(resource, field) != value}
 
 
 def _apply(experiment: Experiment, decided: Outcome, tail: str, trouble: str) -> None:

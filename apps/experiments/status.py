@@ -62,6 +62,8 @@ def _options(experiment: Experiment, *, marked: bool) -> str:
     wait = "sii_defer_task and end your turn" if ours else "wait for it"
     if experiment.abandon_reason:
         return f"A person has been asked to give up on it. Until they agree it still counts; you can {wait}."
+    if experiment.status == Status.UNKNOWN and experiment.resource.due_at and not experiment.resource.answer_id:
+        return f"The server has begun to watch it. You can work on, {wait}, or cancel it."
     if experiment.status in (Status.SUBMISSION_UNKNOWN, Status.UNKNOWN):
         return f"Its state is not known, so do not submit it again. You can {wait}, or ask with sii_abandon_experiment."
     return f"The server is watching it. You can work on, {wait}, or cancel it."

@@ -25,7 +25,9 @@ def cancel(caller: Caller, experiment: Experiment) -> None:
         if not resource.update(cancel_asked_at=timezone.now(), cancel_sent=False):
             raise Conflict("experiment_ended", "It has ended already, so there is nothing to stop.")
         events.append(experiment.task.project_id, experiment.id, "experiment.cancel_asked", caller)
-        watch.wake(experiment.resource_id)
+        # While it is being sent, a search by name could find another's. Its sender wakes it afterwards.
+        if not resource.filter(status=Status.SUBMISSION_UNKNOWN, sent_at__isnull=False, failures=0).exists():
+            watch.wake(experiment.resource_id)
     experiment.refresh_from_db()
 
 

@@ -1,6 +1,7 @@
 """Store the intent of a submission or a registration. Only then is the platform called, and only once."""
 
 import dataclasses
+import math
 import shlex
 import time
 from collections.abc import Callable
@@ -13,41 +14,43 @@ from apps.accounts.users import Caller
 from apps.agents import awaiting, scope, state
 from apps.agents.models import Task
 from apps.documents import storable
-from apps.errors import Conflict, Invalid, Refusal
+from apps.errors import Conflict, Forbidden, Invalid, Refusal
 from apps.experiments import handles, policy, settle, watch
 from apps.experiments.arguments import BatchArguments, Options, RegisterArguments, SubmitArguments
 from apps.experiments.models import Account, Experiment, Resource
-from apps.experiments.platforms import Identity, Order, registry
+from apps.experiments.platforms import Identity, Order, Platform, registry
 from apps.experiments.rules import completion
-from apps.experiments.rules.outcome import SERVICES, Status
+from apps.experiments.rules.outcome import ENDED, SERVICES, Status
 from apps.ledger import events, requests
 
-BATCH_SECONDS = 12  # after which beat sends the rest, so that the reply comes in time
+BATCH_SECONDS = 22  # what could not be answered by then is sent by beat, so that the reply comes in time
 
 
-def submit(caller: Caller, task: Task, arguments: SubmitArguments, *, send: bool = True) -> Experiment:
-    def identify(experiment: Experiment, platform: str) -> Identity:
+def submit(caller: Caller, task: Task, arguments: SubmitArguments, *, send_by: float = math.inf) -> Experiment:
+    def identify(experiment: Experiment, platform: Platform) -> Identity:
         order = Order(
+            id=experiment.id,
             args=arguments.args,
-            name=arguments.name or experiment.id,
+            name=arguments.name,
             cpus=arguments.cpus,
             gpus=arguments.gpus,
             environment=arguments.environment or "",
         )
-        identity = registry.get(platform).plan(handles.place_of(task), order)
+        identity = platform.plan(handles.place_of(task), order)
         experiment.title = identity.name if identity.name != experiment.id else shlex.join(arguments.args)[:200]
         return identity
 
     experiment = _once(caller, task, arguments, identify, arguments.args)
-    if send:
-        watch.send(experiment.resource)
+    platform = handles.platform_of(experiment.resource)
+    if time.monotonic() + platform.timeout_seconds <= send_by:
+        watch.send(experiment.resource, platform)
     return Experiment.objects.get(pk=experiment.pk)
 
 
 def register(caller: Caller, task: Task, arguments: RegisterArguments) -> Experiment:
-    def identify(experiment: Experiment, platform: str) -> Identity:
+    def identify(experiment: Experiment, platform: Platform) -> Identity:
         experiment.title = arguments.name
-        return registry.get(platform).find(handles.place_of(task), arguments.kind, arguments.name, arguments.workspace)
+        return platform.find(handles.place_of(task), arguments.kind, arguments.name, arguments.workspace)
 
     return _once(caller, task, arguments, identify, None)
 
@@ -60,7 +63,7 @@ def submit_batch(
     deadline = time.monotonic() + BATCH_SECONDS
     for given in arguments.experiments:
         try:
-            outcomes.append(submit(caller, task, SubmitArguments.parse(given, spell), send=time.monotonic() < deadline))
+            outcomes.append(submit(caller, task, SubmitArguments.parse(given, spell), send_by=deadline))
         except Refusal as refusal:
             outcomes.append(refusal)
     return outcomes
@@ -70,7 +73,7 @@ def _once(
     caller: Caller,
     task: Task,
     options: Options,
-    identify: Callable[[Experiment, str], Identity],
+    identify: Callable[[Experiment, Platform], Identity],
     args: list[str] | None,
 ) -> Experiment:
     same = options.model_dump(exclude={"check_interval_minutes"}, exclude_defaults=True)
@@ -91,7 +94,7 @@ def _once(
             "params": options.params,
         }
         experiment = Experiment(task=task, run_id=options.request_id, **own)
-        identity = identify(experiment, platform)
+        identity = identify(experiment, registry.usable(caller, platform))
         try:
             _check_promise(experiment, identity.kind, options.completion_file)
         except Conflict:
@@ -150,10 +153,11 @@ def _store(
 def _resource(experiment: Experiment, platform: str, identity: Identity, args: list[str] | None) -> Resource:
     task = experiment.task
     account = Account.objects.get_or_create(platform=platform, name=identity.account)[0]
-    alike = account.resources.filter(
-        project=task.project_id, kind=identity.kind, workspace=identity.workspace, name=identity.name
-    )
-    resource = alike.exclude(status=Status.REJECTED).first()
+    alike = account.resources.filter(kind=identity.kind, workspace=identity.workspace, name=identity.name)
+    alike = alike.exclude(status=Status.REJECTED)
+    resource = alike.filter(project=task.project_id).first()
+    if not args and not resource and alike.filter(args__isnull=False).exists():
+        raise Forbidden("other_project", f"Another Project created the {identity.kind} {identity.name!r}.")
     if args and resource:
         raise Conflict(
             "name_taken",
@@ -162,8 +166,9 @@ def _resource(experiment: Experiment, platform: str, identity: Identity, args: l
         )
     if args:
         policy.require_room(task.project_id)
-    if resource is None:
+    if resource is None or (identity.alive and resource.status in ENDED):  # or it has been started again since
         fields = dataclasses.asdict(identity) | {"account": account, "args": args, "run_id": experiment.run_id}
+        del fields["alive"]
         status = Status.SUBMISSION_UNKNOWN if args else Status.UNKNOWN
         # Whoever stores a submission normally sends it at once. If they die first, beat does.
         due_at = timezone.now() + timedelta(seconds=2)

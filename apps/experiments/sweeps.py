@@ -1,12 +1,11 @@
 """A group of experiments as a table, a chart and CSV."""
 
-import csv
 import html
-import io
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from apps.doors.spreadsheets import as_csv
 from apps.experiments.models import Experiment
 
 MOST_ROWS = 20_000
@@ -65,11 +64,7 @@ class Sweep:
 
     def csv(self) -> str:
         columns = [Column(key, key) for key in ("id", "run_id", "status", "exit_code")] + self.params + self.metrics
-        text = io.StringIO()
-        writer = csv.writer(text)
-        writer.writerow(column.key for column in columns)
-        writer.writerows([_cell(column.of(row)) for column in columns] for row in self.rows)
-        return text.getvalue()
+        return as_csv([column.key for column in columns], ([column.of(row) for column in columns] for row in self.rows))
 
     def _columns(self, kind: str) -> list[Column]:
         names = sorted({name for row in self.rows for name in getattr(row, kind)})
@@ -81,8 +76,3 @@ def _axis(column: Column, values: list[Any]) -> dict[str, Any]:
     if not all(type(value) in (int, float) for value in values):
         return axis | {"type": "category"}
     return axis | ({"type": "log", "dtick": 1} if values and 0 < min(values) * 100 <= max(values) else {})
-
-
-def _cell(value: Any) -> Any:
-    """A spreadsheet would run text that starts like a formula."""
-    return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")) else value

@@ -1,12 +1,17 @@
 from django.urls import path
 
-from apps.experiments import api, command_api, views
+from apps.experiments import api, command_api, platform_api, platform_views, views
 
 urlpatterns = [
     path("experiments", views.experiments, name="experiments"),
     path("experiments/<slug:experiment_id>", views.experiment, name="experiment"),
     path("experiments/<slug:experiment_id>/answers/<int:event_id>", views.answer, name="platform-answer"),
+    path("experiments/<slug:experiment_id>/log", views.log, name="experiment-log"),
     path("experiments/<slug:experiment_id>/steer", views.steer, name="steer-experiment"),
+    path("platforms", platform_views.platforms, name="platforms"),
+    path("platforms/<str:name>", platform_views.configure, name="configure-platform"),
+    path("platforms/<str:name>/check", platform_views.check, name="check-platform"),
+    path("projects/<slug:project_id>/usage", views.project_usage, name="usage"),
     path("projects/<slug:project_id>/sweep", views.sweep, name="sweep"),
     path("projects/<slug:project_id>/experiment-policy", views.set_policy, name="set-policy"),
     path("sessions/<slug:session_id>/experiments/new", views.new_experiment, name="new-experiment"),
@@ -22,6 +27,11 @@ urlpatterns = [
     path("api/projects/<slug:id>/experiment-policy", api.ProjectPolicy.as_view()),
     path("api/projects/<slug:id>/experiments.csv", api.GroupCsv.as_view(), name="sweep-csv"),
     path("api/projects/<slug:id>/usage", api.Usage.as_view()),
+    path("api/projects/<slug:id>/usage/summary", api.UsageSummary.as_view()),
+    path("api/projects/<slug:id>/usage.csv", api.UsageCsv.as_view(), name="usage-csv"),
+    path("api/platforms", platform_api.AllPlatforms.as_view()),
+    path("api/platforms/<str:name>", platform_api.OnePlatform.as_view()),
+    path("api/platforms/<str:name>/check", platform_api.CheckPlatform.as_view()),
     path("api/tasks/<slug:id>/experiments/batch", api.SubmitBatch.as_view()),
     path("api/tasks/<slug:id>/experiments/register", api.Register.as_view()),
 ]

@@ -11,9 +11,10 @@ from apps.agents import receipts
 from apps.agents.models import Task
 from apps.doors.pages import form_values, refusal_as_message
 from apps.errors import Invalid, NotFound, Refusal
-from apps.experiments import access, by_hand, policy, settle, stop
-from apps.experiments.arguments import PolicyArguments
+from apps.experiments import access, by_hand, policy, settle, stop, usage
+from apps.experiments.arguments import PolicyArguments, UsageArguments
 from apps.experiments.forms import ExperimentForm
+from apps.experiments.models import Experiment
 from apps.experiments.rules.outcome import ENDED, Status
 from apps.ledger import evidence
 from apps.ledger.models import Event
@@ -45,8 +46,9 @@ def experiment(request: HttpRequest, experiment_id: str) -> HttpResponse:
         "command": shlex.join(resource.args or []),
         "directory": _directory(resource.task),
         "revision": Revision.objects.filter(pk=resource.environment).first(),
-        "absence": transport.absence(resource.task.runner),
-        "log": settle.log_tail(resource, settle.LONG_TAIL),
+        "absence": transport.absence(resource.account.name),
+        "cheap_log": (cheap := settle.has_cheap_log(resource)),
+        "log": settle.log_tail(resource, settle.LONG_TAIL) if cheap else _log_at_ending(experiment),
         "stoppable": resource.status not in ENDED,
         "in_doubt": stop.is_in_doubt(experiment),
         "events": Event.objects.filter(subject=experiment.id).order_by("-id")[:SHOWN][::-1],
@@ -60,7 +62,7 @@ def experiment(request: HttpRequest, experiment_id: str) -> HttpResponse:
 def new_experiment(request: HttpRequest, session_id: str) -> HttpResponse:
     caller = caller_of(request)
     session = get_session(caller, session_id, Role.EDITOR)
-    form = ExperimentForm(request.POST or None, session)
+    form = ExperimentForm(request.POST or None, caller, session)
     if form.is_valid():
         try:
             return redirect(by_hand.submit_by_hand(caller, form.arguments()))
@@ -69,6 +71,13 @@ def new_experiment(request: HttpRequest, session_id: str) -> HttpResponse:
     return render(
         request, "experiments/new.html", {"session": session, "form": form}, status=400 if form.errors else 200
     )
+
+
+@require_GET
+def log(request: HttpRequest, experiment_id: str) -> HttpResponse:
+    resource = access.get_experiment(caller_of(request), experiment_id).resource
+    text = settle.log_tail(resource, settle.LONG_TAIL) or "The platform gave no log."
+    return HttpResponse(text, content_type="text/plain; charset=utf-8")
 
 
 @require_GET
@@ -114,6 +123,25 @@ def sweep(request: HttpRequest, project_id: str) -> HttpResponse:
     return render(request, "experiments/sweep.html", context)
 
 
+@require_GET
+def project_usage(request: HttpRequest, project_id: str) -> HttpResponse:
+    project, asked = get_project(caller_of(request), project_id), request.GET.get("days", "30")
+    summary = usage.Summary.of(project.id, None if asked == "all" else UsageArguments.parse({"days": asked}).days)
+    largest = usage.largest(project.id, summary.days)
+    first = Experiment.objects.filter(resource__in=[use.id for use in largest]).only("resource", "title")
+    pages = {experiment.resource_id: experiment for experiment in first}  # the oldest of each, which created it
+    context = {
+        "project": project,
+        "summary": summary,
+        "periods": [7, 30, 90, 365],
+        "policy": policy.describe(project),
+        "figures": {"GPU": summary.figure("gpu_hours", "accent"), "CPU": summary.figure("cpu_hours", "pass")},
+        "parts": {"Platform": summary.by_platform, "User": summary.by_user},
+        "largest": [(use, pages.get(use.id)) for use in largest],
+    }
+    return render(request, "experiments/usage.html", context)
+
+
 @require_POST
 def set_policy(request: HttpRequest, project_id: str) -> HttpResponse:
     project = get_project(caller_of(request), project_id, Role.OWNER)
@@ -122,6 +150,10 @@ def set_policy(request: HttpRequest, project_id: str) -> HttpResponse:
             caller_of(request), project, PolicyArguments.parse({"gpu_hours_cap": None, **form_values(request)})
         )
     return redirect(project)
+
+
+def _log_at_ending(experiment: Experiment) -> str:
+    return str((experiment.task.awaited.get(thing=experiment.id).facts or {}).get("log_tail", ""))
 
 
 def _directory(task: Task) -> str:

@@ -1,34 +1,44 @@
 """All calls that tell us how a resource stands: the one that creates it, and the queries that follow."""
 
 import dataclasses
-from collections.abc import Mapping
+import time
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from datetime import timedelta
 
-from django.conf import settings
+from django.db.models import Prefetch, QuerySet
 from django.utils import timezone
 
-from apps.experiments import handles, settle
-from apps.experiments.models import Account, Resource
-from apps.experiments.platforms import Observation, Platform, Rejected, registry
-from apps.experiments.rules.outcome import ENDED, Status
-from apps.ledger import hints, leases
+from apps.agents.models import Task
+from apps.errors import Refusal
+from apps.experiments import handles, rounds, settle, trouble
+from apps.experiments.models import Account, Experiment, Resource
+from apps.experiments.platforms import Handle, Observation, Platform, Rejected, registry
+from apps.experiments.rules.outcome import ENDED, LIVE, Status
+from apps.ledger import events, hints, leases
+from apps.runners.models import LAB
+
+COSTLY_LOGS, MOST_FAILED_SEARCHES = 2, 3  # in one round
+CONFIRM_AFTER = timedelta(seconds=3)  # a cancel
 
 
-def send(resource: Resource) -> None:
+def send(resource: Resource, platform: Platform) -> None:
     """The claim is stored first, so no crash and no second caller can make the platform hear it twice."""
-    platform, now = handles.platform_of(resource), timezone.now()
+    now = timezone.now()
     unsent = Resource.objects.filter(pk=resource.pk, sent_at=None, status=Status.SUBMISSION_UNKNOWN)
     if _is_unwanted(resource) and unsent.update(sent_at=now):
         settle.observe(resource, Observation(status="cancelled", answer="It was cancelled before it was sent."))
-    elif unsent.update(sent_at=now, due_at=now + timedelta(seconds=platform.timeout_seconds)):
+    elif unsent.update(sent_at=now, due_at=(booked := now + timedelta(seconds=platform.timeout_seconds + 1))):
         try:
-            observation = platform.create(handles.handle_of(resource))
+            settle.observe(resource, platform.create(_with_args(resource)))
         except Rejected as rejection:
             settle.reject(resource, str(rejection))
         except Exception as error:
-            settle.fail_query(resource, error)
-        else:
-            settle.observe(resource, observation)
+            trouble.record([resource], error)
+        else:  # unless it was woken meanwhile
+            Resource.objects.filter(pk=resource.pk, due_at=booked).update(due_at=rounds.upcoming(resource.account_id))
+        if Resource.objects.filter(pk=resource.pk, cancel_asked_at__isnull=False).exists():
+            wake(resource.pk)
 
 
 def wake(resource_id: str) -> None:
@@ -38,9 +48,9 @@ def wake(resource_id: str) -> None:
     hints.nudge("experiments.poll", str(rows.values_list("account", flat=True).get()))
 
 
-def wake_account(name: str) -> None:
-    """Its platform answers again, so the back-off is over."""
-    backed_off = Resource.objects.filter(account__name=name, failures__gt=0, due_at__isnull=False)
+def end_back_off(accounts: QuerySet[Account]) -> None:
+    """Their platform may answer again."""
+    backed_off = Resource.objects.filter(account__in=accounts, failures__gt=0, due_at__isnull=False)
     backed_off.update(due_at=timezone.now())
 
 
@@ -51,75 +61,139 @@ def sweep() -> None:
 
 
 def poll(account_id: int) -> None:
-    due = Resource.objects.filter(account=account_id).select_related("account", "task").defer("task__prompt")
-    # The outer loop catches what became due while the lease was being given up.
-    while due.filter(due_at__lte=timezone.now()).exists():
-        with leases.hold(Account.objects.filter(pk=account_id)) as lease:
+    accounts = Account.objects.filter(pk=account_id)
+    # The loop catches what became due while the lease was being given up.
+    while Resource.objects.filter(account=account_id, due_at__lte=timezone.now()).exists():
+        with leases.hold(accounts) as lease:
             if lease is None:
                 return
-            name = Account.objects.get(pk=account_id).platform
-            platform = registry.installed().get(name)
-            batch = list(
-                due.filter(due_at__lte=timezone.now()).order_by("due_at")[: platform.batch_size if platform else 500]
-            )
-            # Booked before the query, so that a `wake` during it is not overwritten.
-            later = timezone.now() + timedelta(milliseconds=settings.SII_REFRESH_MS)
-            Resource.objects.filter(pk__in=[resource.pk for resource in batch]).update(due_at=later)
-            _look_at(platform, batch)
+            began = time.monotonic()
+            Round(accounts.get()).make()
+            accounts.update(polled_at=timezone.now(), poll_seconds=time.monotonic() - began)
+            events.announce(LAB, f"account_{account_id}", "platform.polled")
 
 
-def _look_at(platform: Platform | None, batch: list[Resource]) -> None:
-    asked = [resource for resource in batch if resource.status not in (Status.SUBMISSION_UNKNOWN, *ENDED)]
-    answers: Mapping[str, Observation] = {}
-    failure: Exception = LookupError("The platform's answer left it out.")
-    try:
-        if platform and asked:
-            answers = platform.query([handles.handle_of(resource) for resource in asked])
-    except Exception as error:
-        failure = error
-    for resource in batch:
+class Round:
+    """One look at all that is due on an account. It costs the database a few queries for each batch and change."""
+
+    platform: Platform
+
+    def __init__(self, account: Account) -> None:
+        self.account, self.began = account, timezone.now()
+        self.logs_read = self.searches_failed = 0
+        self.failure: Exception | None = None  # once the platform has failed, it is not asked again in this round
+        self.failed: dict[Exception, list[Resource]] = defaultdict(list)
+
+    def make(self) -> None:
+        size = Platform.batch_size
         try:
-            if resource.status in ENDED:  # a completion file is still awaited, or it has just been registered
-                settle.observe(resource, None)
-            elif resource.status == Status.SUBMISSION_UNKNOWN:
-                _find_out(resource)
-            elif resource.id in answers:
-                settle.observe(resource, answers[resource.id])
-            else:
-                handles.platform_of(resource)  # which says so, if it is no longer installed
-                raise failure
-        except Exception as error:  # one bad row must not jam the rest
-            settle.fail_query(resource, error)
+            self.platform = registry.get(self.account.platform)
+            size = self.platform.batch_size
+        except Refusal as refusal:
+            self.failure = refusal
+        while self._take_batch(size):
+            pass
+
+    def _take_batch(self, size: int) -> bool:
+        live = Experiment.objects.filter(status__in=LIVE).only(*settle.READ_FIELDS)
+        tasks = Task.objects.only("project", "session", "directory", "runner", "profile")
+        due = self.account.resources.filter(due_at__lte=self.began).defer("args").order_by("due_at")
+        batch = list(due.prefetch_related(Prefetch("task", tasks), Prefetch("experiments", live, "live"))[:size])
+        # Booked before the query, so that a `wake` during it is not overwritten.
+        _rows(batch).update(due_at=rounds.upcoming(self.account.pk))
+        self._look_at([resource for resource in batch if resource.status != Status.SUBMISSION_UNKNOWN])
+        for resource in batch:
+            try:
+                if resource.status == Status.SUBMISSION_UNKNOWN:
+                    self._find_out(resource)
+            except Exception as error:
+                self.failed[error].append(resource)
+        cancelled = [resource for resource in batch if self._pass_on_cancel(resource)]
+        while self.failed:
+            cause, resources = self.failed.popitem()
+            trouble.record(resources, cause)
+        _rows(cancelled).filter(failures=0).update(due_at=timezone.now() + CONFIRM_AFTER)
+        return len(batch) == size
+
+    def _look_at(self, batch: list[Resource]) -> None:
+        answers, unchanged = self._ask([resource for resource in batch if resource.status not in ENDED]), []
+        left_out = self.failure or LookupError("The platform's answer left it out.")
+        # Failures come first, since theirs are the logs that are most worth a costly read.
+        for resource in sorted(batch, key=lambda row: getattr(answers.get(row.id), "status", "") != Status.FAILED):
+            # One that has ended is due while a completion file is awaited, or when it has just been registered.
+            answer = None if resource.status in ENDED else answers.get(resource.id, left_out)
+            try:
+                seen = answer if isinstance(answer, Observation) else None
+                news = settle.weigh(resource, seen, vars(resource).pop("live"), answered=seen is answer)
+                if news:
+                    settle.record(resource, news, self._log_of(resource) if news.ends_any else "")
+                if isinstance(answer, Exception):
+                    self.failed[answer].append(resource)
+                elif not news:
+                    unchanged.append(resource)
+            except Exception as error:  # one bad row must not jam the rest
+                self.failed[error].append(resource)
+        _rows(unchanged).update(polled_at=timezone.now())
+        trouble.clear([resource for resource in unchanged if resource.failures])
+
+    def _ask(self, resources: list[Resource]) -> Mapping[str, Observation | Exception]:
         try:
-            _pass_on_cancel(resource)
+            if resources and not self.failure:
+                return self.platform.query(list(map(handles.handle_of, resources)))
         except Exception as error:
-            settle.fail_query(resource, error)
+            self.failure = error
+        return {}
+
+    def _log_of(self, resource: Resource) -> str:
+        self.logs_read += 1
+        spent = self.failure or (not self.platform.cheap_logs and self.logs_read > COSTLY_LOGS)
+        return "" if spent else settle.log_tail(resource)
+
+    def _find_out(self, resource: Resource) -> None:
+        if self.failure:
+            raise self.failure
+        if (timezone.now() - self.began).total_seconds() > rounds.period():
+            return  # the next round is due, and goes on with these after its query
+        if resource.sent_at is None:
+            send(resource, self.platform)
+            return
+        try:
+            found = self.platform.reconcile(dataclasses.replace(_with_args(resource), unwanted=_is_unwanted(resource)))
+        except Rejected as rejection:
+            settle.reject(resource, str(rejection))
+            return
+        except Exception as error:
+            self.searches_failed += 1
+            self.failure = error if self.searches_failed == MOST_FAILED_SEARCHES else None
+            raise
+        if found is None:
+            raise LookupError("The platform has nothing of that name, and may or may not have taken the submission.")
+        settle.observe(resource, found)
+
+    def _pass_on_cancel(self, resource: Resource) -> bool:
+        """Even while queries fail."""
+        if (
+            resource.cancel_sent
+            or not resource.cancel_asked_at
+            or resource.status in (Status.SUBMISSION_UNKNOWN, *ENDED)
+        ):
+            return False
+        try:
+            handles.platform_of(resource).cancel(handles.handle_of(resource))
+        except Exception as error:
+            if not any(resource in failed for failed in self.failed.values()):
+                self.failed[error].append(resource)
+            return False
+        return bool(_rows([resource]).filter(cancel_asked_at=resource.cancel_asked_at).update(cancel_sent=True))
+
+
+def _rows(resources: Sequence[Resource]) -> QuerySet[Resource]:
+    return Resource.objects.filter(pk__in=[resource.pk for resource in resources])
+
+
+def _with_args(resource: Resource) -> Handle:
+    return dataclasses.replace(handles.handle_of(resource), args=resource.args)
 
 
 def _is_unwanted(resource: Resource) -> bool:
     return not resource.experiments.filter(ended_at=None, resource__cancel_asked_at=None).exists()
-
-
-def _find_out(resource: Resource) -> None:
-    if resource.sent_at is None:
-        send(resource)
-        return
-    try:
-        handle = dataclasses.replace(handles.handle_of(resource), unwanted=_is_unwanted(resource))
-        found = handles.platform_of(resource).reconcile(handle)
-    except Rejected as rejection:
-        settle.reject(resource, str(rejection))
-        return
-    if found is None:
-        raise LookupError("The platform has nothing of that name, and may or may not have taken the submission.")
-    settle.observe(resource, found)
-
-
-def _pass_on_cancel(resource: Resource) -> None:
-    if (
-        resource.cancel_asked_at
-        and not resource.cancel_sent
-        and resource.status not in (Status.SUBMISSION_UNKNOWN, *ENDED)
-    ):
-        handles.platform_of(resource).cancel(handles.handle_of(resource))
-        Resource.objects.filter(pk=resource.pk).update(cancel_sent=True)

@@ -1,6 +1,7 @@
 import itertools
 from typing import Annotated
 
+from django.utils.text import Truncator
 from pydantic import Field
 
 from apps.accounts.users import Caller
@@ -26,6 +27,7 @@ from apps.mcp.server import experiment_tools as tools
 from apps.mcp.tasks import UnderTask
 
 MOST_METRICS = 25
+MOST_GROUPS = 10  # of an array's elements
 
 
 class Submit(SubmitArguments, UnderTask):
@@ -68,6 +70,9 @@ def _report(caller: Caller, experiment: Experiment) -> Report:
     if len(report.experiment.metrics) > MOST_METRICS:
         report.experiment.metrics = dict(itertools.islice(report.experiment.metrics.items(), MOST_METRICS))
         report.message += f" Only {MOST_METRICS} metrics are shown; its completion file has all."
+    report.experiment.elements = report.experiment.elements[:MOST_GROUPS]
+    for group in report.experiment.elements:
+        group.indices = Truncator(group.indices).chars(200)
     return report
 
 
@@ -113,7 +118,7 @@ def sii_command(caller: Caller, arguments: Command) -> Document:
 @tools.offer(read_only=True)
 def sii_read_knowledge(caller: Caller, arguments: GuideArguments) -> Guide:
     """List the platform's guides, or read one. Start with SKILL.md."""
-    return consult.guide(current_task(caller), arguments)
+    return consult.guide(caller, current_task(caller), arguments)
 
 
 @tools.offer()

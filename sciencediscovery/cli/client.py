@@ -11,6 +11,7 @@ from urllib.parse import quote
 import httpx
 
 from apps.errors import Forbidden, Invalid, Refusal, Unavailable
+from sciencediscovery.cli.flags import sent
 from sciencediscovery.cli.lab import Reply
 
 SILENT_SECONDS = 600  # freezing a large snapshot takes a while
@@ -34,7 +35,7 @@ class Client:
         self._has_answered = False
 
     def get(self, path: str, /, **query: Any) -> Reply:
-        return self._repeatable("GET", path, params={name: value for name, value in query.items() if value is not None})
+        return self._repeatable("GET", path, params=sent(**query))
 
     def post(self, path: str, body: Any = None, *, repeatable: bool = False) -> Reply:
         if repeatable:
@@ -58,8 +59,8 @@ class Client:
         except ValueError:
             raise Unavailable("server_unavailable", f"What answers at {self.url} is not a lab server.") from None
 
-    def text(self, path: str, **query: str) -> str:
-        with self.stream("GET", path, params=query) as response:
+    def text(self, path: str, **query: Any) -> str:
+        with self.stream("GET", path, params=sent(**query)) as response:
             return response.read().decode()
 
     def session(self, named: str | None) -> Reply:

@@ -35,7 +35,9 @@ def submit(
         str | None, typer.Option(help="In its directory: where it will write its result.")
     ] = None,
     request_id: Annotated[str | None, typer.Option(help="Makes it safe to run this again.")] = None,
-    platform: str | None = None,
+    platform: Annotated[
+        str | None, typer.Option(help="runner; or slurm or inspire, which take sbatch's or inspire's arguments.")
+    ] = None,
     cpus: float | None = None,
     gpus: float | None = None,
     session: Session = None,
@@ -107,6 +109,23 @@ def abandon(experiment_id: Id, json: Json = False) -> None:
 def export(group: str, project: ProjectId = None) -> None:
     """Print a group's parameters and metrics as CSV."""
     sys.stdout.write(open_work().csv(project, group))
+
+
+@app.command()
+def usage(
+    project: ProjectId = None,
+    days: Annotated[int | None, typer.Option(min=1, max=3660, help="Today is the last. By default, all.")] = None,
+    csv: Annotated[bool, typer.Option("--csv", help="Print a row for each run.")] = False,
+    json: Json = False,
+) -> None:
+    """A Project's CPU and GPU hours."""
+    if csv:
+        sys.stdout.write(open_work().usage_csv(project, days))
+        return
+    reply = open_work().usage(project, days)
+    totals = [*reply["by_platform"], {**reply, "name": "in all"}]
+    rows = [row | {key: f"{row[key]:,.2f}" for key in ("cpu_hours", "gpu_hours")} for row in totals]
+    output.show(reply, lambda: output.table(rows, ["name", "count", "cpu_hours", "gpu_hours"], ""))
 
 
 def _parameter(assignment: str) -> tuple[str, Any]:

@@ -6,7 +6,7 @@ from apps.accounts.users import console_caller
 from apps.agents import access, create, finish, profiles, status, steer
 from apps.agents.arguments import FinishArguments, ProfileArguments, ProfileSet, ResumeArguments, TaskArguments
 from apps.experiments import access as experiment_access
-from apps.experiments import by_hand, settle, stop, watch
+from apps.experiments import by_hand, settle, stop, usage, watch
 from apps.experiments import status as experiment_status
 from apps.experiments.arguments import ByHand
 from apps.experiments.documents import ExperimentRecord
@@ -81,6 +81,14 @@ class LocalWork:
 
     def csv(self, project_id: str | None, group: str) -> str:
         return experiment_access.get_sweep(self.caller, self._project(project_id), group).csv()
+
+    def usage(self, project_id: str | None, days: int | None) -> Reply:
+        self._stand_in()
+        return usage.Summary.of(self._project(project_id).id, days).plain()
+
+    def usage_csv(self, project_id: str | None, days: int | None) -> str:
+        self._stand_in()
+        return usage.csv(self._project(project_id).id, days)
 
     def wait(self, wanted: dict[str, Any]) -> Reply:
         return results.wait(self.caller, results.Wanted.parse(wanted, spell), self._stand_in).plain()

@@ -16,6 +16,7 @@ from sciencediscovery.cli import (
     environment,
     experiment,
     output,
+    platform,
     project,
     runner,
     server,
@@ -41,6 +42,7 @@ app.add_typer(task.app, name="task")
 app.add_typer(experiment.app, name="experiment")
 app.add_typer(workspace.app, name="workspace")
 app.add_typer(runner.app, name="runner")
+app.add_typer(platform.app, name="platform")
 app.add_typer(environment.app, name="environment")
 app.add_typer(agent.agents, name="agent")
 app.add_typer(agent.harnesses, name="harness")

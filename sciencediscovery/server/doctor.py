@@ -50,6 +50,7 @@ def examine() -> Iterator[Finding]:
     yield (redis := _redis())
     yield from _server(redis_answers=redis.detail == "answers")
     yield from _machines()
+    yield from _platforms()
 
 
 def _sandbox() -> Finding:
@@ -74,6 +75,18 @@ def _machines() -> Iterator[Finding]:
             )
         else:
             yield Finding(f"machine {host}", "ok", host.state)
+
+
+def _platforms() -> Iterator[Finding]:
+    """Those that are failing, as the last poll or check found."""
+    from apps.accounts.users import console_caller
+    from apps.experiments.standing import Platforms
+
+    for platform in Platforms.of(console_caller()).platforms:
+        if platform.state == "failing":
+            said = [*(row.error for row in platform.accounts if row.failing), *(one.said for one in platform.checks)]
+            mend = f"Mend that, then `sciencediscovery platform check {platform.name}`."
+            yield Finding(f"platform {platform.name}", "warning", str(said[0]), mend)
 
 
 def _redis() -> Finding:

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pytest
 
-from tests import sample
+from tests import clis, sample
 from tests.agents.model import INPUT_TOKENS, OUTPUT_TOKENS, Call, found
 from tests.agents.stage import Stage
 
-pytestmark = [pytest.mark.isolated, pytest.mark.installs]
+pytestmark = [pytest.mark.isolated(install=clis.install), pytest.mark.installs]
 PROOF = {
     "claude": ("native_event", "native_event"),
     "codex": ("native_session_history", "native_event"),

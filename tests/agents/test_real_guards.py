@@ -13,7 +13,7 @@ from tests import clis, sample
 from tests.agents.model import Call, Refuse, Shell, found
 from tests.agents.stage import Stage
 
-pytestmark = [pytest.mark.isolated, pytest.mark.installs]
+pytestmark = [pytest.mark.isolated(install=clis.install), pytest.mark.installs]
 
 NOTES_SERVER = """
 import sys

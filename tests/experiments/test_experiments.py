@@ -1,9 +1,9 @@
 import csv
 import io
 import json
+import math
 import os
 import signal
-from pathlib import Path
 from unittest import mock
 
 import pytest
@@ -11,9 +11,8 @@ from django.utils import timezone
 from hypothesis import given
 from hypothesis import strategies as st
 
-from apps.accounts import tokens
 from apps.agents import steer
-from apps.experiments import by_hand, policy, stop
+from apps.experiments import by_hand, policy, stop, usage
 from apps.experiments.arguments import ByHand, PolicyArguments
 from apps.experiments.models import Experiment, Resource
 from apps.experiments.platforms import Rejected
@@ -21,39 +20,7 @@ from apps.experiments.rules import completion
 from apps.ledger import evidence
 from apps.projects import organise
 from tests import sample
-from tests.desk import call, crash
-
-
-class Outsider:
-    """An agent with a personal token, and a Task."""
-
-    def __init__(self, desk, **where):
-        self.desk, self.secret = desk, tokens.issue(desk.caller.user, experiment_mcp=True)[1]
-        self.directory = Path(self("start_task", title="t", **where)["directory"])
-
-    def __call__(self, tool, **arguments):
-        return call(self.secret, tool, **arguments)
-
-    def toy(self, name, kind="job", **more):
-        return self(
-            "sii_submit_experiment", **{"args": [kind], "name": name, "request_id": name, "platform": "toy", **more}
-        )
-
-    def get(self, reply):
-        return self("sii_get_experiment", experiment_id=reply["experiment"]["id"])
-
-    def shell(self, script, request_id="r", **more):
-        return self("sii_submit_experiment", args=["sh", "-c", script], request_id=request_id, **more)
-
-    def ended(self, reply):
-        return sample.eventually(
-            lambda: self.desk.poll() or ((now := self.get(reply))["experiment"]["ended_at"] and now)
-        )
-
-
-@pytest.fixture
-def agent(desk):
-    return Outsider(desk)
+from tests.desk import Outsider, crash
 
 
 def test_a_job_runs_once_in_its_tasks_directory_and_keeps_its_facts(either_way, agent):
@@ -65,7 +32,7 @@ def test_a_job_runs_once_in_its_tasks_directory_and_keeps_its_facts(either_way, 
     assert [report["experiment"][key] for key in ("status", "exit_code", "metrics")] == ["succeeded", 0, {"loss": 0.5}]
     assert "SCIENCEDISCOVERY_HOME" not in report["log_tail"]
     assert (agent.directory / "count").read_text() == "ran\n"
-    resource = policy.usage(agent.desk.project.id).get()
+    resource = usage.records(agent.desk.project.id).get()
     assert (resource.cpus, resource.seconds > 0, json.loads(evidence.read(resource.answer_id))["exit_code"]) == (
         1,
         True,
@@ -123,7 +90,7 @@ def test_cancel_stops_exactly_that_job_and_a_lost_one_needs_a_person(agent, home
         ({"check_interval_minutes": 4}, "greater than or equal to 5"),
         ({"check_interval_minutes": 5.5}, "integer"),
         ({"required": False}, "not a known setting"),
-        ({"platform": "cloud"}, "There are: toy, runner"),
+        ({"platform": "cloud"}, "There are: runner, slurm, inspire, toy"),
         ({"completion_file": "../done.json"}, "Name a path in the Task's directory"),
         ({"params": {"a": "x" * 3000}}, "at most 2,000 bytes"),
         ({"params": {"a": [1]}}, "params.a: send a finite number, text"),
@@ -214,8 +181,9 @@ def test_queries_are_batched_and_back_off_to_five_minutes(agent, desk):
     assert [entry["submission"] for entry in entries] == ["confirmed", "rejected", "confirmed", "confirmed"]
     desk.toy.on_query, pauses = crash, []
     for _ in range(6):
-        desk.poll()
-        pauses.append(round((Resource.objects.first().due_at - timezone.now()).total_seconds(), -1))
+        with mock.patch("django.utils.timezone.now", return_value=(asked := timezone.now())):
+            desk.poll()
+        pauses.append(math.ceil((Resource.objects.first().due_at - asked).total_seconds() / 30) * 30)
     assert (desk.toy.queries, pauses) == ([3] * 6, [30, 60, 120, 240, 300, 300])
     desk.toy.on_query = lambda: None
     desk.end("n0", state="SOMETHING_NEW")
@@ -249,7 +217,7 @@ def test_a_service_ends_by_its_file_and_keeps_one_usage_record(agent, desk):
     assert sharer("sii_register_experiment", **where, request_id="two")["code"] == "completion_file_used"
     desk.end("nb", state="cancelled")
     assert agent.get(other)["experiment"]["status"] == "cancelled"
-    assert (policy.usage(desk.project.id).get().ended_at is not None, desk.toy.creates["nb"]) == (True, 1)
+    assert (usage.records(desk.project.id).get().ended_at is not None, desk.toy.creates["nb"]) == (True, 1)
 
 
 @pytest.mark.parametrize(

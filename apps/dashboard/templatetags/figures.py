@@ -1,6 +1,10 @@
 """How figures are written on pages. Unknown is a dash, and never zero."""
 
+from datetime import datetime
+
 from django import template
+from django.utils import timezone
+from django.utils.timesince import timesince
 
 from apps.campaigns import status
 from apps.campaigns.models import Attempt, Campaign
@@ -50,6 +54,17 @@ def duration(seconds: float) -> str:
         return f"{seconds:.0f} s"
     hours, minutes = divmod(round(seconds / 60), 60)
     return f"{hours} h {minutes} min" if hours else f"{minutes} min"
+
+
+@register.filter
+def ago(moment: datetime) -> str:
+    seconds = max(0, (timezone.now() - moment).total_seconds())
+    return f"{duration(seconds) if seconds < 3600 else timesince(moment, depth=1)} ago"
+
+
+@register.filter
+def hours(value: float | None) -> str:
+    return UNKNOWN if value is None else "< 0.01" if 0 < value < 0.005 else f"{value:,.{2 if 0 < value < 10 else 0}f}"
 
 
 @register.filter

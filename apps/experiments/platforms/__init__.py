@@ -1,12 +1,31 @@
-"""The plug-in interface for platforms. docs/experiments.md describes it; these names are public."""
+"""The plug-in interface for platforms. docs/platforms.md describes it; these names are public."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from pathlib import Path
+from pathlib import Path, PurePosixPath
+from typing import Annotated, ClassVar
 
+from pydantic import AfterValidator, Field
+
+from apps.documents import Arguments, PathText
 from apps.errors import Invalid
+
+
+def _absolute(path: str) -> str:
+    if not path.startswith("/") or ".." in PurePosixPath(path).parts:
+        raise ValueError("give a whole path, which starts with / and has no '..'")
+    return str(PurePosixPath(path))
+
+
+FullPath = Annotated[PathText, AfterValidator(_absolute)]
+
+
+class Settings(Arguments):
+    """What staff may set. A subclass adds fields with defaults, from which come the form, the flags and REST."""
+
+    guides: FullPath | None = Field(None, description="A folder of Markdown files for agents, besides those that ship.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,16 +43,29 @@ class Place:
 class Order:
     """What a submission asks for."""
 
+    id: str  # the experiment's, which serves as a name where the caller gave none
     args: Sequence[str]
-    name: str  # the caller's, or else the experiment's id
+    name: str | None
     cpus: float | None
     gpus: float | None
     environment: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)
+class Elements:
+    """Those elements of an array that stand alike."""
+
+    indices: str  # such as 0-5,7
+    count: int
+    status: str
+    state: str  # the platform's word
+    exit_code: int | None = None
+    seconds: float = 0  # that they have run, in all
+
+
+@dataclass(frozen=True, kw_only=True)
 class Identity:
-    """What tells one resource from every other, and its size."""
+    """What tells one resource from every other, and its size. An array's size is that of one element."""
 
     account: str
     kind: str
@@ -43,16 +75,20 @@ class Identity:
     cpus: float | None = None
     gpus: float | None = None
     environment: str = ""  # in the platform's own terms, and exact, so that it means the same when it is created
+    elements: Sequence[Elements] = ()
+    alive: bool = False  # from `find`: it has not ended, even if an earlier one of its name has
 
 
 @dataclass(frozen=True, kw_only=True)
 class Handle(Identity):
-    """A resource that the server has stored."""
+    """A resource that the server has stored, with what was last observed of it."""
 
     id: str
     run_id: str
-    args: Sequence[str]
     place: Place
+    status: str
+    state: str
+    args: Sequence[str] = ()  # only for `create` and `reconcile`
     unwanted: bool = False  # it was cancelled or abandoned before its submission was confirmed
 
 
@@ -60,34 +96,60 @@ class Handle(Identity):
 class Observation:
     status: str  # queued, running, succeeded, failed or cancelled. Any other word is unknown.
     answer: str  # the platform's own words, which are kept as evidence
+    state: str = ""  # the platform's word for the status
     native_id: str = ""
     exit_code: int | None = None
     detail: str = ""
     lost: bool = False  # its fate will never be known, so its Task is told at once
     started_at: datetime | None = None
     ended_at: datetime | None = None
+    cpus: float | None = None
+    gpus: float | None = None
+    elements: Sequence[Elements] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
 class Printed:
-    exit_code: int
+    exit_code: int | None
     output: str
+    command_id: str | None = None  # of a plain command that is still running
+
+
+@dataclass(frozen=True, kw_only=True)
+class Trial:
+    """One small resource, for an acceptance."""
+
+    args: Sequence[str]
+    # For a service, whose running is no result: the commands that connect to it, and run a shell script on it.
+    connect: Sequence[str] = ()
+    execute: Callable[[str], Sequence[str]] | None = None
 
 
 class Rejected(Exception):
     """The platform certainly created nothing."""
 
 
+class Missing(Exception):
+    """The platform answered, and knows nothing of the resource. That is no result."""
+
+
 class Platform(ABC):
     """Every call must end within `timeout_seconds`. None is made inside a transaction."""
 
     guides: Path  # a folder of Markdown files, with a SKILL.md
+    summary = ""
+    settings_class: ClassVar[type[Settings]] = Settings
     timeout_seconds: float = 20
     batch_size = 500
+    on_runners = False  # each Runner has a connection of its own to check
+    cheap_logs = True  # else a log is read only on request, and for a few endings in each round
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
 
     @abstractmethod
     def plan(self, place: Place, order: Order) -> Identity:
-        """What a submission would create. It changes nothing, and raises a Refusal for bad arguments."""
+        """What a submission would create. It is quick, changes nothing, and raises a Refusal for bad arguments."""
 
     @abstractmethod
     def create(self, resource: Handle) -> Observation:
@@ -98,8 +160,8 @@ class Platform(ABC):
         """Look by name for what an uncertain `create` may have made."""
 
     @abstractmethod
-    def query(self, resources: Sequence[Handle]) -> Mapping[str, Observation]:
-        """All are of one account. The answer is by `id`; one that is left out counts as a failed query."""
+    def query(self, resources: Sequence[Handle]) -> Mapping[str, Observation | Exception]:
+        """All are of one account. The answer is by `id`; an exception in it fails the query of that one alone."""
 
     @abstractmethod
     def cancel(self, resource: Handle) -> None:
@@ -108,6 +170,14 @@ class Platform(ABC):
     @abstractmethod
     def find(self, place: Place, kind: str, name: str, workspace: str) -> Identity:
         """Confirm that a resource exists, and that this Task may watch it. Raises a Refusal."""
+
+    def lacks(self) -> str:
+        """What has to be set up before it can be used, or nothing. It calls nobody."""
+        return ""
+
+    def check(self, runner: str) -> str:
+        """Reach the platform, and say what answered. Raises if it cannot."""
+        raise Invalid("no_check", "This platform has no check of its connection.")
 
     def log_tail(self, resource: Handle, size: int) -> str:
         return ""
@@ -118,3 +188,7 @@ class Platform(ABC):
 
     def command(self, place: Place, args: Sequence[str]) -> Printed:
         raise Invalid("command_not_allowed", "This platform has no commands.")
+
+    def trial(self, name: str, script: str, options: Sequence[str]) -> Trial:
+        """A job that runs this shell script, or a service. `options` are the operator's, such as a partition."""
+        raise Invalid("no_acceptance", "This platform has no acceptance.")

@@ -10,6 +10,7 @@ from typing import IO, Iterator
 
 from .wire import Peek
 
+MOST_PEEKED = 20_000
 _PASS_THROUGH = getattr(os, "O_PATH", os.O_RDONLY)  # the CLI uses this on macOS too
 
 
@@ -71,3 +72,12 @@ def peek(path: str, limit: int) -> Peek:
     if len(content) > limit:
         return Peek(found="unusable", text=f"it is larger than {limit // 1024} KiB")
     return Peek(found="text", text=content.decode("utf-8-sig", errors="replace"))
+
+
+def peek_folder(path: str, limit: int) -> dict[str, str]:
+    try:
+        names = os.listdir(path)[:MOST_PEEKED]
+    except (FileNotFoundError, NotADirectoryError):
+        return {}
+    peeks = {name: peek(f"{path}/{name}", limit) for name in names}
+    return {name: found["text"] for name, found in peeks.items() if found["found"] == "text"}

@@ -66,7 +66,8 @@ class Run:
                 self.gpus = [present[index] for index in claims.some("GPU", count, list(present))]
             if count := self.needs.get("cpus"):
                 claims.some("CPU", count, range(machine.cpus()))
-            claims.machine(alone=self.alone)
+            if not self.needs.get("slight"):
+                claims.machine(alone=self.alone)
         finally:
             self.began = self.laid_out = time.monotonic()
         with open(f"{self.folder}/steps.jsonl", "x", buffering=1) as self._journal:

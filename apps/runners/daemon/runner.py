@@ -12,11 +12,25 @@ import os
 import time
 from typing import cast
 
-from . import beneath, job, machine, transfer, wire
+from . import asking, beneath, job, machine, transfer, wire
 from .files import blob_path, hash_file, read_json, remove, write_json
-from .programs import Launcher
+from .programs import Launcher, variables
 from .trees import Copy
-from .wire import Block, Comparison, Files, Fingerprint, Job, Listing, Located, Machine, Package, Parcel, Peek, Status
+from .wire import (
+    Answer,
+    Block,
+    Comparison,
+    Files,
+    Fingerprint,
+    Job,
+    Listing,
+    Located,
+    Machine,
+    Package,
+    Parcel,
+    Peek,
+    Status,
+)
 
 MOST_INPUT_FILES = 1_000_000
 
@@ -92,6 +106,19 @@ class Runner:
 
     def peek(self, path: str, limit: int) -> Peek:
         return beneath.peek(path, limit)
+
+    def peek_folders(self, paths: list[str], limit: int) -> list[dict[str, str]]:
+        """The small files in each, by name."""
+        return [beneath.peek_folder(path, limit) for path in paths]
+
+    def tail_file(self, path: str, size: int) -> str:
+        with beneath.file(path) as file:
+            file.seek(max(0, os.fstat(file.fileno()).st_size - size))
+            return file.read(size).decode(errors="replace")
+
+    def ask(self, argv: list[str], env: dict[str, str], inherit: list[str], seconds: float) -> Answer:
+        """A short command of the server's own, which is safe to repeat. It has no sandbox, and leaves no record."""
+        return asking.ask(argv, {**variables(inherit), **env}, "/", seconds)
 
     def cancel(self, execution_id: str) -> None:
         os.makedirs(self._folder(execution_id), exist_ok=True)

@@ -18,10 +18,10 @@ from .wire import Sandbox
 HIDDEN, READABLE, WRITABLE = "hidden", "--ro-bind-fd", "--bind-fd"
 DEVICES = ("/dev/nvidia*", "/dev/dri", "/dev/kfd", "/dev/dxg", "/dev/accel*", "/dev/infiniband")
 # Sockets that would answer the account without a password, and its keys.
-SERVICES = ("/run/user", "/run/dbus", "/run/postgresql", "/run/redis", "/run/valkey", "/run/docker.sock")
+SERVICES = ("/run/user", "/run/dbus", "/run/postgresql", "/run/redis", "/run/valkey", "/run/munge", "/run/docker.sock")
 CREDENTIALS = (
     *(".ssh", ".gnupg", ".netrc", ".pgpass", ".git-credentials", ".pypirc", ".npmrc", ".cache/huggingface/token"),
-    *(".aws", ".azure", ".kube", ".docker", ".config/gcloud", ".config/gh"),
+    *(".aws", ".azure", ".kube", ".docker", ".config/gcloud", ".config/gh", ".inspire"),
     *(".claude.json", ".claude/.credentials.json", ".codex/auth.json", ".local/share/opencode/auth.json"),
 )
 

@@ -83,6 +83,7 @@ class _JobOptions(Needs, total=False):
     inherit: list[str]  # variables to take from the Runner's own environment
     folders: list[str]  # to make, where they are missing
     time_limit: float  # counted from when it gets the machine
+    slight: bool  # it disturbs no measurement, so it waits for none
 
 
 class Job(JobCommand, _JobOptions):
@@ -183,6 +184,19 @@ class Peek(TypedDict):
 
     found: Literal["text", "nothing", "unusable"]
     text: str  # the file's, or why it is unusable
+
+
+class Answer(TypedDict):
+    """Of a short command."""
+
+    exit_code: int
+    stdout: str
+    stderr: str
+
+
+def job_tmp_path(data_dir: str, execution_id: str) -> str:
+    """It is there while the job runs."""
+    return f"{data_dir}/executions/{execution_id}/tmp"
 
 
 def tree_path(data_dir: str, stage: str, tree: str) -> str:

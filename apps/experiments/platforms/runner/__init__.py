@@ -6,21 +6,17 @@ from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from pathlib import Path
 
-from django.db import IntegrityError
 from django.db.models import Q
 
-from apps.accounts.users import Caller
 from apps.agents.models import Task
-from apps.errors import Invalid, NotFound, Refusal
+from apps.errors import Invalid, NotFound
 from apps.experiments import jobs
 from apps.experiments.models import Resource
-from apps.experiments.platforms import Handle, Identity, Observation, Order, Place, Platform, Printed, Rejected
-from apps.projects import selection
+from apps.experiments.platforms import Handle, Identity, Observation, Order, Place, Platform, Printed, Trial
 from apps.runners import executions, isolation, logs, placement, transport
-from apps.runners.health import Unreachable
+from apps.runners.daemon.wire import Job
 from apps.runners.models import Execution
 
-KIND = "job"
 LOG_BYTES = 4000
 HELP = """\
 help              this text
@@ -33,7 +29,9 @@ run PROGRAM ...   the same as sii_submit_experiment
 
 class RunnerPlatform(Platform):
     guides = Path(__file__).parent / "guides"
+    summary = "Runs a program on the Task's machine. It needs no set-up."
     timeout_seconds = 5
+    on_runners = True
 
     def plan(self, place: Place, order: Order) -> Identity:
         program = order.args[0]
@@ -44,25 +42,21 @@ class RunnerPlatform(Platform):
             raise Invalid(
                 "invalid_arguments", f'args: send an argv, such as ["python3", "train.py"], or for a shell {example}.'
             )
-        task = _task_at(place)
-        selection.reach(Caller(task.created_by), task.session, place.runner)
+        task = jobs.reached(place)
         isolation.is_sandboxed(place.runner)
         placement.needs(place.runner, order.cpus, order.gpus)
         return Identity(
             account=place.runner,
-            kind=KIND,
+            kind=jobs.KIND,
             workspace=place.runner,
-            name=order.name,
+            name=order.name or order.id,
             cpus=order.cpus,
             gpus=order.gpus,
             environment=jobs.prefix_for(task, place.runner, order.environment).reference,
         )
 
     def create(self, resource: Handle) -> Observation:
-        execution = Execution.objects.filter(pk=resource.id).first() or _store(resource)
-        if execution.state in Execution.LIVE:
-            executions.start(execution)
-        return _observe(execution)
+        return _observe(jobs.start_once(resource, _job))
 
     def reconcile(self, resource: Handle) -> Observation:
         """A Runner starts each id at most once, so asking again is how we find out."""
@@ -82,11 +76,22 @@ class RunnerPlatform(Platform):
             transport.connect(resource.account).cancel(resource.id)
 
     def find(self, place: Place, kind: str, name: str, workspace: str) -> Identity:
-        if kind != KIND or workspace not in (place.runner, transport.name_of(place.runner)):
-            raise Invalid("invalid_arguments", f'On this platform, send kind "{KIND}" and workspace "{place.runner}".')
+        jobs.require_job_on_runner(place, kind, workspace)
         return Identity(
-            account=place.runner, kind=KIND, workspace=place.runner, name=_named(name, Q(project=place.project_id)).name
+            account=place.runner,
+            kind=jobs.KIND,
+            workspace=place.runner,
+            name=_named(name, Q(project=place.project_id)).name,
         )
+
+    def check(self, runner: str) -> str:
+        machine = transport.connect(runner).probe()
+        return f"It has {machine['cpus']} CPUs and {len(machine['gpus'])} GPUs."
+
+    def trial(self, name: str, script: str, options: Sequence[str]) -> Trial:
+        if options:
+            raise Invalid("invalid_arguments", "The runner platform takes no options.")
+        return Trial(args=["sh", "-c", script])
 
     def log_tail(self, resource: Handle, size: int) -> str:
         return _tail(resource.id, size)
@@ -117,32 +122,9 @@ class RunnerPlatform(Platform):
         raise Invalid("command_not_allowed", f"The runner platform has these commands:\n{HELP}")
 
 
-def _task_at(place: Place) -> Task:
-    return Task.objects.select_related("session__project", "created_by").defer("prompt").get(pk=place.task_id)
-
-
-def _store(resource: Handle) -> Execution:
-    task = _task_at(resource.place)
-    try:
-        prefix = jobs.prefix_for(task, task.runner, resource.environment)
-        needs = placement.needs(task.runner, resource.cpus, resource.gpus)
-        job = jobs.compose(task, resource.args, prefix, needs, {"SCIENCEDISCOVERY_RUN_ID": resource.run_id})
-    except Unreachable:
-        raise
-    except Refusal as refusal:
-        raise Rejected(refusal.message) from refusal
-    try:
-        return executions.create(
-            resource.id,
-            job,
-            runner=task.runner,
-            owner=resource.id,
-            stream=task.project_id,
-            subject=resource.id,
-            revision=prefix.revision,
-        )
-    except IntegrityError:
-        return Execution.objects.get(pk=resource.id)
+def _job(resource: Handle, task: Task, prefix: placement.Prefix) -> Job:
+    needs = placement.needs(task.runner, resource.cpus, resource.gpus)
+    return jobs.compose(task, resource.args, prefix, needs, {"SCIENCEDISCOVERY_RUN_ID": resource.run_id})
 
 
 def _observe(execution: Execution) -> Observation:

@@ -1,0 +1,128 @@
+"""An agent's own commands. The CLI follows links and has the account's keys, so it only ever sees copies of files."""
+
+import dataclasses
+import posixpath
+from collections.abc import Sequence
+from itertools import chain
+from pathlib import Path, PurePosixPath
+
+from apps.errors import Forbidden, Invalid, NotFound
+from apps.experiments import commands, jobs
+from apps.experiments.models import Resource
+from apps.experiments.platforms import Place, Printed, argv
+from apps.experiments.platforms.inspire import grammar
+from apps.experiments.platforms.inspire.cli import Cli, InspireSettings
+from apps.experiments.platforms.inspire.grammar import Command
+from apps.experiments.platforms.inspire.replies import Row
+from apps.ids import new_id
+from apps.runners import transport
+from apps.runners.daemon import programs, wire
+from apps.runners.models import LOCAL
+
+LONG = ("exec", "scp", "install-deps", "connection refresh", "save-image", "net-test")
+ENDING = ("stop", "delete")
+
+
+def run(cli: Cli, settings: InspireSettings, place: Place, command: Command) -> Printed:
+    if command.path == ("notebook", "connection", "refresh"):
+        command.line.options.append(("--no-wait", None))
+    _check_remote_paths(settings, command)
+    staging = Staging(place, command)
+    _confirm_names(cli, settings, place, command)
+    if staging.before or staging.after or command.verb in LONG:
+        return commands.run_for_platform(jobs.task_at(place), staging.id, staging.job(cli), cli.deadline)
+    reply = cli.call(*command.spelt())
+    return Printed(exit_code=reply.exit_code, output=reply.stdout + reply.stderr)
+
+
+def require_billing(settings: InspireSettings, project: str, of: str) -> None:
+    if settings.billing_project not in (None, project):
+        message = f"Only the project {settings.billing_project!r} may be billed, and {of} has {project or 'none'!r}."
+        raise Forbidden("billing_project_pinned", message)
+
+
+def require_rows(settings: InspireSettings, rows: Sequence[Row], kind: str, name: str, workspace: str) -> None:
+    if not rows:
+        raise NotFound("resource_not_found", f"The workspace {workspace} has no {kind} named exactly {name!r}.")
+    for row in rows:
+        require_billing(settings, row.project, f"the {kind} {name}")
+
+
+class Staging:
+    """The command with its local paths replaced by ones in its job's private folder, and the copying around it."""
+
+    def __init__(self, place: Place, command: Command) -> None:
+        self.id, self.place = new_id("cmd"), place
+        self.folder = wire.job_tmp_path(transport.machine(LOCAL)["data_dir"], self.id)
+        self.before: list[list[str]] = []
+        self.after: list[list[str]] = []
+        options, words = [self._option(*option) for option in command.line.options], list(command.line.words)
+        if command.verb == "batch":
+            words = list(map(self._read, words))
+        elif command.verb == "scp":
+            if len(words) != 3:
+                raise Invalid("invalid_arguments", "args: notebook scp takes a notebook, a source and a destination.")
+            if command.line.has("--download"):
+                words[2] = self._written(words[2], posixpath.basename(words[1].rstrip("/")))
+            else:
+                words[1] = self._read(words[1])
+        self.command = dataclasses.replace(command, line=argv.Line(options, words))
+
+    def job(self, cli: Cli) -> wire.Job:
+        *before, last = chain(self.before, [cli.argv(self.command.spelt())], self.after)
+        steps = [wire.JobCommand(argv=step, writes=[]) for step in before]
+        return wire.Job(
+            argv=last, before=steps, cwd=cli.cwd, env=cli.env, inherit=cli.inherited, writes=[], sandbox=None
+        )
+
+    def _option(self, name: str, value: str | None) -> argv.Option:
+        if value is not None and name in grammar.READ_PATHS:
+            return name, self._read(value)
+        return name, self._written(value) if value is not None and name in grammar.WRITTEN_PATHS else value
+
+    def _read(self, named: str) -> str:
+        source = self.place.check_path(named)
+        if not source.exists():
+            raise NotFound("file_not_found", f"There is no {named} in the Task's directory.")
+        copy = f"{self.folder}/{len(self.before)}/{source.name}"
+        self.before.append(programs.program("carry", str(source), copy))
+        return copy
+
+    def _written(self, named: str, arriving: str = "") -> str:
+        """As with scp, what arrives in a folder keeps its name."""
+        target = self.place.check_path(named)
+        if arriving and (target.is_dir() or named.endswith("/")):
+            target = self.place.check_path(str(target / arriving))
+        copy = f"{self.folder}/out-{len(self.after)}{Path(target).suffix}"
+        self.after.append(programs.program("carry", copy, str(target), "is fine"))
+        return copy
+
+
+def _check_remote_paths(settings: InspireSettings, command: Command) -> None:
+    named = [value for name, value in command.line.options if name in grammar.REMOTE_PATHS and value]
+    if command.verb == "scp":
+        named += command.line.words[1:2] if command.line.has("--download") else command.line.words[2:3]
+    for path in map(PurePosixPath, named) if settings.shared_paths else ():
+        if ".." in path.parts or not any(map(path.is_relative_to, settings.shared_paths)):
+            allowed = ", ".join(settings.shared_paths)
+            raise Forbidden("path_not_allowed", f"On the platform, name a whole path in {allowed}, and not {path}.")
+
+
+def _confirm_names(cli: Cli, settings: InspireSettings, place: Place, command: Command) -> None:
+    """Given a job's name that it does not have, the CLI acts on another that contains it."""
+    if command.verb.startswith(("batch", "profile", "path")) or command.kind not in grammar.KINDS:
+        if command.line.has("--project") and command.verb == "register":
+            require_billing(settings, command.line.last("--project") or "", "this command")
+        return
+    words = command.line.words[: None if command.verb in ("status", "events") else 1]
+    names, workspace = {word.strip() for word in words}, command.line.last("--workspace")
+    theirs = Resource.objects.filter(account__platform="inspire", account__name=cli.account, kind=command.kind)
+    theirs = theirs.filter(name__in=names, args__isnull=False).exclude(status="rejected")
+    if other := theirs.exclude(name__in=theirs.filter(project=place.project_id).values("name")).first():
+        raise Forbidden("other_project", f"Another Project created the {other.kind} {other.name!r}.")
+    if names and (command.kind == "job" or command.verb in ENDING):
+        if not workspace:
+            raise Invalid("invalid_arguments", "args: name the --workspace.")
+        found = cli.named(command.kind, workspace, names)
+        for name in sorted(names):
+            require_rows(settings, found.get(name, []), command.kind, name, workspace)

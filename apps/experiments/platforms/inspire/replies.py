@@ -1,0 +1,120 @@
+"""What the Inspire CLI prints, in 7.x and 6.2, and what it proves."""
+
+import contextlib
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from apps.experiments.platforms import Observation
+
+NOTHING_SENT = (2, 10, 12)  # a create exits with these before its request
+OPEN_CODES = ("InternalError", "InternalFailure", "InternalServerError", "RequestTimeout", "ServiceUnavailable")
+FINAL = ("succeeded", "failed", "cancelled")
+STATUSES = {
+    "RUNNING": "running",
+    "SUCCEEDED": "succeeded",
+    **dict.fromkeys(("FAILED", "ERROR"), "failed"),
+    **dict.fromkeys(("STOPPED", "CANCELLED", "DELETED"), "cancelled"),
+    **dict.fromkeys(
+        ("PENDING", "QUEUING", "CREATING", "STARTING", "PRE_DEPLOYING", "DEPLOYING", "QUOTA_PENDING"), "queued"
+    ),
+}
+IN_BETWEEN = ("STOPPING", "UPDATING", "SLEEPING")  # which leave the status as it was
+
+
+@dataclass(frozen=True)
+class Reply:
+    exit_code: int
+    stdout: str
+    stderr: str
+
+    @property
+    def data(self) -> dict[str, Any] | None:
+        """Of a success. Progress text may come before it."""
+        data = next((one.get("data") for one in _documents(self.stdout) if one.get("success") is True), None)
+        return data if isinstance(data, dict) else None
+
+    @property
+    def problem(self) -> str:
+        errors = [
+            one["error"] for one in _documents(f"{self.stdout}\n{self.stderr}") if isinstance(one.get("error"), dict)
+        ]
+        said = " ".join(str(errors[-1].get(part) or "") for part in ("message", "hint")) if errors else self.stderr
+        said = said.strip()[-700:] or self.stdout.strip()[-300:] or "It printed nothing."
+        limited = "Inspire is limiting our rate. " if re.search("API returned 429|Throttling", said) else ""
+        return f"{limited}The Inspire CLI exited with {self.exit_code}: {said}"
+
+    @property
+    def is_platforms_no(self) -> bool:
+        """Even so, the CLI may have sent the request before, and that one may have been taken."""
+        code = re.search(r"API error: (\w+)", self.problem)
+        return self.exit_code == 13 and code is not None and code[1] not in OPEN_CODES
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    state: str
+    project: str
+    words: str
+
+
+def rows(data: dict[str, Any]) -> list[Row] | None:
+    """Of a list, or None if this is none."""
+    items = data.get("items", data.get("jobs"))
+    if not isinstance(items, list) or not all(isinstance(item, dict) for item in items):
+        return None
+    return [
+        Row(
+            name=str(item.get("name")),
+            state=str(item.get("status") or "UNKNOWN").upper().removeprefix("JOB_"),
+            project=_name(item.get("project_name") or item.get("project")),
+            words=json.dumps(item, ensure_ascii=False),
+        )
+        for item in items
+    ]
+
+
+def status_of(kind: str, row: Row, before: str = "unknown") -> str:
+    if row.state in IN_BETWEEN:
+        return before if before in ("queued", "running") else "unknown"
+    if row.state == "SUCCEEDED" and kind in ("notebook", "serving"):
+        return "unknown"  # they have no such state
+    return STATUSES.get(row.state, "unknown")
+
+
+def observe(kind: str, found: Sequence[Row], before: str) -> Observation:
+    """Several of one name have ended when all have. One that was stopped then counts for nothing."""
+    by_status = {status_of(kind, row, before): row for row in found}
+    status = next(
+        word for word in ("running", "queued", "unknown", "failed", "succeeded", "cancelled") if word in by_status
+    )
+    state, details = by_status[status].state, []
+    if status == "unknown" or state in (*IN_BETWEEN, "QUOTA_PENDING"):
+        details.append(f"Inspire says {state}.")
+    if found[1:]:
+        states = ", ".join(row.state for row in found[:10])
+        details.append(f"Duplicates: Inspire has {len(found)} of this name ({states}). Cancelling stops them all.")
+    return Observation(
+        status=status, state=state, detail=" ".join(details), answer="\n".join(row.words for row in found)
+    )
+
+
+def log_text(reply: Reply) -> str:
+    data = reply.data or {}
+    lines = (line.get("message", "") if isinstance(line, dict) else line for line in data.get("logs") or [])
+    return str(data.get("content") or "\n".join(map(str, lines)))
+
+
+def _name(value: object) -> str:
+    return str((value.get("name") if isinstance(value, dict) else value) or "")
+
+
+def _documents(text: str) -> list[dict[str, Any]]:
+    found = []
+    for start in re.finditer(r'\{\s*"success"', text):
+        with contextlib.suppress(ValueError, RecursionError):
+            found.append(json.JSONDecoder().raw_decode(text, start.start())[0])
+    return found

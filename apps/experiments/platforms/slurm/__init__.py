@@ -1,0 +1,230 @@
+"""The `slurm` platform: `args` are sbatch's, and Slurm's commands run on the Task's Runner."""
+
+import contextlib
+import re
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from django.conf import settings as django_settings
+from django.db.models import Q
+
+from apps.agents.models import Task
+from apps.errors import NotFound, Refusal, Unavailable
+from apps.experiments import jobs
+from apps.experiments.models import Resource
+from apps.experiments.platforms import (
+    Handle,
+    Identity,
+    Missing,
+    Observation,
+    Order,
+    Place,
+    Platform,
+    Printed,
+    Rejected,
+    Trial,
+)
+from apps.experiments.platforms.slurm import commands, indices, launching, sbatch, sightings, states
+from apps.experiments.platforms.slurm.cluster import Cluster, SlurmFailed, SlurmSettings, jobs_option
+from apps.experiments.platforms.slurm.sightings import PLAIN, Sighting
+from apps.projects import locations
+from apps.runners import logs, placement, transport
+from apps.runners.daemon.wire import Job
+from apps.runners.models import Execution
+
+RECORD_BYTES = 8192
+SBATCH_WAIT_SECONDS = 12
+FIRST_LOOK_SECONDS = 4
+
+
+class SlurmPlatform(Platform):
+    guides = Path(__file__).parent / "guides"
+    summary = (
+        "Submits with sbatch on the Task's machine, such as a login node. Jobs run as its account, with no sandbox."
+    )
+    settings_class = SlurmSettings
+    settings: SlurmSettings
+    timeout_seconds = SBATCH_WAIT_SECONDS + FIRST_LOOK_SECONDS + 2
+    batch_size = 2000
+    on_runners = True
+
+    def lacks(self) -> str:
+        if django_settings.SANDBOX == "required" and not self.settings.outside_sandbox:
+            return "A sandbox is required here, and Slurm's jobs have none. Staff can allow that in its settings."
+        return ""
+
+    def check(self, runner: str) -> str:
+        cluster = Cluster(runner, self.settings)
+        partitions = cluster.output("sinfo", "--noheader", "--summarize", "--format=%R").split()
+        version = cluster.output("sbatch", "--version").strip()
+        accounting = cluster.run(*sightings.SACCT, "--jobs=1", seconds=5)["exit_code"] == 0
+        return f"{version}, with{'out' * (not accounting)} accounting. Partitions: {', '.join(partitions[:20])}."
+
+    def plan(self, place: Place, order: Order) -> Identity:
+        task = jobs.reached(place)
+        submission = launching.Submission(task, order.args)
+        return Identity(
+            account=place.runner,
+            kind=jobs.KIND,
+            workspace=place.runner,
+            name=order.name or (submission.line.last("--job-name") or "").strip()[:200] or order.id,
+            cpus=order.cpus,
+            gpus=order.gpus,
+            environment=jobs.prefix_for(task, place.runner, order.environment).reference,
+            elements=submission.elements(),
+        )
+
+    def create(self, resource: Handle) -> Observation:
+        seen = self._read_reply(resource)
+        if isinstance(seen, str):
+            raise SlurmFailed(seen)
+        return seen
+
+    def reconcile(self, resource: Handle) -> Observation | None:
+        """sbatch runs as an Execution, so its reply outlives a dropped link. The name is for when it had none."""
+        if resource.unwanted and not Execution.objects.filter(pk=resource.id).exclude(state="new").exists():
+            transport.connect(resource.account).cancel(resource.id)
+        if not isinstance(seen := self._read_reply(resource), str):
+            return seen
+        cluster, name = Cluster(resource.account, self.settings), f"--name={launching.job_name(resource)}"
+        ids = sorted(cluster.queue(name) or cluster.history(name, "--starttime=now-7days"), key=int)
+        if not ids:
+            records = cluster.runner.peek_folders(self._record_folders([resource]), RECORD_BYTES)[0]
+            ids = sorted({sightings.read_record(text).get("job", "") for text in records.values()} - {""})
+        if not (ids and ids[0].isdigit()):
+            return None
+        return self._first_look(resource, ids[0], f"Found by its name: {', '.join(ids)}", twins=ids[1:])
+
+    def query(self, resources: Sequence[Handle]) -> Mapping[str, Observation | Exception]:
+        return self._query(resources, {job.id: job.native_id for job in resources})
+
+    def cancel(self, resource: Handle) -> None:
+        """The id may have gone to another job since, so only one that has the name too."""
+        cluster = Cluster(resource.account, self.settings)
+        if _own(resource, cluster.queue(jobs_option([resource.native_id])).get(resource.native_id, [])):
+            cluster.output("scancel", resource.native_id)
+
+    def find(self, place: Place, kind: str, name: str, workspace: str) -> Identity:
+        jobs.reached(place)
+        jobs.require_job_on_runner(place, kind, workspace)
+        where = {"account": place.runner, "kind": kind, "workspace": place.runner}
+        known = Resource.objects.filter(account__platform="slurm", account__name=place.runner).exclude(
+            status="rejected"
+        )
+        if ours := known.filter(Q(name=name) | Q(experiments=name), project=place.project_id).first():
+            return Identity(name=ours.name, **where)  # type: ignore[arg-type]
+        by = jobs_option([name]) if re.fullmatch("[0-9]{1,9}", name) else f"--name={name}"
+        try:
+            found = Cluster(place.runner, self.settings).queue(by, "--me")
+        except (SlurmFailed, OSError) as error:
+            raise Unavailable("platform_unavailable", str(error)) from error
+        if len(found) != 1:
+            there = f"has {len(found)} jobs, {', '.join(list(found)[:10])}," if found else "has no job in the queue"
+            raise NotFound("resource_not_found", f"That machine's account {there} called {name!r}. Send a job's id.")
+        [(job_id, seen)] = found.items()
+        for ours in known.filter(native_id=job_id, args__isnull=False):
+            if seen[0].name.endswith(ours.id[-8:]):
+                return Identity(name=ours.name, **where)  # type: ignore[arg-type]
+        return Identity(name=f"{seen[0].name[:180]}#{job_id}", native_id=job_id, **where)  # type: ignore[arg-type]
+
+    def log_tail(self, resource: Handle, size: int) -> str:
+        """Of an array, that of an element which failed, or else of one which has begun."""
+        groups = sorted(resource.elements, key=lambda group: (group.status != "failed", group.status == "queued"))
+        index = indices.read(groups[0].indices)[0] if groups else PLAIN
+        runner, task = transport.connect(resource.account), jobs.task_at(resource.place)
+        record = runner.peek(f"{self._record_folders([resource])[0]}/{sightings.record_name(index)}", RECORD_BYTES)
+        if record["found"] != "text" or not (path := sightings.read_record(record["text"]).get("log")):
+            return ""
+        with contextlib.suppress(FileNotFoundError):
+            text = logs.readable(runner.tail_file(launching.path_on_runner(task, path), size).encode())
+            return f"{text[-(size - 40) :]}\n[of element {index}]" if groups and text else text
+        return ""
+
+    def as_submission(self, args: Sequence[str]) -> Sequence[str] | None:
+        return args[1:] if args[0] == "sbatch" and args[1:] and not commands.is_help(args) else None
+
+    def command(self, place: Place, args: Sequence[str]) -> Printed:
+        jobs.reached(place)
+        return commands.run(self, Cluster(place.runner, self.settings), place, args)
+
+    def trial(self, name: str, script: str, options: Sequence[str]) -> Trial:
+        return Trial(args=["--time=5", *options, "--wrap", script])
+
+    def _read_reply(self, resource: Handle) -> Observation | str:
+        """Text says why the outcome is not known."""
+        execution = jobs.start_once(resource, self._job, SBATCH_WAIT_SECONDS)
+        step, ending = execution.steps.first(), execution.ending or {}
+        if execution.state in Execution.LIVE:
+            return "sbatch has not answered yet."
+        if step is None:
+            if ending.get("reason") == "cancelled":
+                return Observation(status="cancelled", answer="It was cancelled before sbatch ran.")
+            return f"sbatch left no reply. {ending.get('message', '')}"
+        reply = logs.stored(step.stdout_id).strip()
+        if job_id := sbatch.job_id(reply):
+            return self._first_look(resource, job_id, f"sbatch: {reply}")
+        if ending.get("reason") == "finished" and sbatch.is_refusal(step.exit_code, reply):
+            raise Rejected(reply[-1500:])
+        return f"{reply[-500:] or 'sbatch printed no job id'}. The job may exist all the same."
+
+    def _job(self, resource: Handle, task: Task, prefix: placement.Prefix) -> Job:
+        return launching.Submission(task, resource.args).job(resource, Cluster(task.runner, self.settings), prefix)
+
+    def _first_look(self, resource: Handle, job_id: str, answer: str, twins: Sequence[str] = ()) -> Observation:
+        """Slurm has the job, whether or not it will now say how it stands."""
+        with contextlib.suppress(SlurmFailed, OSError, Refusal):
+            seen = self._query([resource], {resource.id: job_id}, FIRST_LOOK_SECONDS)[resource.id]
+            if isinstance(seen, Observation) and not twins:
+                return seen
+        detail = f"Slurm made it more than once. Only {job_id} is watched, and not {', '.join(twins)}." if twins else ""
+        return Observation(status="queued", answer=answer, native_id=job_id, detail=detail, elements=resource.elements)
+
+    def _query(
+        self, resources: Sequence[Handle], ids: Mapping[str, str], seconds: float | None = None
+    ) -> dict[str, Observation | Exception]:
+        """Ask squeue; for what it lacks, sacct; and for what that lacks, the jobs' own records."""
+        cluster = Cluster(resources[0].account, self.settings)
+        queue = cluster.queue(jobs_option(set(ids.values())), **({"seconds": seconds} if seconds else {}))
+        seen = {job.id: _own(job, queue.get(ids[job.id], [])) for job in resources}
+        doubt: Exception | None = None
+        if gone := [job for job in resources if states.unaccounted(job, seen[job.id])]:
+            try:
+                history = cluster.history(jobs_option({ids[job.id] for job in gone}))
+            except (SlurmFailed, OSError) as error:
+                history, doubt = {}, error
+            for job in gone:
+                _add_endings(job, seen[job.id], _own(job, history.get(ids[job.id], [])))
+        if gone := [job for job in gone if states.unaccounted(job, seen[job.id])]:
+            folders = cluster.runner.peek_folders(self._record_folders(gone), RECORD_BYTES)
+            for job, records in zip(gone, folders, strict=True):
+                texts = {i: records.get(sightings.record_name(i), "") for i in states.unaccounted(job, seen[job.id])}
+                _add_endings(job, seen[job.id], [sightings.from_record(*record) for record in texts.items()])
+                seen[job.id] += states.not_requeued(job, states.unaccounted(job, seen[job.id]))
+        now, answers = time.time() + cluster.clock_offset, dict[str, Observation | Exception]()
+        for job in resources:
+            answer = states.observe(job, ids[job.id], seen[job.id], now, cluster.clock_offset)
+            answers[job.id] = doubt if doubt and isinstance(answer, Missing) else answer
+        return answers
+
+    def _record_folders(self, resources: Sequence[Handle]) -> list[str]:
+        directories = {}
+        for place in {job.place.task_id: job.place for job in resources}.values():
+            directories[place.task_id] = locations.mirror(jobs.task_at(place).session, place.runner, place.directory)
+        return [f"{launching.folder_of(directories[job.place.task_id], job.id)}/exits" for job in resources]
+
+
+def _own(job: Handle, found: Sequence[Sighting]) -> list[Sighting]:
+    """Slurm uses an id again, so the name must agree too. A registered job's is stored as NAME#ID."""
+    names = (launching.job_name(job), job.name.rpartition("#")[0])
+    return [seen for seen in found if seen.name[:180] in names]
+
+
+def _add_endings(job: Handle, known: list[Sighting], others: Sequence[Sighting | None]) -> None:
+    """A job that has left the queue is not running, whatever another source still says."""
+    wanted = states.unaccounted(job, known)
+    known += [
+        seen
+        for seen in others
+        if seen and states.status_of(seen) in states.FINAL and (PLAIN in wanted or wanted.intersection(seen.indices))
+    ]

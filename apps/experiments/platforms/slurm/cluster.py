@@ -1,0 +1,63 @@
+"""Slurm's commands, on the Runner that reaches the cluster."""
+
+from collections.abc import Collection
+
+from pydantic import Field
+
+from apps.experiments.platforms import FullPath, Settings
+from apps.experiments.platforms.slurm import sightings
+from apps.experiments.platforms.slurm.sightings import Sighting
+from apps.runners import isolation, transport
+from apps.runners.daemon.wire import Answer
+from apps.runners.models import Host
+
+INHERITED = ["SLURM_CONF", "SLURM_CONF_SERVER", "LD_LIBRARY_PATH", "USER", "LOGNAME"]
+SECONDS = 15  # Slurm gives up on a controller after 10
+
+
+class SlurmSettings(Settings):
+    programs: FullPath | None = Field(None, description="The folder of sbatch, if it is not on a machine's PATH.")
+    config: FullPath | None = Field(None, description="A slurm.conf. By default, each machine's own.")
+    outside_sandbox: bool = Field(
+        False, description="Allow it although a sandbox is required. Slurm runs a job with none."
+    )
+
+
+class SlurmFailed(Exception):
+    pass
+
+
+class Cluster:
+    def __init__(self, runner: str, settings: SlurmSettings) -> None:
+        self.runner = transport.connect(runner)
+        offset = Host.objects.filter(pk=runner).values_list("clock_offset_ms", flat=True).first()
+        self.clock_offset = round((offset or 0) / 1000)
+        self.env = {**isolation.clean_environment(runner), "HOME": transport.machine(runner)["account_home"]}
+        if settings.programs:
+            self.env["PATH"] = f"{settings.programs}:{self.env['PATH']}"
+        if settings.config:
+            self.env["SLURM_CONF"] = settings.config
+
+    def run(self, *argv: str, seconds: float = SECONDS, **variables: str) -> Answer:
+        try:
+            return self.runner.ask(list(argv), self.env | variables, INHERITED, seconds)
+        except FileNotFoundError:
+            raise SlurmFailed(f"{argv[0]} is not on the PATH of that machine's account.") from None
+
+    def output(self, *argv: str, nothing: str = "\0", seconds: float = SECONDS) -> str:
+        """A failure whose message holds `nothing` is an empty answer."""
+        answer = self.run(*argv, seconds=seconds, **sightings.VARIABLES)
+        if answer["exit_code"] and nothing not in answer["stderr"]:
+            raise SlurmFailed(f"{argv[0]} failed: {answer['stderr'].strip()[-500:] or answer['stdout'].strip()[-500:]}")
+        return answer["stdout"]
+
+    def queue(self, *choice: str, seconds: float = SECONDS) -> dict[str, list[Sighting]]:
+        output = self.output(*sightings.SQUEUE, *choice, nothing="Invalid job id", seconds=seconds)
+        return sightings.from_squeue(output)
+
+    def history(self, *choice: str) -> dict[str, list[Sighting]]:
+        return sightings.from_sacct(self.output(*sightings.SACCT, *choice, nothing="accounting storage is disabled"))
+
+
+def jobs_option(ids: Collection[str]) -> str:
+    return f"--jobs={','.join(ids)}"

@@ -1,0 +1,38 @@
+# Runs a batch script, and keeps a record of it for when Slurm has forgotten the job.
+# Arguments: the folder for records, the signals to pass on, and the command.
+record="$1/${SLURM_ARRAY_TASK_ID:-job}" signals=$2
+shift 2
+started=$(date +%s) log=$(readlink "/proc/$$/fd/1") stopped= notice=
+
+note() {
+  printf 'job=%s\nstarted=%s\nended=%s\nexit=%s\nstopped=%s\nnotice=%s\nlog=%s\n' \
+    "${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}" "$started" "$(date +%s)" "$1" "$stopped" "$notice" "$log" >"$record.draft" && mv -f "$record.draft" "$record"
+}
+
+# Slurm signals every process of a job that it ends, and says why in the job's error output.
+stop() {
+  if [ -f "/proc/$$/fd/2" ]; then
+    notice=$(tail -c 65536 "/proc/$$/fd/2" | grep -a "\*\*\* JOB $SLURM_JOB_ID ON .* \*\*\*" | tail -n 1 | cut -c 1-300)
+  fi
+  case "$signals" in *TERM*) kill -TERM "$child" 2>/dev/null && [ -z "$notice" ] && return ;; esac
+  stopped=yes
+  note ""
+}
+
+mkdir -p "${record%/*}" && note ""
+exec 3<&0
+"$@" <&3 3<&- &
+child=$!
+for signal in $signals; do trap "signalled=yes; kill -$signal $child 2>/dev/null" "$signal"; done
+trap 'signalled=yes; stop' TERM
+
+# A signal ends `wait` early, and the next `wait` then gives the child's code.
+signalled=yes
+while [ -n "$signalled" ]; do
+  signalled=
+  wait "$child"
+  code=$?
+  [ "$code" -gt 128 ] || break
+done
+note "$code"
+exit "$code"

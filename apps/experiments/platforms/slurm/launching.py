@@ -1,0 +1,129 @@
+"""From sbatch's arguments to the Execution that calls it, with our wrapper around the script."""
+
+import hashlib
+import re
+from collections.abc import Sequence
+from pathlib import Path, PurePosixPath
+
+from apps.agents import scope
+from apps.agents.models import Task
+from apps.errors import Invalid, Unavailable
+from apps.experiments.platforms import Elements, Handle, argv
+from apps.experiments.platforms.slurm import indices, sbatch
+from apps.experiments.platforms.slurm.cluster import INHERITED, Cluster
+from apps.projects import locations
+from apps.runners import placement, transport
+from apps.runners.daemon.wire import Job, Parcel
+from apps.runners.models import LOCAL
+
+FOLDER = ".sciencediscovery/slurm"  # in the Task's directory, the one place that compute nodes are known to share
+SBATCH_SECONDS = 120  # it tries again by itself while the queue is full
+WRAPPER = Path(__file__).with_name("job.sh")
+# A Runner sets these for the job that calls sbatch, which would hand them on.
+NOT_PASSED_ON = ("TMPDIR", "CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER")
+
+
+class Submission:
+    """Making one checks the arguments and the script, and changes nothing."""
+
+    def __init__(self, task: Task, args: Sequence[str]) -> None:
+        self.task, self.line = task, sbatch.read_args(args)
+        wrapped = self.line.last("--wrap")
+        self.script = sbatch.read_script(f"#!/bin/sh\n:\n{wrapped}\n" if wrapped is not None else self._read_script())
+        self.all = argv.Line([*self.script.line.options, *self.line.options], [])
+        start = self.all.last("--chdir") or "."
+        self.paths: dict[argv.Option, str] = {
+            (name, value): path_on_runner(task, str(PurePosixPath("." if name == "--chdir" else start, value)))
+            for name, value in self.all.options
+            if name in sbatch.PATHS and value and value != "/dev/null"
+        }
+
+    def elements(self) -> list[Elements]:
+        if (array := self.all.last("--array")) is None:
+            return []
+        try:
+            if not (among := indices.read(array)):
+                raise ValueError("it has no elements")
+        except ValueError as error:
+            raise Invalid("invalid_arguments", f"args: --array: {error}.") from None
+        return [Elements(indices=indices.spell(among), count=len(among), status="queued", state="")]
+
+    def job(self, resource: Handle, cluster: Cluster, prefix: placement.Prefix) -> Job:
+        """Also puts the script there as it is now, since sbatch would have."""
+        task = self.task
+        scope.require_usable(task)
+        locations.note_use(task.session, task.runner)
+        cwd = locations.mirror(task.session, task.runner, task.directory)
+        folder = folder_of(cwd, resource.id)
+        self._put(cluster, folder, {"script": self.script.text, "job.sh": self._wrapper()})
+        sizes = {"--cpus-per-task": resource.cpus, "--gpus": resource.gpus}
+        options: list[argv.Option] = [
+            ("--comment", resource.run_id),
+            *((name, f"{-(-size // 1):.0f}") for name, size in sizes.items() if size),
+            *((name, self.paths.get((name, value), value)) for name, value in self.line.options if name != "--wrap"),
+            ("--job-name", job_name(resource)),
+            ("--parsable", None),
+        ]
+        wrapped = [
+            f"{folder}/exits",
+            self._signals(),
+            *self.script.interpreter,
+            f"{folder}/script",
+            *self.line.words[1:],
+        ]
+        unset = [word for name in NOT_PASSED_ON for word in ("-u", name)]
+        env = cluster.env | {"SCIENCEDISCOVERY_RUN_ID": resource.run_id, "PYTHONUNBUFFERED": "1"}
+        if prefix.path:
+            env |= {"PATH": f"{prefix.path}/bin:{env['PATH']}", "CONDA_PREFIX": prefix.path}
+        return Job(
+            argv=["env", *unset, "sbatch", *argv.Line(options, []).spelt_options(), f"{folder}/job.sh", *wrapped],
+            cwd=cwd,
+            env=env,
+            inherit=INHERITED,
+            writes=[],
+            sandbox=None,
+            slight=True,
+            time_limit=SBATCH_SECONDS,
+        )
+
+    def _read_script(self) -> str:
+        task, named = self.task, self.line.words[0]
+        found = transport.connect(task.runner).peek(path_on_runner(task, named), sbatch.SCRIPT_BYTES)
+        if found["found"] == "text":
+            return found["text"]
+        push = "" if task.runner == LOCAL else f" on {transport.name_of(task.runner)}. Push it there first"
+        why = f"is not there{push}" if found["found"] == "nothing" else f"cannot be used: {found['text']}"
+        raise Invalid("script_unusable", f"The script {named} {why}. For a plain command, use --wrap.")
+
+    def _wrapper(self) -> str:
+        return f"#!/bin/sh\n{self.script.header}\n{WRAPPER.read_text()}"
+
+    def _signals(self) -> str:
+        """Slurm sends a signal for the batch shell to the wrapper alone."""
+        asked = re.match(r"R?BR?:(?:SIG)?(TERM|15)\b", self.all.last("--signal") or "", re.IGNORECASE)
+        return "HUP USR1 USR2 URG ALRM XCPU" + " TERM" * bool(asked)
+
+    def _put(self, cluster: Cluster, folder: str, texts: dict[str, str]) -> None:
+        contents = {name: text.encode() for name, text in texts.items()}
+        files = {name: [hashlib.sha256(data).hexdigest(), 0o600, len(data)] for name, data in contents.items()}
+        try:
+            cluster.runner.receive(folder, files, [], Parcel(sum(map(len, contents.values())), iter(contents.values())))
+        except OSError as error:
+            raise Unavailable("script_not_stored", f"The script could not be put into {folder}: {error}.") from error
+
+
+def job_name(resource: Handle) -> str:
+    """Slurm allows a name twice, and the name is all that finds a job after a lost reply."""
+    return f"{re.sub(r'[^A-Za-z0-9_.-]', '_', resource.name)[:60]}.{resource.id[-8:]}"
+
+
+def folder_of(directory: str, resource_id: str) -> str:
+    return f"{directory}/{FOLDER}/{resource_id}"
+
+
+def path_on_runner(task: Task, named: str) -> str:
+    """A whole path on another machine, such as one in its scratch space, may be any but the Runner's own."""
+    if task.runner == LOCAL or PurePosixPath(task.directory, named).is_relative_to(task.directory):
+        return locations.mirror(task.session, task.runner, scope.resolve(task, named))
+    own = locations.mirror(task.session, task.runner, task.directory)
+    return placement.locate(task.runner, named, own)["real_path"]

@@ -1,0 +1,132 @@
+"""What squeue, sacct and a job's own record say of it, in one form."""
+
+import contextlib
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+
+from apps.experiments.platforms.slurm import indices
+
+PLAIN = -1  # the index of a job that is no array
+# The name comes last, since it may hold the separator.
+SQUEUE_FIELDS = (
+    *("ArrayJobID", "ArrayTaskID", "State", "exit_code", "Requeue", "StartTime", "EndTime", "NumCPUs", "NumNodes"),
+    *("NumTasks", "tres-alloc", "tres-per-job", "tres-per-node", "tres-per-task", "Reason", "Name"),
+)
+SQUEUE = ("squeue", "--noheader", "--all", "--states=all", f"--Format={':|,'.join(SQUEUE_FIELDS)}:")
+SACCT_FIELDS = ("JobID", "State", "ExitCode", "Start", "End", "NCPUS", "AllocTRES", "JobName")
+SACCT = ("sacct", "--allocations", "--noheader", "--parsable2", f"--format={','.join(SACCT_FIELDS)}")
+VARIABLES = {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0"}  # seconds since 1970, and whole lists of indices
+_CAUSES = {"TIME LIMIT": "TIMEOUT", "PREEMPTION": "PREEMPTED", "NODE FAILURE": "NODE_FAIL", "REQUEUE": "REQUEUED"}
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Sighting:
+    """Of a job, or of some elements of an array."""
+
+    words: str
+    indices: list[int]
+    state: str
+    name: str = ""
+    exit_code: int | None = None
+    signal: int = 0
+    may_requeue: bool = False
+    reason: str = ""
+    started: int | None = None
+    ended: int | None = None
+    cpus: int | None = None
+    gpus: int | None = None
+
+
+def from_squeue(output: str) -> dict[str, list[Sighting]]:
+    """By job id. A line that makes no sense is left out, so its job counts as absent."""
+    found = defaultdict(list)
+    for line in output.splitlines():
+        with contextlib.suppress(ValueError):
+            row = dict(zip(SQUEUE_FIELDS, map(str.strip, line.split("|", len(SQUEUE_FIELDS) - 1)), strict=True))
+            raw = int(row["exit_code"])  # as wait() gives it, or one of Slurm's own error numbers
+            sighting = Sighting(
+                words=f"squeue: {line}",
+                indices=[PLAIN] if row["ArrayTaskID"] == "N/A" else indices.read(row["ArrayTaskID"]),
+                state=row["State"],
+                name=row["Name"],
+                exit_code=raw >> 8 if raw % 256 == 0 else None,
+                signal=raw % 128 if raw < 256 else 0,
+                may_requeue=row["Requeue"] != "0",
+                reason=row["Reason"],
+                started=_number(row["StartTime"]),
+                ended=_number(row["EndTime"]),
+                cpus=_number(row["NumCPUs"]),
+                gpus=_gpus_of(row),
+            )
+            found[row["ArrayJobID"]].append(sighting)
+    return found
+
+
+def from_sacct(output: str) -> dict[str, list[Sighting]]:
+    found = defaultdict(list)
+    for line in output.splitlines():
+        with contextlib.suppress(ValueError):
+            row = dict(zip(SACCT_FIELDS, line.split("|", len(SACCT_FIELDS) - 1), strict=True))
+            (job, _, elements), (code, signal) = row["JobID"].partition("_"), map(int, row["ExitCode"].split(":"))
+            sighting = Sighting(
+                words=f"sacct: {line}",
+                indices=indices.read(elements) if elements else [PLAIN],
+                state=row["State"].partition(" ")[0],  # CANCELLED by 1000
+                name=row["JobName"],
+                exit_code=None if signal else code,
+                signal=signal,
+                started=_number(row["Start"]),
+                ended=_number(row["End"]),
+                cpus=_number(row["NCPUS"]) or None,
+                gpus=_gpus(row["AllocTRES"]) or None,
+            )
+            found[job].append(sighting)
+    return found
+
+
+def record_name(index: int) -> str:
+    return "job" if index == PLAIN else str(index)
+
+
+def read_record(text: str) -> dict[str, str]:
+    """See job.sh."""
+    return dict(line.partition("=")[::2] for line in text.split("\n"))
+
+
+def from_record(index: int, text: str) -> Sighting | None:
+    """None unless it tells of an ending."""
+    record = read_record(text)
+    code, notice = _number(record.get("exit", "")), record.get("notice", "")
+    if record.get("stopped"):  # whatever code it then chose to exit with
+        causes = (state for words, state in _CAUSES.items() if words in notice.partition("DUE TO")[2])
+        state, code = next(causes, "CANCELLED" if notice else "TERMINATED"), None
+    elif code is None:
+        return None
+    else:
+        state = "FAILED" if code else "COMPLETED"
+    times = {name: _number(record.get(name, "")) for name in ("started", "ended")}
+    words = f"The job's own record, {record_name(index)}:\n{text}"
+    return Sighting(words=words, indices=[index], state=state, exit_code=code, **times)  # type: ignore[arg-type]
+
+
+def _number(text: str) -> int | None:
+    """Slurm has several words, and one huge number, for none."""
+    return int(text) if re.fullmatch(r"[0-9]{1,10}", text) and int(text) < 2**32 - 2 else None
+
+
+def _gpus_of(row: dict[str, str]) -> int:
+    """Only a cluster that accounts for GPUs has them in tres-alloc."""
+    return (
+        _gpus(row["tres-alloc"])
+        or _gpus(row["tres-per-job"])
+        or _gpus(row["tres-per-node"]) * (_number(row["NumNodes"].partition("-")[0]) or 1)
+        or _gpus(row["tres-per-task"]) * (_number(row["NumTasks"]) or 1)
+    )
+
+
+def _gpus(tres: str) -> int:
+    """From gres/gpu=2,gres/gpu:a100=2, or gres:gpu:a100:2, or gpu."""
+    matches = [re.fullmatch(r"(?:gres[:/])?gpu(:.+?)??(?:[:=]([0-9]+))?", part) for part in tres.split(",")]
+    counts = [(match[1], int(match[2] or 1)) for match in matches if match]
+    return sum(count for kind, count in counts if not kind) or sum(count for _, count in counts)

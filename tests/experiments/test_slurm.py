@@ -1,0 +1,211 @@
+"""The slurm platform, against a real Slurm with no accounting."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from apps.experiments import usage
+from apps.experiments.models import Resource
+from apps.ledger import evidence
+from apps.projects import locations
+from tests import sample
+from tests.desk import Outsider
+from tests.lab import Lab
+from tests.slurm import slurm  # noqa: F401 - a fixture
+
+pytestmark = pytest.mark.xdist_group("slurm")
+
+
+@pytest.fixture
+def cluster(slurm, api):  # noqa: F811
+    assert api.patch("/api/platforms/slurm", {"settings": {"config": str(slurm.config)}}).status_code == 200
+    return slurm
+
+
+def sbatch(agent, request_id, *args, **more):
+    return agent.submit("slurm", list(args), request_id, **more)
+
+
+def has(status):
+    return lambda experiment: experiment["status"] == status
+
+
+def facts(experiment, *names):
+    return [experiment[name] for name in names]
+
+
+def test_jobs_succeed_fail_wait_are_cancelled_and_refused_through_ssh(cluster, desk, box, link, api):
+    agent = Outsider(desk, runner="box")
+    script = "\ufeff#!/bin/bash\r\n#SBATCH --cpus-per-task=2 --gres=gpu:1 -J same # why\r\n\r\n"
+    (agent.directory / "my train.sh").write_text(f'{script}echo "$(id -un) $1 $SCIENCEDISCOVERY_RUN_ID"; exit $2\r\n')
+    assert "Push it there" in sbatch(agent, "early", "my train.sh")["error"]
+    assert agent("push_files", runner="box", task_id=agent.task_id)["files"] == 1
+    good, bad = (sbatch(agent, f"r{code}", "my train.sh", "$HOME; x", str(code)) for code in (0, 7))
+    huge, slow = sbatch(agent, "huge", "-c99", "--wrap", "true"), sbatch(agent, "slow", "--wrap", "sleep 600")
+    refused = sbatch(agent, "nowhere", "-p", "nowhere", "--wrap", "true")
+    assert [reply["submission"] for reply in (good, bad, huge, slow, refused)] == ["confirmed"] * 4 + ["rejected"]
+    assert "Invalid partition name specified" in refused["experiment"]["problem"]
+
+    assert facts((done := agent.ended(good))["experiment"], "status", "exit_code") == ["succeeded", 0]
+    assert done["log_tail"] == "ada $HOME; x r0\n"
+    assert facts(agent.ended(bad)["experiment"], "status", "exit_code", "state") == ["failed", 7, "FAILED"]
+    assert "will not start" in agent.until(huge, lambda now: "PartitionConfig" in (now["problem"] or ""))["problem"]
+    agent.until(slow, has("running"))
+    link.cut()
+    desk.poll()
+    assert (agent.get(slow)["experiment"]["status"], agent.get(slow)["monitoring"]["query_failures"]) == ("running", 1)
+    link.mend()
+    api.post("/api/remote-hosts/box/probe")
+    for reply in (huge, slow):
+        agent("sii_cancel_experiment", experiment_id=reply["experiment"]["id"])
+        assert facts(agent.ended(reply)["experiment"], "status", "exit_code") == ["cancelled", None]
+    used = {row.run_id: (row.cpus, row.gpus, bool(row.started_at)) for row in usage.records(desk.project.id)}
+    assert used == {"r0": (2, 1, True), "r7": (2, 1, True), "huge": (99, 0, False), "slow": (1, 0, True)}
+    check = api.post("/api/platforms/slurm/check", {"runner": "box"}).json()["checks"]
+    assert [(one["runner"], one["works"], "without accounting" in one["said"]) for one in check] == [
+        ("box", True, True)
+    ]
+    there = Path(locations.mirror(desk.session, box.id, agent.directory))
+    assert (there / f"slurm-{done['experiment']['native_id']}.out").exists()
+
+
+def test_a_lost_reply_is_found_by_name_and_a_silent_controller_changes_nothing(cluster, agent, desk):
+    waiting = sbatch(agent, "held", "--hold", "--wrap", "true")
+    with cluster.paused():
+        reply = sbatch(agent, "lost", "--wrap", "echo ran >> count")
+        assert (reply["submission"], "timed out" in reply["monitoring"]["query_error"]) == ("unknown", True)
+        desk.poll()
+    assert [agent.get(one)["experiment"]["status"] for one in (waiting, reply)] == ["queued", "submission_unknown"]
+    assert sbatch(agent, "lost", "--wrap", "echo ran >> count")["submission"] == "unknown"
+    assert agent.ended(reply)["experiment"]["status"] == "succeeded"
+    assert ((agent.directory / "count").read_text(), agent.get(waiting)["monitoring"]["query_failures"]) == ("ran\n", 0)
+
+
+def test_the_jobs_own_record_outlives_slurms_memory_and_absence_is_no_result(cluster, agent, desk):
+    cluster.forget()
+    wait = "touch $SCIENCEDISCOVERY_RUN_ID; until [ -e go ]; do sleep 0.1; done"
+    replies = {
+        "held": sbatch(agent, "held", "--hold", "--wrap", "true"),
+        "0": sbatch(agent, "0", "--wrap", f"{wait}; echo fine"),
+        "7": sbatch(agent, "7", "--wrap", f"{wait}; exit 7"),
+        "polite": sbatch(agent, "polite", "--wrap", "trap 'exit 0' TERM; touch polite; sleep 600 & wait"),
+        "array": sbatch(agent, "array", "--array=0-2", "--wrap", f"{wait}; exit $((SLURM_ARRAY_TASK_ID / 2))"),
+    }
+    sample.eventually(lambda: len(cluster.run("squeue", "-h", "-t", "R").splitlines()) == 6)
+    sample.eventually((agent.directory / "polite").exists)
+    (agent.directory / "go").touch()
+    sample.eventually(lambda: len(cluster.run("squeue", "-h").splitlines()) == 2)
+    cluster.forget()
+    stranger = cluster.run("sbatch", "--parsable", "--hold", "--wrap", "true")
+    assert stranger == replies["held"]["experiment"]["native_id"]
+    desk.poll()
+    assert {name: facts(agent.get(reply)["experiment"], "status", "exit_code") for name, reply in replies.items()} == {
+        "held": ["queued", None],
+        "0": ["succeeded", 0],
+        "7": ["failed", 7],
+        "polite": ["cancelled", None],
+        "array": ["failed", 1],
+    }
+    assert b"own record" in evidence.read(Resource.objects.get(run_id="7").answer_id)
+    agent("sii_cancel_experiment", experiment_id=(held := replies["held"]["experiment"]["id"]))
+    desk.poll(), desk.poll()
+    assert (agent.get(replies["held"])["experiment"]["status"], cluster.run("squeue", "-ho", "%T")) == (
+        "unknown",
+        "PENDING",
+    )
+    assert "no record" in agent("wait", ids=[held])["results"][0]["facts"]["query_error"]
+
+
+def test_an_array_is_one_experiment_and_a_requeued_job_is_not_final(cluster, agent, desk):
+    script = "echo I am $SLURM_ARRAY_TASK_ID; case $SLURM_ARRAY_TASK_ID in 2) exit 7;; 4|6|8) sleep 600;; esac"
+    array = sbatch(agent, "array", "--array=0-8:2%2", "--wrap", script)
+    again = sbatch(agent, "again", "--wrap", "sleep 600")
+    groups = agent.until(array, lambda now: "2 running" in (now["problem"] or "") and "1 failed" in now["problem"])[
+        "elements"
+    ]
+    assert [facts(group, "indices", "status", "exit_code") for group in groups] == [
+        ["0", "succeeded", 0],
+        ["2", "failed", 7],
+        ["4,6", "running", None],
+        ["8", "queued", None],
+    ]
+    cluster.run("scontrol", "requeuehold", agent.until(again, has("running"))["native_id"])
+    assert agent.until(again, has("queued"))["ended_at"] is None
+    for reply in (array, again):
+        agent("sii_cancel_experiment", experiment_id=reply["experiment"]["id"])
+    report = agent.ended(array)
+    assert [facts(group, "indices", "status") for group in report["experiment"]["elements"]][2:] == [
+        ["4,6,8", "cancelled"]
+    ]
+    assert (report["experiment"]["status"], "I am 2" in report["log_tail"]) == ("failed", True)
+    assert agent.ended(again)["experiment"]["status"] == "cancelled"
+
+
+def test_a_deferred_agent_is_woken_by_a_slurm_job(cluster, desk):
+    def submit_and_defer(agent):
+        args = ["--wrap", "until [ -e go ]; do sleep 0.1; done; echo loss 0.4; exit 7"]
+        reply = agent.call("sii_submit_experiment", platform="slurm", args=args, request_id="r")
+        agent.call("sii_defer_task", experiment_ids=[reply["experiment"]["id"]], context="saved")
+
+    desk.turn(task := desk.task(), submit_and_defer)
+    desk.poll()
+    assert desk.state(task) == "waiting"
+    Path(task.directory, "go").touch()
+    sample.eventually(lambda: desk.poll() or desk.state(task) == "awake", pause=0.3)
+    news, finished = desk.turn(task, lambda agent: (agent.text, agent.finish()))
+    assert ('"exit_code": 7' in news, "loss 0.4" in news, finished["task_completed"]) == (True, True, True)
+
+
+def test_signals_reach_the_script_and_a_job_that_cannot_start_says_why(cluster, agent):
+    script = "trap 'echo checkpoint; exit 3' USR1; touch ready; sleep 600 & wait"
+    warned, homeless = sbatch(agent, "a", "--wrap", script), sbatch(agent, "b", "-o", "none/log", "--wrap", "true")
+    sample.eventually((agent.directory / "ready").exists)
+    cluster.run("scancel", "--batch", "--signal=USR1", warned["experiment"]["native_id"])
+    assert ((report := agent.ended(warned))["experiment"]["exit_code"], report["log_tail"]) == (3, "checkpoint\n")
+    assert "folder for its output" in agent.ended(homeless)["experiment"]["problem"]
+
+
+def test_registering_and_commands(cluster, agent, desk, console, api):
+    job = cluster.run("sbatch", "--parsable", "--hold", "-J", "by|hand", "--wrap", "true")
+    where = {"platform": "slurm", "kind": "job", "workspace": "local"}
+    by_id, by_name = (
+        agent("sii_register_experiment", **where, name=name, request_id=name) for name in (job, "by|hand")
+    )
+    assert agent("sii_register_experiment", **where, name="999", request_id="x")["code"] == "resource_not_found"
+    cluster.run("scontrol", "release", job)
+    assert [agent.ended(reply)["experiment"]["status"] for reply in (by_id, by_name)] == ["succeeded"] * 2
+    assert (Resource.objects.count(), usage.records(desk.project.id).count()) == (1, 0)
+
+    def command(*args):
+        return agent("sii_command", platform="slurm", args=args)
+
+    ours = command("sbatch", "--wrap", "echo hello")
+    agent.ended(ours)
+    assert command("logs", ours["experiment"]["native_id"])["output"] == "hello\n"
+    assert (command("sinfo", "-ho", "%R")["output"], command("scontrol", "show", "job", "999")["exit_code"]) == (
+        "main\n",
+        1,
+    )
+    for args in (["scancel", job], ["squeue", "--it=1"], ["squeue", "-hi1"], ["scontrol", "shutdown"], ["srun", "id"]):
+        assert command(*args)["code"] == "command_not_allowed"
+    project = api.post("/api/projects", {"name": "Other"}).json()["id"]
+    other = Outsider(desk, session_id=api.post(f"/api/projects/{project}/sessions", {"title": "t"}).json()["id"])
+    theirs = other("sii_register_experiment", **where, name=ours["experiment"]["native_id"], request_id="r")
+    assert theirs["code"] == "other_project"
+
+
+def test_the_acceptance_passes_with_no_server(slurm, tmp_path):  # noqa: F811
+    lab = Lab(tmp_path, SLURM_CONF=str(slurm.config))
+    before = slurm.run("squeue", "-h", "-t", "all")
+    plan = lab.run("platform", "accept", "slurm", "--", "--partition=main")
+    assert (plan["ran"], "--partition=main" in json.dumps(plan), slurm.run("squeue", "-h", "-t", "all")) == (
+        False,
+        True,
+        before,
+    )
+    report = lab.run("platform", "accept", "slurm", "--run", "--", "--partition=main")
+    assert ([check["passed"] for check in report["checks"]], report["left_running"]) == ([True] * 7, [])
+    failed = lab.run("platform", "accept", "slurm", "--run", "--minutes=0.02", "--", "-c", "99", code=1)
+    assert [check["passed"] for check in failed["checks"]][:3] == [True, False, None]
+    assert "accept-" not in slurm.run("squeue", "-ho", "%j")

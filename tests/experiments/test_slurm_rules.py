@@ -1,0 +1,161 @@
+"""What a one-node Slurm cannot be made to say. The rows have the form that squeue and sacct print."""
+
+import dataclasses
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from apps.errors import Invalid
+from apps.experiments.models import Resource
+from apps.experiments.platforms import Elements, Handle, Missing
+from apps.experiments.platforms.slurm import indices, sbatch, sightings, states
+
+JOB = Handle(
+    id="r", run_id="r", account="a", kind="job", workspace="a", name="n", place=None, status="running", state=""
+)
+
+
+def queued(state, code=0, requeue=1, index="N/A", tres="N/A|N/A|N/A", alloc="cpu=4"):
+    return sightings.from_squeue(f"5|{index}|{state}|{code}|{requeue}|100|160|4|2|3|{alloc}|{tres}|None|n|x")["5"]
+
+
+def accounted(state, code):
+    return sightings.from_sacct(f"5|{state}|{code}|100|160|4|cpu=4,gres/gpu:a100=2,gres/gpu=2|n")["5"]
+
+
+def recorded(**fields):
+    text = "".join(f"{name}={value}\n" for name, value in fields.items())
+    return list(filter(None, [sightings.from_record(sightings.PLAIN, text)]))
+
+
+@pytest.mark.parametrize(
+    ("seen", "status", "code", "detail"),
+    [
+        (queued("FAILED", 1792), "failed", 7, ""),
+        (queued("FAILED", 9), "failed", None, "signal 9"),
+        (queued("TIMEOUT", 15), "failed", None, "TIMEOUT"),
+        (queued("OUT_OF_MEMORY", 253), "failed", None, "OUT_OF_MEMORY"),
+        (queued("COMPLETING"), "running", None, ""),
+        (queued("STOPPED"), "running", None, "STOPPED"),
+        (queued("NODE_FAIL"), "queued", None, "may requeue"),
+        (queued("PREEMPTED", requeue=0), "failed", None, "PREEMPTED"),
+        (queued("HIBERNATING"), "unknown", None, "HIBERNATING"),
+        (accounted("CANCELLED by 0", "0:0"), "cancelled", None, ""),
+        (accounted("TIMEOUT", "0:0"), "failed", None, "TIMEOUT"),
+        (accounted("NODE_FAIL", "0:0"), "failed", None, "NODE_FAIL"),
+        (accounted("FAILED", "7:0"), "failed", 7, ""),
+        (
+            recorded(exit=0, stopped="yes", notice="*** JOB 5 ON a CANCELLED AT 1 DUE TO TIME LIMIT ***"),
+            "failed",
+            None,
+            "TIMEOUT",
+        ),
+        (recorded(exit=0, stopped="yes"), "failed", None, "SIGTERM"),
+    ],
+)
+def test_the_state_decides_and_not_the_exit_code(seen, status, code, detail):
+    observed = states.observe(JOB, "5", seen, 200, 0)
+    assert (observed.status, observed.exit_code, detail in observed.detail) == (status, code, True)
+
+
+def test_a_node_failure_is_final_once_the_job_has_left_the_queue_and_absence_alone_never_is():
+    assert isinstance(states.observe(JOB, "5", recorded(started=100), 200, 0), Missing)
+    failed = dataclasses.replace(JOB, state="NODE_FAIL")
+    assert (
+        states.observe(failed, "5", states.not_requeued(failed, states.unaccounted(failed, [])), 200, 0).status
+        == "failed"
+    )
+    assert states.not_requeued(JOB, states.unaccounted(JOB, [])) == []
+
+
+@pytest.mark.parametrize(
+    ("where", "gpus"),
+    [
+        ({}, 0),
+        ({"alloc": "cpu=4,gres/gpu=3,gres/gpu:a100=3,gres/gpumem=80"}, 3),
+        ({"tres": "gres:gpu:2|N/A|N/A"}, 2),
+        ({"tres": "N/A|gres/gpu:a100:4|N/A"}, 8),
+        ({"tres": "N/A|gpu:3g.20gb|N/A"}, 2),
+        ({"tres": "N/A|N/A|cpu=2,gres/gpu=1"}, 3),
+    ],
+)
+def test_gpus_are_counted_in_each_spelling(where, gpus):
+    assert queued("RUNNING", **where)[0].gpus == gpus
+
+
+@given(st.lists(st.lists(st.sampled_from(["PENDING", "RUNNING", "COMPLETED", "FAILED", None]), min_size=3, max_size=3)))
+def test_an_array_succeeds_only_if_each_element_was_seen_to_and_counts_each_once(rounds):
+    job = dataclasses.replace(JOB, elements=[Elements(indices="0-2", count=3, status="queued", state="")])
+    ended = {}
+    for words in rounds:
+        words = [word and ended.get(index, word) for index, word in enumerate(words)]
+        seen = states.observe(
+            job, "5", [one for i, word in enumerate(words) if word for one in queued(word, index=i)], 200, 0
+        )
+        if isinstance(seen, Missing):
+            continue
+        ended |= {index: word for index, word in enumerate(words) if word in ("COMPLETED", "FAILED")}
+        assert (seen.status == "succeeded") == (list(ended.values()) == ["COMPLETED"] * 3)
+        assert (seen.status in states.FINAL) <= (not {"PENDING", "RUNNING"} & set(words))
+        assert sum(group.count for group in seen.elements) == 3
+        assert sum(group.seconds for group in seen.elements) == 60 * len(ended) + 100 * words.count("RUNNING")
+        job = dataclasses.replace(job, elements=seen.elements)
+
+
+@given(st.sets(st.integers(0, 40), min_size=1))
+def test_indices_survive_being_spelt(some):
+    assert indices.read(indices.spell(some)) == sorted(some)
+
+
+@pytest.mark.parametrize(
+    ("code", "said", "refusal"),
+    [
+        (1, "Batch job submission failed: Job violates accounting/QOS policy (job submit limit)", True),
+        (1, "Batch job submission failed: Unable to contact slurm controller (connect failure)", True),
+        (255, "sbatch: error: Invalid --time specification", True),
+        (1, "Batch job submission failed: Unable to contact slurm controller (receive failure)", False),
+        (1, "Batch job submission failed: Zero Bytes were transmitted or received", False),
+        (1, "Batch job submission failed: Something new", False),
+        (-9, "", False),
+        (0, "", False),
+    ],
+)
+def test_only_a_named_cause_is_a_refusal(code, said, refusal):
+    assert sbatch.is_refusal(code, said) == refusal
+
+
+@given(
+    st.lists(
+        st.sampled_from(["-o", "x", "--out=y", "-Hc2", "--wrap", "--", "-", "--nice", "--mem", "s.sh"]), min_size=1
+    )
+)
+def test_our_spelling_of_sbatchs_arguments_means_the_same(args):
+    try:
+        line = sbatch.read_args(args)
+    except Invalid:
+        return
+    assert sbatch.read_args([*line.spelt_options(), "--", *line.words]) == line
+
+
+@pytest.mark.parametrize(
+    ("args", "script", "says"),
+    [
+        (["--time=5"], "", "with a script or with --wrap"),
+        (["python3", "train.py"], "", "use --wrap"),
+        (["-HW", "s.sh"], "", "The server does the waiting"),
+        (["--test", "s.sh"], "", "nothing to watch"),
+        (["--outp=/etc/x", "s.sh"], "#!/bin/sh", "outside its file scope"),
+        (["-D", "..", "s.sh"], "#!/bin/sh", "has '..'"),
+        (["s.sh"], "echo", "#!/bin/bash"),
+        (["s.sh"], "#!/bin/sh\n\n#SBATCH -e /etc/x", "outside its file scope"),
+        (["s.sh"], "#!/bin/sh\n#SBATCH --wait", "The server does the waiting"),
+        (["s.sh"], "#!/bin/sh\n#SBATCH hetjob", "heterogeneous"),
+        (["-a", "0-999999999", "s.sh"], "#!/bin/sh", "at most 10,000"),
+        (["-a", "9-0", "s.sh"], "#!/bin/sh", "no elements"),
+    ],
+)
+def test_bad_submissions_say_why_and_store_nothing(agent, args, script, says):
+    (agent.directory / "s.sh").write_text(script)
+    assert says in agent.submit("slurm", args, "r")["error"]
+    assert not Resource.objects.exists()
