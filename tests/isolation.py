@@ -17,7 +17,8 @@ def command(*argv, home):
     """Runs `argv` cut off from the network, and from the settings and keys of whoever runs it."""
     script = 'ip link set lo up && exec "$@"'
     variables = [f"HOME={home}", "PATH=/usr/bin:/bin:/usr/sbin:/sbin", "LANG=C.UTF-8", f"{INSIDE}=1"]
-    return ["env", "-i", *variables, "unshare", "--map-root-user", "--net", "sh", "-c", script, "sh", *argv]
+    as_root = ["--map-root-user"] if os.geteuid() else []
+    return ["env", "-i", *variables, "unshare", *as_root, "--net", "sh", "-c", script, "sh", *argv]
 
 
 def require():
@@ -42,7 +43,18 @@ class Relaunched(pytest.Item):
     def runtest(self):
         need("unshare"), need("ip")
         self.parent.get_closest_marker("isolated").kwargs["install"]()
-        test = [sys.executable, "-m", "pytest", "--all", "-q", "--tb=short", "-p", "no:cacheprovider", str(self.path)]
+        test = [
+            sys.executable,
+            "-m",
+            "pytest",
+            "--all",
+            "--slow",
+            "-q",
+            "--tb=short",
+            "-p",
+            "no:cacheprovider",
+            str(self.path),
+        ]
         with tempfile.TemporaryDirectory() as home:
             argv = command(*test, f"--basetemp={home}/tests", home=home)
             done = subprocess.run(argv, cwd=self.config.rootpath, capture_output=True, text=True, timeout=900)

@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from tests import sample
+from tests import isolation, sample
 from tests.programs import need
 from tests.sshd import free_port
 
@@ -36,14 +36,23 @@ GresTypes=gpu
 NodeName=localhost NodeAddr=127.0.0.1 CPUs=16 Gres=gpu:2
 PartitionName=main Nodes=localhost Default=YES State=UP
 """
+ACCOUNTING = """\
+AuthInfo=socket={folder}/munge.sock
+DbdHost=localhost
+PidFile={folder}/slurmdbd.pid
+StorageType=accounting_storage/mysql
+StorageHost=127.0.0.1
+StoragePort={port}
+StorageUser=root
+"""
 
 
 class Slurm:
-    def __init__(self, folder, etc="/etc", more=""):
+    def __init__(self, folder, etc="/etc"):
         self.folder, self.etc, self.daemons = folder, etc, {}
         folder.mkdir(mode=0o755)
         self.config = folder / "slurm.conf"
-        self.config.write_text(CONFIG.format(folder=folder, ports=[free_port(), free_port()]) + more)
+        self.config.write_text(CONFIG.format(folder=folder, ports=[free_port(), free_port()]))
         (folder / "gres.conf").write_text("Name=gpu File=/dev/null\nName=gpu File=/dev/zero\n")
         self.env = {"PATH": "/usr/bin:/usr/sbin:/bin", "SLURM_CONF": str(self.config)}
 
@@ -52,6 +61,22 @@ class Slurm:
         files = [f"--{kind}-file={self.folder}/munge.{kind}" for kind in ("key", "pid", "seed")]
         self.daemon("munged", "--foreground", "--force", f"--socket={self.folder}/munge.sock", *files)
         sample.eventually((self.folder / "munge.sock").exists)
+
+    def start_accounting(self):
+        """slurmdbd listens on every address, so this is only for an isolated process."""
+        isolation.require()
+        database, port = [f"--datadir={self.folder}/db", "--user=root"], free_port()
+        self.run("mariadb-install-db", "--no-defaults", "--auth-root-authentication-method=normal", *database)
+        self.daemon("mariadbd", "--no-defaults", f"--port={port}", f"--socket={self.folder}/db.sock", *database)
+        sample.eventually((self.folder / "db.sock").exists)
+        (config := self.folder / "slurmdbd.conf").write_text(ACCOUNTING.format(folder=self.folder, port=port))
+        config.chmod(0o600)
+        with self.config.open("a") as more:
+            more.write(
+                f"AccountingStorageType=accounting_storage/slurmdbd\nAccountingStoragePass={self.folder}/munge.sock\n"
+            )
+        self.daemon("slurmdbd", "-D")
+        sample.eventually(lambda: "started" in (self.folder / "slurmdbd.log").read_text())
 
     def start(self, *options):
         self.daemon("slurmctld", "-D", *options)
