@@ -61,11 +61,14 @@ def slurm(folder):
         many["peak_mb"] < 1.2 * few["peak_mb"],
     )
 
-    (large.folder / "ended").write_text(str(CHANGES))
+    for lab in (small, large):
+        (lab.folder / "ended").write_text(str(CHANGES))
+    report(f"{CHANGES} of {FEW:,} end: {said(step(small, 'poll'))}", True)
     ends = step(large, "poll")
     each = (ends["queries"] - many["queries"]) / CHANGES, (ends["seconds"] - many["seconds"]) / CHANGES * 1000
     report(
-        f"{CHANGES} of them end: {said(ends)}; each {each[0]:.0f} queries, {each[1]:.0f} ms", ends["seconds"] < PERIOD
+        f"{CHANGES} of {MANY:,} end: {said(ends)}; each {each[0]:.0f} queries, {each[1]:.0f} ms",
+        ends["seconds"] < PERIOD,
     )
     (large.folder / "down").touch()
     for failure in (1, 2, 3):
@@ -139,7 +142,7 @@ def main(parts):
         if "inspire" in parts:
             inspire.install()
             argv = isolation.command(sys.executable, "-m", "perf.platforms", home=folder)
-            report("Inspire", subprocess.run(argv, cwd=ROOT).returncode == 0)
+            report("Inspire, in all", subprocess.run(argv, cwd=ROOT).returncode == 0)
     finish()
 
 

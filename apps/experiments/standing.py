@@ -1,7 +1,7 @@
 """How each platform stands: its settings, its last check, and the polling of each account."""
 
 from datetime import datetime
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 from django.db.models import Count, Max, Min, Q, QuerySet
 from pydantic import Field, SerializeAsAny
@@ -11,8 +11,6 @@ from apps.documents import Document
 from apps.experiments.models import Account
 from apps.experiments.platforms import Settings, registry
 from apps.runners import transport
-
-State = Literal["ready", "unchecked", "failing", "not_set_up", "off"]
 
 
 def accounts() -> QuerySet[Any]:
@@ -48,7 +46,7 @@ class CheckRecord(Document):
 class PlatformRecord(Document):
     name: str
     summary: str
-    state: State
+    state: str = Field(description="ready, unchecked, failing, not_set_up or off.")
     on_runners: bool
     problem: str | None = Field(description="Why you cannot use it.")
     enabled: bool
@@ -68,7 +66,7 @@ class PlatformRecord(Document):
         kept = {runner: found for runner, found in setup.checks.items() if not transport.is_gone(runner)}
         checks = [CheckRecord(runner=transport.name_of(runner), **found) for runner, found in kept.items()]
         answered = any(check.works for check in checks) or (not checks and any(row.polled_at for row in polled))
-        states: dict[State, object] = {
+        states: dict[str, object] = {
             "off": not setup.enabled,
             "not_set_up": platform.lacks(),
             "failing": any(account.failing for account in polled) or (checks and not answered),

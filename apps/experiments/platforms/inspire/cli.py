@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 from django.conf import settings as django_settings
-from pydantic import Field, StringConstraints
+from pydantic import AfterValidator, Field
 
-from apps.documents import Line
+from apps.documents import Line, PathText
 from apps.errors import Conflict, Unavailable
 from apps.experiments.platforms import FullPath, Settings
 from apps.experiments.platforms.inspire import replies
@@ -24,7 +24,15 @@ PROXIES = [f(f"{name}_proxy") for name in ("http", "https", "all", "no") for f i
 INHERITED = ["SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "PLAYWRIGHT_BROWSERS_PATH", "USER", "LOGNAME"]
 ALL_ROWS = 5000  # as many as the CLI pages through
 _USER_IN_URL = re.compile(r"://[^\s/@\"]{1,500}@")
-Variable = Annotated[str, StringConstraints(pattern=r"^INSPIRE_[A-Z_]+=[^\x00\n]*$", max_length=2000)]
+
+
+def _variable(text: str) -> str:
+    if not re.fullmatch(r"INSPIRE_[A-Z_]+=.*", text):
+        raise ValueError("give each as INSPIRE_NAME=value")
+    return text
+
+
+Variable = Annotated[PathText, AfterValidator(_variable)]
 
 
 class InspireSettings(Settings):

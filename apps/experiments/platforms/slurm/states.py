@@ -91,7 +91,7 @@ def _array(job: Handle, sightings: Sequence[Sighting], now: float) -> Observatio
     if any(status_of(seen) == "unknown" for seen in sightings) and status in FINAL:
         status = "unknown"
     tally = ", ".join(f"{count:,} {word}" for word, count in sorted(counts.items()))
-    bad = [f"{group.indices[:100]}: {group.state}" for group in groups if group.status == "failed"][:5]
+    bad = [f"{group.state}: {group.indices[:100]}" for group in groups if group.status == "failed"][:5]
     why = [_detail(seen) for seen in sightings if status_of(seen) == status == "queued"][:1]
     detail = " ".join([f"Of {counts.total():,} elements: {tally}.", *(f"{line}." for line in bad), *why]).strip()
     codes = {group.exit_code for group in groups if group.status == status}
