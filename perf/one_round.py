@@ -32,7 +32,10 @@ def seed(count):
         same = {"task": task, "status": "running"}
         facts = {"kind": "job", "workspace": "local", "state": "RUNNING", "cpus": 1, "gpus": 0, "args": ["train.sh"]}
         facts |= {"project": task.project, "account": account, "sent_at": now, "started_at": now, "due_at": now}
-        rows = [Resource(id=f"res_{job:020}", name=f"n{job}", native_id=job, **same, **facts) for job in jobs]
+        rows = [
+            Resource(id=f"res_{job:020}", name=f"n{job}", native_id=job, memo={"name": f"n{job}"}, **same, **facts)
+            for job in jobs
+        ]
         Resource.objects.bulk_create(rows)
         made = Experiment.objects.bulk_create(
             Experiment(resource=row, title=row.name, required=True, **same) for row in rows

@@ -24,7 +24,7 @@ if os.path.exists("down"):
 ended = int(open("ended").read())
 for job in map(int, sys.argv[-1].removeprefix("--jobs=").split(",")):
     state = "COMPLETED" if job <= ended else "RUNNING"
-    print(f"{job}|N/A|{state}|0|1|1700000000|1700000060|1|1|1|cpu=1,node=1|N/A|N/A|N/A|None|n{job}.{job:08}")
+    print(f"{job}|N/A|{state}|0|1|1700000000|1700000060|1|1|1|cpu=1,node=1|N/A|N/A|N/A|None|n{job}|job.sh")
 """
 
 

@@ -207,12 +207,11 @@ def _word(kind, state):
 
 
 def with_a_notebook_here(folder, version="7.1.14"):
-    """The CLI, but for the three commands that need a notebook's SSH tunnel: there, this machine is the notebook."""
+    """The CLI, but for the commands that need a notebook's SSH tunnel: there, this machine is the notebook."""
     (path := folder / "inspire").write_text(f"""#!/bin/bash
-case "$4 $5" in
-  "notebook connection") echo "Connected to the notebook." ;;
-  "notebook exec") sh -c "${{@: -1}}" ;;
-  "notebook scp") cp -rL "${{@: -2:1}}" "${{@: -1}}" ;;
+case "$*" in
+  *"notebook connection"*) echo "Connected to the notebook." ;;
+  *"notebook exec"*) sh -c "${{@: -1}}" ;;
   *) exec {program(version)} "$@" ;;
 esac
 """)

@@ -9,6 +9,7 @@ from apps.accounts.users import caller_of
 from apps.agents.access import own_task
 from apps.doors.rest import arguments, listing, operation, paged, reply
 from apps.doors.spreadsheets import download
+from apps.doors.streams import FileView
 from apps.experiments import access, by_hand, policy, settle, status, stop, submit, usage
 from apps.experiments.arguments import BatchArguments, ByHand, PolicyArguments, RegisterArguments, UsageArguments
 from apps.experiments.documents import Batch, ExperimentRecord, Log, PolicyRecord, Report, UsageRecord
@@ -86,7 +87,7 @@ class Abandon(APIView):
         return reply(status.report(experiment))
 
 
-class GroupCsv(APIView):
+class GroupCsv(FileView):
     @operation("exportExperiments", OpenApiTypes.STR, query={"group": str})
     def get(self, request: Request, id: str) -> HttpResponse:
         """A group's parameters and metrics."""
@@ -110,7 +111,7 @@ class UsageSummary(APIView):
         return reply(usage.Summary.of(project.id, UsageArguments.parse(request.query_params.dict()).days))
 
 
-class UsageCsv(APIView):
+class UsageCsv(FileView):
     @operation("exportUsage", OpenApiTypes.STR, query={"days": int})
     def get(self, request: Request, id: str) -> HttpResponse:
         project = get_project(caller_of(request), id)

@@ -1,5 +1,6 @@
 """Ask a platform something: a bounded command, or one of its guides."""
 
+import os
 from pathlib import Path
 
 from apps.accounts.users import Caller
@@ -25,9 +26,10 @@ def command(caller: Caller, task: Task, arguments: CommandArguments) -> CommandO
         return submit.submit(caller, task, SubmitArguments(args=list(args), request_id=request_id, platform=name))
     state.require_open(task)
     printed = platform.command(handles.place_of(task), arguments.args)
-    cut = "[the start is left out]\n" if len(printed.output) > PAGE_CHARACTERS else ""
+    output, third = printed.output, PAGE_CHARACTERS // 3
+    if len(output) > PAGE_CHARACTERS:
+        output = f"{output[: 2 * third]}\n[{len(output) - 3 * third:,} characters are left out]\n{output[-third:]}"
     going_on = "It is still running. Follow it with command_status." if printed.command_id else None
-    output = cut + printed.output[-PAGE_CHARACTERS:]
     return CommandOutput(exit_code=printed.exit_code, output=output, command_id=printed.command_id, message=going_on)
 
 
@@ -45,5 +47,7 @@ def guide(caller: Caller, task: Task | None, arguments: GuideArguments) -> Guide
 
 
 def _markdown(folder: Path) -> dict[str, Path]:
+    if not os.path.isdir(folder):  # noqa: PTH112 - Path's own raises for a name that is too long
+        return {}
     found = (path for path in folder.rglob("*.[mM][dD]") if path.resolve().is_relative_to(folder.resolve()))
     return {str(path.relative_to(folder)): path for path in found if path.is_file()}

@@ -4,7 +4,6 @@ from datetime import datetime
 from typing import Any, Literal, Self
 
 from django.conf import settings
-from django.utils import timezone
 from pydantic import Field
 
 from apps.documents import Document
@@ -170,14 +169,14 @@ class UsageRecord(Document):
     gpus: float | None
     started_at: datetime | None
     ended_at: datetime | None
-    hours: float = Field(description="That it has run. Of an array, whose size is one element's, the sum over them.")
+    hours: float | None = Field(
+        description="That it has run. Of an array, whose size is one element's, the sum over them."
+    )
 
     @classmethod
     def of(cls, resource: Resource) -> Self:
         fields = {name: getattr(resource, name) for name in cls.model_fields if name not in ("platform", "hours")}
-        start, end = resource.started_at, resource.ended_at or timezone.now()
-        hours = Resource.seconds_used(start, end, resource.elements) / 3600 if start else 0
-        return cls(platform=resource.account.platform, hours=hours, **fields)
+        return cls(platform=resource.account.platform, hours=resource.hours_used, **fields)
 
 
 class PolicyRecord(Document):

@@ -7,7 +7,20 @@ from apps.agents.models import Task
 from apps.experiments.models import Resource
 from apps.experiments.platforms import Elements, Handle, Place, Platform, registry
 
-SAME = ("id", "run_id", "kind", "workspace", "name", "native_id", "cpus", "gpus", "environment", "status", "state")
+SAME = (
+    "id",
+    "run_id",
+    "kind",
+    "workspace",
+    "name",
+    "native_id",
+    "cpus",
+    "gpus",
+    "environment",
+    "status",
+    "state",
+    "memo",
+)
 
 
 def place_of(task: Task) -> Place:

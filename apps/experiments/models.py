@@ -1,6 +1,3 @@
-from datetime import datetime
-from typing import Any
-
 from django.db import models
 from django.urls import reverse
 from django.utils import timezone
@@ -86,6 +83,7 @@ class Resource(models.Model):
     name = models.CharField(max_length=200)
     native_id = models.CharField(max_length=200, blank=True)
     args = models.JSONField(null=True, blank=True, help_text="What created it. Empty if it was only registered.")
+    memo = models.JSONField(default=dict, blank=True, help_text="What its platform noted when it was planned.")
     run_id = models.CharField(max_length=200, help_text="The id of the request that first named it.")
     sent_at = models.DateTimeField(null=True, help_text="Set before the platform is called, which is done once.")
     status = models.CharField(max_length=32, choices=STATUSES)
@@ -97,6 +95,7 @@ class Resource(models.Model):
     cpus = models.FloatField(null=True, help_text="Empty when not known.")
     gpus = models.FloatField(null=True)
     environment = models.TextField(blank=True, help_text="On a Runner: a revision's id, or a prefix.")
+    earlier_seconds = models.FloatField(default=0, help_text="That it ran before it went back into the queue.")
     started_at = models.DateTimeField(null=True)
     ended_at = models.DateTimeField(null=True)
     due_at = models.DateTimeField(
@@ -126,10 +125,15 @@ class Resource(models.Model):
     def seconds(self) -> float:
         return ((self.ended_at or timezone.now()) - self.started_at).total_seconds() if self.started_at else 0
 
-    @staticmethod
-    def seconds_used(start: datetime, end: datetime, elements: list[dict[str, Any]]) -> float:
-        """An array's elements each count."""
-        return sum(group["seconds"] for group in elements) if elements else max(0, (end - start).total_seconds())
+    @property
+    def hours_used(self) -> float | None:
+        """An array's elements each count. It is not known of one that ran wholly between two polls."""
+        end = (self.ended_at or timezone.now()).timestamp()
+        if self.elements:
+            running = (group["count"] * (end - group["since"]) for group in self.elements if group["since"])
+            return float(sum(group["seconds"] for group in self.elements) + max(0, sum(running))) / 3600
+        unseen = not self.started_at and self.status in (Status.SUCCEEDED, Status.FAILED)
+        return None if unseen else (self.earlier_seconds + max(0, self.seconds)) / 3600
 
 
 class Experiment(models.Model):

@@ -188,6 +188,8 @@ def _changes(resource: Resource, seen: Observation) -> dict[str, Any]:
         "started_at": (seen.started_at or began) if status in ENDED else began,
         "ended_at": (seen.ended_at or now) if status in ENDED or seen.lost else None,
     }
+    if status == Status.QUEUED and resource.started_at and not seen.elements:  # it was requeued
+        fields |= {"started_at": None, "earlier_seconds": resource.earlier_seconds + resource.seconds}
     return {field: value for field, value in fields.items() if getattr(resource, field) != value}
 
 

@@ -45,6 +45,8 @@ def batch(outcomes: list[Experiment | Refusal]) -> Batch:
         else:
             entries.append(BatchEntry(id=one.id, submission=_submission(one), status=one.status))
     mend = f" {refused} were refused and not stored; mend those, and send them again." if refused else ""
+    if unsent := sum(not one.resource.sent_at for one in outcomes if isinstance(one, Experiment)):
+        mend += f" {unsent} are `unknown` only because they are stored and not yet sent; the server is sending them."
     return Batch(experiments=entries, message=f"In the order sent.{mend} Defer on the ids, wait for them, or work on.")
 
 

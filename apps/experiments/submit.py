@@ -20,7 +20,7 @@ from apps.experiments.arguments import BatchArguments, Options, RegisterArgument
 from apps.experiments.models import Account, Experiment, Resource
 from apps.experiments.platforms import Identity, Order, Platform, registry
 from apps.experiments.rules import completion
-from apps.experiments.rules.outcome import ENDED, SERVICES, Status
+from apps.experiments.rules.outcome import ENDED, LIVE, SERVICES, Status
 from apps.ledger import events, requests
 
 BATCH_SECONDS = 22  # what could not be answered by then is sent by beat, so that the reply comes in time
@@ -156,13 +156,20 @@ def _resource(experiment: Experiment, platform: str, identity: Identity, args: l
     alike = account.resources.filter(kind=identity.kind, workspace=identity.workspace, name=identity.name)
     alike = alike.exclude(status=Status.REJECTED)
     resource = alike.filter(project=task.project_id).first()
-    if not args and not resource and alike.filter(args__isnull=False).exists():
+    creator = alike.filter(args__isnull=False).values_list("project", flat=True).first()  # the newest
+    if not args and creator not in (None, task.project_id) and (identity.alive or not resource):
         raise Forbidden("other_project", f"Another Project created the {identity.kind} {identity.name!r}.")
     if args and resource:
         raise Conflict(
             "name_taken",
             f"A {identity.kind} named {identity.name!r} was created in this Project before. "
             "Choose another name, or watch that one with sii_register_experiment.",
+        )
+    if (
+        args and not registry.installed()[platform].on_runners and alike.filter(status__in=LIVE).exists()
+    ):  # a search by name could not tell the two apart
+        raise Conflict(
+            "name_taken", f"Another Project has a {identity.kind} named {identity.name!r}. Choose another name."
         )
     if args:
         policy.require_room(task.project_id)

@@ -6,13 +6,15 @@ from collections.abc import Iterator
 from datetime import date, datetime, time, timedelta
 from typing import Any, Self
 
-from django.db.models import Q, QuerySet
+from django.db.models import F, Q, QuerySet
+from django.db.models.functions import Coalesce
 from django.utils import timezone
 from pydantic import Field
 
 from apps.documents import Document
 from apps.doors.spreadsheets import as_csv
 from apps.experiments.models import Resource
+from apps.experiments.rules.outcome import Status
 from apps.runners.models import Step
 
 LARGEST = 20
@@ -29,15 +31,15 @@ class Use:
     gpus: float | None
     started_at: datetime
     ended_at: datetime | None
-    hours: float  # of an array, the sum over its elements
+    hours: float | None  # of an array, the sum over its elements
 
     @property
     def cpu_hours(self) -> float | None:
-        return None if self.cpus is None else self.cpus * self.hours
+        return None if self.cpus is None or self.hours is None else self.cpus * self.hours
 
     @property
     def gpu_hours(self) -> float | None:
-        return None if self.gpus is None else self.gpus * self.hours
+        return None if self.gpus is None or self.hours is None else self.gpus * self.hours
 
     def share(self, start: datetime, end: datetime, now: datetime) -> float:
         """How much of it lies between two moments."""
@@ -64,7 +66,7 @@ class Summary(Document):
     count: int
     cpu_hours: float
     gpu_hours: float
-    unsized: int = Field(description="Records with no known size. They add nothing to the hours.")
+    unsized: int = Field(description="Runs whose size or time is not known. They add nothing to the hours.")
     by_platform: list[Total]
     by_user: list[Total]
     by_day: list[Total] = Field(description="Those days on which something ran, in the server's time zone.")
@@ -75,7 +77,7 @@ class Summary(Document):
         parts: dict[str, dict[str, Total]] = {"by_platform": {}, "by_user": {}, "by_day": {}}
         for use in uses(project_id, days):
             whole.add(use)
-            unsized += use.cpus is None and use.gpus is None
+            unsized += use.cpu_hours is None and use.gpu_hours is None
             shares = [("by_platform", use.platform, 1.0), ("by_user", use.user, 1.0)]
             shares += [("by_day", day.isoformat(), share) for day, share in _days_of(use, now)]
             for part, name, share in shares:
@@ -113,7 +115,11 @@ def uses(project_id: str, days: int | None) -> Iterator[Use]:
     start, now = _midnight(timezone.localdate() - timedelta(days - 1)), timezone.now()
     for use in _all(project_id, Q(ended_at=None) | Q(ended_at__gte=start), sized & Q(execution__ended_at__gte=start)):
         share = use.share(start, max(now, use.ended_at or now), now)
-        yield dataclasses.replace(use, started_at=start, hours=use.hours * share) if use.started_at < start else use
+        yield (
+            dataclasses.replace(use, started_at=start, hours=use.hours and use.hours * share)
+            if use.started_at < start
+            else use
+        )
 
 
 def largest(project_id: str, days: int | None) -> list[Use]:
@@ -127,18 +133,17 @@ def csv(project_id: str, days: int | None) -> str:
 
 
 def _all(project_id: str, resources: Q, commands: Q) -> Iterator[Use]:
-    now, same = (
-        timezone.now(),
-        ("id", "account__platform", "kind", "name", "task__created_by__username", "cpus", "gpus"),
-    )
-    rows = records(project_id).filter(resources, started_at__isnull=False).order_by("started_at")
-    for *facts, start, end, elements in rows.values_list(*same, "started_at", "ended_at", "elements").iterator():
-        yield Use(*facts, start, end, Resource.seconds_used(start, end or now, elements) / 3600)  # type: ignore[call-arg]
+    ran = Q(started_at__isnull=False) | Q(earlier_seconds__gt=0) | Q(status__in=(Status.SUCCEEDED, Status.FAILED))
+    named = {"platform": F("account__platform"), "user": F("task__created_by__username")}
+    rows = records(project_id).filter(ran, resources).annotate(**named, start=Coalesce("started_at", "created_at"))
+    for row in rows.defer("args", "memo", "detail").order_by("start").iterator():
+        facts = {name: getattr(row, name) for name in ("id", "platform", "kind", "name", "user", "cpus", "gpus")}
+        yield Use(**facts, started_at=row.start, ended_at=row.ended_at, hours=row.hours_used)
     steps = Step.objects.filter(commands, execution__stream=project_id, execution__id__startswith="cmd_")
     for step in steps.select_related("execution").order_by("started_at").iterator():
         job, end = step.execution.block, step.started_at + timedelta(seconds=step.seconds)
-        named = (step.execution_id, "runner", "command", job["argv"][0][:200], "")
-        yield Use(*named, job["cpus"], job["gpus"], step.started_at, end, step.seconds / 3600)
+        what = (step.execution_id, "runner", "command", job["argv"][0][:200], "")
+        yield Use(*what, job["cpus"], job["gpus"], step.started_at, end, step.seconds / 3600)
 
 
 def _days_of(use: Use, now: datetime) -> Iterator[tuple[date, float]]:

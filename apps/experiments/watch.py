@@ -82,7 +82,7 @@ class Round:
         self.account, self.began = account, timezone.now()
         self.logs_read = self.searches_failed = 0
         self.failure: Exception | None = None  # once the platform has failed, it is not asked again in this round
-        self.failed: dict[Exception, list[Resource]] = defaultdict(list)
+        self.failed: dict[Resource, Exception] = {}
 
     def make(self) -> None:
         size = Platform.batch_size
@@ -101,21 +101,29 @@ class Round:
         batch = list(due.prefetch_related(Prefetch("task", tasks), Prefetch("experiments", live, "live"))[:size])
         # Booked before the query, so that a `wake` during it is not overwritten.
         _rows(batch).update(due_at=rounds.upcoming(self.account.pk))
-        self._look_at([resource for resource in batch if resource.status != Status.SUBMISSION_UNKNOWN])
+        unchanged = self._look_at([resource for resource in batch if resource.status != Status.SUBMISSION_UNKNOWN])
         for resource in batch:
             try:
                 if resource.status == Status.SUBMISSION_UNKNOWN:
                     self._find_out(resource)
             except Exception as error:
-                self.failed[error].append(resource)
+                self.failed[resource] = error
         cancelled = [resource for resource in batch if self._pass_on_cancel(resource)]
-        while self.failed:
-            cause, resources = self.failed.popitem()
-            trouble.record(resources, cause)
+        trouble.clear([resource for resource in unchanged if resource.failures and resource not in self.failed])
+        self._record_failures()
         _rows(cancelled).filter(failures=0).update(due_at=timezone.now() + CONFIRM_AFTER)
         return len(batch) == size
 
-    def _look_at(self, batch: list[Resource]) -> None:
+    def _record_failures(self) -> None:
+        alike = defaultdict(list)
+        for resource, error in self.failed.items():
+            alike[str(error)].append(resource)
+        for resources in alike.values():
+            trouble.record(resources, self.failed[resources[0]])
+        self.failed.clear()
+
+    def _look_at(self, batch: list[Resource]) -> list[Resource]:
+        """Gives those of which there is no news."""
         answers, unchanged = self._ask([resource for resource in batch if resource.status not in ENDED]), []
         left_out = self.failure or LookupError("The platform's answer left it out.")
         # Failures come first, since theirs are the logs that are most worth a costly read.
@@ -128,13 +136,13 @@ class Round:
                 if news:
                     settle.record(resource, news, self._log_of(resource) if news.ends_any else "")
                 if isinstance(answer, Exception):
-                    self.failed[answer].append(resource)
+                    self.failed[resource] = answer
                 elif not news:
                     unchanged.append(resource)
             except Exception as error:  # one bad row must not jam the rest
-                self.failed[error].append(resource)
+                self.failed[resource] = error
         _rows(unchanged).update(polled_at=timezone.now())
-        trouble.clear([resource for resource in unchanged if resource.failures])
+        return unchanged
 
     def _ask(self, resources: list[Resource]) -> Mapping[str, Observation | Exception]:
         try:
@@ -181,8 +189,7 @@ class Round:
         try:
             handles.platform_of(resource).cancel(handles.handle_of(resource))
         except Exception as error:
-            if not any(resource in failed for failed in self.failed.values()):
-                self.failed[error].append(resource)
+            self.failed.setdefault(resource, error)
             return False
         return bool(_rows([resource]).filter(cancel_asked_at=resource.cancel_asked_at).update(cancel_sent=True))
 

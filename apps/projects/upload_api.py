@@ -3,7 +3,6 @@
 import functools
 import io
 from pathlib import PurePosixPath
-from typing import Any
 
 from django.conf import settings
 from django.http import StreamingHttpResponse
@@ -16,7 +15,7 @@ from rest_framework.views import APIView
 
 from apps.accounts.users import caller_of
 from apps.doors.rest import BoundedJSONParser, arguments, operation, reply
-from apps.doors.streams import download
+from apps.doors.streams import FileView, download
 from apps.projects import access, organise, uploads
 from apps.projects.documents import FileComparison, FileListing, FileSet, SessionRecord, Upload, Written
 from apps.projects.models import Role
@@ -65,10 +64,7 @@ class UploadFiles(APIView):
         return reply(Written(workspace=str(session.workspace), files=len(given.files)))
 
 
-class DownloadFiles(APIView):
-    def perform_content_negotiation(self, request: Request, force: bool = False) -> Any:
-        return super().perform_content_negotiation(request, force=True)
-
+class DownloadFiles(FileView):
     @extend_schema(operation_id="downloadFiles", request=FileSet, responses={(200, BYTES): OpenApiTypes.BINARY})
     def post(self, request: Request, id: str) -> StreamingHttpResponse:
         """The bytes of listed files, end to end."""

@@ -1,6 +1,7 @@
 """The inspire platform: the real CLI, against a made-up service."""
 
 import json
+import re
 
 import pytest
 
@@ -70,6 +71,7 @@ def test_jobs_end_by_their_exact_names_under_their_own_account(service, agent, v
     service.add("job", "eval-10", "RUNNING")
     first, second = job(agent, "eval-1"), command(agent, "inspire", "--json", *create("job", "eval-2"))
     assert (first["submission"], second["experiment"]["state"], len(service.rows)) == ("confirmed", "QUEUING", 3)
+    service.add("job", "eval-20", "RUNNING"), service.add("job", "eval-21", "RUNNING")
     service.set("eval-1", "RUNNING"), service.set("eval-2", "MIGRATING")
     assert statuses(agent, first, second) == ["running", "unknown"]
 
@@ -98,7 +100,7 @@ def test_jobs_end_by_their_exact_names_under_their_own_account(service, agent, v
     [
         ({CREATE: [(True, "drop")]}, "confirmed", 1, None),
         ({CREATE: [(True, 502)]}, "confirmed", 2, "Duplicates: Inspire has 2"),
-        ({CREATE: [(True, 502), (False, "Conflict")]}, "confirmed", 1, None),
+        ({CREATE: [(False, 502), (False, "Conflict")]}, "unknown", 0, None),
         ({CREATE: [(False, "InvalidParameter")]}, "rejected", 0, "InvalidParameter"),
         ({"ListProjects": [(False, 429)] * 9}, "rejected", 0, "limiting our rate"),
         ({"ListJobs": [(False, 429)] * 3}, "rejected", 0, "Nothing was sent"),
@@ -166,7 +168,7 @@ def test_a_notebook_is_ready_serves_two_experiments_and_is_stopped(service, agen
 def test_a_name_that_is_taken_there_is_rejected_and_commands_give_real_text(service, agent):
     service.add("job", "old", "SUCCEEDED")
     assert (job(agent, "old")["submission"], len(service.rows)) == ("rejected", 1)
-    assert "--post-start" in command(agent, "notebook", "create", "--help")["output"]
+    assert re.search("(?s)--name.*--quota.*--dry-run", command(agent, "job", "create", "--help")["output"])
     assert json.loads(command(agent, *create("job", "new", "--dry-run"))["output"])["data"]["dry_run"]
     assert command(agent, "job", "quota")["exit_code"] == 2
     (agent.directory / "jobs.json").write_text("{}")

@@ -15,9 +15,9 @@ from tests.inspire import BILLED, create
 
 STAND_IN = """#!/bin/bash
 [ "$1" = --version ] && exec echo "inspire, version 7.0.0"
-case "$5" in
-  scp) exec cp -rL "${@: -2:1}" "${@: -1}" ;;
-  exec) until [ -e "$HOME/go" ]; do sleep 0.05; done; echo done ;;
+case "$*" in
+  *"notebook scp"*) exec cp -rL "${@: -2:1}" "${@: -1}" ;;
+  *"notebook exec"*) until [ -e "$HOME/go" ]; do sleep 0.05; done; echo done ;;
   *) echo "$PWD $*"; env ;;
 esac
 """
@@ -71,7 +71,10 @@ def command(agent, *args):
         (["notebook", "exec", "n", "--cwd=/root", "ls"], "name a whole path in /shared"),
         (["notebook", "exec", "n", "--download", "/etc", "ls"], "outside its file scope"),
         (["notebook", "connection", "refresh", "n", "--pubkey=/etc/passwd"], "outside its file scope"),
-        (["ray", "metrics", "a", "--plot", "/etc/a.png"], "outside its file scope"),
+        (["ray", "metrics", "a", "--plot", "/etc/a.png"], "no terminal or screen"),
+        (create("job", "20251226"), "for an id"),
+        (["model", "delete", "m", "--project=other"], "may be billed"),
+        (["notebook", "scp", "n", "x" * 300, "/shared/x"], "There is no x"),
     ],
 )
 def test_refusals_say_why_and_store_nothing(user, agent, api, args, says):
@@ -118,6 +121,7 @@ def test_transfers_carry_files_and_no_link(user, agent, desk, tmp_path):
         ("data/a b", "c", "c"),
     ):
         assert (scp("-d", remote / source, target)["exit_code"], (agent.directory / arrives).read_text()) == (0, "a")
+    assert (scp("data/.", remote)["exit_code"], (remote / "a b").read_text()) == (0, "a")
     assert scp(Outsider(desk).directory, remote)["code"] == scp(user / ".inspire", remote)["code"] == "path_not_allowed"
     for alias in (os.symlink, os.link):
         alias(user / ".inspire/current", data / "key")
@@ -136,6 +140,18 @@ def test_a_long_command_goes_on_and_gives_an_id(user, agent, monkeypatch):
         None,
         "done\n",
     )
+
+
+def test_a_name_is_of_the_project_that_has_it_now(user, agent, desk, api):
+    project = api.post("/api/projects", {"name": "Other"}).json()["id"]
+    other = Outsider(desk, session_id=api.post(f"/api/projects/{project}/sessions", {"title": "t"}).json()["id"])
+    command(agent, *create("job", "base"))
+    Resource.objects.update(status="submission_unknown")
+    assert command(other, *create("job", "base", "--workspace=LAB"))["code"] == "name_taken"
+    Resource.objects.update(status="failed")
+    command(other, *create("job", "base"))
+    Resource.objects.filter(project=project).update(status="running")
+    assert command(agent, "job", "stop", "base", "--workspace=Lab")["code"] == "other_project"
 
 
 def test_replies_need_json_facts_wherever_they_stand():

@@ -182,3 +182,15 @@ def test_usage_by_day_and_as_csv(agent, desk, api, client):
 def test_the_runner_platform_passes_its_acceptance(desk):
     report = Acceptance(desk.caller, "runner", [], StartArguments(title="t"), 30).run()
     assert [check.passed for check in report.checks] == [True] * 7, report
+
+
+def test_a_cancel_that_keeps_failing_backs_off_and_an_unseen_run_has_unknown_hours(agent, desk, api):
+    reply, desk.toy.cancel = agent.toy("a", gpus=1), crash
+    agent("sii_cancel_experiment", experiment_id=reply["experiment"]["id"])
+    desk.poll(), desk.poll(), desk.poll()
+    assert agent.get(reply)["monitoring"]["query_failures"] == 3
+    Resource.objects.update(started_at=None)
+    desk.end("a")
+    summary = api.get(f"/api/projects/{desk.project.id}/usage/summary").json()
+    assert (summary["count"], summary["unsized"]) == (1, 1)
+    assert api.get(f"/api/projects/{desk.project.id}/usage.csv", HTTP_ACCEPT="text/csv").status_code == 200

@@ -131,7 +131,8 @@ def test_an_array_is_one_experiment_and_a_requeued_job_is_not_final(cluster, age
         ["8", "queued", None],
     ]
     cluster.run("scontrol", "requeuehold", agent.until(again, has("running"))["native_id"])
-    assert agent.until(again, has("queued"))["ended_at"] is None
+    assert facts(agent.until(again, has("queued")), "started_at", "ended_at") == [None, None]
+    assert Resource.objects.get(run_id="again").hours_used > 0
     for reply in (array, again):
         agent("sii_cancel_experiment", experiment_id=reply["experiment"]["id"])
     report = agent.ended(array)
@@ -140,6 +141,37 @@ def test_an_array_is_one_experiment_and_a_requeued_job_is_not_final(cluster, age
     ]
     assert (report["experiment"]["status"], "I am 2" in report["log_tail"]) == ("failed", True)
     assert agent.ended(again)["experiment"]["status"] == "cancelled"
+
+
+def test_cancelling_pending_elements_by_hand_ends_no_others(cluster, agent):
+    script = "until [ -e go ]; do sleep 0.1; done"
+    tail, middle = (sbatch(agent, name, "--array=0-2%1", "--wrap", script) for name in ("tail", "middle"))
+    for reply, which in ((tail, "[1-2]"), (middle, "1")):
+        cluster.run("scancel", f"{agent.until(reply, has('running'))['native_id']}_{which}")
+    assert agent.until(tail, lambda now: "2 cancelled" in now["problem"])["status"] == "running"
+    (agent.directory / "go").touch()
+    groups = [agent.until(*case)["elements"] for case in ((tail, has("cancelled")), (middle, has("unknown")))]
+    assert [{group["indices"]: group["status"] for group in one} for one in groups] == [
+        {"0": "succeeded", "1-2": "cancelled"},
+        {"0,2": "succeeded", "1": "unknown"},
+    ]
+
+
+def test_a_script_runs_as_it_was_submitted_with_its_own_names_and_variables(cluster, agent, monkeypatch):
+    header = "#!/bin/sh\n#SBATCH -J train -o %x/%j.out -e %x/%j.err --export=LR=3\n"
+    rename = f"SLURM_CONF={cluster.config} scontrol update JobId=$SLURM_JOB_ID JobName=other"
+    (agent.directory / "s.sh").write_text(
+        f"{header}echo $LR $SCIENCEDISCOVERY_RUN_ID; echo oops >&2; {rename}; sleep 600"
+    )
+    (agent.directory / "train").mkdir()
+    monkeypatch.setattr("apps.experiments.submit.BATCH_SECONDS", 0)
+    batch = agent("sii_submit_batch", experiments=[{"platform": "slurm", "args": ["s.sh"], "request_id": "r"}])
+    assert "not yet sent" in batch["message"]
+    (agent.directory / "s.sh").write_text("#!/bin/sh\necho edited")
+    job = agent.until(reply := {"experiment": batch["experiments"][0]}, has("running"))["native_id"]
+    sample.eventually(lambda: cluster.run("squeue", "-hj", job, "-o%j") == "other")
+    agent("sii_cancel_experiment", experiment_id=reply["experiment"]["id"])
+    assert agent.ended(reply)["log_tail"].startswith("3 r\n[Its error output]\noops\n")
 
 
 def test_a_deferred_agent_is_woken_by_a_slurm_job(cluster, desk):
@@ -183,7 +215,10 @@ def test_registering_and_commands(cluster, agent, desk, console, api):
     ours = command("sbatch", "--wrap", "echo hello")
     agent.ended(ours)
     assert command("logs", ours["experiment"]["native_id"])["output"] == "hello\n"
-    assert (command("sinfo", "-ho", "%R")["output"], command("scontrol", "show", "job", "999")["exit_code"]) == (
+    assert (
+        command("sinfo", "-pmain", "-ho", "%R")["output"],
+        command("scontrol", "show", "job", "999")["exit_code"],
+    ) == (
         "main\n",
         1,
     )

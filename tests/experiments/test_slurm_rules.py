@@ -17,7 +17,9 @@ JOB = Handle(
 
 
 def queued(state, code=0, requeue=1, index="N/A", tres="N/A|N/A|N/A", alloc="cpu=4"):
-    return sightings.from_squeue(f"5|{index}|{state}|{code}|{requeue}|100|160|4|2|3|{alloc}|{tres}|None|n|x")["5"]
+    return sightings.from_squeue(f"5|{index}|{state}|{code}|{requeue}|100|160|4|2|3|{alloc}|{tres}|None|n|x|/job.sh")[
+        "5"
+    ]
 
 
 def accounted(state, code):
@@ -33,6 +35,8 @@ def recorded(**fields):
     ("seen", "status", "code", "detail"),
     [
         (queued("FAILED", 1792), "failed", 7, ""),
+        (queued("FAILED", "7:0"), "failed", 7, ""),
+        (queued("FAILED", "0:53"), "failed", None, "could not launch"),
         (queued("FAILED", 9), "failed", None, "signal 9"),
         (queued("TIMEOUT", 15), "failed", None, "TIMEOUT"),
         (queued("OUT_OF_MEMORY", 253), "failed", None, "OUT_OF_MEMORY"),
@@ -55,16 +59,21 @@ def recorded(**fields):
     ],
 )
 def test_the_state_decides_and_not_the_exit_code(seen, status, code, detail):
-    observed = states.observe(JOB, "5", seen, 200, 0)
+    observed = states.observe(JOB, "5", seen, 0)
     assert (observed.status, observed.exit_code, detail in observed.detail) == (status, code, True)
 
 
+@pytest.mark.parametrize("output", ["JOBID STATE", "5|RUNNING", "5|N/A|RUNNING|new" + "|x" * 13])
+def test_an_unreadable_answer_is_no_absence(output):
+    with pytest.raises(ValueError, match=r"JOBID|RUNNING|new"):
+        sightings.from_squeue(output)
+
+
 def test_a_node_failure_is_final_once_the_job_has_left_the_queue_and_absence_alone_never_is():
-    assert isinstance(states.observe(JOB, "5", recorded(started=100), 200, 0), Missing)
+    assert isinstance(states.observe(JOB, "5", recorded(started=100), 0), Missing)
     failed = dataclasses.replace(JOB, state="NODE_FAIL")
     assert (
-        states.observe(failed, "5", states.not_requeued(failed, states.unaccounted(failed, [])), 200, 0).status
-        == "failed"
+        states.observe(failed, "5", states.not_requeued(failed, states.unaccounted(failed, [])), 0).status == "failed"
     )
     assert states.not_requeued(JOB, states.unaccounted(JOB, [])) == []
 
@@ -91,7 +100,7 @@ def test_an_array_succeeds_only_if_each_element_was_seen_to_and_counts_each_once
     for words in rounds:
         words = [word and ended.get(index, word) for index, word in enumerate(words)]
         seen = states.observe(
-            job, "5", [one for i, word in enumerate(words) if word for one in queued(word, index=i)], 200, 0
+            job, "5", [one for i, word in enumerate(words) if word for one in queued(word, index=i)], 0
         )
         if isinstance(seen, Missing):
             continue
@@ -99,7 +108,7 @@ def test_an_array_succeeds_only_if_each_element_was_seen_to_and_counts_each_once
         assert (seen.status == "succeeded") == (list(ended.values()) == ["COMPLETED"] * 3)
         assert (seen.status in states.FINAL) <= (not {"PENDING", "RUNNING"} & set(words))
         assert sum(group.count for group in seen.elements) == 3
-        assert sum(group.seconds for group in seen.elements) == 60 * len(ended) + 100 * words.count("RUNNING")
+        assert sum(group.seconds for group in seen.elements) == 60 * len(ended)
         job = dataclasses.replace(job, elements=seen.elements)
 
 

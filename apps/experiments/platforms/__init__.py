@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path, PurePosixPath
 from typing import Annotated, ClassVar
@@ -60,7 +60,8 @@ class Elements:
     status: str
     state: str  # the platform's word
     exit_code: int | None = None
-    seconds: float = 0  # that they have run, in all
+    seconds: float = 0  # that they have run in all, if they have ended
+    since: float | None = None  # if they are running: the mean of their starts, as a Unix time
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,6 +77,9 @@ class Identity:
     gpus: float | None = None
     environment: str = ""  # in the platform's own terms, and exact, so that it means the same when it is created
     elements: Sequence[Elements] = ()
+    memo: Mapping[str, str] = field(
+        default_factory=dict
+    )  # a few facts of the platform's own, which each Handle has again
     alive: bool = False  # from `find`: it has not ended, even if an earlier one of its name has
 
 
@@ -149,7 +153,7 @@ class Platform(ABC):
 
     @abstractmethod
     def plan(self, place: Place, order: Order) -> Identity:
-        """What a submission would create. It is quick, changes nothing, and raises a Refusal for bad arguments."""
+        """What a submission would create. It is quick, creates nothing, and raises a Refusal for bad arguments."""
 
     @abstractmethod
     def create(self, resource: Handle) -> Observation:

@@ -41,8 +41,8 @@ class InspirePlatform(Platform):
     def lacks(self) -> str:
         if self.settings.located_program():
             return ""
-        if named := self.settings.program or django_settings.INSPIRE_BIN:
-            return f"{named} is no program that the server can run."
+        if self.settings.program or django_settings.INSPIRE_BIN:
+            return "Its `program` is none that the server can run."
         return "Install the Inspire CLI, sign in as the server's user, and name the program in the platform's settings."
 
     def check(self, runner: str) -> str:
@@ -73,7 +73,7 @@ class InspirePlatform(Platform):
         try:
             cli = self._cli(resource.account)
             taken = cli.one(*which)  # or what we later find under the name might not be ours
-            cli.argv([])
+            cli.require_time(self.timeout_seconds / 2)  # a create that is cut short may never be found out
         except Refusal as refusal:
             raise Rejected(
                 f"Nothing was sent, so it can be tried with a new request_id. {refusal.message}"
@@ -119,7 +119,11 @@ class InspirePlatform(Platform):
         found = cli.one(resource.kind, resource.workspace, resource.name)
         if all(replies.status_of(resource.kind, row) in replies.FINAL for row in found):
             return
-        picks = [[f"--pick={number}"] for number in range(1, len(found) + 1)] if found[1:] else [[]]
+        picks = (
+            [[f"--pick={number}"] for number in range(1, len(found) + 1)]
+            if found[1:]
+            else [cli.only(resource.kind, "stop")]
+        )
         stop = (resource.kind, "stop", f"--workspace={resource.workspace}")
         failed = [reply for pick in picks if (reply := cli.call(*stop, *pick, "--", resource.name)).exit_code]
         if failed:
@@ -130,7 +134,7 @@ class InspirePlatform(Platform):
         if kind not in grammar.KINDS:
             raise Invalid("invalid_arguments", f"kind: send one of {', '.join(grammar.KINDS)}.")
         cli, workspace = self._cli(), _workspace(workspace)
-        commands.require_rows(self.settings, found := cli.one(kind, workspace, name), kind, name, workspace)
+        commands.require_rows(found := cli.one(kind, workspace, name), kind, name, workspace, self.settings)
         alive = any(replies.status_of(kind, row) not in replies.FINAL for row in found)
         return Identity(account=cli.account, kind=kind, workspace=workspace, name=name, alive=alive)
 
@@ -140,7 +144,13 @@ class InspirePlatform(Platform):
         cli = self._cli(resource.account)
         if resource.kind == "job" and not cli.one(resource.kind, resource.workspace, resource.name):
             return ""  # the CLI would give that of a job with a longer name
-        which = (f"--workspace={resource.workspace}", f"--tail={LOG_LINES}", "--", resource.name)
+        which = (
+            *cli.only(resource.kind, "logs"),
+            f"--workspace={resource.workspace}",
+            f"--tail={LOG_LINES}",
+            "--",
+            resource.name,
+        )
         return logs.readable(replies.log_text(cli.call(resource.kind, "logs", *which)).encode(errors="replace"))[-size:]
 
     def as_submission(self, args: Sequence[str]) -> Sequence[str] | None:
@@ -184,7 +194,7 @@ def _where(resource: Handle) -> tuple[str, str]:
 def _workspace(named: str) -> str:
     if named.strip().lower() == "all" or len(named) > 200:
         raise _bad("name one workspace.")
-    return named.strip()
+    return named.strip().lower()  # as the CLI matches it
 
 
 def _bad(problem: str) -> Invalid:

@@ -90,7 +90,21 @@ class Cli:
 
     def argv(self, args: Sequence[str]) -> list[str]:
         self._require_account()
-        return [self.program, "--no-env-file", "--json", *[f"--account={self.account}"] * (self.version >= (7,)), *args]
+        words, account = list(args), f"--account={self.account}"
+        if self.version >= (7,):
+            words.insert(0, account)
+        elif words[:2] in (["notebook", "exec"], ["notebook", "scp"]):  # which would look in every account
+            words.insert(2, account)
+        # With --json, a command that fails on a notebook gives only its exit code.
+        return [self.program, "--no-env-file", *["--json"] * (tuple(args[:2]) != ("notebook", "exec")), *words]
+
+    def only(self, kind: str, verb: str) -> list[str]:
+        """For a name that one job has. Without this, the CLI looks only at the two newest that contain it."""
+        return ["--pick=1"] * (kind == "job" and (self.version >= (7,) or verb in ("stop", "delete", "id")))
+
+    def require_time(self, seconds: float) -> None:
+        if self.deadline - time.monotonic() < seconds:
+            raise InspireFailed("Inspire is answering too slowly.")
 
     def call(self, *args: str) -> Reply:
         reply = self._ask(self.argv(args))

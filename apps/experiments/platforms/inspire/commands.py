@@ -1,10 +1,11 @@
 """An agent's own commands. The CLI follows links and has the account's keys, so it only ever sees copies of files."""
 
 import dataclasses
-import posixpath
+import os
+import re
 from collections.abc import Sequence
 from itertools import chain
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 
 from apps.errors import Forbidden, Invalid, NotFound
 from apps.experiments import commands, jobs
@@ -28,11 +29,12 @@ def run(cli: Cli, settings: InspireSettings, place: Place, command: Command) -> 
         command.line.options.append(("--no-wait", None))
     _check_remote_paths(settings, command)
     staging = Staging(place, command)
-    _confirm_names(cli, settings, place, command)
+    staging.command.line.options += _confirm_names(cli, settings, place, command)
     if staging.before or staging.after or command.verb in LONG:
         return commands.run_for_platform(jobs.task_at(place), staging.id, staging.job(cli), cli.deadline)
-    reply = cli.call(*command.spelt())
-    return Printed(exit_code=reply.exit_code, output=reply.stdout + reply.stderr)
+    reply = cli.call(*staging.command.spelt())
+    output = reply.stdout + reply.stderr
+    return Printed(exit_code=reply.exit_code, output=re.sub("  +", "  ", output) if command.is_help else output)
 
 
 def require_billing(settings: InspireSettings, project: str, of: str) -> None:
@@ -41,11 +43,12 @@ def require_billing(settings: InspireSettings, project: str, of: str) -> None:
         raise Forbidden("billing_project_pinned", message)
 
 
-def require_rows(settings: InspireSettings, rows: Sequence[Row], kind: str, name: str, workspace: str) -> None:
+def require_rows(rows: Sequence[Row], kind: str, name: str, workspace: str, billing: InspireSettings | None) -> None:
     if not rows:
         raise NotFound("resource_not_found", f"The workspace {workspace} has no {kind} named exactly {name!r}.")
     for row in rows:
-        require_billing(settings, row.project, f"the {kind} {name}")
+        if billing:
+            require_billing(billing, row.project, f"the {kind} {name}")
 
 
 class Staging:
@@ -63,7 +66,7 @@ class Staging:
             if len(words) != 3:
                 raise Invalid("invalid_arguments", "args: notebook scp takes a notebook, a source and a destination.")
             if command.line.has("--download"):
-                words[2] = self._written(words[2], posixpath.basename(words[1].rstrip("/")))
+                words[2] = self._written(words[2])
             else:
                 words[1] = self._read(words[1])
         self.command = dataclasses.replace(command, line=argv.Line(options, words))
@@ -82,18 +85,17 @@ class Staging:
 
     def _read(self, named: str) -> str:
         source = self.place.check_path(named)
-        if not source.exists():
+        if not os.path.lexists(source):
             raise NotFound("file_not_found", f"There is no {named} in the Task's directory.")
         copy = f"{self.folder}/{len(self.before)}/{source.name}"
         self.before.append(programs.program("carry", str(source), copy))
-        return copy
+        return copy + "/." * (named.rpartition("/")[2] == ".")  # which means its contents
 
-    def _written(self, named: str, arriving: str = "") -> str:
-        """As with scp, what arrives in a folder keeps its name."""
-        target = self.place.check_path(named)
-        if arriving and (target.is_dir() or named.endswith("/")):
-            target = self.place.check_path(str(target / arriving))
-        copy = f"{self.folder}/out-{len(self.after)}{Path(target).suffix}"
+    def _written(self, named: str) -> str:
+        """The copy is a folder beforehand if the target is, since that decides what scp does."""
+        target, copy = self.place.check_path(named), f"{self.folder}/out-{len(self.after)}"
+        if named.endswith("/") or os.path.isdir(target):  # noqa: PTH112 - Path's own raises for too long a name
+            self.before.append(["mkdir", copy])
         self.after.append(programs.program("carry", copy, str(target), "is fine"))
         return copy
 
@@ -108,21 +110,33 @@ def _check_remote_paths(settings: InspireSettings, command: Command) -> None:
             raise Forbidden("path_not_allowed", f"On the platform, name a whole path in {allowed}, and not {path}.")
 
 
-def _confirm_names(cli: Cli, settings: InspireSettings, place: Place, command: Command) -> None:
-    """Given a job's name that it does not have, the CLI acts on another that contains it."""
+def _confirm_names(cli: Cli, settings: InspireSettings, place: Place, command: Command) -> list[argv.Option]:
+    """Given a job's name that it does not have, the CLI acts on another that contains it. Gives options to add."""
+    line, ends = command.line, command.verb in ENDING
+    if line.has("--project") and (ends or command.verb == "register"):
+        require_billing(settings, line.last("--project") or "", "this command")
     if command.verb.startswith(("batch", "profile", "path")) or command.kind not in grammar.KINDS:
-        if command.line.has("--project") and command.verb == "register":
-            require_billing(settings, command.line.last("--project") or "", "this command")
-        return
-    words = command.line.words[: None if command.verb in ("status", "events") else 1]
-    names, workspace = {word.strip() for word in words}, command.line.last("--workspace")
-    theirs = Resource.objects.filter(account__platform="inspire", account__name=cli.account, kind=command.kind)
-    theirs = theirs.filter(name__in=names, args__isnull=False).exclude(status="rejected")
-    if other := theirs.exclude(name__in=theirs.filter(project=place.project_id).values("name")).first():
-        raise Forbidden("other_project", f"Another Project created the {other.kind} {other.name!r}.")
-    if names and (command.kind == "job" or command.verb in ENDING):
-        if not workspace:
-            raise Invalid("invalid_arguments", "args: name the --workspace.")
-        found = cli.named(command.kind, workspace, names)
-        for name in sorted(names):
-            require_rows(settings, found.get(name, []), command.kind, name, workspace)
+        return []
+    names = {word.strip() for word in line.words[: None if command.verb in ("status", "events") else 1]}
+    workspace = (line.last("--workspace") or "").strip().lower()
+    _refuse_other_projects(cli.account, place, command.kind, workspace, names)
+    if not (names and (command.kind == "job" or ends)):
+        return []
+    if not workspace:
+        raise Invalid("invalid_arguments", "args: name the --workspace.")
+    found = cli.named(command.kind, workspace, names)
+    for name in sorted(names):
+        require_rows(found.get(name, []), command.kind, name, workspace, settings if ends else None)
+    is_one = sum(map(len, found.values())) == 1 and not line.has("--pick")
+    return [(option, None) for option in cli.only(command.kind, command.verb) if is_one]
+
+
+def _refuse_other_projects(account: str, place: Place, kind: str, workspace: str, names: set[str]) -> None:
+    """A name is of the Project that created it last."""
+    rows = Resource.objects.filter(account__platform="inspire", account__name=account, kind=kind, name__in=names)
+    rows = rows.filter(args__isnull=False, **({} if workspace in ("", "all") else {"workspace": workspace}))
+    for name, project in dict(
+        rows.exclude(status="rejected").order_by("created_at").values_list("name", "project")
+    ).items():
+        if project != place.project_id:
+            raise Forbidden("other_project", f"Another Project created the {kind} {name!r}.")

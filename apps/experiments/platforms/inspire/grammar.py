@@ -55,17 +55,17 @@ POST_START = (
 )
 _REFUSED = {
     **dict.fromkeys(("--follow", "--watch", "--wait"), "Nothing may follow, watch or wait. Defer, and you are woken."),
-    **dict.fromkeys(("--stdin", "--bash-stdin", "--open"), "There is no terminal or screen."),
+    **dict.fromkeys(("--stdin", "--bash-stdin", "--open", "--plot"), "There is no terminal or screen."),
     **dict.fromkeys(("--env-file", "--debug", "--debug-playwright"), "The CLI's set-up is the operator's."),
     "--post-start-script": POST_START,
 }
 READ_PATHS = ("--pubkey",)
-WRITTEN_PATHS = ("--plot", "--download")  # with a value, as in 6.2's `notebook exec`
+WRITTEN_PATHS = ("--download",)  # with a value, as in 6.2's `notebook exec`
 REMOTE_PATHS = ("--cwd", "--remote-log-path", "--source-path", "--artifact-path")
 _ID_PREFIXES = "hpc-job|job|notebook|nb|ray|rj|sv|serving|image|img|ws|lcg|project|user|ssh|quota|spec|model|mirror|tb"
 _SCRUBBED = re.compile(
     rf"(?<![A-Za-z0-9_-])(?:{_ID_PREFIXES})-[0-9a-f]{{3,}}\b|[0-9a-f]{{8}}(-[0-9a-f]{{4}}){{3}}-[0-9a-f]{{12}}"
-    r"|\b(?:id|uuid|handle)[0-9a-f]{4}|^rj-",
+    r"|\b(?:id|uuid|handle)[0-9a-f]{4}|^rj-|^[0-9a-f]{4,}$",
     re.IGNORECASE,
 )
 

@@ -10,7 +10,8 @@ from typing import Any
 from apps.experiments.platforms import Observation
 
 NOTHING_SENT = (2, 10, 12)  # a create exits with these before its request
-OPEN_CODES = ("InternalError", "InternalFailure", "InternalServerError", "RequestTimeout", "ServiceUnavailable")
+# These leave it open: the platform failed, or may have been answering the CLI's second try.
+OPEN_CODES = re.compile("Internal|Timeout|Unavailable|Throttl|TooMany|Conflict|Exist|Duplicate")
 FINAL = ("succeeded", "failed", "cancelled")
 STATUSES = {
     "RUNNING": "running",
@@ -50,7 +51,7 @@ class Reply:
     def is_platforms_no(self) -> bool:
         """Even so, the CLI may have sent the request before, and that one may have been taken."""
         code = re.search(r"API error: (\w+)", self.problem)
-        return self.exit_code == 13 and code is not None and code[1] not in OPEN_CODES
+        return self.exit_code == 13 and code is not None and not OPEN_CODES.search(code[1])
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,9 @@
 """The `slurm` platform: `args` are sbatch's, and Slurm's commands run on the Task's Runner."""
 
 import contextlib
+import dataclasses
+import functools
 import re
-import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from django.db.models import Q
 from apps.agents.models import Task
 from apps.errors import NotFound, Refusal, Unavailable
 from apps.experiments import jobs
+from apps.experiments.handles import handle_of
 from apps.experiments.models import Resource
 from apps.experiments.platforms import (
     Handle,
@@ -34,8 +36,8 @@ from apps.runners.daemon.wire import Job
 from apps.runners.models import Execution
 
 RECORD_BYTES = 8192
-SBATCH_WAIT_SECONDS = 12
-FIRST_LOOK_SECONDS = 4
+SBATCH_WAIT_SECONDS = 7
+FIRST_LOOK_SECONDS = 3
 
 
 class SlurmPlatform(Platform):
@@ -45,7 +47,7 @@ class SlurmPlatform(Platform):
     )
     settings_class = SlurmSettings
     settings: SlurmSettings
-    timeout_seconds = SBATCH_WAIT_SECONDS + FIRST_LOOK_SECONDS + 2
+    timeout_seconds = SBATCH_WAIT_SECONDS + FIRST_LOOK_SECONDS + 1
     batch_size = 2000
     on_runners = True
 
@@ -73,6 +75,7 @@ class SlurmPlatform(Platform):
             gpus=order.gpus,
             environment=jobs.prefix_for(task, place.runner, order.environment).reference,
             elements=submission.elements(),
+            memo=submission.memo(order),
         )
 
     def create(self, resource: Handle) -> Observation:
@@ -87,7 +90,7 @@ class SlurmPlatform(Platform):
             transport.connect(resource.account).cancel(resource.id)
         if not isinstance(seen := self._read_reply(resource), str):
             return seen
-        cluster, name = Cluster(resource.account, self.settings), f"--name={launching.job_name(resource)}"
+        cluster, name = Cluster(resource.account, self.settings), f"--name={resource.memo['name']}"
         ids = sorted(cluster.queue(name) or cluster.history(name, "--starttime=now-7days"), key=int)
         if not ids:
             records = cluster.runner.peek_folders(self._record_folders([resource]), RECORD_BYTES)[0]
@@ -100,20 +103,21 @@ class SlurmPlatform(Platform):
         return self._query(resources, {job.id: job.native_id for job in resources})
 
     def cancel(self, resource: Handle) -> None:
-        """The id may have gone to another job since, so only one that has the name too."""
         cluster = Cluster(resource.account, self.settings)
-        if _own(resource, cluster.queue(jobs_option([resource.native_id])).get(resource.native_id, [])):
+        if listed := cluster.queue(jobs_option([resource.native_id])).get(resource.native_id):
+            if not _own(resource, listed):
+                raise SlurmFailed(f"The job {resource.native_id} has another name now, so it was left alone.")
             cluster.output("scancel", resource.native_id)
 
     def find(self, place: Place, kind: str, name: str, workspace: str) -> Identity:
         jobs.reached(place)
         jobs.require_job_on_runner(place, kind, workspace)
-        where = {"account": place.runner, "kind": kind, "workspace": place.runner}
+        identity = functools.partial(Identity, account=place.runner, kind=kind, workspace=place.runner)
         known = Resource.objects.filter(account__platform="slurm", account__name=place.runner).exclude(
             status="rejected"
         )
         if ours := known.filter(Q(name=name) | Q(experiments=name), project=place.project_id).first():
-            return Identity(name=ours.name, **where)  # type: ignore[arg-type]
+            return identity(name=ours.name)
         by = jobs_option([name]) if re.fullmatch("[0-9]{1,9}", name) else f"--name={name}"
         try:
             found = Cluster(place.runner, self.settings).queue(by, "--me")
@@ -124,22 +128,23 @@ class SlurmPlatform(Platform):
             raise NotFound("resource_not_found", f"That machine's account {there} called {name!r}. Send a job's id.")
         [(job_id, seen)] = found.items()
         for ours in known.filter(native_id=job_id, args__isnull=False):
-            if seen[0].name.endswith(ours.id[-8:]):
-                return Identity(name=ours.name, **where)  # type: ignore[arg-type]
-        return Identity(name=f"{seen[0].name[:180]}#{job_id}", native_id=job_id, **where)  # type: ignore[arg-type]
+            if _own(handle_of(ours), seen):
+                return identity(name=ours.name)
+        return identity(name=f"{seen[0].name[:180]}#{job_id}", native_id=job_id, memo={"name": seen[0].name})
 
     def log_tail(self, resource: Handle, size: int) -> str:
         """Of an array, that of an element which failed, or else of one which has begun."""
         groups = sorted(resource.elements, key=lambda group: (group.status != "failed", group.status == "queued"))
         index = indices.read(groups[0].indices)[0] if groups else PLAIN
         runner, task = transport.connect(resource.account), jobs.task_at(resource.place)
-        record = runner.peek(f"{self._record_folders([resource])[0]}/{sightings.record_name(index)}", RECORD_BYTES)
-        if record["found"] != "text" or not (path := sightings.read_record(record["text"]).get("log")):
-            return ""
-        with contextlib.suppress(FileNotFoundError):
-            text = logs.readable(runner.tail_file(launching.path_on_runner(task, path), size).encode())
-            return f"{text[-(size - 40) :]}\n[of element {index}]" if groups and text else text
-        return ""
+        peek = runner.peek(f"{self._record_folders([resource])[0]}/{sightings.record_name(index)}", RECORD_BYTES)
+        record = sightings.read_record(peek["text"]) if peek["found"] == "text" else {}
+        paths, tails = dict.fromkeys(filter(None, map(record.get, ("output", "errors")))), []
+        for path in paths:
+            with contextlib.suppress(OSError, Refusal):  # such as /dev/null
+                tail = runner.tail_file(launching.path_on_runner(task, path), size // len(paths) - 40)
+                tails += [logs.readable(tail.encode())] * bool(tail)
+        return f"[Element {index}]\n" * bool(groups and tails) + "[Its error output]\n".join(tails)
 
     def as_submission(self, args: Sequence[str]) -> Sequence[str] | None:
         return args[1:] if args[0] == "sbatch" and args[1:] and not commands.is_help(args) else None
@@ -169,7 +174,9 @@ class SlurmPlatform(Platform):
         return f"{reply[-500:] or 'sbatch printed no job id'}. The job may exist all the same."
 
     def _job(self, resource: Handle, task: Task, prefix: placement.Prefix) -> Job:
-        return launching.Submission(task, resource.args).job(resource, Cluster(task.runner, self.settings), prefix)
+        return launching.Submission(task, resource.args, resource.memo["script"]).job(
+            resource, Cluster(task.runner, self.settings), prefix
+        )
 
     def _first_look(self, resource: Handle, job_id: str, answer: str, twins: Sequence[str] = ()) -> Observation:
         """Slurm has the job, whether or not it will now say how it stands."""
@@ -186,7 +193,8 @@ class SlurmPlatform(Platform):
         """Ask squeue; for what it lacks, sacct; and for what that lacks, the jobs' own records."""
         cluster = Cluster(resources[0].account, self.settings)
         queue = cluster.queue(jobs_option(set(ids.values())), **({"seconds": seconds} if seconds else {}))
-        seen = {job.id: _own(job, queue.get(ids[job.id], [])) for job in resources}
+        rows = {job.id: states.split_remainder(job, _own(job, queue.get(ids[job.id], []))) for job in resources}
+        seen = {id: named for id, (named, _) in rows.items()}
         doubt: Exception | None = None
         if gone := [job for job in resources if states.unaccounted(job, seen[job.id])]:
             try:
@@ -194,16 +202,18 @@ class SlurmPlatform(Platform):
             except (SlurmFailed, OSError) as error:
                 history, doubt = {}, error
             for job in gone:
-                _add_endings(job, seen[job.id], _own(job, history.get(ids[job.id], [])))
+                _add_endings(job, seen[job.id], states.split_remainder(job, _own(job, history.get(ids[job.id], [])))[0])
         if gone := [job for job in gone if states.unaccounted(job, seen[job.id])]:
             folders = cluster.runner.peek_folders(self._record_folders(gone), RECORD_BYTES)
             for job, records in zip(gone, folders, strict=True):
                 texts = {i: records.get(sightings.record_name(i), "") for i in states.unaccounted(job, seen[job.id])}
                 _add_endings(job, seen[job.id], [sightings.from_record(*record) for record in texts.items()])
                 seen[job.id] += states.not_requeued(job, states.unaccounted(job, seen[job.id]))
-        now, answers = time.time() + cluster.clock_offset, dict[str, Observation | Exception]()
+                if left := sorted(states.unaccounted(job, seen[job.id])):
+                    seen[job.id] += [dataclasses.replace(row, indices=left) for row in rows[job.id][1][:1]]
+        answers: dict[str, Observation | Exception] = {}
         for job in resources:
-            answer = states.observe(job, ids[job.id], seen[job.id], now, cluster.clock_offset)
+            answer = states.observe(job, ids[job.id], seen[job.id], cluster.clock_offset)
             answers[job.id] = doubt if doubt and isinstance(answer, Missing) else answer
         return answers
 
@@ -215,9 +225,8 @@ class SlurmPlatform(Platform):
 
 
 def _own(job: Handle, found: Sequence[Sighting]) -> list[Sighting]:
-    """Slurm uses an id again, so the name must agree too. A registered job's is stored as NAME#ID."""
-    names = (launching.job_name(job), job.name.rpartition("#")[0])
-    return [seen for seen in found if seen.name[:180] in names]
+    """Slurm uses an id again, so its name must agree too, or else its script, since a job can be renamed."""
+    return [seen for seen in found if seen.name == job.memo["name"] or f"/{job.id}/job.sh" in seen.command]
 
 
 def _add_endings(job: Handle, known: list[Sighting], others: Sequence[Sighting | None]) -> None:

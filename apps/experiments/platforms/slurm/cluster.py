@@ -1,6 +1,6 @@
 """Slurm's commands, on the Runner that reaches the cluster."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 from pydantic import Field
 
@@ -53,10 +53,19 @@ class Cluster:
 
     def queue(self, *choice: str, seconds: float = SECONDS) -> dict[str, list[Sighting]]:
         output = self.output(*sightings.SQUEUE, *choice, nothing="Invalid job id", seconds=seconds)
-        return sightings.from_squeue(output)
+        return _read(sightings.from_squeue, output)
 
     def history(self, *choice: str) -> dict[str, list[Sighting]]:
-        return sightings.from_sacct(self.output(*sightings.SACCT, *choice, nothing="accounting storage is disabled"))
+        return _read(
+            sightings.from_sacct, self.output(*sightings.SACCT, *choice, nothing="accounting storage is disabled")
+        )
+
+
+def _read(parse: Callable[[str], dict[str, list[Sighting]]], output: str) -> dict[str, list[Sighting]]:
+    try:
+        return parse(output)
+    except ValueError as error:
+        raise SlurmFailed(f"Slurm's answer cannot be read: {error}") from error
 
 
 def jobs_option(ids: Collection[str]) -> str:

@@ -14,7 +14,12 @@ from apps.experiments.platforms.slurm.cluster import Cluster, SlurmFailed
 LOG_BYTES = 4000
 LOOKING = ("sinfo", "squeue", "sacct", "sprio", "sshare", "sstat")
 SHOWN = ("job", "jobs", "node", "nodes", "partition", "partitions", "reservation", "reservations", "licenses", "config")
-REFUSED = {"sacct": ("--file", "f"), "sinfo": ("--iterate", "i"), "squeue": ("--iterate", "i")}
+# For each program: the option that is refused, and its short form, perhaps behind letters that take no value.
+REFUSED = {
+    "sacct": ("--file", "-[abBcDelLnpPvVX]*f"),
+    "sinfo": ("--iterate", "-[adeFhlNrRsTvV]*i"),
+    "squeue": ("--iterate", "-[ahlPrvV]*i"),
+}
 HELP = f"""\
 help                   this text
 {", ".join(LOOKING)}
@@ -58,7 +63,7 @@ def _is_refused(program: str, word: str) -> bool:
     long, short = REFUSED[program]
     if word.startswith("--"):
         return len(word) > 2 and long.startswith(word.partition("=")[0])
-    return re.match(f"-[A-Za-z]*{short}", word) is not None
+    return re.match(short, word) is not None
 
 
 def _log(platform: Platform, place: Place, name: str) -> str:

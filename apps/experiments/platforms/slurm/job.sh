@@ -2,11 +2,12 @@
 # Arguments: the folder for records, the signals to pass on, and the command.
 record="$1/${SLURM_ARRAY_TASK_ID:-job}" signals=$2
 shift 2
-started=$(date +%s) log=$(readlink "/proc/$$/fd/1") stopped= notice=
+started=$(date +%s) output=$(readlink "/proc/$$/fd/1") errors=$(readlink "/proc/$$/fd/2") stopped= notice=
 
 note() {
-  printf 'job=%s\nstarted=%s\nended=%s\nexit=%s\nstopped=%s\nnotice=%s\nlog=%s\n' \
-    "${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}" "$started" "$(date +%s)" "$1" "$stopped" "$notice" "$log" >"$record.draft" && mv -f "$record.draft" "$record"
+  printf 'job=%s\nstarted=%s\nended=%s\nexit=%s\nstopped=%s\nnotice=%s\noutput=%s\nerrors=%s\n' \
+    "${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}" "$started" "$(date +%s)" "$1" "$stopped" "$notice" \
+    "$output" "$errors" >"$record.draft" && mv -f "$record.draft" "$record"
 }
 
 # Slurm signals every process of a job that it ends, and says why in the job's error output.

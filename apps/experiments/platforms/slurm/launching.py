@@ -8,16 +8,17 @@ from pathlib import Path, PurePosixPath
 from apps.agents import scope
 from apps.agents.models import Task
 from apps.errors import Invalid, Unavailable
-from apps.experiments.platforms import Elements, Handle, argv
+from apps.experiments.platforms import Elements, Handle, Order, argv
 from apps.experiments.platforms.slurm import indices, sbatch
 from apps.experiments.platforms.slurm.cluster import INHERITED, Cluster
+from apps.ledger import evidence
 from apps.projects import locations
 from apps.runners import placement, transport
 from apps.runners.daemon.wire import Job, Parcel
 from apps.runners.models import LOCAL
 
 FOLDER = ".sciencediscovery/slurm"  # in the Task's directory, the one place that compute nodes are known to share
-SBATCH_SECONDS = 120  # it tries again by itself while the queue is full
+SBATCH_SECONDS = 300  # it tries again by itself while the queue is full
 WRAPPER = Path(__file__).with_name("job.sh")
 # A Runner sets these for the job that calls sbatch, which would hand them on.
 NOT_PASSED_ON = ("TMPDIR", "CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER")
@@ -26,17 +27,25 @@ NOT_PASSED_ON = ("TMPDIR", "CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER")
 class Submission:
     """Making one checks the arguments and the script, and changes nothing."""
 
-    def __init__(self, task: Task, args: Sequence[str]) -> None:
+    def __init__(self, task: Task, args: Sequence[str], stored_script: str = "") -> None:
         self.task, self.line = task, sbatch.read_args(args)
-        wrapped = self.line.last("--wrap")
-        self.script = sbatch.read_script(f"#!/bin/sh\n:\n{wrapped}\n" if wrapped is not None else self._read_script())
+        self.script = sbatch.read_script(
+            evidence.read(stored_script).decode() if stored_script else self._read_script()
+        )
         self.all = argv.Line([*self.script.line.options, *self.line.options], [])
-        start = self.all.last("--chdir") or "."
-        self.paths: dict[argv.Option, str] = {
-            (name, value): path_on_runner(task, str(PurePosixPath("." if name == "--chdir" else start, value)))
-            for name, value in self.all.options
-            if name in sbatch.PATHS and value and value != "/dev/null"
-        }
+        self.stem = self.all.last("--job-name") or PurePosixPath(*self.line.words[:1]).name or "wrap"
+        self.paths: list[argv.Option] = []  # as Slurm is to get them
+        for name, value in dict(self.all.options).items():
+            if name in sbatch.PATHS and value and value != "/dev/null":
+                named = value.replace("%x", self.stem)  # which Slurm would fill with our longer name
+                start = "." if name == "--chdir" else self.all.last("--chdir") or "."
+                there = path_on_runner(task, str(PurePosixPath(start, named)))
+                self.paths.append((name, there if named.startswith("/") or name == "--chdir" else named))
+
+    def memo(self, order: Order) -> dict[str, str]:
+        """Slurm allows a name twice, and the name is all that finds a job after a lost reply."""
+        name = f"{re.sub(r'[^A-Za-z0-9_.-]', '_', order.name or self.stem)[:60]}.{order.id[-8:]}"
+        return {"name": name, "script": evidence.store(self.script.text.encode())}
 
     def elements(self) -> list[Elements]:
         if (array := self.all.last("--array")) is None:
@@ -49,7 +58,7 @@ class Submission:
         return [Elements(indices=indices.spell(among), count=len(among), status="queued", state="")]
 
     def job(self, resource: Handle, cluster: Cluster, prefix: placement.Prefix) -> Job:
-        """Also puts the script there as it is now, since sbatch would have."""
+        """Also puts the script and its wrapper there."""
         task = self.task
         scope.require_usable(task)
         locations.note_use(task.session, task.runner)
@@ -60,25 +69,28 @@ class Submission:
         options: list[argv.Option] = [
             ("--comment", resource.run_id),
             *((name, f"{-(-size // 1):.0f}") for name, size in sizes.items() if size),
-            *((name, self.paths.get((name, value), value)) for name, value in self.line.options if name != "--wrap"),
-            ("--job-name", job_name(resource)),
+            *(option for option in self.line.options if option[0] != "--wrap"),
+            *self.paths,
+            ("--job-name", resource.memo["name"]),
             ("--parsable", None),
         ]
-        wrapped = [
-            f"{folder}/exits",
-            self._signals(),
+        # These are set inside the job, where no --export can drop them.
+        own = {"SCIENCEDISCOVERY_RUN_ID": resource.run_id, "PYTHONUNBUFFERED": "1"}
+        if prefix.path:
+            own |= {"PATH": f"{prefix.path}/bin:{cluster.env['PATH']}", "CONDA_PREFIX": prefix.path}
+        script = [
+            "env",
+            *map("=".join, own.items()),
             *self.script.interpreter,
             f"{folder}/script",
             *self.line.words[1:],
         ]
+        wrapped = [f"{folder}/exits", self._signals(), *script]
         unset = [word for name in NOT_PASSED_ON for word in ("-u", name)]
-        env = cluster.env | {"SCIENCEDISCOVERY_RUN_ID": resource.run_id, "PYTHONUNBUFFERED": "1"}
-        if prefix.path:
-            env |= {"PATH": f"{prefix.path}/bin:{env['PATH']}", "CONDA_PREFIX": prefix.path}
         return Job(
             argv=["env", *unset, "sbatch", *argv.Line(options, []).spelt_options(), f"{folder}/job.sh", *wrapped],
             cwd=cwd,
-            env=env,
+            env=cluster.env,
             inherit=INHERITED,
             writes=[],
             sandbox=None,
@@ -87,6 +99,8 @@ class Submission:
         )
 
     def _read_script(self) -> str:
+        if not self.line.words:
+            return f"#!/bin/sh\n:\n{self.line.last('--wrap')}\n"
         task, named = self.task, self.line.words[0]
         found = transport.connect(task.runner).peek(path_on_runner(task, named), sbatch.SCRIPT_BYTES)
         if found["found"] == "text":
@@ -110,11 +124,6 @@ class Submission:
             cluster.runner.receive(folder, files, [], Parcel(sum(map(len, contents.values())), iter(contents.values())))
         except OSError as error:
             raise Unavailable("script_not_stored", f"The script could not be put into {folder}: {error}.") from error
-
-
-def job_name(resource: Handle) -> str:
-    """Slurm allows a name twice, and the name is all that finds a job after a lost reply."""
-    return f"{re.sub(r'[^A-Za-z0-9_.-]', '_', resource.name)[:60]}.{resource.id[-8:]}"
 
 
 def folder_of(directory: str, resource_id: str) -> str:

@@ -43,7 +43,7 @@ _KNOWN = {
 }
 _REFUSALS = re.compile(
     r"connect failure|invalid|violates|not available|not usable|denied|permitted|disabled|not supported|specifi"
-    r"|dependency|too long|limit|Requested|Unspecified error|Unable to create job record",
+    r"|dependency|too long|limit|Requested|Unspecified error|Unable to create job record|temporarily unavailable",
     re.IGNORECASE,
 )
 

@@ -1,19 +1,19 @@
 """What squeue, sacct and a job's own record say of it, in one form."""
 
-import contextlib
 import re
 from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from apps.experiments.platforms.slurm import indices
 
 PLAIN = -1  # the index of a job that is no array
-# The name comes last, since it may hold the separator.
+# The name and the script's path come last, since they may hold the separator.
 SQUEUE_FIELDS = (
     *("ArrayJobID", "ArrayTaskID", "State", "exit_code", "Requeue", "StartTime", "EndTime", "NumCPUs", "NumNodes"),
-    *("NumTasks", "tres-alloc", "tres-per-job", "tres-per-node", "tres-per-task", "Reason", "Name"),
+    *("NumTasks", "tres-alloc", "tres-per-job", "tres-per-node", "tres-per-task", "Reason", "Name|Command"),
 )
-SQUEUE = ("squeue", "--noheader", "--all", "--states=all", f"--Format={':|,'.join(SQUEUE_FIELDS)}:")
+SQUEUE = ("squeue", "--noheader", "--all", "--states=all", f"--Format={'|'.join(SQUEUE_FIELDS).replace('|', ':|,')}:")
 SACCT_FIELDS = ("JobID", "State", "ExitCode", "Start", "End", "NCPUS", "AllocTRES", "JobName")
 SACCT = ("sacct", "--allocations", "--noheader", "--parsable2", f"--format={','.join(SACCT_FIELDS)}")
 VARIABLES = {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0"}  # seconds since 1970, and whole lists of indices
@@ -28,6 +28,7 @@ class Sighting:
     indices: list[int]
     state: str
     name: str = ""
+    command: str = ""
     exit_code: int | None = None
     signal: int = 0
     may_requeue: bool = False
@@ -39,49 +40,46 @@ class Sighting:
 
 
 def from_squeue(output: str) -> dict[str, list[Sighting]]:
-    """By job id. A line that makes no sense is left out, so its job counts as absent."""
+    """By job id. Raises ValueError for a row that makes no sense, which must not pass for an absent job."""
     found = defaultdict(list)
-    for line in output.splitlines():
-        with contextlib.suppress(ValueError):
-            row = dict(zip(SQUEUE_FIELDS, map(str.strip, line.split("|", len(SQUEUE_FIELDS) - 1)), strict=True))
-            raw = int(row["exit_code"])  # as wait() gives it, or one of Slurm's own error numbers
-            sighting = Sighting(
-                words=f"squeue: {line}",
-                indices=[PLAIN] if row["ArrayTaskID"] == "N/A" else indices.read(row["ArrayTaskID"]),
-                state=row["State"],
-                name=row["Name"],
-                exit_code=raw >> 8 if raw % 256 == 0 else None,
-                signal=raw % 128 if raw < 256 else 0,
-                may_requeue=row["Requeue"] != "0",
-                reason=row["Reason"],
-                started=_number(row["StartTime"]),
-                ended=_number(row["EndTime"]),
-                cpus=_number(row["NumCPUs"]),
-                gpus=_gpus_of(row),
-            )
-            found[row["ArrayJobID"]].append(sighting)
+    for line, row in _rows(output, SQUEUE_FIELDS):
+        (code, signal), (name, _, command) = _ending(row["exit_code"]), row["Name|Command"].rpartition("|")
+        sighting = Sighting(
+            words=f"squeue: {line}",
+            indices=[PLAIN] if row["ArrayTaskID"] == "N/A" else indices.read(row["ArrayTaskID"]),
+            state=row["State"],
+            name=name,
+            command=command,
+            exit_code=code,
+            signal=signal,
+            may_requeue=row["Requeue"] != "0",
+            reason=row["Reason"],
+            started=_number(row["StartTime"]),
+            ended=_number(row["EndTime"]),
+            cpus=_number(row["NumCPUs"]),
+            gpus=_gpus_of(row),
+        )
+        found[row["ArrayJobID"]].append(sighting)
     return found
 
 
 def from_sacct(output: str) -> dict[str, list[Sighting]]:
     found = defaultdict(list)
-    for line in output.splitlines():
-        with contextlib.suppress(ValueError):
-            row = dict(zip(SACCT_FIELDS, line.split("|", len(SACCT_FIELDS) - 1), strict=True))
-            (job, _, elements), (code, signal) = row["JobID"].partition("_"), map(int, row["ExitCode"].split(":"))
-            sighting = Sighting(
-                words=f"sacct: {line}",
-                indices=indices.read(elements) if elements else [PLAIN],
-                state=row["State"].partition(" ")[0],  # CANCELLED by 1000
-                name=row["JobName"],
-                exit_code=None if signal else code,
-                signal=signal,
-                started=_number(row["Start"]),
-                ended=_number(row["End"]),
-                cpus=_number(row["NCPUS"]) or None,
-                gpus=_gpus(row["AllocTRES"]) or None,
-            )
-            found[job].append(sighting)
+    for line, row in _rows(output, SACCT_FIELDS):
+        (job, _, elements), (code, signal) = row["JobID"].partition("_"), _ending(row["ExitCode"])
+        sighting = Sighting(
+            words=f"sacct: {line}",
+            indices=indices.read(elements) if elements else [PLAIN],
+            state=row["State"].partition(" ")[0],  # CANCELLED by 1000
+            name=row["JobName"],
+            exit_code=code,
+            signal=signal,
+            started=_number(row["Start"]),
+            ended=_number(row["End"]),
+            cpus=_number(row["NCPUS"]) or None,
+            gpus=_gpus(row["AllocTRES"]) or None,
+        )
+        found[job].append(sighting)
     return found
 
 
@@ -108,6 +106,24 @@ def from_record(index: int, text: str) -> Sighting | None:
     times = {name: _number(record.get(name, "")) for name in ("started", "ended")}
     words = f"The job's own record, {record_name(index)}:\n{text}"
     return Sighting(words=words, indices=[index], state=state, exit_code=code, **times)  # type: ignore[arg-type]
+
+
+def _rows(output: str, fields: Sequence[str]) -> Iterator[tuple[str, dict[str, str]]]:
+    """A line that starts with no job id, after one that does, is more of a name."""
+    for number, line in enumerate(output.strip().splitlines()):
+        if not number or re.match(r"[0-9]+[|_+]", line):
+            if len(values := line.split("|", len(fields) - 1)) != len(fields):
+                raise ValueError(line[:200])
+            yield line, dict(zip(fields, map(str.strip, values), strict=True))
+
+
+def _ending(text: str) -> tuple[int | None, int]:
+    """The exit code and the signal. Older squeues print wait()'s status, or one of Slurm's own error numbers."""
+    if ":" in text:
+        code, signal = map(int, text.split(":"))
+        return None if signal else code, signal
+    raw = int(text)
+    return raw >> 8 if raw % 256 == 0 else None, raw % 128
 
 
 def _number(text: str) -> int | None:

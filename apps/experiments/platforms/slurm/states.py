@@ -1,6 +1,7 @@
 """A job's status from its sightings. It is decided by Slurm's state, and never by an exit code or by absence."""
 
 import dataclasses
+import statistics
 from collections import Counter
 from collections.abc import Sequence
 from datetime import UTC, datetime
@@ -43,6 +44,13 @@ def unaccounted(job: Handle, sightings: Sequence[Sighting]) -> set[int]:
     return unended.difference(*(seen.indices for seen in sightings))
 
 
+def split_remainder(job: Handle, sightings: Sequence[Sighting]) -> tuple[list[Sighting], list[Sighting]]:
+    """Once an array's last pending elements are cancelled, their row names no index, like a plain job's."""
+    is_array = job.elements or any(seen.indices != [PLAIN] for seen in sightings)
+    remainder = [seen for seen in sightings if is_array and seen.indices == [PLAIN]]
+    return [seen for seen in sightings if seen not in remainder], remainder
+
+
 def not_requeued(job: Handle, gone: set[int]) -> list[Sighting]:
     """What had failed when it was last seen, and has left the queue without running again."""
     last = [(group.state, indices.read(group.indices)) for group in job.elements] or [(job.state, [PLAIN])]
@@ -53,19 +61,17 @@ def not_requeued(job: Handle, gone: set[int]) -> list[Sighting]:
     ]
 
 
-def observe(
-    job: Handle, job_id: str, sightings: Sequence[Sighting], now: float, offset: float
-) -> Observation | Missing:
-    """`now` is by the cluster's clock, which is `offset` ahead of ours."""
+def observe(job: Handle, job_id: str, sightings: Sequence[Sighting], offset: float) -> Observation | Missing:
+    """The cluster's clock is `offset` ahead of ours."""
     if sightings and sightings[0].indices == [PLAIN]:
         only = sightings[0]
         status = status_of(only)
         seen = Observation(status=status, answer="", state=only.state, exit_code=_exit_code(only), detail=_detail(only))
     elif job.elements or sightings:
-        seen = _array(job, sightings, now)
+        seen = _array(job, sightings, offset)
     else:
         return Missing(GONE)
-    if seen.state == "GONE":
+    if seen.state == "GONE" and (seen.elements == job.elements or len(seen.elements) == 1):
         return Missing(f"{GONE} {seen.detail}")
     begun = [one for one in sightings if _has_begun(one)]
     start, end = min((one.started or 0 for one in begun), default=0), max((one.ended or 0 for one in begun), default=0)
@@ -81,8 +87,8 @@ def observe(
     )
 
 
-def _array(job: Handle, sightings: Sequence[Sighting], now: float) -> Observation:
-    groups = _groups(job, sightings, now)
+def _array(job: Handle, sightings: Sequence[Sighting], offset: float) -> Observation:
+    groups = _groups(job, sightings, offset)
     counts: Counter[str] = Counter()
     for group in groups:
         counts[group.status] += group.count
@@ -92,7 +98,7 @@ def _array(job: Handle, sightings: Sequence[Sighting], now: float) -> Observatio
         status = "unknown"
     tally = ", ".join(f"{count:,} {word}" for word, count in sorted(counts.items()))
     bad = [f"{group.state}: {group.indices[:100]}" for group in groups if group.status == "failed"][:5]
-    why = [_detail(seen) for seen in sightings if status_of(seen) == status == "queued"][:1]
+    why = [_detail(seen) for seen in sightings if status_of(seen) == status and status in ("queued", "failed")][:1]
     detail = " ".join([f"Of {counts.total():,} elements: {tally}.", *(f"{line}." for line in bad), *why]).strip()
     codes = {group.exit_code for group in groups if group.status == status}
     return Observation(
@@ -105,11 +111,11 @@ def _array(job: Handle, sightings: Sequence[Sighting], now: float) -> Observatio
     )
 
 
-def _groups(job: Handle, sightings: Sequence[Sighting], now: float) -> list[Elements]:
+def _groups(job: Handle, sightings: Sequence[Sighting], offset: float) -> list[Elements]:
     """An element that had ended stays so, unless it is in the queue again."""
     Key = tuple[str, str, int | None]
     keys: dict[int, Key] = dict.fromkeys(unaccounted(job, sightings) - {PLAIN}, ("unknown", "GONE", None))
-    seconds: Counter[Key] = Counter()
+    seconds, starts = Counter[Key](), dict[Key, list[float]]()
     for group in (group for group in job.elements if group.status in FINAL):
         keys |= dict.fromkeys(indices.read(group.indices), key := (group.status, group.state, group.exit_code))
         seconds[key] += round(group.seconds)
@@ -117,8 +123,10 @@ def _groups(job: Handle, sightings: Sequence[Sighting], now: float) -> list[Elem
         key = (status_of(seen), seen.state, _exit_code(seen))
         for index in (index for index in seen.indices if index not in keys or key[0] not in FINAL):
             keys[index] = key
-            if _has_begun(seen):
-                seconds[key] += max(0, round((seen.ended or now if key[0] in FINAL else now) - (seen.started or 0)))
+            if _has_begun(seen) and key[0] in FINAL:
+                seconds[key] += max(0, (seen.ended or 0) - (seen.started or 0))
+            elif _has_begun(seen):
+                starts.setdefault(key, []).append((seen.started or 0) - offset)
     members: dict[Key, list[int]] = {}
     for index, key in sorted(keys.items()):
         members.setdefault(key, []).append(index)
@@ -130,6 +138,7 @@ def _groups(job: Handle, sightings: Sequence[Sighting], now: float) -> list[Elem
             state=key[1],
             exit_code=key[2],
             seconds=seconds[key],
+            since=statistics.mean(starts[key]) if key in starts else None,
         )
         for key, among in members.items()
     ]
@@ -154,8 +163,9 @@ def _detail(seen: Sighting) -> str:
     if seen.state == "FAILED":
         if seen.exit_code:
             return ""
-        how = f"It was killed by signal {seen.signal}." if 0 < seen.signal < 32 else "Slurm could not launch it."
-        return how if 0 < seen.signal < 32 else f"{how} Does the folder for its output exist, on the compute nodes too?"
+        if 0 < seen.signal < 32:
+            return f"It was killed by signal {seen.signal}."
+        return "Slurm could not launch it. Does the folder for its output exist, on the compute nodes too?"
     if seen.state == "TERMINATED":
         return "It was ended by SIGTERM, and Slurm no longer says why."
     if seen.state in ("RUNNING", "COMPLETING", "COMPLETED", "CANCELLED"):
