@@ -54,6 +54,7 @@ MODEL_SLOTS = _number("MODEL_SLOTS", 4, least=1)
 TURN_MINUTES = _number("TURN_MINUTES", 240, least=1)
 RESIDENTS = _number("RESIDENTS", 16, least=0)
 SII_REFRESH_MS = _number("SII_REFRESH_MS", 30_000, least=1000, alias="SCIENCEEVOLVE_SII_REFRESH_MS")
+EMBEDDING_MODEL = _setting("EMBEDDING_MODEL", "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2")
 INSPIRE_BIN = _setting("INSPIRE_BIN", env.str("SCIENCEEVOLVE_INSPIRE_BIN", ""))
 INSPIRE_WORKSPACE_ROOT = _setting("INSPIRE_WORKSPACE_ROOT", env.str("SCIENCEEVOLVE_INSPIRE_WORKSPACE_ROOT", ""))
 
@@ -90,6 +91,7 @@ INSTALLED_APPS = [
     "apps.runners",
     "apps.projects",
     "apps.agents",
+    "apps.knowledge",
     "apps.campaigns",
     "apps.experiments",
     "apps.dashboard",
@@ -164,6 +166,7 @@ _PERIODS = {
     "agents.tidy": 60,
     "campaigns.sweep": 5,
     "experiments.sweep": 1,
+    "knowledge.embed": 10,
     "projects.sweep": 5,
     "runners.sweep": 2,
 }

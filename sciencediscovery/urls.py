@@ -17,6 +17,7 @@ urlpatterns = [
             "runners",
             "projects",
             "agents",
+            "knowledge",
             "campaigns",
             "experiments",
             "waiting",

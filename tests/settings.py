@@ -13,6 +13,7 @@ for _name in [
     del os.environ[_name]
 os.environ["SCIENCEDISCOVERY_HOME"] = tempfile.mkdtemp(prefix="sciencediscovery-tests-")
 os.environ["SCIENCEDISCOVERY_PROVISIONER_PATH"] = os.devnull  # so that connecting a machine downloads nothing
+os.environ["SCIENCEDISCOVERY_EMBEDDING_MODEL"] = "off"  # nor does a search
 atexit.register(shutil.rmtree, os.environ["SCIENCEDISCOVERY_HOME"], ignore_errors=True)
 
 from sciencediscovery.settings import *  # noqa: E402, F403

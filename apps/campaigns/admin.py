@@ -3,7 +3,7 @@ from django.db.models import QuerySet
 from django.http import HttpRequest
 
 from apps.campaigns import advance
-from apps.campaigns.models import Attempt, Campaign
+from apps.campaigns.models import Attempt, Campaign, Delivery
 from apps.doors.admin import ReadOnlyAdmin
 
 
@@ -25,3 +25,10 @@ class AttemptAdmin(ReadOnlyAdmin):
     @admin.action(description="Have a worker look at the selected pending attempts now", permissions=["act"])
     def wake(self, request: HttpRequest, selected: QuerySet[Attempt]) -> None:
         self.act_on_each(request, selected.filter(verdict=""), lambda attempt: advance.wake(attempt.id), "Nudged")
+
+
+@admin.register(Delivery)
+class DeliveryAdmin(ReadOnlyAdmin):
+    list_display = ["context_id", "campaign", "round", "created_by", "created_at"]
+    list_filter = ["created_at"]
+    search_fields = ["campaign__name", "campaign__id", "=context__sha256"]

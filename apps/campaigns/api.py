@@ -1,5 +1,3 @@
-from typing import Any
-
 from django.http import HttpResponse
 from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import extend_schema
@@ -9,20 +7,22 @@ from rest_framework.response import Response
 from rest_framework.views import APIView
 
 from apps.accounts.users import caller_of
-from apps.campaigns import access, drift, resume, start, status, steps, submit, views, waiting
+from apps.campaigns import access, consult, drift, resume, start, status, steps, submit, views, waiting
 from apps.campaigns.arguments import (
     FinalArguments,
+    KnowledgeArguments,
     ResumeArguments,
     RoundArguments,
     ScaffoldArguments,
     StartWithConfig,
 )
-from apps.campaigns.documents import AttemptRecord, Listed, Status, StepRecord
+from apps.campaigns.documents import AttemptRecord, Delivered, Listed, Status, StepRecord
 from apps.campaigns.models import Attempt, Campaign
 from apps.campaigns.scaffold import scaffold
 from apps.campaigns.starter import Scaffolded
 from apps.documents import Line
 from apps.doors.rest import Waiting, arguments, listing, operation, paged, reply
+from apps.doors.streams import FileView
 
 WAIT = {"waitSeconds": float}
 
@@ -95,6 +95,14 @@ class Check(APIView):
         return _verdict(campaign, submit.submit_check(caller, campaign), query)
 
 
+class Knowledge(APIView):
+    @operation("deliverKnowledge", Delivered, takes=KnowledgeArguments)
+    def post(self, request: Request, id: str) -> Response:
+        """Passages of the Project's library. They are recorded with the next round."""
+        campaign = access.get_campaign(caller_of(request), id)
+        return reply(consult.deliver(caller_of(request), campaign, arguments(request, KnowledgeArguments)))
+
+
 class Resume(APIView):
     @operation("resumeCampaign", Status, takes=ResumeArguments)
     def post(self, request: Request, id: str) -> Response:
@@ -126,10 +134,7 @@ class Steps(APIView):
         return paged(request, steps.steps_of(access.get_attempt(campaign, attempt)), steps.record_of)
 
 
-class Report(APIView):
-    def perform_content_negotiation(self, request: Request, force: bool = False) -> Any:
-        return super().perform_content_negotiation(request, force=True)
-
+class Report(FileView):
     @extend_schema(operation_id="getReport", responses={(200, "text/html"): OpenApiTypes.STR})
     def get(self, request: Request, id: str) -> HttpResponse:
         """The offline report."""

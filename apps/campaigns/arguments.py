@@ -7,6 +7,7 @@ from pydantic import BeforeValidator, Field, StringConstraints, model_validator
 
 from apps.campaigns.decision import FEWEST_PAIRS
 from apps.documents import MOST_SENT_FILES, Arguments, Line, PathText, Text
+from apps.knowledge.arguments import SearchArguments
 
 MOST_PAIRS = 1000
 MOST_PATCH_CHARACTERS = 2**23
@@ -84,7 +85,7 @@ class StartArguments(Arguments):
     on_crash: Annotated[Literal["block", "fail"], Choice] = _about(
         "With fail, a candidate's crash or time-out uses the round and does not block.", "block"
     )
-    knowledge: Annotated[Literal["on", "off"], Choice] = _about("Recorded in the plan, as part of the condition.", "on")
+    knowledge: Annotated[Literal["on", "off"], Choice] = _about("Whether it may search the Project's library.", "on")
     condition: Line | None = _about("A label for comparing campaigns.", None)
     python: PathText | None = _about(
         "The interpreter given as {python}. By default, the environment's or the Runner's.", None
@@ -177,6 +178,10 @@ class FinalArguments(Arguments):
     reason: Reason = _about("Why the search ends here. Required unless the round mode is exact.", "")
     usage: Usage | None = _about("The tokens of the whole conversation.", None)
     request_id: Line | None = _about("Makes it safe to send this again.", None)
+
+
+class KnowledgeArguments(SearchArguments):
+    context_bytes: int = _about("The most bytes of text. A passage has up to 1,200.", ge=1, le=2**16)
 
 
 class ResumeArguments(Arguments):

@@ -3,13 +3,17 @@
 from datetime import datetime
 from typing import Literal
 
+from pydantic import Field
+
 from apps.campaigns.arguments import Usage
 from apps.campaigns.rules.records import Assessment, Check, Facts, Judgement, Kind, Selection
 from apps.campaigns.snapshot import Changes
 from apps.documents import Document
+from apps.knowledge.documents import Citation, Found
 
 State = Literal["active", "blocked", "completed"]
 NextAction = Literal["round", "final", "wait", "recover", "resume", "report", "start_new"]
+Reason = Literal["over_budget", "over_limit", "duplicate"]
 
 
 class Best(Document):
@@ -120,3 +124,22 @@ class Observation(Document):
     facts: Facts
     judgement: Judgement
     error: dict[str, str] | None
+
+
+class LeftOut(Citation):
+    bytes: int
+    reason: Reason
+
+
+class Context(Found):
+    """As it is kept, under its hash."""
+
+    query: str
+    context_bytes: int
+    used_bytes: int = Field(description="Of the passages' text, in UTF-8.")
+    left_out: list[LeftOut]
+
+
+class Delivered(Context):
+    sha256: str
+    round: int = Field(description="The one that it will be recorded with.")

@@ -93,6 +93,9 @@ def _write_attempt(campaign: Campaign, attempt: Attempt) -> None:
     (draft / "execution.json").write_bytes(execution)
     if observation.error:
         (draft / "coordinator-error.json").write_bytes(pretty(observation.error))
+    for sha256 in observation.facts.knowledge:
+        (draft / "knowledge").mkdir(exist_ok=True)
+        (draft / "knowledge" / f"{sha256}.json").write_bytes(evidence.read(sha256))
     (draft / "steps").mkdir()
     for step in (step for block in json.loads(execution)["blocks"] for step in block["steps"]):
         for name, suffix in {"result": "json", "stdout": "stdout", "stderr": "stderr"}.items():

@@ -121,6 +121,23 @@ class Attempt(Leased):
         return f"{name}-try-{self.tries}" if self.verdict == Verdict.INCONCLUSIVE else name
 
 
+class Delivery(models.Model):
+    """Passages that a campaign's agent was given."""
+
+    campaign = models.ForeignKey(Campaign, models.PROTECT, related_name="deliveries")
+    context = models.ForeignKey(Evidence, models.PROTECT, related_name="+")
+    round = models.PositiveIntegerField(null=True, help_text="The next that was submitted. Empty until then.")
+    created_by = models.ForeignKey(User, models.PROTECT, related_name="+")
+    created_at = models.DateTimeField(auto_now_add=True)
+
+    class Meta:
+        ordering = ["id"]
+        verbose_name_plural = "deliveries"
+
+    def __str__(self) -> str:
+        return self.context_id
+
+
 def title(kind: Kind, number: int, tries: int) -> str:
     return f"{kind.title()} {number or ''}".strip() + (f", try {tries}" if tries > 1 else "")
 

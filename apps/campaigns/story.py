@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from apps.campaigns import snapshot
-from apps.campaigns.documents import AttemptRecord, Observation, Summary
+from apps.campaigns.documents import AttemptRecord, Context, Observation, Summary
 from apps.campaigns.models import title
 from apps.campaigns.rules.plan import Plan
 from apps.campaigns.rules.records import Assessment, Kind, Verdict
@@ -152,6 +152,17 @@ class Story:
             return [f"=== {refusal.message}"]
         more = len(lines) > DIFF_LINES or len(paths) > DIFF_FILES
         return [line[:500] for line in lines[:DIFF_LINES]] + ([f"=== cut short; {len(paths)} files changed"] * more)
+
+    def knowledge(self, chapter: Chapter) -> list[Context | str]:
+        """What was delivered for a round. Text says why one cannot be shown."""
+        contexts: list[Context | str] = []
+        for sha256 in chapter.observation.facts.knowledge if chapter.observation else []:
+            try:
+                content = self.read(sha256, f"{chapter.record.folder}/knowledge/{sha256}.json")
+                contexts.append(Context.model_validate_json(content))
+            except Conflict as refusal:
+                contexts.append(refusal.message)
+        return contexts
 
     def _text(self, side: Chapter | None, baseline: snapshot.Manifest, path: str) -> list[str] | None:
         entry = _changes(side).get(path, baseline.get(path))

@@ -162,6 +162,11 @@ def _store(caller: Caller, attempt: Attempt, facts: Facts, usage: Usage | None, 
     numbers = {Kind.ROUND: campaign.completed_rounds + 1, Kind.FINAL: 0, Kind.CHECK: alike.count() + 1}
     attempt.number = numbers[facts.kind]
     attempt.tries = alike.filter(number=attempt.number).count() + 1
+    if facts.kind is Kind.ROUND:
+        campaign.deliveries.filter(round=None).update(round=attempt.number)
+        facts.knowledge = list(
+            dict.fromkeys(campaign.deliveries.filter(round=attempt.number).values_list("context", flat=True))
+        )
     attempt.facts_json, attempt.usage = facts.plain(), usage.plain() if usage else None
     attempt.created_by, attempt.due_at = caller.user, timezone.now()
     attempt.save(force_insert=True)

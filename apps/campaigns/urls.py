@@ -16,6 +16,7 @@ _api = [
     path("rounds", api.Rounds.as_view()),
     path("final", api.Final.as_view()),
     path("check", api.Check.as_view()),
+    path("knowledge", api.Knowledge.as_view()),
     path("resume", api.Resume.as_view()),
     path("recover", api.Recover.as_view()),
     path("report", api.Report.as_view()),

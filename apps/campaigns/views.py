@@ -68,7 +68,13 @@ def attempt_details(request: HttpRequest, campaign_id: str, attempt_id: str) -> 
     record = next((record for record in story.summary.attempts if record.id == attempt_id and record.folder), None)
     if record is None:
         raise NotFound("attempt_not_found", "This campaign has no such settled attempt.")
-    context = {**report.details(story, story.chapter(record)), "campaign": campaign, "plan": story.plan}
+    chapter = story.chapter(record)
+    context = {
+        **report.details(story, chapter),
+        "campaign": campaign,
+        "plan": story.plan,
+        "knowledge": story.knowledge(chapter),
+    }
     return render(request, "campaigns/details.html", context)
 
 

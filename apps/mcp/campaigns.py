@@ -6,15 +6,16 @@ from pydantic import Field
 from apps.accounts.users import Caller
 from apps.agents.access import current_task
 from apps.agents.models import Task
-from apps.campaigns import access, resume, start, status, submit, waiting
+from apps.campaigns import access, consult, resume, start, status, submit, waiting
 from apps.campaigns.arguments import (
     FinalArguments,
+    KnowledgeArguments,
     ResumeArguments,
     RoundArguments,
     ScaffoldArguments,
     StartWithConfig,
 )
-from apps.campaigns.documents import Listed, Status
+from apps.campaigns.documents import Delivered, Listed, Status
 from apps.campaigns.models import Attempt, Campaign
 from apps.campaigns.scaffold import scaffold
 from apps.campaigns.starter import Scaffolded
@@ -76,6 +77,10 @@ class Round(RoundArguments, Waiting):
 
 
 class Final(FinalArguments, Waiting):
+    pass
+
+
+class Knowledge(KnowledgeArguments, Which):
     pass
 
 
@@ -143,6 +148,12 @@ def campaign_final(caller: Caller, arguments: Final) -> Status:
         campaign,
         submit.submit_final(caller, campaign, arguments.only(FinalArguments), _task(caller, arguments.task_id)),
     )
+
+
+@tools.offer()
+def campaign_knowledge(caller: Caller, arguments: Knowledge) -> Delivered:
+    """Search the Project's library and an optimisation handbook. What you get is recorded with your next round."""
+    return consult.deliver(caller, arguments.find(caller), arguments.only(KnowledgeArguments))
 
 
 @tools.offer()

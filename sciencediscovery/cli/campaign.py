@@ -10,6 +10,7 @@ from apps.campaigns import config
 from apps.campaigns.arguments import (
     MOST_PATCH_CHARACTERS,
     FinalArguments,
+    KnowledgeArguments,
     ResumeArguments,
     RoundArguments,
     ScaffoldArguments,
@@ -18,6 +19,7 @@ from apps.campaigns.arguments import (
 from apps.errors import Invalid
 from sciencediscovery.cli import output
 from sciencediscovery.cli.flags import flags_of, spell
+from sciencediscovery.cli.knowledge import Limit, Method, show_passages
 from sciencediscovery.cli.lab import Progress, Reply, Which, open_lab, server_url
 from sciencediscovery.cli.output import Json
 
@@ -145,6 +147,22 @@ def resume(
     which = _which(directory, id)
     arguments = ResumeArguments.parse({"reason": reason, "confirm_cleanup": confirm_cleanup}, spell)
     _finish(open_lab().resume(which, arguments))
+
+
+@app.command()
+def knowledge(
+    query: Annotated[str, typer.Option(help="A question, or some words.")],
+    context_bytes: Annotated[int, typer.Option(help="The most bytes of text. A passage has up to 1,200.")],
+    directory: Directory = None,
+    id: Id = None,
+    limit: Limit = 5,
+    relevance_method: Method = "hybrid",
+    json: Json = False,
+) -> None:
+    """Passages of the Project's library. They are recorded with the next round."""
+    given = {"query": query, "context_bytes": context_bytes, "limit": limit, "relevance_method": relevance_method}
+    which, arguments = _which(directory, id), KnowledgeArguments.parse(given, spell)
+    show_passages(open_lab().knowledge(which, arguments))
 
 
 @app.command("list")

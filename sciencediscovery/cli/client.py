@@ -66,6 +66,9 @@ class Client:
     def session(self, named: str | None) -> Reply:
         return self.get(f"sessions/{part(named)}") if named else self.post("default-session", repeatable=True)
 
+    def project_route(self, named: str | None) -> str:
+        return f"projects/{part(named or self.session(None)['project_id'])}"
+
     @contextlib.contextmanager
     def stream(self, method: str, path: str, **options: Any) -> Iterator[httpx.Response]:
         try:

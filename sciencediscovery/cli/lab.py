@@ -6,15 +6,24 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
-from apps.campaigns.arguments import FinalArguments, ResumeArguments, RoundArguments, ScaffoldArguments, StartArguments
+from apps.campaigns.arguments import (
+    FinalArguments,
+    KnowledgeArguments,
+    ResumeArguments,
+    RoundArguments,
+    ScaffoldArguments,
+    StartArguments,
+)
 from apps.errors import Unavailable
 from sciencediscovery import startup
 
 if TYPE_CHECKING:
     from sciencediscovery.cli.client import Client
     from sciencediscovery.cli.local_files import LocalFiles
+    from sciencediscovery.cli.local_library import LocalLibrary
     from sciencediscovery.cli.local_work import LocalWork
     from sciencediscovery.cli.remote_files import RemoteFiles
+    from sciencediscovery.cli.remote_library import RemoteLibrary
     from sciencediscovery.cli.remote_work import RemoteWork
 
 MOST_LISTED = 200
@@ -41,6 +50,7 @@ class Lab(Protocol):
     def status(self, which: Which, wait: Progress | None) -> Reply: ...
     def recover(self, which: Which) -> Reply: ...
     def resume(self, which: Which, arguments: ResumeArguments) -> Reply: ...
+    def knowledge(self, which: Which, arguments: KnowledgeArguments) -> Reply: ...
     def campaigns(self, session: str | None, state: str | None) -> Reply: ...
     def report(self, directory: Path) -> str: ...
 
@@ -85,6 +95,17 @@ def open_files(session: str | None) -> "LocalFiles | RemoteFiles":
     from sciencediscovery.cli.local_files import LocalFiles
 
     return LocalFiles(session)
+
+
+def open_library(project: str | None) -> "LocalLibrary | RemoteLibrary":
+    if server_url():
+        from sciencediscovery.cli.remote_library import RemoteLibrary
+
+        return RemoteLibrary(_client(), project)
+    startup.prepare()
+    from sciencediscovery.cli.local_library import LocalLibrary
+
+    return LocalLibrary(project)
 
 
 def prepare_console() -> None:

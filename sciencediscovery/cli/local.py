@@ -7,7 +7,14 @@ from pathlib import Path
 
 from apps.accounts.users import console_caller
 from apps.campaigns import access, folder, status
-from apps.campaigns.arguments import FinalArguments, ResumeArguments, RoundArguments, ScaffoldArguments, StartArguments
+from apps.campaigns.arguments import (
+    FinalArguments,
+    KnowledgeArguments,
+    ResumeArguments,
+    RoundArguments,
+    ScaffoldArguments,
+    StartArguments,
+)
 from apps.campaigns.models import Attempt, Campaign
 from apps.errors import NotFound
 from apps.runners import supervise
@@ -65,6 +72,15 @@ class LocalLab:
         campaign = self._find(which)
         resume(self.caller, campaign, arguments)
         return status.report(campaign).plain()
+
+    def knowledge(self, which: Which, arguments: KnowledgeArguments) -> Reply:
+        from apps.campaigns.consult import deliver
+        from sciencediscovery.cli.local_library import embed_without_server
+
+        campaign = self._find(which)
+        if campaign.plan.knowledge and arguments.relevance_method != "lexical":
+            embed_without_server(campaign.session.project)
+        return deliver(self.caller, campaign, arguments).plain()
 
     def campaigns(self, session: str | None, state: str | None) -> Reply:
         rows = [status.listed(row).plain() for row in access.find_campaigns(self.caller, session, state)]

@@ -15,6 +15,7 @@ from sciencediscovery.cli import (
     connect,
     environment,
     experiment,
+    knowledge,
     output,
     platform,
     project,
@@ -40,6 +41,7 @@ app.add_typer(campaign.app, name="campaign")
 app.command()(task.wait)
 app.add_typer(task.app, name="task")
 app.add_typer(experiment.app, name="experiment")
+app.add_typer(knowledge.app, name="knowledge")
 app.add_typer(workspace.app, name="workspace")
 app.add_typer(runner.app, name="runner")
 app.add_typer(platform.app, name="platform")

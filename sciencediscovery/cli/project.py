@@ -46,7 +46,7 @@ def grant(folder: Path, project: ProjectId = None, json: Json = False) -> None:
     from apps.projects import organise
     from apps.projects.documents import ProjectRecord
 
-    root = organise.grant_root(caller, _project(caller, project), str(folder.absolute()))
+    root = organise.grant_root(caller, named_project(caller, project), str(folder.absolute()))
     output.show(ProjectRecord.of(root.project).plain())
 
 
@@ -64,7 +64,7 @@ def member(
     from apps.projects.documents import MemberArguments
 
     arguments = MemberArguments.parse({"user": user, "role": role.lower()}, spell)
-    organise.set_role(caller, _project(caller, project), user_named(arguments.user), arguments.role)
+    organise.set_role(caller, named_project(caller, project), user_named(arguments.user), arguments.role)
     output.show(arguments.plain())
 
 
@@ -76,7 +76,7 @@ def create_session(title: str, project: ProjectId = None, json: Json = False) ->
     from apps.projects.documents import SessionArguments, SessionRecord
 
     arguments = SessionArguments.parse({"title": title})
-    output.show(SessionRecord.of(organise.create_session(caller, _project(caller, project), arguments)).plain())
+    output.show(SessionRecord.of(organise.create_session(caller, named_project(caller, project), arguments)).plain())
 
 
 @sessions.command("list")
@@ -98,7 +98,7 @@ def console() -> "Caller":
     return console_caller()
 
 
-def _project(caller: "Caller", project_id: str | None) -> "Project":
+def named_project(caller: "Caller", project_id: str | None) -> "Project":
     from apps.projects import access, organise
 
     return access.get_project(caller, project_id) if project_id else organise.default_session(caller).project

@@ -6,7 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from apps.campaigns import starter
-from apps.campaigns.arguments import FinalArguments, ResumeArguments, RoundArguments, ScaffoldArguments, StartArguments
+from apps.campaigns.arguments import (
+    FinalArguments,
+    KnowledgeArguments,
+    ResumeArguments,
+    RoundArguments,
+    ScaffoldArguments,
+    StartArguments,
+)
 from apps.campaigns.rules import declared
 from apps.documents import Arguments
 from apps.errors import Conflict, NotFound
@@ -91,6 +98,9 @@ class RemoteLab:
 
     def resume(self, which: Which, arguments: ResumeArguments) -> Reply:
         return self._client.post(f"{self._route(which)}/resume", arguments.plain())
+
+    def knowledge(self, which: Which, arguments: KnowledgeArguments) -> Reply:
+        return self._client.post(f"{self._route(which)}/knowledge", arguments.plain(), repeatable=True)
 
     def campaigns(self, session: str | None, state: str | None) -> Reply:
         count, rows = self._client.rows("campaigns", session=session, state=state)

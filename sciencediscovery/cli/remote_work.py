@@ -38,22 +38,19 @@ class RemoteWork:
         return self._client.get(f"experiments/{part(experiment_id)}/log")
 
     def csv(self, project_id: str | None, group: str) -> str:
-        return self._client.text(f"{self._project(project_id)}/experiments.csv", group=group)
+        return self._client.text(f"{self._client.project_route(project_id)}/experiments.csv", group=group)
 
     def usage(self, project_id: str | None, days: int | None) -> Reply:
-        return self._client.get(f"{self._project(project_id)}/usage/summary", days=days)
+        return self._client.get(f"{self._client.project_route(project_id)}/usage/summary", days=days)
 
     def usage_csv(self, project_id: str | None, days: int | None) -> str:
-        return self._client.text(f"{self._project(project_id)}/usage.csv", days=days)
+        return self._client.text(f"{self._client.project_route(project_id)}/usage.csv", days=days)
 
     def wait(self, wanted: dict[str, Any]) -> Reply:
         return self._client.post("wait", wanted, repeatable=True)
 
     def is_up(self) -> bool:
         return True
-
-    def _project(self, project_id: str | None) -> str:
-        return f"projects/{part(project_id or self._client.session(None)['project_id'])}"
 
     def _once(self, route: str, given: dict[str, Any]) -> Reply:
         return self._client.post(route, {"request_id": new_id("req"), **given}, repeatable=True)

@@ -7,6 +7,8 @@ from django.urls import URLResolver, get_resolver
 
 from apps.experiments import commands
 from apps.experiments.arguments import RunArguments
+from apps.knowledge import library
+from apps.knowledge.arguments import AddArguments
 from apps.ledger.models import Event
 from apps.projects import organise
 from apps.projects.models import Role
@@ -45,6 +47,15 @@ ROUTES = {
     "POST projects/<project_id>/reopen": EDITOR,
     **{f"GET projects/<project_id>/{page}": VIEWER for page in ("sweep", "usage")},
     **{f"GET api/projects/<id>/usage{form}": VIEWER for form in ("/summary", ".csv")},
+    "GET projects/<project_id>/library": VIEWER,
+    "POST projects/<project_id>/documents": EDITOR,
+    **{f"GET projects/<project_id>/documents/<document_id>{part}": VIEWER for part in ("", "/passages/<number>")},
+    "POST projects/<project_id>/documents/<document_id>/remove": EDITOR,
+    **{f"GET api/projects/<id>/documents{part}": VIEWER for part in ("", "/<document>", "/<document>/content")},
+    "POST api/projects/<id>/documents": EDITOR,
+    "DELETE api/projects/<id>/documents/<document>": EDITOR,
+    "POST api/projects/<id>/library/search": VIEWER,
+    "POST api/campaigns/<id>/knowledge": EDITOR,
     "GET agents/<profile_id>": VIEWER,
     "POST agents/<profile_id>": EDITOR,
     **{f"GET tasks/<task_id>{part}": VIEWER for part in ("", "/receipts/<receipt_id>")},
@@ -95,6 +106,7 @@ BODIES = {
     "final": {"reason": "r"},
     "campaigns/<id>/resume": {"reason": "r"},
     "campaigns/<campaign_id>/resume": {"reason": "r"},
+    "knowledge": {"query": "q", "contextBytes": 1},
     "steer": {"action": "cancel"},
     "tasks": {"prompt": "p", "agent": "worker"},
     "finish": {"summary": "s"},
@@ -137,13 +149,15 @@ def test_each_role_gets_exactly_its_routes(bench, desk, client, person, role):
     ids |= {"runner": "local", "workspace": session.id}
     ids["command"] = commands.run(bench.caller, session, RunArguments(args=["true"])).id
     ids["sync"] = session.syncs.create(direction="push", paths=[], overwrite=False, created_by=user, state="failed").id
+    ids |= {"document": library.add(bench.caller, session.project, AddArguments(name="a.md"), b"a").id, "passage": 1}
     ids["answer"] = Event.objects.get(kind="experiment.succeeded").pk
 
     for route, needed in ROUTES.items():
         method, template = route.split()
         url = re.sub(r"(\w+)s/<\w+>", lambda found: f"{found[1]}s/{ids.get(found[1], 'spare')}", f"/{template}")
         body = next((body for end, body in BODIES.items() if template.endswith(end)), {})
-        encoding = {"content_type": "application/json"} if url.startswith("/api") and method != "GET" else {}
+        is_json = url.startswith("/api") and method != "GET" and not url.endswith("/documents")
+        encoding = {"content_type": "application/json"} if is_json else {}
         reply = getattr(client, method.lower())(url, body if method != "GET" else {"group": "g"}, **encoding)
         if role == "anonymous":
             assert reply.status_code == 401 or reply.url.startswith("/sign-in"), route

@@ -30,7 +30,7 @@ def call_as(api_of):
 
 def test_the_tools_are_listed_in_snake_case_and_need_a_token(api_of, person, client):
     listed = {tool["name"]: tool for tool in rpc(api_of(person("agent")), "tools/list").json()["result"]["tools"]}
-    commands = ["scaffold", "start", "check", "round", "status", "final", "recover", "resume", "list"]
+    commands = ["scaffold", "start", "check", "round", "status", "final", "recover", "resume", "list", "knowledge"]
     tasks = ["start_task", "defer_task", "create_task", "finish_task", "wait", "get_result"]
     tasks += ["route_to_agent", "complete_group", "complete_project"]
     workspace = ["session_list", "workspace_read", "workspace_write"]

@@ -102,6 +102,7 @@ class Facts(Document):
     sandboxed: bool
     rival: Rival | None = None
     kept_pairs: list[Pair] = []  # from earlier tries of the final
+    knowledge: list[str] = []  # the hashes of the contexts that were delivered for this round
     warnings: list[str] = []
 
 

@@ -1,0 +1,106 @@
+"""Give passages their vectors, in the background. It needs the `semantic` extra."""
+
+import functools
+import importlib.util
+import threading
+from collections.abc import Callable
+from datetime import timedelta
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from django.conf import settings
+from django.db import IntegrityError
+from django.db.models import QuerySet
+from django.utils import timezone
+
+from apps.documents import storable
+from apps.errors import Unavailable
+from apps.knowledge.models import Document, Vector
+from apps.ledger import events, leases
+from apps.ledger.models import Duty
+from apps.runners.models import LOCAL, Execution
+
+if TYPE_CHECKING:
+    from apps.knowledge.rules.encoder import Encoder
+
+DUTY = "embedding"
+BATCH = 8
+RETRY_AFTER = timedelta(minutes=5)
+_loading = threading.Lock()
+
+
+def lack() -> str:
+    """Why there is no semantic search, or nothing."""
+    if settings.EMBEDDING_MODEL.lower() == "off":
+        return "SCIENCEDISCOVERY_EMBEDDING_MODEL is off."
+    if not all(map(importlib.util.find_spec, ("huggingface_hub", "numpy", "safetensors", "tokenizers"))):
+        return "Semantic search is not installed. Install the package with its `semantic` extra."
+    return ""
+
+
+def encoder() -> "Encoder":
+    with _loading:
+        return _load(settings.EMBEDDING_MODEL)
+
+
+def waiting() -> QuerySet[Document]:
+    return Document.objects.filter(current=True).exclude(embedded_with=settings.EMBEDDING_MODEL)
+
+
+def problem() -> str:
+    """Why the last try failed, or nothing."""
+    return waiting().exclude(embedding_problem="").values_list("embedding_problem", flat=True).first() or ""
+
+
+def catch_up(tell: Callable[[Document], None] = lambda _: None) -> None:
+    """One process at a time. It gives way to a measurement on this machine, which it would disturb."""
+    due = waiting().filter(embed_after__lte=timezone.now()).order_by("passage_count")
+    if lack() or not due.exists():
+        return
+    Duty.objects.get_or_create(name=DUTY)
+    measuring = Execution.objects.filter(runner=LOCAL, state__in=Execution.LIVE, block__has_key="steps")
+    with leases.hold(Duty.objects.filter(name=DUTY)) as lease:
+        while lease and not measuring.exists() and (document := due.first()):
+            tell(document)
+            try:
+                _embed_some(document)
+            except Unavailable as refusal:
+                waiting().update(embedding_problem=refusal.message, embed_after=timezone.now() + RETRY_AFTER)
+            except IntegrityError:
+                pass  # it was replaced or removed meanwhile
+
+
+def _embed_some(document: Document) -> None:
+    model = settings.EMBEDDING_MODEL
+    passages = list(document.passages.exclude(vector__model=model)[:BATCH])
+    vectors = [
+        Vector(passage=one, model=model, values=encoder().encode(f"{one.heading}\n{one.text}").astype("<f2").tobytes())
+        for one in passages
+    ]
+    row = Document.objects.filter(pk=document.pk)
+    row.exclude(embedded_with="").update(embedded_with="")  # it is about to have vectors of two models
+    Vector.objects.bulk_create(
+        vectors, update_conflicts=True, update_fields=["model", "values"], unique_fields=["passage"]
+    )
+    if len(passages) < BATCH:
+        row.update(embedded_with=model, embedding_problem="")
+        events.announce(document.shelf, document.id, "document.embedded")
+
+
+@functools.cache
+def _load(model: str) -> "Encoder":
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    from apps.knowledge.rules.encoder import Encoder
+
+    def file_named(name: str) -> Path:
+        if model.startswith("/"):
+            return Path(model, name)
+        cached = try_to_load_from_cache(model, name)  # so that the hub is asked once, and the model never changes
+        return Path(cached if isinstance(cached, str) else hf_hub_download(model, name))
+
+    try:
+        return Encoder(file_named)
+    except Exception as error:  # the hub's client and the file readers each have errors of their own
+        why = storable(str(error))[:300].rstrip(".")
+        raise Unavailable("embedding_unavailable", f"The model {model} cannot be loaded: {why}.") from error
