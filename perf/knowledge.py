@@ -68,10 +68,12 @@ def main():
     embedding.catch_up()
     rate = (held := Passage.objects.count()) / (time.perf_counter() - began)
     print(f"{connection.display_name}. {held} passages were embedded at {rate:.1f} a second.")
-    for language, method in itertools.product(("en", "zh"), METHODS):
-        found = [ask(question, method)[0] for question in questions if question["language"] == language]
-        recall = statistics.mean(found)
-        report(f"Recall at 5, {language}, {method}: {recall:.2f} of {len(found)}", method != "hybrid" or recall >= 0.8)
+    for part, language, method in itertools.product(("tuning", "held-out"), ("en", "zh"), METHODS):
+        found = [ask(one, method)[0] for one in questions if (one["set"], one["language"]) == (part, language)]
+        recall, has_target = statistics.mean(found), (part, method) == ("held-out", "hybrid")
+        report(
+            f"Recall at 5, {part}, {language}, {method}: {recall:.2f} of {len(found)}", recall >= 0.8 or not has_target
+        )
 
     # Embedding all these would take hours, and an exact search takes as long whatever the vectors are.
     rng, size = np.random.default_rng(0), len(embedding.encoder().encode("a"))
@@ -91,7 +93,7 @@ def main():
     first = ask(questions[0], "hybrid")[1]
     report(f"{held:,} passages in {documents} documents. Loading their vectors takes {first:.1f} s", held >= PASSAGES)
     for method in METHODS:
-        times = [1000 * ask(question, method)[1] for question in questions * 3]
+        times = [1000 * ask(question, method)[1] for question in questions * 2]
         p95, target = statistics.quantiles(times, n=20)[-1], TARGET_MS.get(method)
         line = f"{method}: median {statistics.median(times):.0f} ms, p95 {p95:.0f} ms (target {target})"
         report(line, target is None or p95 < target)

@@ -74,7 +74,7 @@ def _embed_some(document: Document) -> None:
     model = settings.EMBEDDING_MODEL
     passages = list(document.passages.exclude(vector__model=model)[:BATCH])
     vectors = [
-        Vector(passage=one, model=model, values=encoder().encode(f"{one.heading}\n{one.text}").astype("<f2").tobytes())
+        Vector(passage=one, model=model, values=encoder().encode_passage(one.heading, one.text).astype("<f2").tobytes())
         for one in passages
     ]
     row = Document.objects.filter(pk=document.pk)

@@ -3,6 +3,7 @@
 import functools
 import itertools
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from django.conf import settings
@@ -14,12 +15,28 @@ from apps.knowledge.models import Vector
 SHELVES_KEPT = 4
 LOADED_AT_ONCE = 100  # documents
 
-Held = tuple[NDArray[np.int64], NDArray[np.float32]]  # passages' ids, and their vectors
+
+class Held(NamedTuple):
+    ids: NDArray[np.int64]
+    vectors: NDArray[np.float32]
+    total: NDArray[np.float32]  # of the vectors
 
 
-def search(shelf: str, documents: Sequence[str], query: str, limit: int) -> list[int]:
-    """Passages' ids, the nearest first. `documents` are all those of a library that are embedded."""
-    asked, kept = embedding.encoder().encode(query), _kept(shelf, settings.EMBEDDING_MODEL)
+def search(shelf: str, documents: Sequence[str], query: str, limit: int) -> dict[int, float]:
+    """The nearest passages' ids and similarities. `documents` are all those of a library that are embedded."""
+    asked, held = embedding.encoder().encode(query), _hold(shelf, documents)
+    if not held:
+        return {}
+    ids = np.concatenate([one.ids for one in held])
+    # What all passages have in common, such as their field, tells none from another.
+    asked = asked - np.sum([one.total for one in held], axis=0) / len(ids)
+    similarities = np.concatenate([one.vectors @ asked for one in held]) / (np.linalg.norm(asked) or 1)
+    best = np.argpartition(-similarities, min(limit, len(ids)) - 1)[:limit]
+    return dict(zip(ids[best].tolist(), similarities[best].tolist(), strict=True))
+
+
+def _hold(shelf: str, documents: Sequence[str]) -> list[Held]:
+    kept = _kept(shelf, settings.EMBEDDING_MODEL)
     held = {id: found for id in documents if (found := kept.get(id))}
     lacking = [id for id in documents if id not in held]
     for start in range(0, len(lacking), LOADED_AT_ONCE):
@@ -27,12 +44,7 @@ def search(shelf: str, documents: Sequence[str], query: str, limit: int) -> list
     for id in kept.keys() - held.keys():
         kept.pop(id, None)
     kept.update(held)
-    if not held:
-        return []
-    ids = np.concatenate([ids for ids, _ in held.values()])
-    distances = -np.concatenate([vectors @ asked for _, vectors in held.values()])
-    best = np.argpartition(distances, min(limit, len(ids)) - 1)[:limit]
-    return list(map(int, ids[best[np.lexsort((ids[best], distances[best]))]]))
+    return list(held.values())
 
 
 @functools.lru_cache(SHELVES_KEPT)
@@ -45,5 +57,6 @@ def _load(documents: Sequence[str]) -> dict[str, Held]:
     rows, held = vectors.order_by("passage__document_id").values_list("passage__document", "passage", "values"), {}
     for document, group in itertools.groupby(rows.iterator(), lambda row: row[0]):
         _, ids, values = zip(*group, strict=True)
-        held[document] = np.array(ids), np.frombuffer(b"".join(values), "<f2").astype(np.float32).reshape(len(ids), -1)
+        matrix = np.frombuffer(b"".join(values), "<f2").astype(np.float32).reshape(len(ids), -1)
+        held[document] = Held(np.array(ids), matrix, matrix.sum(axis=0))
     return held

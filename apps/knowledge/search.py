@@ -1,7 +1,5 @@
 """Find passages in a library."""
 
-from collections import defaultdict
-
 from django.conf import settings
 
 from apps.errors import Unavailable
@@ -12,29 +10,29 @@ from apps.knowledge.models import HANDBOOK, Passage
 from apps.projects.models import Project
 
 DEPTH = 60  # of each ranking, before they are joined
-DAMPING = 60  # reciprocal rank fusion's usual constant
+LEXICAL_WEIGHT = 0.5  # over one more than its rank, a lexical hit gains this much similarity
 
 
 def search(project: Project, query: str, method: Method, limit: int) -> Found:
     """Where semantic search cannot be had, the reply is lexical, and says so."""
     documents = list(library.documents_of(project).order_by().values_list("id", "passage_count", "embedded_with"))
     embedded = [id for id, _, model in documents if model == settings.EMBEDDING_MODEL]
-    rankings, note = [], None
+    near, matching, note = dict[int, float](), [], None
     if method != "lexical":
         try:
-            rankings.append(_nearest(project, embedded, query))
+            near = _nearest(project, embedded, query)
             behind = len(documents) - len(embedded)
             note = f"Semantic search does not yet cover {behind} of the {len(documents)} documents." if behind else None
         except Unavailable as refusal:
             method, note = "lexical", refusal.message
     if method != "semantic":
-        rankings.append(fulltext.search([project.id, HANDBOOK], query, sum(count for _, count, _ in documents), DEPTH))
-    ids = _fused(rankings)[:limit]
+        matching = fulltext.search([project.id, HANDBOOK], query, sum(count for _, count, _ in documents), DEPTH)
+    ids = _fused(near, matching)[:limit]
     found = Passage.objects.select_related("document").in_bulk(ids)
     return Found(relevance_method=method, note=note, passages=[Hit.of(found[id]) for id in ids if id in found])
 
 
-def _nearest(project: Project, embedded: list[str], query: str) -> list[int]:
+def _nearest(project: Project, embedded: list[str], query: str) -> dict[int, float]:
     why = embedding.lack()
     if not why and not embedded:
         why = embedding.problem() or "No document has been embedded yet."
@@ -45,9 +43,9 @@ def _nearest(project: Project, embedded: list[str], query: str) -> list[int]:
     return nearest.search(project.id, embedded, query, DEPTH)
 
 
-def _fused(rankings: list[list[int]]) -> list[int]:
-    scores: dict[int, float] = defaultdict(float)
-    for ranking in rankings:
-        for place, id in enumerate(ranking, 1):
-            scores[id] += 1 / (DAMPING + place)
-    return sorted(scores, key=scores.__getitem__, reverse=True)
+def _fused(near: dict[int, float], matching: list[int]) -> list[int]:
+    """By similarity and not by rank, so that a few shared words do not outweigh a clear answer in another language."""
+    scores, least = dict(near), min(near.values(), default=0)
+    for rank, id in enumerate(matching, 1):
+        scores[id] = near.get(id, least) + LEXICAL_WEIGHT / (1 + rank)
+    return sorted(scores, key=lambda id: (-scores[id], id))

@@ -14,6 +14,7 @@ from safetensors import safe_open
 from tokenizers import Tokenizer, Truncation
 
 MOST_TOKENS = 256
+HEADING_WEIGHT = 0.4
 WORDS = "embeddings.word_embeddings.weight"
 
 Array = NDArray[np.float32]
@@ -38,6 +39,13 @@ class Encoder:
         file: Any = safe_open(str(file_named("model.safetensors")), "numpy")
         self._weights = {name: file.get_tensor(name).astype(np.float32) for name in set(file.keys()) - {WORDS}}
         self._words = file.get_slice(WORDS)  # most of the file, and read only a row at a time
+
+    def encode_passage(self, heading: str, text: str) -> Array:
+        """Its own heading says what it is about, and would drown in the mean over its text."""
+        vector = self.encode(f"{heading}\n{text}")
+        if heading:
+            vector = vector + HEADING_WEIGHT * self.encode(heading.rpartition(" / ")[2])
+        return np.asarray(vector / np.linalg.norm(vector), np.float32)
 
     def encode(self, text: str) -> Array:
         """Of length 1."""
