@@ -15,7 +15,8 @@ from django.utils import timezone
 
 from apps.documents import storable
 from apps.errors import Unavailable
-from apps.knowledge.models import Document, Vector
+from apps.knowledge.models import Document, Passage, Vector
+from apps.knowledge.rules import terms
 from apps.ledger import events, leases
 from apps.ledger.models import Duty
 from apps.runners.models import LOCAL, Execution
@@ -73,10 +74,7 @@ def catch_up(tell: Callable[[Document], None] = lambda _: None) -> None:
 def _embed_some(document: Document) -> None:
     model = settings.EMBEDDING_MODEL
     passages = list(document.passages.exclude(vector__model=model)[:BATCH])
-    vectors = [
-        Vector(passage=one, model=model, values=encoder().encode_passage(one.heading, one.text).astype("<f2").tobytes())
-        for one in passages
-    ]
+    vectors = [Vector(passage=one, model=model, cjk=terms.is_cjk(one.text), values=_values(one)) for one in passages]
     row = Document.objects.filter(pk=document.pk)
     row.exclude(embedded_with="").update(embedded_with="")  # it is about to have vectors of two models
     Vector.objects.bulk_create(
@@ -85,6 +83,10 @@ def _embed_some(document: Document) -> None:
     if len(passages) < BATCH:
         row.update(embedded_with=model, embedding_problem="")
         events.announce(document.shelf, document.id, "document.embedded")
+
+
+def _values(passage: Passage) -> bytes:
+    return encoder().encode_passage(passage.heading, passage.text).astype("<f2").tobytes()
 
 
 @functools.cache

@@ -31,6 +31,12 @@ def of_query(query: str) -> list[str]:
     return list(dict.fromkeys(telling or others))[:MOST_ASKED]
 
 
+def is_cjk(text: str) -> bool:
+    """Whether it is written mostly so. Such a character says about as much as three letters."""
+    runs = _runs(text)
+    return 3 * sum(len(cjk) for cjk, _ in runs) > sum(len(word) for _, word in runs)
+
+
 def _runs(text: str) -> list[tuple[str, str]]:
     folded = unicodedata.normalize("NFKC", text).casefold()
     return [(cjk, _without_accents(word)[:60]) for cjk, word in _RUNS.findall(folded)]
