@@ -43,6 +43,7 @@ class Relaunched(pytest.Item):
     def runtest(self):
         need("unshare"), need("ip")
         self.parent.get_closest_marker("isolated").kwargs["install"]()
+        slow = ["--slow"] * self.config.getoption("--slow")
         test = [
             sys.executable,
             "-m",

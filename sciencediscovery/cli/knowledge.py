@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from apps.errors import Conflict, Invalid, NotFound
+from apps.errors import NotFound, Refusal
 from apps.knowledge.arguments import AddArguments, SearchArguments
 from sciencediscovery.cli import output
 from sciencediscovery.cli.flags import sent, spell
@@ -17,6 +17,7 @@ app = typer.Typer(help="A Project's library of Markdown, text and PDF.")
 
 Limit = Annotated[int, typer.Option(help="The most passages.")]
 Method = Annotated[str, typer.Option(metavar="lexical|semantic|hybrid")]
+OF_ONE_FILE = ("document_unusable", "library_full", "invalid_arguments")
 COLUMNS = ["name", "version", "passage_count", "source"]
 
 
@@ -39,7 +40,9 @@ def add(
             reading.require_size(name, path.stat().st_size)
             arguments = AddArguments.parse(sent(name=name, source=source, version=version), spell)
             added[name] = library.add(arguments, path.read_bytes())
-        except (Invalid, Conflict, OSError) as error:
+        except (Refusal, OSError) as error:
+            if isinstance(error, Refusal) and error.code not in OF_ONE_FILE:
+                raise
             refused.append({"name": name, "error": str(error)})
             print(f"Error: {output.printable(str(error))}", file=sys.stderr)
     rows = list(added.values())

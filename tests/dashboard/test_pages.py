@@ -9,9 +9,12 @@ from apps.accounts.users import create_user
 from apps.agents import preferences
 from apps.agents.arguments import SettingsArguments
 from apps.agents.models import Activity, Marker
+from apps.campaigns import consult
+from apps.campaigns.arguments import KnowledgeArguments
 from apps.campaigns.models import Campaign
-from apps.experiments import policy
+from apps.experiments import policy, setups
 from apps.experiments.arguments import PolicyArguments
+from apps.knowledge.models import Passage, Vector
 from apps.ledger.models import Duty, Event, Evidence
 from apps.projects import locations, organise, selection, webhooks
 from apps.projects.documents import WebhookArguments
@@ -75,11 +78,13 @@ def test_list_pages_use_a_fixed_number_of_queries(signed_in, bench, django_asser
 
 
 def test_every_model_is_in_the_admin_with_filters_and_search(signed_in, bench, desk):
-    bench.start(request_id="r").round()
+    consult.deliver(bench.caller, bench.start(request_id="r").campaign, KnowledgeArguments(query="a", context_bytes=1))
+    bench.round(), Vector.objects.create(passage=Passage.objects.first(), values=b"")
     tokens.issue(bench.caller.user), Duty.objects.create(name="duty")
     organise.grant_root(bench.caller, bench.campaign.session.project, str(bench.folder))
     webhooks.set_webhook(desk.caller, desk.project, WebhookArguments(url="http://127.0.0.1:1/"))
     policy.change(desk.caller, desk.project, PolicyArguments())
+    setups.check(desk.caller, "runner")
     preferences.change(desk.caller, desk.project, None, SettingsArguments(model="m"))
     desk.turn(task := desk.task(), lambda agent: agent.submit("a"))
     desk.end("a"), desk.turn(task, lambda agent: agent.call("complete_project", summary="s"))

@@ -100,12 +100,12 @@ def test_jobs_end_by_their_exact_names_under_their_own_account(service, agent, v
     [
         ({CREATE: [(True, "drop")]}, "confirmed", 1, None),
         ({CREATE: [(True, 502)]}, "confirmed", 2, "Duplicates: Inspire has 2"),
-        ({CREATE: [(False, 502), (False, "Conflict")]}, "unknown", 0, None),
+        pytest.param({CREATE: [(False, 502), (False, "Conflict")]}, "unknown", 0, None, marks=pytest.mark.slow),
         ({CREATE: [(False, "InvalidParameter")]}, "rejected", 0, "InvalidParameter"),
         ({"ListProjects": [(False, 429)] * 9}, "rejected", 0, "limiting our rate"),
-        ({"ListJobs": [(False, 429)] * 3}, "rejected", 0, "Nothing was sent"),
+        pytest.param({"ListJobs": [(False, 429)] * 3}, "rejected", 0, "Nothing was sent", marks=pytest.mark.slow),
         ({CREATE: [(False, 429)] * 3}, "unknown", 0, None),
-        ({CREATE: [(False, "InternalError")] * 3}, "unknown", 0, None),
+        pytest.param({CREATE: [(False, "InternalError")] * 3}, "unknown", 0, None, marks=pytest.mark.slow),
     ],
     ids=["lost", "502", "502-then-no", "no", "429-before", "429-at-once", "429", "open"],
 )
@@ -176,6 +176,7 @@ def test_a_name_that_is_taken_there_is_rejected_and_commands_give_real_text(serv
     assert (dry["exit_code"], "jobs" in dry["output"], len(service.rows)) == (10, True, 1)
 
 
+@pytest.mark.slow
 def test_the_acceptance_passes(service, desk, settings, tmp_path):
     settings.INSPIRE_BIN, service.first_state = str(inspire.with_a_notebook_here(tmp_path)), "RUNNING"
     report = Acceptance(desk.caller, "inspire", inspire.OPTIONS, StartArguments(title="t"), 30).run()

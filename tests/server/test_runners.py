@@ -247,3 +247,10 @@ def test_what_cannot_be_done_from_a_laptop_says_so(server, laptop):
     assert "token is unknown" in laptop.run("campaign", "list", code=2)["error"]
     laptop.env["SCIENCEDISCOVERY_URL"] = "http://127.0.0.1:1"
     assert laptop.run("campaign", "list", code=2)["code"] == "server_unavailable"
+
+
+def test_a_laptop_adds_to_the_library_past_a_refused_file(laptop):
+    sample.write(laptop.folder, {"bad.pdf": "x", "笔记.md": "Polish the zircon."})
+    reply = laptop.run("knowledge", "add", "bad.pdf", "笔记.md", code=2)
+    assert [[row["name"] for row in reply[part]] for part in ("added", "refused")] == [["笔记.md"], ["bad.pdf"]]
+    assert laptop.run("knowledge", "search", "zircon")["passages"][0]["text"] == "Polish the zircon."
