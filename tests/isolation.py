@@ -49,7 +49,7 @@ class Relaunched(pytest.Item):
             "-m",
             "pytest",
             "--all",
-            "--slow",
+            *slow,
             "-q",
             "--tb=short",
             "-p",
