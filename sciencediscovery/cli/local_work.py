@@ -12,12 +12,11 @@ from apps.experiments.arguments import ByHand
 from apps.experiments.documents import ExperimentRecord
 from apps.experiments.models import Account, Experiment
 from apps.projects import organise
-from apps.projects.access import get_project
-from apps.projects.models import Project
 from apps.runners import supervise
 from apps.waiting import results
 from sciencediscovery.cli.flags import spell
 from sciencediscovery.cli.lab import MOST_LISTED, Reply
+from sciencediscovery.cli.project import named_project
 
 
 class LocalWork:
@@ -25,7 +24,7 @@ class LocalWork:
         self.caller = console_caller()
 
     def set_agent(self, project_id: str | None, given: dict[str, Any]) -> Reply:
-        project = self._project(project_id)
+        project = named_project(self.caller, project_id)
         if profile := project.profiles.filter(name=given["name"]).first():
             return profiles.describe(profiles.change_profile(self.caller, profile, given, spell)).plain()
         return profiles.describe(
@@ -33,13 +32,17 @@ class LocalWork:
         ).plain()
 
     def agents(self, project_id: str | None) -> Reply:
-        return {"agents": [profiles.describe(profile).plain() for profile in self._project(project_id).profiles.all()]}
+        return {
+            "agents": [
+                profiles.describe(profile).plain() for profile in named_project(self.caller, project_id).profiles.all()
+            ]
+        }
 
     def export_agents(self, project_id: str | None) -> Reply:
-        return profiles.export_profiles(self._project(project_id)).camel()
+        return profiles.export_profiles(named_project(self.caller, project_id)).camel()
 
     def import_agents(self, project_id: str | None, document: object) -> Reply:
-        profiles.import_profiles(self.caller, self._project(project_id), ProfileSet.parse(document))
+        profiles.import_profiles(self.caller, named_project(self.caller, project_id), ProfileSet.parse(document))
         return self.agents(project_id)
 
     def create_task(self, session_id: str | None, given: dict[str, Any]) -> Reply:
@@ -80,15 +83,15 @@ class LocalWork:
         return {"text": settle.log_tail(self._experiment(experiment_id).resource, settle.LONG_TAIL)}
 
     def csv(self, project_id: str | None, group: str) -> str:
-        return experiment_access.get_sweep(self.caller, self._project(project_id), group).csv()
+        return experiment_access.get_sweep(self.caller, named_project(self.caller, project_id), group).csv()
 
     def usage(self, project_id: str | None, days: int | None) -> Reply:
         self._stand_in()
-        return usage.Summary.of(self._project(project_id).id, days).plain()
+        return usage.Summary.of(named_project(self.caller, project_id).id, days).plain()
 
     def usage_csv(self, project_id: str | None, days: int | None) -> str:
         self._stand_in()
-        return usage.csv(self._project(project_id).id, days)
+        return usage.csv(named_project(self.caller, project_id).id, days)
 
     def wait(self, wanted: dict[str, Any]) -> Reply:
         return results.wait(self.caller, results.Wanted.parse(wanted, spell), self._stand_in).plain()
@@ -105,6 +108,3 @@ class LocalWork:
 
     def _experiment(self, experiment_id: str) -> Experiment:
         return experiment_access.get_experiment(self.caller, experiment_id)
-
-    def _project(self, project_id: str | None) -> Project:
-        return get_project(self.caller, project_id) if project_id else organise.default_session(self.caller).project

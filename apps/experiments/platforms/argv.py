@@ -51,8 +51,12 @@ def read(
                 value = None
         if value is None and takes_value(name):
             if not ahead:
-                raise Invalid("invalid_arguments", f"args: {name} needs a value, or is no option of this command.")
+                raise invalid(f"{name} needs a value, or is no option of this command.")
             value = ahead.pop()
         line.options.append((name, value))
     line.words += reversed(ahead)
     return line
+
+
+def invalid(problem: str) -> Invalid:
+    return Invalid("invalid_arguments", f"args: {problem}")

@@ -20,6 +20,7 @@ from apps.experiments.platforms import (
     Printed,
     Rejected,
     Trial,
+    argv,
 )
 from apps.experiments.platforms.inspire import commands, grammar, replies
 from apps.experiments.platforms.inspire.cli import Cli, InspireFailed, InspireSettings, active_account
@@ -54,12 +55,14 @@ class InspirePlatform(Platform):
     def plan(self, place: Place, order: Order) -> Identity:
         account, command = self._admit(place, order.args)
         if not command.creates:
-            raise _bad('send a create, such as ["job", "create", "--name", ...]. Other commands go to sii_command.')
+            raise argv.invalid(
+                'send a create, such as ["job", "create", "--name", ...]. Other commands go to sii_command.'
+            )
         given = {name: command.line.last(f"--{name}") or "" for name in ("name", "workspace", "project")}
         if missing := [f"--{name}" for name, value in given.items() if not value.strip()]:
-            raise _bad(f"a create needs {' and '.join(missing)}.")
+            raise argv.invalid(f"a create needs {' and '.join(missing)}.")
         if order.name not in (None, given["name"]) or order.cpus or order.gpus or order.environment:
-            raise _bad("on this platform the name, size and environment are --name, --quota and --image alone.")
+            raise argv.invalid("on this platform the name, size and environment are --name, --quota and --image alone.")
         grammar.check_name(given["name"])
         commands.require_billing(self.settings, given["project"], "this create")
         cpus, gpus = grammar.size_of(command)
@@ -193,9 +196,5 @@ def _where(resource: Handle) -> tuple[str, str]:
 
 def _workspace(named: str) -> str:
     if named.strip().lower() == "all" or len(named) > 200:
-        raise _bad("name one workspace.")
+        raise argv.invalid("name one workspace.")
     return named.strip().lower()  # as the CLI matches it
-
-
-def _bad(problem: str) -> Invalid:
-    return Invalid("invalid_arguments", f"args: {problem}")

@@ -124,9 +124,11 @@ def read(args: Sequence[str]) -> Command:
 
 def check_name(name: str) -> None:
     if not re.fullmatch(r"\w[\w.-]{0,99}", name):
-        raise _bad("--name may have letters, digits, '.', '_' and '-', at most 100 of them.")
+        raise argv.invalid("--name may have letters, digits, '.', '_' and '-', at most 100 of them.")
     if _SCRUBBED.search(name):
-        raise _bad(f"the CLI takes {name!r} for an id, and would never show it again. Use a name like exp-lr3-a.")
+        raise argv.invalid(
+            f"the CLI takes {name!r} for an id, and would never show it again. Use a name like exp-lr3-a."
+        )
 
 
 def size_of(command: Command) -> tuple[float | None, float | None]:
@@ -166,7 +168,3 @@ def _not_allowed(path: tuple[str, ...]) -> Invalid:
     offer = f"`{group}` has: {_ALLOWED[group]}" if group else f"The groups are: {', '.join(_ALLOWED)}"
     why = "Signing in, setting up, shells, waiting and restarting are not for agents."
     return Invalid("command_not_allowed", f"`{' '.join(path)[:100]}` is not among the allowed commands. {why} {offer}.")
-
-
-def _bad(problem: str) -> Invalid:
-    return Invalid("invalid_arguments", f"args: {problem}")

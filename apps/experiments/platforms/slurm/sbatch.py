@@ -6,7 +6,6 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from apps.errors import Invalid
 from apps.experiments.platforms import argv
 
 SCRIPT_BYTES = 2**20
@@ -60,7 +59,7 @@ def read_args(args: Sequence[str]) -> argv.Line:
     line = _read(args[1:] if args[0] == "sbatch" else args)
     if line.has("--wrap") == bool(line.words) or line.words[:1] == [":"]:
         example = '["--time=10", "train.sh"], or ["--time=10", "--wrap", "python3 train.py"]'
-        raise _bad(f"send sbatch's options for one job, with a script or with --wrap: {example}.")
+        raise argv.invalid(f"send sbatch's options for one job, with a script or with --wrap: {example}.")
     return line
 
 
@@ -68,14 +67,16 @@ def read_script(text: str) -> Script:
     text = text.replace("\r\n", "\n").lstrip()
     first, *rest = text.split("\n")
     if not (first.startswith("#!") and first[2:].strip()) or "\0" in text:
-        raise _bad("a batch script is text that starts with a line like #!/bin/bash. For a program, use --wrap.")
+        raise argv.invalid(
+            "a batch script is text that starts with a line like #!/bin/bash. For a program, use --wrap."
+        )
     comments = list(itertools.takewhile(lambda row: row.lstrip()[:1] in ("", "#"), rest))
     try:
         words = [word for row in comments if row.startswith("#SBATCH") for word in shlex.split(row[7:], comments=True)]
     except ValueError as error:
-        raise _bad(f"an #SBATCH line cannot be read: {error}.") from None
+        raise argv.invalid(f"an #SBATCH line cannot be read: {error}.") from None
     if (line := _read(words)).words:
-        raise _bad(f"{line.words[0]!r} in an #SBATCH line is no option. A heterogeneous job cannot be watched.")
+        raise argv.invalid(f"{line.words[0]!r} in an #SBATCH line is no option. A heterogeneous job cannot be watched.")
     return Script(text, first[2:].strip().split(None, 1), "\n".join(comments), line)
 
 
@@ -96,7 +97,7 @@ def _read(args: Sequence[str]) -> argv.Line:
     line = argv.read(args, _long_name, lambda name: name not in _FLAGS, mixed=False)
     for name, _ in line.options:
         if name in REFUSED:
-            raise _bad(f"{name} cannot be used here. {REFUSED[name]}")
+            raise argv.invalid(f"{name} cannot be used here. {REFUSED[name]}")
     return line
 
 
@@ -105,9 +106,5 @@ def _long_name(given: str) -> str:
         return f"--{_SHORT[given[1]]}" if given[1] in _SHORT else given
     meant = [given] if given in _KNOWN else sorted(name for name in _KNOWN if name.startswith(given))
     if meant[1:]:
-        raise _bad(f"{given} could be {' or '.join(meant[:5])}. Spell it out.")
+        raise argv.invalid(f"{given} could be {' or '.join(meant[:5])}. Spell it out.")
     return meant[0] if meant else given
-
-
-def _bad(problem: str) -> Invalid:
-    return Invalid("invalid_arguments", f"args: {problem}")
