@@ -1,8 +1,10 @@
 """The library's recall and speed: `python -m perf.knowledge`. Exits with 1 if a target is missed.
 
 It uses DATABASE_URL if that is set, which must then be an empty database. The questions are model-labelled.
+`--tuning` gives only the recall of the tuning set, so that the held-out one stays unseen while the ranking is changed.
 """
 
+import argparse
 import csv
 import itertools
 import os
@@ -37,7 +39,7 @@ def real_text():
             yield f"source-{number}.txt", text + "\n\n" + "\n".join(rng.choices(chinese, k=len(text) // 600))
 
 
-def main():
+def main(tuning):
     import numpy as np
     from django.conf import settings
     from django.db import connection
@@ -67,13 +69,17 @@ def main():
     began = time.perf_counter()
     embedding.catch_up()
     rate = (held := Passage.objects.count()) / (time.perf_counter() - began)
-    print(f"{connection.display_name}. {held} passages were embedded at {rate:.1f} a second.")
-    for part, language, method in itertools.product(("tuning", "held-out"), ("en", "zh"), METHODS):
+    print(f"{connection.display_name}. {settings.EMBEDDING_MODEL} embedded {held} passages at {rate:.1f} a second.")
+    for part, language, method in itertools.product(
+        ["tuning"] if tuning else ["tuning", "held-out"], ("en", "zh"), METHODS
+    ):
         found = [ask(one, method)[0] for one in questions if (one["set"], one["language"]) == (part, language)]
         recall, has_target = statistics.mean(found), (part, method) == ("held-out", "hybrid")
         report(
             f"Recall at 5, {part}, {language}, {method}: {recall:.2f} of {len(found)}", recall >= 0.8 or not has_target
         )
+    if tuning:
+        return
 
     # Embedding all these would take hours, and an exact search takes as long whatever the vectors are.
     rng, size = np.random.default_rng(0), len(embedding.encoder().encode("a"))
@@ -93,19 +99,22 @@ def main():
     first = ask(questions[0], "hybrid")[1]
     report(f"{held:,} passages in {documents} documents. Loading their vectors takes {first:.1f} s", held >= PASSAGES)
     for method in METHODS:
-        times = [1000 * ask(question, method)[1] for question in questions * 2]
+        times = [1000 * ask(question, method)[1] for question in questions]
         p95, target = statistics.quantiles(times, n=20)[-1], TARGET_MS.get(method)
         line = f"{method}: median {statistics.median(times):.0f} ms, p95 {p95:.0f} ms (target {target})"
         report(line, target is None or p95 < target)
     worst = 1000 * ask({"question": "self return def", "heading": ""}, "lexical")[1]
-    print(f"Only the commonest words, lexical: {worst:.0f} ms")
+    print(f"Only the commonest words, lexical: {worst:.0f} ms. The load average is {os.getloadavg()[0]:.1f}.")
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--tuning", action="store_true")
+    tuning = parser.parse_args().tuning
     with tempfile.TemporaryDirectory() as home:
         os.environ["SCIENCEDISCOVERY_HOME"] = home
         from sciencediscovery import startup
 
         startup.prepare()
-        main()
+        main(tuning)
     finish()

@@ -16,7 +16,6 @@ from django.utils import timezone
 from apps.documents import storable
 from apps.errors import Unavailable
 from apps.knowledge.models import Document, Passage, Vector
-from apps.knowledge.rules import terms
 from apps.ledger import events, leases
 from apps.ledger.models import Duty
 from apps.runners.models import LOCAL, Execution
@@ -34,7 +33,7 @@ def lack() -> str:
     """Why there is no semantic search, or nothing."""
     if settings.EMBEDDING_MODEL.lower() == "off":
         return "SCIENCEDISCOVERY_EMBEDDING_MODEL is off."
-    if not all(map(importlib.util.find_spec, ("huggingface_hub", "numpy", "safetensors", "tokenizers"))):
+    if not all(map(importlib.util.find_spec, ("huggingface_hub", "numpy", "tokenizers"))):
         return "Semantic search is not installed. Install the package with its `semantic` extra."
     return ""
 
@@ -74,7 +73,7 @@ def catch_up(tell: Callable[[Document], None] = lambda _: None) -> None:
 def _embed_some(document: Document) -> None:
     model = settings.EMBEDDING_MODEL
     passages = list(document.passages.exclude(vector__model=model)[:BATCH])
-    vectors = [Vector(passage=one, model=model, cjk=terms.is_cjk(one.text), values=_values(one)) for one in passages]
+    vectors = [Vector(passage=one, model=model, values=_values(one)) for one in passages]
     row = Document.objects.filter(pk=document.pk)
     row.exclude(embedded_with="").update(embedded_with="")  # it is about to have vectors of two models
     Vector.objects.bulk_create(

@@ -9,6 +9,9 @@ from django.db import connection
 from apps.knowledge.rules import terms
 
 MOST_RANKED = 4000
+_BEST = "ORDER BY score DESC, rowid LIMIT %s"
+
+Ranking = list[tuple[int, float]]
 
 
 def add(shelf: str, passages: Iterable[tuple[int, str]]) -> None:
@@ -25,39 +28,53 @@ def remove(document_id: str) -> None:
     )
 
 
-def search(shelves: Sequence[str], query: str, size: int, limit: int) -> list[int]:
-    """Passages' ids, the best first. `size` is how many passages the shelves hold.
+def search(shelves: Sequence[str], query: str, size: int, limit: int) -> dict[int, float]:
+    """Passages' ids, the best first, and how well each matches, from 0 to 1. The shelves hold `size` passages.
 
-    Ranking is what takes time. So a passage is ranked only if it has one of the rarer terms; then all terms count.
+    Each database scores on a scale of its own. So the best passage gets the share of the query that it holds, with
+    rare terms weighing more, and the others get less in proportion to their scores.
     """
     index = _index()(list(map(_word_for, shelves)))
-    counts = {term: count for term in terms.of_query(query) if (count := index.count(term))}
+    counts = {term: count for term in terms.of_query(query) if (count := index.count(term)) is not None}
+    weights = {term: math.log((size + 1) / (min(count, size) + 0.5)) for term, count in counts.items()}
+    present = {term: weight for term, weight in weights.items() if counts[term]}
+    if not present or not (ranked := _ranked(index, counts, present, limit)):
+        return {}
+    best, top_score = ranked[0]
+    share = sum(weight for term, weight in present.items() if index.holds(best, term)) / sum(weights.values())
+    return {id: share * score / top_score for id, score in ranked}
+
+
+def _ranked(index: "_SQLite | _PostgreSQL", counts: dict[str, int], weights: dict[str, float], limit: int) -> Ranking:
+    """Ranking takes the time. So a passage is ranked only if it has one of the rarer terms; then all terms count."""
     rarer, total = [], 0
-    for term in sorted(counts, key=counts.__getitem__):
+    for term in sorted(weights, key=counts.__getitem__):
         if (total := total + counts[term]) <= MOST_RANKED:
             rarer.append(term)
-    weights = {term: math.log(1 + size / count) for term, count in counts.items()}
-    if rarer or not counts:
-        return index.ranked(rarer, False, weights, limit) if rarer else []
-    return index.ranked(list(counts), True, weights, limit) or index.ranked(list(counts), False, weights, limit)
+    if rarer:
+        return index.ranked(rarer, False, weights, limit)
+    return index.ranked(list(weights), True, weights, limit) or index.ranked(list(weights), False, weights, limit)
 
 
 class _SQLite:
     INSERT = "INSERT INTO knowledge_words (rowid, shelf, words) VALUES (%s, %s, %s)"
+    _MATCHING = "FROM knowledge_words WHERE knowledge_words MATCH %s"
 
     def __init__(self, shelves: list[str]) -> None:
         self._within = f"shelf:({' OR '.join(shelves)})"
 
-    def count(self, term: str) -> int:
-        sql = "SELECT count(*) FROM (SELECT 1 FROM knowledge_words WHERE knowledge_words MATCH %s LIMIT %s)"
-        return int(_rows(sql, f"{self._within} AND {self._joined([term])}", MOST_RANKED + 1)[0])
+    def count(self, term: str) -> int | None:
+        sql = f"SELECT count(*) FROM (SELECT 1 {self._MATCHING} LIMIT %s)"
+        return int(_rows(sql, f"{self._within} AND {self._joined([term])}", MOST_RANKED + 1)[0][0])
 
-    def ranked(self, needed: list[str], every: bool, weights: dict[str, float], limit: int) -> list[int]:
+    def holds(self, id: int, term: str) -> bool:
+        return bool(_rows(f"SELECT 1 {self._MATCHING} AND rowid = %s", self._joined([term]), id))
+
+    def ranked(self, needed: list[str], every: bool, weights: dict[str, float], limit: int) -> Ranking:
         """BM25 weighs the terms itself. A needed one is named twice, which favours the rarer."""
         match = f"{self._within} AND {self._joined(needed, every)}"
         match += f" AND {self._joined(weights)}" if len(weights) > len(needed) else ""
-        order = "ORDER BY bm25(knowledge_words, 0, 1), rowid LIMIT %s"
-        return _rows(f"SELECT rowid FROM knowledge_words WHERE knowledge_words MATCH %s {order}", match, limit)
+        return _rows(f"SELECT rowid, -bm25(knowledge_words, 0, 1) AS score {self._MATCHING} {_BEST}", match, limit)
 
     def _joined(self, some: Iterable[str], every: bool = False) -> str:
         quoted = (f'"{term[:-1]}"*' if term.endswith("*") else f'"{term}"' for term in some)
@@ -66,21 +83,33 @@ class _SQLite:
 
 class _PostgreSQL:
     INSERT = "INSERT INTO knowledge_words (rowid, shelf, words) VALUES (%s, %s, to_tsvector('english', %s))"
-    _MATCHING = "FROM knowledge_words WHERE shelf = ANY(%s) AND words @@ to_tsquery('english', %s)"
+    _QUERY = "to_tsquery('english', %s)"
+    _MATCHING = f"FROM knowledge_words WHERE shelf = ANY(%s) AND words @@ {_QUERY}"
+    # BM25's discount for length, with its usual constants, where a usual passage has 60 different words.
+    _LENGTH = "(1.3 + 0.9 * length(words)::float / 60)"
 
     def __init__(self, shelves: list[str]) -> None:
         self._shelves = shelves
 
-    def count(self, term: str) -> int:
-        sql = f"SELECT count(*) FROM (SELECT 1 {self._MATCHING} LIMIT %s) AS some_of_them"
-        return int(_rows(sql, self._shelves, self._joined([term]), MOST_RANKED + 1)[0])
+    def count(self, term: str) -> int | None:
+        """None for a word that PostgreSQL takes to be too common to index."""
+        counted = f"SELECT count(*) FROM (SELECT 1 {self._MATCHING} LIMIT %s) AS some_of_them"
+        sql, asked = f"SELECT ({counted}) WHERE numnode({self._QUERY}) > 0", self._joined([term])
+        rows = _rows(sql, self._shelves, asked, MOST_RANKED + 1, asked)
+        return int(rows[0][0]) if rows else None
 
-    def ranked(self, needed: list[str], every: bool, weights: dict[str, float], limit: int) -> list[int]:
-        """ts_rank knows nothing of how rare a term is, so each is ranked by itself and weighed."""
-        score = " + ".join(["%s * ts_rank(words, to_tsquery('english', %s), 1)"] * len(weights))
+    def holds(self, id: int, term: str) -> bool:
+        return bool(_rows(f"SELECT 1 {self._MATCHING} AND rowid = %s", self._shelves, self._joined([term]), id))
+
+    def ranked(self, needed: list[str], every: bool, weights: dict[str, float], limit: int) -> Ranking:
+        """ts_rank knows nothing of how rare a term is, so each is ranked by itself and weighed.
+
+        Its own discount for length would count the passage's words again for each term.
+        """
+        score = " + ".join([f"%s * ts_rank(words, {self._QUERY})"] * len(weights))
         weighed = [value for term, weight in weights.items() for value in (weight, self._joined([term]))]
-        sql = f"SELECT rowid {self._MATCHING} ORDER BY {score} DESC, rowid LIMIT %s"
-        return _rows(sql, self._shelves, self._joined(needed, every), *weighed, limit)
+        sql = f"SELECT rowid, ({score}) / {self._LENGTH} AS score {self._MATCHING} {_BEST}"
+        return _rows(sql, *weighed, self._shelves, self._joined(needed, every), limit)
 
     def _joined(self, some: Iterable[str], every: bool = False) -> str:
         return (" & " if every else " | ").join(
@@ -100,4 +129,4 @@ def _word_for(shelf: str) -> str:
 def _rows(sql: str, *parameters: Any) -> list[Any]:
     with connection.cursor() as cursor:
         cursor.execute(sql, parameters)
-        return [row[0] for row in cursor.fetchall()] if cursor.description else []
+        return cursor.fetchall() if cursor.description else []

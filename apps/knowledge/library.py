@@ -82,7 +82,7 @@ def _add(document: Document, given: AddArguments, content: bytes, by: Caller | N
             )
             for number, cut in enumerate(cuts, 1)
         )
-        fulltext.add(document.shelf, ((row.pk, f"{row.heading}\n{row.text}") for row in rows))
+        fulltext.add(document.shelf, ((row.pk, f"{row.heading} {row.text}") for row in rows))
         events.append(document.shelf, document.id, "document.added", by, name=document.name, version=document.version)
         hints.nudge("knowledge.embed", document.id)
     return document

@@ -66,7 +66,6 @@ class Passage(models.Model):
 class Vector(models.Model):
     passage = models.OneToOneField(Passage, models.CASCADE, primary_key=True, related_name="vector")
     model = models.CharField(max_length=500)
-    cjk = models.BooleanField(default=False, help_text="Its passage is mostly Chinese, Japanese or Korean.")
     values = models.BinaryField(help_text="Little-endian 16-bit floats.")
 
     def __str__(self) -> str:

@@ -13,6 +13,8 @@ from apps.projects.models import Project
 
 
 def add(caller: Caller, project: Project, file: "UploadedFile[bytes]", fields: Mapping[str, object]) -> Document:
+    if "name" not in fields:
+        reading.require_name(file.name or "")
     arguments = AddArguments.parse({"name": file.name, **fields})
     reading.require_size(arguments.name, file.size or 0)
     return library.add(caller, project, arguments, file.read())

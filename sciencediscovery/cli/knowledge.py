@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from apps.documents import storable
 from apps.errors import NotFound, Refusal
 from apps.knowledge.arguments import AddArguments, SearchArguments
 from sciencediscovery.cli import output
@@ -37,13 +38,14 @@ def add(
         try:
             if name in added:
                 raise reading.refusal(str(path), f"has the same name as another of these files, {name}")
-            reading.require_size(name, path.stat().st_size)
+            reading.require_name(name)
+            content = _content(name, path)
             arguments = AddArguments.parse(sent(name=name, source=source, version=version), spell)
-            added[name] = library.add(arguments, path.read_bytes())
-        except (Refusal, OSError) as error:
-            if isinstance(error, Refusal) and error.code not in OF_ONE_FILE:
+            added[name] = library.add(arguments, content)
+        except Refusal as error:
+            if error.code not in OF_ONE_FILE:
                 raise
-            refused.append({"name": name, "error": str(error)})
+            refused.append({"name": storable(name), "error": str(error)})
             print(f"Error: {output.printable(str(error))}", file=sys.stderr)
     rows = list(added.values())
     output.show({"added": rows, "refused": refused}, lambda: output.table(rows, COLUMNS, "Nothing was added."))
@@ -97,17 +99,25 @@ def show_passages(reply: Reply) -> None:
 
 
 def _files(paths: list[Path]) -> Iterator[tuple[str, Path]]:
-    """Of a folder, the documents that are not hidden, each named from that folder on."""
+    """Of a folder, the documents that are not hidden, named from that folder on; if it has none, itself."""
     from apps.knowledge.rules.reading import FORMS
 
     for path in paths:
-        if not path.is_dir():
-            yield path.name, path
-        for file in sorted(path.rglob("*")) if path.is_dir() else ():
-            inner = file.relative_to(path)
-            if (
-                file.suffix.lower() in FORMS
-                and file.is_file()
-                and not any(part.startswith(".") for part in inner.parts)
-            ):
-                yield f"{path.resolve().name}/{inner}", file
+        inside = [file.relative_to(path) for file in sorted(path.rglob("*")) if file.is_file()] if path.is_dir() else []
+        yield from [
+            (f"{path.resolve().name}/{inner}", path / inner)
+            for inner in inside
+            if inner.suffix.lower() in FORMS and not any(part.startswith(".") for part in inner.parts)
+        ] or [(path.name or str(path), path)]
+
+
+def _content(name: str, path: Path) -> bytes:
+    from apps.knowledge.rules import reading
+
+    try:
+        if path.is_dir():
+            raise reading.refusal(name, "is a folder with no Markdown, text or PDF file")
+        reading.require_size(name, path.stat().st_size)
+        return path.read_bytes()
+    except OSError as error:
+        raise reading.refusal(str(path), f"cannot be read: {error.strerror}") from error

@@ -85,6 +85,27 @@ def test_words_are_found_by_their_stems_and_chinese_by_two_characters_or_one(she
     assert (found["relevanceMethod"], "is off" in found["note"]) == ("lexical", True)
 
 
+def test_a_word_is_found_across_a_line_end_and_within_colour_codes(shelf):
+    shelf.add("a.txt", text := "The spectro-\nmeter is well-\nknown. 先校\n准。\x1b[1;31mgarnet\x1b[0m")
+    assert [query for query in ("spectrometer", "known", "校准", "garnet") if shelf.texts(query) != [text]] == []
+
+
+def test_only_a_real_fence_hides_headings():
+    text = "# C#\n```a``` b\n# Two ##\n````\n```\n# hidden\n````\n# Three\nc"
+    assert [cut.heading for cut in passages.cut(text, "markdown")] == ["C#", "Two", "Three"]
+
+
+def test_a_match_counts_by_the_share_of_the_query_that_it_holds(shelf):
+    shelf.add("a.md", "# s\ngarnet mica\n# s\ngarnet slate\n# s\nslate")
+
+    def scores(query):
+        return list(fulltext.search([shelf.base.rpartition("/")[2]], query, 3, 5).values())
+
+    whole, part = scores("garnet mica")
+    assert whole == 1 > part > 0
+    assert scores("garnet mica zircon beryl")[0] < 0.5
+
+
 def test_versions_replace_each_other_and_stay_citable_and_other_projects_see_none(shelf, api):
     first = shelf.add("a.txt", "zirconium", source="lab book")
     assert shelf.add("a.txt", "zirconium") == first
@@ -113,7 +134,10 @@ def test_the_rarer_word_wins_however_many_are_ranked(shelf, monkeypatch, most):
 def test_what_cannot_be_read_is_refused_by_name_and_the_rest_is_added(shelf, client, console, monkeypatch):
     monkeypatch.setattr("apps.knowledge.rules.reading.MOST_BYTES", 5000)
     refused = {
-        "cut.pdf": (pdf("x")[:200], "cannot be read as a PDF"),
+        "cut.pdf": (pdf("x")[:200], "is cut short"),
+        "sign-in.pdf": (b"<html>Sign in</html>", "is named as a PDF, but is not one"),
+        "nothing.pdf": (b"", "is empty"),
+        "n" * 200 + ".txt": (b"a", "has a name of more than 200"),
         "locked.pdf": (pdf("x", password="p"), "cannot be read as a PDF: it needs a password"),
         "scan.pdf": (pdf(""), "has no text. If it is a scan"),
         "wide.txt": ("wide".encode("utf-16"), "is not UTF-8"),
@@ -121,7 +145,7 @@ def test_what_cannot_be_read_is_refused_by_name_and_the_rest_is_added(shelf, cli
         "big.txt": (b"a " * 3000, "is larger than"),
         "a.docx": (b"a", "is no Markdown, text or PDF"),
     }
-    files = {name: content for name, (content, _) in refused.items()} | {"good.pdf": pdf("one", "<b>zircon")}
+    files = {name: content for name, (content, _) in refused.items()} | {"good.PDF": pdf("one", "<b>zircon")}
     client.force_login(console.user)
     base = shelf.base.removeprefix("/api")
     page = client.post(
@@ -129,7 +153,7 @@ def test_what_cannot_be_read_is_refused_by_name_and_the_rest_is_added(shelf, cli
     )
     assert [name for name, (_, why) in refused.items() if f"{name} {why}" not in page.text] == []
     hit = shelf.search("zircon")["passages"][0]
-    assert (hit["name"], hit["page"], Document.objects.exclude(project=None).count()) == ("good.pdf", 2, 1)
+    assert (hit["name"], hit["page"], Document.objects.exclude(project=None).count()) == ("good.PDF", 2, 1)
     for address in (f"{base}/library?query=zircon", f"{base}/documents/{hit['documentId']}/passages/2"):
         assert "&lt;b&gt;zircon" in client.get(address, follow=True).text
 
@@ -189,18 +213,21 @@ def test_a_campaign_gets_whole_passages_within_its_budget_and_records_them_with_
 def test_the_cli_on_postgresql(postgres, tmp_path):
     lab = Lab(tmp_path, DATABASE_URL=postgres())
     (tmp_path / "wiki/.git").mkdir(parents=True)
-    for name, text in {"notes.md": NOTES, "bad.txt": "\0", ".git/x.txt": "x", "other.txt": "A week of mica."}.items():
+    (tmp_path / "bare").mkdir()
+    unusable = {"bad.txt": "\0", "caf\udce9.txt": "x", ".git/x.txt": "x"}
+    for name, text in {"notes.md": NOTES, "other.txt": "A week of mica.", **unusable}.items():
         (tmp_path / "wiki" / name).write_text(text)
-    reply = lab.run("knowledge", "add", "wiki", "missing.md", "--version", "2026", code=2)
+    reply = lab.run("knowledge", "add", "wiki", "missing.md", "bare", "--version", "2026", code=2)
     assert [[row["name"] for row in reply[part]] for part in ("added", "refused")] == [
         ["wiki/notes.md", "wiki/other.txt"],
-        ["wiki/bad.txt", "missing.md"],
+        ["wiki/bad.txt", "wiki/caf?.txt", "missing.md", "bare"],
     ]
+    assert all(row["error"].startswith(f"{row['name']} ") for row in reply["refused"])
 
     def found(query):
         return [(hit["name"][5:], hit["number"]) for hit in lab.run("knowledge", "search", query)["passages"]]
 
-    assert found("the polished cafe's week")[:2] == [("notes.md", 1), ("other.txt", 1)]
+    assert found("the very polished cafe's week")[:2] == [("notes.md", 1), ("other.txt", 1)]
     assert found("校准") == found("机") == [("notes.md", 2)]
     lab.run("knowledge", "remove", "wiki/notes.md")
     assert found("校准") == []

@@ -1,4 +1,4 @@
-"""With the real default model, which is downloaded once."""
+"""With real models, which are downloaded once."""
 
 import pytest
 from django.utils import timezone
@@ -9,7 +9,7 @@ from apps.knowledge.models import Document
 from apps.projects import organise
 from apps.runners.models import Execution
 
-MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+MODEL = "ibm-granite/granite-embedding-107m-multilingual"
 
 
 @pytest.fixture
@@ -42,10 +42,19 @@ def test_meaning_is_found_across_languages_once_a_document_is_embedded(project, 
     add("a.md", "Nothing here.")
     embedding.catch_up()
     assert best("激光很危险，请戴护目镜。") == ("semantic", ["Wear goggles."], None)
-    # As sentence-transformers 6.3 gives it, on PyTorch.
-    assert list(embedding.encoder().encode("Vectorise the loop.")[:4]) == pytest.approx(
-        [-0.0517, -0.0471, 0.0146, -0.055], abs=4e-4
-    )
+
+
+@pytest.mark.installs
+@pytest.mark.parametrize(
+    ("model", "expected"),  # as sentence-transformers 6.3 gives them, on PyTorch in float32
+    [
+        (MODEL, [0.0459, 0.028, -0.0098, 0.0033]),  # XLM-RoBERTa, CLS pooling, bfloat16
+        ("sentence-transformers/all-MiniLM-L6-v2", [0.0921, 0.0837, -0.0938, -0.0682]),  # BERT, mean pooling, float32
+    ],
+)
+def test_the_encoder_agrees_with_the_reference(settings, model, expected):
+    settings.EMBEDDING_MODEL = model
+    assert list(embedding.encoder().encode("Vectorise the loop.")[:4]) == pytest.approx(expected, abs=4e-4)
 
 
 def test_a_model_that_cannot_be_loaded_is_named_and_tried_again_later(project, settings, tmp_path):

@@ -107,10 +107,6 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 ("model", models.CharField(max_length=500)),
-                (
-                    "cjk",
-                    models.BooleanField(default=False, help_text="Its passage is mostly Chinese, Japanese or Korean."),
-                ),
                 ("values", models.BinaryField(help_text="Little-endian 16-bit floats.")),
             ],
         ),

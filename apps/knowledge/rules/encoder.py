@@ -1,4 +1,4 @@
-"""A sentence-transformers model of the BERT family, with mean pooling, in NumPy.
+"""A sentence-transformers model of the BERT family, in NumPy.
 
 The usual way to run one needs PyTorch: gigabytes to install, and seconds to import in every process that searches.
 """
@@ -6,18 +6,15 @@ The usual way to run one needs PyTorch: gigabytes to install, and seconds to imp
 import json
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
-from safetensors import safe_open
 from tokenizers import Tokenizer, Truncation
+
+from apps.knowledge.rules.weights import Array, Weights
 
 MOST_TOKENS = 256
 HEADING_WEIGHT = 0.4
 WORDS = "embeddings.word_embeddings.weight"
-
-Array = NDArray[np.float32]
 
 
 class Encoder:
@@ -25,20 +22,21 @@ class Encoder:
         config, pooling = (
             json.loads(file_named(name).read_text()) for name in ("config.json", "1_Pooling/config.json")
         )
-        if (config["model_type"], config["hidden_act"], pooling.get("pooling_mode_mean_tokens")) != (
-            "bert",
-            "gelu",
-            True,
-        ):
-            raise ValueError("only a BERT model with mean pooling can be used")
+        if config["model_type"] not in ("bert", "xlm-roberta") or config["hidden_act"] != "gelu":
+            raise ValueError("only a BERT or XLM-RoBERTa model can be used")
+        modes = [name for name, used in pooling.items() if name.startswith("pooling_mode_") and used]
+        if modes not in (["pooling_mode_mean_tokens"], ["pooling_mode_cls_token"]):
+            raise ValueError("only a model with mean or CLS pooling can be used")
+        self._pooled = slice(1 if modes == ["pooling_mode_cls_token"] else None)
+        self._first_position = config["pad_token_id"] + 1 if config["model_type"] == "xlm-roberta" else 0
         self._layers, self._heads = config["num_hidden_layers"], config["num_attention_heads"]
         self._epsilon = config["layer_norm_eps"]
         tokenizer = Tokenizer.from_file(file_named("tokenizer.json"))
         tokenizer.padding, tokenizer.truncation = None, Truncation(max_length=MOST_TOKENS)
         self._tokenizer = tokenizer.compile()
-        file: Any = safe_open(str(file_named("model.safetensors")), "numpy")
-        self._weights = {name: file.get_tensor(name).astype(np.float32) for name in set(file.keys()) - {WORDS}}
-        self._words = file.get_slice(WORDS)  # most of the file, and read only a row at a time
+        self._file = Weights(file_named("model.safetensors"))
+        # The words' vectors are most of the file, and are read only as they are needed.
+        self._weights = {name: self._file.read(name) for name in self._file.names() - {WORDS}}
 
     def encode_passage(self, heading: str, text: str) -> Array:
         """Its own heading says what it is about, and would drown in the mean over its text."""
@@ -50,15 +48,15 @@ class Encoder:
     def encode(self, text: str) -> Array:
         """Of length 1."""
         tokens, weights = self._tokenizer.encode(text).ids, self._weights
-        states = np.concatenate([self._words[token : token + 1] for token in tokens], dtype=np.float32)
-        states += weights["embeddings.position_embeddings.weight"][: len(tokens)]
+        states = self._file.read(WORDS, tokens)
+        states += weights["embeddings.position_embeddings.weight"][self._first_position :][: len(tokens)]
         states = self._norm(states + weights["embeddings.token_type_embeddings.weight"][0], "embeddings")
         for layer in (f"encoder.layer.{number}" for number in range(self._layers)):
             attended = self._linear(self._attend(states, f"{layer}.attention.self"), f"{layer}.attention.output.dense")
             states = self._norm(states + attended, f"{layer}.attention.output")
             inner = _gelu(self._linear(states, f"{layer}.intermediate.dense"))
             states = self._norm(states + self._linear(inner, f"{layer}.output.dense"), f"{layer}.output")
-        mean = states.mean(axis=0)
+        mean = states[self._pooled].mean(axis=0)
         return np.asarray(mean / np.linalg.norm(mean), np.float32)
 
     def _attend(self, states: Array, name: str) -> Array:

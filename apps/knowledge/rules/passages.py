@@ -8,7 +8,7 @@ MOST_BYTES = 1200
 PAGE_BREAK = "\f"
 # Where to cut, from the best place to the worst: between paragraphs, sentences, lines and words.
 _CUTS = [re.compile(cut) for cut in (r"\n[ \t]*\n", r"[.!?]\s|[。！？；]", r"\n", r"[\s，、]")]
-_MARKS = re.compile(r"^(?:(?P<fence>```|~~~)|(?P<level>#{1,6})[ \t]+(?P<title>.*))", re.MULTILINE)
+_MARKS = re.compile(r"^(?:(?P<fence>`{3,}(?=[^`\n]*$)|~{3,})|(?P<level>#{1,6})[ \t]+(?P<title>.*))", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -47,12 +47,17 @@ def _headed(text: str) -> Iterator[Cut]:
     start, fence, titles = 0, "", dict[int, str]()
     for mark in _MARKS.finditer(text):
         if mark["fence"]:
-            fence = "" if fence == mark["fence"] else fence or mark["fence"]
+            fence = "" if fence and mark["fence"].startswith(fence) else fence or mark["fence"]
         elif not fence:
             yield Cut(start, mark.start(), " / ".join(titles.values())[-300:])
             titles = {level: title for level, title in titles.items() if level < len(mark["level"])}
-            titles[len(mark["level"])], start = mark["title"].rstrip("# \t")[:300], mark.end()
+            titles[len(mark["level"])], start = _title(mark["title"]), mark.end()
     yield Cut(start, len(text), " / ".join(titles.values())[-300:])
+
+
+def _title(line: str) -> str:
+    """Without its closing marks, which a space sets off: "C#" has none."""
+    return re.sub(r"(^|\s)#+$", "", line[:300].strip()).rstrip()
 
 
 def _pages(text: str) -> Iterator[Cut]:

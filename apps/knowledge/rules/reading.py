@@ -13,6 +13,7 @@ from apps.knowledge.rules.passages import PAGE_BREAK
 from apps.runners.daemon import asking
 
 FORMS = {".md": "markdown", ".markdown": "markdown", ".txt": "text", ".text": "text", ".rst": "text", ".pdf": "pdf"}
+LONGEST_NAME = 200
 MOST_BYTES = 30 * 2**20
 MOST_TEXT_BYTES = 8 * 2**20
 PDF_SECONDS, PDF_MEMORY = 60, 2**31
@@ -24,6 +25,13 @@ def form_of(name: str) -> str:
     return form
 
 
+def require_name(name: str) -> None:
+    if name != storable(name):
+        raise refusal(storable(name), "has a name that is not UTF-8. Rename it")
+    if len(name) > LONGEST_NAME:
+        raise refusal(name, f"has a name of more than {LONGEST_NAME} characters. Rename it")
+
+
 def require_size(name: str, size: int) -> None:
     if size > MOST_BYTES:
         raise refusal(name, f"is larger than {MOST_BYTES // 2**20} MiB. Split it")
@@ -31,7 +39,10 @@ def require_size(name: str, size: int) -> None:
 
 def text_of(name: str, content: bytes) -> str:
     require_size(name, len(content))
-    text = _pdf(name, content) if form_of(name) == "pdf" else _plain(name, content)
+    form = form_of(name)
+    if not content:
+        raise refusal(name, "is empty")
+    text = _pdf(name, content) if form == "pdf" else _plain(name, content)
     if len(text.encode()) > MOST_TEXT_BYTES:
         raise refusal(name, f"holds more than {MOST_TEXT_BYTES // 2**20} MiB of text. Split it")
     return text
@@ -53,6 +64,8 @@ def _plain(name: str, content: bytes) -> str:
 
 def _pdf(name: str, content: bytes) -> str:
     """In a process of its own, since a small PDF can take any time and memory."""
+    if b"%PDF-" not in content[:1024]:
+        raise refusal(name, "is named as a PDF, but is not one. Check what was saved or downloaded")
     with tempfile.NamedTemporaryFile() as file:
         file.write(content)
         file.flush()
@@ -62,10 +75,11 @@ def _pdf(name: str, content: bytes) -> str:
             )
         except OSError as error:
             raise refusal(name, f"takes over {PDF_SECONDS} s to read, or holds too much text. Split it") from error
+    if answer["exit_code"] and b"%%EOF" not in content[-1024:]:
+        raise refusal(name, "is cut short: the end of the PDF is missing. Copy or download it again")
     if answer["exit_code"]:
-        raise refusal(
-            name, f"cannot be read as a PDF: {answer['stderr'].strip().rpartition(chr(10))[2][:200].rstrip('.')}"
-        )
+        why = answer["stderr"].strip().rpartition("\n")[2][:200].rstrip(".")
+        raise refusal(name, f"cannot be read as a PDF: {why or 'its reader was killed'}")
     pages = [storable(page).replace(PAGE_BREAK, "\n") for page in json.loads(answer["stdout"])]
     if not any(page.strip() for page in pages):
         raise refusal(name, "has no text. If it is a scan, run it through OCR first")
@@ -79,7 +93,7 @@ def _print_pages(path: str) -> None:
     try:
         print(json.dumps([page.extract_text() for page in pypdf.PdfReader(path).pages]))
     except pypdf.errors.FileNotDecryptedError:
-        sys.exit("it needs a password")
+        sys.exit("it needs a password. Save a copy without one")
     except Exception as error:
         sys.exit(str(error) or type(error).__name__)
 

@@ -6,6 +6,9 @@ import unicodedata
 MOST_ASKED = 32
 _CJK = "\u3040-\u30ff\u3400-\u4dbf\u4e00-\u9fff\uac00-\ud7af\U00020000-\U0003ffff"
 _RUNS = re.compile(rf"([{_CJK}]+)|([^\W_{_CJK}]+)")
+_COLOUR_CODES = re.compile(r"\x1b\[[\d;]*m")  # of a saved log
+_WRAPPED = re.compile(rf"(?<=[{_CJK}])\n(?=[{_CJK}])")
+_HYPHENATED = re.compile(r"\b(\w+)[-\u00ad\u2010]\n(\w+)")
 _STOP_WORDS = """a about an and are as at be but by can could do does for from had has have how i if in into is it its
 me my of on or our should so than that the their them then there these they this to was we were what when where which
 who why will with would you your"""
@@ -13,9 +16,12 @@ _STOP = frozenset(_STOP_WORDS.split())
 
 
 def of_text(text: str) -> list[str]:
-    """Chinese, Japanese and Korean give each pair of neighbours, and a run's last character by itself."""
+    """Chinese, Japanese and Korean give each pair of neighbours, and a run's last character by itself.
+
+    A line may end within a word, as in most PDFs. A hyphen there may belong to the word, so both readings are given.
+    """
     terms = []
-    for cjk, word in _runs(text):
+    for cjk, word in _runs(_HYPHENATED.sub(r"\1 \2 \1\2", _WRAPPED.sub("", text))):
         terms += [_spelt(cjk[place : place + 2]) for place in range(len(cjk))] or [word]
     return terms
 
@@ -31,14 +37,8 @@ def of_query(query: str) -> list[str]:
     return list(dict.fromkeys(telling or others))[:MOST_ASKED]
 
 
-def is_cjk(text: str) -> bool:
-    """Whether it is written mostly so. Such a character says about as much as three letters."""
-    runs = _runs(text)
-    return 3 * sum(len(cjk) for cjk, _ in runs) > sum(len(word) for _, word in runs)
-
-
 def _runs(text: str) -> list[tuple[str, str]]:
-    folded = unicodedata.normalize("NFKC", text).casefold()
+    folded = unicodedata.normalize("NFKC", _COLOUR_CODES.sub("", text)).casefold()
     return [(cjk, _without_accents(word)[:60]) for cjk, word in _RUNS.findall(folded)]
 
 
