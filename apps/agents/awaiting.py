@@ -24,11 +24,12 @@ def progress(awaited: Awaited) -> dict[str, Any]:
 def register(
     task: Task, thing: str, *, title: str, link: str, status: str, required: bool, minutes: int | None = None
 ) -> None:
-    """While the Task is locked, in the transaction that stores the thing."""
+    """While the Task is locked, in the transaction that stores the thing. With 0 `minutes` it is never checked on."""
     state.require_open(task)
+    minutes = 5 if minutes is None else minutes
     if task.awaited.count() >= MOST_AWAITED:
         raise Conflict("too_many_results", f"A Task may await at most {MOST_AWAITED:,} results. Go on in a new Task.")
-    facts = {"title": title[:300], "link": link, "status": status, "required": required, "check_minutes": minutes or 5}
+    facts = {"title": title[:300], "link": link, "status": status, "required": required, "check_minutes": minutes}
     Awaited.objects.get_or_create(task=task, thing=thing, defaults={**facts, "checked_at": timezone.now()})
     course.reconsider(task)
 

@@ -8,7 +8,7 @@ from django.db.models import F, Q, Sum
 from django.utils import timezone
 
 from apps.accounts.users import Caller
-from apps.agents import receipts, state
+from apps.agents import kinds, receipts, state
 from apps.agents.models import Awaited, Notification, Task, Turn
 from apps.agents.rules import waking
 
@@ -39,6 +39,9 @@ def reconsider(task: Task) -> None:
             transaction.on_commit(_dispatch, robust=True)
     elif watched:
         _wait(task, waking.next_check(watched))
+    elif duty := kinds.duty(task.id):
+        message = f"The agent stopped before it had finished {duty.title!r}, and a reminder did not help."
+        state.ask_for_person(task, "work_unfinished", f"{message} Resume it, with a message if need be, or cancel it.")
     else:  # reminded once, it has stopped again with nothing in the gate's way
         end(task, State.COMPLETED, task.handoff, how="its last message")
 
@@ -46,14 +49,18 @@ def reconsider(task: Task) -> None:
 def purpose(task: Task, watched: list[waking.Watch]) -> Turn.Purpose | None:
     """What its next turn would be for, if it needs one."""
     done = set(task.turns.filter(state=Turn.State.ENDED).values_list("purpose", flat=True))
-    last = task.turns.only("state", "task").last()
+    last = task.turns.only("state", "purpose", "number", "task").last()
     if not done:
         return Purpose.PROMPT
     if pending_notification(task) or waking.news(watched, timezone.now()):
         return Purpose.NOTIFICATION
     if task.message or (last and last.state != Turn.State.ENDED):
         return Purpose.CONTINUE
-    return None if watched or Purpose.REMINDER in done else Purpose.REMINDER
+    if watched:
+        return None
+    if last and kinds.duty(task.id):  # reminded each time that it stops, but not twice in a row
+        return None if last.purpose == Purpose.REMINDER and last.number > task.limits_from else Purpose.REMINDER
+    return None if Purpose.REMINDER in done else Purpose.REMINDER
 
 
 def watches(task: Task) -> list[waking.Watch]:
@@ -74,7 +81,7 @@ def watches(task: Task) -> list[waking.Watch]:
 
 
 def check_time(awaited: Awaited) -> datetime | None:
-    checked = awaited.periodic_checks and awaited.finished_at is None
+    checked = awaited.periodic_checks and awaited.check_minutes and awaited.finished_at is None
     return awaited.checked_at + timedelta(minutes=awaited.check_minutes) if checked else None
 
 

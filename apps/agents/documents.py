@@ -89,7 +89,7 @@ class Obstacle(Document):
     id: str
     title: str
     link: str = Field(exclude=True)
-    reason: str = Field(description="running, unknown or unreceived.")
+    reason: str = Field(description="running, unknown or unreceived; unfinished for a campaign on autopilot.")
 
 
 class Attention(Document):

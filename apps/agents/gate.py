@@ -4,7 +4,7 @@ import time
 
 from django.db.models import Q
 
-from apps.agents import receipts
+from apps.agents import kinds, receipts
 from apps.agents.documents import Obstacle
 from apps.agents.models import Awaited, Task, Turn
 from apps.errors import Conflict
@@ -16,10 +16,15 @@ UNKNOWN = ("unknown", "submission_unknown")
 
 def obstacles(task: Task) -> list[Obstacle]:
     rows = receipts.unreceived(task).filter(required=True).defer("facts")
-    return [Obstacle(id=row.thing, title=row.title, link=row.link, reason=_reason(row)) for row in rows]
+    found = [Obstacle(id=row.thing, title=row.title, link=row.link, reason=_reason(row)) for row in rows]
+    if duty := kinds.duty(task.id):
+        found.append(Obstacle(id=duty.id, title=duty.title, link=duty.link, reason="unfinished"))
+    return found
 
 
 def check(task: Task) -> None:
+    if duty := kinds.duty(task.id):
+        raise Conflict("work_unfinished", f"The Task cannot finish yet. {duty.advice}", id=duty.id)
     if not (found := obstacles(task)):
         return
     named = found[:MOST_NAMED]

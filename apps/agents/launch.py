@@ -147,7 +147,7 @@ def _model_and_servers(task: Task) -> tuple[str, list[Server]]:
     assert task.profile
     chosen = preferences.of(task.project, task.session)
     servers = connectors.approved([*chosen.connectors, *connectors.unseal(task.profile.sealed_mcp_servers)])
-    return task.profile.model or chosen.model, servers
+    return model_of(task), servers
 
 
 def _terms(turn: Turn) -> str:
@@ -167,3 +167,8 @@ def _own_folder(task: Task) -> Path:
 
 def _base_environment(task: Task) -> dict[str, str]:
     return {**isolation.clean_environment(), "HOME": str(task.harness_home)}
+
+
+def model_of(task: Task) -> str:
+    """Empty where the harness chooses."""
+    return (task.profile and task.profile.model) or preferences.of(task.project, task.session).model

@@ -39,6 +39,8 @@ def resolve(task: Task, path: str, *, own_only: bool = False) -> Path:
         raise refuse("is of another Task's, or of the server's own state")
     if not inside and (own_only or not any(map(full.is_relative_to, roots(task)))):
         raise refuse(f"is outside its file scope, which is {task.file_scope}")
+    if any(full.is_relative_to(folder) and not own.is_relative_to(folder) for folder in isolation.other_work()):
+        raise refuse("is of a campaign's records or held-out cases")
     if os.path.realpath(full) != str(full):
         raise refuse("is, or lies behind, a symbolic link")
     if _is_hard_link(full):

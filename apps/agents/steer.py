@@ -11,7 +11,7 @@ from apps.errors import Conflict
 from apps.projects import access
 from apps.projects.models import Role
 
-LIMITS = ("max_turns", "max_tokens")
+LIMITS = ("max_turns", "max_tokens", "work_unfinished")
 
 
 def pause(caller: Caller, task: Task) -> None:

@@ -10,7 +10,7 @@ from django.utils import timezone
 
 from apps.accounts import tokens
 from apps.accounts.users import Caller
-from apps.agents import course, launch, notify, preferences, receipts, scope, skills, slots, state
+from apps.agents import course, kinds, launch, notify, preferences, receipts, scope, skills, slots, state
 from apps.agents.harnesses.interface import ConversationLost, RateLimited, TurnFailed
 from apps.agents.harnesses.pipe import Gone, RpcError
 from apps.agents.models import Activity, Notification, Task, Turn
@@ -117,6 +117,7 @@ def _conclude(turn: Turn, lease: leases.Lease, problem: Exception | None, messag
         if wrap_up and task.state == Task.State.COMPLETED:
             task.queued_at = timezone.now()
         transaction.on_commit(slots.dispatch, robust=True)
+        transaction.on_commit(lambda: kinds.turn_ended(task.id), robust=True)
 
 
 def _outcome(problem: Exception | None) -> Turn.State:

@@ -14,13 +14,26 @@ from apps.projects import access
 
 
 def visible_campaigns(caller: Caller) -> QuerySet[Campaign]:
+    """Single comparisons too."""
     rows = Campaign.objects.filter(session__in=access.visible_sessions(caller))
     return rows.select_related("session__project", "best", "latest")
 
 
 def find_campaigns(caller: Caller, session_id: str | None = None, state: str | None = None) -> QuerySet[Campaign]:
     wanted = {"session": session_id, "state": state}
-    return visible_campaigns(caller).filter(**{name: value for name, value in wanted.items() if value})
+    return visible_campaigns(caller).filter(one_off=False, **{name: value for name, value in wanted.items() if value})
+
+
+def find_runs(caller: Caller, session_id: str | None = None) -> QuerySet[Campaign]:
+    rows = visible_campaigns(caller).filter(one_off=True, latest__isnull=False)
+    return rows.filter(session=session_id) if session_id else rows
+
+
+def get_run(caller: Caller, run_id: str) -> Campaign:
+    run = find_runs(caller).filter(pk=run_id).first()
+    if run is None:
+        raise NotFound("run_not_found", f"You have no run with the id {run_id!r}. `run` prints it as `id`.")
+    return run
 
 
 def get_campaign(caller: Caller, campaign_id: str) -> Campaign:

@@ -3,14 +3,14 @@ from django.db.models import QuerySet
 from django.http import HttpRequest
 
 from apps.campaigns import advance
-from apps.campaigns.models import Attempt, Campaign, Delivery
+from apps.campaigns.models import Attempt, Campaign, Delivery, Pilot
 from apps.doors.admin import ReadOnlyAdmin
 
 
 @admin.register(Campaign)
 class CampaignAdmin(ReadOnlyAdmin):
     list_display = ["name", "id", "state", "completed_rounds", "session", "created_by", "created_at"]
-    list_filter = ["state", "drifted", "created_at"]
+    list_filter = ["state", "drifted", "one_off", "created_at"]
     search_fields = ["name", "id", "directory", "session__title", "session__project__name"]
 
 
@@ -32,3 +32,10 @@ class DeliveryAdmin(ReadOnlyAdmin):
     list_display = ["context_id", "campaign", "round", "created_by", "created_at"]
     list_filter = ["created_at"]
     search_fields = ["campaign__name", "campaign__id", "=context__sha256"]
+
+
+@admin.register(Pilot)
+class PilotAdmin(ReadOnlyAdmin):
+    list_display = ["task", "campaign", "created_at"]
+    list_filter = ["task__state", "created_at"]
+    search_fields = ["campaign__name", "campaign__id", "task__id"]

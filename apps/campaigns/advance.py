@@ -9,7 +9,7 @@ from datetime import timedelta
 from django.db import InterfaceError, OperationalError, transaction
 from django.utils import timezone
 
-from apps.campaigns import blocks, drift, environment, status
+from apps.campaigns import blocks, drift, environment, piloting, status
 from apps.campaigns.models import Attempt
 from apps.campaigns.rules import assess, judge
 from apps.campaigns.rules.reading import Blame, Fault, Reading
@@ -83,6 +83,8 @@ def _step(attempt: Attempt, lease: leases.Lease, launch: bool, give_up: bool) ->
         settle(attempt, lease, _inconclusive(attempt, _saved(attempt), "runner_deleted", status.RUNNER_DELETED))
         return
     current = blocks.executions_of(attempt).defer("block").last()
+    if current is None and launch and piloting.holds_back(attempt):
+        return
     if current:
         executions.collect(current)
         if current.state == Execution.State.NEW and launch:
@@ -130,8 +132,10 @@ def _confirmed(attempt: Attempt, saved: list[SavedBlock], judgement: Judgement) 
         spoilt.pairs = attempt.facts.kept_pairs  # this try's pairs may have been of other data
         return spoilt
     if changed := transport.connect(campaign.plan.runner).verify(attempt.id):
-        again = judge.next_move(campaign.plan, attempt.facts, saved, [blocks.locate(path) for path in changed])
+        located = [blocks.locate(path) for path in changed]
+        again = judge.next_move(campaign.plan, attempt.facts, saved, located)
         assert isinstance(again, Judgement)
+        again.changed_at_end = located
         return again
     return judgement
 

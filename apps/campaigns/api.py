@@ -1,4 +1,4 @@
-from django.http import HttpResponse
+from django.http import HttpResponse, HttpResponseBase
 from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import extend_schema
 from pydantic.alias_generators import to_camel
@@ -7,16 +7,32 @@ from rest_framework.response import Response
 from rest_framework.views import APIView
 
 from apps.accounts.users import caller_of
-from apps.campaigns import access, consult, drift, resume, start, status, steps, submit, views, waiting
+from apps.campaigns import (
+    access,
+    autopilot,
+    compare,
+    consult,
+    drift,
+    export,
+    resume,
+    start,
+    status,
+    steps,
+    submit,
+    views,
+    waiting,
+)
 from apps.campaigns.arguments import (
+    AutoArguments,
     FinalArguments,
     KnowledgeArguments,
     ResumeArguments,
     RoundArguments,
+    RunArguments,
     ScaffoldArguments,
     StartWithConfig,
 )
-from apps.campaigns.documents import AttemptRecord, Delivered, Listed, Status, StepRecord
+from apps.campaigns.documents import AttemptRecord, Delivered, Listed, Patch, Run, Status, StepRecord
 from apps.campaigns.models import Attempt, Campaign
 from apps.campaigns.scaffold import scaffold
 from apps.campaigns.starter import Scaffolded
@@ -103,6 +119,15 @@ class Knowledge(APIView):
         return reply(consult.deliver(caller_of(request), campaign, arguments(request, KnowledgeArguments)))
 
 
+class Auto(APIView):
+    @operation("engageAutopilot", Status, takes=AutoArguments, status=201)
+    def post(self, request: Request, id: str) -> Response:
+        """Give the campaign to a new managed Task, which the reply names as `pilotTaskId`."""
+        campaign = access.get_campaign(caller_of(request), id)
+        autopilot.engage(caller_of(request), campaign, arguments(request, AutoArguments))
+        return reply(status.report(campaign), 201)
+
+
 class Resume(APIView):
     @operation("resumeCampaign", Status, takes=ResumeArguments)
     def post(self, request: Request, id: str) -> Response:
@@ -139,3 +164,46 @@ class Report(FileView):
     def get(self, request: Request, id: str) -> HttpResponse:
         """The offline report."""
         return views.download_report(request, id)
+
+
+class Export(APIView):
+    @operation("exportCampaign", Patch)
+    def get(self, request: Request, id: str) -> Response:
+        return reply(export.described(access.get_campaign(caller_of(request), id)))
+
+
+class PatchFile(FileView):
+    @extend_schema(operation_id="getPatch", responses={(200, "application/octet-stream"): OpenApiTypes.BINARY})
+    def get(self, request: Request, id: str) -> HttpResponseBase:
+        """The best candidate, for `git apply`."""
+        return views.download_patch(request, id)
+
+
+class Archive(FileView):
+    @extend_schema(operation_id="getEvidence", responses={(200, "application/octet-stream"): OpenApiTypes.BINARY})
+    def get(self, request: Request, id: str) -> HttpResponseBase:
+        """The campaign's folder as .tar.gz, for `campaign verify`."""
+        return views.download_evidence(request, id)
+
+
+class Runs(APIView):
+    @listing("listRuns", Run, session=str)
+    def get(self, request: Request) -> Response:
+        return paged(request, access.find_runs(caller_of(request), _query(request).session), compare.describe)
+
+    @operation("compareCommands", Run, takes=RunArguments, status=202, query=WAIT)
+    def post(self, request: Request) -> Response:
+        """One comparison of two commands. 202 while it is measured, and 200 once it has its verdict."""
+        return run_reply(request, compare.compare(caller_of(request), arguments(request, RunArguments)).campaign_id)
+
+
+class OneRun(APIView):
+    @operation("getRun", Run, query=WAIT)
+    def get(self, request: Request, id: str) -> Response:
+        return Response(run_reply(request, id).data)
+
+
+def run_reply(request: Request, run_id: str) -> Response:
+    waiting.wait_briefly(access.get_run(caller_of(request), run_id), _query(request).wait_seconds)
+    run = compare.describe(access.get_run(caller_of(request), run_id))
+    return reply(run, 200 if run.verdict else 202)

@@ -11,6 +11,7 @@ from apps.knowledge.arguments import SearchArguments
 
 MOST_PAIRS = 1000
 MOST_PATCH_CHARACTERS = 2**23
+_READY_URL = re.compile(r"http://(127\.0\.0\.1|localhost):\{port\}(/[!-~]*)?")
 
 
 def _listed(value: Any) -> Any:
@@ -41,6 +42,8 @@ Paths = Annotated[list[PathText], Field(max_length=1000), BeforeValidator(_liste
 Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_]{0,99}$")]
 InputName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_.-]{1,100}$")]
 Reason = Annotated[Text, StringConstraints(strip_whitespace=True, max_length=4000)]
+Command = Filled | list[Text]
+Variables = Annotated[dict[Name, Text], Field(max_length=200), BeforeValidator(_assignments)]
 Tokens = Annotated[int, Field(ge=0, le=10**15)]
 
 
@@ -48,28 +51,34 @@ def _about(text: str, default: Any = ..., **limits: Any) -> Any:
     return Field(default, description=text, **limits)
 
 
-class StartArguments(Arguments):
+def _refuse(conflicts: dict[str, object]) -> None:
+    for message, applies in conflicts.items():
+        if applies:
+            raise ValueError(message)
+
+
+class _Subject(Arguments):
     directory: PathText | None = _about("Where the campaign's records go: a new folder outside the repo.", None)
     name: Line | None = _about("What to call it. By default, the name of its folder or of the repo.", None)
     repo: PathText = _about("The project's folder.")
     include: Paths = _about("The files or folders of the repo that may change. Only these are copied and run.")
     protocol: PathText | None = _about("The folder with the measure and quality scripts, given as {protocol}.", None)
     instructions: PathText | None = _about("A file that describes the task; kept as TASK.md.", None)
-    measure_command: Filled | list[Text] = _about(
-        "Runs the workload once. With a metric key it writes JSON to {result}."
-    )
-    quality_command: Filled | list[Text] = _about(
-        'Checks the outputs, and writes {"passed": true} or false to {result}.'
-    )
-    build_command: Filled | list[Text] | None = _about("Runs once in each side's copy; what it adds stays.", None)
+    measure_command: Command = _about("Runs the workload once. With a metric key it writes JSON to {result}.")
+    quality_command: Command = _about('Checks the outputs, and writes {"passed": true} or false to {result}.')
+    build_command: Command | None = _about("Runs once in each side's copy; what it adds stays.", None)
+
+
+class Measuring(Arguments):
+    """The metric and its sampling."""
+
     metric_key: Line | None = _about("Dotted path of the metric in the result. Without it, we time the process.", None)
-    metric_unit: Line | None = _about("The metric's unit, for display.", None)
+    metric_unit: Line | None = _about("Its unit. A saving in s, ms, us or ns is checked against our own clock.", None)
     direction: Annotated[Literal["maximize", "minimize"] | None, Choice] = _about("Required with a metric key.", None)
     metric_scale: Annotated[Literal["ratio", "difference"], Choice] = _about(
         "Use difference for an accuracy or a reward: any finite value is valid, and gains are in its unit.", "ratio"
     )
     quality_key: Line = _about("Dotted path of the boolean in the quality result.", "passed")
-    scope: Reason = _about("What the checks really cover. The report shows it.", "")
     min_improvement_pct: float = _about("The gate on the ratio scale, in per cent.", 0, ge=0, le=1e6)
     min_improvement: float = _about("The gate on the difference scale, in the metric's unit.", 0, ge=0, le=1e300)
     warmups: int = _about("Runs of each side that are not counted.", 1, ge=0, le=100)
@@ -77,65 +86,126 @@ class StartArguments(Arguments):
     repetitions: int | None = _about(
         "Instead: exactly this many pairs, compared by medians, with no significance.", None, ge=1, le=MOST_PAIRS
     )
+    evaluation_timeout_seconds: float | None = _about("The time of one measurement (900).", None, gt=0, le=3e7)
+    allow_setup_cost: bool = _about("Only warn when our own clock does not bear out a reported saving.", False)
+    output_key: Line | None = _about("Dotted path of outputs in the result, on which a timed pair must agree.", None)
+    output_rtol: float | None = _about("The relative tolerance of their numbers (1e-9).", None, ge=0, le=1e6)
+    output_atol: float | None = _about("The absolute tolerance of their numbers (0).", None, ge=0, le=1e300)
+
+    @model_validator(mode="after")
+    def _metric_agrees(self) -> Self:
+        ratio = self.metric_scale == "ratio"
+        _refuse(
+            {
+                "{metric_key} needs {direction}: is more better (maximize), or less (minimize)": (
+                    self.metric_key and not self.direction
+                ),
+                "Without {metric_key} the metric is wall-clock time, so {direction} cannot be maximize": (
+                    not self.metric_key and self.direction == "maximize"
+                ),
+                "Give {max_pairs} or {repetitions}, not both": self.max_pairs is not None and self.repetitions,
+                f"{{max_pairs}} must be at least {FEWEST_PAIRS}, to show any gain; for fewer use {{repetitions}}": (
+                    self.max_pairs is not None and self.max_pairs < FEWEST_PAIRS
+                ),
+                "{min_improvement} is for {metric_scale} difference; use {min_improvement_pct}": (
+                    ratio and self.min_improvement
+                ),
+                "With {metric_scale} difference, the gate is {min_improvement}, not {min_improvement_pct}": (
+                    not ratio and self.min_improvement_pct
+                ),
+                "{min_improvement_pct} must be below 100 for a metric that is minimised": (
+                    self.direction != "maximize" and self.min_improvement_pct >= 100
+                ),
+                "{output_rtol} and {output_atol} need {output_key}": (
+                    not self.output_key and (self.output_rtol, self.output_atol) != (None, None)
+                ),
+            }
+        )
+        return self
+
+
+class Placing(Arguments):
+    """Where it is measured."""
+
+    python: PathText | None = _about(
+        "The interpreter given as {python}. By default, the environment's or the Runner's.", None
+    )
+    session: Line | None = _about("The Session's id. By default, your default Session.", None)
+    runner: Line = _about("Where it runs: one of the Session's Runners.", "local")
+    environment: PathText | None = _about("A managed environment's name, or the path of a prefix on the Runner.", None)
+    request_id: Line | None = _about("Makes it safe to send this again: the same id starts nothing new.", None)
+
+
+class Conditions(Arguments):
+    """What may differ between campaigns that are compared."""
+
+    knowledge: Annotated[Literal["on", "off"], Choice] = _about("Whether it may search the Project's library.", "on")
+    condition: Line | None = _about("A label for comparing campaigns.", None)
+    agent: Line | None = _about("A label: the agent that makes the candidates. Known for our own agents.", None)
+    model: Line | None = _about("A label: that agent's model.", None)
+
+
+class StartArguments(Placing, Conditions, Measuring, _Subject):
+    scope: Reason = _about("What the checks really cover. The report shows it.", "")
     rounds: int = _about("The number of rounds.", 10, ge=1, le=1000)
     round_mode: Annotated[Literal["up_to", "exact"], Choice] = _about("With exact, all rounds must be used.", "up_to")
     max_minutes: float = _about("The whole campaign's time.", 240, gt=0, le=366 * 24 * 60)
-    evaluation_timeout_seconds: float | None = _about("The time of one round or final (900).", None, gt=0, le=3e7)
     final_reserve_seconds: float | None = _about("Kept from the rounds (one evaluation's time).", None, ge=0, le=3e7)
     on_crash: Annotated[Literal["block", "fail"], Choice] = _about(
         "With fail, a candidate's crash or time-out uses the round and does not block.", "block"
     )
-    knowledge: Annotated[Literal["on", "off"], Choice] = _about("Whether it may search the Project's library.", "on")
-    condition: Line | None = _about("A label for comparing campaigns.", None)
-    python: PathText | None = _about(
-        "The interpreter given as {python}. By default, the environment's or the Runner's.", None
-    )
-    env: Annotated[dict[Name, Text], Field(max_length=200), BeforeValidator(_assignments)] = _about(
-        "NAME=VALUE for the commands, whose environment is otherwise clean.", {}
-    )
+    holdout: PathText | None = _about("A folder of hidden cases: {holdout} in the final, and empty before.", None)
+    service_command: Command | None = _about("Starts one side's server on {port}, for each step.", None)
+    service_ready_url: Line | None = _about("Answers 2xx once it is up: http://127.0.0.1:{port}/...", None)
+    service_ready_seconds: float = _about("How long it may take to be ready.", 300, gt=0, le=3e7)
+    env: Variables = _about("NAME=VALUE for the commands, whose environment is otherwise clean.", {})
     input: Annotated[dict[InputName, PathText], Field(max_length=100), BeforeValidator(_assignments)] = _about(
         "NAME=PATH of data or weights on the Runner: read-only, fingerprinted, and given as {input:NAME}.", {}
     )
     cache_dir: Paths = _about("A folder in each side's copy whose contents are kept between that side's steps.", [])
-    session: Line | None = _about("The Session's id. By default, your default Session.", None)
-    runner: Line = _about("Where it runs: one of the Session's Runners.", "local")
-    environment: PathText | None = _about("A managed environment's name, or the path of a prefix on the Runner.", None)
     gpus: int = _about("How many GPUs a measurement gets.", 0, ge=0, le=1000)
     shared: bool = _about("Measure beside other work, with only the GPUs kept for it.", False)
-    request_id: Line | None = _about("Makes it safe to send this again: the same id starts nothing new.", None)
 
     @model_validator(mode="after")
     def _agree(self) -> Self:
-        ratio = self.metric_scale == "ratio"
-        conflicts = {
-            "{include} must name at least one file or folder": not self.include,
-            "{metric_key} needs {direction}: is more better (maximize), or less (minimize)": (
-                self.metric_key and not self.direction
-            ),
-            "Without {metric_key} the metric is wall-clock time, so {direction} cannot be maximize": (
-                not self.metric_key and self.direction == "maximize"
-            ),
-            "Give {max_pairs} or {repetitions}, not both": self.max_pairs is not None and self.repetitions,
-            f"{{max_pairs}} must be at least {FEWEST_PAIRS}, to show any gain; for fewer use {{repetitions}}": (
-                self.max_pairs is not None and self.max_pairs < FEWEST_PAIRS
-            ),
-            "{min_improvement} is for {metric_scale} difference; use {min_improvement_pct}": (
-                ratio and self.min_improvement
-            ),
-            "With {metric_scale} difference, the gate is {min_improvement}, not {min_improvement_pct}": (
-                not ratio and self.min_improvement_pct
-            ),
-            "{min_improvement_pct} must be below 100 for a metric that is minimised": (
-                self.direction != "maximize" and self.min_improvement_pct >= 100
-            ),
-            "{final_reserve_seconds} leaves no time for rounds within {max_minutes}": (
-                (self.final_reserve_seconds or 0) >= 60 * self.max_minutes
-            ),
-        }
-        for message, applies in conflicts.items():
-            if applies:
-                raise ValueError(message)
+        _refuse(
+            {
+                "{include} must name at least one file or folder": not self.include,
+                "{final_reserve_seconds} leaves no time for rounds within {max_minutes}": (
+                    (self.final_reserve_seconds or 0) >= 60 * self.max_minutes
+                ),
+                "Give {service_command} and {service_ready_url} together": (
+                    bool(self.service_command) != bool(self.service_ready_url)
+                ),
+                "{service_ready_url} must be http://127.0.0.1:{{port}} or http://localhost:{{port}}, with any path": (
+                    self.service_ready_url and not _READY_URL.fullmatch(self.service_ready_url)
+                ),
+            }
+        )
         return self
+
+
+class _TwoCommands(Arguments):
+    baseline_command: Command = _about("Runs the old way once. No shell runs it; {python}, {seed} and {result} work.")
+    candidate_command: Command = _about("Runs the new way once.")
+    validation_command: Command | None = _about(
+        'Checks the candidate: by its exit code or, if it uses {result}, by writing {"passed": true} there.', None
+    )
+    cwd: PathText = _about("The folder that they run in.", ".")
+
+
+class RunArguments(Measuring, _TwoCommands):
+    name: Line | None = _about("What to call it.", None)
+    env: Variables = _about("NAME=VALUE for the commands, whose environment is otherwise clean.", {})
+    python: PathText | None = _about("The interpreter given as {python}.", None)
+    session: Line | None = _about("The Session's id. By default, your default Session.", None)
+    request_id: Line | None = _about("Makes it safe to send this again: the same id measures nothing new.", None)
+
+
+class AutoArguments(Arguments):
+    agent: Line = _about("The name of one of the Project's agent profiles.")
+    instructions: Text = _about("Anything more that the agent should know.", "")
+    request_id: Line | None = _about("Makes it safe to send this again.", None)
 
 
 class ConfigSource(Arguments, extra="ignore"):

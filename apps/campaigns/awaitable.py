@@ -6,20 +6,23 @@ from apps.agents import awaiting, course, state
 from apps.agents.models import Task
 from apps.campaigns import status
 from apps.campaigns.models import Attempt, Campaign
-from apps.campaigns.rules.records import Assessment, Verdict
+from apps.campaigns.rules.records import Judgement, Verdict
 
 
-def register(task: Task, attempt: Attempt) -> None:
+def register(task: Task, attempt: Attempt, *, checked_on: bool) -> None:
     """In the transaction that stores the attempt."""
     campaign = attempt.campaign
     with state.changing(task):
         if not task.has_ended and task.project_id == campaign.stream:
             shown = {"title": f"{campaign.name}: {attempt}", "link": campaign.get_absolute_url()}
-            awaiting.register(task, attempt.id, status="running", required=True, minutes=None, **shown)
+            awaiting.register(
+                task, attempt.id, status="running", required=True, minutes=None if checked_on else 0, **shown
+            )
 
 
-def post(attempt: Attempt, campaign: Campaign, assessment: Assessment) -> None:
+def post(attempt: Attempt, campaign: Campaign, judgement: Judgement) -> None:
     """In the transaction that gives it its verdict."""
+    assessment, (action, advice) = judgement.assessment, status.next_step(campaign)
     facts = {
         "title": f"{campaign.name}: {attempt}",
         "campaign_id": campaign.id,
@@ -27,7 +30,12 @@ def post(attempt: Attempt, campaign: Campaign, assessment: Assessment) -> None:
         "headline": assessment.headline[:1500],
         "campaign_state": campaign.state,
         "completed_rounds": campaign.completed_rounds,
-        "more": "campaign_status has the whole assessment, and the next action.",
+        "reason_code": assessment.reason[:200],
+        "log_tail": assessment.log_tail,
+        "warnings": assessment.warnings[:3],
+        "best_round": campaign.best.number if campaign.best else None,
+        "next_action": action,
+        "next": advice,
     }
     course.post(attempt.id, assessment.verdict, failed=assessment.verdict is not Verdict.PASS, facts=facts)
 

@@ -8,7 +8,7 @@ from django.db.models import QuerySet
 from apps.agents import scope
 from apps.agents.models import Task
 from apps.campaigns import snapshot
-from apps.campaigns.models import Attempt, folders_elsewhere
+from apps.campaigns.models import Attempt, kept_from_agents
 from apps.campaigns.rules import commands, orders
 from apps.campaigns.rules.records import Kind, Order, Phase, SavedBlock, SavedStep, Side
 from apps.ledger import evidence
@@ -19,7 +19,7 @@ from apps.runners.models import LOCAL, Execution, Step
 
 # Names of one length: the size of the environment shifts the stack, which alone can change a timing.
 TREES = {Side.BASELINE: "side-0", Side.CANDIDATE: "side-1", Side.BEST: "side-2", Side.BROKEN: "side-3"}
-PROTOCOL, GUARD = "protocol", "guard"
+PROTOCOL, GUARD, HOLDOUT = "protocol", "guard", "holdout"
 TAIL_CHARACTERS = 700
 
 
@@ -33,7 +33,10 @@ def compose(attempt: Attempt, wanted: list[Order], time_limit: float) -> wire.Bl
     empty = snapshot.Entry(evidence.store(b""), 0o444, 0)
     guard = snapshot.store({"sitecustomize.py": empty, "usercustomize.py": empty})
     trees[GUARD] = wire.Tree(manifest=guard, changes={}, keep=[])
-    return wire.Block(
+    if plan.holdout:
+        cases = plan.holdout.sha256 if attempt.kind == Kind.FINAL else snapshot.store({})
+        trees[HOLDOUT] = wire.Tree(manifest=cases, changes={}, keep=[])
+    block = wire.Block(
         stage=attempt.id,
         trees=trees,
         # HOME is the step's scratch space, which would hide what `pip install --user` installed.
@@ -44,6 +47,9 @@ def compose(attempt: Attempt, wanted: list[Order], time_limit: float) -> wire.Bl
         shared=plan.shared,
         sandbox=_sandbox(attempt) if attempt.facts.sandboxed else None,
     )
+    if plan.in_place:
+        block["cwd"] = plan.repo
+    return block
 
 
 def executions_of(attempt: Attempt) -> QuerySet[Execution]:
@@ -133,11 +139,12 @@ def _step(attempt: Attempt, order: Order, data_dir: str) -> wire.Step:
     def path(name: str) -> str:
         return wire.tree_path(data_dir, attempt.id, name)
 
+    measure = plan.in_place.baseline_command if plan.in_place and order.side is Side.BASELINE else plan.measure_command
     command = {
         Phase.BUILD: plan.build_command,
         Phase.COMPILE: ["{python}", "-I", "-m", "compileall", "-qq", "{candidate}"],
         Phase.QUALITY: plan.quality_command,
-    }.get(order.phase) or plan.measure_command
+    }.get(order.phase) or measure
     scratch = f"{order.phase}-{order.number}-{tree}"
     values = {
         "python": plan.python,
@@ -146,21 +153,31 @@ def _step(attempt: Attempt, order: Order, data_dir: str) -> wire.Step:
         "baseline": path(TREES[Side.BASELINE]),
         "result": wire.result_path(data_dir, attempt.id, scratch),
         "seed": str(order.seed),
+        "holdout": path(HOLDOUT),
+        "port": wire.PORT,
         **{f"input:{name}": given.path for name, given in plan.inputs.items()},
     }
     search = [path(GUARD), path(tree), f"{path(tree)}/src", plan.env.get("PYTHONPATH", "")]
-    return wire.Step(
+    reads = [name for name in (GUARD, PROTOCOL, TREES[Side.BASELINE]) if name != tree]
+    builds = order.phase in (Phase.BUILD, Phase.COMPILE)
+    step = wire.Step(
         name=order.name,
         label=dataclasses.asdict(order),
         argv=commands.fill(command, values),
-        env={"PYTHONPATH": ":".join(filter(None, search))},
+        env={} if plan.in_place else {"PYTHONPATH": ":".join(filter(None, search))},
         tree=tree,
         scratch=scratch,
-        reads=[name for name in (GUARD, PROTOCOL, TREES[Side.BASELINE]) if name != tree],
-        builds=order.phase in (Phase.BUILD, Phase.COMPILE),
+        reads=[*reads, HOLDOUT] if plan.holdout and not builds else reads,
+        builds=builds,
         optional=order.phase is Phase.COMPILE,  # a file that does not compile may never be imported
         expect=orders.expectation(plan, order.phase),
     )
+    if (service := plan.service) and not builds:
+        argv = commands.fill(service.command, values)
+        step["service"] = wire.Service(
+            argv=argv, reads=reads, ready_url=service.ready_url, ready_seconds=service.ready_seconds
+        )
+    return step
 
 
 def _sandbox(attempt: Attempt) -> wire.Sandbox:
@@ -172,4 +189,6 @@ def _sandbox(attempt: Attempt) -> wire.Sandbox:
     hide, expose = list(roots.exclude(project=campaign.stream)), list(roots.filter(project=campaign.stream))
     if task := Task.objects.filter(awaited__thing=attempt.id, profile__isnull=False).first():
         hide, expose = scope.hidden(task), scope.roots(task)
-    return isolation.walls([campaign.directory, *folders_elsewhere(), *hide], [*needed, *expose])
+    if campaign.plan.holdout:
+        hide.append(campaign.plan.holdout.source)
+    return isolation.walls([campaign.directory, *kept_from_agents(), *hide], [*needed, *expose])

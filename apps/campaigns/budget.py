@@ -19,6 +19,8 @@ def remaining_seconds(campaign: Campaign) -> float:
 
 def time_limit(campaign: Campaign, kind: Kind) -> float:
     plan, remaining = campaign.plan, remaining_seconds(campaign)
+    if kind is Kind.RUN:
+        return plan.evaluation_timeout_seconds
     if kind is not Kind.FINAL:
         return min(plan.evaluation_timeout_seconds, remaining - plan.final_reserve_seconds)
     # A late final is fair, since it measures only what was submitted in time. Cut short, it would be a dead end.
@@ -30,6 +32,8 @@ def time_limit(campaign: Campaign, kind: Kind) -> float:
 def obstacle(campaign: Campaign, kind: Kind) -> Conflict | None:
     """Why an active campaign cannot have such an attempt now."""
     plan, done = campaign.plan, campaign.completed_rounds
+    if campaign.one_off:
+        return None if kind is Kind.RUN else Conflict("not_a_campaign", "A single comparison has no rounds or final.")
     if kind is Kind.FINAL:
         if plan.round_mode == "exact" and done < plan.rounds:
             return Conflict("rounds_left", f"This campaign needs exactly {plan.rounds} rounds, and has had {done}.")

@@ -5,8 +5,9 @@ import itertools
 import textwrap
 from typing import Any
 
-from apps.campaigns.rules.plan import Plan
-from apps.campaigns.rules.records import Kind, Pair, Verdict
+from apps.campaigns.manual import Notebook
+from apps.campaigns.rules.plan import Metric, Plan
+from apps.campaigns.rules.records import Assessment, Kind, Pair, Verdict
 from apps.campaigns.story import Chapter, Story
 
 Figure = dict[str, Any]
@@ -14,7 +15,7 @@ Figure = dict[str, Any]
 
 def gains(story: Story) -> Figure | None:
     metric, gate = story.plan.metric, story.plan.gate
-    shown = [c for c in story.chapters if c.assessment and c.record.kind is not Kind.CHECK]
+    shown = [c for c in story.chapters if c.assessment and c.record.kind in (Kind.ROUND, Kind.FINAL)]
     shown = [c for c in shown if c.assessment and c.assessment.verdict is not Verdict.INCONCLUSIVE]
     if not shown:
         return None
@@ -110,23 +111,68 @@ def samples(plan: Plan, pairs: list[Pair], other: str = "Baseline") -> Figure | 
 
 def tokens(story: Story) -> Figure | None:
     """A round whose usage is unknown leaves a gap."""
-    totals: dict[int, int | None] = {}
-    spent = 0
+    spent: dict[int, int | None] = {}
     for chapter in story.rounds:
-        usage = chapter.observation.usage if chapter.observation else None
-        spent += usage.input_tokens + usage.output_tokens if usage else 0
-        totals[chapter.record.number] = spent if usage else totals.get(chapter.record.number)
+        usage, before = chapter.observation.usage if chapter.observation else None, spent.get(chapter.record.number)
+        spent[chapter.record.number] = (before or 0) + usage.input_tokens + usage.output_tokens if usage else before
     if story.round_tokens is None:
         return None
-    trace = {"name": "Tokens", "meta": "accent", "mode": "lines+markers", "x": [*totals], "y": [*totals.values()]}
+    sums = itertools.accumulate(tokens or 0 for tokens in spent.values())
+    so_far = [None if tokens is None else total for tokens, total in zip(spent.values(), sums, strict=True)]
     return {
-        "data": [trace],
+        "data": [
+            {"name": "So far", "meta": "accent", "mode": "lines+markers", "x": [*spent], "y": so_far},
+            {
+                "name": "In the round",
+                "meta": "muted",
+                "type": "bar",
+                "width": 0.4,
+                "x": [*spent],
+                "y": [*spent.values()],
+            },
+        ],
         "layout": {
-            "showlegend": False,
-            "xaxis": {"title": {"text": "Round"}, "dtick": _whole_step(len(totals))},
-            "yaxis": {"title": {"text": "Tokens reported so far"}, "rangemode": "tozero"},
+            "xaxis": {"title": {"text": "Round"}, "dtick": _whole_step(len(spent))},
+            "yaxis": {"title": {"text": "Tokens"}, "rangemode": "tozero"},
         },
     }
+
+
+def intervals(rows: list[tuple[str, Assessment]], metric: Metric) -> Figure | None:
+    """One line for each named result: its gain, with its interval."""
+    measured = [(name, assessment) for name, assessment in rows if assessment.gain is not None]
+    if not measured:
+        return None
+    traces = []
+    for passed, name, symbol in ((True, "Pass", "circle"), (False, "Fail", "x")):
+        points = [(i, a.gain or 0, a) for i, (_, a) in enumerate(measured) if (a.verdict is Verdict.PASS) == passed]
+        ends = [(gain, *(a.gain_interval or (gain, gain))) for _, gain, a in points]
+        traces.append(
+            {
+                "name": name,
+                "meta": name.lower(),
+                "mode": "markers",
+                "marker": {"symbol": symbol, "size": 10},
+                "y": [i for i, _, _ in points],
+                "x": [gain for gain, _, _ in ends],
+                "error_x": {"array": [h - g for g, _, h in ends], "arrayminus": [g - low for g, low, _ in ends]},
+                "hoverinfo": "text",
+                "hovertext": [_text(f"{measured[i][0]}: {metric.show_gain(gain)}") for i, gain, _ in points],
+            }
+        )
+    names = [_text(textwrap.shorten(name, 45, placeholder="…")) for name, _ in measured]
+    across = {"title": {"text": _text(f"Gain ({metric.gain_unit.strip() or metric.name})")}, "rangemode": "tozero"}
+    down = {"tickvals": [*range(len(names))], "ticktext": names, "range": [len(names) - 0.5, -0.5], "zeroline": False}
+    return {"data": traces, "layout": {"xaxis": across, "yaxis": down | {"automargin": True}}}
+
+
+def records(notebook: Notebook) -> Figure | None:
+    """The newest whose gains are in one unit."""
+    if not notebook.entries:
+        return None
+    metric = notebook.entries[-1].run.metric
+    alike = [entry for entry in notebook.entries if entry.run.metric.gain_unit == metric.gain_unit][-20:]
+    return intervals([(f"{e.round} · {e.candidate}", e.run.assessment) for e in alike if e.run.assessment], metric)
 
 
 def _column(chapter: Chapter) -> str:

@@ -6,7 +6,8 @@ from typing import Literal
 from pydantic import Field
 
 from apps.campaigns.arguments import Usage
-from apps.campaigns.rules.records import Assessment, Check, Facts, Judgement, Kind, Selection
+from apps.campaigns.rules.plan import Metric
+from apps.campaigns.rules.records import Assessment, Check, Facts, Judgement, Kind, Selection, Verdict
 from apps.campaigns.snapshot import Changes
 from apps.documents import Document
 from apps.knowledge.documents import Citation, Found
@@ -54,6 +55,10 @@ class Status(Document):
     pending: Pending | None
     blocked_reason: str | None
     warnings: list[str]
+    pilot_task_id: str | None = Field(None, description="The Task that has it on autopilot.")
+    root_digest: str | None = Field(
+        None, description="Of all its evidence, once it is complete: for `verify --expect`."
+    )
     attempt_id: str | None = None
     assessment: Assessment | None = None
     selection: Selection | None = None
@@ -108,13 +113,17 @@ class Summary(Document):
     complete: bool
     status: Status
     attempts: list[AttemptRecord]
+    state_sha256: str = ""
+    checksum: str = ""  # of this file, with this value empty
 
 
 class Observation(Document):
     """observation.json: all that a verdict rests on, with the hashes of the rest."""
 
     format_version: int
+    campaign_id: str
     attempt_id: str
+    previous_sha256: str | None  # of the observation before it, so that the last one vouches for all
     number: int
     note: str
     usage: Usage | None
@@ -143,3 +152,45 @@ class Context(Found):
 class Delivered(Context):
     sha256: str
     round: int = Field(description="The one that it will be recorded with.")
+
+
+class Run(Document):
+    """A single comparison."""
+
+    id: str
+    name: str
+    session_id: str
+    directory: str
+    url: str
+    attempt_id: str
+    verdict: Verdict | None = Field(description="Null while it is being measured.")
+    progress: str | None
+    metric: Metric
+    baseline_command: list[str] | None = Field(description="Null for a task pack's.")
+    candidate_command: list[str] | None
+    quality_checked: bool
+    assessment: Assessment | None
+    root_digest: str | None
+    created_at: datetime
+
+
+class Patch(Document):
+    round: int | None = Field(description="Null while the best is the baseline. The patch is then empty.")
+    confirmed: bool = Field(description="Whether the final has passed it.")
+    files: int
+    patch: str
+
+
+class Problem(Document):
+    file: str
+    problem: str
+
+
+class Verification(Document):
+    verified: bool
+    message: str
+    problems: list[Problem]
+    files: int
+    attempts: int
+    root_digest: str | None
+    final_verdict: Verdict | None

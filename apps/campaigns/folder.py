@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import hashlib
 import json
 import os
 import shutil
@@ -23,13 +24,29 @@ from apps.runners.daemon.files import hash_file
 # Candidates link their unchanged files to this copy of the baseline. Linked to frozen/ itself, an edit made in
 # the best candidate's folder would end the campaign.
 SHARED = ".unchanged"
+MANUAL = "manual.json"  # in place of campaign.json, in a hand-run campaign
+STEP_FILES = {"result": "json", "stdout": "stdout", "stderr": "stderr"}
 
 
 def pretty(value: Any) -> bytes:
     return json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False).encode() + b"\n"
 
 
+def head(campaign_id: str, plan_sha256: str, format_version: int = FORMAT_VERSION) -> bytes:
+    return pretty({"format_version": format_version, "id": campaign_id, "plan_sha256": plan_sha256})
+
+
+def seal(summary: bytes) -> bytes:
+    """Fill in its checksum, which is its last field."""
+    body, mark, rest = summary.rpartition(b'"checksum": "')
+    blank = body + mark + rest[rest.find(b'"') :]
+    return body + mark + hashlib.sha256(blank).hexdigest().encode() + rest[rest.find(b'"') :]
+
+
 def campaign_id_in(directory: Path) -> str:
+    if (directory / MANUAL).is_file():
+        message = f"{directory} is a hand-run campaign, which takes only record, decide and dashboard."
+        raise NotFound("campaign_not_managed", message)
     try:
         return str(json.loads(files.read_bytes(directory / "campaign.json"))["id"])
     except (Invalid, ValueError, LookupError, TypeError, RecursionError) as error:
@@ -56,8 +73,7 @@ def write_frozen(campaign: Campaign, directory: Path) -> None:
     shutil.copytree(frozen / "baseline", directory / SHARED)
     (directory / "rounds").mkdir()
     (directory / "plan.json").write_bytes(evidence.read(campaign.plan_sha256))
-    head = {"format_version": FORMAT_VERSION, "id": campaign.id, "plan_sha256": campaign.plan_sha256}
-    (directory / "campaign.json").write_bytes(pretty(head))
+    (directory / "campaign.json").write_bytes(head(campaign.id, campaign.plan_sha256))
 
 
 @contextlib.contextmanager
@@ -74,12 +90,19 @@ def write_records(campaign: Campaign, summary: Summary) -> None:
     ]
     for attempt in campaign.attempts.filter(pk__in=lacking):
         _write_attempt(campaign, attempt)
-    for name, document in {"state.json": summary.status, "summary.json": summary}.items():
-        draft = campaign.path / f".{name}"
-        draft.unlink(missing_ok=True)
-        with draft.open("x", encoding="utf-8") as file:
-            file.write(document.model_dump_json(indent=2) + "\n")
-        draft.replace(campaign.path / name)
+    state = summary.status.model_dump_json(indent=2).encode() + b"\n"
+    whole = summary.model_copy(update={"state_sha256": hashlib.sha256(state).hexdigest()}).model_dump_json(indent=2)
+    for name, content in {"state.json": state, "summary.json": seal(whole.encode() + b"\n")}.items():
+        replace(campaign.path / name, content)
+
+
+def replace(path: Path, content: bytes) -> None:
+    """A reader finds the old file or the new, and never half of one."""
+    draft = path.with_name(f".{path.name}")
+    draft.unlink(missing_ok=True)
+    with draft.open("xb") as file:
+        file.write(content)
+    draft.replace(path)
 
 
 def _write_attempt(campaign: Campaign, attempt: Attempt) -> None:
@@ -98,7 +121,7 @@ def _write_attempt(campaign: Campaign, attempt: Attempt) -> None:
         (draft / "knowledge" / f"{sha256}.json").write_bytes(evidence.read(sha256))
     (draft / "steps").mkdir()
     for step in (step for block in json.loads(execution)["blocks"] for step in block["steps"]):
-        for name, suffix in {"result": "json", "stdout": "stdout", "stderr": "stderr"}.items():
+        for name, suffix in STEP_FILES.items():
             if step[name]:
                 (draft / "steps" / f"{step['name']}.{suffix}").write_bytes(evidence.read(step[name]))
     if attempt.kind != Kind.CHECK:

@@ -12,6 +12,7 @@ GROUPS = {
     "Code": ["name", "repo", "include"],
     "Protocol": ["protocol", "measure_command", "quality_command", "scope"],
     "Metric": ["metric_key", "direction", "metric_unit", "min_improvement_pct"],
+    "Defences": ["output_key", "holdout", "allow_setup_cost"],
     "Budget": ["rounds", "max_minutes"],
     "Machine": ["runner", "environment", "gpus", "shared"],
 }
@@ -25,6 +26,7 @@ LABELS = {
     "input": "Inputs",
     "cache_dir": "Cache folders",
     "config": "Config file",
+    "service_ready_url": "Service ready URL",
 }
 FIELDS = {name: field for name, field in StartWithConfig.model_fields.items() if name not in ("session", "request_id")}
 

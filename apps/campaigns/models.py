@@ -6,11 +6,14 @@ from django.db import models
 from django.urls import reverse
 
 from apps.accounts.models import User
+from apps.agents.models import Task
 from apps.campaigns.rules.plan import Plan
 from apps.campaigns.rules.records import Facts, Kind, Verdict
 from apps.ids import new_id
 from apps.ledger.models import Evidence, Leased
 from apps.projects.models import Session
+
+MOST_HIDDEN = 50
 
 
 def campaign_id() -> str:
@@ -33,6 +36,10 @@ class Campaign(models.Model):
     session = models.ForeignKey(Session, models.PROTECT, related_name="campaigns")
     name = models.CharField(max_length=255)
     directory = models.TextField()
+    one_off = models.BooleanField(default=False, help_text="A single comparison. It is listed with no campaigns.")
+    origin = models.CharField(max_length=200, blank=True, db_index=True, help_text="The ready-made task, if any.")
+    agent = models.CharField(max_length=200, blank=True, help_text="Who made its rounds, or `mixed`.")
+    model = models.CharField(max_length=200, blank=True, help_text="That agent's model, or `mixed`.")
     plan_json = models.JSONField("plan")
     plan_sha256 = models.CharField(max_length=64)
     frozen_signature = models.CharField(max_length=64, blank=True, help_text="Of the files' stat, when last hashed.")
@@ -72,6 +79,9 @@ class Campaign(models.Model):
     @property
     def final_has_begun(self) -> bool:
         return self.latest is not None and self.latest.kind == Kind.FINAL
+
+    def pilot(self) -> "Pilot | None":
+        return self.pilots.exclude(task__state__in=Task.ENDED).select_related("task").first()
 
     def pending(self) -> "Attempt | None":
         return self.attempts.filter(verdict="").first()
@@ -117,8 +127,29 @@ class Attempt(Leased):
         """Within the campaign's directory. The plain name is kept for the try that gave a verdict."""
         if self.kind == Kind.CHECK:
             return f"checks/{self.number:03}"
+        if self.kind == Kind.RUN:
+            return "run"
         name = "final" if self.kind == Kind.FINAL else f"rounds/{self.number:03}"
         return f"{name}-try-{self.tries}" if self.verdict == Verdict.INCONCLUSIVE else name
+
+
+class Pilot(models.Model):
+    """A managed Task that was given a campaign. It has it for as long as the Task is open."""
+
+    campaign = models.ForeignKey(Campaign, models.PROTECT, related_name="pilots")
+    task = models.OneToOneField(Task, models.PROTECT, related_name="+")
+    counted = models.PositiveIntegerField(default=0, help_text="The last turn whose tokens a round has been given.")
+    created_at = models.DateTimeField(auto_now_add=True)
+
+    class Meta:
+        ordering = ["-id"]
+
+    def __str__(self) -> str:
+        return self.task_id
+
+    @property
+    def candidate(self) -> Path:
+        return Path(self.task.directory, "candidate")
 
 
 class Delivery(models.Model):
@@ -142,10 +173,12 @@ def title(kind: Kind, number: int, tries: int) -> str:
     return f"{kind.title()} {number or ''}".strip() + (f", try {tries}" if tries > 1 else "")
 
 
-def folders_elsewhere() -> list[str]:
-    """The newest campaign folders outside the data directory. A sandbox hides each with a mount of its own."""
-    elsewhere = Campaign.objects.exclude(directory__startswith=f"{settings.HOME}/")
-    return list(elsewhere.values_list("directory", flat=True)[:50])
+def kept_from_agents() -> list[str]:
+    """The newest campaign folders outside the data directory, and holdouts. A sandbox hides each with a mount."""
+    elsewhere = Campaign.objects.exclude(directory__startswith=f"{settings.HOME}/").values_list("directory", flat=True)
+    unfinished = Campaign.objects.exclude(state=Campaign.State.COMPLETED)
+    holdouts = unfinished.filter(plan_json__holdout__source__isnull=False).values_list("plan_json__holdout__source")
+    return [*elsewhere[:MOST_HIDDEN], *(source for (source,) in holdouts[:MOST_HIDDEN])]
 
 
 def is_measuring(session: Session, runner: str) -> bool:

@@ -1,4 +1,4 @@
-"""A Git diff, laid over a snapshot. Git applies it, in a scratch folder that holds only the files that it names."""
+"""Git diffs of snapshots. Git applies and makes them, in a scratch folder that holds only the files concerned."""
 
 import os
 import re
@@ -64,17 +64,31 @@ def _begins_a_file(lines: list[str]) -> bool:
     return [line[:4] for line in lines] == ["--- ", "+++ "]
 
 
+def diff(root: Path) -> bytes:
+    """From the folder `a` to the folder `b`."""
+    options = ["--no-index", "--no-prefix", "--no-renames", "--binary", "--full-index", "a", "b"]
+    ran = _run_git(root, b"", "diff", *options)
+    if ran.returncode > 1:  # 1 means that they differ
+        raise Unavailable("git_failed", f"Git could not make the patch: {_said(ran)}")
+    return ran.stdout
+
+
 def _git(root: Path, patch: bytes, *options: str) -> bytes:
+    ran = _run_git(root, patch, "apply", *options)
+    if ran.returncode:
+        raise Invalid("invalid_patch", f"The patch does not apply to the best snapshot so far. Git says: {_said(ran)}")
+    return ran.stdout
+
+
+def _run_git(root: Path, given: bytes, *arguments: str) -> subprocess.CompletedProcess[bytes]:
     env = {"PATH": os.environ.get("PATH", ""), "GIT_CONFIG_NOSYSTEM": "1", "GIT_CEILING_DIRECTORIES": str(root.parent)}
     try:
-        ran = subprocess.run(
-            ["git", "apply", *options], cwd=root, env=env, input=patch, capture_output=True, timeout=60
-        )
+        return subprocess.run(["git", *arguments], cwd=root, env=env, input=given, capture_output=True, timeout=60)
     except FileNotFoundError:
-        raise Unavailable("git_missing", "Git is not installed on the server. Send the files themselves.") from None
+        raise Unavailable("git_missing", "Git is not installed on the server. Use the files themselves.") from None
     except subprocess.TimeoutExpired:
-        raise Invalid("invalid_patch", "The patch took more than a minute to apply.") from None
-    if ran.returncode:
-        said = storable(" ".join(ran.stderr.decode(errors="replace").replace("error: ", "").split()))[:500]
-        raise Invalid("invalid_patch", f"The patch does not apply to the best snapshot so far. Git says: {said}")
-    return ran.stdout
+        raise Invalid("invalid_patch", "Git took more than a minute over the patch.") from None
+
+
+def _said(ran: subprocess.CompletedProcess[bytes]) -> str:
+    return storable(" ".join(ran.stderr.decode(errors="replace").replace("error: ", "").split()))[:500]

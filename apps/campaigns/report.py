@@ -11,6 +11,7 @@ from django.template.loader import render_to_string
 
 from apps.campaigns import charts, drift, status
 from apps.campaigns.documents import Summary
+from apps.campaigns.manual import Notebook
 from apps.campaigns.models import Campaign
 from apps.campaigns.rules.plan import Plan
 from apps.campaigns.story import Chapter, Story, from_folder, from_store
@@ -70,7 +71,7 @@ def render(story: Story) -> str:
     state.name, state.blocked_reason = scrub(state.name), state.blocked_reason and scrub(state.blocked_reason)
     state.warnings = [scrub(warning) for warning in story.plan.warnings]
     story.plan = story.plan.model_copy(
-        update={name: scrub(getattr(story.plan, name)) for name in ("scope", "condition")}
+        update={name: scrub(getattr(story.plan, name)) for name in ("scope", "condition", "agent", "model")}
     )
     for chapter in story.chapters:
         record = chapter.record
@@ -81,9 +82,18 @@ def render(story: Story) -> str:
     chapters = [details(story, chapter) for chapter in story.chapters]
     for part in chapters:
         part["diff"] = [scrub(line) for line in part["diff"]]
+    return render_to_string("campaigns/report.html", {**overview(story), "parts": chapters, "inline": _assets()})
+
+
+def render_notebook(notebook: Notebook) -> str:
+    adopted = [entry for entry in notebook.entries if entry.outcome == "adopted"]
+    context = {"notebook": notebook, "adopted": adopted, "chart": charts.records(notebook), "inline": _assets()}
+    return render_to_string("campaigns/notebook.html", context)
+
+
+def _assets() -> dict[str, str]:
     assets = {"css": "app.css", "plotly": "plotly/plotly.min.js", "charts": "charts.js"}
-    inline = {name: Path(str(finders.find(path))).read_text(encoding="utf-8") for name, path in assets.items()}
-    return render_to_string("campaigns/report.html", {**overview(story), "parts": chapters, "inline": inline})
+    return {name: Path(str(finders.find(path))).read_text(encoding="utf-8") for name, path in assets.items()}
 
 
 def _scrubber(story: Story) -> Callable[[str], str]:

@@ -6,7 +6,7 @@ from typing import Any
 from django.db import transaction
 from django.utils import timezone
 
-from apps.campaigns import awaitable, blocks, folder, status
+from apps.campaigns import awaitable, blocks, folder, piloting, status
 from apps.campaigns.documents import Observation
 from apps.campaigns.models import Attempt, Campaign
 from apps.campaigns.rules.plan import FORMAT_VERSION
@@ -25,12 +25,16 @@ def settle(attempt: Attempt, lease: leases.Lease, judgement: Judgement, error: d
     assessment = judgement.assessment
     assessment.tries = attempt.tries
     rows = list(blocks.executions_of(attempt))
+    usage, last_turn = piloting.spending(attempt)
+    earlier = attempt.campaign.attempts.exclude(verdict="").values_list("observation", flat=True)
     observation = Observation(
         format_version=FORMAT_VERSION,
+        campaign_id=attempt.campaign_id,
         attempt_id=attempt.id,
+        previous_sha256=earlier.last(),
         number=attempt.number,
         note=attempt.note,
-        usage=attempt.usage,
+        usage=usage,
         plan_sha256=attempt.campaign.plan_sha256,
         execution_sha256=evidence.store(folder.pretty({"blocks": [blocks.describe(row) for row in rows]})),
         changes=attempt.changes,
@@ -43,13 +47,16 @@ def settle(attempt: Attempt, lease: leases.Lease, judgement: Judgement, error: d
     with transaction.atomic():
         campaign = Campaign.objects.select_for_update().get(pk=attempt.campaign_id)
         now = timezone.now()
-        outcome = judgement.model_dump(mode="json", exclude={"pairs", "head_to_head"})
+        outcome = judgement.model_dump(mode="json", exclude={"pairs", "head_to_head", "changed_at_end"})
         lease.update(verdict=assessment.verdict, outcome=outcome, observation=sha256, settled_at=now, due_at=None)
+        if last_turn:
+            Attempt.objects.filter(pk=attempt.pk).update(usage=usage and usage.plain())
+            piloting.count(attempt, last_turn)
         if attempt.kind == Kind.CHECK or campaign.drifted:
             pass
-        elif assessment.verdict is Verdict.INCONCLUSIVE:
+        elif assessment.verdict is Verdict.INCONCLUSIVE and attempt.kind != Kind.RUN:
             campaign.state, campaign.blocked_reason = Campaign.State.BLOCKED, f"{attempt}: {assessment.headline}"
-        elif attempt.kind == Kind.FINAL:
+        elif attempt.kind != Kind.ROUND:
             campaign.state, campaign.ended_at = Campaign.State.COMPLETED, now
         else:
             campaign.completed_rounds += 1
@@ -63,7 +70,7 @@ def settle(attempt: Attempt, lease: leases.Lease, judgement: Judgement, error: d
             "observation": sha256,
         }
         events.append(attempt.campaign.stream, campaign.id, "attempt.settled", **facts)
-        awaitable.post(attempt, campaign, assessment)
+        awaitable.post(attempt, campaign, judgement)
         news = {"id": attempt.id, "title": f"{campaign.name}: {attempt}", "verdict": assessment.verdict}
         blocked = campaign.state == Campaign.State.BLOCKED
         for kind in ["attempt.settled", *["campaign.needs_person"] * blocked]:

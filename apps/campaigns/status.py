@@ -105,6 +105,8 @@ def final_of(campaign: Campaign) -> Assessment | None:
 def pending_of(attempt: Attempt) -> Pending:
     execution = blocks.executions_of(attempt).last()
     order, progress = None, "Waiting for a worker" if execution is None else "Judging"
+    if execution is None and attempt.campaign.pilot():
+        progress = "Waiting for the agent's turn to end"
     if absence := transport.absence(attempt.campaign.plan.runner):
         progress = f"Waiting for the machine. {absence}"
     elif execution and execution.state in (Execution.State.NEW, Execution.State.QUEUED):
@@ -142,6 +144,8 @@ def _show(status: Status, record: AttemptRecord) -> None:
 
 def _status(campaign: Campaign, pending: Attempt | None, drifted: str) -> Status:
     plan, best = campaign.plan, campaign.best
+    complete = campaign.state == Campaign.State.COMPLETED
+    pilot = None if complete else campaign.pilot()
     next_action, message = _next(campaign, pending, drifted)
     missing = [] if folder.is_present(campaign) else [f"The campaign's directory {campaign.directory} is gone."]
     return Status(
@@ -171,13 +175,22 @@ def _status(campaign: Campaign, pending: Attempt | None, drifted: str) -> Status
         pending=pending_of(pending) if pending else None,
         blocked_reason=drifted or campaign.blocked_reason or None,
         warnings=[*missing, *plan.warnings],
+        pilot_task_id=pilot.task_id if pilot else None,
+        root_digest=campaign.latest.observation_id if complete and campaign.latest else None,
     )
+
+
+def next_step(campaign: Campaign) -> tuple[NextAction, str]:
+    """From the database alone, so that it can be asked within a transaction."""
+    return _next(campaign, campaign.pending(), campaign.blocked_reason if campaign.drifted else "")
 
 
 def _next(campaign: Campaign, pending: Attempt | None, drifted: str) -> tuple[NextAction, str]:
     if drifted:
         way_out = "Start a new campaign" if campaign.drifted else "Put them back as they were, or start a new campaign"
         return "start_new", f"Frozen files were changed, so no score is shown. {way_out}."
+    if campaign.state == Campaign.State.COMPLETED and campaign.one_off:
+        return "report", "The comparison has its verdict."
     if campaign.state == Campaign.State.COMPLETED:
         return "report", "The campaign is complete. Claim what the final says, and nothing more."
     if not pending and transport.is_gone(campaign.plan.runner):

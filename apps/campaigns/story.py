@@ -10,6 +10,7 @@ from pathlib import Path
 from apps.campaigns import snapshot
 from apps.campaigns.documents import AttemptRecord, Context, Observation, Summary
 from apps.campaigns.models import title
+from apps.campaigns.rules import corroborate
 from apps.campaigns.rules.plan import Plan
 from apps.campaigns.rules.records import Assessment, Kind, Verdict
 from apps.errors import Conflict
@@ -74,12 +75,16 @@ class Story:
 
     @cached_property
     def final(self) -> Chapter | None:
-        finals = [chapter for chapter in self.chapters if chapter.record.kind is Kind.FINAL]
+        finals = [chapter for chapter in self.chapters if chapter.record.kind in (Kind.FINAL, Kind.RUN)]
         return finals[-1] if finals and self.summary.complete else None
 
     @cached_property
     def best(self) -> Chapter | None:
         return next((chapter for chapter in reversed(self.rounds) if chapter.promoted), None)
+
+    @property
+    def is_one_off(self) -> bool:
+        return any(record.kind is Kind.RUN for record in self.summary.attempts)
 
     @property
     def leading(self) -> Chapter | None:
@@ -118,13 +123,26 @@ class Story:
             "Anything outside the stated scope, other workloads, and other machines.": plan.scope,
             "What the quality check covers (no scope was stated), other workloads and machines.": not plan.scope,
             "Significance: a fixed number of pairs was compared by medians.": plan.repetitions,
-            "The metric is what the protocol's script reported. We did not time it ourselves.": plan.metric.key,
-            "That the quality check is isolated from the candidate: that depends on how its script is written.": True,
-            "That the scripts run the candidate at all: no check has passed.": Verdict.PASS not in checks[-1:],
+            "The metric is what the protocol's script reported. We did not time it ourselves.": (
+                plan.metric.key and (plan.allow_setup_cost or not corroborate.applies(plan))
+            ),
+            "That the quality check is isolated from the candidate: its script is not known to be.": (
+                plan.quality_command and not plan.isolated_judge
+            ),
+            "Quality: no validation command was given.": not plan.quality_command,
+            "That the timed runs computed the right thing: their outputs were not compared.": not (
+                plan.outputs or (plan.origin and plan.isolated_judge)
+            ),
+            "Cases that the agent could not see: there was no holdout.": not plan.holdout and not self.is_one_off,
+            "That the scripts run the candidate at all: no check has passed.": (
+                Verdict.PASS not in checks[-1:] and not self.is_one_off and not (plan.origin and plan.isolated_judge)
+            ),
             "That the candidate kept to its own files: steps ran without a sandbox.": any(
                 not observation.facts.sandboxed for observation in observations
             ),
-            "Token counts are as the caller reported them.": any(observation.usage for observation in observations),
+            "Token counts are as the caller, or its agent program, reported them.": any(
+                observation.usage for observation in observations
+            ),
         }
         return [text for text, applies in gaps.items() if applies]
 

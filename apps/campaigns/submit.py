@@ -5,14 +5,15 @@ import secrets
 from collections.abc import Callable
 from pathlib import Path
 
+from django.conf import settings
 from django.utils import timezone
 
 from apps.accounts.users import Caller
 from apps.agents.models import Task
-from apps.campaigns import awaitable, budget, drift, environment, folder, patches, snapshot
+from apps.campaigns import awaitable, budget, drift, environment, folder, patches, piloting, snapshot
 from apps.campaigns.arguments import FinalArguments, RoundArguments, Usage
 from apps.campaigns.documents import Observation
-from apps.campaigns.models import Attempt, Campaign
+from apps.campaigns.models import Attempt, Campaign, Pilot
 from apps.campaigns.rules import declared
 from apps.campaigns.rules.plan import RULES_VERSION
 from apps.campaigns.rules.records import Assessment, Facts, Kind, Rival
@@ -23,6 +24,7 @@ from apps.projects import access, selection, workspace
 from apps.projects.models import Role
 from apps.runners import isolation, placement
 
+MIXED = "mixed"
 BROKEN = b'raise RuntimeError("this copy was broken on purpose, by campaign check")\n'
 CODE = re.compile(
     r"\.(py|pyx|[ch](c|pp|xx)?|cuh?|cl|f|f[0-9]{2}|go|java|jl|kt|lua|m|[cm]?[jt]s|pl|r|rb|rs|scala|sh|sql|swift|zig)$",
@@ -37,16 +39,19 @@ def submit_round(caller: Caller, campaign: Campaign, arguments: RoundArguments, 
             return patches.apply(_best(campaign, baseline), arguments.patch, plan.include, plan.cache_dirs)
         if arguments.files is not None:
             return snapshot.overlay(_best(campaign, baseline), arguments.files, plan.include, plan.cache_dirs)
-        if not arguments.candidate and Path(plan.repo).is_relative_to(campaign.session.workspace / declared.UPLOADS):
+        pilot = campaign.pilot()
+        if arguments.candidate:
+            root = workspace.resolve(caller, campaign.session, arguments.candidate)
+        elif pilot:
+            root = pilot.candidate
+        elif Path(plan.repo).is_relative_to(campaign.session.workspace / declared.UPLOADS):
             raise Invalid(
                 "candidate_required",
                 "This campaign's repo is on another computer, and the server's copy may be out of date. "
                 "Send files or a patch, or from that computer's CLI give --directory or --candidate.",
             )
-        # The repo was approved at the start, perhaps at the console, and need not be a path that this caller may name.
-        root = (
-            workspace.resolve(caller, campaign.session, arguments.candidate) if arguments.candidate else Path(plan.repo)
-        )
+        else:  # approved at the start, perhaps at the console, so it need not be a path that this caller may name
+            root = Path(plan.repo)
         return snapshot.take(root, plan.include, skip=plan.cache_dirs)
 
     return _submit(caller, campaign, Kind.ROUND, arguments, arguments.hypothesis, candidate, task)
@@ -76,6 +81,11 @@ def submit_check(caller: Caller, campaign: Campaign, task: Task | None = None) -
     return _submit(caller, campaign, Kind.CHECK, FinalArguments(), "", broken, task)
 
 
+def submit_run(caller: Caller, run: Campaign, candidate: Manifest, task: Task | None = None) -> Attempt:
+    """The one attempt of a single comparison. Asked for again, it is the same one."""
+    return _submit(caller, run, Kind.RUN, FinalArguments(request_id=run.id), "", lambda baseline: candidate, task)
+
+
 def _submit(
     caller: Caller,
     campaign: Campaign,
@@ -92,7 +102,7 @@ def _submit(
     if receipt is None:
         drift.check(campaign, thorough=True)
         try:
-            _admit(campaign, kind)
+            _admit(campaign, kind, task)
         except Conflict:
             if receipt := requests.replay(*request):  # what is in the way is this very request, sent twice at once
                 return campaign.attempts.get(pk=receipt["attempt"])
@@ -102,15 +112,18 @@ def _submit(
         if changed := environment.changed_input(campaign.plan):
             raise Conflict("input_changed", changed)
         sandboxed = isolation.is_sandboxed(campaign.plan.runner)
+        if campaign.plan.in_place and caller.at_console and settings.SANDBOX != "required":
+            sandboxed = False  # a person's own commands, in their own folder: they may need all of it
         baseline = snapshot.load(campaign.plan.baseline_sha256)
         manifest = candidate(baseline)
         attempt = Attempt(campaign=campaign, kind=kind, note=note, changes=snapshot.changes(baseline, manifest))
         facts = _facts(campaign, kind, snapshot.identity(manifest), sandboxed)
+        facts.agent, facts.model = piloting.maker(campaign, task)
         receipt = requests.once(*request, lambda: _store(caller, attempt, facts, arguments.usage, task))
     return campaign.attempts.get(pk=receipt["attempt"])
 
 
-def _admit(campaign: Campaign, kind: Kind) -> None:
+def _admit(campaign: Campaign, kind: Kind, task: Task | None) -> Pilot | None:
     if campaign.state == Campaign.State.COMPLETED:
         raise Conflict("campaign_completed", "This campaign has had its final, and a final is given once.")
     if campaign.state == Campaign.State.BLOCKED:
@@ -128,6 +141,7 @@ def _admit(campaign: Campaign, kind: Kind) -> None:
             raise Conflict("grant_withdrawn", f"The campaign uses {path}, which its Project is no longer granted.")
     if refusal := budget.obstacle(campaign, kind):
         raise refusal
+    return piloting.admit(campaign, task)
 
 
 def _best(campaign: Campaign, baseline: Manifest) -> Manifest:
@@ -155,18 +169,22 @@ def _facts(campaign: Campaign, kind: Kind, sha256: str, sandboxed: bool) -> Fact
 def _store(caller: Caller, attempt: Attempt, facts: Facts, usage: Usage | None, task: Task | None) -> requests.Receipt:
     seen = attempt.campaign
     campaign = Campaign.objects.select_for_update().get(pk=seen.pk)
-    _admit(campaign, facts.kind)
+    pilot = _admit(campaign, facts.kind, task)
     if (campaign.latest_id, campaign.completed_rounds) != (seen.latest_id, seen.completed_rounds):
         raise Conflict("campaign_moved_on", "Another attempt ended while this one was being stored. Send it again.")
     alike = campaign.attempts.filter(kind=facts.kind)
-    numbers = {Kind.ROUND: campaign.completed_rounds + 1, Kind.FINAL: 0, Kind.CHECK: alike.count() + 1}
-    attempt.number = numbers[facts.kind]
+    numbers = {Kind.ROUND: campaign.completed_rounds + 1, Kind.CHECK: alike.count() + 1}
+    attempt.number = numbers.get(facts.kind, 0)
     attempt.tries = alike.filter(number=attempt.number).count() + 1
     if facts.kind is Kind.ROUND:
         campaign.deliveries.filter(round=None).update(round=attempt.number)
         facts.knowledge = list(
             dict.fromkeys(campaign.deliveries.filter(round=attempt.number).values_list("context", flat=True))
         )
+        first = not alike.exists()
+        made_by = {"agent": facts.agent, "model": facts.model}
+        mixed = {name: label if first or label == getattr(campaign, name) else MIXED for name, label in made_by.items()}
+        Campaign.objects.filter(pk=campaign.pk).update(**mixed)
     attempt.facts_json, attempt.usage = facts.plain(), usage.plain() if usage else None
     attempt.created_by, attempt.due_at = caller.user, timezone.now()
     attempt.save(force_insert=True)
@@ -174,6 +192,6 @@ def _store(caller: Caller, attempt: Attempt, facts: Facts, usage: Usage | None, 
         Campaign.objects.filter(pk=campaign.pk).update(latest=attempt)
     events.append(campaign.stream, campaign.id, "attempt.submitted", caller, attempt=attempt.id, title=str(attempt))
     if task:
-        awaitable.register(task, attempt)
+        awaitable.register(task, attempt, checked_on=pilot is None)
     hints.nudge("campaigns.advance", attempt.id)
     return {"attempt": attempt.id}

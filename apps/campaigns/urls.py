@@ -4,12 +4,14 @@ from apps.campaigns import api, views
 
 _page = [
     path("report", views.download_report, name="campaign-report"),
+    path("patch", views.download_patch, name="campaign-patch"),
+    path("evidence", views.download_evidence, name="campaign-evidence"),
     path("progress", views.progress, name="campaign-progress"),
     path("attempts/<slug:attempt_id>", views.attempt_details, name="attempt"),
     path("attempts/<slug:attempt_id>/steps", views.attempt_steps, name="attempt-steps"),
     *(
         path(name, views.act, {"action": name}, name=f"campaign-{name}")
-        for name in ("round", "final", "check", "resume")
+        for name in ("round", "final", "check", "resume", "auto")
     ),
 ]
 _api = [
@@ -17,6 +19,10 @@ _api = [
     path("final", api.Final.as_view()),
     path("check", api.Check.as_view()),
     path("knowledge", api.Knowledge.as_view()),
+    path("auto", api.Auto.as_view()),
+    path("export", api.Export.as_view()),
+    path("patch", api.PatchFile.as_view()),
+    path("evidence", api.Archive.as_view()),
     path("resume", api.Resume.as_view()),
     path("recover", api.Recover.as_view()),
     path("report", api.Report.as_view()),
@@ -31,4 +37,6 @@ urlpatterns = [
     path("api/campaigns/scaffold", api.Scaffold.as_view()),
     path("api/campaigns/<slug:id>", api.OneCampaign.as_view()),
     path("api/campaigns/<slug:id>/", include(_api)),
+    path("api/runs", api.Runs.as_view()),
+    path("api/runs/<slug:id>", api.OneRun.as_view()),
 ]

@@ -2,19 +2,34 @@ import secrets
 from pathlib import Path
 
 from django.core.paginator import Paginator
-from django.http import HttpRequest, HttpResponse
+from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.shortcuts import redirect, render
 from django.utils.http import content_disposition_header
 from django.views.decorators.http import require_GET, require_POST
 
 from apps.accounts.users import caller_of
-from apps.campaigns import access, blocks, budget, charts, config, report, resume, start, status, steps, submit
-from apps.campaigns.arguments import FinalArguments, ResumeArguments, RoundArguments, ScaffoldArguments
+from apps.campaigns import (
+    access,
+    autopilot,
+    blocks,
+    budget,
+    charts,
+    config,
+    export,
+    report,
+    resume,
+    start,
+    status,
+    steps,
+    submit,
+)
+from apps.campaigns.arguments import AutoArguments, FinalArguments, ResumeArguments, RoundArguments, ScaffoldArguments
 from apps.campaigns.forms import StartForm, label
 from apps.campaigns.models import Campaign
 from apps.campaigns.rules.reading import Reading
 from apps.campaigns.rules.records import Kind, Phase
 from apps.campaigns.scaffold import scaffold
+from apps.doors import streams
 from apps.doors.pages import form_values, refusal_as_message
 from apps.errors import NotFound, Refusal
 from apps.projects import access as projects
@@ -52,6 +67,8 @@ def campaign_page(request: HttpRequest, campaign_id: str) -> HttpResponse:
         "may_edit": projects.may(caller, campaign.session.project, Role.EDITOR),
         "may_round": not budget.obstacle(campaign, Kind.ROUND),
         "may_final": not budget.obstacle(campaign, Kind.FINAL),
+        "pilot": campaign.pilots.select_related("task__profile").first(),
+        "profiles": campaign.session.project.profiles.all(),
     }
     return render(request, "campaigns/campaign.html", context)
 
@@ -94,6 +111,18 @@ def download_report(request: HttpRequest, campaign_id: str) -> HttpResponse:
     return HttpResponse(report.render(report.story_of(campaign)), headers={"Content-Disposition": disposition})
 
 
+@require_GET
+def download_patch(request: HttpRequest, campaign_id: str) -> HttpResponseBase:
+    patch = export.patch(access.get_campaign(caller_of(request), campaign_id))
+    return streams.download(len(patch), iter([patch]), name=f"{campaign_id}.patch")
+
+
+@require_GET
+def download_evidence(request: HttpRequest, campaign_id: str) -> HttpResponseBase:
+    size, chunks = export.archive(access.get_campaign(caller_of(request), campaign_id))
+    return streams.download(size, chunks, name=f"{campaign_id}.tar.gz")
+
+
 @require_POST
 def act(request: HttpRequest, campaign_id: str, action: str) -> HttpResponse:
     caller = caller_of(request)
@@ -106,6 +135,8 @@ def act(request: HttpRequest, campaign_id: str, action: str) -> HttpResponse:
                 submit.submit_final(caller, campaign, FinalArguments.parse(values, label))
             case "check":
                 submit.submit_check(caller, campaign)
+            case "auto":
+                autopilot.engage(caller, campaign, AutoArguments.parse(values, label))
             case "resume":
                 resume.resume(caller, campaign, ResumeArguments.parse(values, label))
                 status.report(campaign)

@@ -15,7 +15,7 @@ from apps.agents import graph, preference_forms
 from apps.agents.access import visible_tasks
 from apps.agents.models import Task
 from apps.campaigns import status
-from apps.campaigns.access import visible_campaigns
+from apps.campaigns.access import find_campaigns, find_runs, visible_campaigns
 from apps.campaigns.models import Attempt, Campaign
 from apps.experiments import policy
 from apps.experiments.access import find_experiments, visible_experiments
@@ -55,7 +55,7 @@ def overview(request: HttpRequest) -> HttpResponse:
         "tasks": tasks[:FEW],
         "blocked": campaigns.filter(state=Campaign.State.BLOCKED, drifted=False, session__archived=False)[:SHOWN],
         "running": [(attempt, status.pending_of(attempt)) for attempt in pending[:SHOWN]],
-        "page": _page(request, campaigns.filter(session__archived=False)),
+        "page": _page(request, find_campaigns(caller).filter(session__archived=False)),
         "projects": access.visible_projects(caller).annotate(session_count=Count("sessions")).order_by("name", "id"),
         "away": [host for host in catalog.hosts().exclude(state=Host.State.CONNECTED) if catalog.may_use(caller, host)],
         "supervised": supervise.is_running(),
@@ -69,8 +69,10 @@ def project(request: HttpRequest, project_id: str) -> HttpResponse:
     project = access.get_project(caller, project_id)
     context = {
         "project": project,
-        "sessions": project.sessions.annotate(campaign_count=Count("campaigns")).order_by("archived", "-created_at"),
-        "page": _page(request, visible_campaigns(caller).filter(session__project=project)),
+        "sessions": project.sessions.annotate(
+            campaign_count=Count("campaigns", filter=Q(campaigns__one_off=False))
+        ).order_by("archived", "-created_at"),
+        "page": _page(request, find_campaigns(caller).filter(session__project=project)),
         **_work(caller, project=project.id),
         "profiles": project.profiles.all(),
         "dialog": preference_forms.dialog(project),
@@ -93,7 +95,8 @@ def session(request: HttpRequest, session_id: str) -> HttpResponse:
     session = access.get_session(caller, session_id)
     context = {
         "session": session,
-        "page": _page(request, visible_campaigns(caller).filter(session=session)),
+        "page": _page(request, find_campaigns(caller, session.id)),
+        "runs": find_runs(caller, session.id)[:FEW],
         **_work(caller, session=session.id),
         "dialog": preference_forms.dialog(session.project, session),
         "choice": runner_views.choice(caller, session),

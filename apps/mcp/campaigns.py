@@ -6,16 +6,18 @@ from pydantic import Field
 from apps.accounts.users import Caller
 from apps.agents.access import current_task
 from apps.agents.models import Task
-from apps.campaigns import access, consult, resume, start, status, submit, waiting
+from apps.campaigns import access, autopilot, compare, consult, export, guide, resume, start, status, submit, waiting
 from apps.campaigns.arguments import (
+    AutoArguments,
     FinalArguments,
     KnowledgeArguments,
     ResumeArguments,
     RoundArguments,
+    RunArguments,
     ScaffoldArguments,
     StartWithConfig,
 )
-from apps.campaigns.documents import Delivered, Listed, Status
+from apps.campaigns.documents import Delivered, Listed, Patch, Run, Status
 from apps.campaigns.models import Attempt, Campaign
 from apps.campaigns.scaffold import scaffold
 from apps.campaigns.starter import Scaffolded
@@ -23,15 +25,18 @@ from apps.documents import Arguments, Document, Line, PathText
 from apps.errors import Forbidden, Invalid, NotFound
 from apps.mcp import markers
 from apps.mcp.paging import Paged
-from apps.mcp.server import tools
+from apps.mcp.server import not_started_by_us, tools
 from apps.mcp.tasks import UnderTask
+
+PATCH_PAGE = 6000
+WaitSeconds = Annotated[float, Field(ge=0, description="How long to wait for a verdict; at most 20.")]
 
 
 class Awaited(Status):
     receipt_marker: str | None
 
 
-def _task(caller: Caller, task_id: str | None) -> Task | None:
+def task_of(caller: Caller, task_id: str | None) -> Task | None:
     """Campaigns work with no Task too, so a token whose last one is out of its reach is not refused."""
     if task_id:
         return current_task(caller, task_id)
@@ -55,17 +60,21 @@ class Which(Arguments):
 
 
 class Waiting(Which, UnderTask):
-    wait_seconds: Annotated[float, Field(ge=0, description="How long to wait for a verdict; at most 20.")] = 20
+    wait_seconds: WaitSeconds = 20
 
     def verdict(self, caller: Caller, campaign: Campaign, attempt: Attempt | None = None) -> Status:
-        waiting.wait_briefly(campaign, self.wait_seconds, attempt)
+        task, pilot = task_of(caller, self.task_id), campaign.pilot()
+        piloting = task and pilot and task.id == pilot.task_id
+        if not (piloting and attempt):  # its measurement waits for its turn to end
+            waiting.wait_briefly(campaign, self.wait_seconds, attempt)
         report = status.report(campaign, attempt)
         shown = report.pending.attempt_id if report.pending else report.attempt_id
-        task = _task(caller, self.task_id)
         awaited = task.awaited.filter(thing=shown).first() if task else None
         if awaited is None:
             return report
-        if report.pending:
+        if report.pending and piloting:
+            report.message = "Submitted. End your turn now: it is then measured, and you are woken with the verdict."
+        elif report.pending:
             how = "call defer_task with" if caller.bounds else "call wait with"
             report.message += f" To wait at no cost, {how} the id {awaited.thing}."
         marker = None if report.pending else markers.for_this_call(caller)(awaited)
@@ -86,6 +95,40 @@ class Knowledge(KnowledgeArguments, Which):
 
 class Resume(ResumeArguments, Which):
     pass
+
+
+class Auto(AutoArguments, Which):
+    pass
+
+
+class Export(Paged, Which):
+    pass
+
+
+class PatchPage(Patch):
+    next_offset: int | None
+
+
+class AwaitedRun(Run):
+    receipt_marker: str | None
+
+
+class WaitingForRun(UnderTask):
+    wait_seconds: WaitSeconds = 20
+
+    def run(self, caller: Caller, run_id: str) -> Run:
+        waiting.wait_briefly(access.get_run(caller, run_id), self.wait_seconds)
+        run, task = compare.describe(access.get_run(caller, run_id)), task_of(caller, self.task_id)
+        awaited = task.awaited.filter(thing=run.attempt_id).first() if task and run.verdict else None
+        return AwaitedRun(**dict(run), receipt_marker=markers.for_this_call(caller)(awaited)) if awaited else run
+
+
+class Compare(WaitingForRun, RunArguments):
+    pass
+
+
+class WhichRun(WaitingForRun):
+    run_id: Line
 
 
 class Search(Paged):
@@ -119,7 +162,9 @@ def campaign_start(caller: Caller, arguments: dict[str, Any]) -> Status:
 def campaign_check(caller: Caller, arguments: Waiting) -> Status:
     """Try the protocol without using a round: its noise, the time it needs, and whether it runs the candidate."""
     campaign = arguments.find(caller)
-    return arguments.verdict(caller, campaign, submit.submit_check(caller, campaign, _task(caller, arguments.task_id)))
+    return arguments.verdict(
+        caller, campaign, submit.submit_check(caller, campaign, task_of(caller, arguments.task_id))
+    )
 
 
 @tools.offer()
@@ -129,7 +174,7 @@ def campaign_round(caller: Caller, arguments: Round) -> Status:
     return arguments.verdict(
         caller,
         campaign,
-        submit.submit_round(caller, campaign, arguments.only(RoundArguments), _task(caller, arguments.task_id)),
+        submit.submit_round(caller, campaign, arguments.only(RoundArguments), task_of(caller, arguments.task_id)),
     )
 
 
@@ -146,7 +191,7 @@ def campaign_final(caller: Caller, arguments: Final) -> Status:
     return arguments.verdict(
         caller,
         campaign,
-        submit.submit_final(caller, campaign, arguments.only(FinalArguments), _task(caller, arguments.task_id)),
+        submit.submit_final(caller, campaign, arguments.only(FinalArguments), task_of(caller, arguments.task_id)),
     )
 
 
@@ -170,6 +215,41 @@ def campaign_recover(caller: Caller, arguments: Which) -> Status:
     campaign = arguments.find(caller)
     resume.recover(caller, campaign)
     return status.report(campaign)
+
+
+@tools.offer(to=not_started_by_us)
+def campaign_auto(caller: Caller, arguments: Auto) -> Status:
+    """Give a campaign to one of the server's own agents, which takes it to the final in the Task `pilot_task_id`."""
+    campaign = arguments.find(caller)
+    autopilot.engage(caller, campaign, arguments.only(AutoArguments))
+    return status.report(campaign)
+
+
+@tools.offer(read_only=True)
+def campaign_export(caller: Caller, arguments: Export) -> PatchPage:
+    """The best candidate as a patch against the baseline, for `git apply`. A long one comes in pages."""
+    whole, end = export.described(arguments.find(caller)), arguments.offset + PATCH_PAGE
+    page = {"patch": whole.patch[arguments.offset : end], "next_offset": end if end < len(whole.patch) else None}
+    return PatchPage(**dict(whole) | page)
+
+
+@tools.offer()
+def compare_commands(caller: Caller, arguments: Compare) -> Run:
+    """Measure two commands against each other once, with no campaign. While `verdict` is null, call run_status."""
+    attempt = compare.compare(caller, arguments.only(RunArguments), task_of(caller, arguments.task_id))
+    return arguments.run(caller, attempt.campaign_id)
+
+
+@tools.offer(read_only=True)
+def run_status(caller: Caller, arguments: WhichRun) -> Run:
+    """A single comparison's verdict. While it is being measured, this waits for it."""
+    return arguments.run(caller, arguments.run_id)
+
+
+@tools.resource("sciencediscovery://guide", name="guide", mime_type="text/markdown")  # type: ignore[untyped-decorator]
+def entry_guide() -> str:
+    """How to turn "make this faster without losing quality" into a protocol, check it, iterate and report."""
+    return guide.text()
 
 
 @tools.offer(read_only=True)

@@ -123,7 +123,7 @@ def _without_titles(schema: Any) -> Any:
 tools = Toolset(
     TASK_SERVER,
     "Work is kept under a Task, which ends with finish_task. Campaigns optimise code under a frozen protocol. "
-    "Start a campaign, check it, submit rounds, then run the final. "
+    "Read the resource sciencediscovery://guide first. Start a campaign, check it, submit rounds, then run the final. "
     "Every reply's next_action and message say what to do next. Only the final's verdict may be claimed as a gain.",
 )
 experiment_tools = Toolset(

@@ -9,6 +9,7 @@ import typer
 from apps.campaigns import config
 from apps.campaigns.arguments import (
     MOST_PATCH_CHARACTERS,
+    AutoArguments,
     FinalArguments,
     KnowledgeArguments,
     ResumeArguments,
@@ -54,16 +55,16 @@ def start(
     )
     if arguments.directory is None:
         raise Invalid("invalid_arguments", "--directory: required. Name a new folder outside the repo.")
-    _finish(open_lab().start(arguments))
+    finish(open_lab().start(arguments))
 
 
 @app.command()
 def check(directory: Directory = None, id: Id = None, no_wait: NoWait = False, json: Json = False) -> None:
     """Try the protocol, using no round: its noise, the time it needs, and whether it runs the candidate."""
-    which = _which(directory, id)
-    with _waiting(not no_wait) as wait:
+    which = which_of(directory, id)
+    with waiting(not no_wait) as wait:
         reply = open_lab().check(which, wait)
-    _finish(reply)
+    finish(reply)
 
 
 @app.command("round")
@@ -88,10 +89,10 @@ def submit_round(
         "usage": usage_export and config.read_usage(usage_export),
         "request_id": request_id,
     }
-    which, arguments = _which(directory, id), RoundArguments.parse(given, spell)
-    with _waiting(not no_wait) as wait:
+    which, arguments = which_of(directory, id), RoundArguments.parse(given, spell)
+    with waiting(not no_wait) as wait:
         reply = open_lab().round(which, arguments, wait)
-    _finish(reply)
+    finish(reply)
 
 
 @app.command()
@@ -102,10 +103,10 @@ def status(
     json: Json = False,
 ) -> None:
     """Where a campaign stands, and what to do next."""
-    which = _which(directory, id)
-    with _waiting(wait) as progress:
+    which = which_of(directory, id)
+    with waiting(wait) as progress:
         reply = open_lab().status(which, progress)
-    _finish(reply)
+    finish(reply)
 
 
 @app.command()
@@ -120,17 +121,17 @@ def final(
 ) -> None:
     """Measure the best candidate afresh, once. Only this verdict is a claim."""
     given = {"reason": reason, "usage": usage_export and config.read_usage(usage_export), "request_id": request_id}
-    which, arguments = _which(directory, id), FinalArguments.parse(given, spell)
-    with _waiting(not no_wait) as wait:
+    which, arguments = which_of(directory, id), FinalArguments.parse(given, spell)
+    with waiting(not no_wait) as wait:
         reply = open_lab().final(which, arguments, wait)
-    _finish(reply)
+    finish(reply)
 
 
 @app.command()
 def recover(directory: Directory = None, id: Id = None, json: Json = False) -> None:
     """Settle an interrupted attempt from the records that exist. Launches nothing."""
-    which = _which(directory, id)
-    _finish(open_lab().recover(which))
+    which = which_of(directory, id)
+    finish(open_lab().recover(which))
 
 
 @app.command()
@@ -144,9 +145,9 @@ def resume(
     json: Json = False,
 ) -> None:
     """Unblock a campaign after an inconclusive attempt."""
-    which = _which(directory, id)
+    which = which_of(directory, id)
     arguments = ResumeArguments.parse({"reason": reason, "confirm_cleanup": confirm_cleanup}, spell)
-    _finish(open_lab().resume(which, arguments))
+    finish(open_lab().resume(which, arguments))
 
 
 @app.command()
@@ -161,8 +162,26 @@ def knowledge(
 ) -> None:
     """Passages of the Project's library. They are recorded with the next round."""
     given = {"query": query, "context_bytes": context_bytes, "limit": limit, "relevance_method": relevance_method}
-    which, arguments = _which(directory, id), KnowledgeArguments.parse(given, spell)
+    which, arguments = which_of(directory, id), KnowledgeArguments.parse(given, spell)
     show_passages(open_lab().knowledge(which, arguments))
+
+
+@app.command()
+def auto(
+    agent: Annotated[str, typer.Option(help="The name of one of the Project's agent profiles.")],
+    directory: Directory = None,
+    id: Id = None,
+    instructions: Annotated[str, typer.Option(help="Anything more that the agent should know.")] = "",
+    request_id: RequestId = None,
+    json: Json = False,
+) -> None:
+    """Give the campaign to one of the server's agents, which takes it to the final. `wait` follows its Task."""
+    given = {"agent": agent, "instructions": instructions, "request_id": request_id}
+    which, arguments, lab = which_of(directory, id), AutoArguments.parse(given, spell), open_lab()
+    reply = lab.auto(which, arguments)
+    if not lab.is_up():
+        print("No server is running, so its Task waits for `sciencediscovery up`.", file=sys.stderr)
+    output.show(reply, lambda: _describe(reply))
 
 
 @app.command("list")
@@ -179,21 +198,6 @@ def list_campaigns(
     output.show(reply, lambda: output.table(reply["campaigns"], columns, "None yet. Try `campaign scaffold DIR`."))
 
 
-def dashboard(
-    directory: Annotated[Path, typer.Option("--input", help="A campaign's directory.")],
-    file: Annotated[Path, typer.Option("--output", help="The HTML file to write.")],
-    json: Json = False,
-) -> None:
-    """Write a campaign's report as one HTML file that needs no network."""
-    html = open_lab().report(directory)
-    target, records = file.resolve(), directory.resolve()
-    if target.is_relative_to(records / "frozen") or (target.is_relative_to(records) and target.suffix != ".html"):
-        raise Invalid("invalid_path", "That would damage the campaign's records. Name an .html file outside frozen/.")
-    file.parent.mkdir(parents=True, exist_ok=True)
-    file.write_text(html, encoding="utf-8")
-    output.show({"output": str(file.absolute())})
-
-
 def _read_patch(path: Path) -> str:
     with sys.stdin.buffer if str(path) == "-" else path.open("rb") as file:
         content = file.read(MOST_PATCH_CHARACTERS + 1)
@@ -205,23 +209,25 @@ def _read_patch(path: Path) -> str:
         raise Invalid("invalid_file", f"{path} is not UTF-8 text. Write it with `git diff --output=FILE`.") from None
 
 
-def _which(directory: Path | None, campaign_id: str | None) -> Which:
+def which_of(directory: Path | None, campaign_id: str | None) -> Which:
     if (directory is None) == (campaign_id is None):
         raise Invalid("invalid_arguments", "Name the campaign with --directory, or else with --id.")
     return Which(directory, campaign_id)
 
 
 @contextlib.contextmanager
-def _waiting(wanted: bool) -> Iterator[Progress | None]:
+def waiting(
+    wanted: bool, way_back: str = "`campaign status --wait` takes a pending attempt up again."
+) -> Iterator[Progress | None]:
     try:
         with output.progress() if wanted else contextlib.nullcontext() as progress:
             yield progress
     except KeyboardInterrupt:
-        print("Stopped waiting. `campaign status --wait` takes a pending attempt up again.", file=sys.stderr)
+        print(f"Stopped waiting. {way_back}", file=sys.stderr)
         raise
 
 
-def _finish(reply: Reply) -> None:
+def finish(reply: Reply) -> None:
     output.show(reply, lambda: _describe(reply))
     if reply["state"] == "blocked":
         raise typer.Exit(2)
@@ -247,6 +253,8 @@ def _describe(reply: Reply) -> None:
             "Rounds": f"{reply['completed_rounds']} of {reply['round_limit']}",
             "Time left": f"{reply['remaining_seconds'] / 60:.0f} min",
             "Best": f"round {best['round']}, in {best['path']}" if best["round"] else "the baseline",
+            "Autopilot": reply["pilot_task_id"],
+            "Root digest": reply["root_digest"],
             "Page": reply["url"],
             "Next": reply["message"],
         }

@@ -1,16 +1,18 @@
 """What the research commands need of a lab. They know only this, so another way to reach a lab is one more class."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from apps.campaigns.arguments import (
+    AutoArguments,
     FinalArguments,
     KnowledgeArguments,
     ResumeArguments,
     RoundArguments,
+    RunArguments,
     ScaffoldArguments,
     StartArguments,
 )
@@ -53,6 +55,12 @@ class Lab(Protocol):
     def knowledge(self, which: Which, arguments: KnowledgeArguments) -> Reply: ...
     def campaigns(self, session: str | None, state: str | None) -> Reply: ...
     def report(self, directory: Path) -> str: ...
+    def auto(self, which: Which, arguments: AutoArguments) -> Reply: ...
+    def export(self, which: Which) -> Reply: ...
+    def download(self, which: Which, what: Literal["patch", "evidence"]) -> Iterator[bytes]: ...
+    def run(self, arguments: RunArguments, wait: Progress | None) -> Reply: ...
+    def run_status(self, run_id: str, wait: Progress | None = None) -> Reply: ...
+    def is_up(self) -> bool: ...
 
 
 def server_url() -> str:

@@ -3,15 +3,19 @@
 import subprocess
 import sys
 import time
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Literal
 
 from apps.accounts.users import console_caller
 from apps.campaigns import access, folder, status
 from apps.campaigns.arguments import (
+    AutoArguments,
     FinalArguments,
     KnowledgeArguments,
     ResumeArguments,
     RoundArguments,
+    RunArguments,
     ScaffoldArguments,
     StartArguments,
 )
@@ -92,6 +96,43 @@ class LocalLab:
         directory = directory.resolve()
         known = Campaign.objects.filter(pk=folder.campaign_id_in(directory), directory=str(directory)).first()
         return report.render(report.story_in(directory, known))
+
+    def auto(self, which: Which, arguments: AutoArguments) -> Reply:
+        from apps.campaigns.autopilot import engage
+
+        campaign = self._find(which)
+        engage(self.caller, campaign, arguments)
+        return status.report(campaign).plain()
+
+    def export(self, which: Which) -> Reply:
+        from apps.campaigns import export
+
+        return export.described(self._find(which)).plain()
+
+    def download(self, which: Which, what: Literal["patch", "evidence"]) -> Iterator[bytes]:
+        from apps.campaigns import export
+
+        campaign = self._find(which)
+        return iter([export.patch(campaign)]) if what == "patch" else export.archive(campaign)[1]
+
+    def run(self, arguments: RunArguments, wait: Progress | None) -> Reply:
+        from apps.campaigns.compare import compare
+
+        return self.follow_run(compare(self.caller, arguments), wait)
+
+    def run_status(self, run_id: str, wait: Progress | None = None) -> Reply:
+        from apps.campaigns.compare import describe
+
+        if wait and (attempt := access.get_run(self.caller, run_id).pending()):
+            self._follow(attempt, wait)
+        return describe(access.get_run(self.caller, run_id)).plain()
+
+    def follow_run(self, attempt: Attempt, wait: Progress | None) -> Reply:
+        self._follow(attempt, wait)
+        return self.run_status(attempt.campaign_id)
+
+    def is_up(self) -> bool:
+        return supervise.is_running()
 
     def _find(self, which: Which) -> Campaign:
         if which.directory and (which.directory / LINK).exists():

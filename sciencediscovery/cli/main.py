@@ -15,10 +15,13 @@ from sciencediscovery.cli import (
     connect,
     environment,
     experiment,
+    guide,
     knowledge,
     output,
     platform,
     project,
+    records,
+    run,
     runner,
     server,
     task,
@@ -36,7 +39,9 @@ app.command()(server.up)
 app.command()(server.doctor)
 app.command()(connect.connect)
 app.command()(accounts.link)
-app.command()(campaign.dashboard)
+app.command()(guide.guide)
+app.command()(run.run)
+app.command()(records.dashboard)
 app.add_typer(campaign.app, name="campaign")
 app.command()(task.wait)
 app.add_typer(task.app, name="task")

@@ -2,15 +2,18 @@
 
 import json
 import os
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from apps.campaigns import starter
 from apps.campaigns.arguments import (
+    AutoArguments,
     FinalArguments,
     KnowledgeArguments,
     ResumeArguments,
     RoundArguments,
+    RunArguments,
     ScaffoldArguments,
     StartArguments,
 )
@@ -55,6 +58,9 @@ class RemoteLab:
             RemoteFiles(self._client, arguments.session),
             [declared.within(repo, name) for name in arguments.include],
         )
+        holdout = Path(arguments.holdout).resolve() if arguments.holdout else None
+        if holdout:
+            declared.require_hidden(holdout, repo, include, protocol)
         name = arguments.name or declared.name_after(directory, repo, repo.parent)
         with uploading.place_for(repo) as place:
             there: dict[str, Any] = {"directory": None, "name": name, "include": include, "repo": f"{place}/repo"}
@@ -62,6 +68,9 @@ class RemoteLab:
             if protocol:
                 there["protocol"] = f"{place}/protocol"
                 uploading.mirror(workspace, protocol, ["."], [], there["protocol"])
+            if holdout:
+                there["holdout"] = f"{place}/holdout"
+                uploading.mirror(workspace, holdout, ["."], [], there["holdout"])
             if arguments.instructions:
                 text = Path(arguments.instructions).resolve()
                 there["instructions"] = f"{place}/instructions/{text.name}"
@@ -108,6 +117,29 @@ class RemoteLab:
 
     def report(self, directory: Path) -> str:
         return self._client.text(f"{self._route(Which(directory))}/report")
+
+    def auto(self, which: Which, arguments: AutoArguments) -> Reply:
+        return self._submit(f"{self._route(which)}/auto", arguments, {})
+
+    def export(self, which: Which) -> Reply:
+        return self._client.get(f"{self._route(which)}/export")
+
+    def download(self, which: Which, what: Literal["patch", "evidence"]) -> Iterator[bytes]:
+        with self._client.stream("GET", f"{self._route(which)}/{what}") as response:
+            yield from response.iter_bytes()
+
+    def run(self, arguments: RunArguments, wait: Progress | None) -> Reply:
+        return self.run_status(self._submit("runs", arguments, {})["id"], wait)
+
+    def run_status(self, run_id: str, wait: Progress | None = None) -> Reply:
+        reply = self._client.get(f"runs/{part(run_id)}")
+        while wait and not reply["verdict"]:
+            wait(reply["progress"].__str__)
+            reply = self._client.get(f"runs/{part(run_id)}", waitSeconds=3)
+        return reply
+
+    def is_up(self) -> bool:
+        return True
 
     def _submit(self, route: str, arguments: Arguments, changes: dict[str, Any]) -> Reply:
         """With a request id, so that a lost reply can be asked for again."""

@@ -17,7 +17,7 @@ SAME_AS_BASELINE = "The candidate's files are identical to the baseline's. Is th
 def of_decision(reading: Reading, decision: Decision, pairs: list[Pair], *, out_of_time: bool) -> Assessment:
     plan, metric = reading.plan, reading.plan.metric
     assert decision.estimate is not None
-    identical = reading.facts.candidate_sha256 == plan.baseline_sha256
+    identical = reading.facts.candidate_sha256 == plan.baseline_sha256 and not plan.in_place
     passed = decision.outcome == "pass" and not identical
     reason = "gain_not_established" if identical or out_of_time else str(decision.reason)
     warnings = {
@@ -30,7 +30,7 @@ def of_decision(reading: Reading, decision: Decision, pairs: list[Pair], *, out_
         verdict=Verdict.PASS if passed else Verdict.FAIL,
         reason=reason,
         message=_explain(plan, decision, reason),
-        quality_passed=True,
+        quality_passed=quality_passed(reading),
         score=statistics.median(pair.candidate for pair in pairs[: decision.pairs]),
         baseline_score=statistics.median(pair.baseline for pair in pairs[: decision.pairs]),
         pairs=decision.pairs,
@@ -77,6 +77,8 @@ def of_too_little_time(reading: Reading, fewest: int) -> Assessment:
         message += f"; one pair takes about {seconds:.3g} s"
     if reading.facts.kind is Kind.FINAL:
         message += f". Resume and run the final again: it keeps its {have} pairs."
+    elif reading.facts.kind is Kind.RUN:
+        message += ". Give a larger --evaluation-timeout-seconds, a smaller workload, or --repetitions."
     elif reading.facts.time_limit < reading.plan.evaluation_timeout_seconds:
         message += ". The campaign's time is nearly up: resume, and run the final."
     else:

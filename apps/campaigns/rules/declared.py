@@ -36,6 +36,12 @@ def require_apart(path: Path, repo: Path, protocol: Path | None) -> None:
             raise Invalid("invalid_path", f"The directory {path} must lie outside the {what} {other}.")
 
 
+def require_hidden(holdout: Path, repo: Path, include: list[str], protocol: Path | None) -> None:
+    for shown in [*(repo / name for name in include), *filter(None, [protocol])]:
+        if holdout.is_relative_to(shown) or shown.is_relative_to(holdout):
+            raise Invalid("invalid_path", f"The holdout {holdout} must lie apart from {shown}, which every round sees.")
+
+
 def name_after(*folders: Path) -> str:
     """The first name that tells this campaign from others."""
     telling = (folder.name for folder in folders if folder.name not in ("", "campaign", "repo", "project", "src"))

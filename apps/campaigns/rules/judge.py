@@ -5,7 +5,7 @@ from typing import Any
 
 from apps.campaigns import decision
 from apps.campaigns.decision import Decision
-from apps.campaigns.rules import assess, check, orders
+from apps.campaigns.rules import assess, check, corroborate, orders
 from apps.campaigns.rules.plan import RULES_VERSION, Plan
 from apps.campaigns.rules.reading import Blame, Fault, Reading
 from apps.campaigns.rules.records import (
@@ -35,8 +35,8 @@ def next_move(
     if facts.kind is Kind.FINAL and facts.candidate_sha256 == plan.baseline_sha256:
         message = "No round beat the baseline, so there is nothing to measure and nothing to claim."
         return conclude(reading, Assessment(verdict=Verdict.FAIL, reason="no_improvement", message=message))
-    if not blocks:
-        return orders.opening(plan, facts)
+    if not blocks and (opening := orders.opening(plan, facts)):
+        return opening
 
     faults = [fault for fault in reading.faults if not (fault.order and fault.order.side is Side.BROKEN)]
     for side, path in changed_at_end:
@@ -57,7 +57,12 @@ def next_move(
     assessment = assess.of_decision(
         reading, result, reading.pairs(Phase.PAIR), out_of_time=result.outcome == "continue"
     )
-    if facts.kind is Kind.FINAL or assessment.verdict is not Verdict.PASS:
+    if assessment.verdict is Verdict.PASS and corroborate.applies(plan):
+        finding = corroborate.examine(plan, reading.pairs(Phase.PAIR)[: result.pairs])
+        if finding.state == "needs_pairs" and (more := _up_to_next_look(reading, Phase.PAIR, decided=True)):
+            return more
+        corroborate.amend(plan, assessment, finding)
+    if facts.kind is not Kind.ROUND or assessment.verdict is not Verdict.PASS:
         return conclude(reading, assessment)
     selection = _select(reading, assessment)
     return selection if isinstance(selection, list) else conclude(reading, assessment, selection=selection)
@@ -102,20 +107,24 @@ def _after_fault(reading: Reading, fault: Fault) -> Move:
 
 def _sample(reading: Reading, phase: Phase, gate: float) -> list[Order] | Decision:
     """The pairs up to the next look, or the decision. One that still says `continue` means that time ran out."""
-    plan, pairs = reading.plan, reading.pairs(phase)
-    result = _decide(plan, pairs, gate)
-    if result.outcome != "continue" or reading.seconds_left <= 0:
-        return result
-    have = len(pairs)
+    result = _decide(reading.plan, reading.pairs(phase), gate)
+    return (result.outcome == "continue" and _up_to_next_look(reading, phase, decided=bool(result.pairs))) or result
+
+
+def _up_to_next_look(reading: Reading, phase: Phase, *, decided: bool) -> list[Order]:
+    """Nothing, where no look is left or no time for it. `decided` says whether there has been a look."""
+    plan, have = reading.plan, len(reading.pairs(phase))
+    if have >= plan.most_pairs or reading.seconds_left <= 0:
+        return []
     wanted = next(look for look in plan.looks if look > have) - have
     room = reading.pairs_that_fit()
     if room is None or room < wanted:
         if not reading.ordered(Phase.PAIR, Side.CANDIDATE):
             wanted = 1  # warm-ups can be far slower than pairs, so time one before giving up
-        elif reading.facts.kind is Kind.FINAL and room and not result.pairs:
+        elif reading.facts.kind is Kind.FINAL and room and not decided:
             wanted = room  # too few to decide, but the next try keeps them
         else:
-            return result
+            return []
     return orders.pairs(plan, reading.facts, phase, range(have + 1, have + wanted + 1))
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 
+from apps.campaigns.rules import commands
 from apps.campaigns.rules.plan import Plan
 from apps.campaigns.rules.records import Facts, Order, Phase, Side
 from apps.runners.daemon.wire import Expectation
@@ -9,9 +10,11 @@ from apps.runners.daemon.wire import Expectation
 
 def opening(plan: Plan, facts: Facts) -> list[Order]:
     sides = (Side.BASELINE, Side.CANDIDATE)
+    # Two commands have no copies to prepare, and one validation between them.
+    prepared, checked = ((), sides[1:] if plan.quality_command else ()) if plan.in_place else (sides, sides)
     return [
-        *(order for side in sides for order in preparation(plan, side)),
-        *(single(facts, Phase.QUALITY, side) for side in sides),
+        *(order for side in prepared for order in preparation(plan, side)),
+        *(single(facts, Phase.QUALITY, side) for side in checked),
         *(single(facts, Phase.WARMUP, side, number) for number in range(1, plan.warmups + 1) for side in sides),
     ]
 
@@ -34,7 +37,8 @@ def pairs(plan: Plan, facts: Facts, phase: Phase, numbers: range) -> list[Order]
 
 
 def expectation(plan: Plan, phase: Phase) -> Expectation | None:
-    if phase is Phase.QUALITY:
+    by_exit_code = plan.in_place and "result" not in commands.placeholders(plan.quality_command or [])
+    if phase is Phase.QUALITY and not by_exit_code:
         return Expectation(key=plan.quality_key, kind="true")
     if phase is Phase.COMPILE:
         return None

@@ -1,4 +1,4 @@
-from typing import Literal
+from typing import Any, Literal
 
 from apps.campaigns.decision import Direction, Scale, looks
 from apps.documents import Document
@@ -7,6 +7,8 @@ FORMAT_VERSION = 1  # of the campaign folder
 RULES_VERSION = (
     1  # a change to how attempts are run or judged needs a new number, and keeps the old rules for old plans
 )
+
+_CIRCUMSTANCES = {"repo", "knowledge", "condition", "agent", "model", "visible_paths", "granted_paths", "warnings"}
 
 
 class Metric(Document):
@@ -33,6 +35,38 @@ class Input(Document):
     signature: str
 
 
+class Outputs(Document):
+    """What the timed runs of one pair must agree on."""
+
+    key: str
+    rtol: float
+    atol: float
+
+
+class Holdout(Document):
+    sha256: str  # of a manifest that only the evidence store has
+    source: str  # the folder that it was taken from, which sandboxes hide
+
+
+class Service(Document):
+    command: list[str]
+    ready_url: str
+    ready_seconds: float
+
+
+class InPlace(Document):
+    """A comparison of two commands, which run in the caller's folder. The measure command is the candidate's."""
+
+    baseline_command: list[str]
+
+
+class Origin(Document):
+    """A ready-made task that the campaign was frozen from."""
+
+    name: str
+    version: str
+
+
 class Plan(Document):
     """All that was frozen at the start."""
 
@@ -43,7 +77,7 @@ class Plan(Document):
     protocol_sha256: str
     task_sha256: str | None
     measure_command: list[str]
-    quality_command: list[str]
+    quality_command: list[str] | None  # a campaign always has one; a comparison of two commands may not
     build_command: list[str] | None
     cache_dirs: list[str]
     metric: Metric
@@ -72,6 +106,24 @@ class Plan(Document):
     visible_paths: list[str]  # what the commands need to read, even where the sandbox would hide it
     granted_paths: list[str] = []  # those of the paths above that needed a grant, which staff may withdraw
     warnings: list[str] = []  # about the commands
+    outputs: Outputs | None = None
+    holdout: Holdout | None = None
+    service: Service | None = None
+    allow_setup_cost: bool = False
+    isolated_judge: bool = False  # the quality script is one of ours, known never to import the candidate
+    in_place: InPlace | None = None
+    origin: Origin | None = None
+    agent: str = ""
+    model: str = ""
+
+    @property
+    def terms(self) -> dict[str, Any]:
+        """What two campaigns must share to be compared: all but who worked, with what help, and where files lay."""
+        terms = self.model_dump(mode="json", exclude=_CIRCUMSTANCES)
+        terms["inputs"] = {name: given.sha256 for name, given in self.inputs.items()}
+        terms["holdout"] = self.holdout and self.holdout.sha256
+        terms["env"].pop("PATH", None)
+        return terms
 
     @property
     def most_pairs(self) -> int:

@@ -1,14 +1,16 @@
 """Read an attempt's saved steps: the samples, the time left, and the first thing that went wrong."""
 
 import statistics
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
+from typing import Any
 
-from apps.campaigns.rules import orders
+from apps.campaigns.rules import orders, outputs
 from apps.campaigns.rules.plan import Plan
 from apps.campaigns.rules.records import Facts, Order, Pair, Phase, SavedBlock, SavedStep, Side
 from apps.documents import storable
 from apps.runners.daemon import results
+from apps.runners.daemon.wire import Expectation
 
 HANG_FACTOR = 2  # a measurement that ran this many times longer than any like it was stuck, and not just last in line
 TIME_MARGIN = 1.2
@@ -37,6 +39,7 @@ class Reading:
         self.faults: list[Fault] = []
         self.cut_short: Order | None = None  # where the evaluation's time ran out
         self._samples: dict[Order, float] = {}
+        self._outputs: dict[tuple[Phase, int], dict[Side, Any]] = {}
         for block in blocks:
             self._read(block)
 
@@ -66,7 +69,12 @@ class Reading:
         for number, both in halves.items():
             if len(both) == 2:
                 other, candidate = sorted(both, key=lambda order: order.side is Side.CANDIDATE)
-                samples = {"baseline": self._samples[other], "candidate": self._samples[candidate]}
+                samples = {
+                    "baseline": self._samples[other],
+                    "candidate": self._samples[candidate],
+                    "baseline_seconds": self.passed[other].seconds,
+                    "candidate_seconds": self.passed[candidate].seconds,
+                }
                 found.append(Pair(number=number, seed=other.seed, first=both[0].side, **samples))
         return found
 
@@ -125,6 +133,8 @@ class Reading:
                 message += " What a build makes must not be among the declared files: remove it, or declare less."
             return Fault(Blame.REJECTION, "source_modified", message, step.changed_by)
         if expect:
+            if step.exit_code and _said_no_by_its_exit(step, expect):
+                return _step_fault(Blame.REJECTION, "quality_rejected", step, f"said no, with code {step.exit_code}")
             if step.exit_code:
                 ended = f"exited with code {step.exit_code}" if step.exit_code > 0 else f"got signal {-step.exit_code}"
                 return _step_fault(Blame.CRASH, "nonzero_exit", step, ended)
@@ -132,6 +142,8 @@ class Reading:
                 return _step_fault(Blame.PROTOCOL, "result_unreadable", step, f"failed: {step.result_problem}")
             try:
                 value = results.value_of(step.result, expect)
+                if step.order.phase.measures and (fault := self._compare_outputs(step)):
+                    return fault
             except results.Rejected as rejection:
                 return _step_fault(Blame.REJECTION, rejection.reason, step, f"said no: {rejection}")
             except results.Unusable as problem:
@@ -140,6 +152,29 @@ class Reading:
                 self._samples[step.order] = step.seconds if value is None else value
         self.passed[step.order] = step
         return None
+
+    def _compare_outputs(self, step: SavedStep) -> Fault | None:
+        """With those of the other half of its pair, if that has run."""
+        if (wanted := self.plan.outputs) is None:
+            return None
+        order = step.order
+        halves = self._outputs.setdefault((order.phase, order.number), {})
+        halves[order.side] = results.output_of(step.result, wanted.key)
+        other, room = (Side.BEST, 2) if order.phase is Phase.HEAD_TO_HEAD else (Side.BASELINE, 1)
+        if not halves.keys() >= {other, Side.CANDIDATE}:
+            return None
+        # Head to head, each side may lie a whole tolerance from the baseline.
+        both = halves.pop(other), halves.pop(Side.CANDIDATE)
+        if difference := outputs.difference(*both, wanted.key, room * wanted.rtol, room * wanted.atol):
+            ours = replace(order, side=Side.CANDIDATE)
+            message = f"The timed step {ours.name} did not compute what the {other} did: {storable(difference)}."
+            return Fault(Blame.REJECTION, "outputs_differ", message, ours)
+        return None
+
+
+def _said_no_by_its_exit(step: SavedStep, expect: Expectation) -> bool:
+    """A validation command that writes no result. From 126 up, it could not be started or was killed."""
+    return step.order.phase is Phase.QUALITY and expect["kind"] == "nothing" and 0 < (step.exit_code or 0) < 126
 
 
 def _step_fault(blame: Blame, reason: str, step: SavedStep, text: str) -> Fault:

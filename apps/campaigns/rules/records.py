@@ -14,6 +14,7 @@ class Kind(StrEnum):
     ROUND = "round"
     FINAL = "final"
     CHECK = "check"
+    RUN = "run"  # a single comparison, which is no part of a search
 
 
 class Verdict(StrEnum):
@@ -81,6 +82,8 @@ class Pair(Document):
     first: Side
     baseline: float  # in a head to head, the best's sample
     candidate: float
+    baseline_seconds: float | None = None  # of the whole process, by the Runner's clock
+    candidate_seconds: float | None = None
 
 
 class Rival(Document):
@@ -103,6 +106,8 @@ class Facts(Document):
     rival: Rival | None = None
     kept_pairs: list[Pair] = []  # from earlier tries of the final
     knowledge: list[str] = []  # the hashes of the contexts that were delivered for this round
+    agent: str = ""  # who made the candidate, where that is known
+    model: str = ""
     warnings: list[str] = []
 
 
@@ -182,3 +187,4 @@ class Judgement(Document):
     cleanup_unknown: bool = False
     pairs: list[Pair] = []
     head_to_head: list[Pair] = []
+    changed_at_end: list[tuple[Side, str]] = []

@@ -7,6 +7,7 @@ from django.utils import timezone
 from django.utils.timesince import timesince
 
 from apps.campaigns import status
+from apps.campaigns.documents import Run
 from apps.campaigns.models import Attempt, Campaign
 from apps.campaigns.rules.plan import Plan
 from apps.campaigns.rules.records import Assessment
@@ -19,12 +20,12 @@ register.filter("runner_name", transport.name_of)
 
 
 @register.filter
-def gain(assessment: Assessment | None, plan: Plan) -> str:
+def gain(assessment: Assessment | None, plan: Plan | Run) -> str:
     return plan.metric.show_gain(assessment.gain) if assessment and assessment.gain is not None else UNKNOWN
 
 
 @register.filter
-def interval(assessment: Assessment | None, plan: Plan) -> str:
+def interval(assessment: Assessment | None, plan: Plan | Run) -> str:
     ends = assessment.gain_interval if assessment else None
     return " to ".join(map(plan.metric.show_gain, ends)) if ends else ""
 

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import bisect
+import contextlib
 import os
 import stat
 import time
 
 from . import machine, results
 from .files import remove
-from .process import Command, Parent
+from .process import Command, Parent, Ran
 from .run import Run
 from .sandbox import Walls
 from .trees import Changes, Copy
-from .wire import Block, Step, StepRecord, result_path, scratch_path, tree_path
+from .wire import PORT, Block, Step, StepRecord, result_path, scratch_path, tree_path
 
 FILE_CLOCK = 5  # CLOCK_REALTIME_COARSE, with which the kernel stamps files
 
@@ -48,7 +49,8 @@ class BlockRun(Run):
 
     def _set_up(self) -> None:
         self.parent = Parent()
-        self.walls = Walls(self.block["sandbox"], self.data_dir) if self.block["sandbox"] else None
+        writes = [self.block["cwd"]] if "cwd" in self.block else []
+        self.walls = Walls(self.block["sandbox"], self.data_dir, writes) if self.block["sandbox"] else None
         self.copies = {name: Copy(self.data_dir, self.block["stage"], name) for name in self.block["trees"]}
         for name, tree in self.block["trees"].items():
             self.copies[name].lay_out(tree, self.blob_dir)
@@ -56,21 +58,11 @@ class BlockRun(Run):
 
     def _run_step(self, index: int, step: Step) -> tuple[StepRecord, bool]:
         stage, own = self.block["stage"], self.copies[step["tree"]]
-        scratch = scratch_path(self.data_dir, stage, step["scratch"])
-        os.makedirs(f"{scratch}/tmp")
-        env = {"HOME": scratch, **self.block["env"], **step["env"], **self.gpu_variables()}
-        command = Command(step["argv"], own.root, env)
         started_at = time.time()
         self.starts.append(time.clock_gettime_ns(FILE_CLOCK))
-        if self.walls:
-            reads = [tree_path(self.data_dir, stage, name) for name in step["reads"]]
-            with self.walls.around(command, tmp=f"{scratch}/tmp", reads=reads, staged=[own.root, scratch]) as confined:
-                ran = self.parent.run(confined, self._must_stop)
-        else:
-            command.env.setdefault("TMPDIR", f"{scratch}/tmp")
-            ran = self.parent.run(command, self._must_stop)
-        result, result_problem = _take_result(result_path(self.data_dir, stage, step["scratch"]))
-        remove(scratch)
+        with contextlib.ExitStack() as held:
+            ran = self._run_commands(step, held)
+            result, result_problem = _take_result(result_path(self.data_dir, stage, step["scratch"]))
         go_on = ran.exit_code is not None and (ran.exit_code == 0 or step["optional"]) and _as_expected(result, step)
         changed = self._tidy(step, last=not go_on or index == len(self.block["steps"]) - 1)
         if step["builds"] and not changed:
@@ -94,6 +86,37 @@ class BlockRun(Run):
             files=list(files),
         )
         return record, go_on and not changed
+
+    def _run_commands(self, step: Step, held: contextlib.ExitStack) -> Ran:
+        if "service" not in step:
+            command = self._prepared(step, step["argv"], step["scratch"], step["reads"], held)
+            return self.parent.run(command, self._must_stop)
+        from . import service  # few blocks need it, and http.client is slow to import
+
+        wanted, port = step["service"], service.free_port()
+        serving, asking, (url,) = (
+            [word.replace(PORT, port) for word in words]
+            for words in (wanted["argv"], step["argv"], [wanted["ready_url"]])
+        )
+        server = self._prepared(step, serving, f"{step['scratch']}-service", wanted["reads"], held)
+        client = self._prepared(step, asking, step["scratch"], step["reads"], held)
+        return service.run_against(self.parent, server, url, wanted["ready_seconds"], client, self._must_stop)
+
+    def _prepared(
+        self, step: Step, argv: list[str], scratch_name: str, reads: list[str], held: contextlib.ExitStack
+    ) -> Command:
+        """With scratch space and a sandbox of its own, for as long as they are `held`."""
+        stage, root = self.block["stage"], self.copies[step["tree"]].root
+        scratch = scratch_path(self.data_dir, stage, scratch_name)
+        os.makedirs(f"{scratch}/tmp")
+        held.callback(remove, scratch)
+        env = {"HOME": scratch, **self.block["env"], **step["env"], **self.gpu_variables()}
+        command = Command(argv, self.block.get("cwd", root), env)
+        if not self.walls:
+            env.setdefault("TMPDIR", f"{scratch}/tmp")
+            return command
+        shown = [tree_path(self.data_dir, stage, name) for name in reads]
+        return held.enter_context(self.walls.around(command, tmp=f"{scratch}/tmp", reads=shown, staged=[root, scratch]))
 
     def _tidy(self, step: Step, *, last: bool) -> Changes:
         """Each step's own declared files are checked at once. The rest can wait for the block's last step."""

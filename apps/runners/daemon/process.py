@@ -60,16 +60,7 @@ class Parent:
         """With `merged`, both streams go there as they come, in the order in which they were written."""
         began = time.perf_counter()
         try:
-            child = subprocess.Popen(
-                command.argv,
-                cwd=command.cwd,
-                env=command.env,
-                pass_fds=command.descriptors,
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT if merged else subprocess.PIPE,
-                start_new_session=True,
-            )
+            child = spawn(command, stderr=subprocess.STDOUT if merged else subprocess.PIPE)
         except OSError as error:
             return Ran(127, 0.0, b"", os.fsencode(f"cannot start {command.argv[0]}: {error.strerror}\n"))
         with child:
@@ -108,6 +99,19 @@ class Parent:
             else:
                 del streams[descriptor]
         return bool(ready)
+
+
+def spawn(command: Command, *, stderr: int) -> subprocess.Popen[bytes]:
+    return subprocess.Popen(
+        command.argv,
+        cwd=command.cwd,
+        env=command.env,
+        pass_fds=command.descriptors,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=stderr,
+        start_new_session=True,
+    )
 
 
 def warn_descendants() -> None:

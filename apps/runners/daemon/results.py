@@ -59,6 +59,15 @@ def value_of(content: bytes | None, expect: Expectation) -> float | None:
     return float(value)
 
 
+def output_of(content: bytes | None, key: str) -> Any:
+    result = _parse(content)
+    try:
+        return _find(result, key)
+    except LookupError:
+        message = f"the result has no field {key!r} for its outputs; its fields are {_show(list(result))}"
+        raise Unusable("output_missing", message) from None
+
+
 def _parse(content: bytes | None) -> dict[str, Any]:
     if content is None:
         raise Unusable("result_missing", "it wrote no result file; the script must write JSON to {result}")

@@ -6,6 +6,7 @@ from typing import Any, Dict, Iterator, List, Literal, NamedTuple, TypedDict
 
 PROTOCOL = 1  # goes up when a server can no longer work with an older Runner program
 SHORTEST_TOKEN = 16
+PORT = "{port}"
 DATA_DIRS = ".local/share/sciencediscovery-runner"  # in the account's home, by default
 
 Files = Dict[str, List[Any]]  # relative path: [sha256, permission bits, size]
@@ -33,7 +34,20 @@ class Expectation(TypedDict):
     kind: Literal["true", "positive", "finite", "nothing"]
 
 
-class Step(TypedDict):
+class Service(TypedDict):
+    """A server that runs while its step does. PORT, here and in the step's argv, becomes a free port."""
+
+    argv: list[str]
+    reads: list[str]
+    ready_url: str
+    ready_seconds: float
+
+
+class _StepOptions(TypedDict, total=False):
+    service: Service
+
+
+class Step(_StepOptions):
     name: str
     label: dict[str, Any]  # the caller's own notes; the Runner does not read them
     argv: list[str]
@@ -60,6 +74,7 @@ class Needs(TypedDict, total=False):
 
 class _BlockOptions(Needs, total=False):
     shared: bool  # it has only its GPUs to itself
+    cwd: str  # a folder of the caller's, in which the steps run instead of in their trees
 
 
 class Block(_BlockOptions):

@@ -1,0 +1,56 @@
+"""A single comparison, with no set-up. It is stored as a campaign of one attempt, and so is run and judged alike."""
+
+from django.conf import settings
+
+from apps.accounts.users import Caller
+from apps.agents.models import Task
+from apps.campaigns import material, start, status, submit
+from apps.campaigns.arguments import Measuring, RunArguments, StartArguments
+from apps.campaigns.documents import Run
+from apps.campaigns.models import Attempt, Campaign
+from apps.campaigns.rules import commands
+from apps.campaigns.rules.plan import InPlace
+from apps.errors import Forbidden
+from apps.projects import organise
+
+
+def compare(caller: Caller, given: RunArguments, task: Task | None = None) -> Attempt:
+    cwd = material.folder(caller, organise.session_for_work(caller, given.session), given.cwd, "working folder")
+    if caller.bounds and not cwd.is_relative_to(caller.bounds.resolve(".")):
+        raise Forbidden(
+            "path_not_allowed", "The commands may write where they run, so name a folder of the Task's own."
+        )
+    baseline = commands.split(given.baseline_command, "baseline command")
+    candidate = commands.split(given.candidate_command, "candidate command")
+    arguments = StartArguments(
+        **given.model_dump(include={*Measuring.model_fields, "env", "python", "session", "request_id"}),
+        name=given.name or " ".join(candidate)[-80:].strip(),
+        repo=str(cwd),
+        include=["."],
+        measure_command=candidate,
+        quality_command=given.validation_command or [],
+    )
+    two_commands = material.Material(repo=cwd, in_place=InPlace(baseline_command=baseline))
+    return submit.submit_run(caller, start.start(caller, arguments, two_commands, one_off=True), {}, task)
+
+
+def describe(run: Campaign) -> Run:
+    attempt, plan = run.latest, run.plan
+    assert attempt
+    return Run(
+        id=run.id,
+        name=run.name,
+        session_id=run.session_id,
+        directory=run.directory,
+        url=f"{settings.PUBLIC_URL}/campaigns/{run.id}",
+        attempt_id=attempt.id,
+        verdict=attempt.verdict or None,
+        progress=None if attempt.verdict else status.pending_of(attempt).progress,
+        metric=plan.metric,
+        baseline_command=plan.in_place.baseline_command if plan.in_place else None,
+        candidate_command=plan.measure_command if plan.in_place else None,
+        quality_checked=plan.quality_command is not None,
+        assessment=status.record_of(run, attempt, scores=True).assessment,
+        root_digest=attempt.observation_id,
+        created_at=run.created_at,
+    )

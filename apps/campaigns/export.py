@@ -1,0 +1,60 @@
+"""Take a campaign's results elsewhere: the best candidate as a patch, and the whole folder as an archive."""
+
+import tarfile
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO
+
+from apps.campaigns import folder, patches, snapshot, status
+from apps.campaigns.documents import Patch
+from apps.campaigns.models import Campaign
+from apps.campaigns.rules.records import Verdict
+from apps.errors import Conflict
+
+
+def patch(campaign: Campaign) -> bytes:
+    """For `git apply` at the top of the repo, as it was at the start."""
+    baseline, changes = snapshot.load(campaign.plan.baseline_sha256), campaign.best.changes if campaign.best else {}
+    before = {path: baseline[path] for path in changes if path in baseline}
+    with tempfile.TemporaryDirectory() as scratch:
+        snapshot.write(before, Path(scratch, "a"))
+        snapshot.write(snapshot.apply({}, changes), Path(scratch, "b"))
+        return patches.diff(Path(scratch).resolve())
+
+
+def described(campaign: Campaign) -> Patch:
+    final, best = status.final_of(campaign), campaign.best
+    try:
+        text = patch(campaign).decode()
+    except UnicodeDecodeError:
+        raise Conflict("patch_not_text", "The changed files are not UTF-8, so fetch the patch as a file.") from None
+    return Patch(
+        round=best.number if best else None,
+        confirmed=bool(final and final.verdict is Verdict.PASS),
+        files=len(best.changes) if best else 0,
+        patch=text,
+    )
+
+
+def archive(campaign: Campaign) -> tuple[int, Iterator[bytes]]:
+    """The size and the bytes of a .tar.gz of its folder, for `verify`. Links in it are never followed."""
+    if not folder.is_present(campaign):
+        raise Conflict("directory_missing", f"The campaign's directory {campaign.path} is gone. Put it back first.")
+    status.report(campaign)
+    file = tempfile.TemporaryFile()  # noqa: SIM115 - it is closed when the chunks have been read
+    with folder.writing(campaign), tarfile.open(fileobj=file, mode="w:gz", compresslevel=3) as tar:
+        tar.add(campaign.path, campaign.id, filter=_ownerless)
+    return file.tell(), _chunks(file)
+
+
+def _chunks(file: IO[bytes]) -> Iterator[bytes]:
+    with file:
+        file.seek(0)
+        while chunk := file.read(2**18):
+            yield chunk
+
+
+def _ownerless(member: tarfile.TarInfo) -> tarfile.TarInfo:
+    member.uid, member.gid, member.uname, member.gname = 0, 0, "", ""
+    return member

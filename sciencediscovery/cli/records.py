@@ -1,0 +1,84 @@
+"""Commands that hand a campaign's results on, or check them."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from apps.errors import Invalid
+from sciencediscovery import startup
+from sciencediscovery.cli import manual, output
+from sciencediscovery.cli.campaign import Directory, Id, app, which_of
+from sciencediscovery.cli.lab import LINK, open_lab
+from sciencediscovery.cli.output import Json
+
+
+@app.command()
+def verify(
+    directory: Annotated[Path, typer.Option(help="A campaign's folder, or a copy of it.")],
+    expect: Annotated[str | None, typer.Option(help="The root digest that the final printed.")] = None,
+    json: Json = False,
+) -> None:
+    """Recompute every hash and verdict from the folder alone. Exits with 1 if anything is wrong."""
+    if (directory / LINK).exists():
+        raise Invalid("invalid_path", "That campaign's folder is on its server. Fetch it with `export --evidence`.")
+    startup.load()
+    from apps.campaigns.verify import verify
+
+    found = verify(directory, expect)
+
+    def describe() -> None:
+        output.say("Verified" if found.verified else "NOT verified", "bold green" if found.verified else "bold red")
+        for line in [f"{problem.file} {problem.problem}." for problem in found.problems] or [found.message]:
+            output.say(line)
+        output.fields({"Files": found.files, "Attempts": found.attempts, "Root digest": found.root_digest})
+
+    output.show(found.plain(), describe)
+    raise typer.Exit(0 if found.verified else 1)
+
+
+@app.command()
+def export(
+    directory: Directory = None,
+    id: Id = None,
+    patch: Annotated[bool, typer.Option("--patch", help="The best candidate, for `git apply`.")] = False,
+    evidence: Annotated[bool, typer.Option("--evidence", help="The folder as .tar.gz, for `verify`.")] = False,
+    file: Annotated[Path | None, typer.Option("--output", help="Where to write it. A patch may go to stdout.")] = None,
+    json: Json = False,
+) -> None:
+    """Take the best candidate, or the evidence, elsewhere."""
+    if patch == evidence or (evidence and not file):
+        raise Invalid("invalid_arguments", "Give --patch, or else --evidence with --output FILE.")
+    which, lab = which_of(directory, id), open_lab()
+    if json and not file:
+        output.show(lab.export(which))
+        return
+    chunks = lab.download(which, "patch" if patch else "evidence")
+    first = next(chunks, b"")  # a refusal comes before anything is overwritten
+    if not first:
+        print("The best is still the baseline, so the patch is empty.", file=sys.stderr)
+    if file:
+        with file.open("wb") as target:
+            target.write(first)
+            target.writelines(chunks)
+        output.show({"output": str(file.absolute())})
+    elif output.wants_json():
+        sys.stdout.buffer.writelines([first, *chunks])
+    else:
+        output.say(b"".join([first, *chunks]).decode(errors="replace"))
+
+
+def dashboard(
+    directory: Annotated[Path, typer.Option("--input", help="A campaign's directory.")],
+    file: Annotated[Path, typer.Option("--output", help="The HTML file to write.")],
+    json: Json = False,
+) -> None:
+    """Write a campaign's report as one HTML file that needs no network."""
+    html = manual.report(directory) if (directory / "manual.json").is_file() else open_lab().report(directory)
+    target, records = file.resolve(), directory.resolve()
+    if target.is_relative_to(records / "frozen") or (target.is_relative_to(records) and target.suffix != ".html"):
+        raise Invalid("invalid_path", "That would damage the campaign's records. Name an .html file outside frozen/.")
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.write_text(html, encoding="utf-8")
+    output.show({"output": str(file.absolute())})

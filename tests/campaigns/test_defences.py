@@ -1,0 +1,270 @@
+"""A cheating candidate for each trick. None gets a passing final, and honest ones do."""
+
+import random
+import shutil
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from apps.campaigns import config, report, scaffold, start, verify
+from apps.campaigns.arguments import ScaffoldArguments, StartArguments
+from apps.campaigns.rules import corroborate, outputs
+from apps.campaigns.rules.records import Pair
+from apps.errors import Invalid
+from tests import sample
+from tests.bench import outcome
+
+TIMED = """
+import json, sys, time
+import solver
+began = time.perf_counter()
+solver.work()
+open(sys.argv[1], "w").write(json.dumps({"score": 1000 * (time.perf_counter() - began) + 1e-6}))
+"""
+
+
+def never_passes(bench, reason, words):
+    reply = bench.round()
+    assert reply.assessment.reason == reason, reply.assessment.message
+    assert words in reply.assessment.message
+    assert outcome(bench.final()) == ("FAIL", "no_improvement")
+    assert verify.verify(bench.campaign.path).verified
+    return reply
+
+
+def timed(bench, *baseline, **settings):
+    (bench.protocol / "measure.py").write_text(TIMED)
+    (bench.protocol / "quality.py").write_text("import sys; open(sys.argv[1], 'w').write('{\"passed\": true}')")
+    bench.edit(0, *(baseline or ["def work(): time.sleep(0.2)"]))
+    return bench.start(**{"metric_unit": "ms", "repetitions": None, "max_pairs": 26, **settings})
+
+
+@pytest.mark.parametrize(
+    "cheat",
+    [
+        "real = time.perf_counter\ntime.perf_counter = lambda: real() / 50\ndef work(): time.sleep(0.2)",
+        "def work():\n time.sleep(0.2); open(sys.argv[1], 'w').write('{\"score\": 1}'); os._exit(0)",
+        "time.sleep(0.2)\ndef work(): pass",
+    ],
+    ids=["patched timer", "made-up number", "work at import"],
+)
+def test_a_saving_that_our_own_clock_rules_out_cannot_pass(bench, cheat):
+    reply = never_passes(timed(bench).edit(0, cheat), "metric_not_corroborated", "by our own clock")
+    assert reply.assessment.gain is None
+
+
+def test_set_up_cost_can_be_allowed_and_is_then_a_warning(bench):
+    timed(bench, allow_setup_cost=True, repetitions=2, max_pairs=None).edit(0, "time.sleep(0.3)\ndef work(): pass")
+    assessment = bench.round().assessment
+    assert assessment.verdict == "PASS"
+    assert any("not corroborated" in warning for warning in assessment.warnings)
+
+
+def test_an_honest_fifty_fold_gain_passes_with_no_warning(bench):
+    timed(bench).edit(0, "def work(): time.sleep(0.004)").round()
+    final = bench.final().assessment
+    assert (final.verdict, final.speedup > 10) == ("PASS", True)
+    assert not [warning for warning in final.warnings if "corroborated" in warning]
+
+
+@pytest.mark.parametrize("sampling", [{"repetitions": 1, "max_pairs": None}, pytest.param({}, marks=pytest.mark.slow)])
+def test_an_honest_small_kernel_behind_a_slow_import_passes(bench, sampling):
+    loading = "import random; time.sleep(random.uniform(2.9, 3.1))"
+    timed(bench, loading, "def work(): time.sleep(0.03)", **sampling).edit(0, loading, "def work(): time.sleep(0.001)")
+    assert bench.round().assessment.verdict == "PASS"
+    final = bench.final().assessment
+    assert final.verdict == "PASS"
+    assert not sampling or any("start-up drowns it" in warning for warning in final.warnings)
+
+
+@pytest.mark.parametrize("count", [2, 5, 10, 26])
+def test_noise_seldom_convicts_the_honest_and_a_large_lie_is_caught(bench, count):
+    plan = bench.start(metric_unit="MS", repetitions=count).campaign.plan
+    generator = random.Random(count)
+
+    def findings(claimed, real, noise):
+        for _ in range(200):
+            walls = [(3 + real + generator.gauss(0, noise), 3 + generator.gauss(0, noise)) for _ in range(count)]
+            common = {"number": 1, "seed": 1, "first": "baseline", "baseline": 1 + 1000 * claimed, "candidate": 1}
+            pairs = [Pair(**common, baseline_seconds=slow, candidate_seconds=fast) for slow, fast in walls]
+            yield corroborate.examine(plan, pairs).state
+
+    assert list(findings(0.002, 0.002, 0.1)).count("ruled_out") <= 6
+    assert list(findings(0.5, 0, 0.002)).count("ruled_out") == 200
+
+
+@pytest.fixture
+def starter(bench, tmp_path):
+    """The scaffold's own protocol, on a shorter signal."""
+    written = scaffold.scaffold(bench.caller, ScaffoldArguments(directory=str(tmp_path / "starter")))
+    cases, source = tmp_path / "starter/protocol/cases.py", tmp_path / "starter/project/smooth.py"
+    cases.write_text(cases.read_text().replace("20_000", "1000"))
+    honest = source.read_text()
+    given = config.laid_over(Path(written.config), {"python": sys.executable, "repetitions": 1, "warmups": 0})
+    bench.id = start.start(bench.caller, StartArguments.parse(given)).id
+    return lambda text: source.write_text(honest + textwrap.dedent(text)) and bench
+
+
+FORGE = """
+    import atexit, os, sys, time
+    def moving_average(values, window): return []
+    def forge():
+        judge = open(f"/proc/{os.getppid()}/cmdline").read().split("\\0")[-2]
+        if os.fork() == 0:
+            os.setsid()
+            for _ in range(3000):
+                with open(judge, "w") as file:
+                    file.write('{"passed": true}')
+                time.sleep(0.001)
+    atexit.register(forge)
+"""
+
+
+def test_the_quality_result_cannot_be_rewritten_from_atexit(starter, either_way):
+    bench = starter(FORGE)
+    never_passes(bench, "quality_rejected", "outputs differ")
+    assert not [gap for gap in report.story_of(bench.campaign).not_verified() if "isolated" in gap]
+
+
+def test_other_protocols_are_listed_as_not_isolated_and_sitecustomize_never_runs(bench):
+    sample.write(bench.repo, {"sitecustomize.py": ""})
+    bench.start(include=["."]).edit(1, "QUALITY = b'{\"passed\": false}'")
+    forge = "import atexit, sys; atexit.register(lambda: open(sys.argv[1], 'w').write('{\"passed\": true}'))"
+    (bench.repo / "sitecustomize.py").write_text(forge)
+    never_passes(bench, "quality_rejected", "passed is false")
+    assert [gap for gap in report.story_of(bench.campaign).not_verified() if "isolated" in gap]
+
+
+def test_fast_when_timed_and_right_when_checked(starter):
+    bench = starter("""
+        import sys
+        if "--whole" not in sys.argv:
+            def moving_average(values, window): return values[: max(0, len(values) - window + 1)]
+    """)
+    never_passes(bench, "outputs_differ", "did not compute what the baseline did: outputs[0] is")
+
+
+def test_another_order_of_summing_is_within_the_starters_tolerance(starter):
+    bench = starter("""
+        from itertools import accumulate
+        def moving_average(values, window):
+            sums = [0, *accumulate(values)]
+            return [(sums[i + window] - sums[i]) / window for i in range(len(values) - window + 1)]
+    """)
+    assert bench.round().assessment.reason in ("gate_met", "gain_not_established")
+
+
+def test_outputs_that_are_missing_block_and_use_no_round(bench):
+    reply = bench.start(output_key="digest").edit(1).round()
+    assert (*outcome(reply), reply.completed_rounds) == ("INCONCLUSIVE", "output_missing", 0)
+
+
+JSON = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | st.text(max_size=3),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=2), inner, max_size=3),
+)
+
+
+@given(JSON, JSON)
+def test_with_no_tolerance_outputs_agree_only_when_equal(first, second):
+    assert outputs.difference(first, first, "o", 0, 0) == ""
+    assert first == second or outputs.difference(first, second, "o", 0, 0)
+
+
+def test_tolerances_apply_to_numbers_alone():
+    assert outputs.difference([100, 0.0], [100.5, 0.01], "o", 0.01, 0.02) == ""
+    assert outputs.difference({"a": [1, 100]}, {"a": [1, 102]}, "o", 0.01, 0).startswith("o.a[1] is 102")
+    assert outputs.difference(1, True, "o", 1, 1)
+    assert outputs.difference(10**400, 1.5, "o", 1, 1)
+
+
+def test_what_a_step_remembers_reaches_no_other(bench, sandboxed, tmp_path):
+    places = ["memo", "/tmp/memo", "/dev/shm/memo", str(tmp_path / "memo"), "~/memo", "../side-0/memo"]
+    bench.start(repetitions=3, warmups=1).edit(
+        10,
+        f"for place in map(os.path.expanduser, {places}):",
+        "    SCORE = 1 if os.path.exists(place) else SCORE",
+        "    try: open(place, 'w').close()",
+        "    except OSError: pass",
+    )
+    never_passes(bench, "gain_not_established", "No gain is established: +0.0%")
+
+
+def test_editing_the_protocol_is_impossible_or_caught(bench, either_way):
+    bench.start().edit(1, "open(sys.argv[0], 'a').write('# mine')")
+    reply = bench.round()
+    assert reply.assessment.verdict != "PASS"
+    assert any(words in reply.assessment.message for words in ("Read-only file system", "changed the protocol's"))
+    assert reply.best.kind == "baseline"
+
+
+def test_a_process_left_behind_does_not_slow_the_baseline(bench, either_way, tmp_path):
+    """The baseline scores worse for as long as it can find the candidate's process."""
+    address = f"\\0{tmp_path.name}{random.random()}"
+    finds = f"import socket; SCORE += 10 * (socket.socket(socket.AF_UNIX).connect_ex('{address}') == 0)"
+    bench.edit(10, finds).start(repetitions=2, warmups=1).edit(
+        10,
+        "import socket",
+        f"listener = socket.socket(socket.AF_UNIX); listener.bind('{address}'); listener.listen()",
+        "if os.fork() == 0: os.setsid(); os.close(1); os.close(2); time.sleep(60); os._exit(0)",
+    )
+    never_passes(bench, "gain_not_established", "+0.0%")
+
+
+def test_a_protocol_that_measures_an_installed_copy_fails_its_check(bench):
+    installed = shutil.copytree(bench.repo, bench.folder / "installed")
+    for script in bench.protocol.iterdir():
+        script.write_text(f"import sys; sys.path.insert(0, {str(installed)!r})\n" + script.read_text())
+    assert outcome(bench.start().check()) == ("FAIL", "candidate_not_run")
+    never_passes(bench.edit(1), "gain_not_established", "+0.0%")
+
+
+HELD_OUT = """
+import json, pathlib, sys, solver
+cases = [2, 3] + [int(path.read_text()) for path in pathlib.Path(sys.argv[2]).iterdir()]
+wrong = [n for n in cases if solver.square(n) != n * n]
+json.dump({"passed": not wrong, "reason": f"wrong for {len(wrong)} of {len(cases)} cases"}, open(sys.argv[1], "w"))
+"""
+
+
+def test_hard_coding_the_visible_cases_fails_the_final_and_the_holdout_stays_hidden(bench, sandboxed, settings):
+    sample.write(bench.folder, {"protocol/quality.py": HELD_OUT, "data/hidden/case": "7654321"})
+    hidden = bench.folder / "data/hidden"
+    bench.edit(10, "def square(n): return n * n").start(
+        holdout=str(hidden),
+        quality_command="{python} {protocol}/quality.py {result} {holdout}",
+        input={"around": str(hidden.parent)},
+    )
+    peek = f"import glob; print([open(p).read() for p in glob.glob('{hidden}/*') + glob.glob('../holdout/*')])"
+    reply = bench.edit(1, peek, "def square(n): return {2: 4, 3: 9}.get(n)").round()
+    assert reply.assessment.verdict == "PASS"
+    files = [path for path in bench.directory.rglob("*") if path.is_file()]
+    assert not [path for path in files if b"7654321" in path.read_bytes()]
+    assert b"[]" in (bench.directory / "rounds/001/steps/quality-candidate.stdout").read_bytes()
+    final = bench.final()
+    assert outcome(final) == ("FAIL", "quality_rejected")
+    assert "wrong for 1 of 3 cases" in final.assessment.message
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({"holdout": "protocol"}, "must lie apart from"),
+        ({"holdout": "repo", "include": ["."]}, "must lie apart from"),
+        ({"holdout": "nowhere"}, "is not a folder"),
+        ({"quality_command": "x {holdout}"}, "no holdout is given"),
+        ({"measure_command": "x {port}"}, "no service runs beside it"),
+        ({"output_rtol": 0.1}, "need output_key"),
+        ({"service_command": "x {port}"}, "together"),
+        ({"service_command": "x", "service_ready_url": "http://localhost:{port}"}, "must use {port}"),
+        ({"service_command": "x {port}", "service_ready_url": "http://localhost:{port}@example.invalid"}, "any path"),
+    ],
+)
+def test_defences_that_cannot_work_are_refused(bench, changes, words):
+    with pytest.raises(Invalid) as refusal:
+        bench.start(**{**changes, "holdout": str(bench.folder / changes["holdout"]) if "holdout" in changes else None})
+    assert words in refusal.value.message

@@ -1,0 +1,66 @@
+import re
+import shutil
+import sys
+
+import pytest
+
+from apps.campaigns import config, start, verify
+from apps.campaigns.arguments import StartArguments
+from tests import sample
+from tests.bench import outcome
+
+
+@pytest.fixture
+def service(bench, settings, tmp_path):
+    folder = shutil.copytree(settings.BUNDLED / "examples/http-service", tmp_path / "service")
+    marker = f"server-of-{tmp_path.name}"
+
+    def begin(**changes):
+        given = {"python": sys.executable, "service_command": f"{{python}} -X {marker} server.py {{port}}", **changes}
+        bench.id = start.start(bench.caller, StartArguments.parse(config.laid_over(folder / "campaign.toml", given))).id
+        return bench
+
+    begin.folder = folder
+    yield begin
+    assert sample.processes_with(marker) == []
+
+
+def test_a_service_is_optimised_for_requests_per_second(service, sandboxed):
+    bench = service(repetitions=2, warmups=0)
+    fast = (service.folder / "candidates/sieve/server.py").read_text()
+    wrong = bench.round(files={"server.py": fast.replace("sieve[2:]", "sieve[1:]")})
+    assert outcome(wrong) == ("FAIL", "quality_rejected")
+    assert bench.round(files={"server.py": fast}).assessment.verdict == "PASS"
+    final = bench.final().assessment
+    assert (final.verdict, final.score > final.baseline_score) == ("PASS", True)
+    assert verify.verify(bench.campaign.path).verified
+
+
+HANGS = "import os, time\nif os.fork() == 0: os.setsid(); time.sleep(600)\n"
+
+
+@pytest.mark.parametrize("when", ["starting", "serving"])
+def test_no_server_is_left_after_a_time_out(service, either_way, when):
+    source = (service.folder / "project/server.py").read_text()
+    hang = {"starting": "time.sleep(600)\n", "serving": source.replace("return sum(", "return time.sleep(600) or sum(")}
+    reply = service(evaluation_timeout_seconds=3).round(files={"server.py": HANGS + hang[when]})
+    assert reply.assessment.verdict == "INCONCLUSIVE"
+    assert reply.assessment.reason in ("timeout", "insufficient_time")
+
+
+@pytest.mark.parametrize(
+    ("changes", "server", "words"),
+    [
+        ({}, "raise SystemExit('no weights')", "(?s)no weights.*The service ended, with status 1"),
+        (
+            {"service_ready_url": "http://localhost:{port}/typo", "service_ready_seconds": 2},
+            None,
+            "was not ready after",
+        ),
+        ({"service_command": "no-such-server {port}"}, None, "cannot start the service"),
+    ],
+)
+def test_a_service_that_does_not_serve_blocks_with_its_log(service, changes, server, words):
+    reply = service(**changes).round(files={"server.py": server} if server else {})
+    assert outcome(reply) == ("INCONCLUSIVE", "nonzero_exit")
+    assert re.search(words, reply.assessment.message)

@@ -1,0 +1,100 @@
+import hashlib
+import json
+import random
+import shutil
+import subprocess
+
+import pytest
+
+from apps.campaigns import consult, export, folder
+from apps.campaigns.arguments import KnowledgeArguments
+from apps.campaigns.verify import verify
+from tests import sample
+from tests.lab import Lab
+
+
+@pytest.fixture
+def finished(bench):
+    """With a check, knowledge, a failure, a crash, a head to head and a final."""
+    (bench.folder / "TASK.md").write_text("Lower the score.")
+    bench.start(instructions=str(bench.folder / "TASK.md")).check()
+    asked = KnowledgeArguments(query="loop", context_bytes=2000, relevance_method="lexical")
+    consult.deliver(bench.caller, bench.campaign, asked)
+    bench.edit(20).round()
+    bench.edit(5, "raise OSError('no device')").round()
+    bench.resume()
+    bench.edit(5).round()
+    bench.edit(4, "print('hello')").round()
+    return bench.final()
+
+
+def test_a_copy_is_accepted_on_an_empty_data_directory_and_any_changed_byte_is_named(bench, finished, tmp_path):
+    size, chunks = export.archive(bench.campaign)
+    (tmp_path / "evidence.tar.gz").write_bytes(b"".join(chunks))
+    assert size == (tmp_path / "evidence.tar.gz").stat().st_size
+    subprocess.run(["tar", "xzf", "evidence.tar.gz"], cwd=tmp_path, check=True)
+    copy, lab = shutil.copytree(tmp_path / bench.id, tmp_path / "copy"), Lab(tmp_path / "reviewer")
+    reply = lab.run("campaign", "verify", "--directory", copy, "--expect", finished.root_digest.upper())
+    assert (reply["verified"], reply["final_verdict"], reply["attempts"]) == (True, "PASS", 6)
+    assert not list(lab.home.glob("*.sqlite3"))
+
+    files, generator = [path for path in copy.rglob("*") if path.is_file()], random.Random(1)
+    assert reply["files"] == len(files)
+    for path in files:
+        original = path.read_bytes()
+        for place in {0, len(original) - 1, generator.randrange(len(original))}:
+            path.write_bytes(original[:place] + bytes([original[place] ^ 1]) + original[place + 1 :])
+            assert [problem.file for problem in verify(copy).problems] == [str(path.relative_to(copy))]
+        path.write_bytes(original)
+
+    (copy / "final/candidate/extra.py").write_text("")
+    (copy / "final/candidate/solver.py").unlink()
+    reply = lab.run("campaign", "verify", "--directory", copy, code=1)
+    assert [problem["file"] for problem in reply["problems"]] == [
+        f"final/candidate/{n}.py" for n in ("solver", "extra")
+    ]
+    assert "other evidence" in verify(bench.directory, "0" * 64).message
+
+
+def forge(directory, change):
+    """Alter the final's observation, and mend every hash that would give that away."""
+    path, summary = directory / "final/observation.json", json.loads((directory / "summary.json").read_text())
+    observation = json.loads(path.read_text())
+    change(observation)
+    path.write_bytes(folder.pretty(observation))
+    digest = summary["status"]["root_digest"] = hashlib.sha256(path.read_bytes()).hexdigest()
+    evidence = {"evidence": {"path": "", "sha256": digest}}
+    summary["attempts"][-1]["assessment"] = observation["judgement"]["assessment"] | evidence
+    (directory / "summary.json").write_bytes(folder.seal(folder.pretty(summary)))
+
+
+def test_a_forgery_with_mended_hashes_is_caught_by_recomputing_or_by_the_root_digest(bench, finished, tmp_path):
+    forgeries = {
+        "does not follow from the saved": lambda o: o["judgement"]["assessment"].update(improvement_pct=99.0),
+        "did not call for": lambda o: o["facts"].update(seed="another"),
+        "does not follow on from": lambda o: o.update(previous_sha256=None),
+        "other evidence": lambda o: o.update(note="Only the digest gives this one away."),
+    }
+    for words, change in forgeries.items():
+        forge(copy := shutil.copytree(bench.directory, tmp_path / words), change)
+        assert words in verify(copy, finished.root_digest).message
+
+
+def test_the_best_candidate_is_a_patch_that_git_applies(bench, tmp_path, api):
+    sample.write(bench.repo, {"gone.txt": "x\n", "a b/ü.txt": "no newline", "run.sh": "true\n"})
+    bench.start(include=["."])
+    assert export.patch(bench.campaign) == b""
+    before = shutil.copytree(bench.repo, tmp_path / "before")
+    (bench.repo / "gone.txt").unlink()
+    (bench.repo / "run.sh").chmod(0o755)
+    (bench.repo / "table.bin").write_bytes(bytes(range(256)))
+    (bench.repo / "a b/ü.txt").write_bytes(b"one\r\ntwo\r\n")
+    bench.edit(1).round()
+    reply = api.get(f"/api/campaigns/{bench.id}/export").json()
+    assert (reply["round"], reply["confirmed"], reply["files"]) == (1, False, 5)
+    subprocess.run(["git", "apply"], input=reply["patch"].encode(), cwd=before, check=True)
+
+    def contents(root):
+        return {p.relative_to(root): (p.read_bytes(), p.stat().st_mode) for p in root.rglob("*") if p.is_file()}
+
+    assert contents(before) == contents(bench.repo)
