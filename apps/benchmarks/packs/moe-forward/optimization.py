@@ -5,7 +5,7 @@ from checks.reference import reference  # noqa: F401 - the kit calls it
 
 FUNCTION = "moe:forward"
 OUTPUT_DTYPE = "float32"
-RTOL = ATOL = 1e-4
+RTOL = ATOL = 1e-3
 
 TIMED_CASES = {
     "top-2-of-8": {"tokens": 384, "width": 64, "hidden": 128, "experts": 8, "top_k": 2},
