@@ -12,7 +12,7 @@ import environ
 
 from apps.errors import Invalid
 from apps.version import __version__
-from sciencediscovery import home
+from sciencediscovery import home, optional
 
 env = environ.Env()
 
@@ -94,6 +94,7 @@ INSTALLED_APPS = [
     "apps.knowledge",
     "apps.campaigns",
     "apps.experiments",
+    *["apps.benchmarks"] * optional.has_benchmarks(),
     "apps.dashboard",
 ]
 MIDDLEWARE = [
@@ -216,6 +217,11 @@ SPECTACULAR_SETTINGS = {
     "VERSION": __version__,
     "OAS_VERSION": "3.1.0",  # the dialect of pydantic's schemas
     "SCHEMA_PATH_PREFIX": "/api",
+    "ENUM_NAME_OVERRIDES": {
+        "CampaignStateEnum": ["active", "blocked", "completed"],
+        "MetricScaleEnum": ["ratio", "difference"],
+        "DispatchStateEnum": ["prepared", "dispatched", "bound"],
+    },
     "SERVE_INCLUDE_SCHEMA": False,
     "SERVE_PERMISSIONS": ["rest_framework.permissions.IsAuthenticated"],
     "SWAGGER_UI_DIST": "SIDECAR",

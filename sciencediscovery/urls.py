@@ -1,3 +1,4 @@
+from django.apps import apps
 from django.contrib import admin
 from django.contrib.auth.decorators import login_required
 from django.urls import include, path
@@ -20,6 +21,7 @@ urlpatterns = [
             "knowledge",
             "campaigns",
             "experiments",
+            *["benchmarks"] * apps.is_installed("apps.benchmarks"),
             "waiting",
             "mcp",
             "dashboard",

@@ -35,7 +35,10 @@ def laid_over(
     stored = read_config(path, resolved=resolved) if path else {}
     here = not afar and str((stored | given).get("runner", "local")).strip().lower() == "local"
     stored = _anchored(stored, path.absolute().parent, here) if path else stored
-    given = _anchored(given, at, here) if at else given
+    return merged(stored, _anchored(given, at, here) if at else given)
+
+
+def merged(stored: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
     if given.keys() & _SAMPLING:  # two ways to say one thing, so either replaces both
         stored = {name: value for name, value in stored.items() if name not in _SAMPLING}
     both = {name: _entries(stored[name]) + _entries(given[name]) for name in _TABLES & stored.keys() & given.keys()}

@@ -83,6 +83,8 @@ def _own(caller: Caller, session: Session, runner: str) -> str:
 def _find_here(caller: Caller, session: Session, named: str | None, path: str) -> str:
     if named is None:
         return _default_python()
+    if named == sys.executable:
+        return named
     # Not resolved: a virtual environment's python is a link, and is only that environment's under its own name.
     found = shutil.which(str(Path(_own(caller, session, LOCAL), named)) if "/" in named else named, path=path)
     if found is None:
@@ -102,7 +104,7 @@ def _find_there(runner: str, named: str | None, path: str, own: str) -> tuple[st
 
 def _visible_here(caller: Caller, session: Session, python: str, words: Iterable[str], prefix: str) -> list[str]:
     """What the sandbox must show although it hides /tmp and other people's folders."""
-    ours = str(Path(python).parent) in os.get_exec_path() or python == _default_python()
+    ours = str(Path(python).parent) in os.get_exec_path() or python == sys.executable or python == _default_python()
     mentioned = {part for word in words for part in word.replace("=", ":").split(":") if part.startswith("/tmp/")}
     candidates = [(path, ours) for path in installation(python)] + [
         (path, False) for path in {*mentioned, prefix} - {""}

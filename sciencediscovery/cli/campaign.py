@@ -250,6 +250,7 @@ def _describe(reply: Reply) -> None:
             "Campaign": f"{reply['name']} ({reply['state']})",
             "Blocked": reply["blocked_reason"],
             "Pending": reply["pending"] and reply["pending"]["progress"],
+            "Work in": None if reply["completed_rounds"] else reply["repo"],
             "Rounds": f"{reply['completed_rounds']} of {reply['round_limit']}",
             "Time left": f"{reply['remaining_seconds'] / 60:.0f} min",
             "Best": f"round {best['round']}, in {best['path']}" if best["round"] else "the baseline",

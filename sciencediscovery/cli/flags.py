@@ -20,7 +20,7 @@ def sent(**flags: Any) -> dict[str, Any]:
     return {name: value for name, value in flags.items() if value is not None}
 
 
-def flags_of(kind: type[Arguments], *, repeating: tuple[str, ...]) -> Callable[[F], F]:
+def flags_of(kind: type[Arguments], *, repeating: tuple[str, ...] = ()) -> Callable[[F], F]:
     """Replace a command's `**given` by one flag for each field. All come as text; the class checks them."""
 
     def flag(name: str, field: Any) -> inspect.Parameter:
@@ -40,7 +40,8 @@ def flags_of(kind: type[Arguments], *, repeating: tuple[str, ...]) -> Callable[[
 
     def decorate(command: F) -> F:
         own = [p for p in inspect.signature(command).parameters.values() if p.kind is not p.VAR_KEYWORD]
-        parameters = [*own, *(flag(name, field) for name, field in kind.model_fields.items())]
+        taken = {parameter.name for parameter in own}
+        parameters = [*own, *(flag(name, field) for name, field in kind.model_fields.items() if name not in taken)]
         command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
         return command

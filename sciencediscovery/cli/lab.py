@@ -23,9 +23,11 @@ if TYPE_CHECKING:
     from sciencediscovery.cli.client import Client
     from sciencediscovery.cli.local_files import LocalFiles
     from sciencediscovery.cli.local_library import LocalLibrary
+    from sciencediscovery.cli.local_packs import LocalPacks
     from sciencediscovery.cli.local_work import LocalWork
     from sciencediscovery.cli.remote_files import RemoteFiles
     from sciencediscovery.cli.remote_library import RemoteLibrary
+    from sciencediscovery.cli.remote_packs import RemotePacks
     from sciencediscovery.cli.remote_work import RemoteWork
 
 MOST_LISTED = 200
@@ -114,6 +116,17 @@ def open_library(project: str | None) -> "LocalLibrary | RemoteLibrary":
     from sciencediscovery.cli.local_library import LocalLibrary
 
     return LocalLibrary(project)
+
+
+def open_packs() -> "LocalPacks | RemotePacks":
+    if server_url():
+        from sciencediscovery.cli.remote_packs import RemotePacks
+
+        return RemotePacks(_client())
+    startup.prepare()
+    from sciencediscovery.cli.local_packs import LocalPacks
+
+    return LocalPacks()
 
 
 def prepare_console() -> None:

@@ -7,7 +7,7 @@ import typer
 
 from apps.errors import Invalid, Refusal
 from apps.version import __version__
-from sciencediscovery import startup
+from sciencediscovery import optional, startup
 from sciencediscovery.cli import (
     accounts,
     agent,
@@ -57,6 +57,11 @@ app.add_typer(project.projects, name="project")
 app.add_typer(project.sessions, name="session")
 app.add_typer(accounts.tokens, name="token")
 app.add_typer(accounts.users, name="user")
+if optional.has_benchmarks():
+    from sciencediscovery.cli import benchmarks, dispatch
+
+    app.add_typer(benchmarks.app, name="benchmarks")
+    app.add_typer(dispatch.app, name="agents")
 
 
 @app.callback(invoke_without_command=True)

@@ -46,13 +46,7 @@ class RemoteLab:
     def start(self, arguments: StartArguments) -> Reply:
         repo, directory = Path(arguments.repo).resolve(), Path(str(arguments.directory)).resolve()
         protocol = Path(arguments.protocol).resolve() if arguments.protocol else None
-        again = (
-            arguments.request_id
-            and (directory / LINK).exists()
-            and self._link(directory).request_id == arguments.request_id
-        )
-        if not (again or starter.is_free(directory)):
-            raise Conflict("directory_exists", f"{directory} exists already. A campaign needs a new directory.")
+        self._require_new(directory, arguments.request_id)
         declared.require_apart(directory, repo, protocol)
         workspace, include = (
             RemoteFiles(self._client, arguments.session),
@@ -76,9 +70,7 @@ class RemoteLab:
                 there["instructions"] = f"{place}/instructions/{text.name}"
                 uploading.mirror(workspace, text.parent, [text.name], [], f"{place}/instructions")
             reply = self._submit("campaigns", arguments, there)
-        directory.mkdir(parents=True, exist_ok=True)
-        link = Link(url=self._client.url, id=reply["id"], repo=str(repo), request_id=arguments.request_id)
-        (directory / LINK).write_text(json.dumps(link.plain(), indent=2))
+        self._remember(directory, reply, repo, arguments.request_id)
         return reply
 
     def check(self, which: Which, wait: Progress | None) -> Reply:
@@ -140,6 +132,16 @@ class RemoteLab:
 
     def is_up(self) -> bool:
         return True
+
+    def _require_new(self, directory: Path, request_id: str | None) -> None:
+        again = request_id and (directory / LINK).exists() and self._link(directory).request_id == request_id
+        if not (again or starter.is_free(directory)):
+            raise Conflict("directory_exists", f"{directory} exists already. A campaign needs a new directory.")
+
+    def _remember(self, directory: Path, campaign: Reply, repo: Path, request_id: str | None) -> None:
+        directory.mkdir(parents=True, exist_ok=True)
+        link = Link(url=self._client.url, id=campaign["id"], repo=str(repo), request_id=request_id)
+        (directory / LINK).write_text(json.dumps(link.plain(), indent=2))
 
     def _submit(self, route: str, arguments: Arguments, changes: dict[str, Any]) -> Reply:
         """With a request id, so that a lost reply can be asked for again."""

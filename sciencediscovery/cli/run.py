@@ -14,6 +14,8 @@ from sciencediscovery.cli.flags import flags_of, spell
 from sciencediscovery.cli.lab import Reply, open_lab, server_url
 from sciencediscovery.cli.output import Json
 
+WAY_BACK = "`run --id ID` takes it up again; the overview page has the id."
+
 
 @flags_of(RunArguments, repeating=("env",))
 def run(
@@ -28,7 +30,7 @@ def run(
     if not server_url():  # on a server elsewhere, paths start in the Session's workspace
         flags = config.laid_over(None, flags, at=Path.cwd()) | {"cwd": str(Path(flags.get("cwd", ".")).absolute())}
     arguments = None if earlier else RunArguments.parse(flags, spell)
-    with waiting(True, "`run --id ID` takes it up again; the overview page has the id.") as wait:
+    with waiting(True, WAY_BACK) as wait:
         reply = open_lab().run(arguments, wait) if arguments else open_lab().run_status(str(earlier), wait)
     finish(reply)
 

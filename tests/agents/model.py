@@ -8,6 +8,7 @@ import itertools
 import json
 import re
 import threading
+import time
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -71,7 +72,7 @@ class Model(ThreadingHTTPServer):
 
 class Request:
     def __init__(self, body):
-        self.body, self.cue = body, None
+        self.body, self.cue, self.at = body, None, time.time()
         self.items = body.get("messages") or body["input"]
         listed = body.get("tools", []) + [tool for item in self.items for tool in item.get("tools", [])]
         self.tools = {}  # each name, with its namespace where the API has those

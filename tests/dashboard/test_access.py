@@ -5,6 +5,10 @@ import re
 import pytest
 from django.urls import URLResolver, get_resolver
 
+from apps.benchmarks import dispatch
+from apps.benchmarks.arguments import PrepareArguments
+from apps.campaigns import compare
+from apps.campaigns.arguments import RunArguments as TwoCommands
 from apps.experiments import commands
 from apps.experiments.arguments import RunArguments
 from apps.knowledge import library
@@ -56,6 +60,14 @@ ROUTES = {
     "DELETE api/projects/<id>/documents/<document>": EDITOR,
     "POST api/projects/<id>/library/search": VIEWER,
     "POST api/campaigns/<id>/knowledge": EDITOR,
+    **{f"GET campaigns/<campaign_id>/{file}": VIEWER for file in ("patch", "evidence")},
+    **{f"GET api/campaigns/<id>/{file}": VIEWER for file in ("export", "patch", "evidence")},
+    "POST campaigns/<campaign_id>/auto": EDITOR,
+    "POST api/campaigns/<id>/auto": EDITOR,
+    "GET api/runs/<id>": VIEWER,
+    **{f"GET dispatch-jobs/<job_id>{part}": VIEWER for part in ("", "/files/<sha256>")},
+    **{f"GET api/dispatch-jobs/<id>{part}": VIEWER for part in ("", "/files/<sha256>")},
+    **{f"POST api/dispatch-jobs/<id>/{act}": EDITOR for act in ("dispatch", "bind", "records")},
     "GET agents/<profile_id>": VIEWER,
     "POST agents/<profile_id>": EDITOR,
     **{f"GET tasks/<task_id>{part}": VIEWER for part in ("", "/receipts/<receipt_id>")},
@@ -107,6 +119,9 @@ BODIES = {
     "campaigns/<id>/resume": {"reason": "r"},
     "campaigns/<campaign_id>/resume": {"reason": "r"},
     "knowledge": {"query": "q", "contextBytes": 1},
+    "auto": {"agent": "worker"},
+    "bind": {"host": "h", "sessionId": "s", "receipt": "r"},
+    "records": {"observation": "o"},
     "steer": {"action": "cancel"},
     "tasks": {"prompt": "p", "agent": "worker"},
     "finish": {"summary": "s"},
@@ -126,7 +141,10 @@ def test_the_table_has_every_route_that_names_something_of_a_project():
     named = {
         r
         for r in routes(get_resolver().url_patterns)
-        if re.match(r"(api/)?(project|session|campaign|task|agent|experiment|command|sync)s/<|.*workspaces/<", r)
+        if re.match(
+            r"(api/)?(project|session|campaign|task|agent|experiment|command|sync|run|dispatch-job)s/<|.*workspaces/<",
+            r,
+        )
     }
     assert named == {route.split()[1] for route in ROUTES}
 
@@ -150,6 +168,11 @@ def test_each_role_gets_exactly_its_routes(bench, desk, client, person, role):
     ids["command"] = commands.run(bench.caller, session, RunArguments(args=["true"])).id
     ids["sync"] = session.syncs.create(direction="push", paths=[], overwrite=False, created_by=user, state="failed").id
     ids |= {"document": library.add(bench.caller, session.project, AddArguments(name="a.md"), b"a").id, "passage": 1}
+    ids["run"] = compare.compare(
+        bench.caller, TwoCommands(baseline_command="true", candidate_command="true")
+    ).campaign_id
+    job = dispatch.prepare(bench.caller, PrepareArguments(title="t", prompt="p", workspace="w", max_minutes=1))
+    ids |= {"job": job.id, "file": job.prompt_sha256}
     ids["answer"] = Event.objects.get(kind="experiment.succeeded").pk
 
     for route, needed in ROUTES.items():
@@ -168,6 +191,7 @@ def test_each_role_gets_exactly_its_routes(bench, desk, client, person, role):
         else:
             assert reply.status_code in (200, 201, 202, 204, 302, 400, 409), route
     if role == "outsider":
-        assert [client.get(f"/api/{kind}").json()["count"] for kind in ("campaigns", "tasks", "experiments")] == [0] * 3
-        pages = "".join(client.get(page).text for page in ("/", "/tasks", "/experiments"))
-        assert not [id for id in (bench.id, task.id, experiment) if id in pages]
+        for kind in ("campaigns", "tasks", "experiments", "runs", "dispatch-jobs"):
+            assert client.get(f"/api/{kind}").json()["count"] == 0
+        pages = "".join(client.get(page).text for page in ("/", "/tasks", "/experiments", "/benchmarks"))
+        assert not [id for id in (bench.id, task.id, experiment, job.id, ids["run"]) if id in pages]

@@ -9,8 +9,11 @@ from apps.accounts.users import create_user
 from apps.agents import preferences
 from apps.agents.arguments import SettingsArguments
 from apps.agents.models import Activity, Marker
-from apps.campaigns import consult
-from apps.campaigns.arguments import KnowledgeArguments
+from apps.benchmarks import dispatch
+from apps.benchmarks.arguments import PrepareArguments
+from apps.benchmarks.models import DispatchRecord, PackFolder
+from apps.campaigns import autopilot, consult
+from apps.campaigns.arguments import AutoArguments, KnowledgeArguments
 from apps.campaigns.models import Campaign
 from apps.experiments import policy, setups
 from apps.experiments.arguments import PolicyArguments
@@ -86,8 +89,8 @@ def test_every_model_is_in_the_admin_with_filters_and_search(signed_in, bench, d
     policy.change(desk.caller, desk.project, PolicyArguments())
     setups.check(desk.caller, "runner")
     preferences.change(desk.caller, desk.project, None, SettingsArguments(model="m"))
-    desk.turn(task := desk.task(), lambda agent: agent.submit("a"))
-    desk.end("a"), desk.turn(task, lambda agent: agent.call("complete_project", summary="s"))
+    desk.turn(task := desk.task(group="g"), lambda agent: agent.submit("a"))
+    desk.end("a"), desk.turn(task, lambda agent: agent.call("complete_group", summary="s"))
     host = Host.objects.create(name="box", port=22, state="connected")
     selection.select(desk.caller, desk.project, ["box"]), locations.note_use(task.session, host.id)
     task.session.syncs.create(paths=[], overwrite=False, created_by=desk.caller.user)
@@ -95,6 +98,10 @@ def test_every_model_is_in_the_admin_with_filters_and_search(signed_in, bench, d
     Environment.objects.create(created_by=desk.caller.user).revisions.create(
         number=1, asked=[], created_by=desk.caller.user
     )
+    autopilot.engage(desk.caller, bench.campaign, AutoArguments(agent="worker"))
+    job = dispatch.prepare(desk.caller, PrepareArguments(title="t", prompt="p", workspace="w", max_minutes=1))
+    DispatchRecord.objects.create(job_id=job.id, observation_id=job.prompt_sha256, created_by=desk.caller.user)
+    PackFolder.objects.create(path="/packs")
     ours = {model for model in apps.get_models() if model.__module__.startswith("apps.")}
     for model in ours - {Activity, Marker, Webhook}:  # the Task's page shows the first; the others are secrets
         options, name = admin.site.get_model_admin(model), f"admin:{model._meta.app_label}_{model._meta.model_name}"

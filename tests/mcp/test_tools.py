@@ -1,7 +1,9 @@
 import json
+import re
 
 import pytest
 
+from apps.campaigns import guide
 from apps.campaigns.models import Attempt
 from tests import sample
 
@@ -36,7 +38,10 @@ def test_the_tools_are_listed_in_snake_case_and_need_a_token(api_of, person, cli
     workspace = ["session_list", "workspace_read", "workspace_write"]
     runners = ["list_runners", "run_command", "command_status", "cancel_command", "manage_environment"]
     runners += ["push_files", "pull_files", "sync_status"]
-    assert set(listed) == {*(f"campaign_{c}" for c in commands), *tasks, *workspace, *runners}
+    commands += ["auto", "export"]
+    around = ["compare_commands", "run_status", *(f"benchmark_{c}" for c in ("list", "show", "start", "run"))]
+    around += [f"dispatch_{c}" for c in ("prepare", "claim", "bind", "record", "status")]
+    assert set(listed) == {*(f"campaign_{c}" for c in commands), *tasks, *workspace, *runners, *around}
     assert "measure_command" in listed["campaign_start"]["inputSchema"]["properties"]
     client.force_login(person("browser").user)
     assert client.post("/mcp", {}, content_type="application/json").status_code == 401
@@ -66,3 +71,13 @@ def test_an_agent_is_told_what_to_send_and_sees_only_its_own(call_as, person, be
     assert stranger("campaign_final", campaign_id=bench.id)["code"] == "campaign_not_found"
     (session,) = call("session_list")["sessions"]
     assert stranger("workspace_read", session=session["id"], path="repo/solver.py")["code"] == "session_not_found"
+
+
+def test_the_guide_is_a_resource_and_a_skill_and_names_only_tools_that_exist(api_of, person):
+    api = api_of(person("agent"))
+    (resource,) = rpc(api, "resources/list").json()["result"]["resources"]
+    text = rpc(api, "resources/read", uri=resource["uri"]).json()["result"]["contents"][0]["text"]
+    assert text.startswith(f"---\nname: {guide.NAME}\n")
+    named = set(re.findall(r"`((?:campaign|benchmark|dispatch|compare)_\w+)`", text))
+    assert len(named) > 10
+    assert named <= {tool["name"] for tool in rpc(api, "tools/list").json()["result"]["tools"]}

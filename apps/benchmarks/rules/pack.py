@@ -15,6 +15,7 @@ from apps.errors import Invalid
 from apps.projects import files
 
 KIT = Path(__file__).resolve().parent.parent / "kit"
+KIT_JUDGE = "{python} -I {protocol}/kit/run.py"
 MOST_ENTRIES = 5000
 MOST_MIB = 256
 FILES = ("task.json", "TASK.md", "optimization.py")
@@ -83,7 +84,7 @@ def read(folder: Path) -> Pack:
 
 
 def _kit_settings(has_holdout: bool) -> dict[str, Any]:
-    judge, step = "{python} -I {protocol}/kit/run.py", "{candidate} {seed} {result}"
+    judge, step = KIT_JUDGE, "{candidate} {seed} {result}"
     return {
         "measure_command": f"{judge} measure {step}",
         "quality_command": f"{judge} quality {step}" + (" {holdout}" if has_holdout else ""),

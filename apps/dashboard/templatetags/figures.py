@@ -25,6 +25,11 @@ def gain(assessment: Assessment | None, plan: Plan | Run) -> str:
 
 
 @register.filter
+def as_gain(value: float | None, plan: Plan) -> str:
+    return UNKNOWN if value is None else plan.metric.show_gain(value)
+
+
+@register.filter
 def interval(assessment: Assessment | None, plan: Plan | Run) -> str:
     ends = assessment.gain_interval if assessment else None
     return " to ".join(map(plan.metric.show_gain, ends)) if ends else ""

@@ -1,0 +1,123 @@
+"""Which packs there are: those that come with the product, and those in folders that staff have registered."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from django.db import transaction
+
+from apps.accounts.users import Caller, require_staff
+from apps.benchmarks.documents import Catalogue, PackEntry, Refused
+from apps.benchmarks.models import PackFolder, registered_folders
+from apps.benchmarks.rules import pack as packs
+from apps.benchmarks.rules.pack import Pack
+from apps.campaigns import config
+from apps.campaigns.arguments import StartArguments
+from apps.errors import Invalid, NotFound
+from apps.ledger import events
+from apps.runners import isolation
+from apps.runners.models import LAB
+
+SHIPPED = Path(__file__).resolve().with_name("packs")
+MOST_IN_A_FOLDER = 200
+
+
+@dataclass
+class Shelf:
+    packs: dict[str, Pack] = field(default_factory=dict)
+    refused: dict[Path, Invalid] = field(default_factory=dict)
+
+    def take_in(self, root: Path) -> None:
+        for folder in _pack_folders(root):
+            try:
+                pack = packs.read(folder)
+                start_arguments(pack, {})
+                if (first := self.packs.setdefault(pack.id, pack)).folder != pack.folder:
+                    raise Invalid(
+                        "invalid_pack", f"The pack {folder} has the id {pack.id}, which {first.folder} has too."
+                    )
+            except Invalid as refusal:
+                named = refusal.code == "invalid_pack"
+                message = f"The pack {folder} is broken at task.json, in its defaults. {refusal.message}"
+                self.refused[folder] = refusal if named else Invalid("invalid_pack", message)
+
+
+def shelf() -> Shelf:
+    """Read afresh, so that an edit to a registered pack shows at once."""
+    found = Shelf()
+    for root in [SHIPPED, *map(Path, registered_folders())]:
+        found.take_in(root)
+    return found
+
+
+def find(pack_id: str) -> Pack:
+    found, wanted = shelf(), pack_id.lower()
+    if wanted in found.packs:
+        return found.packs[wanted]
+    for folder, refusal in found.refused.items():
+        if folder.name.lower() == wanted:
+            raise refusal
+    broken = f" {len(found.refused)} more are broken: `benchmarks list` says how." if found.refused else ""
+    raise NotFound("pack_not_found", f"No pack has the id {pack_id!r}. These exist: {', '.join(found.packs)}.{broken}")
+
+
+def describe() -> Catalogue:
+    found = shelf()
+    return Catalogue(
+        packs=[entry(pack) for pack in found.packs.values()],
+        refused=[Refused(folder=str(folder), error=refusal.message) for folder, refusal in found.refused.items()],
+    )
+
+
+def entry(pack: Pack) -> PackEntry:
+    return PackEntry(id=pack.id, version=pack.version, title=pack.title, summary=pack.summary)
+
+
+def start_arguments(pack: Pack, chosen: dict[str, Any]) -> StartArguments:
+    """The pack's settings, under those that the caller chose."""
+    own = {"repo": str(pack.folder / "baseline"), "include": pack.candidate_files, "gpus": pack.requires.gpus}
+    return StartArguments.parse(config.merged(own | pack.settings, chosen) | {"round_mode": "exact"})
+
+
+def register(caller: Caller, named: str) -> PackFolder:
+    """Refused if it gives no pack at all. Otherwise the catalogue names its broken ones."""
+    require_staff(caller, "register task packs")
+    root = admissible(named)
+    with transaction.atomic():
+        row, new = PackFolder.objects.get_or_create(path=str(root))
+        if new:
+            events.append(LAB, LAB, "packs.registered", caller, path=row.path)
+    return row
+
+
+def admissible(named: str) -> Path:
+    root = Path(os.path.realpath(named))
+    if not Path(named).is_absolute() or isolation.touches_private(root):
+        raise Invalid("invalid_path", f"{named} must be a full path, apart from the server's own state and keys.")
+    found = shelf()
+    found.take_in(root)
+    if not any(pack.folder.is_relative_to(root) for pack in found.packs.values()):
+        raise next(refusal for folder, refusal in found.refused.items() if folder.is_relative_to(root))
+    return root
+
+
+def unregister(caller: Caller, named: str) -> None:
+    """Campaigns that were started from it go on: each has its own frozen copy."""
+    require_staff(caller, "register task packs")
+    with transaction.atomic():
+        if not PackFolder.objects.filter(path__in=[named, os.path.realpath(named)]).delete()[0]:
+            raise NotFound("folder_not_found", f"{named} is not registered.")
+        events.append(LAB, LAB, "packs.unregistered", caller, path=named)
+
+
+def _pack_folders(root: Path) -> list[Path]:
+    """A folder with no pack in it counts as one itself, so that reading it says what is wrong."""
+    inner = [] if os.path.lexists(root / "task.json") else sorted({path.parent for path in _marks(root)})
+    return inner[:MOST_IN_A_FOLDER] or [root]
+
+
+def _marks(root: Path) -> list[Path]:
+    return [
+        path for name in ("task.json", "TASK.md") for path in root.glob(f"[!.]*/{name}") if not path.parent.is_symlink()
+    ]

@@ -1,0 +1,84 @@
+"""What a Runner lacks for a pack. No code of the pack's is run, and none of its libraries is imported here."""
+
+import importlib.util
+import sys
+from collections.abc import Iterator
+
+from apps.accounts.users import Caller
+from apps.benchmarks.rules.pack import Pack
+from apps.campaigns import environment
+from apps.campaigns.arguments import StartArguments
+from apps.errors import Unavailable
+from apps.ids import new_id
+from apps.projects import selection
+from apps.projects.models import Session
+from apps.runners import executions, isolation, logs, transport
+from apps.runners.daemon import wire
+from apps.runners.models import LOCAL
+
+PROBE_SECONDS = 15
+PROBE = "import importlib.util as u, sys; print('lacks', *(name for name in sys.argv[1:] if not u.find_spec(name)))"
+
+
+def missing(caller: Caller, session: Session, pack: Pack, given: StartArguments) -> list[str]:
+    runner = selection.reach(caller, session, given.runner)
+    around = environment.fix(caller, session, runner, given, [])
+    ours = (runner, around.python) == (LOCAL, sys.executable)
+    modules = _lacking_here(pack) if ours else _lacking_there(session, runner, around, pack)
+    return [*_libraries(modules, around.python), *_on_machine(pack, runner, around.env["PATH"])]
+
+
+def missing_by_default(pack: Pack) -> list[str]:
+    """On the server's own machine, with its own interpreter."""
+    path = isolation.clean_environment()["PATH"]
+    return [*_libraries(_lacking_here(pack), "The server's interpreter"), *_on_machine(pack, LOCAL, path)]
+
+
+def _libraries(modules: list[str], python: str) -> list[str]:
+    return [f"{python} cannot import {name}. Install it, or name another python or environment." for name in modules]
+
+
+def _on_machine(pack: Pack, runner: str, path: str) -> Iterator[str]:
+    machine, needs, name = transport.machine(runner), pack.requires, transport.name_of(runner)
+    for what, needed, there in (
+        ("CPUs", needs.cpus, machine["cpus"]),
+        ("MiB of memory", needs.memory_mib, machine["memory_bytes"] // 2**20),
+        ("GPUs", needs.gpus, len(machine["gpus"])),
+    ):
+        if needed > there:
+            yield f"It needs {needed:,} {what}, and {name} has {there:,}."
+    for program in needs.programs:
+        places = (f"{folder}/{program}" for folder in path.split(":"))
+        if not any(transport.connect(runner).locate(place)["kind"] == "program" for place in places):
+            yield f"The program {program} is not on the PATH of {name}."
+
+
+def _packages(pack: Pack) -> list[str]:
+    """To look for a submodule, Python would import its parent."""
+    return sorted({name.partition(".")[0] for name in pack.requires.python_modules})
+
+
+def _lacking_here(pack: Pack) -> list[str]:
+    return [name for name in _packages(pack) if name not in sys.modules and not importlib.util.find_spec(name)]
+
+
+def _lacking_there(session: Session, runner: str, around: environment.Surroundings, pack: Pack) -> list[str]:
+    if not (names := _packages(pack)):
+        return []
+    probe_id, machine = new_id("prb"), transport.machine(runner)
+    job = wire.Job(
+        argv=[around.python, *["-I"] * pack.uses_kit, "-c", PROBE, *names],
+        cwd=wire.job_tmp_path(machine["data_dir"], probe_id),
+        env={"PYTHONUSERBASE": f"{machine['account_home']}/.local", **around.env},
+        writes=[],
+        slight=True,
+        time_limit=PROBE_SECONDS,
+        sandbox=isolation.walls([], around.visible, runner) if isolation.is_sandboxed(runner) else None,
+    )
+    where = {"runner": runner, "owner": probe_id, "stream": session.project_id, "subject": session.id}
+    executions.start_or_end(probe := executions.create(probe_id, job, revision=None, by=None, **where), PROBE_SECONDS)
+    step = probe.steps.first()
+    said = logs.stored(step.stdout_id).strip() if step else ""
+    if not step or step.exit_code != 0 or "lacks" not in said:
+        raise Unavailable("probe_failed", f"{around.python} could not be asked for its libraries. {said[-500:]}")
+    return [name for name in names if name in said.rpartition("lacks")[2].split()]

@@ -1,0 +1,133 @@
+"""Look at a pack, measure one candidate for it, or freeze it into a campaign, which then needs nothing of this app."""
+
+import os
+import shutil
+import sys
+from pathlib import Path
+from typing import Any
+
+from apps.accounts.users import Caller
+from apps.agents.models import Task
+from apps.benchmarks import catalogue, dispatch, readiness
+from apps.benchmarks.arguments import PackRunArguments, SessionArguments, ShowArguments
+from apps.benchmarks.documents import PackDetails
+from apps.benchmarks.rules.pack import KIT_JUDGE, Pack
+from apps.campaigns import material, snapshot, start, starter, submit
+from apps.campaigns.arguments import StartArguments
+from apps.campaigns.material import Material
+from apps.campaigns.models import Attempt, Campaign
+from apps.campaigns.rules import declared
+from apps.campaigns.rules.plan import Origin
+from apps.campaigns.snapshot import Manifest
+from apps.errors import Conflict, Invalid
+from apps.ids import new_id
+from apps.ledger import evidence
+from apps.projects import organise, selection, workspace
+from apps.projects.models import Session
+from apps.runners.daemon import beneath
+from apps.runners.models import LOCAL
+
+
+def show(caller: Caller, given: ShowArguments) -> PackDetails:
+    pack, session = catalogue.find(given.pack), organise.session_for_work(caller, given.session)
+    return details(pack, readiness.missing(caller, session, pack, _settings(caller, session, pack, given)))
+
+
+def details(pack: Pack, missing: list[str]) -> PackDetails:
+    settings = catalogue.start_arguments(pack, {})
+    return PackDetails(
+        **dict(catalogue.entry(pack)),
+        **settings.model_dump(include={"rounds", "max_minutes", "scope"}),
+        task=pack.task,
+        candidate_files=pack.candidate_files,
+        requires=pack.requires,
+        has_holdout=bool(pack.holdout),
+        ready=not missing,
+        missing=missing,
+    )
+
+
+def start_campaign(caller: Caller, given: SessionArguments) -> Campaign:
+    job = dispatch.get_job(caller, given.job) if given.job else None
+    pack = catalogue.find(given.pack)
+    session = organise.session_for_work(caller, given.session or (job.session_id if job else None))
+    repo = workspace.resolve(caller, session, given.candidate or _new_folder(pack, given))
+    if not (given.candidate or given.request_id or job or starter.is_free(repo)):
+        raise Conflict("directory_exists", f"{repo} holds earlier work. Remove it, or name it as the candidate.")
+    more: dict[str, Any] = {"repo": str(repo), "name": given.name or pack.title}
+    if job:
+        dispatch.admit(job, session, Origin(name=pack.id, version=pack.version), given.max_minutes)
+        # One job, one campaign: sent again, this finds the first.
+        more |= {"max_minutes": given.max_minutes or job.max_minutes, "request_id": job.id}
+    settings = _settings(caller, session, pack, given, **more)
+    _require_ready(caller, session, pack, settings)
+    if settings.directory:
+        declared.require_apart(workspace.resolve(caller, session, settings.directory), repo, None)
+    frozen = _material(pack, repo)
+    campaign = start.start(caller, settings, frozen)
+    if job:
+        dispatch.link(caller, job, campaign)
+    task = pack.task.encode()
+    _fill_in(repo, {"TASK.md": snapshot.Entry(evidence.store(task), 0o644, len(task))} | frozen.baseline)
+    return campaign
+
+
+def run(caller: Caller, given: PackRunArguments, task: Task | None = None) -> Attempt:
+    pack, session = catalogue.find(given.pack), organise.session_for_work(caller, given.session)
+    source = material.folder(caller, session, given.candidate, "candidate") if given.candidate else None
+    settings = _settings(caller, session, pack, given, name=pack.title, repo=str(source or pack.folder / "baseline"))
+    _require_ready(caller, session, pack, settings)
+    frozen = _material(pack, source or session.workspace)
+    candidate = snapshot.take(source, frozen.include, material.cache_dirs(settings)) if source else frozen.baseline
+    return submit.submit_run(caller, start.start(caller, settings, frozen, one_off=True), candidate, task)
+
+
+def _settings(caller: Caller, session: Session, pack: Pack, given: ShowArguments, **more: Any) -> StartArguments:
+    chosen = given.model_dump(include=set(StartArguments.model_fields), exclude_defaults=True, exclude_none=True)
+    if not (given.python or given.environment) and selection.reach(caller, session, given.runner) == LOCAL:
+        chosen["python"] = sys.executable  # which has NumPy
+    return catalogue.start_arguments(pack, chosen | {"session": session.id, **more})
+
+
+def _require_ready(caller: Caller, session: Session, pack: Pack, settings: StartArguments) -> None:
+    if missing := readiness.missing(caller, session, pack, settings):
+        raise Conflict("pack_not_ready", f"The pack {pack.id} cannot run there. {' '.join(missing)}", missing=missing)
+
+
+def _new_folder(pack: Pack, given: SessionArguments) -> str:
+    if given.directory:
+        return f"{given.directory.rstrip('/')}-candidate"
+    return f"{pack.id}-{evidence.digest(given.job or given.request_id or new_id('any'))[:8]}"
+
+
+def _material(pack: Pack, repo: Path) -> Material:
+    """With plain permissions, so that the same pack gives the same hashes however it was installed."""
+
+    def plain(manifest: Manifest) -> Manifest:
+        return {path: entry._replace(mode=0o755 if entry.mode & 0o100 else 0o644) for path, entry in manifest.items()}
+
+    protocol = {name: snapshot.take(path.parent, [path.name])[path.name] for name, path in pack.protocol_files.items()}
+    commands = pack.settings["quality_command"], pack.settings["measure_command"]
+    return Material(
+        repo=repo,
+        include=sorted(set(pack.candidate_files)),
+        baseline=plain(snapshot.take(pack.folder / "baseline", pack.candidate_files)),
+        protocol=plain(protocol),
+        task=pack.task.encode(),
+        holdout=material.hold_out(pack.holdout, plain(snapshot.take(pack.holdout, ["."]))) if pack.holdout else None,
+        isolated_judge=pack.uses_kit and all(str(command).startswith(KIT_JUDGE) for command in commands),
+        origin=Origin(name=pack.id, version=pack.version),
+    )
+
+
+def _fill_in(repo: Path, files: Manifest) -> None:
+    """Never over what is there."""
+    for path, entry in files.items():
+        if os.path.lexists(repo / path):
+            continue
+        try:
+            with beneath.file(str(repo / path), write=True) as file, evidence.open_checked(entry.sha256) as source:
+                shutil.copyfileobj(source, file)
+                os.fchmod(file.fileno(), entry.mode)
+        except OSError as error:
+            raise Invalid("directory_unusable", f"{repo / path} cannot be written: {error.strerror}.") from error

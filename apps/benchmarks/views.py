@@ -1,0 +1,107 @@
+import secrets
+
+from django.core.paginator import Paginator
+from django.db.models import Count, Q
+from django.http import HttpRequest, HttpResponse, HttpResponseBase
+from django.shortcuts import redirect, render
+from django.views.decorators.http import require_GET, require_POST
+
+from apps.accounts.users import caller_of
+from apps.benchmarks import catalogue, dispatch, readiness, results, use
+from apps.benchmarks.arguments import FolderArguments, SessionArguments
+from apps.benchmarks.models import registered_folders
+from apps.campaigns import charts, status
+from apps.campaigns.access import find_campaigns
+from apps.campaigns.forms import label
+from apps.campaigns.models import Campaign
+from apps.doors import streams
+from apps.doors.pages import form_values, refusal_as_message
+from apps.errors import Invalid, NotFound
+from apps.ledger import evidence
+from apps.projects import access
+from apps.projects.models import Role
+
+CHARTED = 12
+SHOWN = 20
+
+
+@require_GET
+def catalogue_page(request: HttpRequest) -> HttpResponse:
+    caller, shelf = caller_of(request), catalogue.shelf()
+    counted = find_campaigns(caller).exclude(origin="").order_by().values("origin")
+    finished = Count("id", filter=Q(state=Campaign.State.COMPLETED))
+    counts = {row["origin"]: row for row in counted.annotate(started=Count("id"), finished=finished)}
+    page = Paginator(dispatch.visible_jobs(caller), SHOWN).get_page(request.GET.get("page"))
+    context = {
+        "packs": [
+            (use.details(pack, readiness.missing_by_default(pack)), counts.get(pack.id))
+            for pack in shelf.packs.values()
+        ],
+        "refused": [refusal.message for refusal in shelf.refused.values()],
+        "gone": sorted(counts.keys() - shelf.packs.keys()),
+        "folders": registered_folders() if caller.user.is_staff else [],
+        "page": page,
+        "jobs": [dispatch.describe(job) for job in page],
+    }
+    return render(request, "benchmarks/catalogue.html", context)
+
+
+@require_GET
+def pack_page(request: HttpRequest, pack_id: str) -> HttpResponse:
+    caller, details, absence = caller_of(request), None, ""
+    groups = results.groups(caller, pack_id)
+    try:
+        pack = catalogue.find(pack_id)
+        details = use.details(pack, readiness.missing_by_default(pack))
+    except (Invalid, NotFound) as refusal:  # its results outlive it
+        if not groups:
+            raise
+        absence = refusal.message
+    mine = Q(project__memberships__user=caller.user, project__memberships__role__in=[Role.EDITOR, Role.OWNER])
+    context = {
+        "pack_id": pack_id,
+        "pack": details,
+        "absence": absence,
+        "groups": [(group, group.describe(), _chart(group), group.campaigns[:SHOWN]) for group in groups[:SHOWN]],
+        "sessions": access.visible_sessions(caller).filter(mine, archived=False)[:100],
+        "request_id": secrets.token_hex(8),
+    }
+    return render(request, "benchmarks/pack.html", context)
+
+
+@require_POST
+def start(request: HttpRequest, pack_id: str) -> HttpResponse:
+    with refusal_as_message(request):
+        given = SessionArguments.parse(form_values(request) | {"pack": pack_id}, label)
+        return redirect(use.start_campaign(caller_of(request), given))
+    return redirect("pack", pack_id)
+
+
+@require_POST
+def change_folders(request: HttpRequest) -> HttpResponse:
+    change = catalogue.unregister if "remove" in request.POST else catalogue.register
+    with refusal_as_message(request):
+        change(caller_of(request), FolderArguments.parse({"path": request.POST.get("path", "").strip()}, label).path)
+    return redirect("packs")
+
+
+@require_GET
+def job_page(request: HttpRequest, job_id: str) -> HttpResponse:
+    job = dispatch.get_job(caller_of(request), job_id)
+    context = {"job": job, "report": dispatch.describe(job), "prompt": evidence.read(job.prompt_id).decode()}
+    return render(request, "benchmarks/job.html", context)
+
+
+@require_GET
+def download(request: HttpRequest, job_id: str, sha256: str) -> HttpResponseBase:
+    name, content = dispatch.kept_file(dispatch.get_job(caller_of(request), job_id), sha256)
+    return streams.download(len(content), iter([content]), name=name)
+
+
+def _chart(group: results.Group) -> charts.Figure | None:
+    def condition(campaign: Campaign) -> str:
+        knowledge = "knowledge" if campaign.plan.knowledge else "no knowledge"
+        return " · ".join(filter(None, [campaign.agent, campaign.model, knowledge, campaign.plan.condition]))
+
+    finals = [(condition(campaign), final) for campaign in group.campaigns if (final := status.final_of(campaign))]
+    return charts.intervals(sorted(finals[:CHARTED], key=lambda row: row[0]), group.plan.metric)

@@ -1,0 +1,147 @@
+import shutil
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+
+from apps.benchmarks import catalogue, results, use
+from apps.benchmarks.arguments import PackRunArguments, SessionArguments, ShowArguments
+from apps.campaigns import report
+from apps.campaigns.models import Campaign
+from apps.campaigns.verify import verify
+from apps.errors import Refusal
+from tests import sample
+from tests.bench import outcome
+from tests.benchmarks import toy
+from tests.lab import Lab
+
+CANDIDATES = Path(__file__).with_name("candidates")
+SHIPPED = ["denoising-block", "moe-forward", "speech-frontend"]
+QUICK = {"repetitions": 1, "warmups": 0}
+
+
+@pytest.fixture
+def begin(bench):
+    def start(task="toy", **more):
+        campaign = use.start_campaign(bench.caller, SessionArguments(pack=task, **more))
+        bench.id, bench.repo = campaign.id, Path(campaign.plan.repo)
+        return bench
+
+    return start
+
+
+@pytest.fixture
+def registered(bench):
+    catalogue.register(bench.caller, str(toy.write(bench.folder / "packs/toy").parent))
+    return bench.folder / "packs"
+
+
+@pytest.mark.parametrize("task", SHIPPED)
+def test_each_pack_rejects_its_wrong_candidate_and_passes_its_faster_one(begin, sandboxed, task):
+    bench = begin(task, rounds=2, **QUICK)
+    assert outcome(bench.round(candidate=str(CANDIDATES / task / "wrong"))) == ("FAIL", "quality_rejected")
+    with pytest.raises(Refusal, match="exactly 2 rounds"):
+        bench.final()
+    shutil.copytree(CANDIDATES / task / "faster", bench.repo, dirs_exist_ok=True)
+    assert bench.round().assessment.verdict == bench.final().assessment.verdict == "PASS"
+    assert verify(bench.campaign.path).verified
+    assert not [gap for gap in report.story_of(bench.campaign).not_verified() if "isolated" in gap or "holdout" in gap]
+
+
+def test_a_broken_pack_is_refused_by_name_and_cause_and_the_rest_work(bench, begin, registered, api, client):
+    (toy.write(registered / "torn") / "task.json").write_text("{")
+    toy.write(registered / "odd", id="odd", defaults={"rounds": "many"})
+    toy.write(registered / "twin")
+    listed = api.get("/api/benchmarks").json()
+    assert [pack["id"] for pack in listed["packs"]] == [*SHIPPED, "toy"]
+    causes = {Path(refused["folder"]).name: refused["error"] for refused in listed["refused"]}
+    for name, words in {"torn": "not valid JSON", "odd": "rounds: Input should be", "twin": "has the id toy"}.items():
+        assert words in causes[name]
+        assert api.get(f"/api/benchmarks/{name}").json()["error"] == causes[name]
+    assert api.post("/api/benchmark-folders", {"path": str(registered / "torn")}).json()["error"] == causes["torn"]
+    client.force_login(bench.caller.user)
+    assert "not valid JSON" in client.get("/benchmarks").text
+    assert begin().edit(5).round().assessment.verdict == "PASS"
+
+
+def test_only_staff_register_and_never_the_servers_own_state(bench, api, api_of, person, settings):
+    body = {"path": str(toy.write(bench.folder / "toy"))}
+    assert api_of(person("guest")).post("/api/benchmark-folders", body).json()["code"] == "staff_only"
+    for path in ("relative", str(settings.HOME)):
+        assert api.post("/api/benchmark-folders", {"path": path}).json()["code"] == "invalid_path"
+
+
+@pytest.mark.parametrize("python", [None, shutil.which("python3", path="/usr/bin")])
+def test_what_is_missing_is_said_before_anything_starts(bench, begin, either_way, python):
+    needs = {"python_modules": ["json", "no_such_library.sub"], "programs": ["sh", "no-such"], "gpus": 99, "cpus": 9999}
+    catalogue.register(bench.caller, str(toy.write(bench.folder / "toy", requires=needs)))
+    shown = use.show(bench.caller, ShowArguments(pack="TOY", python=python))
+    wanted = ["cannot import no_such_library", "9,999 CPUs", "99 GPUs", "no-such is not on the PATH"]
+    assert [words in lack for words, lack in zip(wanted, shown.missing, strict=True)] == [True] * 4
+    with pytest.raises(Refusal, match="cannot run there"):
+        begin(python=python)
+    assert not Campaign.objects.exists()
+
+
+def test_one_candidate_is_measured_with_no_campaign(bench, registered, api):
+    attempt = use.run(bench.caller, PackRunArguments(pack="toy", candidate=str(bench.edit(5).repo)))
+    bench.id = attempt.campaign_id
+    assert bench.finish(attempt).assessment.improvement_pct == pytest.approx(50)
+    assert api.get("/api/campaigns").json()["count"] == 0
+    assert api.get("/api/benchmarks/toy/results").json() == {"comparisons": []}
+
+
+def test_results_are_compared_by_condition_under_the_same_frozen_protocol_only(begin, registered, client, person):
+    for score, more in ((5, {}), (2, {}), (20, {}), (8, {"knowledge": "off"}), (1, {"warmups": 1})):
+        bench = begin(agent="codex", model="<m>", **more)
+        bench.edit(score).round(), bench.final()
+    begin(agent="codex", model="<m>")
+    with (registered / "toy/checks/quality.py").open("a") as script:
+        script.write("# edited, under the same version")
+    begin()
+    edited, same, warmed = results.describe(bench.caller, "toy").comparisons
+    assert [len(comparison.outcomes) for comparison in (edited, same, warmed)] == [1, 2, 1]
+    off, on = same.outcomes
+    assert (off.knowledge, off.passed, off.median_gain) == (False, 1, pytest.approx(20))
+    assert (on.campaigns, on.finished, on.passed, on.median_gain) == (4, 3, 2, pytest.approx(65))
+    assert (on.median_tokens, edited.outcomes[0].median_gain) == (None, None)
+
+    catalogue.unregister(bench.caller, str(registered))
+    client.force_login(bench.caller.user)
+    page = client.get("/benchmarks/toy").text
+    assert ("3 different frozen protocols" in page, "+65.0%" in page, "<m>" in page) == (True, True, False)
+    client.force_login(person("outsider").user)
+    assert client.get("/benchmarks/toy").status_code == 404
+
+
+WITHOUT_PACKS = """
+    import sys
+    sys.modules["apps.benchmarks"] = None
+    from sciencediscovery.cli.main import main
+    main()
+"""
+PAGES = """
+    from django.test import Client
+    from apps.accounts.users import operator
+    client = Client(HTTP_HOST="localhost")
+    client.force_login(operator())
+    print([client.get(page).status_code for page in ("/", "/campaigns/%s", "/admin/", "/benchmarks")])
+"""
+
+
+def test_campaigns_live_their_whole_life_where_packs_cannot_be_imported(tmp_path):
+    whole = Lab(tmp_path)
+    whole.run("benchmarks", "register", toy.write(tmp_path / "toy"))
+    packed = whole.run("benchmarks", "session", "start", "toy", "--directory", "packed")
+    shutil.rmtree(tmp_path / "toy")
+
+    lab = Lab(tmp_path, program=(sys.executable, "-c", textwrap.dedent(WITHOUT_PACKS)))
+    assert "No such command" in lab.run("benchmarks", "list", code=2)["error"]
+    ordinary = lab.start("ordinary", "--repetitions", 1, "--warmups", 0)
+    for which, solver in (ordinary, (("--directory", "packed"), tmp_path / "packed-candidate/solver.py")):
+        solver.write_text(sample.solver(5))
+        lab.run("campaign", "round", *which)
+        assert lab.run("campaign", "final", *which, "--reason", "done")["assessment"]["verdict"] == "PASS"
+    assert lab.run("campaign", "verify", *which)["verified"]
+    assert lab.run("manage", "shell", "-v0", "-c", textwrap.dedent(PAGES % packed["id"])) == [200, 200, 200, 404]
