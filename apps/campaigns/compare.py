@@ -15,7 +15,9 @@ from apps.projects import organise
 
 
 def compare(caller: Caller, given: RunArguments, task: Task | None = None) -> Attempt:
-    cwd = material.folder(caller, organise.session_for_work(caller, given.session), given.cwd, "working folder")
+    session = organise.session_for_work(caller, given.session)
+    session.workspace.mkdir(parents=True, exist_ok=True)
+    cwd = material.folder(caller, session, given.cwd, "working folder")
     if caller.bounds and not cwd.is_relative_to(caller.bounds.resolve(".")):
         raise Forbidden(
             "path_not_allowed", "The commands may write where they run, so name a folder of the Task's own."
