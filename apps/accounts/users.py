@@ -15,6 +15,7 @@ OPERATOR = "admin"
 STAFF_PERMISSIONS = (
     *("view_project", "view_grantedroot", "add_grantedroot", "delete_grantedroot"),
     *("view_harness", "add_harness", "change_harness", "delete_harness"),
+    *("view_packfolder", "add_packfolder", "delete_packfolder"),
     *("view_host", "change_host", "delete_host"),
     *("view_setup", "change_setup", "view_account", "change_account"),
 )
