@@ -54,7 +54,7 @@ MODEL_SLOTS = _number("MODEL_SLOTS", 4, least=1)
 TURN_MINUTES = _number("TURN_MINUTES", 240, least=1)
 RESIDENTS = _number("RESIDENTS", 16, least=0)
 SII_REFRESH_MS = _number("SII_REFRESH_MS", 30_000, least=1000, alias="SCIENCEEVOLVE_SII_REFRESH_MS")
-EMBEDDING_MODEL = _setting("EMBEDDING_MODEL", "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2")
+EMBEDDING_MODEL = _setting("EMBEDDING_MODEL", "ibm-granite/granite-embedding-107m-multilingual")
 INSPIRE_BIN = _setting("INSPIRE_BIN", env.str("SCIENCEEVOLVE_INSPIRE_BIN", ""))
 INSPIRE_WORKSPACE_ROOT = _setting("INSPIRE_WORKSPACE_ROOT", env.str("SCIENCEEVOLVE_INSPIRE_WORKSPACE_ROOT", ""))
 
