@@ -64,3 +64,18 @@ def test_a_service_that_does_not_serve_blocks_with_its_log(service, changes, ser
     reply = service(**changes).round(files={"server.py": server} if server else {})
     assert outcome(reply) == ("INCONCLUSIVE", "nonzero_exit")
     assert re.search(words, reply.assessment.message)
+
+
+SLOW = """
+import socket, sys, time
+listener = socket.create_server(("127.0.0.1", int(sys.argv[1])))
+link = listener.accept()[0]
+while True:
+    link.sendall(b"HTTP/1.1 100 Continue\\r\\n\\r\\n")
+    time.sleep(0.2)
+"""
+
+
+def test_a_server_that_never_ends_its_answer_cannot_outlast_the_wait(service):
+    reply = service(service_ready_seconds=2).round(files={"server.py": SLOW})
+    assert "no HTTP answer" in reply.assessment.message

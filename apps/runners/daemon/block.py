@@ -91,7 +91,7 @@ class BlockRun(Run):
         if "service" not in step:
             command = self._prepared(step, step["argv"], step["scratch"], step["reads"], held)
             return self.parent.run(command, self._must_stop)
-        from . import service  # few blocks need it, and http.client is slow to import
+        from . import service  # few blocks need it
 
         wanted, port = step["service"], service.free_port()
         serving, asking, (url,) = (

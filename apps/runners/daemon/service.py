@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import http.client
+import contextlib
 import os
+import re
 import socket
 import subprocess
 import threading
@@ -14,6 +15,7 @@ from urllib.parse import urlsplit
 from .process import Command, Log, Parent, Ran, end_descendants, spawn
 
 NOT_SERVED = 69  # EX_UNAVAILABLE, as the step's exit code
+_STATUS = re.compile(rb"^HTTP/1\.[01] ([2-5][0-9][0-9])", re.MULTILINE)  # a 1xx comes before the real one
 
 
 def free_port() -> str:
@@ -41,8 +43,11 @@ def run_against(
                 ended.append(child.returncode)
             return bool(ended) or must_stop()
 
+        def give_up() -> bool:
+            return must_leave() or time.monotonic() - began >= patience
+
         try:
-            while (absence := _absence(ready_url)) and not must_leave() and time.monotonic() - began < patience:
+            while (absence := _absence(ready_url, give_up)) and not give_up():
                 time.sleep(0.02)
             ran = Ran(None, time.monotonic() - began, b"", b"") if absence else parent.run(client, must_leave)
         finally:
@@ -65,15 +70,20 @@ def _keep(child: subprocess.Popen[bytes], log: Log) -> None:
         log.add(chunk)
 
 
-def _absence(url: str) -> str:
-    """Why it is not ready, or nothing."""
-    parts = urlsplit(url)
-    connection = http.client.HTTPConnection(parts.netloc, timeout=2)
+def _absence(url: str, give_up: Callable[[], bool]) -> str:
+    """Why it is not ready, or nothing. Not with http.client, which a server that never ends its answer would hold."""
+    parts, answer = urlsplit(url), b""
+    target = (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
     try:
-        connection.request("GET", (parts.path or "/") + (f"?{parts.query}" if parts.query else ""))
-        status = connection.getresponse().status
-    except (OSError, http.client.HTTPException) as error:
-        return str(error) or type(error).__name__
-    finally:
-        connection.close()
-    return "" if 200 <= status < 300 else f"status {status}"
+        with socket.create_connection((parts.hostname, parts.port or 0), timeout=0.1) as link:
+            link.sendall(f"GET {target} HTTP/1.1\r\nHost: {parts.netloc}\r\nConnection: close\r\n\r\n".encode())
+            while not (status := _STATUS.search(answer)) and len(answer) < 2**16 and not give_up():
+                with contextlib.suppress(socket.timeout):
+                    if not (chunk := link.recv(2**16)):
+                        break
+                    answer += chunk
+    except OSError as error:
+        return str(error)
+    if not status:
+        return "no HTTP answer"
+    return "" if status[1].startswith(b"2") else f"status {status[1].decode()}"
