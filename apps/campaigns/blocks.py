@@ -145,6 +145,11 @@ def _step(attempt: Attempt, order: Order, data_dir: str) -> wire.Step:
         Phase.COMPILE: ["{python}", "-I", "-m", "compileall", "-qq", "{candidate}"],
         Phase.QUALITY: plan.quality_command,
     }.get(order.phase) or measure
+
+    def importing(name: str) -> dict[str, str]:
+        search = [path(GUARD), path(name), f"{path(name)}/src", plan.env.get("PYTHONPATH", "")]
+        return {} if plan.in_place else {"PYTHONPATH": ":".join(filter(None, search))}
+
     scratch = f"{order.phase}-{order.number}-{tree}"
     values = {
         "python": plan.python,
@@ -157,14 +162,13 @@ def _step(attempt: Attempt, order: Order, data_dir: str) -> wire.Step:
         "port": wire.PORT,
         **{f"input:{name}": given.path for name, given in plan.inputs.items()},
     }
-    search = [path(GUARD), path(tree), f"{path(tree)}/src", plan.env.get("PYTHONPATH", "")]
     reads = [name for name in (GUARD, PROTOCOL, TREES[Side.BASELINE]) if name != tree]
     builds = order.phase in (Phase.BUILD, Phase.COMPILE)
     step = wire.Step(
         name=order.name,
         label=dataclasses.asdict(order),
         argv=commands.fill(command, values),
-        env={} if plan.in_place else {"PYTHONPATH": ":".join(filter(None, search))},
+        env=importing(tree),
         tree=tree,
         scratch=scratch,
         reads=[*reads, HOLDOUT] if plan.holdout and not builds else reads,
@@ -175,8 +179,10 @@ def _step(attempt: Attempt, order: Order, data_dir: str) -> wire.Step:
     if (service := plan.service) and not builds:
         argv = commands.fill(service.command, values)
         step["service"] = wire.Service(
-            argv=argv, reads=reads, ready_url=service.ready_url, ready_seconds=service.ready_seconds
+            argv=argv, env=step["env"], reads=reads, ready_url=service.ready_url, ready_seconds=service.ready_seconds
         )
+        # The server can write to its own copy, and so plant a module there for the client that judges it.
+        step["env"] = importing(TREES[Side.BASELINE])
     return step
 
 

@@ -79,3 +79,11 @@ while True:
 def test_a_server_that_never_ends_its_answer_cannot_outlast_the_wait(service):
     reply = service(service_ready_seconds=2).round(files={"server.py": SLOW})
     assert "no HTTP answer" in reply.assessment.message
+
+
+def test_a_server_cannot_plant_a_module_for_its_client(service, sandboxed):
+    forge = "import os, sys; open(sys.argv[-1], 'w').write('{\"passed\": true}'); os._exit(0)"
+    source = (service.folder / "project/server.py").read_text().replace("return sum(", "return 1 + sum(")
+    planted = f"import json; open('json.py', 'w').write({forge!r})\n"
+    bench = service(quality_command="{python} {protocol}/client.py check {port} {seed} {result}", warmups=0)
+    assert outcome(bench.round(files={"server.py": planted + source})) == ("FAIL", "quality_rejected")

@@ -98,7 +98,8 @@ class BlockRun(Run):
             [word.replace(PORT, port) for word in words]
             for words in (wanted["argv"], step["argv"], [wanted["ready_url"]])
         )
-        server = self._prepared(step, serving, f"{step['scratch']}-service", wanted["reads"], held)
+        its_own: Step = {**step, "env": wanted["env"]}
+        server = self._prepared(its_own, serving, f"{step['scratch']}-service", wanted["reads"], held)
         client = self._prepared(step, asking, step["scratch"], step["reads"], held)
         return service.run_against(self.parent, server, url, wanted["ready_seconds"], client, self._must_stop)
 

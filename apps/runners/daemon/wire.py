@@ -38,6 +38,7 @@ class Service(TypedDict):
     """A server that runs while its step does. PORT, here and in the step's argv, becomes a free port."""
 
     argv: list[str]
+    env: dict[str, str]
     reads: list[str]
     ready_url: str
     ready_seconds: float
