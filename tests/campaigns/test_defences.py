@@ -97,6 +97,13 @@ def test_noise_seldom_convicts_the_honest_and_a_large_lie_is_caught(bench, count
     assert list(findings(0.5, 0, 0.002)).count("ruled_out") == 200
 
 
+def test_scattering_its_reports_does_not_save_a_lie(bench):
+    plan = bench.start(metric_unit="ms", repetitions=3).campaign.plan
+    common = {"number": 1, "seed": 1, "first": "baseline", "baseline": 200, "baseline_seconds": 1}
+    pairs = [Pair(**common, candidate=told, candidate_seconds=1 + told / 1e6) for told in (1, 2, 900)]
+    assert corroborate.examine(plan, pairs).state == "ruled_out"
+
+
 @pytest.fixture
 def starter(bench, tmp_path):
     """The scaffold's own protocol, on a shorter signal."""

@@ -43,7 +43,9 @@ def examine(plan: Plan, pairs: list[Pair]) -> Finding:
     figures = f"The script reports a saving of {claim:.3g} s a run"
     if len(pairs) < 2:
         return Finding("drowned", f"{figures}, and one pair gives our own clock no interval")
-    least_claim, (low, high) = _interval(plan, claims)[0], _interval(plan, savings)
+    # Medians are claimed with no interval. Given one, a candidate could widen it at will by scattering its reports.
+    least_claim = claim if plan.repetitions else _interval(plan, claims)[0]
+    low, high = _interval(plan, savings)
     figures += f", and by our own clock the whole process saves {low:.3g} to {high:.3g} s"
     if least_claim > 0 and high < SLACK * least_claim:
         return Finding("ruled_out", figures)
