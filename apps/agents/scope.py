@@ -21,7 +21,7 @@ HIDDEN_TASKS = 200  # of the newest, where their folders lie outside the data di
 def roots(task: Task) -> list[str]:
     if task.file_scope == Profile.FileScope.WORKSPACE:
         return []
-    return list(GrantedRoot.objects.filter(project=task.project_id).values_list("path", flat=True))
+    return isolation.without_secrets(GrantedRoot.objects.filter(project=task.project_id).values_list("path", flat=True))
 
 
 def resolve(task: Task, path: str, *, own_only: bool = False) -> Path:

@@ -8,4 +8,4 @@ class BenchmarksConfig(AppConfig):
         from apps.benchmarks.models import registered_folders
         from apps.runners import isolation
 
-        isolation.keep_from_agents(registered_folders)  # for their holdouts' sake
+        isolation.keep_secret(registered_folders)  # for their holdouts' sake

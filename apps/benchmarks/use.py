@@ -78,7 +78,9 @@ def run(caller: Caller, given: PackRunArguments, task: Task | None = None) -> At
     settings = _settings(caller, session, pack, given, name=pack.title, repo=str(source or pack.folder / "baseline"))
     _require_ready(caller, session, pack, settings)
     frozen = _material(pack, source or session.workspace)
-    candidate = snapshot.take(source, frozen.include, material.cache_dirs(settings)) if source else frozen.baseline
+    candidate = (
+        material.take(caller, source, frozen.include, material.cache_dirs(settings)) if source else frozen.baseline
+    )
     return submit.submit_run(caller, start.start(caller, settings, frozen, one_off=True), candidate, task)
 
 

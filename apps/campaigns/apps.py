@@ -6,7 +6,7 @@ class CampaignsConfig(AppConfig):
 
     def ready(self) -> None:
         from apps.agents import kinds
-        from apps.campaigns.models import is_measuring, kept_from_agents, revisions_in_use
+        from apps.campaigns.models import folders_elsewhere, holdouts_in_use, is_measuring, revisions_in_use
         from apps.projects import locations
         from apps.runners import executions, isolation, pins
 
@@ -14,7 +14,8 @@ class CampaignsConfig(AppConfig):
         kinds.on_check("att", "apps.campaigns.awaitable.progress")
         kinds.on_duty("apps.campaigns.piloting.duty")
         kinds.on_turn_end("apps.campaigns.piloting.release")
-        isolation.keep_from_agents(kept_from_agents)
+        isolation.keep_from_agents(folders_elsewhere)
+        isolation.keep_secret(holdouts_in_use)
         locations.kept_while(is_measuring)
         pins.pinned_by(revisions_in_use)
 

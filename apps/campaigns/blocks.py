@@ -8,7 +8,7 @@ from django.db.models import QuerySet
 from apps.agents import scope
 from apps.agents.models import Task
 from apps.campaigns import snapshot
-from apps.campaigns.models import Attempt, kept_from_agents
+from apps.campaigns.models import Attempt
 from apps.campaigns.rules import commands, orders
 from apps.campaigns.rules.records import Kind, Order, Phase, SavedBlock, SavedStep, Side
 from apps.ledger import evidence
@@ -197,4 +197,6 @@ def _sandbox(attempt: Attempt) -> wire.Sandbox:
         hide, expose = scope.hidden(task), scope.roots(task)
     if campaign.plan.holdout:
         hide.append(campaign.plan.holdout.source)
-    return isolation.walls([campaign.directory, *kept_from_agents(), *hide], [*needed, *expose])
+    return isolation.walls(
+        [campaign.directory, *isolation.other_work(), *hide], [*needed, *isolation.without_secrets(expose)]
+    )

@@ -7,7 +7,7 @@ from apps.campaigns import doubts, environment, snapshot
 from apps.campaigns.arguments import StartArguments
 from apps.campaigns.material import Material
 from apps.campaigns.material import cache_dirs as cache_dirs_of
-from apps.campaigns.rules import commands
+from apps.campaigns.rules import commands, declared
 from apps.campaigns.rules.plan import RULES_VERSION, Metric, Outputs, Plan, Service
 from apps.errors import Invalid
 from apps.ledger import evidence
@@ -28,6 +28,8 @@ def freeze(caller: Caller, session: Session, given: StartArguments, material: Ma
     argv = _commands(given, material)
     around = environment.fix(caller, session, runner, given, [word for words in argv.values() for word in words])
     inputs = environment.fingerprint_inputs(caller, session, runner, given.input)
+    if material.holdout and runner == LOCAL:
+        declared.require_no_input(Path(material.holdout.source), [known.path for known in inputs.values()])
     cache_dirs = cache_dirs_of(given)
     if clash := [cache for cache in cache_dirs if material.baseline.keys() & set(map(str, Path(cache).parents))]:
         raise Invalid("invalid_path", f"The cache folder {clash[0]} would lie within a declared file.")

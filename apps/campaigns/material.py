@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from apps.campaigns.snapshot import Manifest
 from apps.errors import Invalid
 from apps.projects import files, workspace
 from apps.projects.models import Session
+from apps.runners import isolation
 
 
 @dataclass(frozen=True)
@@ -43,19 +45,26 @@ def named(caller: Caller, session: Session, given: StartArguments) -> Material:
     task = None
     if given.instructions:
         task = files.read_bytes(workspace.resolve(caller, session, given.instructions), resolved=True)
-    baseline = snapshot.take(repo, include, skip=skipped)
+    baseline = take(caller, repo, include, skipped)
     if not baseline:
         raise Invalid("empty_snapshot", f"The declared paths of {repo} hold no files.")
-    scripts = snapshot.take(protocol, ["."]) if protocol else None
+    scripts = take(caller, protocol, ["."]) if protocol else None
     return Material(
         repo=repo,
         include=include,
         baseline=baseline,
         protocol=scripts,
         task=task,
-        holdout=hold_out(hidden, snapshot.take(hidden, ["."])) if hidden else None,
+        holdout=hold_out(hidden, take(caller, hidden, ["."])) if hidden else None,
         isolated_judge=_is_the_starters_judge(commands.split(given.quality_command, "quality command"), scripts or {}),
     )
+
+
+def take(caller: Caller, root: Path, include: list[str], skip: Collection[str] = ()) -> Manifest:
+    """A snapshot for a caller, whose commands will be able to read it."""
+    if caller.bounds:
+        isolation.refuse_secrets(root / name for name in include)
+    return snapshot.take(root, include, skip)
 
 
 def hold_out(source: Path, cases: Manifest) -> Holdout:

@@ -173,12 +173,17 @@ def title(kind: Kind, number: int, tries: int) -> str:
     return f"{kind.title()} {number or ''}".strip() + (f", try {tries}" if tries > 1 else "")
 
 
-def kept_from_agents() -> list[str]:
-    """The newest campaign folders outside the data directory, and holdouts. A sandbox hides each with a mount."""
+def folders_elsewhere() -> list[str]:
+    """The newest campaign folders outside the data directory. A sandbox hides each with a mount."""
     elsewhere = Campaign.objects.exclude(directory__startswith=f"{settings.HOME}/").values_list("directory", flat=True)
+    return list(elsewhere[:MOST_HIDDEN])
+
+
+def holdouts_in_use() -> list[str]:
+    """The newest. A pack's campaigns all have the same one, which counts once."""
     unfinished = Campaign.objects.exclude(state=Campaign.State.COMPLETED)
-    holdouts = unfinished.filter(plan_json__holdout__source__isnull=False).values_list("plan_json__holdout__source")
-    return [*elsewhere[:MOST_HIDDEN], *(source for (source,) in holdouts[:MOST_HIDDEN])]
+    sources = unfinished.filter(plan_json__holdout__source__isnull=False).values_list("plan_json__holdout__source")
+    return list(dict.fromkeys(source for (source,) in sources[: 20 * MOST_HIDDEN]))[:MOST_HIDDEN]
 
 
 def is_measuring(session: Session, runner: str) -> bool:

@@ -10,7 +10,7 @@ from django.utils import timezone
 
 from apps.accounts.users import Caller
 from apps.agents.models import Task
-from apps.campaigns import awaitable, budget, drift, environment, folder, patches, piloting, snapshot
+from apps.campaigns import awaitable, budget, drift, environment, folder, material, patches, piloting, snapshot
 from apps.campaigns.arguments import FinalArguments, RoundArguments, Usage
 from apps.campaigns.documents import Observation
 from apps.campaigns.models import Attempt, Campaign, Pilot
@@ -52,7 +52,7 @@ def submit_round(caller: Caller, campaign: Campaign, arguments: RoundArguments, 
             )
         else:  # approved at the start, perhaps at the console, so it need not be a path that this caller may name
             root = Path(plan.repo)
-        return snapshot.take(root, plan.include, skip=plan.cache_dirs)
+        return material.take(caller, root, plan.include, plan.cache_dirs)
 
     return _submit(caller, campaign, Kind.ROUND, arguments, arguments.hypothesis, candidate, task)
 

@@ -1,5 +1,6 @@
 """Tools for the Session's Runners: plain commands, files and environments."""
 
+from pathlib import Path
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -18,7 +19,7 @@ from apps.mcp.sessions import InSession
 from apps.projects import locations, organise, selection, sync
 from apps.projects.documents import SyncArguments, SyncRecord
 from apps.projects.models import Session, Sync
-from apps.runners import access, environments, revisions, transport
+from apps.runners import access, environments, isolation, revisions, transport
 from apps.runners.arguments import NewEnvironment, PackageChange
 from apps.runners.documents import GpuRecord, RevisionDetail
 from apps.runners.models import LOCAL, Revision
@@ -171,6 +172,7 @@ def _move(caller: Caller, arguments: Move, direction: str) -> SyncRecord:
     given = arguments.only(SyncArguments)
     if task:
         given.paths = [str(scope.resolve(task, path)) for path in given.paths]
+        isolation.refuse_secrets(map(Path, given.paths))
     return SyncRecord.of(sync.outcome(sync.begin(caller, session, direction, given)))
 
 

@@ -1,5 +1,6 @@
 """Whether commands run in a sandbox, and what of the server's it hides."""
 
+import itertools
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
@@ -7,13 +8,14 @@ from urllib.parse import unquote, urlsplit
 from django.conf import settings
 from django.http import HttpRequest
 
-from apps.errors import Unavailable
+from apps.errors import Forbidden, Unavailable
 from apps.runners.daemon import sandbox
 from apps.runners.daemon.wire import DATA_DIRS, Machine, Sandbox
 from apps.runners.models import LOCAL
 from apps.runners.transport import machine, name_of
 
 _OTHER_WORK: list[Callable[[], Iterable[str]]] = []
+_SECRETS: list[Callable[[], Iterable[str]]] = []
 
 
 def keep_from_agents(folders: Callable[[], Iterable[str]]) -> None:
@@ -21,8 +23,28 @@ def keep_from_agents(folders: Callable[[], Iterable[str]]) -> None:
     _OTHER_WORK.append(folders)
 
 
+def keep_secret(folders: Callable[[], Iterable[str]]) -> None:
+    """Like `keep_from_agents`, but no grant shows these, and no agent has them copied as part of a larger folder."""
+    _SECRETS.append(folders)
+
+
 def other_work() -> list[str]:
-    return [folder for folders in _OTHER_WORK for folder in folders()]
+    return [folder for folders in (*_OTHER_WORK, *_SECRETS) for folder in folders()]
+
+
+def without_secrets(granted: Iterable[str]) -> list[str]:
+    secrets = _secrets()
+    return [root for root in granted if not any(map(Path(root).is_relative_to, secrets))]
+
+
+def refuse_secrets(paths: Iterable[Path]) -> None:
+    for secret, path in itertools.product(_secrets(), paths):
+        if path.is_relative_to(secret) or Path(secret).is_relative_to(path):
+            raise Forbidden("path_not_allowed", f"{path} holds, or lies in, the held-out cases of {secret}. Name less.")
+
+
+def _secrets() -> list[str]:
+    return [folder for folders in _SECRETS for folder in folders()]
 
 
 def sandbox_problem(runner: str = LOCAL) -> str:

@@ -4,13 +4,14 @@ from pathlib import Path
 import pytest
 from django.utils import timezone
 
-from apps.agents import steer
+from apps.agents import scope, steer
 from apps.agents.arguments import ResumeArguments
 from apps.agents.harnesses import interface as i
 from apps.campaigns import advance, autopilot, blocks, charts, report
 from apps.campaigns.arguments import AutoArguments
 from apps.campaigns.models import Attempt, Campaign
 from apps.errors import Refusal
+from apps.projects.models import GrantedRoot
 from tests import sample
 
 
@@ -85,3 +86,16 @@ def test_only_the_pilot_submits_until_it_is_cancelled(bench, desk, pilot, api):
     assert bench.edit(5).round().assessment.verdict == "PASS"
     bench.final()
     assert api.post(f"/api/campaigns/{bench.id}/auto", {"agent": "worker"}).json()["code"] == "campaign_over"
+
+
+def test_no_grant_and_no_larger_folder_gives_an_agent_the_holdout(bench, desk):
+    sample.write(bench.folder, {"data/hidden/case": "1"})
+    data = bench.folder / "data"
+    for path in (data, data / "hidden"):
+        GrantedRoot.objects.create(project=desk.project, path=str(path))
+    bench.start(holdout=str(data / "hidden"))
+    desk.profile("roaming", file_scope="project")
+    task = autopilot.engage(bench.caller, bench.campaign, AutoArguments(agent="roaming")).task
+    assert scope.roots(task) == [str(data)]
+    own = {"repo": str(data), "include": ["."], "measure_command": "true", "quality_command": "true"}
+    assert "held-out cases of" in desk.turn(task, lambda agent: agent.call("campaign_start", **own))["error"]

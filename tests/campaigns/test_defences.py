@@ -15,6 +15,8 @@ from apps.campaigns.arguments import ScaffoldArguments, StartArguments
 from apps.campaigns.rules import corroborate, outputs
 from apps.campaigns.rules.records import Pair
 from apps.errors import Invalid
+from apps.projects import organise
+from apps.projects.models import GrantedRoot
 from tests import sample
 from tests.bench import outcome
 
@@ -241,6 +243,9 @@ json.dump({"passed": not wrong, "reason": f"wrong for {len(wrong)} of {len(cases
 def test_hard_coding_the_visible_cases_fails_the_final_and_the_holdout_stays_hidden(bench, sandboxed, settings):
     sample.write(bench.folder, {"protocol/quality.py": HELD_OUT, "data/hidden/case": "7654321"})
     hidden = bench.folder / "data/hidden"
+    GrantedRoot.objects.create(project=organise.default_session(bench.caller).project, path=str(hidden))
+    with pytest.raises(Invalid, match="must not hold the input"):
+        bench.start(holdout=str(hidden), input={"case": str(hidden / "case")})
     bench.edit(10, "def square(n): return n * n").start(
         holdout=str(hidden),
         quality_command="{python} {protocol}/quality.py {result} {holdout}",

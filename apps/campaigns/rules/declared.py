@@ -42,6 +42,12 @@ def require_hidden(holdout: Path, repo: Path, include: list[str], protocol: Path
             raise Invalid("invalid_path", f"The holdout {holdout} must lie apart from {shown}, which every round sees.")
 
 
+def require_no_input(holdout: Path, inputs: list[str]) -> None:
+    """It may lie within an input, where the sandbox leaves a gap for it."""
+    if shown := [path for path in inputs if Path(path).is_relative_to(holdout)]:
+        raise Invalid("invalid_path", f"The holdout {holdout} must not hold the input {shown[0]}, which rounds see.")
+
+
 def name_after(*folders: Path) -> str:
     """The first name that tells this campaign from others."""
     telling = (folder.name for folder in folders if folder.name not in ("", "campaign", "repo", "project", "src"))
