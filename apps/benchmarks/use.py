@@ -52,8 +52,9 @@ def start_campaign(caller: Caller, given: SessionArguments) -> Campaign:
     pack = catalogue.find(given.pack)
     session = organise.session_for_work(caller, given.session or (job.session_id if job else None))
     repo = workspace.resolve(caller, session, given.candidate or _new_folder(pack, given))
-    if not (given.candidate or given.request_id or job or starter.is_free(repo)):
-        raise Conflict("directory_exists", f"{repo} holds earlier work. Remove it, or name it as the candidate.")
+    directory = workspace.resolve(caller, session, given.directory) if given.directory else None
+    if directory and not given.candidate and starter.is_free(directory):  # otherwise it is refused, or sent again
+        starter.require_no_earlier_work(repo)
     more: dict[str, Any] = {"repo": str(repo), "name": given.name or pack.title}
     if job:
         dispatch.admit(job, session, Origin(name=pack.id, version=pack.version), given.max_minutes)
@@ -61,8 +62,8 @@ def start_campaign(caller: Caller, given: SessionArguments) -> Campaign:
         more |= {"max_minutes": given.max_minutes or job.max_minutes, "request_id": job.id}
     settings = _settings(caller, session, pack, given, **more)
     _require_ready(caller, session, pack, settings)
-    if settings.directory:
-        declared.require_apart(workspace.resolve(caller, session, settings.directory), repo, None)
+    if directory:
+        declared.require_apart(directory, repo, None)
     frozen = _material(pack, repo)
     campaign = start.start(caller, settings, frozen)
     if job:

@@ -43,3 +43,8 @@ def write(bundled: Path, target: Path) -> Scaffolded:
         message="It runs as it is. Point campaign.toml and protocol/cases.py at your own code, then start a campaign "
         "with this config, and check it.",
     )
+
+
+def require_no_earlier_work(repo: Path) -> None:
+    if not is_free(repo):
+        raise Conflict("directory_exists", f"{repo} holds earlier work. Remove it, or name it as the candidate.")

@@ -1,5 +1,6 @@
 """Campaigns on the server that SCIENCEDISCOVERY_URL names. It shares no files with us, so the code is uploaded."""
 
+import contextlib
 import json
 import os
 from collections.abc import Iterator
@@ -56,7 +57,7 @@ class RemoteLab:
         if holdout:
             declared.require_hidden(holdout, repo, include, protocol)
         name = arguments.name or declared.name_after(directory, repo, repo.parent)
-        with uploading.place_for(repo) as place:
+        with uploading.place_for(repo) as place, contextlib.ExitStack() as afterwards:
             there: dict[str, Any] = {"directory": None, "name": name, "include": include, "repo": f"{place}/repo"}
             uploading.mirror(workspace, repo, include, list(map(os.path.normpath, arguments.cache_dir)), there["repo"])
             if protocol:
@@ -64,13 +65,15 @@ class RemoteLab:
                 uploading.mirror(workspace, protocol, ["."], [], there["protocol"])
             if holdout:
                 there["holdout"] = f"{place}/holdout"
+                # Whoever has this token can read the workspace.
+                afterwards.callback(uploading.clear, workspace, there["holdout"])
                 uploading.mirror(workspace, holdout, ["."], [], there["holdout"])
             if arguments.instructions:
                 text = Path(arguments.instructions).resolve()
                 there["instructions"] = f"{place}/instructions/{text.name}"
                 uploading.mirror(workspace, text.parent, [text.name], [], f"{place}/instructions")
             reply = self._submit("campaigns", arguments, there)
-        self._remember(directory, reply, repo, arguments.request_id)
+            self._remember(directory, reply, repo, arguments.request_id)
         return reply
 
     def check(self, which: Which, wait: Progress | None) -> Reply:

@@ -11,12 +11,13 @@ from apps.benchmarks.arguments import (
     SessionArguments,
     ShowArguments,
 )
+from apps.campaigns import starter
 from apps.campaigns.rules import declared
 from apps.projects import overwriting
 from apps.runners.daemon import transfer
 from sciencediscovery.cli import uploading
 from sciencediscovery.cli.client import part
-from sciencediscovery.cli.lab import Progress, Reply
+from sciencediscovery.cli.lab import LINK, Progress, Reply
 from sciencediscovery.cli.remote import RemoteLab
 from sciencediscovery.cli.remote_files import RemoteFiles
 
@@ -44,6 +45,8 @@ class RemotePacks(RemoteLab):
         repo = Path(arguments.candidate or f"{directory}-candidate").resolve()
         self._require_new(directory, arguments.request_id or arguments.job)
         declared.require_apart(directory, repo, None)
+        if not (arguments.candidate or (directory / LINK).exists()):
+            starter.require_no_earlier_work(repo)
         repo.mkdir(parents=True, exist_ok=True)
         with uploading.place_for(repo) as place:
             there = f"{place}/{part(arguments.pack)}"
@@ -56,6 +59,7 @@ class RemotePacks(RemoteLab):
             if lacking := {name: entry for name, entry in listed.items() if not os.path.lexists(repo / name)}:
                 with workspace.send({f"{there}/{name}": entry for name, entry in lacking.items()}) as parcel:
                     overwriting.require_whole(transfer.receive(str(repo), lacking, parcel, list(lacking)))
+            uploading.clear(workspace, there)  # or a later start would be given these, and not its own baseline
         return reply | {"repo": str(repo)}
 
     def change_folders(self, path: str, *, remove: bool) -> Reply:

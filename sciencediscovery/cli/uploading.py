@@ -11,7 +11,7 @@ from pathlib import Path, PurePosixPath
 from apps.campaigns.rules import declared
 from apps.errors import Invalid, Refusal
 from apps.runners.daemon import transfer
-from apps.runners.daemon.wire import Files
+from apps.runners.daemon.wire import Files, Parcel
 from sciencediscovery.cli.remote_files import RemoteFiles
 
 
@@ -31,18 +31,27 @@ def place_for(repo: Path) -> Iterator[str]:
 
 def mirror(workspace: RemoteFiles, root: Path, include: Collection[str], skip: Collection[str], target: str) -> None:
     ours = {f"{target}/{name}": (name, entry) for name, entry in _declared(root, include, skip).items()}
-    theirs: Files = {}
-    try:
-        theirs = workspace.listing(target)["files"]
-    except Refusal as refusal:
-        if refusal.code != "file_not_found":
-            raise
+    theirs = _listed(workspace, target)
     lacking = {name: entry for name, (_, entry) in ours.items() if theirs.get(name) != entry}
     covered = [PurePosixPath(target, name) for name in include]
     stale = [name for name in theirs.keys() - ours.keys() if any(map(PurePosixPath(name).is_relative_to, covered))]
     folders = [str(PurePosixPath(target, name)) for name in include if (root / name).is_dir()]  # which may be empty
     parcel = transfer.send(str(root), dict(ours[name] for name in lacking))
     workspace.receive(lacking, parcel, remove=stale, folders=folders)
+
+
+def clear(workspace: RemoteFiles, target: str) -> None:
+    if left := list(_listed(workspace, target)):
+        workspace.receive({}, Parcel(0, iter([])), remove=left)
+
+
+def _listed(workspace: RemoteFiles, target: str) -> Files:
+    try:
+        return workspace.listing(target)["files"]
+    except Refusal as refusal:
+        if refusal.code != "file_not_found":
+            raise
+        return {}
 
 
 def _declared(root: Path, include: Collection[str], skip: Collection[str]) -> Files:

@@ -115,6 +115,31 @@ def test_results_are_compared_by_condition_under_the_same_frozen_protocol_only(b
     assert client.get("/benchmarks/toy").status_code == 404
 
 
+def test_earlier_work_is_never_taken_over_unasked(begin, bench, registered):
+    first = begin(directory=str(bench.folder / "a"), request_id="one").id
+    assert begin(directory=str(bench.folder / "a"), request_id="one").id == first
+    shutil.rmtree(bench.folder / "a")
+    with pytest.raises(Refusal, match="holds earlier work"):
+        begin(directory=str(bench.folder / "a"), request_id="two")
+
+
+@pytest.mark.slow
+def test_from_a_laptop_neither_a_holdout_nor_an_old_baseline_stays_in_the_workspace(tmp_path):
+    lab = Lab(tmp_path / "server")
+    lab.run("benchmarks", "register", toy.write(tmp_path / "toy"))
+    token = lab.run("token", "create", "--user", "admin")["token"]
+    with lab.up() as server:
+        laptop = Lab(tmp_path / "laptop", SCIENCEDISCOVERY_URL=server.url, SCIENCEDISCOVERY_TOKEN=token)
+        sample.write(laptop.folder, {"hidden/case": "1"})
+        laptop.start("ordinary", "--holdout", "hidden")
+        laptop.run("benchmarks", "session", "start", "toy", "--directory", "a")
+        assert (laptop.folder / "a-candidate/solver.py").is_file()
+        assert not [path for name in ("case", "TASK.md") for path in (lab.home / "workspaces").rglob(name)]
+        shutil.rmtree(laptop.folder / "a")
+        refusal = laptop.run("benchmarks", "session", "start", "toy", "--directory", "a", code=2)
+        assert "holds earlier work" in refusal["error"]
+
+
 WITHOUT_PACKS = """
     import sys
     sys.modules["apps.benchmarks"] = None
