@@ -29,7 +29,11 @@ class Shelf:
     refused: dict[Path, Invalid] = field(default_factory=dict)
 
     def take_in(self, root: Path) -> None:
-        for folder in _pack_folders(root):
+        folders = _pack_folders(root)
+        if len(folders) > MOST_IN_A_FOLDER:
+            message = f"{root} holds too many packs. Those after the first {MOST_IN_A_FOLDER} are left out."
+            self.refused[root] = Invalid("invalid_pack", message)
+        for folder in folders[:MOST_IN_A_FOLDER]:
             try:
                 pack = packs.read(folder)
                 start_arguments(pack, {})
@@ -97,8 +101,9 @@ def admissible(named: str) -> Path:
         raise Invalid("invalid_path", f"{named} must be a full path, apart from the server's own state and keys.")
     found = shelf()
     found.take_in(root)
-    if not any(pack.folder.is_relative_to(root) for pack in found.packs.values()):
-        raise next(refusal for folder, refusal in found.refused.items() if folder.is_relative_to(root))
+    own = _pack_folders(root)
+    if not any(pack.folder in own for pack in found.packs.values()):
+        raise found.refused[own[0]]
     return root
 
 
@@ -114,7 +119,7 @@ def unregister(caller: Caller, named: str) -> None:
 def _pack_folders(root: Path) -> list[Path]:
     """A folder with no pack in it counts as one itself, so that reading it says what is wrong."""
     inner = [] if os.path.lexists(root / "task.json") else sorted({path.parent for path in _marks(root)})
-    return inner[:MOST_IN_A_FOLDER] or [root]
+    return inner or [root]
 
 
 def _marks(root: Path) -> list[Path]:

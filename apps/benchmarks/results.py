@@ -45,7 +45,7 @@ class Group:
 def groups(caller: Caller, pack_id: str) -> list[Group]:
     """The one with the newest campaign first."""
     alike = defaultdict(list)
-    for campaign in access.find_campaigns(caller).filter(origin=pack_id, drifted=False)[:MOST_CAMPAIGNS]:
+    for campaign in access.find_campaigns(caller).filter(origin=pack_id.lower(), drifted=False)[:MOST_CAMPAIGNS]:
         alike[evidence.digest(campaign.plan.terms)].append(campaign)
     return [Group(*group) for group in alike.items()]
 

@@ -70,6 +70,9 @@ def test_only_staff_register_and_never_the_servers_own_state(bench, api, api_of,
     assert api_of(person("guest")).post("/api/benchmark-folders", body).json()["code"] == "staff_only"
     for path in ("relative", str(settings.HOME)):
         assert api.post("/api/benchmark-folders", {"path": path}).json()["code"] == "invalid_path"
+    biased = toy.write(bench.folder / "biased", defaults={"knowledge": "off"})
+    for path in (catalogue.SHIPPED.parent, biased):
+        assert api.post("/api/benchmark-folders", {"path": str(path)}).json()["code"] == "invalid_pack"
 
 
 @pytest.mark.parametrize("python", [None, shutil.which("python3", path="/usr/bin")])

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints
 from pydantic.alias_generators import to_snake
 
+from apps.campaigns.arguments import Conditions
 from apps.documents import Arguments, Line, PathText, Text
 
 # A pack runs on any server, so where things are is for whoever starts it to say.
@@ -45,7 +46,7 @@ def _portable(defaults: dict[str, Any]) -> dict[str, Any]:
     plain: dict[str, Any] = {}
     for given, value in defaults.items():
         key = to_snake(given)
-        if key in PLACES:
+        if key in PLACES or key in Conditions.model_fields:
             raise ValueError(f"{given} is set when a campaign starts, and not by a pack; remove it")
         if key in plain:
             raise ValueError(f"{key} is given twice")
