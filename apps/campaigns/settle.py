@@ -49,8 +49,8 @@ def settle(attempt: Attempt, lease: leases.Lease, judgement: Judgement, error: d
         now = timezone.now()
         outcome = judgement.model_dump(mode="json", exclude={"pairs", "head_to_head", "changed_at_end"})
         lease.update(verdict=assessment.verdict, outcome=outcome, observation=sha256, settled_at=now, due_at=None)
+        Attempt.objects.filter(pk=attempt.pk).update(usage=usage and usage.plain())
         if last_turn:
-            Attempt.objects.filter(pk=attempt.pk).update(usage=usage and usage.plain())
             piloting.count(attempt, last_turn)
         if attempt.kind == Kind.CHECK or campaign.drifted:
             pass

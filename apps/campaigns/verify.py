@@ -11,9 +11,9 @@ from typing import Any, TypeVar
 import pydantic
 
 from apps.campaigns import folder, replay, snapshot
-from apps.campaigns.documents import AttemptRecord, Observation, Problem, Summary, Verification
+from apps.campaigns.documents import AttemptRecord, Observation, Problem, Status, Summary, Verification
 from apps.campaigns.rules.plan import FORMAT_VERSION, RULES_VERSION, Plan
-from apps.campaigns.rules.records import Kind
+from apps.campaigns.rules.records import Kind, Verdict
 from apps.errors import Invalid, NotFound
 from apps.runners.daemon.files import hash_file
 
@@ -30,10 +30,10 @@ class Damaged(Exception):
 
 def verify(directory: Path, expect: str | None = None) -> Verification:
     directory = directory.resolve()
+    if not directory.is_dir():
+        raise NotFound("campaign_not_found", f"{directory} is not a folder. An archive must be unpacked first.")
     if not any((directory / name).exists() for name in ("summary.json", "plan.json", "campaign.json")):
         folder.campaign_id_in(directory)  # says what it is instead
-    if not directory.is_dir():
-        raise NotFound("campaign_not_found", f"{directory} is not a folder.")
     return Audit(directory).conclude(expect.strip().lower() if expect is not None else None)
 
 
@@ -92,8 +92,26 @@ class Audit:
         for record in summary.attempts:
             if record.folder:
                 self._attempt(summary, plan, baseline, record)
-        if summary.status.root_digest not in (None, self.root):
-            self.problems["summary.json"] = "names a root digest that is not that of its last attempt"
+        self._overviews(summary, plan)
+
+    def _overviews(self, summary: Summary, plan: Plan) -> None:
+        """People and `dashboard` read these two files, and the root digest covers neither."""
+        status, last = summary.status, summary.attempts[-1] if summary.attempts else None
+        rounds = [seen for seen in self.observations if seen.facts.kind is Kind.ROUND]
+        used = [seen for seen in rounds if seen.judgement.assessment.verdict is not Verdict.INCONCLUSIVE]
+        best = [seen for seen in used if seen.judgement.selection and seen.judgement.selection.promoted][-1:]
+        claims = {
+            "root digest": status.root_digest in (None, self.root),
+            "assessment": status.assessment == (last and last.assessment)
+            and not any(record.assessment for record in summary.attempts if not record.folder),
+            "best candidate": (status.best.round, status.best.sha256)
+            == ((best[0].number, best[0].facts.candidate_sha256) if best else (None, plan.baseline_sha256)),
+            "count of rounds": status.completed_rounds == len(used),
+        }
+        if (wrong := [what for what, holds in claims.items() if not holds]) and not self.problems:
+            self.problems["summary.json"] = f"gives another {wrong[0]} than its attempts do"
+        if "state.json" not in self.problems and self._parsed("state.json", summary.state_sha256, Status) != status:
+            self.problems["state.json"] = "does not say what summary.json says"
 
     def _summary(self) -> Summary:
         try:
@@ -112,9 +130,12 @@ class Audit:
             raise self._damaged("summary.json", f"has no hash for {where}: frozen files had been changed")
         observation = self._parsed(where, told.evidence.sha256, Observation)
         judgement, before = observation.judgement, len(self.problems)
-        if (told.model_copy(update={"evidence": None}), record.selection) != (
-            judgement.assessment,
-            judgement.selection,
+        listed = (record.id, record.kind, record.number, record.note, record.usage)
+        observed = (observation.attempt_id, observation.facts.kind, observation.number, observation.note)
+        judged = (told.model_copy(update={"evidence": None}), record.selection, record.check)
+        if (listed, judged) != (
+            (*observed, observation.usage),
+            (judgement.assessment, judgement.selection, judgement.check),
         ):
             self.problems["summary.json"] = f"does not say what {where} says"
         links = (observation.campaign_id, observation.plan_sha256, observation.previous_sha256)

@@ -64,7 +64,14 @@ def forge(directory, change):
     path.write_bytes(folder.pretty(observation))
     digest = summary["status"]["root_digest"] = hashlib.sha256(path.read_bytes()).hexdigest()
     evidence = {"evidence": {"path": "", "sha256": digest}}
-    summary["attempts"][-1]["assessment"] = observation["judgement"]["assessment"] | evidence
+    summary["status"]["assessment"] = observation["judgement"]["assessment"] | evidence
+    summary["attempts"][-1] |= {"assessment": summary["status"]["assessment"], "note": observation["note"]}
+    reseal(directory, summary)
+
+
+def reseal(directory, summary):
+    (directory / "state.json").write_bytes(state := folder.pretty(summary["status"]))
+    summary["state_sha256"] = hashlib.sha256(state).hexdigest()
     (directory / "summary.json").write_bytes(folder.seal(folder.pretty(summary)))
 
 
@@ -78,6 +85,18 @@ def test_a_forgery_with_mended_hashes_is_caught_by_recomputing_or_by_the_root_di
     for words, change in forgeries.items():
         forge(copy := shutil.copytree(bench.directory, tmp_path / words), change)
         assert words in verify(copy, finished.root_digest).message
+
+    retellings = [
+        lambda s: s["status"]["assessment"].update(improvement_pct=99.0),
+        lambda s: s["status"]["best"].update(round=1),
+        lambda s: s["attempts"][3].update(kind="final"),
+        lambda s: s["attempts"][3].update(note="Another hypothesis"),
+    ]
+    for number, change in enumerate(retellings):
+        copy = shutil.copytree(bench.directory, tmp_path / str(number))
+        change(summary := json.loads((copy / "summary.json").read_text()))
+        reseal(copy, summary)
+        assert [problem.file for problem in verify(copy, finished.root_digest).problems] == ["summary.json"]
 
 
 def test_the_best_candidate_is_a_patch_that_git_applies(bench, tmp_path, api):
