@@ -98,7 +98,7 @@ def write_records(campaign: Campaign, summary: Summary) -> None:
 
 def replace(path: Path, content: bytes) -> None:
     """A reader finds the old file or the new, and never half of one."""
-    draft = path.with_name(f".{path.name}")
+    draft = path.with_name(f".{path.name}")  # so its writers must hold a lock
     draft.unlink(missing_ok=True)
     with draft.open("xb") as file:
         file.write(content)

@@ -151,10 +151,16 @@ def _refuse_managed(directory: Path) -> None:
 @contextlib.contextmanager
 def _changing(directory: Path) -> Iterator[Notebook]:
     read(directory)
+    with locked(directory):
+        yield (notebook := read(directory))
+        folder.replace(directory / folder.MANUAL, folder.pretty(notebook.plain()))
+
+
+@contextlib.contextmanager
+def locked(directory: Path) -> Iterator[None]:
     lock = os.open(directory, os.O_RDONLY)
     try:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        yield (notebook := read(directory))
-        folder.replace(directory / folder.MANUAL, folder.pretty(notebook.plain()))
+        yield
     finally:
         os.close(lock)

@@ -76,9 +76,10 @@ def report(directory: Path) -> str:
 
 
 def _show(directory: Path, reply: dict[str, Any]) -> None:
-    from apps.campaigns import folder
+    from apps.campaigns import folder, manual
 
-    folder.replace(directory / DASHBOARD, report(directory).encode())
+    with manual.locked(directory):
+        folder.replace(directory / DASHBOARD, report(directory).encode())
     reply["dashboard"] = str(directory.absolute() / DASHBOARD)
     names = ("id", "round", "candidate", "verdict", "outcome", "warnings", "dashboard")
     output.show(reply, lambda: output.fields({name.capitalize(): reply.get(name) for name in names}))
