@@ -1,6 +1,7 @@
 """Typed records at the borders. One class gives the snake_case of the CLI and MCP, and the camelCase of REST."""
 
 import difflib
+import re
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal, Self, TypeVar, get_args, get_origin
 
@@ -21,6 +22,7 @@ A = TypeVar("A", bound="Arguments")
 
 MOST_SENT_FILES = 2000
 LONGEST_WAIT_SECONDS = 20  # behind any one request
+_UNION_BRANCH = re.compile(r"(function-\w+|list|dict)\[|constrained-")  # pydantic's names for the forms of a field
 
 
 def storable(text: str) -> str:
@@ -78,7 +80,9 @@ class Arguments(Document):
         try:
             return cls.model_validate(data)
         except ValidationError as error:
-            problems = dict(cls._explain(problem, spell) for problem in error.errors()[:10])
+            problems: dict[str, str] = {}
+            for problem in error.errors()[:10]:
+                problems.setdefault(*cls._explain(problem, spell))
         message = " ".join(f"{name}: {text}." if name else f"{text}." for name, text in problems.items())
         raise Invalid("invalid_arguments", message, fields=problems)
 
@@ -88,7 +92,7 @@ class Arguments(Document):
 
     @classmethod
     def _explain(cls, problem: Mapping[str, Any], spell: Callable[[str], str]) -> tuple[str, str]:
-        where = [str(part)[:80] for part in problem["loc"]]
+        where = [str(part)[:80] for part in problem["loc"] if not _UNION_BRANCH.match(str(part))]
         text = problem["msg"].removeprefix("Value error, ")
         if problem["type"] == "missing":
             text = "required"

@@ -1,8 +1,9 @@
 """What can be asked about task packs and dispatch jobs, through any door."""
 
+import re
 from typing import Annotated, Any, Self
 
-from pydantic import Base64Bytes, Field, StringConstraints, model_validator
+from pydantic import Base64Bytes, Field, StringConstraints, field_validator, model_validator
 
 from apps.campaigns.arguments import Conditions, Placing
 from apps.documents import Arguments, Line, PathText
@@ -72,6 +73,14 @@ class Artifact(Arguments):
     name: Line
     text: str | None = None
     base64: Base64Bytes | None = Field(None, description="Instead of text.")
+
+    @field_validator("base64", mode="before")
+    @classmethod
+    def _all_of_it_counts(cls, value: Any) -> Any:
+        """The decoder skips what it does not know, and would keep other bytes than were meant."""
+        if isinstance(value, str) and re.search(r"[^A-Za-z0-9+/=\s]", value):
+            raise ValueError("must be plain base64, with + and /")
+        return value
 
     @model_validator(mode="after")
     def _one_form(self) -> Self:

@@ -42,6 +42,8 @@ def test_a_job_is_opened_once_bound_once_and_only_its_campaigns_final_is_a_resul
         7,
         [2, 2],
     )
+    odd = tool("dispatch_record", **job, observation="", artifacts=[{"name": "a", "base64": "YWJj-_-_"}])
+    assert list(odd["details"]["fields"]) == ["observation", "artifacts.0.base64"]
     assert (reply["complete"], reply["final"], "incomplete" in reply["message"]) == (False, None, True)
     assert tool("dispatch_record", **job, observation="o", campaign_id=earlier)["code"] == "other_work"
 
