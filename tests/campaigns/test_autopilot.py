@@ -94,7 +94,7 @@ def test_no_grant_and_no_larger_folder_gives_an_agent_the_holdout(bench, desk):
     for path in (data, data / "hidden"):
         GrantedRoot.objects.create(project=desk.project, path=str(path))
     bench.start(holdout=str(data / "hidden"))
-    desk.profile("roaming", file_scope="project")
+    desk.profile("roaming", file_scope="compute")
     task = autopilot.engage(bench.caller, bench.campaign, AutoArguments(agent="roaming")).task
     assert scope.roots(task) == [str(data)]
     own = {"repo": str(data), "include": ["."], "measure_command": "true", "quality_command": "true"}
