@@ -123,6 +123,8 @@ def _pack_folders(root: Path) -> list[Path]:
 
 
 def _marks(root: Path) -> list[Path]:
-    return [
-        path for name in ("task.json", "TASK.md") for path in root.glob(f"[!.]*/{name}") if not path.parent.is_symlink()
-    ]
+    try:
+        found = [path for name in ("task.json", "TASK.md") for path in root.glob(f"[!.]*/{name}")]
+        return [path for path in found if not path.parent.is_symlink()]
+    except OSError:  # a stale mount, for one, must not take the other packs with it
+        return []

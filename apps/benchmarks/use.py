@@ -52,6 +52,8 @@ def start_campaign(caller: Caller, given: SessionArguments) -> Campaign:
     pack = catalogue.find(given.pack)
     session = organise.session_for_work(caller, given.session or (job.session_id if job else None))
     repo = workspace.resolve(caller, session, given.candidate or _new_folder(pack, given))
+    if os.path.isfile(repo):  # noqa: PTH113 - Path's own raises where it may not look
+        raise Invalid("invalid_path", f"The candidate {repo} is a file. Name the folder to work in.")
     directory = workspace.resolve(caller, session, given.directory) if given.directory else None
     if directory and not given.candidate and starter.is_free(directory):  # otherwise it is refused, or sent again
         starter.require_no_earlier_work(repo)

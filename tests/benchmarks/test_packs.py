@@ -71,7 +71,7 @@ def test_only_staff_register_and_never_the_servers_own_state(bench, api, api_of,
     for path in ("relative", str(settings.HOME)):
         assert api.post("/api/benchmark-folders", {"path": path}).json()["code"] == "invalid_path"
     biased = toy.write(bench.folder / "biased", defaults={"knowledge": "off"})
-    for path in (catalogue.SHIPPED.parent, biased):
+    for path in (catalogue.SHIPPED.parent, biased, "/" + "a" * 300):
         assert api.post("/api/benchmark-folders", {"path": str(path)}).json()["code"] == "invalid_pack"
 
 
@@ -124,6 +124,8 @@ def test_earlier_work_is_never_taken_over_unasked(begin, bench, registered):
     shutil.rmtree(bench.folder / "a")
     with pytest.raises(Refusal, match="holds earlier work"):
         begin(directory=str(bench.folder / "a"), request_id="two")
+    with pytest.raises(Refusal, match="is a file"):
+        begin(candidate=str(bench.repo / "solver.py"))
 
 
 @pytest.mark.slow

@@ -72,6 +72,7 @@ def test_over_rest_it_runs_sandboxed_in_the_workspace_and_is_no_campaign(bench, 
     assert api.post("/api/runs", body | {"baseline_command": "true"}).json()["code"] == "request_conflict"
     assert (workspace / "made").exists()
     assert (api.get("/api/campaigns").json()["count"], api.get("/api/runs").json()["count"]) == (0, 1)
+    assert api.post("/api/runs", flags(5, candidate_command=[" "])).status_code == 202
     assert api.post("/api/runs", flags(5, cwd="/etc")).json()["code"] == "path_not_allowed"
     client.force_login(bench.caller.user)
     assert "Single comparison" in client.get(f"/campaigns/{bench.id}").text
