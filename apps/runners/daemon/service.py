@@ -77,11 +77,13 @@ def _absence(url: str, give_up: Callable[[], bool]) -> str:
     try:
         with socket.create_connection((parts.hostname, parts.port or 0), timeout=0.1) as link:
             link.sendall(f"GET {target} HTTP/1.1\r\nHost: {parts.netloc}\r\nConnection: close\r\n\r\n".encode())
-            while not (status := _STATUS.search(answer)) and len(answer) < 2**16 and not give_up():
+            while not (status := _STATUS.search(answer)) and len(answer) < 2**16:
                 with contextlib.suppress(socket.timeout):
                     if not (chunk := link.recv(2**16)):
                         break
                     answer += chunk
+                if not _STATUS.search(answer) and give_up():
+                    break
     except OSError as error:
         return str(error)
     if not status:
