@@ -70,6 +70,9 @@ def test_only_staff_register_and_never_the_servers_own_state(bench, api, api_of,
     assert api_of(person("guest")).post("/api/benchmark-folders", body).json()["code"] == "staff_only"
     for path in ("relative", str(settings.HOME)):
         assert api.post("/api/benchmark-folders", {"path": path}).json()["code"] == "invalid_path"
+    biased = toy.write(bench.folder / "biased", defaults={"knowledge": "off"})
+    for path in (catalogue.SHIPPED.parent, biased, "/" + "a" * 300):
+        assert api.post("/api/benchmark-folders", {"path": str(path)}).json()["code"] == "invalid_pack"
 
 
 @pytest.mark.parametrize("python", [None, shutil.which("python3", path="/usr/bin")])
@@ -113,6 +116,33 @@ def test_results_are_compared_by_condition_under_the_same_frozen_protocol_only(b
     assert ("3 different frozen protocols" in page, "+65.0%" in page, "<m>" in page) == (True, True, False)
     client.force_login(person("outsider").user)
     assert client.get("/benchmarks/toy").status_code == 404
+
+
+def test_earlier_work_is_never_taken_over_unasked(begin, bench, registered):
+    first = begin(directory=str(bench.folder / "a"), request_id="one").id
+    assert begin(directory=str(bench.folder / "a"), request_id="one").id == first
+    shutil.rmtree(bench.folder / "a")
+    with pytest.raises(Refusal, match="holds earlier work"):
+        begin(directory=str(bench.folder / "a"), request_id="two")
+    with pytest.raises(Refusal, match="is a file"):
+        begin(candidate=str(bench.repo / "solver.py"))
+
+
+@pytest.mark.slow
+def test_from_a_laptop_neither_a_holdout_nor_an_old_baseline_stays_in_the_workspace(tmp_path):
+    lab = Lab(tmp_path / "server")
+    lab.run("benchmarks", "register", toy.write(tmp_path / "toy"))
+    token = lab.run("token", "create", "--user", "admin")["token"]
+    with lab.up() as server:
+        laptop = Lab(tmp_path / "laptop", SCIENCEDISCOVERY_URL=server.url, SCIENCEDISCOVERY_TOKEN=token)
+        sample.write(laptop.folder, {"hidden/case": "1"})
+        laptop.start("ordinary", "--holdout", "hidden")
+        laptop.run("benchmarks", "session", "start", "toy", "--directory", "a")
+        assert (laptop.folder / "a-candidate/solver.py").is_file()
+        assert not [path for name in ("case", "TASK.md") for path in (lab.home / "workspaces").rglob(name)]
+        shutil.rmtree(laptop.folder / "a")
+        refusal = laptop.run("benchmarks", "session", "start", "toy", "--directory", "a", code=2)
+        assert "holds earlier work" in refusal["error"]
 
 
 WITHOUT_PACKS = """

@@ -15,6 +15,8 @@ from apps.campaigns.arguments import ScaffoldArguments, StartArguments
 from apps.campaigns.rules import corroborate, outputs
 from apps.campaigns.rules.records import Pair
 from apps.errors import Invalid
+from apps.projects import organise
+from apps.projects.models import GrantedRoot
 from tests import sample
 from tests.bench import outcome
 
@@ -95,6 +97,13 @@ def test_noise_seldom_convicts_the_honest_and_a_large_lie_is_caught(bench, count
 
     assert list(findings(0.002, 0.002, 0.1)).count("ruled_out") <= 6
     assert list(findings(0.5, 0, 0.002)).count("ruled_out") == 200
+
+
+def test_scattering_its_reports_does_not_save_a_lie(bench):
+    plan = bench.start(metric_unit="ms", repetitions=3).campaign.plan
+    common = {"number": 1, "seed": 1, "first": "baseline", "baseline": 200, "baseline_seconds": 1}
+    pairs = [Pair(**common, candidate=told, candidate_seconds=1 + told / 1e6) for told in (1, 2, 900)]
+    assert corroborate.examine(plan, pairs).state == "ruled_out"
 
 
 @pytest.fixture
@@ -234,6 +243,9 @@ json.dump({"passed": not wrong, "reason": f"wrong for {len(wrong)} of {len(cases
 def test_hard_coding_the_visible_cases_fails_the_final_and_the_holdout_stays_hidden(bench, sandboxed, settings):
     sample.write(bench.folder, {"protocol/quality.py": HELD_OUT, "data/hidden/case": "7654321"})
     hidden = bench.folder / "data/hidden"
+    GrantedRoot.objects.create(project=organise.default_session(bench.caller).project, path=str(hidden))
+    with pytest.raises(Invalid, match="must not hold the input"):
+        bench.start(holdout=str(hidden), input={"case": str(hidden / "case")})
     bench.edit(10, "def square(n): return n * n").start(
         holdout=str(hidden),
         quality_command="{python} {protocol}/quality.py {result} {holdout}",

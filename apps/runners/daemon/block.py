@@ -91,14 +91,15 @@ class BlockRun(Run):
         if "service" not in step:
             command = self._prepared(step, step["argv"], step["scratch"], step["reads"], held)
             return self.parent.run(command, self._must_stop)
-        from . import service  # few blocks need it, and http.client is slow to import
+        from . import service  # few blocks need it
 
         wanted, port = step["service"], service.free_port()
         serving, asking, (url,) = (
             [word.replace(PORT, port) for word in words]
             for words in (wanted["argv"], step["argv"], [wanted["ready_url"]])
         )
-        server = self._prepared(step, serving, f"{step['scratch']}-service", wanted["reads"], held)
+        its_own: Step = {**step, "env": wanted["env"]}
+        server = self._prepared(its_own, serving, f"{step['scratch']}-service", wanted["reads"], held)
         client = self._prepared(step, asking, step["scratch"], step["reads"], held)
         return service.run_against(self.parent, server, url, wanted["ready_seconds"], client, self._must_stop)
 
