@@ -10,9 +10,15 @@ from pathlib import Path
 from tests.programs import need
 
 FOLDER = Path(__file__).resolve().parents[1] / ".agent-clis"
-NPM = ["@anthropic-ai/claude-code@2.1.358", "@openai/codex@0.177.3", "opencode-ai@1.19.5"]
 PIP = ["deepseek-harness-sdk==0.2.1rc2"]
 _CPU = {"x86_64": "x64", "aarch64": "arm64"}.get(platform.machine())
+# The packages that hold the programs. Their launchers would bring a second build of OpenCode.
+NPM = [
+    f"@anthropic-ai/claude-code-linux-{_CPU}@2.1.358",
+    f"@openai/codex-linux-{_CPU}@npm:@openai/codex@0.177.3-linux-{_CPU}",
+    f"opencode-linux-{_CPU}@1.19.5",
+]
+UV = [sys.executable, "-m", "uv", "--quiet"]
 PROGRAMS = {
     "claude": FOLDER / f"node_modules/@anthropic-ai/claude-code-linux-{_CPU}/claude",
     "codex": FOLDER
@@ -46,8 +52,8 @@ def install():
         if not stamp.exists() or stamp.read_text() != wanted:
             for command in (
                 ["npm", "install", "--ignore-scripts", "--no-audit", "--no-fund", "--prefix", FOLDER, *NPM],
-                [sys.executable, "-m", "venv", FOLDER / "dsh"],
-                [FOLDER / "dsh/bin/pip", "install", "--quiet", *PIP],
+                [*UV, "venv", "--clear", "--python", sys.executable, FOLDER / "dsh"],
+                [*UV, "pip", "install", "--compile-bytecode", "--python", FOLDER / "dsh", *PIP],
             ):
                 subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
             stamp.write_text(wanted)

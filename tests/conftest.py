@@ -20,6 +20,18 @@ from tests.sshd import link, machine, sshd  # noqa: F401 - fixtures
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 hypothesis.settings.load_profile("seeded")
 
+# A worker takes its next piece of work before it starts its last test. So groups alternate here with modules that
+# are a single item, or one worker would hold several of those.
+LONGEST = [
+    "server/test_faults.py",
+    "agents/test_real_guards.py",
+    "experiments/test_inspire.py",
+    "server/test_live.py",
+    "server/test_runners.py",
+    "agents/test_real_clis.py",
+    "cli/test_cli.py",
+]
+
 
 def pytest_addoption(parser):
     parser.addoption("--all", action="store_true", help="also run the tests that install packages, and allow no skip")
@@ -32,7 +44,15 @@ def pytest_collection_modifyitems(config, items):
         left_out = [item for item in items if item.get_closest_marker(marker) and not config.getoption(option)]
         config.hook.pytest_deselected(items=left_out)
         items[:] = [item for item in items if item not in left_out]
-    items[:] = isolation.place(items)
+    items[:] = sorted(isolation.place(items), key=_start_order)
+
+
+def _start_order(item):
+    """Long work first, so that short tests are left to even out the workers at the end."""
+    if (module := item.nodeid.partition("::")[0].removeprefix("tests/")) in LONGEST:
+        return LONGEST.index(module)
+    is_long = any(item.get_closest_marker(name) for name in ("xdist_group", "isolated", "installs"))
+    return len(LONGEST) + (not is_long)
 
 
 @pytest.hookimpl(wrapper=True)

@@ -80,15 +80,15 @@ def program(version):
 
 
 def install():
-    uv = [sys.executable, "-m", "uv", "--quiet"]
     clis.FOLDER.mkdir(exist_ok=True)
     with (clis.FOLDER / "inspire-lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         for version in (version for version in VERSIONS if not program(version).exists()):
             subprocess.run(
-                [*uv, "venv", "--clear", "--python", sys.executable, folder := program(version).parents[1]], check=True
+                [*clis.UV, "venv", "--clear", "--python", sys.executable, folder := program(version).parents[1]],
+                check=True,
             )
-            subprocess.run([*uv, "pip", "install", "--python", folder, f"inspire-skill=={version}"], check=True)
+            subprocess.run([*clis.UV, "pip", "install", "--python", folder, f"inspire-skill=={version}"], check=True)
 
 
 def create(kind, name, *more):

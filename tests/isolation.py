@@ -31,7 +31,7 @@ def _is_up(interface):
 
 
 def place(items):
-    """One item stands for each such module. They come first, since they take longest."""
+    """One item stands for each such module."""
     if INSIDE in os.environ:
         return items
     modules = dict.fromkeys(item.parent for item in items if item.get_closest_marker("isolated"))

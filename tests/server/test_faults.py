@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -17,6 +18,7 @@ from tests.programs import need
 
 pytestmark = pytest.mark.xdist_group("faults")
 CELERY = [sys.executable, "-m", "celery", "--quiet", "--app", "sciencediscovery.celery"]
+ONE_REPLY = [f"--destination=measure@{socket.gethostname()}", "--timeout=60"]  # a broadcast waits out its timeout
 STEPS = 2 * (1 + 1 + 10)  # on each side: quality, a warm-up, and the pairs up to the first look
 
 
@@ -27,7 +29,7 @@ def lab(request, tmp_path_factory):
     return Lab(tmp_path_factory.mktemp("faults") / 'my "lab" $x 实验', SCIENCEDISCOVERY_SANDBOX="off", **env)
 
 
-@pytest.fixture
+@pytest.fixture(scope="class")
 def server(lab):
     need("redis-server", "valkey-server")
     with lab.up() as server:
@@ -66,49 +68,6 @@ def is_alive(pid):
         return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
     except OSError:
         return False
-
-
-def test_killed_processes_are_replaced_and_no_step_runs_twice(lab, server):
-    round_ = Witnessed(lab, "worker").submit(lab)
-    round_.reach_the_middle()
-    before = server.pids()
-    for name in ("measure", "supervisor"):
-        os.kill(before[name], signal.SIGKILL)
-    round_.gate.touch()
-    round_.assert_passed_once(server)
-    assert all(server.pids()[name] != before[name] for name in ("measure", "supervisor"))
-
-    # Redis loses the work that is queued in it: first emptied, then killed.
-    redis = Redis(unix_socket_path=str(redis_socket(lab.home)))
-    for name, lose in {"emptied": redis.flushall, "killed": lambda: os.kill(before["redis"], signal.SIGKILL)}.items():
-        worker = server.pids()["measure"]
-        subprocess.run([*CELERY, "control", "--timeout=3", "cancel_consumer", "measure"], env=lab.env, check=True)
-        round_ = Witnessed(lab, name).submit(lab)
-        sample.eventually(lambda: redis.llen("measure"))
-        lose()
-        os.kill(worker, signal.SIGKILL)
-        round_.gate.touch()
-        round_.assert_passed_once(server)
-
-
-def test_two_beats_and_doubled_messages_give_one_run(lab, server):
-    with subprocess.Popen([*CELERY, "beat", "--scheduler", "celery.beat:Scheduler"], env=lab.env) as second_beat:
-        try:
-            round_ = Witnessed(lab, "doubled").submit(lab)
-            attempt = server.status(round_.id)["pending"]["attemptId"]
-            round_.gate.touch()
-            flood = (
-                "import time; from sciencediscovery.celery import app\n"
-                f"for _ in range(200): app.send_task('campaigns.advance', [{attempt!r}]); time.sleep(0.02)"
-            )
-            subprocess.run([sys.executable, "-c", flood], env=lab.env, check=True)
-            round_.assert_passed_once(server)
-        finally:
-            second_beat.kill()
-    project = server.http.get("/api/projects").json()["results"][0]["id"]
-    events = server.http.get(f"/api/projects/{project}/events?pageSize=200").json()["results"]
-    kinds = [event["kind"] for event in events if event["subject"] == round_.id]
-    assert (kinds.count("attempt.settled"), kinds.count("execution.ended")) == (1, 2)
 
 
 def test_a_job_outlives_the_server_and_its_true_exit_code_is_read(lab):
@@ -170,12 +129,59 @@ for n in range({count}):
 """
 
 
-def test_eight_processes_submit_and_cancel_experiments(server, tmp_path, pytestconfig):
-    count = 25 if pytestconfig.getoption("--slow") else 3
-    code = EXPERIMENTS.format(count=count, folder=tmp_path)
-    crowd = [server.lab.spawn("manage", "shell", "-v0", "-c", code, stderr=subprocess.PIPE) for _ in range(8)]
-    assert [process.communicate()[1] for process in crowd] == [""] * 8
-    cancelled = "/api/experiments?group=crowd&status=cancelled&pageSize=1"
-    sample.eventually(lambda: server.http.get(cancelled).json()["count"] == 8 * count, 120, pause=0.5)
-    ran = (tmp_path / "ran").read_text().split()
-    assert (len(ran), "Traceback" in server.log()) == (len(set(ran)), False)
+class TestOneServer:
+    """They share it, since starting one takes long. The last fills its log with tracebacks."""
+
+    def test_two_beats_and_doubled_messages_give_one_run(self, lab, server):
+        with subprocess.Popen([*CELERY, "beat", "--scheduler", "celery.beat:Scheduler"], env=lab.env) as second_beat:
+            try:
+                round_ = Witnessed(lab, "doubled").submit(lab)
+                attempt = server.status(round_.id)["pending"]["attemptId"]
+                round_.gate.touch()
+                flood = (
+                    "import time; from sciencediscovery.celery import app\n"
+                    f"for _ in range(200): app.send_task('campaigns.advance', [{attempt!r}]); time.sleep(0.02)"
+                )
+                subprocess.run([sys.executable, "-c", flood], env=lab.env, check=True)
+                round_.assert_passed_once(server)
+            finally:
+                second_beat.kill()
+        project = server.http.get("/api/projects").json()["results"][0]["id"]
+        events = server.http.get(f"/api/projects/{project}/events?pageSize=200").json()["results"]
+        kinds = [event["kind"] for event in events if event["subject"] == round_.id]
+        assert (kinds.count("attempt.settled"), kinds.count("execution.ended")) == (1, 2)
+
+    def test_eight_processes_submit_and_cancel_experiments(self, server, tmp_path, pytestconfig):
+        count = 25 if pytestconfig.getoption("--slow") else 3
+        code = EXPERIMENTS.format(count=count, folder=tmp_path)
+        crowd = [server.lab.spawn("manage", "shell", "-v0", "-c", code, stderr=subprocess.PIPE) for _ in range(8)]
+        assert [process.communicate()[1] for process in crowd] == [""] * 8
+        cancelled = "/api/experiments?group=crowd&status=cancelled&pageSize=1"
+        sample.eventually(lambda: server.http.get(cancelled).json()["count"] == 8 * count, 120, pause=0.5)
+        ran = (tmp_path / "ran").read_text().split()
+        assert (len(ran), "Traceback" in server.log()) == (len(set(ran)), False)
+
+    def test_killed_processes_are_replaced_and_no_step_runs_twice(self, lab, server):
+        round_ = Witnessed(lab, "worker").submit(lab)
+        round_.reach_the_middle()
+        before = server.pids()
+        for name in ("measure", "supervisor"):
+            os.kill(before[name], signal.SIGKILL)
+        round_.gate.touch()
+        round_.assert_passed_once(server)
+        assert all(server.pids()[name] != before[name] for name in ("measure", "supervisor"))
+
+        # Redis loses the work that is queued in it: first emptied, then killed.
+        redis = Redis(unix_socket_path=str(redis_socket(lab.home)))
+        for name, lose in {
+            "emptied": redis.flushall,
+            "killed": lambda: os.kill(before["redis"], signal.SIGKILL),
+        }.items():
+            worker = server.pids()["measure"]
+            subprocess.run([*CELERY, "control", *ONE_REPLY, "cancel_consumer", "measure"], env=lab.env, check=True)
+            round_ = Witnessed(lab, name).submit(lab)
+            sample.eventually(lambda: redis.llen("measure"))
+            lose()
+            os.kill(worker, signal.SIGKILL)
+            round_.gate.touch()
+            round_.assert_passed_once(server)
