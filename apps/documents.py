@@ -120,3 +120,10 @@ def choices_of(annotation: Any) -> tuple[str, ...]:
     if get_origin(annotation) is Literal:
         return get_args(annotation)
     return next(filter(None, map(choices_of, get_args(annotation))), ())
+
+
+def without_titles(schema: Any) -> Any:
+    """They repeat the names, and every token of a schema is paid for in each of an agent's turns."""
+    if isinstance(schema, dict):
+        return {key: without_titles(value) for key, value in schema.items() if (key, type(value)) != ("title", str)}
+    return [without_titles(item) for item in schema] if isinstance(schema, list) else schema

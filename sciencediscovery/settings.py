@@ -55,6 +55,10 @@ TURN_MINUTES = _number("TURN_MINUTES", 240, least=1)
 RESIDENTS = _number("RESIDENTS", 16, least=0)
 SII_REFRESH_MS = _number("SII_REFRESH_MS", 30_000, least=1000, alias="SCIENCEEVOLVE_SII_REFRESH_MS")
 EMBEDDING_MODEL = _setting("EMBEDDING_MODEL", "ibm-granite/granite-embedding-107m-multilingual")
+_SERVICES = ("arxiv", "europepmc", "openalex")
+LITERATURE_URLS = {name: url for name in _SERVICES if (url := _setting(f"{name.upper()}_URL"))}
+LITERATURE_KEYS = {"openalex": _key} if (_key := _setting("OPENALEX_KEY").strip()) else {}
+CONTACT_EMAIL = _setting("CONTACT_EMAIL").strip()
 INSPIRE_BIN = _setting("INSPIRE_BIN", env.str("SCIENCEEVOLVE_INSPIRE_BIN", ""))
 INSPIRE_WORKSPACE_ROOT = _setting("INSPIRE_WORKSPACE_ROOT", env.str("SCIENCEEVOLVE_INSPIRE_WORKSPACE_ROOT", ""))
 
@@ -95,6 +99,7 @@ INSTALLED_APPS = [
     "apps.campaigns",
     "apps.experiments",
     *["apps.benchmarks"] * optional.has_benchmarks(),
+    "apps.methods",
     "apps.dashboard",
 ]
 MIDDLEWARE = [
@@ -168,6 +173,8 @@ _PERIODS = {
     "campaigns.sweep": 5,
     "experiments.sweep": 1,
     "knowledge.embed": 10,
+    "methods.embed": 5,
+    "methods.sweep": 5,
     "projects.sweep": 5,
     "runners.sweep": 2,
 }

@@ -22,6 +22,7 @@ urlpatterns = [
             "campaigns",
             "experiments",
             *["benchmarks"] * apps.is_installed("apps.benchmarks"),
+            "methods",
             "waiting",
             "mcp",
             "dashboard",

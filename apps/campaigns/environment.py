@@ -6,12 +6,11 @@ import subprocess
 import sys
 from collections.abc import Iterable
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from django.conf import settings
 
 from apps.accounts.users import Caller
-from apps.campaigns.arguments import StartArguments
 from apps.campaigns.rules.plan import Input, Plan
 from apps.errors import Invalid
 from apps.projects import locations, workspace
@@ -23,6 +22,12 @@ from apps.runners.models import LOCAL
 from apps.runners.transport import connect, machine, name_of
 
 
+class Wishes(Protocol):
+    python: str | None
+    environment: str | None
+    env: dict[str, str]
+
+
 class Surroundings(NamedTuple):
     python: str
     prefix: placement.Prefix
@@ -30,7 +35,7 @@ class Surroundings(NamedTuple):
     visible: list[str]
 
 
-def fix(caller: Caller, session: Session, runner: str, given: StartArguments, words: Iterable[str]) -> Surroundings:
+def fix(caller: Caller, session: Session, runner: str, given: Wishes, words: Iterable[str]) -> Surroundings:
     named, own = given.environment, _own(caller, session, runner)
     if runner == LOCAL and named and "/" in named:
         named = str(workspace.resolve(caller, session, named))

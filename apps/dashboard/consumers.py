@@ -20,6 +20,7 @@ from apps.agents.access import visible_tasks
 from apps.campaigns.access import visible_campaigns
 from apps.experiments.access import visible_experiments
 from apps.ledger.events import EVERYTHING
+from apps.methods.access import visible_scopes
 from apps.projects.access import visible_projects
 from apps.runners.models import LAB
 
@@ -28,6 +29,7 @@ RECHECK_SECONDS = 10
 WATCHABLE: dict[str, tuple[Callable[[Caller], QuerySet[Any]], str]] = {
     "projects": (visible_projects, "id"),
     "campaigns": (visible_campaigns, "session__project"),
+    "scopes": (visible_scopes, "session__project"),
     "tasks": (visible_tasks, "project"),
     "experiments": (visible_experiments, "task__project"),
 }

@@ -33,7 +33,7 @@ from apps.runners.models import Host
 SHOWN = 20
 FEW = 8
 ROUTINE = (
-    r"^(execution\.|sync\.started|turn\.|notification\."
+    r"^(execution\.|sync\.started|turn\.|notification\.|scope\.(written|job_succeeded)"
     r"|experiment\.(queued|running)|task\.(queued|running|received|result_ready))"
 )
 

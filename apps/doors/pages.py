@@ -10,7 +10,7 @@ from django.utils.deprecation import MiddlewareMixin
 
 from apps.errors import SERVER_ERROR, Conflict, Invalid, NotFound, Refusal, Unavailable
 
-_FOR_PROGRAMS = ("/api/", "/mcp")
+_FOR_PROGRAMS = ("/api/", "/mcp", "/task-backend")
 
 
 class RefusalMiddleware(MiddlewareMixin):

@@ -52,15 +52,18 @@ def problem() -> str:
     return waiting().exclude(embedding_problem="").values_list("embedding_problem", flat=True).first() or ""
 
 
+def must_give_way() -> bool:
+    return Execution.objects.filter(runner=LOCAL, state__in=Execution.LIVE, block__has_key="steps").exists()
+
+
 def catch_up(tell: Callable[[Document], None] = lambda _: None) -> None:
     """One process at a time. It gives way to a measurement on this machine, which it would disturb."""
     due = waiting().filter(embed_after__lte=timezone.now()).order_by("passage_count")
     if lack() or not due.exists():
         return
     Duty.objects.get_or_create(name=DUTY)
-    measuring = Execution.objects.filter(runner=LOCAL, state__in=Execution.LIVE, block__has_key="steps")
     with leases.hold(Duty.objects.filter(name=DUTY)) as lease:
-        while lease and not measuring.exists() and (document := due.first()):
+        while lease and not must_give_way() and (document := due.first()):
             tell(document)
             try:
                 _embed_some(document)

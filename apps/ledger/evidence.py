@@ -5,7 +5,7 @@ import io
 import json
 import shutil
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import IO, Any
 
 from django.core.files.storage import default_storage
@@ -57,6 +57,14 @@ def open_checked(sha256: str) -> IO[bytes]:
 def read(sha256: str) -> bytes:
     with open_checked(sha256) as file:
         return file.read()
+
+
+def chunks(hashes: Iterable[str]) -> Iterator[bytes]:
+    """Of each, end to end."""
+    for sha256 in hashes:
+        with open_checked(sha256) as file:
+            while chunk := file.read(2**18):
+                yield chunk
 
 
 def canonical(value: Any) -> bytes:

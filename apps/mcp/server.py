@@ -19,7 +19,7 @@ from rest_framework.views import APIView
 from apps.accounts.users import Caller, caller_of
 from apps.agents import keys
 from apps.agents.harnesses.interface import EXPERIMENT_SERVER, TASK_SERVER
-from apps.documents import Arguments, Document
+from apps.documents import Arguments, Document, without_titles
 from apps.errors import SERVER_ERROR, NotFound, Refusal
 from apps.version import __version__
 
@@ -54,7 +54,7 @@ class Toolset(DjangoMCP):  # type: ignore[misc]
             tool = types.Tool(
                 name=handler.__name__,
                 description=inspect.getdoc(handler),
-                inputSchema=_without_titles(described),
+                inputSchema=without_titles(described),
                 annotations=types.ToolAnnotations(readOnlyHint=read_only),
             )
             self._listing[tool.name] = (tool, to)
@@ -111,13 +111,6 @@ class HasExperimentMcp(BasePermission):
 def not_started_by_us(caller: Caller) -> bool:
     """Our own agents have their Task, their shell and a way to sleep."""
     return caller.bounds is None
-
-
-def _without_titles(schema: Any) -> Any:
-    """They repeat the names, and every token of a schema is paid for in each of an agent's turns."""
-    if isinstance(schema, dict):
-        return {key: _without_titles(value) for key, value in schema.items() if (key, type(value)) != ("title", str)}
-    return [_without_titles(item) for item in schema] if isinstance(schema, list) else schema
 
 
 tools = Toolset(

@@ -3,7 +3,7 @@
 import base64
 import contextlib
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from typing import Literal
 
@@ -14,7 +14,6 @@ from apps.accounts.users import Caller
 from apps.documents import storable
 from apps.errors import Conflict
 from apps.ledger import events, evidence
-from apps.runners.daemon.transfer import CHUNK
 from apps.runners.daemon.wire import Block, Ending, Job, Parcel, Status, StepRecord
 from apps.runners.health import Unreachable
 from apps.runners.models import Execution, Revision, Step
@@ -63,7 +62,7 @@ def start(execution: Execution, wait_seconds: float = 0) -> None:
         entries = filter(None, (json.loads(manifest) | tree["changes"]).values())
         sizes |= {tree["manifest"]: len(manifest), **{sha256: size for sha256, _, size in entries}}
     if lacking := sizes and {sha256: sizes[sha256] for sha256 in runner.missing_blobs(sorted(sizes))}:
-        runner.put_blobs(lacking, Parcel(sum(lacking.values()), _contents(list(lacking))))
+        runner.put_blobs(lacking, Parcel(sum(lacking.values()), evidence.chunks(lacking)))
     if Execution.objects.filter(pk=execution.pk, cancel_unsent=True).exists():
         send_cancel(execution)
     runner.start(execution.id, execution.block)
@@ -130,13 +129,6 @@ def abandon(execution: Execution) -> None:
 
 def _unstarted(reason: Literal["cancelled", "error"], message: str = "") -> Ending:
     return Ending(reason=reason, message=message, seconds=0, setup_seconds=0, queued_seconds=0)
-
-
-def _contents(hashes: list[str]) -> Iterator[bytes]:
-    for sha256 in hashes:
-        with evidence.open_checked(sha256) as file:
-            while chunk := file.read(CHUNK):
-                yield chunk
 
 
 def _collect(execution: Execution, status: Status | None) -> bool:

@@ -17,7 +17,7 @@ from sciencediscovery.cli.lab import Reply
 SILENT_SECONDS = 600  # freezing a large snapshot takes a while
 PATIENCE_SECONDS = 300  # for a server that has answered before, and may be restarting
 # Their keys are a user's own.
-_VERBATIM = {"details", "facts", "files", "metrics", "params"}
+_VERBATIM = {"details", "facts", "files", "metrics", "params", "environment", "memories"}
 
 
 class Client:

@@ -24,10 +24,12 @@ if TYPE_CHECKING:
     from sciencediscovery.cli.local_files import LocalFiles
     from sciencediscovery.cli.local_library import LocalLibrary
     from sciencediscovery.cli.local_packs import LocalPacks
+    from sciencediscovery.cli.local_scopes import LocalScopes
     from sciencediscovery.cli.local_work import LocalWork
     from sciencediscovery.cli.remote_files import RemoteFiles
     from sciencediscovery.cli.remote_library import RemoteLibrary
     from sciencediscovery.cli.remote_packs import RemotePacks
+    from sciencediscovery.cli.remote_scopes import RemoteScopes
     from sciencediscovery.cli.remote_work import RemoteWork
 
 MOST_LISTED = 200
@@ -127,6 +129,17 @@ def open_packs() -> "LocalPacks | RemotePacks":
     from sciencediscovery.cli.local_packs import LocalPacks
 
     return LocalPacks()
+
+
+def open_scopes() -> "LocalScopes | RemoteScopes":
+    if server_url():
+        from sciencediscovery.cli.remote_scopes import RemoteScopes
+
+        return RemoteScopes(_client())
+    startup.prepare()
+    from sciencediscovery.cli.local_scopes import LocalScopes
+
+    return LocalScopes()
 
 
 def prepare_console() -> None:

@@ -17,6 +17,7 @@ from sciencediscovery.cli import (
     experiment,
     guide,
     knowledge,
+    methods,
     output,
     platform,
     project,
@@ -47,6 +48,7 @@ app.command()(task.wait)
 app.add_typer(task.app, name="task")
 app.add_typer(experiment.app, name="experiment")
 app.add_typer(knowledge.app, name="knowledge")
+app.add_typer(methods.app, name="methods")
 app.add_typer(workspace.app, name="workspace")
 app.add_typer(runner.app, name="runner")
 app.add_typer(platform.app, name="platform")

@@ -1,0 +1,52 @@
+"""The only ways to fetch a scope: for a user, or for an actor's token."""
+
+from django.db.models import Q, QuerySet
+
+from apps.accounts import tokens
+from apps.accounts.users import Caller
+from apps.errors import NotFound
+from apps.methods.models import ActorToken, Artifact, Scope
+from apps.projects import access
+from apps.projects.models import Role
+
+
+def visible_scopes(caller: Caller) -> QuerySet[Scope]:
+    return Scope.objects.filter(session__in=access.visible_sessions(caller)).select_related("session__project")
+
+
+def get_scope(caller: Caller, named: str, role: Role = Role.VIEWER) -> Scope:
+    """By our id for it, or by the operator's."""
+    found = visible_scopes(caller).filter(Q(pk=named) | Q(name=named))
+    if (scope := min(found, key=lambda one: one.pk != named, default=None)) is None:
+        raise NotFound("scope_not_found", f"You have no scope {named!r}.")
+    access.require(caller, scope.session.project, role)
+    return scope
+
+
+def get_artifact(caller: Caller, artifact_id: str) -> Artifact:
+    """What is kept from every actor, such as a scorer's log, takes an editor."""
+    rows = Artifact.objects.filter(pk=artifact_id, scope__in=visible_scopes(caller))
+    if (artifact := rows.select_related("scope__session__project").first()) is None:
+        raise _no_artifact(artifact_id)
+    if artifact.hold and not artifact.readers:
+        access.require(caller, artifact.scope.session.project, Role.EDITOR)
+    return artifact
+
+
+def token_for(secret: str) -> ActorToken | None:
+    """It acts for the scope's creator, so it ends with that user."""
+    valid = ActorToken.objects.filter(digest=tokens.digest(secret), revoked_at=None, scope__created_by__is_active=True)
+    return next(iter(valid.select_related("scope__session").order_by()), None)
+
+
+def artifact_for(token: ActorToken, artifact_id: str) -> Artifact:
+    artifact = token.scope.artifacts.filter(pk=artifact_id).first()
+    if artifact is None or not any(
+        map(artifact.is_open_to, [token.actor] if token.actor else token.scope.contract.actors)
+    ):
+        raise _no_artifact(artifact_id)
+    return artifact
+
+
+def _no_artifact(artifact_id: str) -> NotFound:
+    return NotFound("evidence_not_found", f"There is no evidence {artifact_id!r} for you to read.")

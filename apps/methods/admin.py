@@ -1,0 +1,74 @@
+from django.contrib import admin
+from django.db.models import QuerySet
+from django.http import HttpRequest
+
+from apps.accounts.users import caller_of
+from apps.doors.admin import ReadOnlyAdmin
+from apps.methods import running, scopes
+from apps.methods.models import ActorToken, Artifact, Job, Link, Memory, Pace, Record, Scope
+
+
+@admin.register(Scope)
+class ScopeAdmin(ReadOnlyAdmin):
+    list_display = ["name", "method", "revision", "jobs_started", "session", "created_by", "created_at"]
+    list_filter = ["method", "created_at"]
+    search_fields = ["name", "id", "run_id"]
+    exclude = ["surroundings"]  # its variables may hold keys
+
+
+@admin.register(ActorToken)
+class ActorTokenAdmin(ReadOnlyAdmin):
+    list_display = ["__str__", "scope", "created_at", "revoked_at"]
+    list_filter = [("revoked_at", admin.EmptyFieldListFilter), "actor"]
+    search_fields = ["scope__name"]
+    actions = ["revoke"]
+
+    @admin.action(description="Revoke the selected tokens", permissions=["act"])
+    def revoke(self, request: HttpRequest, selected: QuerySet[ActorToken]) -> None:
+        self.act_on_each(request, selected, lambda token: scopes.revoke(caller_of(request), token), "Revoked")
+
+
+@admin.register(Job)
+class JobAdmin(ReadOnlyAdmin):
+    list_display = ["title", "id", "scope", "state", "seconds", "created_at"]
+    list_filter = ["state", "kind", "created_at"]
+    search_fields = ["id", "title", "scope__name"]
+    actions = ["cancel"]
+
+    @admin.action(description="Cancel the selected jobs", permissions=["act"])
+    def cancel(self, request: HttpRequest, selected: QuerySet[Job]) -> None:
+        self.act_on_each(request, selected, lambda job: running.cancel(caller_of(request), job), "Asked to cancel")
+
+
+@admin.register(Artifact)
+class ArtifactAdmin(ReadOnlyAdmin):
+    list_display = ["id", "scope", "kind", "subject", "actor", "hold", "created_at"]
+    list_filter = ["created_at"]
+    search_fields = ["=id", "=subject", "scope__name"]
+
+
+@admin.register(Record)
+class RecordAdmin(ReadOnlyAdmin):
+    list_display = ["key", "kind", "scope"]
+    list_filter = ["kind"]
+    search_fields = ["key", "scope__name"]
+
+
+@admin.register(Memory)
+class MemoryAdmin(ReadOnlyAdmin):
+    list_display = ["key", "shelf", "scope", "model"]
+    list_filter = ["model"]
+    search_fields = ["text", "scope__name"]
+
+
+@admin.register(Link)
+class LinkAdmin(ReadOnlyAdmin):
+    list_display = ["tail", "relation", "head", "scope"]
+    list_filter = ["relation"]
+    search_fields = ["tail", "head", "scope__name"]
+
+
+@admin.register(Pace)
+class PaceAdmin(ReadOnlyAdmin):
+    list_display = ["service", "next_at"]
+    list_filter = search_fields = ["service"]

@@ -1,0 +1,23 @@
+"""What an operator can ask, through any door."""
+
+from typing import Annotated
+
+from pydantic import Field, StringConstraints
+
+from apps.documents import Arguments, Line, PathText
+
+
+class CreateArguments(Arguments):
+    method: Line = Field(description="The method's id, such as internagent-1-5.")
+    scope_id: Annotated[Line, StringConstraints(pattern=r"^[^\x00-\x1f\x7f]+$")] = Field(
+        description="Your name for it. It is used once."
+    )
+    config: PathText | None = Field(None, description="A TOML or JSON file. Without one, little is set up.")
+    example: bool = Field(False, description="Instead: the method's example, which runs offline.")
+    run_id: Line | None = Field(None, description="The workflow's own id for its run. By default, the scope's id.")
+    shared_token: bool = Field(False, description="Also make one token for all actors. That is weaker.")
+    session: Line | None = Field(None, description="The Session's id. By default, your default Session.")
+
+
+class TokenArguments(Arguments):
+    shared_token: bool = Field(False, description="Also make one token for all actors. That is weaker.")

@@ -1,0 +1,46 @@
+"""What a method adds to the common operations, to its jobs' receipts and to its page."""
+
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from django.utils.module_loading import import_string
+
+from apps.documents import Document
+from apps.methods.call import Call
+from apps.methods.models import Job, Scope
+
+if TYPE_CHECKING:
+    from apps.methods.jobs import Conclusion, StageResult
+
+
+class Backend:
+    template: ClassVar[str]  # its part of the scope's page
+    departures: ClassVar[tuple[str, ...]] = ()  # from the method, which a scope's report must note
+
+    def prepare(self, call: Call) -> None:
+        """In the transaction that makes the scope."""
+
+    def capabilities(self, call: Call) -> Document:
+        raise NotImplementedError
+
+    def obstacle(self, scope: Scope) -> tuple[str, str] | None:
+        """The code and the message, if the scope as it is declared cannot be run at all."""
+        return None
+
+    def state(self, call: Call) -> Document:
+        """Of a bounded size."""
+        raise NotImplementedError
+
+    def conclude(self, call: Call, job: Job, stages: list["StageResult"]) -> "Conclusion":
+        """What a job whose stages all exited with 0 has shown. The scope is locked. Raises jobs.Unusable."""
+        raise NotImplementedError
+
+    def job_ended(self, call: Call, job: Job, conclusion: "Conclusion | None") -> None:
+        """After its receipt is stored, however it ended. The scope is locked."""
+
+    def page(self, scope: Scope) -> dict[str, Any]:
+        return {}
+
+
+def of(scope: Scope) -> Backend:
+    backend: Backend = import_string(f"apps.methods.{scope.contract.backend}")()
+    return backend

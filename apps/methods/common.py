@@ -1,0 +1,227 @@
+"""The operations that every method has."""
+
+import hashlib
+import re
+from typing import Any, Literal
+
+from pydantic import Field, SerializeAsAny
+
+from apps.documents import Document
+from apps.errors import Invalid, NotFound, Unavailable
+from apps.ledger import evidence
+from apps.ledger.models import Request
+from apps.methods import backend, jobs, sources, writes
+from apps.methods.call import Call, Cited
+from apps.methods.contract import terms
+from apps.methods.contract.common import ExportEvidence, GetJob, GetRequest, ReadArtifact
+from apps.methods.contract.terms import Read
+from apps.methods.jobs import Budget, JobEntry
+from apps.methods.models import Artifact, Job
+from apps.runners import isolation, transport
+from apps.version import __version__
+
+PAGE_BYTES = 2**16
+LISTED = 50
+_CONTINUING = bytes(range(0x80, 0xC0))
+NO_REPRODUCTION = "Meeting this contract, or running an example, is no reproduction of the method's paper."
+
+
+class Resources(Document):
+    runner: str
+    cpus: int
+    memory_bytes: int
+    gpus: list[str]
+    sandboxed: bool
+    problem: str | None
+
+
+class Capabilities(Document):
+    method: str
+    run_id: str | None
+    objective: str
+    operations: list[str] = Field(description="Yours.")
+    versions: dict[str, int | str]
+    digests: dict[str, str | None] = Field(description="Of the configuration, its files, and the interpreter.")
+    resources: Resources = Field(description="As the Runner's probe found them.")
+    budget: Budget
+    limits: dict[str, int]
+    capabilities: SerializeAsAny[Document] = Field(description="The method's own.")
+    notes: list[str]
+
+
+class Listed(Cited):
+    subject: str | None
+    actor: str | None
+
+
+class State(Document):
+    head: str = Field(description="The hash of the last receipt, which names the one before it.")
+    budget: Budget
+    live_jobs: int
+    jobs: list[JobEntry] = Field(description="The newest 50.")
+    evidence: list[Listed] = Field(description="The newest 50 that you may read.")
+    state: SerializeAsAny[Document] = Field(description="The method's own.")
+
+
+class RequestOutcome(Document):
+    original_request_id: str
+    outcome: Literal["applied", "not_applied"]
+    message: str
+    operation: str | None = None
+    applied_at_revision: int | None = None
+    reply: dict[str, Any] | None = Field(None, description="Its `data`, if you may read that.")
+
+
+class JobReport(JobEntry):
+    terminal: bool
+    waiting_for: str | None
+    receipt: dict[str, Any] | None = Field(description="Once it has ended, if you may read it.")
+
+
+class Page(Document):
+    artifact_id: str
+    kind: str
+    text: str
+    sha256: str = Field(description="Of this page's text.")
+    page: int
+    pages: int
+    next_artifact_id: str | None
+    whole_sha256: str
+
+
+class Exported(Document):
+    manifest_id: str
+    sha256: str
+    entries: int
+
+
+def get_capabilities(call: Call, arguments: Read) -> Capabilities:
+    scope, method = call.scope, backend.of(call.scope)
+    call.show(call.cite("configuration"))
+    runner = scope.surroundings["runner"]
+    machine = transport.machine(runner)
+    found = Capabilities(
+        method=scope.method,
+        run_id=scope.run_id or None,
+        objective=scope.config.objective,
+        operations=[operation.name for operation in scope.contract.operations_of(call.actor)],
+        versions={"schema": terms.SCHEMA_VERSION, "interface": terms.INTERFACE_VERSION, "product": __version__},
+        digests={
+            "configuration": scope.configuration_id,
+            "files": scope.files_id,
+            "python": scope.surroundings["python_sha256"],
+        },
+        resources=Resources(
+            runner=transport.name_of(runner),
+            cpus=machine["cpus"],
+            memory_bytes=machine["memory_bytes"],
+            gpus=[gpu["name"] for gpu in machine["gpus"]],
+            sandboxed=not isolation.sandbox_problem(runner),
+            problem=transport.absence(runner) or None,
+        ),
+        budget=jobs.budget(scope),
+        limits={
+            "argumentBytes": terms.MOST_ARGUMENT_BYTES,
+            "replyBytes": terms.MOST_REPLY_BYTES,
+            "pageBytes": PAGE_BYTES,
+        },
+        capabilities=method.capabilities(call),
+        notes=[NO_REPRODUCTION, *method.departures],
+    )
+    if obstacle := method.obstacle(scope):
+        raise Unavailable(*obstacle, **found.camel())
+    return found
+
+
+def get_state(call: Call, arguments: Read) -> State:
+    scope = call.scope
+    newest = scope.artifacts.order_by("-created_at")[: 4 * LISTED]
+    readable = [artifact for artifact in newest if call.may_read(artifact)][:LISTED]
+    return State(
+        head=scope.head,
+        budget=jobs.budget(scope),
+        live_jobs=scope.jobs.filter(due_at__isnull=False).count(),
+        jobs=[
+            jobs.describe(job, readable=job.is_open_to(call.actor))
+            for job in scope.jobs.defer("stages", "done")[:LISTED]
+        ],
+        evidence=[_listed(artifact) for artifact in readable],
+        state=backend.of(scope).state(call),
+    )
+
+
+def get_request(call: Call, arguments: GetRequest) -> RequestOutcome:
+    asked = arguments.original_request_id
+    if (stored := Request.objects.filter(scope=call.scope.id, request_id=asked).first()) is None:
+        message = "It has not been applied: it was refused, lost, or is still on its way. Sending it again under the same id is safe."
+        return RequestOutcome(original_request_id=asked, outcome="not_applied", message=message)
+    artifact = call.scope.artifacts.get(pk=stored.receipt["receipt"])
+    data, shown = writes.answer_in(artifact)
+    for piece in shown if call.may_read(artifact) else []:
+        call.show(piece)
+    return RequestOutcome(
+        original_request_id=asked,
+        outcome="applied",
+        message="It was applied, once.",
+        operation=stored.receipt["operation"],
+        applied_at_revision=data["revision"],
+        reply=data if call.may_read(artifact) else None,
+    )
+
+
+def get_job(call: Call, arguments: GetJob) -> JobReport:
+    job = jobs.get_job(call.scope, arguments.job_id)
+    readable, live = job.is_open_to(call.actor), job.state in Job.LIVE
+    if job.receipt:
+        call.show(job.receipt)
+    return JobReport(
+        **dict(jobs.describe(job, readable=readable)),
+        terminal=not live,
+        waiting_for=(live and transport.absence(call.scope.surroundings["runner"])) or None,
+        receipt=jobs.receipt_of(job) if job.receipt and readable else None,
+    )
+
+
+def read_artifact(call: Call, arguments: ReadArtifact) -> Page:
+    named, number = arguments.artifact_id, 1
+    if paged := re.fullmatch(r"(art_[0-9a-f]+)\.([1-9][0-9]{0,8})", named):
+        named, number = paged[1], int(paged[2])
+    artifact = call.show(sources.full_text(call, named) if named.endswith(sources.FULL_TEXT) else call.cite(named))
+    pages = max(1, -(-artifact.size // PAGE_BYTES))
+    if number > pages:
+        raise NotFound("page_not_found", f"{artifact.id} has {pages} pages.")
+    text = _page(artifact, number)
+    return Page(
+        artifact_id=artifact.id if number == 1 else f"{artifact.id}.{number}",
+        kind=artifact.kind,
+        text=text,
+        sha256=hashlib.sha256(text.encode()).hexdigest(),
+        page=number,
+        pages=pages,
+        next_artifact_id=f"{artifact.id}.{number + 1}" if number < pages else None,
+        whole_sha256=artifact.content_id,
+    )
+
+
+def export_evidence(call: Call, arguments: ExportEvidence) -> Exported:
+    chosen = {artifact.id: artifact for artifact in map(call.cite, arguments.selection)}.values()
+    entries = [_listed(artifact).camel() | {"size": artifact.size} for artifact in chosen]
+    manifest = {"scopeId": call.scope.name, "exportedBy": call.actor, "head": call.scope.head, "evidence": entries}
+    artifact = call.keep("manifest", manifest)
+    return Exported(manifest_id=artifact.id, sha256=artifact.content_id, entries=len(entries))
+
+
+def _listed(artifact: Artifact) -> Listed:
+    return Listed(**dict(Cited.of(artifact)), subject=artifact.subject or None, actor=artifact.actor or None)
+
+
+def _page(artifact: Artifact, number: int) -> str:
+    """A character belongs to the page on which it begins."""
+    with evidence.open_checked(artifact.content_id) as file:
+        file.seek((number - 1) * PAGE_BYTES)
+        body, ahead = file.read(PAGE_BYTES), file.read(3)
+    whole = body + ahead[: len(ahead) - len(ahead.lstrip(_CONTINUING))]
+    try:
+        return (whole.lstrip(_CONTINUING) if number > 1 else whole).decode()
+    except UnicodeDecodeError:
+        raise Invalid("not_text", f"{artifact.id} is not UTF-8 text. Its bytes are at {artifact.uri}.") from None

@@ -1,0 +1,44 @@
+"""Check an operation's arguments, on the server and in the bridge alike."""
+
+import json
+import math
+from typing import Any
+
+from pydantic.alias_generators import to_camel
+
+from apps.documents import storable
+from apps.errors import Invalid
+from apps.methods.contract.terms import MOST_ARGUMENT_BYTES, MOST_DEPTH, Operation, Read
+
+
+def parse(operation: Operation, given: object) -> Read:
+    if not isinstance(given, dict):
+        raise invalid("arguments", "must be an object")
+    require_storable(given)
+    if len(json.dumps(given, ensure_ascii=False).encode()) > MOST_ARGUMENT_BYTES:
+        raise invalid("arguments", "may have at most 1 MiB")
+    return operation.arguments.parse(given, to_camel)
+
+
+def invalid(field: str, problem: str) -> Invalid:
+    return Invalid("invalid_arguments", f"{field}: {problem}.", fields={field: problem})
+
+
+def require_storable(given: dict[str, Any]) -> None:
+    """Objects are kept whole, so this goes for the fields that we do not read, too."""
+    ahead: list[tuple[tuple[str, ...], Any]] = [((), given)]
+    while ahead:
+        path, value = ahead.pop()
+        problem = ""
+        if len(path) > MOST_DEPTH:
+            problem = f"is nested more than {MOST_DEPTH} deep"
+        elif isinstance(value, dict):
+            ahead += [((*path, key), part) for key, item in value.items() for part in (key, item)]
+        elif isinstance(value, list):
+            ahead += [((*path, str(index)), item) for index, item in enumerate(value)]
+        elif isinstance(value, str) and storable(value) != value:
+            problem = "holds a NUL or half of a surrogate pair"
+        elif isinstance(value, float) and not math.isfinite(value):
+            problem = "is not a finite number"
+        if problem:
+            raise invalid(storable(".".join(part[:40] for part in path[:6])), problem)

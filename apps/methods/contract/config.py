@@ -1,0 +1,117 @@
+"""What an operator declares for a scope of any method. It is frozen with the files that it names."""
+
+import re
+from pathlib import PurePosixPath
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, ValidationInfo
+
+from apps.campaigns.arguments import Variables
+from apps.campaigns.rules import commands
+from apps.documents import Arguments, Line, PathText, Text
+from apps.errors import Invalid
+
+_PLACEHOLDER = re.compile(r"\{(\w+)\}")
+
+
+def _declared(path: str, info: ValidationInfo) -> str:
+    pure = PurePosixPath(path.replace("\\", "/"))
+    if pure.is_absolute() or ".." in pure.parts or not pure.parts:
+        raise ValueError(f"{path[:80]!r} must be a file or folder within the configuration's own folder")
+    if isinstance(info.context, set):
+        info.context.add(str(pure))
+    return str(pure)
+
+
+def _split(command: Any) -> Any:
+    try:
+        return commands.split(command, "command") if isinstance(command, str) else command
+    except Invalid as refusal:
+        raise ValueError(refusal.message.rstrip(".")) from None
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+def lower(value: Any) -> Any:
+    return value.strip().lower().replace("ise", "ize") if isinstance(value, str) else value
+
+
+Key = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$")]
+File = Annotated[PathText, AfterValidator(_declared)]
+Files = Annotated[list[File], Field(max_length=200), BeforeValidator(_listed)]
+Argv = Annotated[list[Text], Field(min_length=1, max_length=200), BeforeValidator(_split)]
+Seconds = Annotated[float, Field(gt=0, le=30 * 86400)]
+
+
+def fill(argv: list[str], values: dict[str, str]) -> list[str]:
+    """Other braces stay."""
+    return [_PLACEHOLDER.sub(lambda found: values.get(found[1], found[0]), word) for word in argv]
+
+
+class Program(Arguments):
+    """A command, and the files that it finds in its working directory."""
+
+    command: Argv
+    files: Files = []
+    timeout_seconds: Seconds = 300
+
+
+class Budget(Arguments):
+    """For the scope's whole life."""
+
+    jobs: int = Field(200, ge=0, le=10_000)
+    job_seconds: float = Field(86400, ge=0, le=1e9)
+    writes: int = Field(10_000, ge=0, le=10**6)
+
+
+class Placement(Arguments):
+    """Where its jobs run."""
+
+    runner: Line = "local"
+    environment: PathText | None = None
+    python: PathText | None = None
+    cpus: int = Field(0, ge=0, le=10**4)
+    gpus: int = Field(0, ge=0, le=1000)
+    env: Variables = {}
+
+
+class Recollection(Arguments):
+    text: Annotated[Text, StringConstraints(min_length=1, max_length=4000)]
+    type: Annotated[
+        str, BeforeValidator(lambda v: v.upper() if isinstance(v, str) else v), Field(pattern="^(SPM|SKM)$")
+    ] = "SKM"
+
+
+class ScopeConfig(Arguments):
+    objective: Annotated[Text, StringConstraints(max_length=4000)] = ""
+    budget: Budget = Field(default_factory=Budget)
+    jobs: Placement = Field(default_factory=Placement)
+
+    def private_paths(self) -> list[str]:
+        """Those of its paths that no agent may read."""
+        return []
+
+    @classmethod
+    def read(cls, given: object) -> tuple[Self, list[str]]:
+        """With the paths that it names."""
+        paths = set[str]()
+        cls.parse(given)
+        return cls.model_validate(given, context=paths), sorted(paths)
+
+
+class Remembering(ScopeConfig):
+    """For a method with memory."""
+
+    memory_space: Key = "default"
+    memories: list[Recollection] = Field([], max_length=200)
+
+
+class Reading(ScopeConfig):
+    """For a method that searches the literature."""
+
+    literature: list[Annotated[str, BeforeValidator(lower), Field(pattern="^(arxiv|europepmc|openalex|library)$")]] = [
+        *("arxiv", "europepmc", "openalex", "library")
+    ]
+    results_per_service: int = Field(8, ge=1, le=100)

@@ -1,0 +1,304 @@
+"""InternAgent 1.5: its operations, and what its operator declares."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import BeforeValidator, Field, StringConstraints, model_validator
+
+from apps.documents import Arguments, Line, Text
+from apps.methods.contract import common
+from apps.methods.contract.config import File, Key, Program, Reading, Remembering, lower
+from apps.methods.contract.terms import (
+    Ids,
+    Long,
+    MaybeIds,
+    MemoryType,
+    Method,
+    Name,
+    Operation,
+    Read,
+    Shape,
+    Short,
+    Write,
+)
+
+RESEARCHERS, OPTIMISERS = ("research_a", "research_b"), ("optimizer_a", "optimizer_b")
+ACTORS = (
+    "main",
+    "preflight",
+    "flow_planner",
+    *RESEARCHERS,
+    "generation",
+    *OPTIMISERS,
+    "verification",
+    "evolution",
+    "audit",
+)
+Researcher = Literal["research_a", "research_b"]
+Operator = Literal["primary", "intra_branch", "cross_branch", "multi_branch"]
+Seed = Annotated[int, Field(ge=0, lt=2**63)]
+
+
+class TaskManifest(Arguments):
+    description: Annotated[Text, StringConstraints(max_length=4000)]
+    baseline: File
+    source_name: Key = "candidate.py"
+    run: Program
+    score: Program
+    metric: Line
+    direction: Annotated[Literal["minimize", "maximize"], BeforeValidator(lower)]
+    seed: Seed = 0
+
+
+class RepeatPlan(Arguments):
+    seeds: list[Seed] = Field(min_length=1, max_length=50)
+
+    @model_validator(mode="after")
+    def _distinct(self) -> Self:
+        if len(set(self.seeds)) < len(self.seeds):
+            raise ValueError("a seed is given twice")
+        return self
+
+
+class Search(Arguments):
+    exploration: float = Field(0.7, ge=0, le=100)
+    references: int = Field(3, ge=2, le=10)
+
+
+class Config(Remembering, Reading):
+    tasks: dict[Key, TaskManifest] = Field({}, max_length=20)
+    repeat_plans: dict[Key, RepeatPlan] = Field({}, max_length=20)
+    search: Search = Field(default_factory=Search)
+    lease_minutes: float = Field(60, gt=0, le=10**6)
+
+    def private_paths(self) -> list[str]:
+        shown = {path for task in self.tasks.values() for path in (task.baseline, *task.run.files)}
+        return sorted({path for task in self.tasks.values() for path in task.score.files} - shown)
+
+
+class FlowNode(Shape):
+    id: Name
+    type: Literal["search", "solve", "answer"]
+    task: Short
+
+
+class FlowEdge(Shape):
+    earlier: Name = Field(alias="from", description="The node that must be accepted first, whatever the type.")
+    later: Name = Field(alias="to")
+    type: Literal["requires", "provides", "constrains"]
+    source: Short | None = Field(None, description="Why the edge is there. By default, the planner.")
+
+
+class FlowGraph(Shape):
+    """The whole graph. A node that stays as it was keeps its lease or its result."""
+
+    nodes: list[FlowNode] = Field(min_length=1, max_length=100)
+    edges: list[FlowEdge] = Field([], max_length=500)
+
+
+class Assignment(Shape):
+    actor: Researcher
+    instance_id: Name | None = Field(None, description="If given, only this instance may claim the node.")
+
+
+class PlanFlow(Write):
+    graph: FlowGraph
+    assignments: dict[
+        Name,
+        Annotated[
+            Assignment,
+            BeforeValidator(
+                lambda v: {"actor": v} if isinstance(v, str) else v, json_schema_input_type=Researcher | Assignment
+            ),
+        ],
+    ] = Field(description="From each node's id to its researcher.")
+
+
+class QueryKnowledge(Read):
+    query: Short
+
+
+class ClaimFlowNode(Write):
+    node_id: Short
+    instance_id: Short
+
+
+class FlowResult(Shape):
+    summary: Short
+    status: Literal["complete", "failed"] = "complete"
+    evidence_ids: MaybeIds = []
+
+
+class CommitFlowResult(Write):
+    node_id: Short
+    lease_id: Short
+    result: FlowResult
+
+
+class NewIdea(Shape):
+    title: Short
+    source_ids: Ids = Field(description="The sources, flow nodes, memories or other evidence that it rests on.")
+    test_plan: Short
+    hypothesis: Short | None = None
+    task_manifest_id: Short | None = Field(None, description="Needed where the scope has several tasks.")
+    parent_idea_ids: MaybeIds = []
+
+
+class RegisterIdeas(Write):
+    ideas: list[NewIdea] = Field(min_length=1, max_length=20)
+
+
+class EvaluateBaseline(Write):
+    baseline_artifact_id: Short
+    task_manifest_id: Short
+
+
+class SelectSearchContext(Write):
+    idea_id: Short
+    branch_id: Short = Field(description="Your name for it. A new one is yours from then on.")
+    operator: Operator
+
+
+class SubmitCandidate(Write):
+    context_id: Short
+    source: Long
+    task_manifest_id: Short
+
+
+class RecordEvaluation(Write):
+    candidate_id: Short
+    job_receipt_id: Short = Field(description="The `receiptId` that get_job gives once the job has ended.")
+
+
+class ReevaluateCandidate(Write):
+    candidate_id: Short
+    task_manifest_id: Short
+    repeat_plan_id: Short
+
+
+class MemoryRecord(Shape):
+    text: Short
+    evidence_ids: Ids
+
+
+class SaveMemory(Write):
+    memory_type: MemoryType
+    record: MemoryRecord
+
+
+class IdeaLink(Shape):
+    tail: Short = Field(alias="from")
+    head: Short = Field(alias="to")
+    type: Literal["refines", "supports", "contradicts", "combines"]
+
+
+class Objective(Shape):
+    text: Short
+    prompt: Long | None = Field(None, description="A new version of the prompt. Without it, the last one stays.")
+    idea_ids: MaybeIds = []
+    links: list[IdeaLink] = Field([], max_length=100, description="Between ideas.")
+
+
+class UpdateResearchObjective(Write):
+    objective: Objective
+    evidence_ids: Ids
+
+
+_THINKERS = ("preflight", "flow_planner", *RESEARCHERS, "generation")
+METHOD = Method(
+    id="internagent-1-5",
+    title="InternAgent 1.5",
+    prefix="SCIENCEEVOLVE_INTERNAGENT",
+    actors=ACTORS,
+    config=Config,
+    backend="internagent.backend.InternAgent",
+    operations=(
+        *common.EVERYWHERE,
+        common.export_evidence(*RESEARCHERS, *OPTIMISERS, "verification", "evolution", "audit"),
+        common.search_sources(*RESEARCHERS),
+        Operation(
+            "query_knowledge",
+            QueryKnowledge,
+            (*_THINKERS, "verification", "audit"),
+            "internagent.knowledge.query_knowledge",
+            "Passages of sources and ideas, with their spans, and the paths that join them by citations, authors and ideas.",
+        ),
+        common.retrieve_memory(*_THINKERS, "evolution", "audit"),
+        Operation(
+            "plan_flow",
+            PlanFlow,
+            ("flow_planner",),
+            "internagent.flow.plan_flow",
+            "Check and store a new version of the FlowGraph.",
+        ),
+        Operation(
+            "claim_flow_node",
+            ClaimFlowNode,
+            RESEARCHERS,
+            "internagent.flow.claim_flow_node",
+            "Lease a node of yours whose dependencies are accepted, and get their results.",
+        ),
+        Operation(
+            "commit_flow_result",
+            CommitFlowResult,
+            RESEARCHERS,
+            "internagent.flow.commit_flow_result",
+            "Store a node's result under its lease. A complete one is accepted; a failed one waits for a new plan.",
+        ),
+        Operation(
+            "register_ideas",
+            RegisterIdeas,
+            ("generation",),
+            "internagent.ideas.register_ideas",
+            "Store ideas, each with its sources and a plan to test it.",
+        ),
+        Operation(
+            "evaluate_baseline",
+            EvaluateBaseline,
+            ("generation",),
+            "internagent.evaluation.evaluate_baseline",
+            "Queue a job that scores a task's declared baseline, which is the root of its search.",
+        ),
+        Operation(
+            "select_search_context",
+            SelectSearchContext,
+            OPTIMISERS,
+            "internagent.search.select_search_context",
+            "Lease the place in the search from which to write one candidate, with the numbers behind the pick.",
+        ),
+        Operation(
+            "submit_candidate",
+            SubmitCandidate,
+            OPTIMISERS,
+            "internagent.evaluation.submit_candidate",
+            "Store a candidate under its context, and queue a job that scores it.",
+        ),
+        Operation(
+            "record_evaluation",
+            RecordEvaluation,
+            OPTIMISERS,
+            "internagent.search.record_evaluation",
+            "Pass the job's score, or its failure, up the candidate's parent edges.",
+        ),
+        Operation(
+            "reevaluate_candidate",
+            ReevaluateCandidate,
+            ("verification",),
+            "internagent.evaluation.reevaluate_candidate",
+            "Queue a job that scores the same bytes on each seed of a declared plan.",
+        ),
+        Operation(
+            "save_memory",
+            SaveMemory,
+            (*OPTIMISERS, "evolution"),
+            "memory.save_memory",
+            "Add a record, tied to evidence, to one store.",
+        ),
+        Operation(
+            "update_research_objective",
+            UpdateResearchObjective,
+            ("evolution",),
+            "internagent.ideas.update_research_objective",
+            "Store a new version of the objective and the prompt, and link ideas.",
+        ),
+    ),
+)

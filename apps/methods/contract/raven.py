@@ -1,0 +1,168 @@
+"""Raven: its operations, and what its operator declares."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, StrictBool, StrictInt, StringConstraints
+
+from apps.documents import Arguments, Text
+from apps.methods.contract import common
+from apps.methods.contract.config import Key, Program, Remembering, lower
+from apps.methods.contract.terms import Ids, MaybeIds, Method, Name, Operation, Read, Shape, Short, Write
+
+SPECIALISTS = ("specialist_a", "specialist_b")
+ROLES = ("Research", "Code", "Design", "Oncall")
+SpecialistName = Literal["specialist_a", "specialist_b"]
+Role = Annotated[
+    Literal["Research", "Code", "Design", "Oncall"], BeforeValidator(lambda v: v.title() if isinstance(v, str) else v)
+]
+HostMode = Annotated[
+    Literal["limited-batch", "strict-host"],
+    BeforeValidator(lambda v: lower(v.replace("_", "-")) if isinstance(v, str) else v),
+]
+Verdict = Literal["complete", "incomplete", "unavailable", "invalid"]
+
+
+class Tool(Program):
+    description: Annotated[Text, StringConstraints(min_length=1, max_length=2000)]
+
+
+class Specialist(Arguments):
+    roles: list[Role] = Field(min_length=1, max_length=4)
+    tools: dict[Key, Tool] = Field({}, max_length=50)
+
+
+class Config(Remembering):
+    mode: HostMode = "limited-batch"
+    specialists: dict[SpecialistName, Specialist] = {}
+
+
+class HostNode(Shape):
+    id: Name
+    task: Short
+    role: Role | None = None
+    depends_on: list[Name] = Field([], max_length=20)
+    skills: Any = Field(None, description="Unsupported.")
+    mcp: Any = Field(None, description="Unsupported.")
+
+
+class HostGraph(Shape):
+    """One batch. A node keeps its id, its task and its attempts in every later one."""
+
+    nodes: list[HostNode] = Field(min_length=1, max_length=100)
+    mode: HostMode | None = None
+    reuse_instances: StrictBool = Field(False, description="Of an earlier graph. Unsupported.")
+
+
+class RecordHostPlan(Write):
+    graph: HostGraph
+    assignments: dict[Name, SpecialistName] = Field(description="From each node's id to its specialist.")
+
+
+class GetNode(Read):
+    node_id: Short
+
+
+class SpecialistStep(Write):
+    node_id: Short
+    instance_id: Short = Field(description="Your one id for the whole batch.")
+    operation: Short = Field(description="The name of one of your tools: see get_roster.")
+    payload: dict[str, Any]
+
+
+class NodeResult(Shape):
+    summary: Short
+    evidence_ids: MaybeIds = []
+
+
+class RecordNodeResult(Write):
+    node_id: Short
+    result: NodeResult
+
+
+class RecordVerdict(Write):
+    node_id: Short
+    verdict: Verdict = Field(
+        description="incomplete: work is left. unavailable: it could not be done or judged. invalid: it is wrong."
+    )
+    evidence_ids: Ids
+    rationale: Short
+
+
+class Stint(Shape):
+    round: Annotated[StrictInt, Field(ge=0, le=10**9)]
+    stop_reason: Short
+    lesson: Short | None = Field(None, description="Kept as a procedure, in the SPM store.")
+    successor_graph: HostGraph | None = Field(None, description="Only recorded: record_host_plan begins it.")
+    transition: Literal["stop", "new_batch", "continue", "replan"] | None = Field(
+        None, description="The last two are unsupported."
+    )
+    auto_advance: StrictBool = Field(False, description="Unsupported.")
+
+
+class RecordStint(Write):
+    stint: Stint
+    evidence_ids: Ids
+
+
+METHOD = Method(
+    id="raven-host",
+    title="Raven",
+    prefix="SCIENCEEVOLVE_RAVEN",
+    actors=("main", "preflight", *SPECIALISTS, "judge", "audit"),
+    config=Config,
+    backend="raven.backend.Raven",
+    operations=(
+        *common.EVERYWHERE,
+        common.export_evidence(*SPECIALISTS, "judge", "audit"),
+        common.retrieve_memory("main", *SPECIALISTS),
+        Operation(
+            "get_roster",
+            Read,
+            ("main", "preflight", *SPECIALISTS, "audit"),
+            "raven.roster.get_roster",
+            "The specialists with their roles and tools, the roles that nobody has, and what is unsupported.",
+        ),
+        Operation(
+            "record_host_plan",
+            RecordHostPlan,
+            ("main",),
+            "raven.batches.record_host_plan",
+            "Store a graph as a new batch. Nothing is scheduled.",
+        ),
+        Operation(
+            "get_node",
+            GetNode,
+            (*SPECIALISTS, "judge", "audit"),
+            "raven.nodes.get_node",
+            "A node's attempt, instance and epoch, and the results of it and its dependencies that you may see.",
+        ),
+        Operation(
+            "specialist_step",
+            SpecialistStep,
+            SPECIALISTS,
+            "raven.nodes.specialist_step",
+            "Queue one of your tools as a job, for a node whose dependencies are judged complete.",
+        ),
+        Operation(
+            "record_node_result",
+            RecordNodeResult,
+            SPECIALISTS,
+            "raven.nodes.record_node_result",
+            "End an attempt with a result, which is hidden until it is judged complete.",
+        ),
+        Operation(
+            "record_verdict",
+            RecordVerdict,
+            ("judge",),
+            "raven.nodes.record_verdict",
+            "Judge an attempt. Any verdict but complete allows a continuation, twice in the node's life.",
+        ),
+        Operation(
+            "record_stint",
+            RecordStint,
+            ("main",),
+            "raven.batches.record_stint",
+            "Record a round with the budget that it used, why it stopped, and any graph to follow.",
+        ),
+    ),
+)

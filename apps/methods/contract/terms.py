@@ -1,0 +1,95 @@
+"""The vocabulary in which operations are declared. Existing bridges fix these names and types."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from pydantic import AfterValidator, ConfigDict, Field, StrictInt, StrictStr, StringConstraints
+
+from apps.documents import Arguments
+
+if TYPE_CHECKING:
+    from apps.methods.contract.config import ScopeConfig
+
+SCHEMA_VERSION = 1
+INTERFACE_VERSION = 1  # of the shapes that are ours: `data`, and object arguments
+MOST_REPLY_BYTES = 2**21
+MOST_ARGUMENT_BYTES = 2**20
+MOST_DEPTH = 32
+
+
+def _units(most: int) -> AfterValidator:
+    def check(text: str) -> str:
+        if len(text.encode("utf-16-le")) > 2 * most:  # as JavaScript counts
+            raise ValueError(f"must have at most {most:,} UTF-16 units")
+        return text
+
+    return AfterValidator(check)
+
+
+Short = Annotated[StrictStr, StringConstraints(min_length=1, max_length=4000), _units(4000)]
+Long = Annotated[StrictStr, StringConstraints(min_length=1, max_length=50_000), _units(50_000)]
+Ids = Annotated[list[Short], Field(min_length=1, max_length=100)]
+MaybeIds = Annotated[list[Short], Field(max_length=100)]
+Name = Annotated[StrictStr, StringConstraints(min_length=1, max_length=100)]
+RequestId = Annotated[StrictStr, StringConstraints(min_length=1, max_length=128), _units(128)]
+MemoryType = Literal["SPM", "TEM", "SKM"]
+
+
+class Read(Arguments):
+    """An operation's arguments. Each is required, in camelCase, and no other is taken."""
+
+    model_config = ConfigDict(validate_by_name=False)
+
+
+class Write(Read):
+    request_id: RequestId = Field(description="Yours, and new for each write. Sent again, it gives the first receipt.")
+    expected_revision: Annotated[StrictInt, Field(ge=0, description="The `revision` that you last saw.")]
+
+
+class Shape(Arguments):
+    """An object argument. The fields that we read are checked, and any others are kept as they came."""
+
+    model_config = ConfigDict(validate_by_name=False, extra="allow")
+
+    def as_sent(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", by_alias=True, exclude_unset=True)
+
+
+class Mode(StrEnum):
+    READ = "R"
+    WRITE = "W"
+
+
+@dataclass(frozen=True)
+class Operation:
+    name: str
+    arguments: type[Read]
+    actors: Sequence[str] | None  # None for every actor of the method
+    handler: str  # under apps.methods. It is named, so that the bridge needs neither Django nor a database
+    purpose: str
+
+    @property
+    def mode(self) -> Mode:
+        return Mode.WRITE if issubclass(self.arguments, Write) else Mode.READ
+
+    def allows(self, actor: str) -> bool:
+        return self.actors is None or actor in self.actors
+
+
+@dataclass(frozen=True)
+class Method:
+    id: str
+    title: str
+    prefix: str  # of the variables that its workflows read
+    actors: Sequence[str]
+    operations: Sequence[Operation]
+    config: type["ScopeConfig"]
+    backend: str  # its subclass of backend.Backend, under apps.methods
+
+    def operation(self, name: object) -> Operation | None:
+        return next((operation for operation in self.operations if operation.name == name), None)
+
+    def operations_of(self, actor: str) -> list[Operation]:
+        return [operation for operation in self.operations if operation.allows(actor)]

@@ -1,0 +1,162 @@
+"""The FlowGraph: plan it, lease its nodes, and accept their results."""
+
+from datetime import datetime, timedelta
+
+from django.utils import timezone
+from pydantic import Field
+
+from apps.documents import Document
+from apps.errors import Conflict, Forbidden, NotFound
+from apps.ids import new_id
+from apps.methods.call import Call
+from apps.methods.contract.checking import invalid
+from apps.methods.contract.internagent import ClaimFlowNode, CommitFlowResult, Config, PlanFlow
+from apps.methods.internagent.records import Edge, Flow, Node
+from apps.methods.models import Scope
+from apps.methods.rules import graphs
+
+CURRENT = "current"
+
+
+class Planned(Document):
+    graph_version: int
+    graph_artifact_id: str
+    ready: list[str]
+    revoked: list[str] = Field(description="The nodes whose leases this plan has ended.")
+
+
+class Dependency(Document):
+    node_id: str
+    summary: str | None
+    result_artifact_id: str | None
+
+
+class Claimed(Document):
+    node_id: str
+    lease_id: str
+    lease_until: datetime
+    epoch: int
+    type: str
+    task: str
+    dependencies: list[Dependency]
+
+
+class Committed(Document):
+    node_id: str
+    state: str
+    result_artifact_id: str
+    ready: list[str]
+
+
+def plan_flow(call: Call, arguments: PlanFlow) -> Planned:
+    scope, graph = call.scope, arguments.graph
+    ids = [node.id for node in graph.nodes]
+    needs = graphs.check(ids, [(edge.earlier, edge.later) for edge in graph.edges], arguments.assignments)
+    before = Flow.find(scope, CURRENT)
+    known, revoked = Node.by_id(scope, {*ids, *(before.nodes if before else [])}), []
+    for given in graph.nodes:
+        assigned = arguments.assignments[given.id]
+        work = {"type": given.type, "task": given.task, "depends_on": needs[given.id]}
+        node, old = (
+            Node(id=given.id, actor=assigned.actor, reserved_for=assigned.instance_id, **work),
+            known.pop(given.id, None),
+        )
+        same_work = old and all(getattr(old, name) == value for name, value in work.items())
+        if old and old.state == "accepted":
+            if not same_work:
+                raise invalid("graph.nodes", f"{old.id!r} is accepted, so it cannot change. Give new work a new id")
+        elif not (
+            old
+            and same_work
+            and old.state != "failed"
+            and (old.actor, old.reserved_for) == (node.actor, node.reserved_for)
+        ):
+            node.epoch = old.epoch + 1 if old else 1
+            revoked += [node.id] * bool(old and old.state == "leased")
+            node.save(scope)
+    for dropped in (node for node in known.values() if node.state == "leased"):
+        revoked.append(dropped.id)
+        dropped.state, dropped.lease_id, dropped.epoch = "pending", None, dropped.epoch + 1
+        dropped.save(scope)
+
+    version = before.version + 1 if before else 1
+    since = {(edge.earlier, edge.later, edge.type): edge.graph_version for edge in (before.edges if before else [])}
+    sources = {(edge.earlier, edge.later, edge.type): edge.source or call.actor for edge in graph.edges}
+    edges = [
+        Edge(earlier=key[0], later=key[1], type=key[2], source=source[:200], graph_version=since.get(key, version))
+        for key, source in sources.items()
+    ]
+    assignments = {name: assigned.as_sent() for name, assigned in arguments.assignments.items()}
+    artifact = call.keep("flow-graph", {"version": version, **graph.as_sent(), "assignments": assignments})
+    Flow(id=CURRENT, version=version, artifact_id=artifact.id, nodes=ids, edges=edges).save(scope)
+    return Planned(graph_version=version, graph_artifact_id=artifact.id, ready=ready(nodes_of(scope)), revoked=revoked)
+
+
+def claim_flow_node(call: Call, arguments: ClaimFlowNode) -> Claimed:
+    nodes = nodes_of(call.scope)
+    node = _own(call, nodes, arguments.node_id)
+    if node.reserved_for not in (None, arguments.instance_id):
+        raise Conflict("stale_instance", f"The current plan gives {node.id} to the instance {node.reserved_for}.")
+    if not _is_free(node):
+        until = f" until {node.lease_until:%H:%M:%S} UTC" if node.state == "leased" and node.lease_until else ""
+        raise Conflict("node_unavailable", f"{node.id} is {node.state}{until}.", state=node.state)
+    if unmet := [name for name in node.depends_on if nodes[name].state != "accepted"]:
+        raise Conflict("dependencies_unmet", f"{node.id} waits for {', '.join(unmet)} to be accepted.")
+    node.epoch += node.state == "leased"
+    node.state, node.lease_id, node.instance_id = "leased", new_id("lease"), arguments.instance_id[:200]
+    node.lease_until = timezone.now() + timedelta(minutes=call.config(Config).lease_minutes)
+    node.save(call.scope)
+    return Claimed(
+        **node.model_dump(include={"lease_id", "lease_until", "epoch", "type", "task"}),
+        node_id=node.id,
+        dependencies=[
+            Dependency(node_id=name, summary=nodes[name].summary, result_artifact_id=nodes[name].result_artifact_id)
+            for name in node.depends_on
+        ],
+    )
+
+
+def commit_flow_result(call: Call, arguments: CommitFlowResult) -> Committed:
+    """A lease that has run out still counts, as long as nobody has taken the node since."""
+    nodes, result = nodes_of(call.scope), arguments.result
+    node = _own(call, nodes, arguments.node_id)
+    if (node.state, node.lease_id) != ("leased", arguments.lease_id):
+        raise Conflict(
+            "stale_lease", f"That is not the lease of {node.id}, which is {node.state} in epoch {node.epoch}."
+        )
+    cited = [one.camel() for one in call.cite_all(result.evidence_ids)]
+    kept = {"nodeId": node.id, "epoch": node.epoch, "instanceId": node.instance_id, "result": result.as_sent()}
+    node.result_artifact_id = call.keep("flow-result", kept | {"evidence": cited}, node.id).id
+    node.state, node.summary, node.lease_id = (
+        "accepted" if result.status == "complete" else "failed",
+        result.summary,
+        None,
+    )
+    node.save(call.scope)
+    return Committed(node_id=node.id, state=node.state, result_artifact_id=node.result_artifact_id, ready=ready(nodes))
+
+
+def nodes_of(scope: Scope) -> dict[str, Node]:
+    """Of the current graph, in its order."""
+    ids = flow.nodes if (flow := Flow.find(scope, CURRENT)) else []
+    found = Node.by_id(scope, ids)
+    return {name: found[name] for name in ids}
+
+
+def ready(nodes: dict[str, Node]) -> list[str]:
+    accepted = {name for name, node in nodes.items() if node.state == "accepted"}
+    return [name for name, node in nodes.items() if _is_free(node) and accepted.issuperset(node.depends_on)]
+
+
+def _is_free(node: Node) -> bool:
+    return node.state == "pending" or (
+        node.state == "leased" and bool(node.lease_until and node.lease_until < timezone.now())
+    )
+
+
+def _own(call: Call, nodes: dict[str, Node], node_id: str) -> Node:
+    if node_id not in nodes:
+        raise NotFound("node_not_found", f"The current graph has no node {node_id[:100]!r}. get_state lists them.")
+    if nodes[node_id].actor != call.actor:
+        raise Forbidden("not_assigned", f"The current plan gives {node_id} to {nodes[node_id].actor}.")
+    return nodes[node_id]

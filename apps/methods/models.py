@@ -1,0 +1,250 @@
+import functools
+
+from django.conf import settings
+from django.db import models
+from django.urls import reverse
+
+from apps.accounts.models import User
+from apps.campaigns import snapshot
+from apps.ids import new_id
+from apps.ledger import evidence
+from apps.ledger.models import Evidence, Leased
+from apps.methods.contract import METHODS
+from apps.methods.contract.config import ScopeConfig
+from apps.methods.contract.terms import Method
+from apps.projects.models import Session
+
+MOST_HIDDEN = 50
+
+
+def scope_id() -> str:
+    return new_id("scp")
+
+
+def job_id() -> str:
+    return new_id("mjb")
+
+
+class Scope(models.Model):
+    """One run of a research method. Its row is the lock under which all of its writes are made."""
+
+    id = models.CharField(primary_key=True, max_length=32, default=scope_id)
+    name = models.CharField("scope id", max_length=200, unique=True)
+    method = models.CharField(max_length=40)
+    run_id = models.CharField(max_length=200, blank=True, help_text="The workflow's own id for its run.")
+    session = models.ForeignKey(Session, models.PROTECT, related_name="scopes")
+    configuration = models.ForeignKey(Evidence, models.PROTECT, related_name="+")
+    files = models.ForeignKey(Evidence, models.PROTECT, related_name="+", help_text="The manifest of those it names.")
+    secrets = models.JSONField(default=list, help_text="Where its scorers' own files came from. Sandboxes hide them.")
+    surroundings = models.JSONField(help_text="The Runner, the interpreter and the variables of its jobs.")
+    revision = models.PositiveBigIntegerField(default=0)
+    head = models.CharField(max_length=64, help_text="The hash of the last receipt, or at first of the configuration.")
+    jobs_started = models.PositiveIntegerField(default=0)
+    seconds_spent = models.FloatField(default=0)
+    seconds_reserved = models.FloatField(default=0, help_text="The time limits of the jobs that have not ended.")
+    created_by = models.ForeignKey(User, models.PROTECT, related_name="+")
+    created_at = models.DateTimeField(auto_now_add=True, db_index=True)
+
+    class Meta:
+        ordering = ["-created_at"]
+
+    def __str__(self) -> str:
+        return self.name
+
+    def get_absolute_url(self) -> str:
+        return reverse("scope", args=[self.id])
+
+    @property
+    def contract(self) -> Method:
+        return METHODS[self.method]
+
+    @property
+    def stream(self) -> str:
+        return self.session.project_id
+
+    @property
+    def config(self) -> ScopeConfig:
+        return _config(self.method, self.configuration_id)
+
+    @functools.cached_property
+    def manifest(self) -> snapshot.Manifest:
+        return snapshot.load(self.files_id)
+
+    def files_at(self, *paths: str) -> snapshot.Manifest:
+        """The frozen files at or below paths of the configuration."""
+        inside = tuple(f"{path}/" for path in paths)
+        return {name: entry for name, entry in self.manifest.items() if f"{name}/".startswith(inside)}
+
+
+class ActorToken(models.Model):
+    """A secret that stands for one actor of one scope. Only its hash is stored."""
+
+    scope = models.ForeignKey(Scope, models.PROTECT, related_name="tokens")
+    actor = models.CharField(max_length=40, blank=True, help_text="Empty for the shared token, which may be any.")
+    digest = models.CharField(max_length=64, unique=True, editable=False)
+    created_at = models.DateTimeField(auto_now_add=True)
+    revoked_at = models.DateTimeField(null=True, blank=True)
+
+    class Meta:
+        ordering = ["id"]
+
+    def __str__(self) -> str:
+        return self.actor or "shared (weaker)"
+
+
+class Held(models.Model):
+    """Something that not every actor may read, or not yet."""
+
+    hold = models.CharField(max_length=150, blank=True, help_text="Its name for releasing. Empty when all may read.")
+    readers = models.CharField(max_length=200, blank=True, help_text="The actors that may read it while it is held.")
+
+    class Meta:
+        abstract = True
+
+    def is_open_to(self, actor: str) -> bool:
+        return not self.hold or actor in self.readers.split()
+
+
+class Artifact(Held):
+    """Evidence, as a scope knows it."""
+
+    id = models.CharField(primary_key=True, max_length=32)
+    scope = models.ForeignKey(Scope, models.PROTECT, related_name="artifacts", db_index=False)
+    kind = models.CharField(max_length=40)
+    subject = models.CharField(max_length=300, blank=True, help_text="The id of what it records, which cites it too.")
+    actor = models.CharField(max_length=40, blank=True, help_text="Who first made it; empty for the server.")
+    content = models.ForeignKey(Evidence, models.PROTECT, related_name="+", db_index=False)
+    size = models.PositiveBigIntegerField()
+    created_at = models.DateTimeField(auto_now_add=True)
+
+    class Meta:
+        indexes = [
+            models.Index(fields=["scope", "subject"]),
+            models.Index(fields=["scope", "created_at"]),
+            models.Index(fields=["scope", "hold"], condition=~models.Q(hold=""), name="held_artifacts"),
+        ]
+
+    def __str__(self) -> str:
+        return self.id
+
+    @property
+    def uri(self) -> str:
+        return f"{settings.PUBLIC_URL}/task-backend/evidence/{self.id}"
+
+
+class Record(models.Model):
+    """A piece of a method's own state. See records.py for its type."""
+
+    scope = models.ForeignKey(Scope, models.PROTECT, related_name="records", db_index=False)
+    kind = models.CharField(max_length=40)
+    key = models.CharField(max_length=300)
+    group = models.CharField(max_length=300, blank=True)
+    data = models.JSONField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["scope", "kind", "key"], name="one_record_per_key")]
+        indexes = [models.Index(fields=["scope", "kind", "group", "id"]), models.Index(fields=["scope", "kind", "id"])]
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.key}"
+
+
+class Job(Leased, Held):
+    """Commands that an operation queued, in stages. Each stage is an Execution."""
+
+    class State(models.TextChoices):
+        QUEUED = "queued"
+        RUNNING = "running"
+        SUCCEEDED = "succeeded"
+        FAILED = "failed"
+        CANCELLED = "cancelled"
+        UNKNOWN = "unknown", "Unknown: it left no exit record"
+
+    LIVE = (State.QUEUED, State.RUNNING)
+
+    id = models.CharField(primary_key=True, max_length=32, default=job_id)
+    scope = models.ForeignKey(Scope, models.PROTECT, related_name="jobs", db_index=False)
+    kind = models.CharField(max_length=40)
+    actor = models.CharField(max_length=40)
+    title = models.CharField(max_length=300)
+    inputs = models.JSONField(help_text="The ids and hashes that its receipt names.")
+    stages = models.JSONField()
+    done = models.JSONField(default=list, help_text="What each finished stage left.")
+    state = models.CharField(max_length=16, choices=State, default=State.QUEUED)
+    cancel_asked = models.BooleanField(default=False)
+    summary = models.CharField(max_length=300, blank=True)
+    seconds = models.FloatField(null=True)
+    receipt = models.ForeignKey(Artifact, models.PROTECT, null=True, related_name="+")
+    due_at = models.DateTimeField(null=True, db_index=True, help_text="When the sweep next looks; empty once ended.")
+    created_at = models.DateTimeField(auto_now_add=True)
+    ended_at = models.DateTimeField(null=True)
+
+    class Meta:
+        ordering = ["-created_at"]
+        indexes = [models.Index(fields=["scope", "created_at"])]
+
+    def __str__(self) -> str:
+        return self.title
+
+
+class Memory(models.Model):
+    """A text that is found by its meaning."""
+
+    shelf = models.CharField(max_length=150, help_text="Its store, and the scope or memory space that shares it.")
+    key = models.CharField(max_length=400)
+    scope = models.ForeignKey(Scope, models.PROTECT, related_name="memories", help_text="Where it was saved.")
+    artifact = models.ForeignKey(Artifact, models.PROTECT, related_name="+")
+    start = models.PositiveIntegerField(null=True, help_text="In characters of the artifact, for a passage of one.")
+    text = models.TextField()
+    model = models.CharField(max_length=500, blank=True, db_index=True, help_text="That its vector is from.")
+    vector = models.BinaryField(default=b"", help_text="Little-endian 16-bit floats.")
+
+    class Meta:
+        verbose_name_plural = "memories"
+        constraints = [models.UniqueConstraint(fields=["shelf", "key"], name="one_memory_per_key")]
+
+    def __str__(self) -> str:
+        return self.key
+
+
+class Link(models.Model):
+    """An edge of a scope's knowledge graph."""
+
+    scope = models.ForeignKey(Scope, models.PROTECT, related_name="links", db_index=False)
+    tail = models.CharField(max_length=300)
+    relation = models.CharField(max_length=40)
+    head = models.CharField(max_length=300)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["scope", "tail", "relation", "head"], name="one_link")]
+        indexes = [models.Index(fields=["scope", "head"])]
+
+    def __str__(self) -> str:
+        return f"{self.tail} {self.relation} {self.head}"
+
+
+class Pace(models.Model):
+    """When an outside service may next be asked, by any process of the lab."""
+
+    service = models.CharField(primary_key=True, max_length=40)
+    next_at = models.DateTimeField()
+
+    def __str__(self) -> str:
+        return self.service
+
+
+@functools.lru_cache(256)
+def _config(method: str, sha256: str) -> ScopeConfig:
+    return METHODS[method].config.model_validate_json(evidence.read(sha256))
+
+
+def secret_paths() -> list[str]:
+    """Of the newest scopes."""
+    named = Scope.objects.filter(session__archived=False).values_list("secrets", flat=True)[:MOST_HIDDEN]
+    return list(dict.fromkeys(path for paths in named for path in paths))
+
+
+def revisions_in_use() -> list[str]:
+    """Archiving its Session is how a scope lets go of its environment."""
+    named = Scope.objects.filter(session__archived=False).values_list("surroundings__revision_id", flat=True)
+    return [revision for revision in named if revision]

@@ -1,0 +1,113 @@
+"""The Host's graphs, each a batch of its own, and its stints."""
+
+from typing import Literal
+
+from apps.documents import Document
+from apps.errors import Conflict, Unavailable
+from apps.ledger import evidence
+from apps.methods import jobs, memory
+from apps.methods.call import Call
+from apps.methods.contract.checking import invalid
+from apps.methods.contract.raven import Config, HostNode, RecordHostPlan, RecordStint
+from apps.methods.models import Scope
+from apps.methods.raven.records import Batch, Node, Stint
+from apps.methods.raven.roster import require_limited, unsupported
+from apps.methods.rules import graphs
+
+
+class Planned(Document):
+    batch: int
+    recorded_as: Literal["new_batch"] = "new_batch"
+    graph_artifact_id: str
+    attempts_used: dict[str, int]
+
+
+class Stinted(Document):
+    stint_id: str
+    budget: jobs.Budget
+    successor_started: Literal[False] = False
+
+
+def record_host_plan(call: Call, arguments: RecordHostPlan) -> Planned:
+    scope, graph = call.scope, arguments.graph
+    require_limited(call, graph.mode)
+    if graph.reuse_instances:
+        raise unsupported("instances across graphs")
+    if any(node.skills or node.mcp for node in graph.nodes):
+        raise unsupported("per-node Skills or MCP")
+    ids = [node.id for node in graph.nodes]
+    needs = graphs.check(
+        ids, [(earlier, node.id) for node in graph.nodes for earlier in node.depends_on], arguments.assignments
+    )
+    if busy := [name for name, node in nodes_of(scope).items() if node.state in ("working", "provisional")]:
+        raise unsupported(f"replacing the graph while work is in flight. Have these judged first: {', '.join(busy)}")
+    number, nodes = Batch.count(scope) + 1, []
+    for given in graph.nodes:
+        node = _node(call, given, arguments.assignments[given.id], needs[given.id], number)
+        node.save(scope)
+        nodes.append(node)
+    artifact = call.keep(
+        "host-graph", {"batch": number, **graph.as_sent(), "assignments": arguments.assignments}, f"batch-{number}"
+    )
+    Batch(id=artifact.subject, number=number, artifact_id=artifact.id, nodes=ids).save(scope)
+    return Planned(batch=number, graph_artifact_id=artifact.id, attempts_used={node.id: node.attempt for node in nodes})
+
+
+def record_stint(call: Call, arguments: RecordStint) -> Stinted:
+    stint, batch = arguments.stint, Batch.last(call.scope)
+    require_limited(call)
+    if stint.auto_advance:
+        raise unsupported("stints that advance by themselves")
+    if stint.transition in ("continue", "replan"):
+        raise unsupported(f"an online {stint.transition}. A batch that is run again is a new_batch")
+    key, cited, spent = (
+        f"stint-{Stint.count(call.scope) + 1}",
+        call.cite_all(arguments.evidence_ids),
+        jobs.budget(call.scope),
+    )
+    kept = {"stint": stint.as_sent(), "budget": spent.camel(), "evidence": [one.camel() for one in cited]}
+    artifact = call.keep("stint", kept | {"batch": batch and batch.number}, key)
+    number = batch.number if batch else None
+    Stint(id=key, round=stint.round, batch=number, stop_reason=stint.stop_reason[:300], artifact_id=artifact.id).save(
+        call.scope
+    )
+    if stint.lesson:
+        memory.save(call, "SPM", stint.lesson, cited)
+    return Stinted(stint_id=key, budget=spent)
+
+
+def nodes_of(scope: Scope) -> dict[str, Node]:
+    """Of the current batch, in its order."""
+    ids = batch.nodes if (batch := Batch.last(scope)) else []
+    found = Node.by_id(scope, ids)
+    return {name: found[name] for name in ids}
+
+
+def _node(call: Call, given: HostNode, actor: str, needs: list[str], number: int) -> Node:
+    specialist = next((one for name, one in call.config(Config).specialists.items() if name == actor), None)
+    if specialist is None or (given.role and given.role not in specialist.roles):
+        raise Unavailable(
+            "not_configured", f"The scope declares no {actor}{f' with the role {given.role}' if specialist else ''}."
+        )
+    node, task = Node.find(call.scope, given.id), evidence.digest(given.task.casefold().split())
+    if node is None:
+        # A new name must not buy the same work more attempts.
+        if tried := next(
+            (other for other in Node.all(call.scope, task) if other.attempt and other.state != "complete"), None
+        ):
+            raise Conflict(
+                "node_renamed", f"{given.id} has the task of {tried.id}, which has used attempts. Keep that id."
+            )
+        return Node(
+            id=given.id, task=given.task, task_sha256=task, role=given.role, depends_on=needs, actor=actor, epoch=number
+        )
+    if node.attempt and node.task_sha256 != task:
+        raise invalid(
+            "graph.nodes", f"{node.id!r} has been attempted, so its task cannot change. Give new work a new id"
+        )
+    if node.state == "complete":
+        if node.depends_on != needs:
+            raise invalid("graph.nodes", f"{node.id!r} is complete, so what it depends on cannot change")
+        return node.model_copy(update={"epoch": number})
+    changes = {"task": given.task, "task_sha256": task, "role": given.role, "depends_on": needs, "actor": actor}
+    return node.model_copy(update=changes | {"epoch": number})

@@ -1,0 +1,55 @@
+from typing import ClassVar, Literal
+
+from apps.documents import Document
+from apps.methods.call import Hold
+from apps.methods.contract.raven import Verdict
+from apps.methods.records import Stored
+
+MOST_ATTEMPTS = 3
+
+
+class Judged(Document):
+    attempt: int
+    verdict: Verdict
+    artifact_id: str
+
+
+class Node(Stored):
+    kind: ClassVar[str] = "node"
+    task: str
+    task_sha256: str
+    role: str | None
+    depends_on: list[str]
+    actor: str
+    epoch: int  # the last batch that had it
+    state: Literal["pending", "working", "provisional", "complete", "exhausted"] = "pending"
+    attempt: int = 0  # those begun, in its whole life
+    instance_id: str | None = None
+    job_ids: list[str] = []  # of this attempt
+    result_artifact_id: str | None = None
+    verdicts: list[Judged] = []
+
+    @property
+    def group(self) -> str:
+        return self.task_sha256
+
+    @property
+    def hold(self) -> Hold:
+        """On all that this attempt makes. Only the verdict `complete` releases it."""
+        return Hold(f"{self.id}#{self.attempt}", (self.actor, "judge", "audit"))
+
+
+class Batch(Stored):
+    kind: ClassVar[str] = "batch"
+    number: int
+    artifact_id: str
+    nodes: list[str]
+    instances: dict[str, str] = {}  # of each specialist
+
+
+class Stint(Stored):
+    kind: ClassVar[str] = "stint"
+    round: int
+    batch: int | None
+    stop_reason: str
+    artifact_id: str

@@ -1,0 +1,87 @@
+"""Who there is, and what this contract cannot do."""
+
+from apps.campaigns import snapshot
+from apps.documents import Document
+from apps.errors import Unavailable
+from apps.ledger import evidence
+from apps.methods.call import Call
+from apps.methods.contract.raven import ROLES, Config, Tool
+from apps.methods.contract.terms import Read
+
+STRICT_HOST_LACKS = (
+    "ready sets over arbitrary AND dependencies",
+    "online notification and judging",
+    "cancelling work in flight",
+    "replacing the graph",
+)
+STRICT_HOST = (
+    "strict_host_unsupported",
+    f"Mode strict-host needs what this contract lacks: {'; '.join(STRICT_HOST_LACKS)}. Use limited-batch.",
+)
+UNSUPPORTED = ("instances across graphs", "per-node Skills or MCP", "stints that advance by themselves")
+
+
+class ToolEntry(Document):
+    name: str
+    description: str
+    timeout_seconds: float
+    sha256: str
+
+
+class SpecialistEntry(Document):
+    actor: str
+    roles: list[str]
+    tools: list[ToolEntry]
+
+
+class Roster(Document):
+    mode: str
+    specialists: list[SpecialistEntry]
+    gaps: list[str]
+    unsupported: list[str]
+    strict_host_lacks: list[str]
+
+
+def get_roster(call: Call, arguments: Read) -> Roster:
+    require_limited(call)
+    return describe(call)
+
+
+def describe(call: Call) -> Roster:
+    config = call.config(Config)
+    specialists = [
+        SpecialistEntry(
+            actor=actor,
+            roles=list(specialist.roles),
+            tools=[
+                ToolEntry(
+                    name=name,
+                    description=tool.description,
+                    timeout_seconds=tool.timeout_seconds,
+                    sha256=digest(call, tool),
+                )
+                for name, tool in specialist.tools.items()
+            ],
+        )
+        for actor, specialist in config.specialists.items()
+    ]
+    return Roster(
+        mode=config.mode,
+        specialists=specialists,
+        gaps=[role for role in ROLES if not any(role in specialist.roles for specialist in specialists)],
+        unsupported=list(UNSUPPORTED),
+        strict_host_lacks=list(STRICT_HOST_LACKS),
+    )
+
+
+def digest(call: Call, tool: Tool) -> str:
+    return evidence.digest([tool.command, snapshot.identity(call.scope.files_at(*tool.files))])
+
+
+def require_limited(call: Call, asked: str | None = None) -> None:
+    if "strict-host" in (call.config(Config).mode, asked):
+        raise Unavailable(*STRICT_HOST, lacks=STRICT_HOST_LACKS)
+
+
+def unsupported(what: str) -> Unavailable:
+    return Unavailable("unsupported", f"This contract does not support {what}.")

@@ -1,0 +1,126 @@
+"""Move a job on by one step. Safe to call twice, late or never: the sweep calls it too."""
+
+import contextlib
+import logging
+from datetime import timedelta
+
+from django.db import InterfaceError, OperationalError, transaction
+from django.utils import timezone
+
+from apps.accounts.users import Caller
+from apps.errors import Conflict, Refusal
+from apps.ledger import events, hints, leases
+from apps.methods import stages
+from apps.methods.jobs import Failure, Stage, StageResult, Unusable
+from apps.methods.models import Job
+from apps.methods.settle import settle
+from apps.projects import access
+from apps.projects.models import Role
+from apps.runners import executions, logs, transport
+from apps.runners.health import Unreachable
+from apps.runners.models import Execution
+
+LOOK_AGAIN = timedelta(seconds=5)
+SWEEP_BATCH = 500
+TAIL_CHARACTERS = 2000
+CANCELLED = Failure(code="cancelled", message="An operator cancelled it.", blame="machinery")
+
+logger = logging.getLogger(__name__)
+
+
+def advance(job_id: str) -> None:
+    live = Job.objects.filter(pk=job_id, state__in=Job.LIVE)
+    while True:
+        with contextlib.suppress(leases.LeaseLost, Unreachable), leases.hold(live) as lease:
+            if lease is None:
+                return
+            lease.update(due_at=timezone.now() + LOOK_AGAIN)
+            _guarded(Job.objects.select_related("scope__session", "scope__created_by").get(pk=job_id), lease)
+        # A stage that ended meanwhile sent its nudge to a worker that could not get the lease.
+        if not live.filter(due_at__lte=timezone.now()).exists():
+            return
+
+
+def wake(job_id: str) -> None:
+    if Job.objects.filter(pk=job_id, state__in=Job.LIVE).update(due_at=timezone.now()):
+        hints.nudge("methods.advance", job_id)
+
+
+def sweep() -> None:
+    due = Job.objects.filter(due_at__lte=timezone.now()).order_by("due_at")
+    for job_id in due.values_list("id", flat=True)[:SWEEP_BATCH]:
+        hints.nudge("methods.advance", job_id)
+
+
+@transaction.atomic
+def cancel(caller: Caller, job: Job) -> None:
+    access.require(caller, job.scope.session.project, Role.EDITOR)
+    if not Job.objects.filter(pk=job.pk, state__in=Job.LIVE).update(cancel_asked=True):
+        raise Conflict("job_ended", "The job has ended already.")
+    events.append(job.scope.stream, job.scope_id, "scope.job_cancel_asked", caller, job=job.id)
+    wake(job.id)
+
+
+def _guarded(job: Job, lease: leases.Lease) -> None:
+    try:
+        _step(job, lease)
+    except (leases.LeaseLost, OperationalError, InterfaceError, Unreachable):
+        raise
+    except Unusable as unusable:
+        settle(job, lease, unusable.failure)
+    except Exception as error:
+        if not isinstance(error, Refusal | OSError):
+            logger.exception("The job %s met an error", job.id)
+        code, message = (error.code, error.message) if isinstance(error, Refusal) else ("runner_error", repr(error))
+        settle(job, lease, Failure(code=code, message=message[:1000], blame="machinery"))
+
+
+def _step(job: Job, lease: leases.Lease) -> None:
+    while (index := len(job.done)) < len(job.stages):
+        stage, done = Stage.model_validate(job.stages[index]), [StageResult.model_validate(one) for one in job.done]
+        execution = Execution.objects.filter(pk=stages.execution_id(job, index)).first()
+        if execution is None and job.cancel_asked:
+            raise Unusable(CANCELLED.code, CANCELLED.message)
+        execution = execution or stages.launch(job, index, stage, done, lease)
+        if not _has_ended(job, execution, lease):
+            return
+        result = stages.result_of(stage, execution)
+        job.done.append(result.plain())
+        if failure := _failure(stage, execution, result):
+            settle(job, lease, failure)
+            return
+        result.outputs = stages.fetch_outputs(stage, execution)
+        job.done[-1] = result.plain()
+        lease.update(done=job.done)
+        with contextlib.suppress(OSError):
+            stages.discard(job, index)
+    settle(job, lease, None)
+
+
+def _has_ended(job: Job, execution: Execution, lease: leases.Lease) -> bool:
+    if execution.state in Execution.LIVE and not transport.is_gone(execution.runner):
+        if job.cancel_asked:
+            executions.send_cancel(execution)
+        (executions.start_or_end if execution.state == Execution.State.NEW else executions.collect)(execution)
+    if execution.state == Execution.State.RUNNING and job.state == Job.State.QUEUED:
+        lease.update(state=Job.State.RUNNING)
+        events.announce(job.scope.stream, job.scope_id, "scope.job_running")
+    return execution.state not in Execution.LIVE
+
+
+def _failure(stage: Stage, execution: Execution, result: StageResult) -> Failure | None:
+    ending = execution.ending
+    if ending is None:
+        return Failure(code="execution_lost", message=f"The stage {stage.name} left no exit record.", blame="machinery")
+    if ending["reason"] == "cancelled":
+        return CANCELLED
+    if ending["reason"] == "error":
+        return Failure(code="runner_error", message=f"The Runner failed: {ending['message']}", blame="machinery")
+    if ending["reason"] == "timed_out":
+        code, what = "timeout", f"ran past its {stage.seconds:g} s"
+    elif result.exit_code:
+        code, what = "nonzero_exit", f"exited with code {result.exit_code}"
+    else:
+        return None
+    tail = "" if stage.private else logs.stored(result.log)[-TAIL_CHARACTERS:]
+    return Failure(code=code, message=f"The stage {stage.name} {what}.", blame=stage.blame, log_tail=tail)

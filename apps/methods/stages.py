@@ -1,0 +1,102 @@
+"""One stage of a job on its Runner: put its files there, start it as an Execution, and fetch what it left."""
+
+import tempfile
+from pathlib import Path
+
+from django.conf import settings
+from django.db import transaction
+
+from apps.accounts.users import Caller
+from apps.campaigns import snapshot
+from apps.campaigns.snapshot import Manifest
+from apps.ledger import evidence, leases
+from apps.methods import jobs
+from apps.methods.jobs import IN, OUT, Stage, StageResult, Unusable
+from apps.methods.models import Job
+from apps.projects import selection
+from apps.projects.models import GrantedRoot
+from apps.runners import executions, isolation, placement, transport
+from apps.runners.daemon import transfer, wire
+from apps.runners.models import LOCAL, Execution, Revision
+
+MOST_OUTPUT_FILES = 200
+MOST_OUTPUT_BYTES = 2**33
+
+
+def execution_id(job: Job, index: int) -> str:
+    return f"{job.id}-{index + 1:03}"
+
+
+def launch(job: Job, index: int, stage: Stage, earlier: list[StageResult], lease: leases.Lease) -> Execution:
+    """The files go first: until the Execution is stored nothing can have started, so that can be repeated."""
+    scope, around, name = job.scope, job.scope.surroundings, execution_id(job, index)
+    runner = selection.reach(Caller(scope.created_by), scope.session, around["runner"])
+    files, folder = snapshot.load(stage.files), _folder(runner, name)
+    if stage.takes is not None:
+        files |= {f"{IN}/{path}": entry for path, entry in earlier[stage.takes].outputs.items()}
+    parcel = wire.Parcel(sum(entry.size for entry in files.values()), evidence.chunks(e.sha256 for e in files.values()))
+    if files and transport.connect(runner).receive(folder, {path: list(e) for path, e in files.items()}, [], parcel):
+        raise OSError("its files did not arrive whole")
+    hidden = [*scope.secrets, *isolation.other_work(), *GrantedRoot.objects.values_list("path", flat=True)]
+    walls = isolation.walls(hidden if runner == LOCAL else [], around["visible"], runner)
+    command = wire.Job(
+        argv=stage.argv,
+        cwd=folder,
+        folders=[f"{folder}/{OUT}"],
+        env={"PYTHONUNBUFFERED": "1", **around["env"]},
+        writes=[],
+        sandbox=walls if jobs.sandboxed(scope, [stage]) else None,
+        time_limit=stage.seconds,
+        **placement.needs(runner, scope.config.jobs.cpus, scope.config.jobs.gpus),
+    )
+    revision = Revision.objects.filter(pk=around["revision_id"]).first()
+    with transaction.atomic():
+        lease.update()
+        return executions.create(
+            name, command, runner=runner, owner=job.id, stream=scope.stream, subject=scope.id, revision=revision
+        )
+
+
+def result_of(stage: Stage, execution: Execution) -> StageResult:
+    step = execution.steps.first()
+    return StageResult(
+        name=stage.name,
+        execution_id=execution.id,
+        exit_code=step.exit_code if step else None,
+        seconds=step.seconds if step else 0,
+        sandboxed=execution.block["sandbox"] is not None,
+        log=step.stdout_id if step else None,
+    )
+
+
+def fetch_outputs(stage: Stage, execution: Execution) -> Manifest:
+    """Into the evidence store. Links are left out."""
+    runner, folder = transport.connect(execution.runner), execution.block["cwd"]
+    try:
+        sizes, _ = runner.walk(folder, OUT)
+    except (FileNotFoundError, NotADirectoryError):
+        return {}
+    if len(sizes) > MOST_OUTPUT_FILES or sum(sizes.values()) > MOST_OUTPUT_BYTES:
+        raise Unusable("outputs_too_large", f"The stage {stage.name} left more than 200 files, or 8 GiB.", stage.blame)
+    files = {path: entry for path, entry in runner.listing(folder, OUT)["files"].items() if path != OUT}
+    with tempfile.TemporaryDirectory(dir=settings.HOME) as scratch:
+        root = Path(scratch).resolve()
+        if transfer.receive(str(root), files, runner.send(folder, files)):
+            raise OSError("its outputs changed while they were fetched")
+        for path in files:
+            with (root / path).open("rb") as file:
+                evidence.store_file(file)
+    evidence.register({sha256: size for sha256, _, size in files.values()})
+    return {
+        path.removeprefix(f"{OUT}/"): snapshot.Entry(sha256, 0o644, size) for path, (sha256, _, size) in files.items()
+    }
+
+
+def discard(job: Job, index: int) -> None:
+    name = execution_id(job, index)
+    transport.connect(job.scope.surroundings["runner"]).discard(name, [name])
+
+
+def _folder(runner: str, name: str) -> str:
+    """Within the Runner's data directory, which every other sandbox hides."""
+    return wire.tree_path(transport.machine(runner)["data_dir"], name, "work")

@@ -1,0 +1,20 @@
+from django.urls import path
+
+from apps.methods import api, endpoint, views
+
+urlpatterns = [
+    path("task-backend", endpoint.task_backend),
+    path("task-backend/evidence/<slug:artifact_id>", endpoint.fetch),
+    path("scopes", views.scope_list, name="scopes"),
+    path("scopes/new", views.create, name="new-scope"),
+    path("scopes/<slug:scope_id>", views.scope_page, name="scope"),
+    path("scopes/<slug:scope_id>/jobs/<slug:job_id>/cancel", views.cancel_job, name="scope-job-cancel"),
+    path("artifacts/<slug:artifact_id>", views.evidence_page, name="scope-evidence"),
+    path("api/scopes", api.Scopes.as_view()),
+    path("api/scopes/<slug:id>", api.OneScope.as_view()),
+    path("api/scopes/<slug:id>/tokens", api.Tokens.as_view()),
+    path("api/scopes/<slug:id>/ledger", api.Ledger.as_view()),
+    path("api/scopes/<slug:id>/jobs", api.Jobs.as_view()),
+    path("api/scopes/<slug:id>/jobs/<slug:job>/cancel", api.CancelJob.as_view()),
+    path("api/artifacts/<slug:id>", api.Evidence.as_view(), name="scope-evidence-file"),
+]
