@@ -24,6 +24,7 @@ from apps.experiments.rules.outcome import LIVE
 from apps.experiments.trouble import FAILURES_BEFORE_TELLING
 from apps.ledger import hints
 from apps.ledger.models import Event
+from apps.methods.access import visible_authorizations
 from apps.projects import access, organise, runner_views, selection
 from apps.projects.models import Role, Webhook
 from apps.runners import access as catalog
@@ -47,6 +48,7 @@ def overview(request: HttpRequest) -> HttpResponse:
     doubtful = ~Q(abandon_reason="") | Q(resource__due_at=None) | Q(resource__failures__gte=FAILURES_BEFORE_TELLING)
     context = {
         "stopped_tasks": tasks.exclude(attention_code="")[:SHOWN],
+        "undecided": visible_authorizations(caller).filter(decision="pending", scope__session__archived=False)[:SHOWN],
         "doubtful": experiments.filter(doubtful)[:SHOWN],
         "working": tasks.filter(state=Task.State.RUNNING, profile__isnull=False)[:FEW],
         "experiments": experiments[:FEW],

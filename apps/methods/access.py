@@ -5,7 +5,7 @@ from django.db.models import Q, QuerySet
 from apps.accounts import tokens
 from apps.accounts.users import Caller
 from apps.errors import NotFound
-from apps.methods.models import ActorToken, Artifact, Scope
+from apps.methods.models import ActorToken, Artifact, Authorization, Scope
 from apps.projects import access
 from apps.projects.models import Role
 
@@ -31,6 +31,18 @@ def get_artifact(caller: Caller, artifact_id: str) -> Artifact:
     if artifact.hold and not artifact.readers:
         access.require(caller, artifact.scope.session.project, Role.EDITOR)
     return artifact
+
+
+def visible_authorizations(caller: Caller) -> QuerySet[Authorization]:
+    rows = Authorization.objects.filter(scope__in=visible_scopes(caller))
+    return rows.select_related("scope__session__project", "decided_by")
+
+
+def get_authorization(caller: Caller, authorization_id: str, role: Role = Role.VIEWER) -> Authorization:
+    if (found := visible_authorizations(caller).filter(pk=authorization_id).first()) is None:
+        raise NotFound("authorization_not_found", f"You have no authorisation {authorization_id!r}.")
+    access.require(caller, found.scope.session.project, role)
+    return found
 
 
 def token_for(secret: str) -> ActorToken | None:

@@ -4,8 +4,9 @@ from django.http import HttpRequest
 
 from apps.accounts.users import caller_of
 from apps.doors.admin import ReadOnlyAdmin
-from apps.methods import running, scopes
-from apps.methods.models import ActorToken, Artifact, Job, Link, Memory, Pace, Record, Scope
+from apps.methods import authorizations, running, scopes
+from apps.methods.arguments import RefuseArguments
+from apps.methods.models import ActorToken, Artifact, Authorization, Job, Link, Memory, Pace, Record, Scope
 
 
 @admin.register(Scope)
@@ -40,6 +41,19 @@ class JobAdmin(ReadOnlyAdmin):
         self.act_on_each(request, selected, lambda job: running.cancel(caller_of(request), job), "Asked to cancel")
 
 
+@admin.register(Authorization)
+class AuthorizationAdmin(ReadOnlyAdmin):
+    list_display = ["title", "scope", "state", "used", "uses", "expires_at", "decided_by"]
+    list_filter = ["decision", "purpose"]
+    search_fields = ["id", "title", "scope__name"]
+    actions = ["refuse"]
+
+    @admin.action(description="Refuse or revoke the selected authorisations", permissions=["act"])
+    def refuse(self, request: HttpRequest, selected: QuerySet[Authorization]) -> None:
+        caller = caller_of(request)
+        self.act_on_each(request, selected, lambda one: authorizations.refuse(caller, one, RefuseArguments()), "Ended")
+
+
 @admin.register(Artifact)
 class ArtifactAdmin(ReadOnlyAdmin):
     list_display = ["id", "scope", "kind", "subject", "actor", "hold", "created_at"]
@@ -71,4 +85,5 @@ class LinkAdmin(ReadOnlyAdmin):
 @admin.register(Pace)
 class PaceAdmin(ReadOnlyAdmin):
     list_display = ["service", "next_at"]
-    list_filter = search_fields = ["service"]
+    list_filter = ["service"]
+    search_fields = ["service"]

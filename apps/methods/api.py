@@ -10,8 +10,9 @@ from apps.documents import storable
 from apps.doors import streams
 from apps.doors.rest import arguments, listing, operation, paged, reply
 from apps.ledger import evidence
-from apps.methods import access, jobs, running, scopes
-from apps.methods.arguments import CreateArguments, TokenArguments
+from apps.methods import access, authorizations, jobs, running, scopes
+from apps.methods.arguments import CreateArguments, GrantArguments, RefuseArguments, TokenArguments
+from apps.methods.authorizations import AuthorizationEntry
 from apps.methods.documents import Issued, LedgerEntry, ScopeEntry, ScopeReport
 from apps.methods.jobs import JobEntry
 from apps.projects.models import Role
@@ -61,6 +62,31 @@ class CancelJob(APIView):
         found = jobs.get_job(access.get_scope(caller_of(request), id, Role.EDITOR), job)
         running.cancel(caller_of(request), found)
         return reply(jobs.describe(found), 202)
+
+
+class Authorizations(APIView):
+    @listing("listScopeAuthorizations", AuthorizationEntry)
+    def get(self, request: Request, id: str) -> Response:
+        rows = access.get_scope(caller_of(request), id).authorizations.select_related("decided_by")
+        return paged(request, rows, authorizations.describe)
+
+
+class Grant(APIView):
+    @operation("grantAuthorization", AuthorizationEntry, takes=GrantArguments)
+    def post(self, request: Request, id: str) -> Response:
+        """Takes a browser's session. Every token is refused."""
+        found = access.get_authorization(caller_of(request), id, Role.EDITOR)
+        authorizations.grant(caller_of(request), found, arguments(request, GrantArguments))
+        return reply(authorizations.describe(found))
+
+
+class Refuse(APIView):
+    @operation("refuseAuthorization", AuthorizationEntry, takes=RefuseArguments)
+    def post(self, request: Request, id: str) -> Response:
+        """One that was granted is revoked."""
+        found = access.get_authorization(caller_of(request), id, Role.EDITOR)
+        authorizations.refuse(caller_of(request), found, arguments(request, RefuseArguments))
+        return reply(authorizations.describe(found))
 
 
 class Evidence(streams.FileView):

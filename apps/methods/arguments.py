@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field, StringConstraints
 
-from apps.documents import Arguments, Line, PathText
+from apps.documents import Arguments, Line, PathText, Text
 
 
 class CreateArguments(Arguments):
@@ -21,3 +21,12 @@ class CreateArguments(Arguments):
 
 class TokenArguments(Arguments):
     shared_token: bool = Field(False, description="Also make one token for all actors. That is weaker.")
+
+
+class RefuseArguments(Arguments):
+    reason: Annotated[Text, StringConstraints(max_length=1000)] = Field("", description="The scope's agents see it.")
+
+
+class GrantArguments(RefuseArguments):
+    uses: int = Field(1, ge=1, le=1000)
+    hours: float = Field(8, gt=0, le=24 * 30, description="Until it expires.")

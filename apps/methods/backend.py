@@ -6,7 +6,7 @@ from django.utils.module_loading import import_string
 
 from apps.documents import Document
 from apps.methods.call import Call
-from apps.methods.models import Job, Scope
+from apps.methods.models import Authorization, Job, Scope
 
 if TYPE_CHECKING:
     from apps.methods.jobs import Conclusion, StageResult
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 class Backend:
     template: ClassVar[str]  # its part of the scope's page
+    dossier_template: ClassVar[str]  # what a person reads before granting, if it asks for authorisations
     departures: ClassVar[tuple[str, ...]] = ()  # from the method, which a scope's report must note
 
     def prepare(self, call: Call) -> None:
@@ -38,6 +39,9 @@ class Backend:
         """After its receipt is stored, however it ended. The scope is locked."""
 
     def page(self, scope: Scope) -> dict[str, Any]:
+        return {}
+
+    def dossier(self, authorization: Authorization) -> dict[str, Any]:
         return {}
 
 

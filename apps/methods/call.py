@@ -68,7 +68,7 @@ class Call:
         rows = self.scope.artifacts.filter(pk=cited) if cited.startswith("art_") else None
         found = list(rows or self.scope.artifacts.filter(subject=cited).order_by("-created_at")[:20])
         if not found:
-            message = f"This scope has no evidence for {cited[:100]!r}. Send an id that a reply gave; a job's must have ended."
+            message = f"There is no evidence for {cited[:100]!r}. Send an id that a reply gave; a job must have ended."
             raise NotFound("evidence_not_found", message)
         if (artifact := next(filter(self.may_read, found), None)) is None:
             raise Forbidden("evidence_hidden", f"{cited[:100]} is not for {self.actor} to read, or not yet.")

@@ -10,7 +10,8 @@ from apps.documents import Document
 from apps.errors import Invalid, NotFound, Unavailable
 from apps.ledger import evidence
 from apps.ledger.models import Request
-from apps.methods import backend, jobs, sources, writes
+from apps.methods import authorizations, backend, jobs, sources, writes
+from apps.methods.authorizations import AuthorizationEntry
 from apps.methods.call import Call, Cited
 from apps.methods.contract import terms
 from apps.methods.contract.common import ExportEvidence, GetJob, GetRequest, ReadArtifact
@@ -60,6 +61,7 @@ class State(Document):
     live_jobs: int
     jobs: list[JobEntry] = Field(description="The newest 50.")
     evidence: list[Listed] = Field(description="The newest 50 that you may read.")
+    authorizations: list[AuthorizationEntry] = Field(description="The newest 50.")
     state: SerializeAsAny[Document] = Field(description="The method's own.")
 
 
@@ -146,6 +148,7 @@ def get_state(call: Call, arguments: Read) -> State:
             for job in scope.jobs.defer("stages", "done")[:LISTED]
         ],
         evidence=[_listed(artifact) for artifact in readable],
+        authorizations=authorizations.newest(scope, LISTED),
         state=backend.of(scope).state(call),
     )
 
@@ -153,7 +156,7 @@ def get_state(call: Call, arguments: Read) -> State:
 def get_request(call: Call, arguments: GetRequest) -> RequestOutcome:
     asked = arguments.original_request_id
     if (stored := Request.objects.filter(scope=call.scope.id, request_id=asked).first()) is None:
-        message = "It has not been applied: it was refused, lost, or is still on its way. Sending it again under the same id is safe."
+        message = "It was refused, lost, or is still on its way. Sending it again under the same id is safe."
         return RequestOutcome(original_request_id=asked, outcome="not_applied", message=message)
     artifact = call.scope.artifacts.get(pk=stored.receipt["receipt"])
     data, shown = writes.answer_in(artifact)

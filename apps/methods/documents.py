@@ -5,6 +5,7 @@ from datetime import datetime
 from pydantic import Field, SerializeAsAny
 
 from apps.documents import Document
+from apps.methods.authorizations import AuthorizationEntry
 from apps.methods.jobs import Budget, JobEntry
 
 
@@ -24,6 +25,7 @@ class ScopeReport(ScopeEntry):
     budget: Budget
     has_shared_token: bool = Field(description="If so, which actor did what rests on the workflow's word.")
     jobs: list[JobEntry] = Field(description="The newest 20.")
+    authorizations: list[AuthorizationEntry] = Field(description="The newest 20.")
     state: SerializeAsAny[Document] = Field(description="The method's own, as get_state gives it.")
     notes: list[str]
 

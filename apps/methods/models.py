@@ -3,6 +3,7 @@ import functools
 from django.conf import settings
 from django.db import models
 from django.urls import reverse
+from django.utils import timezone
 
 from apps.accounts.models import User
 from apps.campaigns import snapshot
@@ -23,6 +24,10 @@ def scope_id() -> str:
 
 def job_id() -> str:
     return new_id("mjb")
+
+
+def authorization_id() -> str:
+    return new_id("auth")
 
 
 class Scope(models.Model):
@@ -185,6 +190,54 @@ class Job(Leased, Held):
 
     def __str__(self) -> str:
         return self.title
+
+
+class Authorization(models.Model):
+    """A person's leave for one exact action that an agent may not take by itself."""
+
+    class Decision(models.TextChoices):
+        PENDING = "pending"
+        GRANTED = "granted"
+        REFUSED = "refused"
+        REVOKED = "revoked"
+
+    id = models.CharField(primary_key=True, max_length=32, default=authorization_id)
+    scope = models.ForeignKey(Scope, models.PROTECT, related_name="authorizations")
+    purpose = models.CharField(max_length=40)
+    title = models.CharField(max_length=300)
+    terms = models.JSONField(help_text="The ids and digests that a use must match.")
+    subject = models.ForeignKey(Artifact, models.PROTECT, related_name="+", help_text="What the person reads.")
+    decision = models.CharField(max_length=16, choices=Decision, default=Decision.PENDING, db_index=True)
+    uses = models.PositiveIntegerField(default=0)
+    used = models.PositiveIntegerField(default=0)
+    expires_at = models.DateTimeField(null=True)
+    decided_by = models.ForeignKey(User, models.PROTECT, null=True, related_name="+")
+    decided_at = models.DateTimeField(null=True)
+    reason = models.TextField(blank=True)
+    created_at = models.DateTimeField(auto_now_add=True)
+
+    class Meta:
+        ordering = ["-created_at"]
+        verbose_name = "authorisation"
+        constraints = [models.CheckConstraint(condition=models.Q(used__lte=models.F("uses")), name="never_overspent")]
+
+    def __str__(self) -> str:
+        return self.title
+
+    def get_absolute_url(self) -> str:
+        return reverse("authorization", args=[self.id])
+
+    @property
+    def state(self) -> str:
+        if self.decision != self.Decision.GRANTED:
+            return self.decision
+        if self.used >= self.uses:
+            return "spent"
+        return "expired" if self.expires_at and self.expires_at <= timezone.now() else self.decision
+
+    @property
+    def is_open(self) -> bool:
+        return self.state in (self.Decision.PENDING, self.Decision.GRANTED)
 
 
 class Memory(models.Model):

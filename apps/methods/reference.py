@@ -21,19 +21,22 @@ Every argument is required, unless it is marked `?`. A write (W) also takes `req
 
 
 def markdown() -> str:
-    shapes: dict[str, str] = {}
-    lines = [INTRO, "## Every actor of every method\n", *_table(common.EVERYWHERE, shapes)]
+    shared: dict[str, str] = {}
+    lines = [INTRO, "## Every actor of every method\n", *_table(common.EVERYWHERE, shared), *_shapes(shared, {})]
     for method in METHODS.values():
-        own = import_string(f"apps.methods.{method.backend}")
-        parts = [
-            _describe(typing.get_type_hints(part)["return"], shapes, "serialization")
-            for part in (own.capabilities, own.state)
-        ]
+        own, shapes = import_string(f"apps.methods.{method.backend}"), dict(shared)
         lines += [f"\n## {method.title} (`{method.id}`)\n", f"Actors: {', '.join(method.actors)}.\n"]
-        lines += [f"- `capabilities`: {parts[0]}", f"- `state`: {parts[1]}\n"]
+        for part in (own.capabilities, own.state):
+            fields = _describe(typing.get_type_hints(part)["return"], shapes, "serialization")
+            lines.append(f"`{part.__name__}` has {fields}.\n")
         lines += _table([one for one in method.operations if one not in common.EVERYWHERE], shapes)
-    lines += ["\n## Shapes\n", "| Name | Fields |", "|---|---|"]
-    return "\n".join([*lines, *(f"| {name} | {shapes[name]} |" for name in sorted(shapes))]) + "\n"
+        lines += _shapes(shapes, shared)
+    return "\n".join(lines) + "\n"
+
+
+def _shapes(shapes: dict[str, str], listed: dict[str, str]) -> Iterator[str]:
+    yield from ("", "| Shape | Fields |", "|---|---|")
+    yield from (f"| {name} | {shapes[name]} |" for name in sorted(shapes.keys() - listed.keys()))
 
 
 def _table(operations: typing.Sequence[Operation], shapes: dict[str, str]) -> Iterator[str]:

@@ -16,7 +16,7 @@ from apps.campaigns import environment, snapshot
 from apps.errors import Conflict, Invalid
 from apps.ledger import events, evidence
 from apps.ledger.models import Event
-from apps.methods import backend, configuration, jobs, writes
+from apps.methods import authorizations, backend, configuration, jobs, writes
 from apps.methods.arguments import CreateArguments
 from apps.methods.call import Call
 from apps.methods.common import NO_REPRODUCTION
@@ -92,6 +92,7 @@ def report(scope: Scope) -> ScopeReport:
         budget=jobs.budget(scope),
         has_shared_token=shared,
         jobs=[jobs.describe(job) for job in scope.jobs.defer("stages", "done")[:20]],
+        authorizations=authorizations.newest(scope, 20),
         state=method.state(Call(scope)),
         notes=[*(obstacle[1:] if obstacle else ()), NO_REPRODUCTION, *method.departures, *[WEAKER] * shared],
     )

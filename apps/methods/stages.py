@@ -15,7 +15,7 @@ from apps.methods.jobs import IN, OUT, Stage, StageResult, Unusable
 from apps.methods.models import Job
 from apps.projects import selection
 from apps.projects.models import GrantedRoot
-from apps.runners import executions, isolation, placement, transport
+from apps.runners import executions, isolation, transport
 from apps.runners.daemon import transfer, wire
 from apps.runners.models import LOCAL, Execution, Revision
 
@@ -47,7 +47,8 @@ def launch(job: Job, index: int, stage: Stage, earlier: list[StageResult], lease
         writes=[],
         sandbox=walls if jobs.sandboxed(scope, [stage]) else None,
         time_limit=stage.seconds,
-        **placement.needs(runner, scope.config.jobs.cpus, scope.config.jobs.gpus),
+        cpus=scope.config.jobs.cpus,
+        gpus=scope.config.jobs.gpus,
     )
     revision = Revision.objects.filter(pk=around["revision_id"]).first()
     with transaction.atomic():

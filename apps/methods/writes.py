@@ -71,7 +71,9 @@ def _answer(receipt: dict[str, Any], artifact: Artifact, shown: list[Artifact]) 
 
 def _admit(scope: Scope, expected: int) -> None:
     if expected != scope.revision:
-        message = f"The scope is at revision {scope.revision}, and not {expected}. Nothing was changed: look, and send it again."
+        message = (
+            f"The scope is at revision {scope.revision}, not {expected}. Nothing changed: look, and send it again."
+        )
         raise Conflict("revision_conflict", message)
     if scope.session.archived:
         raise Unavailable("session_archived", "The scope's Session is archived, so it can only be read.")

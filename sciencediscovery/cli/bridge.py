@@ -52,8 +52,8 @@ class Bridge:
         # Not by the decorators, which would turn an unknown tool into an ordinary result.
         server.request_handlers[types.ListToolsRequest] = self._list
         server.request_handlers[types.CallToolRequest] = self._call
-        async with stdio_server() as streams:
-            await server.run(*streams, server.create_initialization_options())
+        async with stdio_server() as (incoming, outgoing):
+            await server.run(incoming, outgoing, server.create_initialization_options())
 
     async def send(self, operation: Operation, arguments: dict[str, Any]) -> dict[str, Any]:
         checking.parse(operation, arguments)

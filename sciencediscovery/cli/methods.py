@@ -47,6 +47,9 @@ def show(scope_id: ScopeId, json: Json = False) -> None:
             }
         )
         output.table(reply["jobs"], ["job_id", "title", "state", "summary"], "No jobs yet.")
+        for one in reply["authorizations"]:
+            if one["state"] == "pending":
+                output.say(f"Waiting for a person: {one['url']}")
         for note in reply["notes"]:
             output.say(note)
 

@@ -191,7 +191,7 @@ class IdeaLink(Shape):
     type: Literal["refines", "supports", "contradicts", "combines"]
 
 
-class Objective(Shape):
+class NewObjective(Shape):
     text: Short
     prompt: Long | None = Field(None, description="A new version of the prompt. Without it, the last one stays.")
     idea_ids: MaybeIds = []
@@ -199,7 +199,7 @@ class Objective(Shape):
 
 
 class UpdateResearchObjective(Write):
-    objective: Objective
+    objective: NewObjective
     evidence_ids: Ids
 
 
@@ -220,7 +220,7 @@ METHOD = Method(
             QueryKnowledge,
             (*_THINKERS, "verification", "audit"),
             "internagent.knowledge.query_knowledge",
-            "Passages of sources and ideas, with their spans, and the paths that join them by citations, authors and ideas.",
+            "Passages of sources and ideas with their spans, and the paths between them by citation, author and idea.",
         ),
         common.retrieve_memory(*_THINKERS, "evolution", "audit"),
         Operation(

@@ -88,7 +88,7 @@ class RecordVerdict(Write):
     rationale: Short
 
 
-class Stint(Shape):
+class NewStint(Shape):
     round: Annotated[StrictInt, Field(ge=0, le=10**9)]
     stop_reason: Short
     lesson: Short | None = Field(None, description="Kept as a procedure, in the SPM store.")
@@ -100,7 +100,7 @@ class Stint(Shape):
 
 
 class RecordStint(Write):
-    stint: Stint
+    stint: NewStint
     evidence_ids: Ids
 
 

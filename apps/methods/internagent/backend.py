@@ -60,7 +60,7 @@ class State(Document):
 class InternAgent(Backend):
     template = "methods/internagent.html"
     departures = (
-        "Stock workflows pick up new FlowGraph nodes only at the planner's next batch, and not as soon as they are ready.",
+        "Stock workflows pick up new FlowGraph nodes only at the planner's next batch, not as soon as they are ready.",
         "A flow result is accepted when it is committed under its lease with evidence that exists. Nobody judges it.",
     )
 

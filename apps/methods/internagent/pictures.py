@@ -50,7 +50,8 @@ def searches(call: Call) -> list[Search]:
 
 
 def _tree(baseline: Baseline, candidates: list[Candidate], best: Candidate | None) -> Diagram | None:
-    boxes, ties = {"": Box(f"{baseline.score:.5g}", "baseline", "", _evidence(baseline.source_artifact_id))}, {}
+    boxes = {"": Box(f"{baseline.score:.5g}", "baseline", "", _evidence(baseline.source_artifact_id))}
+    ties: dict[tuple[str, str], bool] = {}
     for one in sorted(candidates, key=lambda one: one.branch_id):
         is_best = best is not None and one.id == best.id
         title = f"{'★ ' * is_best}{one.state if one.score is None else f'{one.score:.5g}'} · {one.branch_id}"

@@ -1,7 +1,8 @@
-import apps.methods.models
 import django.db.models.deletion
 from django.conf import settings
 from django.db import migrations, models
+
+import apps.methods.models
 
 
 class Migration(migrations.Migration):
@@ -332,6 +333,71 @@ class Migration(migrations.Migration):
             options={
                 "ordering": ["-created_at"],
                 "indexes": [models.Index(fields=["scope", "created_at"], name="methods_job_scope_i_a096fa_idx")],
+            },
+        ),
+        migrations.CreateModel(
+            name="Authorization",
+            fields=[
+                (
+                    "id",
+                    models.CharField(
+                        default=apps.methods.models.authorization_id, max_length=32, primary_key=True, serialize=False
+                    ),
+                ),
+                ("purpose", models.CharField(max_length=40)),
+                ("title", models.CharField(max_length=300)),
+                ("terms", models.JSONField(help_text="The ids and digests that a use must match.")),
+                (
+                    "decision",
+                    models.CharField(
+                        choices=[
+                            ("pending", "Pending"),
+                            ("granted", "Granted"),
+                            ("refused", "Refused"),
+                            ("revoked", "Revoked"),
+                        ],
+                        db_index=True,
+                        default="pending",
+                        max_length=16,
+                    ),
+                ),
+                ("uses", models.PositiveIntegerField(default=0)),
+                ("used", models.PositiveIntegerField(default=0)),
+                ("expires_at", models.DateTimeField(null=True)),
+                ("decided_at", models.DateTimeField(null=True)),
+                ("reason", models.TextField(blank=True)),
+                ("created_at", models.DateTimeField(auto_now_add=True)),
+                (
+                    "decided_by",
+                    models.ForeignKey(
+                        null=True,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="+",
+                        to=settings.AUTH_USER_MODEL,
+                    ),
+                ),
+                (
+                    "subject",
+                    models.ForeignKey(
+                        help_text="What the person reads.",
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="+",
+                        to="methods.artifact",
+                    ),
+                ),
+                (
+                    "scope",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.PROTECT, related_name="authorizations", to="methods.scope"
+                    ),
+                ),
+            ],
+            options={
+                "verbose_name": "authorisation",
+                "ordering": ["-created_at"],
+                "constraints": [
+                    models.CheckConstraint(condition=models.Q(("used__lte", models.F("uses"))), name="never_overspent")
+                ],
             },
         ),
         migrations.AddIndex(
