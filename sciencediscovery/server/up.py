@@ -6,6 +6,7 @@ import os
 import shlex
 import signal
 import socket
+import ssl
 import string
 import sys
 import time
@@ -26,6 +27,7 @@ from sciencediscovery.server import keeper, redis
 
 START_SECONDS = 120
 EVERYWHERE = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+_NO_TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # spares each poll the loading of the system's certificates
 
 
 class _Stopped(Exception):
@@ -118,7 +120,7 @@ class _Server:
     def _is_healthy(self) -> bool:
         try:
             url = f"{self._url(EVERYWHERE.get(self.host, self.host))}/healthz"
-            return httpx.get(url, headers={"Host": "localhost"}, trust_env=False).is_success
+            return httpx.get(url, headers={"Host": "localhost"}, trust_env=False, verify=_NO_TLS).is_success
         except httpx.TransportError:
             return False
 

@@ -88,6 +88,7 @@ class Cast:
     def __init__(self, issued):
         self.issued, self.method, self.tokens = issued, issued["method"], issued["tokens"]
         self.revision, self.replies, self.evidence = 0, [], {}
+        self.client = Client(enforce_csrf_checks=True)
         for name in self.tokens:
             setattr(self, name, Actor(self, name))
 
@@ -110,8 +111,7 @@ class Cast:
         return {"Authorization": f"Bearer {self.tokens[actor]}"}
 
     def post(self, actor, body):
-        client = Client(enforce_csrf_checks=True)
-        return client.post("/task-backend", body, content_type="application/json", headers=self.headers(actor))
+        return self.client.post("/task-backend", body, content_type="application/json", headers=self.headers(actor))
 
     def exchange(self, actor, operation, arguments):
         return self.post(actor, self.envelope(actor, operation, arguments)).json()

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.methods.cast import Cast
+from tests.methods.cast import Cast, example
 
 GRAPH = {
     "nodes": [
@@ -60,3 +60,47 @@ def test_output_is_hidden_until_it_is_judged_complete(cast, sandboxed):
     )
     assert other.text(job["receipt"]["stages"][0]["logArtifactId"]).startswith("slow {")
     assert cast.main.get_state()["state"]["memories"]["TEM"] == 2
+
+
+def test_a_node_has_three_attempts_whatever_batches_come_between(cast):
+    for left, verdict in [(2, "incomplete"), (1, "invalid"), (0, "unavailable")]:
+        failed = cast.specialist_a.record_node_result(nodeId="read", result={"summary": verdict})
+        assert judge(cast, "read", verdict)["attemptsLeft"] == left
+        assert cast.specialist_b.refused("read_artifact", artifactId=failed["resultArtifactId"])[1] == "evidence_hidden"
+        assert cast.main.record_host_plan(graph=GRAPH, assignments=ASSIGNED)["recordedAs"] == "new_batch"
+    assert cast.specialist_a.refused("record_node_result", nodeId="read", result={"summary": "s"}) == (
+        "failed",
+        "attempts_exhausted",
+    )
+    renamed = {"graph": {"nodes": [{"id": "new", "task": "read  THE notes"}]}, "assignments": {"new": "specialist_a"}}
+    assert cast.main.refused("record_host_plan", **renamed)[1] == "node_renamed"
+    verdicts = [one["verdict"] for one in cast.audit.get_node(nodeId="read")["verdicts"]]
+    assert verdicts == ["incomplete", "invalid", "unavailable"]
+
+
+def test_strict_host_is_blocked_at_preflight_and_says_what_is_lacking(console, tmp_path):
+    cast = Cast.create(console, "raven-host", example("raven-host", tmp_path / "s", ("limited-batch", "Strict_Host")))
+    for operation in ("get_capabilities", "get_roster"):
+        reply = cast.preflight.send(operation)
+        assert (reply["status"], reply["data"]["code"]) == ("blocked", "strict_host_unsupported")
+        assert "cancelling work in flight" in reply["data"]["message"]
+    assert cast.main.refused("record_host_plan", graph=GRAPH, assignments=ASSIGNED)[0] == "blocked"
+
+
+def test_what_the_contract_cannot_do_is_reported_as_unsupported(cast):
+    unsupported, node = ("blocked", "unsupported"), {"id": "n", "task": "t"}
+    assert cast.main.get_roster()["gaps"] == ["Design", "Oncall"]
+    for graph in ({"nodes": [node | {"skills": ["s"]}]}, {"nodes": [node], "reuseInstances": True}):
+        assert cast.main.refused("record_host_plan", graph=graph, assignments={"n": "specialist_a"}) == unsupported
+    stint, cited = {"round": 1, "stopReason": "done"}, {"evidenceIds": ["batch-1"]}
+    for more in ({"autoAdvance": True}, {"transition": "replan"}):
+        assert cast.main.refused("record_stint", stint=stint | more, **cited) == unsupported
+    search(cast)
+    step = {"nodeId": "read", "instanceId": "third", "operation": "search_notes", "payload": {}}
+    assert cast.specialist_a.refused("specialist_step", **step) == unsupported
+    assert cast.specialist_a.refused("specialist_step", **step | {"operation": "run_python"})[1] == "not_configured"
+    assert cast.main.refused("record_host_plan", graph=GRAPH, assignments=ASSIGNED) == unsupported
+
+    recorded = cast.main.record_stint(stint=stint | {"lesson": "Read first.", "successorGraph": GRAPH}, **cited)
+    state = cast.main.get_state()["state"]
+    assert (recorded["budget"]["jobs"]["used"], state["batch"]["number"], state["memories"]["SPM"]) == (1, 1, 1)

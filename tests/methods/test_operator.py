@@ -1,0 +1,67 @@
+"""The operator's doors."""
+
+import pytest
+
+from apps.errors import Invalid
+from apps.methods.models import Scope
+from tests.lab import Lab
+from tests.methods.cast import EXAMPLES, Cast, example
+
+SCRIPT = "<script>alert(1)</script>"
+
+
+def test_a_scope_from_the_cli_has_its_tokens_and_its_id_is_used_once(tmp_path):
+    lab, named = Lab(tmp_path), ("--scope-id", "run 1")
+    create = ("methods", "scope", "create", "--method", "raven-host", *named)
+    issued = lab.run(*create, "--config", EXAMPLES / "raven-host/scope.toml", "--run-id", "theirs", "--shared-token")
+    assert list(issued["tokens"]) == ["main", "preflight", "specialist_a", "specialist_b", "judge", "audit"]
+    assert list(issued["environment"]) == [
+        f"SCIENCEEVOLVE_RAVEN_{end}" for end in ("BACKEND_URL", "BACKEND_TOKEN", "SCOPE_ID")
+    ]
+    assert lab.run(*create, code=2)["code"] == "scope_exists"
+    shown = lab.run("methods", "scope", "show", *named)
+    assert (shown["run_id"], shown["has_shared_token"], "no reproduction" in shown["notes"][0]) == (
+        "theirs",
+        True,
+        True,
+    )
+    assert issued["tokens"]["main"].encode() not in (lab.home / "db.sqlite3").read_bytes()
+
+
+def test_a_configuration_is_frozen_however_it_was_saved(console, tmp_path):
+    clean, path = Cast.create(console, "internagent-1-5"), example("internagent-1-5", tmp_path / "scope")
+    path.write_text(path.read_text().replace("minimize", "Minimise"), "utf-8-sig", newline="\r\n")
+    cast = Cast.create(console, "internagent-1-5", path)
+    path.with_name("score.py").unlink()
+    assert cast.main.get_capabilities()["digests"] == clean.main.get_capabilities()["digests"]
+
+
+@pytest.mark.parametrize(
+    ("change", "said"),
+    [
+        (("jobs = 50", "jbos = 50"), "budget.jbos"),
+        (('"baseline.py"', '"../baseline.py"'), "within the configuration's own folder"),
+        (('"baseline.py"', '"missing.py"'), "missing.py"),
+        (("101, 102", "101, 101"), "given twice"),
+        (("[budget]", "[budget"), "TOML"),
+    ],
+)
+def test_a_bad_configuration_is_refused_by_its_cause(console, tmp_path, change, said):
+    with pytest.raises(Invalid, match=said):
+        Cast.create(console, "internagent-1-5", example("internagent-1-5", tmp_path / "scope", change))
+    assert not Scope.objects.exists()
+
+
+def test_rest_reads_no_configuration_from_outside_the_workspace(api):
+    given = {"method": "raven-host", "scopeId": "s", "config": str(EXAMPLES / "raven-host/scope.toml")}
+    assert api.post("/api/scopes", given).status_code == 403
+    assert api.post("/api/scopes", {"method": "raven", "scopeId": "s"}).json()["code"] == "unknown_method"
+
+
+def test_agents_text_is_text_on_the_pages(console, client):
+    client.force_login(console.user)
+    assert "sdm_" in client.post("/scopes/new", {"method": "raven-host", "scope_id": "from the form"}).text
+    cast = Cast.create(console, "raven-host", scope_id=SCRIPT)
+    plan = cast.main.record_host_plan(graph={"nodes": [{"id": "n", "task": SCRIPT}]}, assignments={"n": "specialist_a"})
+    for url in ("/scopes", cast.scope.get_absolute_url(), f"/artifacts/{plan['receiptId']}"):
+        assert ("&lt;script&gt;alert" in client.get(url).text, SCRIPT in client.get(url).text) == (True, False)
