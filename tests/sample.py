@@ -56,6 +56,13 @@ def eventually(condition, seconds=60, pause=0.03):
     return result
 
 
+def is_alive(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except OSError:
+        return False
+
+
 def processes_with(marker):
     """Ids of the live processes with this word in their command line."""
     found = []

@@ -6,7 +6,6 @@ import signal
 import socket
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 from redis import Redis
@@ -63,20 +62,13 @@ class Witnessed:
         assert len(self.steps()) == len(set(self.steps())) == STEPS
 
 
-def is_alive(pid):
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
-    except OSError:
-        return False
-
-
 def test_a_job_outlives_the_server_and_its_true_exit_code_is_read(lab):
     need("redis-server", "valkey-server")
     with lab.up() as server:
         round_ = Witnessed(lab, "stopped", then="sys.exit(7)").submit(lab)
         round_.reach_the_middle()
         pids = server.pids().values()
-    assert (server.process.returncode, [pid for pid in pids if is_alive(pid)]) == (0, [])
+    assert (server.process.returncode, [pid for pid in pids if sample.is_alive(pid)]) == (0, [])
     round_.gate.touch()
     with lab.up() as server:
         assessment = server.verdict(round_.id)["assessment"]
@@ -84,7 +76,7 @@ def test_a_job_outlives_the_server_and_its_true_exit_code_is_read(lab):
         assert "pair-3-candidate exited with code 7" in assessment["message"]
         pids = server.pids().values()
         server.process.kill()
-        sample.eventually(lambda: not any(map(is_alive, pids)))
+        sample.eventually(lambda: not any(map(sample.is_alive, pids)))
 
 
 WRITER = """
