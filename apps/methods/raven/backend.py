@@ -83,7 +83,7 @@ class Raven(Backend):
     def page(self, scope: Scope) -> dict[str, Any]:
         nodes, boxes, call = nodes_of(scope), {}, Call(scope)
         for name, node in nodes.items():
-            note = f"{node.state} · {node.actor[-1].upper()} · attempt {node.attempt} of {MOST_ATTEMPTS}"
+            note = f"{node.state} · {node.actor[-1].upper()} · try {node.attempt} of {MOST_ATTEMPTS}"
             url = reverse("scope-evidence", args=[node.result_artifact_id]) if node.result_artifact_id else ""
             boxes[name] = diagram.Box(node.task, note, TONES.get(node.state, ""), url)
         ties = {(earlier, name): False for name, node in nodes.items() for earlier in node.depends_on}
