@@ -34,6 +34,10 @@ class Conflict(Refusal):
     http_status = 409
 
 
+class TooMany(Refusal):
+    http_status = 429
+
+
 class Unavailable(Refusal):
     http_status = 503
 

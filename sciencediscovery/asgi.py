@@ -1,5 +1,4 @@
 from channels.routing import ProtocolTypeRouter, URLRouter
-from channels.security.websocket import AllowedHostsOriginValidator
 from channels.sessions import CookieMiddleware
 from django.core.asgi import get_asgi_application
 from django.urls import get_resolver
@@ -10,8 +9,13 @@ choose_settings()
 http = get_asgi_application()
 get_resolver().check()  # import every view now, so that the first request is as quick as the rest
 
-from apps.dashboard.consumers import websocket_routes  # noqa: E402 - it needs the models loaded
+# These need the models loaded.
+from apps.dashboard.consumers import websocket_routes  # noqa: E402
+from sciencediscovery import guards  # noqa: E402
 
 application = ProtocolTypeRouter(
-    {"http": http, "websocket": AllowedHostsOriginValidator(CookieMiddleware(URLRouter(websocket_routes)))}
+    {
+        "http": guards.large_bodies_need_a_user(http),
+        "websocket": guards.own_pages_only(CookieMiddleware(URLRouter(websocket_routes))),
+    }
 )

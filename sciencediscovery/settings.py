@@ -73,7 +73,12 @@ ALLOWED_HOSTS = [
     *env.list("SCIENCEDISCOVERY_ALLOWED_HOSTS", default=[]),
 ]
 CSRF_TRUSTED_ORIGINS = [f"{_public.scheme}://{_public.netloc}"]
-SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = _public.scheme == "https"
+SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = SECURE_SSL_REDIRECT = _public.scheme == "https"
+SECURE_SSL_HOST = _public.netloc
+SECURE_REDIRECT_EXEMPT = ["^healthz$"]
+SECURE_HSTS_SECONDS = 180 * 86400 * SECURE_SSL_REDIRECT
+SECURE_HSTS_INCLUDE_SUBDOMAINS = True
+SILENCED_SYSTEM_CHECKS = ["security.W021"]  # joining the browsers' preload list is for a domain's owner to decide
 # Cookies ignore ports, so the stock names would collide with any other Django site on this host.
 SESSION_COOKIE_NAME = "sciencediscovery_session"
 CSRF_COOKIE_NAME = "sciencediscovery_csrf"
@@ -183,6 +188,7 @@ CELERY_BEAT_SCHEDULE = {
 }
 
 AUTH_USER_MODEL = "accounts.User"
+AUTHENTICATION_BACKENDS = ["apps.accounts.passwords.LimitedBackend"]
 AUTH_PASSWORD_VALIDATORS = [
     {"NAME": f"django.contrib.auth.password_validation.{name}Validator"}
     for name in ("UserAttributeSimilarity", "MinimumLength", "CommonPassword", "NumericPassword")

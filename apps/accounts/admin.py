@@ -4,7 +4,7 @@ from django.db.models import QuerySet
 from django.http import HttpRequest
 
 from apps.accounts import tokens
-from apps.accounts.models import Token, User
+from apps.accounts.models import SignInTry, Token, User
 from apps.doors.admin import ReadOnlyAdmin
 
 admin.site.register(User, UserAdmin)
@@ -35,3 +35,14 @@ class TokenAdmin(ReadOnlyAdmin):
     @admin.action(description="Revoke the selected tokens", permissions=["act"])
     def revoke(self, request: HttpRequest, selected: QuerySet[Token]) -> None:
         self.act_on_each(request, selected, lambda token: tokens.revoke(token.pk, Token.objects.all()), "Revoked")
+
+
+@admin.register(SignInTry)
+class SignInTryAdmin(ReadOnlyAdmin):
+    list_display = ["address", "created_at"]
+    list_filter = ["created_at"]
+    search_fields = ["address"]
+
+    def has_delete_permission(self, request: HttpRequest, obj: SignInTry | None = None) -> bool:
+        """Deleting them lifts the limit."""
+        return request.user.has_perm("accounts.delete_signintry")

@@ -35,3 +35,17 @@ class Token(models.Model):
 
     def __str__(self) -> str:
         return self.name or self.id
+
+
+class SignInTry(models.Model):
+    """A recent sign-in with a password, which has not succeeded."""
+
+    name_digest = models.CharField(max_length=64, db_index=True)  # people type passwords into that field too
+    address = models.CharField(max_length=64, db_index=True)
+    created_at = models.DateTimeField(auto_now_add=True, db_index=True)
+
+    class Meta:
+        verbose_name_plural = "sign-in tries"
+
+    def __str__(self) -> str:
+        return self.address

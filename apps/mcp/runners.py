@@ -32,7 +32,10 @@ class Where(InSession):
 
     def place(self, caller: Caller) -> tuple[Session, Task | None]:
         task = current_task(caller, self.task_id) if caller.bounds or self.task_id else None
-        return organise.session_for_work(caller, task.session_id if task else self.session), task
+        session = organise.session_for_work(caller, self.session or (task.session_id if task else None))
+        if task and task.session_id != session.id:
+            raise Invalid("invalid_arguments", "The Task is in another Session. Leave session out.")
+        return session, task
 
 
 class Run(RunArguments, Where):

@@ -20,6 +20,7 @@ from apps.accounts.users import Caller, caller_of
 from apps.agents import keys
 from apps.agents.harnesses.interface import EXPERIMENT_SERVER, TASK_SERVER
 from apps.documents import Arguments, Document, without_titles
+from apps.doors.origins import no_foreign_pages
 from apps.errors import SERVER_ERROR, NotFound, Refusal
 from apps.version import __version__
 
@@ -86,7 +87,7 @@ class Toolset(DjangoMCP):  # type: ignore[misc]
             authentication_classes=[keys.AgentAuthentication],
             permission_classes=[IsAuthenticated, *[HasExperimentMcp] * self._experiments],
         )
-        guarded: Any = require_POST(view)
+        guarded: Any = require_POST(no_foreign_pages(view))
         del guarded.cls  # keeps it out of the OpenAPI schema
         return guarded  # type: ignore[no-any-return]
 

@@ -32,17 +32,20 @@ def create(caller: Caller, runner: str, given: NewEnvironment) -> Revision:
     environment = failed.first() or Environment(
         runner=runner, name=given.name, language=given.language, created_by=caller.user
     )
+    _require_change(caller, environment)
     return _build(
         caller, environment, Revision.Action.CREATE, given, lambda recipe: recipe.create(given.version, given)
     )
 
 
 def install(caller: Caller, environment: Environment, given: PackageChange) -> Revision:
+    _require_change(caller, environment)
     before = current_of(environment).packages
     return _build(caller, environment, Revision.Action.INSTALL, given, lambda recipe: recipe.install(before, given))
 
 
 def uninstall(caller: Caller, environment: Environment, given: PackageChange) -> Revision:
+    _require_change(caller, environment)
     before = current_of(environment).packages
     return _build(caller, environment, Revision.Action.UNINSTALL, given, lambda recipe: recipe.uninstall(before, given))
 
@@ -80,7 +83,6 @@ def current_of(environment: Environment) -> Revision:
 def _build(
     caller: Caller, environment: Environment, action: str, given: PackageChange, how: Callable[[Recipe], Commands]
 ) -> Revision:
-    _require_change(caller, environment)
     micromamba.provide(environment.runner)
     sandboxed = isolation.is_sandboxed(environment.runner)
     root = transport.environments_root(environment.runner)

@@ -3,8 +3,10 @@ from django.apps import apps
 from django.contrib import admin
 from django.core.management import call_command
 from django.urls import reverse
+from django.utils import timezone
 
 from apps.accounts import tokens
+from apps.accounts.models import SignInTry
 from apps.accounts.users import create_user
 from apps.agents import preferences
 from apps.agents.arguments import SettingsArguments
@@ -19,6 +21,9 @@ from apps.experiments import policy, setups
 from apps.experiments.arguments import PolicyArguments
 from apps.knowledge.models import Passage, Vector
 from apps.ledger.models import Duty, Event, Evidence
+from apps.methods import authorizations
+from apps.methods.call import Call
+from apps.methods.models import Pace
 from apps.projects import locations, organise, selection, webhooks
 from apps.projects.documents import WebhookArguments
 from apps.projects.models import Membership, Webhook
@@ -26,6 +31,7 @@ from apps.runners import environments
 from apps.runners.arguments import Sources
 from apps.runners.models import Environment, Host
 from tests.desk import crash
+from tests.methods.cast import Cast
 
 SCRIPT = "<script>alert(1)</script>"
 
@@ -102,6 +108,10 @@ def test_every_model_is_in_the_admin_with_filters_and_search(signed_in, bench, d
     job = dispatch.prepare(desk.caller, PrepareArguments(title="t", prompt="p", workspace="w", max_minutes=1))
     DispatchRecord.objects.create(job_id=job.id, observation_id=job.prompt_sha256, created_by=desk.caller.user)
     PackFolder.objects.create(path="/packs")
+    call = Call(Cast.create(desk.caller, "internagent-1-5").scope)
+    authorizations.ask(call, "run", "Run", {}, call.cite("configuration")), call.scope.links.create()
+    call.scope.jobs.create(inputs={}, stages=[]), Pace.objects.create(service="s", next_at=timezone.now())
+    SignInTry.objects.create()
     ours = {model for model in apps.get_models() if model.__module__.startswith("apps.")}
     for model in ours - {Activity, Marker, Webhook}:  # the Task's page shows the first; the others are secrets
         options, name = admin.site.get_model_admin(model), f"admin:{model._meta.app_label}_{model._meta.model_name}"

@@ -1,0 +1,61 @@
+"""What is refused before Django sees it."""
+
+import json
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from channels.auth import get_user
+from channels.db import database_sync_to_async
+from channels.security.websocket import WebsocketDenier
+from django.conf import settings
+from django.contrib.sessions.backends.db import SessionStore
+from django.http import parse_cookie
+
+from apps.accounts import tokens
+from apps.doors import origins
+from apps.doors.rest import TooLarge
+
+App = Callable[[Any, Any, Any], Awaitable[None]]
+
+
+def own_pages_only(sockets: App) -> App:
+    async def guarded(scope: Any, receive: Any, send: Any) -> None:
+        headers = _headers(scope)
+        is_ours = origins.is_ours(headers.get("origin", ""), headers.get("host", ""))
+        await (sockets if is_ours else WebsocketDenier.as_asgi())(scope, receive, send)
+
+    return guarded
+
+
+def large_bodies_need_a_user(django: App) -> App:
+    """Django stores a whole body before it asks who sent it, so anyone could fill the disk."""
+
+    async def guarded(scope: Any, receive: Any, send: Any) -> None:
+        room = settings.DATA_UPLOAD_MAX_MEMORY_SIZE
+
+        async def counted() -> Any:
+            nonlocal room
+            message = await receive()
+            had_room, room = room >= 0, room - len(message.get("body", b""))
+            if had_room and room < 0 and not await _has_user(_headers(scope)):
+                refusal = TooLarge("request_too_large", "Without a user, a request may hold at most 32 MiB.")
+                headers = [(b"content-type", b"application/json"), (b"connection", b"close")]
+                await send({"type": "http.response.start", "status": refusal.http_status, "headers": headers})
+                await send({"type": "http.response.body", "body": json.dumps(refusal.document()).encode()})
+                return {"type": "http.disconnect"}
+            return message
+
+        await django(scope, counted, send)
+
+    return guarded
+
+
+async def _has_user(headers: dict[str, str]) -> bool:
+    if secret := headers.get("authorization", "").partition(" ")[2].strip():
+        return await database_sync_to_async(tokens.authenticate)(secret) is not None
+    session = SessionStore(parse_cookie(headers.get("cookie", "")).get(settings.SESSION_COOKIE_NAME))
+    return bool((await get_user({"session": session})).is_authenticated)
+
+
+def _headers(scope: Any) -> dict[str, str]:
+    return {name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]}
