@@ -1,5 +1,6 @@
 """The system programs that tests use for real. A test whose program is missing skips, and says which."""
 
+import contextlib
 import hashlib
 import os
 import pwd
@@ -29,11 +30,21 @@ def provisioner():
     return {"PROVISIONER_PATH": str(path), "PROVISIONER_SHA256": hashlib.sha256(path.read_bytes()).hexdigest()}
 
 
+def postgres_programs():
+    debian = sorted(map(str, Path("/usr/lib/postgresql").glob("*/bin/initdb")), reverse=True)
+    return Path(need("initdb", *debian)).resolve().parent
+
+
 @pytest.fixture(scope="module")
 def postgres():
+    with postgres_server() as database:
+        yield database
+
+
+@contextlib.contextmanager
+def postgres_server():
     """Gives a function that makes a database on a private server, and returns its URL."""
-    debian = sorted(map(str, Path("/usr/lib/postgresql").glob("*/bin/initdb")), reverse=True)
-    programs = Path(need("initdb", *debian)).resolve().parent
+    programs = postgres_programs()
     with tempfile.TemporaryDirectory() as folder:
         account = {}
         if os.geteuid() == 0:  # PostgreSQL refuses to run as root

@@ -245,3 +245,7 @@ SOCKETS = {
     "ws/overview": USER,
     **{f"ws/{kind}s/<subject>": VIEWER for kind in ("project", "campaign", "scope", "task", "experiment")},
 }
+
+
+def body_of(route):
+    return next((body for end, body in BODIES.items() if route.endswith(end)), {})

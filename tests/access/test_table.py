@@ -1,13 +1,9 @@
 """Every route, MCP tool and websocket, as each kind of caller. Every reply is also searched for secrets."""
 
-import contextlib
 import re
-import socket
 
-import pytest
 from django.apps import apps
 from django.contrib import admin
-from django.db import transaction
 from django.test import Client
 from django.urls import URLResolver, get_resolver
 
@@ -15,14 +11,13 @@ from apps.accounts import tokens
 from apps.accounts.users import create_user
 from apps.dashboard.consumers import websocket_routes
 from apps.mcp.server import experiment_tools, tools
-from apps.methods.backend import Backend
 from apps.projects import organise
 from apps.projects.documents import ProjectArguments, SessionArguments
 from tests import desk as mcp
 from tests.access import table
 from tests.access.asgi import first_answer
 from tests.access.table import ACTOR, ANYONE, EDITOR, ITS_AGENT, OWNER, STAFF, TOKEN, USER, VIEWER
-from tests.access.world import World
+from tests.access.world import a_world, undone  # noqa: F401 - a fixture
 
 # The outsider is staff, since that must give nothing of a Project. An agent has the key of a live turn, and acts for a
 # superuser: "agent" in the Project's Task, and "foreign agent" in another Project.
@@ -56,13 +51,6 @@ def test_the_table_has_every_route_tool_and_socket():
         assert {f"{method.upper()} {route}" for method in methods} <= table.ROUTES.keys()
     assert table.TOOLS.keys() == tools._listing.keys() | experiment_tools._listing.keys()
     assert table.SOCKETS.keys() == {route for route, _ in routes(websocket_routes)} - {""}
-
-
-@contextlib.contextmanager
-def undone():
-    with transaction.atomic():
-        yield
-        transaction.set_rollback(True)
 
 
 def opens(path, cookies, origin="http://localhost:8000"):
@@ -103,7 +91,7 @@ class Walk:
 
     def request(self, route, secret, signed_in):
         method, _, template = route.partition(" ")
-        body = self.world.fill(next((body for end, body in table.BODIES.items() if template.endswith(end)), {}))
+        body = self.world.fill(table.body_of(template))
         for_programs = template.startswith(("api/", "mcp", "task-backend")) and template != "api/docs"
         options = (
             {"headers": {"Authorization": f"Bearer {secret}"}} if secret and (for_programs or not signed_in) else {}
@@ -120,14 +108,6 @@ class Walk:
         said = "".join(map(str, getattr(reply.wsgi_request, "_messages", [])))
         refused = reply.status_code in (401, 403, 404) or sent_away or "You have no" in said
         return not refused, f"{reply.status_code} {said} {content.decode(errors='replace')}"
-
-
-@pytest.fixture
-def world(bench, desk, monkeypatch):
-    monkeypatch.setattr(Backend, "dossier_template", "methods/authorization_state.html", raising=False)
-    with socket.socket() as closed:
-        closed.bind(("127.0.0.1", 0))
-        yield World(bench, desk, closed.getsockname()[1])
 
 
 def test_each_caller_gets_exactly_its_doors_and_no_secret(world, desk, caplog):

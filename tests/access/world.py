@@ -1,8 +1,13 @@
 """One Project with one of everything, and a secret in each place that takes one."""
 
+import contextlib
 import json
 import re
+import socket
 import sys
+
+import pytest
+from django.db import transaction
 
 from apps.accounts import tokens
 from apps.agents import preferences, profiles
@@ -18,6 +23,7 @@ from apps.knowledge import library
 from apps.knowledge.arguments import AddArguments
 from apps.ledger.models import Event
 from apps.methods import authorizations
+from apps.methods.backend import Backend
 from apps.methods.call import Call
 from apps.projects import webhooks
 from apps.projects.documents import WebhookArguments
@@ -115,3 +121,18 @@ class World:
 
     def fill(self, body):
         return json.loads(re.sub(r"<(\w+)>", lambda found: str(self.ids[found[1]]), json.dumps(body)))
+
+
+@pytest.fixture(name="world")
+def a_world(bench, desk, monkeypatch):
+    monkeypatch.setattr(Backend, "dossier_template", "methods/authorization_state.html", raising=False)
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        yield World(bench, desk, closed.getsockname()[1])
+
+
+@contextlib.contextmanager
+def undone():
+    with transaction.atomic():
+        yield
+        transaction.set_rollback(True)
