@@ -22,6 +22,16 @@ class Hold:
     def columns(self) -> dict[str, str]:
         return {"hold": self.name, "readers": " ".join(self.readers)}
 
+    @classmethod
+    def over(cls, artifacts: Iterable[Artifact]) -> "Hold":
+        """For what tells of them all. It is released with them only if they share one hold."""
+        holds = {artifact.hold: set(artifact.readers.split()) for artifact in artifacts if artifact.hold}
+        if not holds:
+            return cls()
+        return cls(
+            next(iter(holds)) if len(holds) == 1 else "several", tuple(sorted(set.intersection(*holds.values())))
+        )
+
 
 OPEN, OPERATOR_ONLY = Hold(), Hold("operator")
 

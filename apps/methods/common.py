@@ -12,7 +12,7 @@ from apps.ledger import evidence
 from apps.ledger.models import Request
 from apps.methods import authorizations, backend, jobs, sources, writes
 from apps.methods.authorizations import AuthorizationEntry
-from apps.methods.call import Call, Cited
+from apps.methods.call import Call, Cited, Hold
 from apps.methods.contract import terms
 from apps.methods.contract.common import ExportEvidence, GetJob, GetRequest, ReadArtifact
 from apps.methods.contract.terms import Read
@@ -210,6 +210,7 @@ def export_evidence(call: Call, arguments: ExportEvidence) -> Exported:
     chosen = {artifact.id: artifact for artifact in map(call.cite, arguments.selection)}.values()
     entries = [_listed(artifact).camel() | {"size": artifact.size} for artifact in chosen]
     manifest = {"scopeId": call.scope.name, "exportedBy": call.actor, "head": call.scope.head, "evidence": entries}
+    call.hold = Hold.over(chosen)  # it names their files, sizes and hashes
     artifact = call.keep("manifest", manifest)
     return Exported(manifest_id=artifact.id, sha256=artifact.content_id, entries=len(entries))
 

@@ -104,3 +104,15 @@ def test_what_the_contract_cannot_do_is_reported_as_unsupported(cast):
     recorded = cast.main.record_stint(stint=stint | {"lesson": "Read first.", "successorGraph": GRAPH}, **cited)
     state = cast.main.get_state()["state"]
     assert (recorded["budget"]["jobs"]["used"], state["batch"]["number"], state["memories"]["SPM"]) == (1, 1, 1)
+
+
+def test_a_manifest_is_as_hidden_as_what_it_lists(cast):
+    for actor, node in [(cast.specialist_a, "read"), (cast.specialist_b, "time")]:
+        actor.record_node_result(nodeId=node, result={"summary": "s"})
+    one = cast.specialist_a.export_evidence(selection=["read", "configuration"])["manifestId"]
+    both = cast.judge.export_evidence(selection=["read", "time"])["manifestId"]
+    for actor, manifest in [(cast.specialist_b, one), (cast.specialist_a, both), (cast.specialist_b, both)]:
+        assert actor.refused("read_artifact", artifactId=manifest) == ("failed", "evidence_hidden")
+    judge(cast, "read", "complete")
+    assert "node-result" in cast.specialist_b.text(one)
+    assert "node-result" in cast.audit.text(both)
