@@ -12,6 +12,8 @@ from apps.methods.contract.config import ScopeConfig
 from apps.methods.models import Artifact, Scope
 
 C = TypeVar("C", bound=ScopeConfig)
+# A node may be given any id, so its result must not pass for the job, source or candidate that has the same one.
+NAMED_BY_AGENTS = ("flow-result", "node-result")
 
 
 @dataclass(frozen=True)
@@ -75,8 +77,13 @@ class Call:
 
     def cite(self, cited: str) -> Artifact:
         """By its own id, or the newest that records the thing with that id."""
-        rows = self.scope.artifacts.filter(pk=cited) if cited.startswith("art_") else None
-        found = list(rows or self.scope.artifacts.filter(subject=cited).order_by("-created_at")[:20])
+        found = list(self.scope.artifacts.filter(pk=cited)) if cited.startswith("art_") else []
+        # Sorted here: asked for the order, SQLite walks the scope's whole ledger by its index on time.
+        found = found or sorted(
+            self.scope.artifacts.filter(subject=cited),
+            key=lambda one: (one.kind not in NAMED_BY_AGENTS, one.created_at),
+            reverse=True,
+        )
         if not found:
             message = f"There is no evidence for {cited[:100]!r}. Send an id that a reply gave; a job must have ended."
             raise NotFound("evidence_not_found", message)

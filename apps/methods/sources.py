@@ -110,7 +110,8 @@ def keep_passage(call: Call, hit: Hit) -> Found:
 def full_text(call: Call, named: str) -> Artifact:
     """Fetched once for each scope."""
     with contextlib.suppress(NotFound):
-        return call.cite(named)
+        if (kept := call.cite(named)).kind == "full-text":
+            return kept
     record = call.cite(named.removesuffix(FULL_TEXT))
     source = (
         literature.Source.model_validate_json(evidence.read(record.content_id)) if record.kind == "source" else None

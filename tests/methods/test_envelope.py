@@ -3,6 +3,7 @@ import json
 from pathlib import Path
 
 import pytest
+from django.db import connection
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
@@ -144,3 +145,20 @@ def test_no_arguments_make_a_handler_fail(console, method):
 
 def test_the_reference_is_that_of_the_declarations():
     assert (Path(__file__).parents[2] / "docs/operations.md").read_text() == reference.markdown()
+
+
+def test_citing_does_not_walk_the_ledger(cast):
+    def steps():
+        counted = []
+        connection.connection.set_progress_handler(lambda: counted.append(1), 10)
+        try:
+            cast.audit.export_evidence(selection=["configuration"])
+        finally:
+            connection.connection.set_progress_handler(None, 0)
+        return len(counted)
+
+    if connection.vendor != "sqlite":
+        pytest.skip("It counts the steps of SQLite's engine.")
+    short, same = steps(), {"scope": cast.scope, "content_id": cast.scope.configuration_id, "size": 0}
+    Artifact.objects.bulk_create(Artifact(id=f"art_{number}", kind="receipt", **same) for number in range(1000))
+    assert steps() < 2 * short

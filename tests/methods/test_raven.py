@@ -116,3 +116,13 @@ def test_a_manifest_is_as_hidden_as_what_it_lists(cast):
     judge(cast, "read", "complete")
     assert "node-result" in cast.specialist_b.text(one)
     assert "node-result" in cast.audit.text(both)
+
+
+def test_a_node_does_not_pass_for_other_evidence_with_its_id(cast):
+    names = ["configuration", "arxiv:1/full-text"]
+    graph = {"nodes": [{"id": name, "task": name} for name in names]}
+    cast.main.record_host_plan(graph=graph, assignments=dict.fromkeys(names, "specialist_a"))
+    for name in names:
+        cast.specialist_a.record_node_result(nodeId=name, result={"summary": "made up"})
+    assert cast.judge.read_artifact(artifactId=names[0])["kind"] == "configuration"
+    assert cast.judge.refused("read_artifact", artifactId=names[1]) == ("failed", "evidence_not_found")
