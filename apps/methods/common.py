@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from pydantic import Field, SerializeAsAny
 
-from apps.documents import Document
+from apps.documents import Document, without_titles
 from apps.errors import Invalid, NotFound, Unavailable
 from apps.ledger import evidence
 from apps.ledger.models import Request
@@ -41,6 +41,7 @@ class Capabilities(Document):
     run_id: str | None
     objective: str
     operations: list[str] = Field(description="Yours.")
+    schemas: dict[str, Any] = Field(description="The JSON Schema of each of those whose objects have a shape.")
     versions: dict[str, int | str]
     digests: dict[str, str | None] = Field(description="Of the configuration, its files, and the interpreter.")
     resources: Resources = Field(description="As the Runner's probe found them.")
@@ -102,11 +103,13 @@ def get_capabilities(call: Call, arguments: Read) -> Capabilities:
     call.show(call.cite("configuration"))
     runner = scope.surroundings["runner"]
     machine = transport.machine(runner)
+    schemas = {one.name: one.arguments.model_json_schema() for one in scope.contract.operations_of(call.actor)}
     found = Capabilities(
         method=scope.method,
         run_id=scope.run_id or None,
         objective=scope.config.objective,
-        operations=[operation.name for operation in scope.contract.operations_of(call.actor)],
+        operations=list(schemas),
+        schemas={name: without_titles(schema) for name, schema in schemas.items() if "$defs" in schema},
         versions={"schema": terms.SCHEMA_VERSION, "interface": terms.INTERFACE_VERSION, "product": __version__},
         digests={
             "configuration": scope.configuration_id,

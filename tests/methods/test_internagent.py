@@ -41,6 +41,7 @@ def test_a_graph_is_checked(cast):
     for said, bad in [
         ("cycle", plan(edges=[*EDGES, {"from": "c", "to": "a", "type": "constrains"}])),
         ("not among its nodes", plan(edges=[{"from": "z", "to": "a", "type": "provides"}])),
+        ("use the graph's edges", plan(nodes=[*NODES[:2], NODES[2] | {"dependsOn": ["a"]}], edges=[])),
         ("two nodes", plan(nodes=NODES * 2)),
         ("not assigned", plan(nodes=[*NODES, NODES[0] | {"id": "d"}])),
     ]:

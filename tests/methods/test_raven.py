@@ -126,3 +126,13 @@ def test_a_node_does_not_pass_for_other_evidence_with_its_id(cast):
         cast.specialist_a.record_node_result(nodeId=name, result={"summary": "made up"})
     assert cast.judge.read_artifact(artifactId=names[0])["kind"] == "configuration"
     assert cast.judge.refused("read_artifact", artifactId=names[1]) == ("failed", "evidence_not_found")
+
+
+def test_a_dependency_that_is_spelt_another_way_is_not_dropped(cast):
+    first, second = {"id": "a", "task": "a"}, {"id": "b", "task": "b"}
+    graphs = [{"nodes": [first, second | {name: ["a"]}]} for name in ("depends_on", "dependencies")]
+    for graph in [*graphs, {"nodes": [first, second], "edges": [{"from": "a", "to": "b"}]}]:
+        reply = cast.main.send("record_host_plan", graph=graph, assignments=dict.fromkeys("ab", "specialist_a"))
+        assert (reply["status"], "dependsOn" in reply["data"].get("message", "")) == ("failed", True)
+    shapes = cast.main.get_capabilities()["schemas"]["record_host_plan"]["$defs"]
+    assert "dependsOn" in shapes["HostNode"]["properties"]

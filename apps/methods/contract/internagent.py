@@ -8,6 +8,7 @@ from apps.documents import Arguments, Line, Text
 from apps.methods.contract import common
 from apps.methods.contract.config import File, Key, Program, Reading, Remembering, lower
 from apps.methods.contract.terms import (
+    DEPENDING,
     Ids,
     Long,
     MaybeIds,
@@ -76,6 +77,8 @@ class Config(Remembering, Reading):
 
 
 class FlowNode(Shape):
+    instead = dict.fromkeys(DEPENDING, "the graph's edges")
+
     id: Name
     type: Literal["search", "solve", "answer"]
     task: Short
@@ -90,6 +93,8 @@ class FlowEdge(Shape):
 
 class FlowGraph(Shape):
     """The whole graph. A node that stays as it was keeps its lease or its result."""
+
+    instead = dict.fromkeys(DEPENDING, "edges")
 
     nodes: list[FlowNode] = Field(min_length=1, max_length=100)
     edges: list[FlowEdge] = Field([], max_length=500)

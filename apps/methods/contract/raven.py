@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, Field, StrictBool, StrictInt, StringConstr
 from apps.documents import Arguments, Text
 from apps.methods.contract import common
 from apps.methods.contract.config import Key, Program, Remembering, lower
-from apps.methods.contract.terms import Ids, MaybeIds, Method, Name, Operation, Read, Shape, Short, Write
+from apps.methods.contract.terms import DEPENDING, Ids, MaybeIds, Method, Name, Operation, Read, Shape, Short, Write
 
 SPECIALISTS = ("specialist_a", "specialist_b")
 ROLES = ("Research", "Code", "Design", "Oncall")
@@ -37,6 +37,8 @@ class Config(Remembering):
 
 
 class HostNode(Shape):
+    instead = dict.fromkeys(DEPENDING, "dependsOn")
+
     id: Name
     task: Short
     role: Role | None = None
@@ -47,6 +49,8 @@ class HostNode(Shape):
 
 class HostGraph(Shape):
     """One batch. A node keeps its id, its task and its attempts in every later one."""
+
+    instead = dict.fromkeys(("edges", *DEPENDING), "each node's dependsOn")
 
     nodes: list[HostNode] = Field(min_length=1, max_length=100)
     mode: HostMode | None = None

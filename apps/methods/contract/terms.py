@@ -1,11 +1,11 @@
 """The vocabulary in which operations are declared. Existing bridges fix these names and types."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
-from pydantic import AfterValidator, ConfigDict, Field, StrictInt, StrictStr, StringConstraints
+from pydantic import AfterValidator, ConfigDict, Field, StrictInt, StrictStr, StringConstraints, model_validator
 
 from apps.documents import Arguments
 
@@ -34,6 +34,7 @@ Ids = Annotated[list[Short], Field(min_length=1, max_length=100)]
 MaybeIds = Annotated[list[Short], Field(max_length=100)]
 Name = Annotated[StrictStr, StringConstraints(min_length=1, max_length=100)]
 RequestId = Annotated[StrictStr, StringConstraints(min_length=1, max_length=128), _units(128)]
+DEPENDING = ("dependsOn", "dependencies", "deps", "requires", "needs", "after")  # as a planner may say it of a node
 MemoryType = Literal["SPM", "TEM", "SKM"]
 
 
@@ -52,9 +53,26 @@ class Shape(Arguments):
     """An object argument. The fields that we read are checked, and any others are kept as they came."""
 
     model_config = ConfigDict(validate_by_name=False, extra="allow")
+    instead: ClassVar[Mapping[str, str]] = {}  # what to send in place of a field that seems to have an effect
+
+    @model_validator(mode="before")
+    @classmethod
+    def _nothing_is_lost(cls, given: Any) -> Any:
+        """Stock bridges do not show these shapes. A guess such as `depends_on` must not be kept and ignored."""
+        if isinstance(given, dict):
+            known = {field.alias or name for name, field in cls.model_fields.items()}
+            advice = {_bare(name): use for name, use in [*cls.instead.items(), *zip(known, known, strict=True)]}
+            for name, value in given.items():
+                if value and name not in known and (use := advice.get(_bare(name))):
+                    raise ValueError(f"{name[:40]} would have no effect; use {use}")
+        return given
 
     def as_sent(self) -> dict[str, Any]:
         return self.model_dump(mode="json", by_alias=True, exclude_unset=True)
+
+
+def _bare(name: str) -> str:
+    return name.lower().replace("_", "").replace("-", "")
 
 
 class Mode(StrEnum):
