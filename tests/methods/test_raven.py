@@ -72,8 +72,9 @@ def test_a_node_has_three_attempts_whatever_batches_come_between(cast):
         "failed",
         "attempts_exhausted",
     )
-    renamed = {"graph": {"nodes": [{"id": "new", "task": "read  THE notes"}]}, "assignments": {"new": "specialist_a"}}
-    assert cast.main.refused("record_host_plan", **renamed)[1] == "node_renamed"
+    for name in ("new", "time"):
+        renamed = {"graph": {"nodes": [{"id": name, "task": "read  THE notes"}]}, "assignments": {name: "specialist_a"}}
+        assert cast.main.refused("record_host_plan", **renamed)[1] == "node_renamed"
     verdicts = [one["verdict"] for one in cast.audit.get_node(nodeId="read")["verdicts"]]
     assert verdicts == ["incomplete", "invalid", "unavailable"]
 

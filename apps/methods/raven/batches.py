@@ -90,14 +90,11 @@ def _node(call: Call, given: HostNode, actor: str, needs: list[str], number: int
             "not_configured", f"The scope declares no {actor}{f' with the role {given.role}' if specialist else ''}."
         )
     node, task = Node.find(call.scope, given.id), evidence.digest(given.task.casefold().split())
+    # Another name must not buy the same work more attempts.
+    namesakes = [] if node and node.task_sha256 == task else Node.all(call.scope, task)
+    if tried := next((other for other in namesakes if other.attempt and other.state != "complete"), None):
+        raise Conflict("node_renamed", f"{given.id} has the task of {tried.id}, which has used attempts. Keep that id.")
     if node is None:
-        # A new name must not buy the same work more attempts.
-        if tried := next(
-            (other for other in Node.all(call.scope, task) if other.attempt and other.state != "complete"), None
-        ):
-            raise Conflict(
-                "node_renamed", f"{given.id} has the task of {tried.id}, which has used attempts. Keep that id."
-            )
         return Node(
             id=given.id, task=given.task, task_sha256=task, role=given.role, depends_on=needs, actor=actor, epoch=number
         )
