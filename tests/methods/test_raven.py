@@ -137,3 +137,18 @@ def test_a_dependency_that_is_spelt_another_way_is_not_dropped(cast):
         assert (reply["status"], "dependsOn" in reply["data"].get("message", "")) == ("failed", True)
     shapes = cast.main.get_capabilities()["schemas"]["record_host_plan"]["$defs"]
     assert "dependsOn" in shapes["HostNode"]["properties"]
+
+
+def test_a_tool_finds_each_dependency_under_its_id(cast):
+    names, b = ["step 1.2", "实" * 30 + "a", "实" * 30 + "b", "../up"], cast.specialist_b
+    nodes = [*({"id": name, "task": name} for name in names), {"id": "last", "task": "t", "dependsOn": names}]
+    cast.main.record_host_plan(graph={"nodes": nodes}, assignments=dict.fromkeys([*names, "last"], b.name))
+    b.result(python(cast, "import os; os.mkdir('out/node-result.json'); open('out/node-result.json/x', 'w')", names[0]))
+    for name in names:
+        b.record_node_result(nodeId=name, result={"summary": name})
+        judge(cast, name, "complete")
+    code = "import json, pathlib\nread = lambda one: json.loads((one / 'node-result.json').read_bytes())['nodeId']\n"
+    code += "json.dump({read(one): one.name for one in pathlib.Path('in').iterdir()}, open('out/result.json', 'w'))"
+    found = b.result(python(cast, code, "last"))
+    assert found.pop("../up").startswith("____up-")
+    assert found == {name: name for name in names[:3]}

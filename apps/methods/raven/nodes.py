@@ -1,8 +1,8 @@
 """Work on a node: its tools' jobs, its result, and the judge's verdict."""
 
 import json
+import re
 from typing import Literal
-from urllib.parse import quote
 
 from pydantic import Field
 
@@ -186,16 +186,29 @@ def _bind(call: Call, instance_id: str) -> str:
 
 def _files_of(call: Call, node: Node) -> Manifest:
     """What its attempt's tools have left, the later over the earlier, under in/NODE."""
-    folder, files = f"{IN}/{quote(node.id, safe='').replace('.', '%2E')[:200]}", Manifest()
+    layers = list[Manifest]()
     for done in (
         call.scope.jobs.filter(pk__in=node.job_ids, state=Job.State.SUCCEEDED)
         .order_by("created_at")
         .values_list("done", flat=True)
     ):
-        files |= {f"{folder}/{path}": Entry(*entry) for path, entry in done[0]["outputs"].items()}
+        layers.append({path: Entry(*entry) for path, entry in done[0]["outputs"].items()})
     if node.state == "complete":
-        files[f"{folder}/node-result.json"] = jobs.entry_of(call.cite(str(node.result_artifact_id)))
-    return files
+        layers.append({"node-result.json": jobs.entry_of(call.cite(str(node.result_artifact_id)))})
+    files, folders, home = Manifest(), set[str](), f"{IN}/{_folder_of(node.id)}"
+    for path, entry in (item for layer in reversed(layers) for item in layer.items()):
+        # A later file also replaces an earlier folder of its name, and a later folder a file.
+        above = [path[:end] for end, character in enumerate(path) if character == "/"]
+        if path not in folders and files.keys().isdisjoint([path, *above]):
+            files[path] = entry
+            folders.update(above)
+    return {f"{home}/{path}": entry for path, entry in files.items()}
+
+
+def _folder_of(node_id: str) -> str:
+    if re.fullmatch(r"[^./][^/]*", node_id) and len(node_id.encode()) <= 255:
+        return node_id
+    return f"_{re.sub(r'[^A-Za-z0-9-]', '_', node_id)}-{evidence.digest(node_id)[:8]}"
 
 
 def _output(call: Call, node: Node, *, judged_only: bool = False) -> Output:
