@@ -1,13 +1,15 @@
 """The only ways to fetch a scope: for a user, or for an actor's token."""
 
-from django.db.models import Q, QuerySet
+import functools
+
+from django.db.models import Exists, OuterRef, Q, QuerySet
 
 from apps.accounts import tokens
 from apps.accounts.users import Caller
 from apps.errors import NotFound
 from apps.methods.models import ActorToken, Artifact, Authorization, Scope
 from apps.projects import access
-from apps.projects.models import Role
+from apps.projects.models import Membership, Role
 
 
 def visible_scopes(caller: Caller) -> QuerySet[Scope]:
@@ -46,9 +48,18 @@ def get_authorization(caller: Caller, authorization_id: str, role: Role = Role.V
 
 
 def token_for(secret: str) -> ActorToken | None:
-    """It acts for the scope's creator, so it ends with that user."""
-    valid = ActorToken.objects.filter(digest=tokens.digest(secret), revoked_at=None, scope__created_by__is_active=True)
-    return next(iter(valid.select_related("scope__session").order_by()), None)
+    return next(iter(_valid_tokens().filter(digest=tokens.digest(secret))), None)
+
+
+@functools.cache
+def _valid_tokens() -> QuerySet[ActorToken]:
+    """They act for the scope's creator, so they hold only while that user may run code in the Project."""
+    editing = Membership.objects.filter(
+        project=OuterRef("scope__session__project"), user=OuterRef("scope__created_by")
+    ).exclude(role=Role.VIEWER)
+    may = Q(scope__created_by__is_superuser=True) | Q(Exists(editing))
+    valid = ActorToken.objects.filter(may, revoked_at=None, scope__created_by__is_active=True)
+    return valid.select_related("scope__session").order_by()
 
 
 def artifact_for(token: ActorToken, artifact_id: str) -> Artifact:

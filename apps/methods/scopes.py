@@ -65,6 +65,8 @@ def create(caller: Caller, given: CreateArguments) -> Issued:
 @transaction.atomic
 def renew_tokens(caller: Caller, scope: Scope, *, shared: bool) -> Issued:
     access.require(caller, scope.session.project, Role.EDITOR)
+    if not (scope.created_by.is_active and access.may(Caller(scope.created_by), scope.session.project, Role.EDITOR)):
+        raise Conflict("creator_gone", f"Its tokens act for {scope.created_by}, who is no longer an editor here.")
     writes.lock(scope)
     for token in scope.tokens.filter(revoked_at=None):
         revoke(caller, token)

@@ -4,6 +4,8 @@ import pytest
 
 from apps.errors import Invalid
 from apps.methods.models import Scope
+from apps.projects import organise
+from apps.projects.models import Role
 from tests.lab import Lab
 from tests.methods.cast import EXAMPLES, Cast, example
 
@@ -65,3 +67,14 @@ def test_agents_text_is_text_on_the_pages(console, client):
     plan = cast.main.record_host_plan(graph={"nodes": [{"id": "n", "task": SCRIPT}]}, assignments={"n": "specialist_a"})
     for url in ("/scopes", cast.scope.get_absolute_url(), f"/artifacts/{plan['receiptId']}"):
         assert ("&lt;script&gt;alert" in client.get(url).text, SCRIPT in client.get(url).text) == (True, False)
+
+
+def test_tokens_hold_only_while_their_scopes_creator_is_an_editor(console, person, api):
+    ada, session = person("ada"), organise.default_session(console)
+    organise.set_role(console, session.project, ada.user, Role.EDITOR)
+    cast = Cast.create(ada, "raven-host", session=session.id)
+    scope, request = cast.scope, cast.envelope("main", "get_state", {})
+    for role, status in [(Role.EDITOR, 200), (Role.VIEWER, 401), (None, 401)]:
+        organise.set_role(console, session.project, ada.user, role)
+        assert cast.post("main", request).status_code == status
+    assert api.post(f"/api/scopes/{scope.id}/tokens", {}).json()["code"] == "creator_gone"
