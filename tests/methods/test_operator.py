@@ -54,6 +54,13 @@ def test_a_bad_configuration_is_refused_by_its_cause(console, tmp_path, change, 
     assert not Scope.objects.exists()
 
 
+def test_a_scorers_file_is_not_given_to_candidates_with_its_folder(console, tmp_path):
+    changes = [('"samples.json"]', '"data"]'), ('["score.py"]', '["score.py", "data/labels"]')]
+    config = example("internagent-1-5", tmp_path / "scope", *changes, files={"data/labels": "1"})
+    with pytest.raises(Invalid, match="data/labels lies in data, which candidates get"):
+        Cast.create(console, "internagent-1-5", config)
+
+
 def test_rest_reads_no_configuration_from_outside_the_workspace(api):
     given = {"method": "raven-host", "scopeId": "s", "config": str(EXAMPLES / "raven-host/scope.toml")}
     assert api.post("/api/scopes", given).status_code == 403

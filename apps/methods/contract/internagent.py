@@ -49,6 +49,16 @@ class TaskManifest(Arguments):
     direction: Annotated[Literal["minimize", "maximize"], BeforeValidator(lower)]
     seed: Seed = 0
 
+    @model_validator(mode="after")
+    def _scorer_is_not_given_away(self) -> Self:
+        for path in sorted({*self.score.files} - {*self.run.files}):
+            if folder := next((folder for folder in self.run.files if path.startswith(f"{folder}/")), None):
+                raise ValueError(
+                    f"the scorer's {path} lies in {folder}, which candidates get. "
+                    "Move it out, or name it in run.files too if they may read it"
+                )
+        return self
+
 
 class RepeatPlan(Arguments):
     seeds: list[Seed] = Field(min_length=1, max_length=50)
