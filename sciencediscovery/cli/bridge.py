@@ -131,6 +131,8 @@ class Bridge:
                 httpx.AsyncClient(trust_env=False, verify=tls, timeout=None) as client,
                 client.stream("POST", self.url, json=request, headers=headers) as response,
             ):
+                if response.status_code == httpx.codes.UNAUTHORIZED:
+                    raise Unclean(f"The backend refused {TOKEN}. An operator must give a valid one.", httpStatus=401)
                 if not response.is_success:
                     raise Unclean("The backend did not answer with an envelope.", httpStatus=response.status_code)
                 body = bytearray()

@@ -66,6 +66,11 @@ def test_a_write_with_no_clean_reply_is_unknown_and_is_sent_once(backend, status
     assert backend.seen == [None, None]
 
 
+def test_a_refused_token_is_named(backend):
+    backend.status = 401
+    assert bridge.TOKEN in send("get_state")["reason"]
+
+
 def test_an_artifact_must_match_its_hash(backend):
     backend.changes = {"data": {"text": "a", "sha256": "a" * 64}}
     assert send("read_artifact", artifactId="a")["status"] == "unavailable"
