@@ -2,14 +2,14 @@
 
 import functools
 
-from django.db.models import Exists, OuterRef, Q, QuerySet
+from django.db.models import F, Q, QuerySet
 
 from apps.accounts import tokens
 from apps.accounts.users import Caller
 from apps.errors import NotFound
 from apps.methods.models import ActorToken, Artifact, Authorization, Scope
 from apps.projects import access
-from apps.projects.models import Membership, Role
+from apps.projects.models import Role
 
 
 def visible_scopes(caller: Caller) -> QuerySet[Scope]:
@@ -48,16 +48,16 @@ def get_authorization(caller: Caller, authorization_id: str, role: Role = Role.V
 
 
 def token_for(secret: str) -> ActorToken | None:
-    return next(iter(_valid_tokens().filter(digest=tokens.digest(secret))), None)
+    return next(iter(_valid_tokens().filter(digest=tokens.digest(secret))[:1]), None)
 
 
 @functools.cache
 def _valid_tokens() -> QuerySet[ActorToken]:
     """They act for the scope's creator, so they hold only while that user may run code in the Project."""
-    editing = Membership.objects.filter(
-        project=OuterRef("scope__session__project"), user=OuterRef("scope__created_by")
-    ).exclude(role=Role.VIEWER)
-    may = Q(scope__created_by__is_superuser=True) | Q(Exists(editing))
+    may = Q(scope__created_by__is_superuser=True) | Q(
+        scope__session__project__memberships__user=F("scope__created_by"),
+        scope__session__project__memberships__role__in=(Role.EDITOR, Role.OWNER),
+    )
     valid = ActorToken.objects.filter(may, revoked_at=None, scope__created_by__is_active=True)
     return valid.select_related("scope__session").order_by()
 
