@@ -111,6 +111,14 @@ def fit(xs, ys):
     assert "math.exp" not in str(cast.replies)
 
 
+def test_a_failed_verification_stays_with_its_candidate(cast, console, client):
+    lucky = "import sys\nassert sys.argv[1] == '1'\nfit = lambda xs, ys: lambda x: 0"
+    named = {"candidateId": attempt(cast.optimizer_a, prepared(cast), lucky)["candidateId"], "taskManifestId": "fit"}
+    cast.verification.finish(cast.verification.reevaluate_candidate(**named, repeatPlanId="three-seeds"))
+    client.force_login(console.user)
+    assert "It failed when it was repeated, in 1 job." in client.get(cast.scope.get_absolute_url()).text
+
+
 def test_a_broken_scorer_says_nothing_about_the_candidate(console, tmp_path):
     scorer = "import sys\nassert 'null' not in open('in/predictions.json').read(), 'LABELS'\n"
     scorer += "open(sys.argv[2], 'w').write('{\"rmse\": 1}')"

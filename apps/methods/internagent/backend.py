@@ -133,6 +133,8 @@ class InternAgent(Backend):
     def job_ended(self, call: Call, job: Job, conclusion: Conclusion | None) -> None:
         if conclusion:
             evaluation.note_score(call, job, conclusion.result)
+        else:
+            evaluation.note_failure(call, job)
 
     def page(self, scope: Scope) -> dict[str, Any]:
         return {"flow": pictures.flow_graph(scope), "searches": pictures.searches(Call(scope))}

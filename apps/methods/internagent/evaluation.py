@@ -148,6 +148,14 @@ def note_score(call: Call, job: Job, result: dict[str, Any]) -> None:
         candidate.save(call.scope)
 
 
+def note_failure(call: Call, job: Job) -> None:
+    """A candidate that breaks on another seed must not look as if it had only not been tried."""
+    if job.kind == "verification" and jobs.receipt_of(job)["error"]["blame"] == "work":
+        candidate = Candidate.get(call.scope, job.inputs["candidateId"])
+        candidate.failed_verifications += 1
+        candidate.save(call.scope)
+
+
 def _submit(
     call: Call, kind: str, title: str, task_id: str, source: Artifact, seeds: Sequence[int], **named: str
 ) -> Job:

@@ -113,7 +113,8 @@ class Candidate(Stored):
     score: float | None = None
     visits: int = 0
     total_reward: float = 0
-    verification: Verification | None = None  # the newest
+    verification: Verification | None = None  # the newest that gave scores
+    failed_verifications: int = 0
 
     @property
     def group(self) -> str:
