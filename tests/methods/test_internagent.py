@@ -41,6 +41,7 @@ def test_a_graph_is_checked(cast):
     for said, bad in [
         ("cycle", plan(edges=[*EDGES, {"from": "c", "to": "a", "type": "constrains"}])),
         ("not among its nodes", plan(edges=[{"from": "z", "to": "a", "type": "provides"}])),
+        ("use the graph's edges", plan(nodes=[*NODES[:2], NODES[2] | {"dependsOn": ["a"]}], edges=[])),
         ("two nodes", plan(nodes=NODES * 2)),
         ("not assigned", plan(nodes=[*NODES, NODES[0] | {"id": "d"}])),
     ]:
@@ -108,6 +109,14 @@ def fit(xs, ys):
 """
     assert attempt(cast.optimizer_a, prepared(cast), cheat)["score"] > 90
     assert "math.exp" not in str(cast.replies)
+
+
+def test_a_failed_verification_stays_with_its_candidate(cast, console, client):
+    lucky = "import sys\nassert sys.argv[1] == '1'\nfit = lambda xs, ys: lambda x: 0"
+    named = {"candidateId": attempt(cast.optimizer_a, prepared(cast), lucky)["candidateId"], "taskManifestId": "fit"}
+    cast.verification.finish(cast.verification.reevaluate_candidate(**named, repeatPlanId="three-seeds"))
+    client.force_login(console.user)
+    assert "It failed when it was repeated, in 1 job." in client.get(cast.scope.get_absolute_url()).text
 
 
 def test_a_broken_scorer_says_nothing_about_the_candidate(console, tmp_path):

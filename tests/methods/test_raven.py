@@ -72,8 +72,9 @@ def test_a_node_has_three_attempts_whatever_batches_come_between(cast):
         "failed",
         "attempts_exhausted",
     )
-    renamed = {"graph": {"nodes": [{"id": "new", "task": "read  THE notes"}]}, "assignments": {"new": "specialist_a"}}
-    assert cast.main.refused("record_host_plan", **renamed)[1] == "node_renamed"
+    for name in ("new", "time"):
+        renamed = {"graph": {"nodes": [{"id": name, "task": "read  THE notes"}]}, "assignments": {name: "specialist_a"}}
+        assert cast.main.refused("record_host_plan", **renamed)[1] == "node_renamed"
     verdicts = [one["verdict"] for one in cast.audit.get_node(nodeId="read")["verdicts"]]
     assert verdicts == ["incomplete", "invalid", "unavailable"]
 
@@ -104,3 +105,50 @@ def test_what_the_contract_cannot_do_is_reported_as_unsupported(cast):
     recorded = cast.main.record_stint(stint=stint | {"lesson": "Read first.", "successorGraph": GRAPH}, **cited)
     state = cast.main.get_state()["state"]
     assert (recorded["budget"]["jobs"]["used"], state["batch"]["number"], state["memories"]["SPM"]) == (1, 1, 1)
+
+
+def test_a_manifest_is_as_hidden_as_what_it_lists(cast):
+    for actor, node in [(cast.specialist_a, "read"), (cast.specialist_b, "time")]:
+        actor.record_node_result(nodeId=node, result={"summary": "s"})
+    one = cast.specialist_a.export_evidence(selection=["read", "configuration"])["manifestId"]
+    both = cast.judge.export_evidence(selection=["read", "time"])["manifestId"]
+    for actor, manifest in [(cast.specialist_b, one), (cast.specialist_a, both), (cast.specialist_b, both)]:
+        assert actor.refused("read_artifact", artifactId=manifest) == ("failed", "evidence_hidden")
+    judge(cast, "read", "complete")
+    assert "node-result" in cast.specialist_b.text(one)
+    assert "node-result" in cast.audit.text(both)
+
+
+def test_a_node_does_not_pass_for_other_evidence_with_its_id(cast):
+    names = ["configuration", "arxiv:1/full-text"]
+    graph = {"nodes": [{"id": name, "task": name} for name in names]}
+    cast.main.record_host_plan(graph=graph, assignments=dict.fromkeys(names, "specialist_a"))
+    for name in names:
+        cast.specialist_a.record_node_result(nodeId=name, result={"summary": "made up"})
+    assert cast.judge.read_artifact(artifactId=names[0])["kind"] == "configuration"
+    assert cast.judge.refused("read_artifact", artifactId=names[1]) == ("failed", "evidence_not_found")
+
+
+def test_a_dependency_that_is_spelt_another_way_is_not_dropped(cast):
+    first, second = {"id": "a", "task": "a"}, {"id": "b", "task": "b"}
+    graphs = [{"nodes": [first, second | {name: ["a"]}]} for name in ("depends_on", "dependencies")]
+    for graph in [*graphs, {"nodes": [first, second], "edges": [{"from": "a", "to": "b"}]}]:
+        reply = cast.main.send("record_host_plan", graph=graph, assignments=dict.fromkeys("ab", "specialist_a"))
+        assert (reply["status"], "dependsOn" in reply["data"].get("message", "")) == ("failed", True)
+    shapes = cast.main.get_capabilities()["schemas"]["record_host_plan"]["$defs"]
+    assert "dependsOn" in shapes["HostNode"]["properties"]
+
+
+def test_a_tool_finds_each_dependency_under_its_id(cast):
+    names, b = ["step 1.2", "实" * 30 + "a", "实" * 30 + "b", "../up"], cast.specialist_b
+    nodes = [*({"id": name, "task": name} for name in names), {"id": "last", "task": "t", "dependsOn": names}]
+    cast.main.record_host_plan(graph={"nodes": nodes}, assignments=dict.fromkeys([*names, "last"], b.name))
+    b.result(python(cast, "import os; os.mkdir('out/node-result.json'); open('out/node-result.json/x', 'w')", names[0]))
+    for name in names:
+        b.record_node_result(nodeId=name, result={"summary": name})
+        judge(cast, name, "complete")
+    code = "import json, pathlib\nread = lambda one: json.loads((one / 'node-result.json').read_bytes())['nodeId']\n"
+    code += "json.dump({read(one): one.name for one in pathlib.Path('in').iterdir()}, open('out/result.json', 'w'))"
+    found = b.result(python(cast, code, "last"))
+    assert found.pop("../up").startswith("____up-")
+    assert found == {name: name for name in names[:3]}
