@@ -8,6 +8,7 @@ from apps.documents import Arguments, Line, Text
 from apps.methods.contract import common
 from apps.methods.contract.config import File, Key, Program, Reading, Remembering, lower
 from apps.methods.contract.terms import (
+    DEPENDING,
     Ids,
     Long,
     MaybeIds,
@@ -48,6 +49,16 @@ class TaskManifest(Arguments):
     direction: Annotated[Literal["minimize", "maximize"], BeforeValidator(lower)]
     seed: Seed = 0
 
+    @model_validator(mode="after")
+    def _scorer_is_not_given_away(self) -> Self:
+        for path in sorted({*self.score.files} - {*self.run.files}):
+            if folder := next((folder for folder in self.run.files if path.startswith(f"{folder}/")), None):
+                raise ValueError(
+                    f"the scorer's {path} lies in {folder}, which candidates get. "
+                    "Move it out, or name it in run.files too if they may read it"
+                )
+        return self
+
 
 class RepeatPlan(Arguments):
     seeds: list[Seed] = Field(min_length=1, max_length=50)
@@ -76,6 +87,8 @@ class Config(Remembering, Reading):
 
 
 class FlowNode(Shape):
+    instead = dict.fromkeys(DEPENDING, "the graph's edges")
+
     id: Name
     type: Literal["search", "solve", "answer"]
     task: Short
@@ -90,6 +103,8 @@ class FlowEdge(Shape):
 
 class FlowGraph(Shape):
     """The whole graph. A node that stays as it was keeps its lease or its result."""
+
+    instead = dict.fromkeys(DEPENDING, "edges")
 
     nodes: list[FlowNode] = Field(min_length=1, max_length=100)
     edges: list[FlowEdge] = Field([], max_length=500)
