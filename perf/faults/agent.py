@@ -7,6 +7,7 @@ import http.client
 import json
 import os
 import re
+import subprocess
 import sys
 import time
 
@@ -46,11 +47,13 @@ def turn(conversation, text, tasks, experiments):
         submissions = json.load(memory)
     markers = re.findall(r"rcpt_\w{32}", text)
     for submission in submissions:
+        thinking = submission.pop("thinking")
         report = call(experiments, "sii_submit_experiment", **submission)
         if not report.get("receipt_marker"):
             call(tasks, "defer_task", ids=[report["experiment"]["id"]], context="See the plan.", markers=markers)
             return
         markers.append(report["receipt_marker"])
+        subprocess.run(thinking.split(), check=True)
     call(tasks, "finish_task", summary="Followed the plan.", markers=markers)
 
 

@@ -39,7 +39,7 @@ def faults_found(run):
     """For each check, what breaks it."""
     work, size, query = run.work, run.size, run.cluster.query
     lines = {path.name: len(path.read_text().splitlines()) for path in work.witnesses.iterdir()}
-    steps = query("SELECT id FROM runners_step WHERE execution_id LIKE 'att%'")
+    steps = query("SELECT id FROM runners_step WHERE execution_id LIKE 'att%' AND name NOT LIKE 'compile%'")
     results = [(name, "failed" if code else "succeeded", code) for name, code in work.exit_codes.items()]
     received = query(RECEIVED)
     return {

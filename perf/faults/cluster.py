@@ -73,6 +73,7 @@ class Cluster:
             folder / "lab",
             DATABASE_URL=f"postgres:///postgres?user=lab&host={folder}/postgres",
             REDIS_URL=f"unix://{folder}/redis.socket",
+            SCIENCEDISCOVERY_MODEL_SLOTS="8",
             SCIENCEDISCOVERY_SANDBOX="off",  # which would keep jobs from their witness files
         )
 

@@ -82,14 +82,18 @@ class Work:
             profile = {"name": name, "harness": "scripted", "experimentMcp": True, "resident": name == "resident"}
             self.call("POST", f"/api/projects/{self.session['projectId']}/agents", profile)
         for number in range(self.size.tasks):
-            gates = {f"task-{number}-{stage}": gate for stage, gate in enumerate(self._some_gates(STAGES))}
-            plan = [{"request_id": name, "args": self._job(name, gate)} for name, gate in gates.items()]
+            plan = [self._stage(f"task-{number}-{n}", gate) for n, gate in enumerate(self._some_gates(STAGES))]
             task = {
                 "prompt": f"PLAN {json.dumps(plan)}",
                 "agent": "resident" if number % 5 == 0 else "ordinary",
                 "runner": BOX if number % 4 == 1 else "local",
             }
             self.call("POST", f"/api/sessions/{self.session['id']}/tasks", task)
+
+    def _stage(self, name, gate):
+        """The agent dwells on its result for a blow or two, so that blows fall on live turns."""
+        thinking = self.gates.command(gate + self.random.randint(1, 2))
+        return {"request_id": name, "args": self._job(name, gate), "thinking": thinking}
 
     def _start_experiments(self):
         def submit(gate, body):
@@ -119,7 +123,7 @@ class Work:
         for number in range(self.size.campaigns):
             campaign = self.call("POST", "/api/campaigns", settings | {"runner": "local" if number % 2 else BOX})
             gates = self._some_gates(self.size.rounds)
-            self.clients.append(self._pool.submit(self._campaign, f"/api/campaigns/{campaign['campaignId']}", gates))
+            self.clients.append(self._pool.submit(self._campaign, f"/api/campaigns/{campaign['id']}", gates))
 
     def _campaign(self, path, gates):
         """Each round is better than the last, so every verdict must be PASS."""
@@ -147,14 +151,14 @@ class Work:
     def _scope(self, tokens):
         revisions = itertools.count()  # a write that was applied twice would put them out of step
 
-        def ask(actor, operation, **arguments):
+        def ask(actor, operation, /, **arguments):
             envelope = {"schemaVersion": 1, "method": "raven-host", "scopeId": "faults", "actor": actor}
             envelope |= {"operation": operation, "requestId": arguments.get("requestId", "read")}
             reply = self.call("POST", "/task-backend", envelope | {"arguments": arguments}, tokens[actor])
             assert reply["status"] == "ok", reply
             return reply["data"]
 
-        def write(actor, operation, **arguments):
+        def write(actor, operation, /, **arguments):
             revision = next(revisions)
             return ask(actor, operation, requestId=f"write-{revision}", expectedRevision=revision, **arguments)
 
