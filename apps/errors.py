@@ -42,4 +42,8 @@ class Unavailable(Refusal):
     http_status = 503
 
 
+class Outage(Unavailable):
+    """The server's disk or database. Nothing is wrong with the request or the work, which can go on afterwards."""
+
+
 SERVER_ERROR = Refusal("server_error", "The server failed. Its log has the cause.")

@@ -11,9 +11,11 @@ from django.conf import settings
 from django.contrib.sessions.backends.db import SessionStore
 from django.http import parse_cookie
 
+from apps import outages
 from apps.accounts import tokens
 from apps.doors import origins
 from apps.doors.rest import TooLarge
+from apps.errors import Refusal
 
 App = Callable[[Any, Any, Any], Awaitable[None]]
 
@@ -39,15 +41,43 @@ def large_bodies_need_a_user(django: App) -> App:
             had_room, room = room >= 0, room - len(message.get("body", b""))
             if had_room and room < 0 and not await _has_user(_headers(scope)):
                 refusal = TooLarge("request_too_large", "Without a user, a request may hold at most 32 MiB.")
-                headers = [(b"content-type", b"application/json"), (b"connection", b"close")]
-                await send({"type": "http.response.start", "status": refusal.http_status, "headers": headers})
-                await send({"type": "http.response.body", "body": json.dumps(refusal.document()).encode()})
+                await _refuse(send, refusal)
                 return {"type": "http.disconnect"}
             return message
 
         await django(scope, counted, send)
 
     return guarded
+
+
+def bodies_need_room(django: App) -> App:
+    """Django stores a large body in a temporary file, before any of its own handlers could explain a failure."""
+
+    async def guarded(scope: Any, receive: Any, send: Any) -> None:
+        message: dict[str, Any] = {}
+
+        async def remembered() -> Any:
+            nonlocal message
+            message = await receive()
+            return message
+
+        try:
+            await django(scope, remembered, send)
+        except OSError as error:
+            if not outages.lacks_room(error):
+                raise
+            while message.get("more_body"):  # a client reads no reply until it has sent everything
+                await remembered()
+            if message.get("type") != "http.disconnect":
+                await _refuse(send, outages.DiskFull())
+
+    return guarded
+
+
+async def _refuse(send: Any, refusal: Refusal) -> None:
+    headers = [(b"content-type", b"application/json"), (b"connection", b"close")]
+    await send({"type": "http.response.start", "status": refusal.http_status, "headers": headers})
+    await send({"type": "http.response.body", "body": json.dumps(refusal.document()).encode()})
 
 
 async def _has_user(headers: dict[str, str]) -> bool:

@@ -63,7 +63,8 @@ INSPIRE_BIN = _setting("INSPIRE_BIN", env.str("SCIENCEEVOLVE_INSPIRE_BIN", ""))
 INSPIRE_WORKSPACE_ROOT = _setting("INSPIRE_WORKSPACE_ROOT", env.str("SCIENCEEVOLVE_INSPIRE_WORKSPACE_ROOT", ""))
 
 _address = home.address_file(HOME)
-PUBLIC_URL = _setting("PUBLIC_URL", _address.read_text() if _address.exists() else "http://127.0.0.1:8000").rstrip("/")
+_served_at = _address.read_text() if _address.exists() else ""  # empty if the disk was full
+PUBLIC_URL = _setting("PUBLIC_URL", _served_at or "http://127.0.0.1:8000").rstrip("/")
 _public = _url("SCIENCEDISCOVERY_PUBLIC_URL", PUBLIC_URL, "http", "https")
 ALLOWED_HOSTS = [
     "localhost",

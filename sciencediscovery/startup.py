@@ -6,7 +6,7 @@ import os
 import sys
 from pathlib import Path
 
-from apps.errors import Refusal, Unavailable
+from apps.errors import Outage, Refusal
 
 
 def choose_settings() -> None:
@@ -38,6 +38,8 @@ def prepare() -> None:
     from django.conf import settings
     from django.db import OperationalError, connections
 
+    from apps import outages
+
     load()
     # Nothing is collected at exit, and only closing moves SQLite's log into its file.
     atexit.register(connections.close_all)
@@ -53,8 +55,10 @@ def prepare() -> None:
                 call_command("migrate", verbosity=0, skip_checks=True)
                 operator()
     except OperationalError as error:
+        if outages.lacks_room(error):
+            raise outages.DiskFull from error
         cause = str(error).splitlines()[0]
-        raise Unavailable("database_unavailable", f"The database cannot be used: {cause}") from error
+        raise Outage("database_unavailable", f"The database cannot be used: {cause}") from error
 
 
 def _has_new_migrations() -> bool:

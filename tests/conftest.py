@@ -13,6 +13,7 @@ from apps.runners.remote import pool
 from tests import isolation
 from tests.bench import Bench
 from tests.desk import Desk, Outsider
+from tests.disk import disk  # noqa: F401 - a fixture
 from tests.programs import browser, page, postgres, provisioner  # noqa: F401 - fixtures
 from tests.runners import channel
 from tests.sshd import link, machine, sshd  # noqa: F401 - fixtures

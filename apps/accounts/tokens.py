@@ -1,10 +1,12 @@
 """Issue, check and revoke bearer tokens and one-time sign-in links."""
 
+import contextlib
 import hashlib
 import secrets
 from datetime import datetime, timedelta
 
 from django.conf import settings
+from django.db import OperationalError
 from django.db.models import Q, QuerySet
 from django.utils import timezone
 
@@ -40,7 +42,8 @@ def authenticate(secret: str) -> Token | None:
     now = timezone.now()
     # Coarse on purpose, so that reading stays free of writes.
     if token and (token.last_used_at is None or now - token.last_used_at > timedelta(minutes=5)):
-        Token.objects.filter(pk=token.pk).update(last_used_at=now)
+        with contextlib.suppress(OperationalError):  # a full disk must not stop reading
+            Token.objects.filter(pk=token.pk).update(last_used_at=now)
     return token
 
 

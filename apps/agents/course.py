@@ -132,7 +132,8 @@ def _wait(task: Task, until: datetime | None) -> None:
 
 
 def _limit_reached(task: Task) -> tuple[str, str] | None:
-    turns = task.turns.filter(number__gt=task.limits_from).exclude(state=Turn.State.RATE_LIMITED)
+    blameless = (Turn.State.RATE_LIMITED, Turn.State.INTERRUPTED)
+    turns = task.turns.filter(number__gt=task.limits_from).exclude(state__in=blameless)
     advice = "Resume it to allow as many again."
     if task.max_turns and turns.count() >= task.max_turns:
         return "max_turns", f"It has had its {task.max_turns} turns. {advice}"

@@ -250,6 +250,7 @@ class Turn(Leased):
         FAILED = "failed"
         RATE_LIMITED = "rate_limited"
         STOPPED = "stopped"
+        INTERRUPTED = "interrupted"  # by a fault of the server's, and not of the agent's
 
     LIVE = (State.STARTING, State.RUNNING)
 

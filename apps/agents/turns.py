@@ -4,10 +4,11 @@ import logging
 from datetime import timedelta
 
 from django.conf import settings
-from django.db import transaction
+from django.db import connection, transaction
 from django.db.models import F
 from django.utils import timezone
 
+from apps import outages
 from apps.accounts import tokens
 from apps.accounts.users import Caller
 from apps.agents import course, kinds, launch, notify, preferences, receipts, scope, skills, slots, state
@@ -24,8 +25,13 @@ from apps.projects.models import Role
 MOST_TRIES = 5
 RETRY_SECONDS = (2, 10, 60, 300)
 LONGEST_RATE_LIMIT_SECONDS = 900
+MOST_INTERRUPTIONS = 10  # in a row: the turn itself may be what brings the server down
 
 logger = logging.getLogger(__name__)
+
+
+class Interrupted(Exception):
+    """The server failed the agent."""
 
 
 def run(turn_id: str, resident: launch.Seat | None = None) -> None:
@@ -38,13 +44,10 @@ def run(turn_id: str, resident: launch.Seat | None = None) -> None:
         problem: Exception | None = None
         try:
             if turn.state == Turn.State.RUNNING:
-                raise TurnFailed("The server's process that ran this turn ended before the turn did.")
+                raise Interrupted("The server's process that ran this turn ended before the turn did.")
             _converse(turn, lease, seat)
-        except (TurnFailed, Gone, RpcError, Stopped, Refusal, leases.LeaseLost) as error:
-            problem = error
         except Exception as error:
-            logger.exception("The turn %s failed", turn_id)
-            problem = TurnFailed(f"The server could not run or follow the harness: {error!r}")
+            problem = _problem(turn, error)
         if problem or not resident:
             seat.vacate(0 if isinstance(problem, Stopped | leases.LeaseLost) else launch.PATIENCE_SECONDS)
         if not isinstance(problem, leases.LeaseLost):
@@ -81,6 +84,16 @@ def _converse(turn: Turn, lease: leases.Lease, seat: launch.Seat) -> None:
     seat.has_our_tools |= turn.listed_task_tools and turn.listed_experiment_tools >= turn.experiment_mcp
     if not seat.has_our_tools:
         raise TurnFailed(f"The harness never reached the MCP servers at {settings.PUBLIC_URL}, so it had no tools.")
+
+
+def _problem(turn: Turn, error: Exception) -> Exception:
+    if outage := outages.recognise(error):
+        connection.close()  # it may be broken, and the turn has yet to be concluded
+        return Interrupted(f"The server could not follow this turn: {outage.code.replace('_', ' ')}.")
+    if isinstance(error, TurnFailed | Interrupted | Gone | RpcError | Stopped | Refusal | leases.LeaseLost):
+        return error
+    logger.error("The turn %s failed", turn.id, exc_info=error)
+    return TurnFailed(f"The server could not run or follow the harness: {error!r}")
 
 
 def _needs_wrap_up(turn: Turn) -> bool:
@@ -125,6 +138,8 @@ def _outcome(problem: Exception | None) -> Turn.State:
         return Turn.State.RATE_LIMITED
     if isinstance(problem, Stopped):
         return Turn.State.STOPPED
+    if isinstance(problem, Interrupted):
+        return Turn.State.INTERRUPTED
     return Turn.State.FAILED if problem else Turn.State.ENDED
 
 
@@ -136,9 +151,14 @@ def _plan_retry(task: Task, turn: Turn, problem: Exception | None) -> None:
     if _never_began(task):  # the harness may not have kept it, and there is nothing in it to keep
         task.native_id, task.generation = "", 0
     if isinstance(problem, RateLimited):
-        last_other = task.turns.exclude(state=Turn.State.RATE_LIMITED).last()
-        in_a_row = turn.number - (last_other.number if last_other else 0)
-        task.retry_at = now + timedelta(seconds=min(15 * 2 ** min(in_a_row - 1, 10), LONGEST_RATE_LIMIT_SECONDS))
+        seconds = min(15 * 2 ** min(_in_a_row(turn) - 1, 10), LONGEST_RATE_LIMIT_SECONDS)
+        task.retry_at = now + timedelta(seconds=seconds)
+    elif isinstance(problem, Interrupted):
+        if seconds := _in_a_row(turn) % MOST_INTERRUPTIONS:  # so that a resume allows as many again
+            task.retry_at = now + timedelta(seconds=seconds)
+        else:
+            message = f"{MOST_INTERRUPTIONS} turns in a row were cut short. {problem} Mend that, and resume the Task."
+            state.ask_for_person(task, "turns_interrupted", message)
     elif isinstance(problem, ConversationLost):
         message = f"Its conversation {task.native_id} could not be resumed. {problem} No other was put in its place."
         state.ask_for_person(task, "conversation_lost", f"{message} Restore {task.harness_home}, and resume the Task.")
@@ -149,6 +169,12 @@ def _plan_retry(task: Task, turn: Turn, problem: Exception | None) -> None:
         state.ask_for_person(task, code, f"{MOST_TRIES} tries in a row failed. The last: {str(problem)[:2000]}")
     else:
         task.failures, task.retry_at = failures, now + timedelta(seconds=RETRY_SECONDS[failures - 1])
+
+
+def _in_a_row(turn: Turn) -> int:
+    """How many turns, up to this one, have ended as it did."""
+    last_other = turn.task.turns.exclude(state=turn.state).last()
+    return turn.number - (last_other.number if last_other else 0)
 
 
 def _never_began(task: Task) -> bool:

@@ -4,7 +4,7 @@ import json
 import time
 from datetime import timedelta
 
-from django.db import transaction
+from django.db import InterfaceError, OperationalError, connection, transaction
 from django.db.models import Sum
 
 from apps.agents import receipts, state
@@ -34,7 +34,11 @@ class Witness:
         if time.monotonic() - self.checked < 0.5:
             return
         self.checked = time.monotonic()
-        stop_asked = self.lease.row.values_list("stop_asked", flat=True).first()
+        try:
+            stop_asked = self.lease.row.values_list("stop_asked", flat=True).first()
+        except (OperationalError, InterfaceError):  # hours of work are not given up for a restart of the database
+            connection.close()
+            stop_asked = False
         if stop_asked is None:
             raise leases.LeaseLost
         if stop_asked:

@@ -1,7 +1,6 @@
 """Look at a pack, measure one candidate for it, or freeze it into a campaign, which then needs nothing of this app."""
 
 import os
-import shutil
 import sys
 from pathlib import Path
 from typing import Any
@@ -24,7 +23,8 @@ from apps.ids import new_id
 from apps.ledger import evidence
 from apps.projects import organise, selection, workspace
 from apps.projects.models import Session
-from apps.runners.daemon import beneath
+from apps.runners.daemon import transfer
+from apps.runners.daemon.wire import Parcel
 from apps.runners.models import LOCAL
 
 
@@ -126,13 +126,11 @@ def _material(pack: Pack, repo: Path) -> Material:
 
 
 def _fill_in(repo: Path, files: Manifest) -> None:
-    """Never over what is there."""
+    """Never over what is there, so no file may be left half written."""
     for path, entry in files.items():
         if os.path.lexists(repo / path):
             continue
         try:
-            with beneath.file(str(repo / path), write=True) as file, evidence.open_checked(entry.sha256) as source:
-                shutil.copyfileobj(source, file)
-                os.fchmod(file.fileno(), entry.mode)
+            transfer.receive(str(repo), {path: list(entry)}, Parcel(entry.size, evidence.chunks([entry.sha256])))
         except OSError as error:
             raise Invalid("directory_unusable", f"{repo / path} cannot be written: {error.strerror}.") from error

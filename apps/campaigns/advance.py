@@ -15,6 +15,7 @@ from apps.campaigns.rules import assess, judge
 from apps.campaigns.rules.reading import Blame, Fault, Reading
 from apps.campaigns.rules.records import Judgement, Order, SavedBlock
 from apps.campaigns.settle import settle
+from apps.errors import Outage
 from apps.ledger import hints, leases
 from apps.runners import executions, transport
 from apps.runners.health import Unreachable
@@ -27,7 +28,7 @@ INTERRUPTED = (
     "so nothing is left to clean up."
 )
 # Nothing about the attempt is wrong, and it will be taken up again.
-_PASSING = (leases.LeaseLost, OperationalError, InterfaceError, Unreachable)
+_PASSING = (leases.LeaseLost, OperationalError, InterfaceError, Outage, Unreachable)
 
 logger = logging.getLogger(__name__)
 

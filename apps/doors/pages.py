@@ -1,6 +1,7 @@
 """How pages show a refusal, and what answers an address that does not exist."""
 
 import contextlib
+import sys
 from collections.abc import Iterator
 
 from django.contrib import messages
@@ -8,6 +9,7 @@ from django.http import Http404, HttpRequest, HttpResponse, JsonResponse
 from django.shortcuts import render
 from django.utils.deprecation import MiddlewareMixin
 
+from apps import outages
 from apps.errors import SERVER_ERROR, Conflict, Invalid, NotFound, Refusal, Unavailable
 
 _FOR_PROGRAMS = ("/api/", "/mcp", "/task-backend")
@@ -31,9 +33,11 @@ def not_found(request: HttpRequest, exception: Exception) -> HttpResponse:
 
 def server_error(request: HttpRequest) -> HttpResponse:
     """Uses no template, since the database may be what failed."""
+    outage = outages.recognise(sys.exception())
+    refusal, status = (outage, outage.http_status) if outage else (SERVER_ERROR, 500)
     if request.path.startswith(_FOR_PROGRAMS):
-        return JsonResponse(SERVER_ERROR.document(), status=500)
-    return HttpResponse(SERVER_ERROR.message, content_type="text/plain", status=500)
+        return JsonResponse(refusal.document(), status=status)
+    return HttpResponse(refusal.message, content_type="text/plain", status=status)
 
 
 def _show(request: HttpRequest, refusal: Refusal) -> HttpResponse:

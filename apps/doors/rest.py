@@ -15,6 +15,7 @@ from rest_framework import exceptions, pagination, parsers, views
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from apps import outages
 from apps.documents import Arguments, Document
 from apps.errors import Invalid, Refusal
 
@@ -109,6 +110,7 @@ def _page_of(item: Any) -> type[Document]:
 
 
 def render_error(error: Exception, context: dict[str, Any]) -> Response | None:
+    error = outages.recognise(error) or error
     if isinstance(error, Refusal):
         return Response(error.document(), status=error.http_status)
     if isinstance(error, Http404):

@@ -10,10 +10,12 @@ from typing import IO, Any
 
 from django.core.files.storage import default_storage
 
+from apps import outages
 from apps.errors import Conflict
 from apps.ledger.models import Evidence
 
 
+@outages.named()
 def store(content: bytes) -> str:
     sha256 = hashlib.sha256(content).hexdigest()
     _save(sha256, io.BytesIO(content))
@@ -21,6 +23,7 @@ def store(content: bytes) -> str:
     return sha256
 
 
+@outages.named()
 def store_file(source: IO[bytes]) -> tuple[str, int]:
     """Store a file's bytes, and give their hash and size. Follow a batch of these with one `register`."""
     sha256 = _hash(source)

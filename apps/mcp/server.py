@@ -16,6 +16,7 @@ from rest_framework.permissions import BasePermission, IsAuthenticated
 from rest_framework.request import Request
 from rest_framework.views import APIView
 
+from apps import outages
 from apps.accounts.users import Caller, caller_of
 from apps.agents import keys
 from apps.agents.harnesses.interface import EXPERIMENT_SERVER, TASK_SERVER
@@ -72,11 +73,12 @@ class Toolset(DjangoMCP):  # type: ignore[misc]
     async def call_tool(self, name: str, arguments: dict[str, Any]) -> types.CallToolResult:
         try:
             document, failed = await sync_to_async(self._call)(name, arguments), False
-        except Refusal as refusal:
+        except Exception as error:
+            refusal = outages.recognise(error) or error
+            if not isinstance(refusal, Refusal):
+                logger.exception("The tool %s failed", name)
+                refusal = SERVER_ERROR
             document, failed = refusal.document(), True
-        except Exception:
-            logger.exception("The tool %s failed", name)
-            document, failed = SERVER_ERROR.document(), True
         text = types.TextContent(type="text", text=json.dumps(document, ensure_ascii=False))
         return types.CallToolResult(content=[text], structuredContent=document, isError=failed)
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from django.utils.module_loading import import_string
 
+from apps import outages
 from apps.documents import Document, storable
 from apps.errors import SERVER_ERROR, Forbidden, Invalid, NotFound, Refusal, Unavailable
 from apps.methods import writes
@@ -47,11 +48,12 @@ def answer(token: ActorToken, request: dict[str, Any]) -> bytes:
     except Refusal as refusal:
         status = "blocked" if isinstance(refusal, Unavailable) else "failed"
         data = {"code": refusal.code, "message": storable(refusal.message), **refusal.details}
-    except Exception:
+    except Exception as error:
         logger.exception("The operation %s failed", operation and operation.name)
         # The fault may have struck during the commit.
         status, advice = ("unknown", " Ask get_request before you go on.") if writing else ("failed", "")
-        data = {"code": SERVER_ERROR.code, "message": SERVER_ERROR.message + advice}
+        fault = outages.recognise(error) or SERVER_ERROR
+        data = {"code": fault.code, "message": fault.message + advice}
     if request["scopeId"] == token.scope.name:
         data.setdefault("revision", token.scope.revision)
     return _encoded(request, status, data, [])

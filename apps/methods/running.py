@@ -8,7 +8,7 @@ from django.db import InterfaceError, OperationalError, transaction
 from django.utils import timezone
 
 from apps.accounts.users import Caller
-from apps.errors import Conflict, Refusal
+from apps.errors import Conflict, Outage, Refusal
 from apps.ledger import events, hints, leases
 from apps.methods import stages
 from apps.methods.jobs import Failure, Stage, StageResult, Unusable
@@ -64,7 +64,7 @@ def cancel(caller: Caller, job: Job) -> None:
 def _guarded(job: Job, lease: leases.Lease) -> None:
     try:
         _step(job, lease)
-    except (leases.LeaseLost, OperationalError, InterfaceError, Unreachable):
+    except (leases.LeaseLost, OperationalError, InterfaceError, Outage, Unreachable):
         raise
     except Unusable as unusable:
         settle(job, lease, unusable.failure)

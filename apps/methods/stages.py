@@ -6,6 +6,7 @@ from pathlib import Path
 from django.conf import settings
 from django.db import transaction
 
+from apps import outages
 from apps.accounts.users import Caller
 from apps.campaigns import snapshot
 from apps.campaigns.snapshot import Manifest
@@ -80,7 +81,7 @@ def fetch_outputs(stage: Stage, execution: Execution) -> Manifest:
     if len(sizes) > MOST_OUTPUT_FILES or sum(sizes.values()) > MOST_OUTPUT_BYTES:
         raise Unusable("outputs_too_large", f"The stage {stage.name} left more than 200 files, or 8 GiB.", stage.blame)
     files = {path: entry for path, entry in runner.listing(folder, OUT)["files"].items() if path != OUT}
-    with tempfile.TemporaryDirectory(dir=settings.HOME) as scratch:
+    with outages.named(), tempfile.TemporaryDirectory(dir=settings.HOME) as scratch:
         root = Path(scratch).resolve()
         if transfer.receive(str(root), files, runner.send(folder, files)):
             raise OSError("its outputs changed while they were fetched")

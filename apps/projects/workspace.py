@@ -1,6 +1,7 @@
 """Which paths on the server a caller may name, and text files in a Session's workspace."""
 
 import contextlib
+import hashlib
 import io
 import os
 from collections.abc import Mapping
@@ -17,7 +18,8 @@ from apps.projects import organise
 from apps.projects.documents import FileText, Written
 from apps.projects.models import Session
 from apps.runners import isolation
-from apps.runners.daemon import beneath
+from apps.runners.daemon import beneath, transfer
+from apps.runners.daemon.wire import Parcel
 
 MOST_DEPTH = 64
 PAGE_BYTES = 4000
@@ -71,8 +73,7 @@ def write_files(caller: Caller, session: Session, files: Mapping[str, str]) -> W
             name = target.relative_to(session.workspace)
             raise Invalid("invalid_path", f"{name} cannot be written: a name is used for both a file and a folder.")
     for target, text in targets.items():
-        with _opened(target, write=True) as file:
-            file.write(text.encode())
+        _replace(target, text.encode())
     with transaction.atomic():
         events.append(session.project_id, session.id, "workspace.written", caller, files=len(targets))
     return Written(workspace=str(session.workspace), files=len(targets))
@@ -99,9 +100,19 @@ def _inside(session: Session, path: str) -> Path:
     return target
 
 
-def _opened(target: Path, *, write: bool = False) -> IO[bytes]:
+def _replace(target: Path, content: bytes) -> None:
+    """Whole or not at all, so that a full disk leaves the old text."""
+    try:
+        mode = target.stat().st_mode if target.is_file() else 0o644
+        file = {target.name: [hashlib.sha256(content).hexdigest(), mode, len(content)]}
+        transfer.receive(str(target.parent), file, Parcel(len(content), iter([content])))
+    except OSError as error:
+        raise Invalid("invalid_path", f"{target.name} cannot be written: {error.strerror}.") from error
+
+
+def _opened(target: Path) -> IO[bytes]:
     """An agent may be at work here, and could have put a link in the path since it was checked."""
     try:
-        return beneath.file(str(target), write=write)
+        return beneath.file(str(target))
     except OSError as error:
         raise Invalid("invalid_path", f"{target.name} cannot be opened: {error.strerror}.") from error

@@ -10,8 +10,9 @@ import re
 import subprocess
 import sys
 import time
+from pathlib import Path
 
-PASSING = ("server_error", "database_unavailable", "runner_unavailable")
+PASSING = ("database_unavailable", "runner_unavailable")
 
 
 def rpc(server, method, **params):
@@ -41,12 +42,9 @@ def call(server, tool, **arguments):
 
 def turn(conversation, text, tasks, experiments):
     if plan := re.search(r"(?m)^PLAN (.*)$", text):
-        with open(conversation, "w") as memory:
-            memory.write(plan[1])
-    with open(conversation) as memory:
-        submissions = json.load(memory)
+        Path(conversation).write_text(plan[1])
     markers = re.findall(r"rcpt_\w{32}", text)
-    for submission in submissions:
+    for submission in json.loads(Path(conversation).read_text()):
         thinking = submission.pop("thinking")
         report = call(experiments, "sii_submit_experiment", **submission)
         if not report.get("receipt_marker"):
@@ -58,6 +56,7 @@ def turn(conversation, text, tasks, experiments):
 
 
 def main():
+    servers = []
     for line in sys.stdin:
         request, result = json.loads(line), {}
         params = request["params"]

@@ -44,7 +44,11 @@ def faults_found(run):
     received = query(RECEIVED)
     return {
         "Every job and step ran exactly once": [
-            *((name, count) for name in {*lines, *work.exit_codes, *work.method_jobs} if (count := lines.get(name)) != 1),
+            *(
+                (name, count)
+                for name in {*lines, *work.exit_codes, *work.method_jobs}
+                if (count := lines.get(name)) != 1
+            ),
             *_differences(["step"] * len(steps), ["step" for name in lines if name.startswith("step")]),
         ],
         "Every experiment has its true result": _differences(

@@ -56,10 +56,10 @@ class Work:
         while not self._closed.is_set():
             try:
                 response = self._http.request(method, next(self._urls) + path, json=body, headers=headers)
-                if response.status_code < 500:
+                reply = response.json()
+                if reply.get("data", reply).get("code") not in agent.PASSING:
                     assert response.is_success, f"{path}: {response.text}"
-                    if response.json().get("data", {}).get("code") not in agent.PASSING:
-                        return response.json()
+                    return reply
             except httpx.TransportError:
                 pass
             self.repeats += 1

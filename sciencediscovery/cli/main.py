@@ -92,9 +92,19 @@ def main() -> None:
         refusal: Refusal = Invalid("invalid_arguments", "An argument, or a path, is not valid UTF-8.")
     except typer.TyperException as error:
         refusal = Invalid("invalid_arguments", f"{error.format_message()} See --help.")
-    except Refusal as error:
-        refusal = error
-    except OSError as error:  # a full disk, or a path that the system itself refuses
-        refusal = Invalid("system_error", str(error))
+    except Exception as error:
+        refusal = _refusal_for(error)
     output.refuse(refusal)
     sys.exit(2)
+
+
+def _refusal_for(error: Exception) -> Refusal:
+    from apps import outages  # which loads Django's database layer
+
+    if outage := outages.recognise(error):
+        return outage
+    if isinstance(error, Refusal):
+        return error
+    if isinstance(error, OSError):  # such as a path that the system itself refuses
+        return Invalid("system_error", str(error))
+    raise error

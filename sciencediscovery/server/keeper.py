@@ -46,7 +46,9 @@ class Child:
             self.signal(signal.SIGKILL)  # whatever it left in its group
             self.pause = min(2 * self.pause + 1, LONGEST_PAUSE_SECONDS) if now - self.started_at < 3 else 0
             self.restart_at = now + self.pause
-            print(f"{self.name} ended with status {self.process.returncode}, and is started again.", file=sys.stderr)
+            news = f"{self.name} ended with status {self.process.returncode}, and is started again."
+            with contextlib.suppress(OSError):  # the log may be on a full disk
+                print(news, file=sys.stderr)
         if self.restart_at is None or now < self.restart_at:
             return False
         self.start()

@@ -1,5 +1,6 @@
 """Run the Procfile's processes, and Redis where none is named."""
 
+import contextlib
 import fcntl
 import json
 import os
@@ -89,7 +90,8 @@ class _Server:
         while True:
             self._pause()
             if [child for child in (*self.redis, *self.others) if child.keep()]:
-                self._record()
+                with contextlib.suppress(OSError):  # a full disk must not end the server
+                    self._record()
 
     def stop(self) -> None:
         keeper.stop(self.others)

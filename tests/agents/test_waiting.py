@@ -3,6 +3,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from django.db import OperationalError, connection
 
 from apps.agents import steer, sweep, turns
 from apps.agents.arguments import ResumeArguments
@@ -166,6 +167,34 @@ def test_a_turn_whose_worker_died_is_concluded_and_the_task_goes_on(desk):
     turns.run(task.turns.last().id), turns.run(task.turns.last().id)
     desk.pass_time(seconds=2)
     assert news(desk, task) == {"a": "ended"}
+
+
+def lose_the_database(agent=None):
+    raise OperationalError("the connection is closed")
+
+
+def test_turns_that_the_server_cuts_short_are_not_held_against_the_agent(desk):
+    task = desk.task(max_turns=1)
+    for _ in range(turns.MOST_TRIES):
+        desk.turn(task, lose_the_database), desk.pass_time(seconds=10)
+        task.turns.filter(state="starting").update(state="running")  # as when its worker dies
+        turns.run(task.turns.last().id), desk.pass_time(seconds=10)
+    assert [turn.state for turn in task.turns.all()] == ["interrupted"] * turns.MOST_INTERRUPTIONS
+    assert desk.state(task) == "turns_interrupted"
+    steer.resume(desk.caller, task, ResumeArguments())
+    desk.turn(task, lose_the_database), desk.pass_time(seconds=1)
+    assert desk.turn(task, lambda agent: agent.finish())["task_completed"]
+
+
+def test_a_turn_goes_on_while_the_database_restarts(desk):
+    def think(agent):
+        witness = agent.show.__self__
+        witness.checked -= 1
+        with connection.execute_wrapper(lambda *_: lose_the_database()):
+            witness.check()
+        return agent.finish()
+
+    assert desk.turn(desk.task(), think)["task_completed"]
 
 
 def test_follow_ups_come_once_each_and_only_when_nothing_is_awaited(desk):

@@ -409,6 +409,7 @@ class Migration(migrations.Migration):
                             ("failed", "Failed"),
                             ("rate_limited", "Rate Limited"),
                             ("stopped", "Stopped"),
+                            ("interrupted", "Interrupted"),
                         ],
                         db_index=True,
                         default="starting",

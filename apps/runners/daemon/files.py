@@ -12,11 +12,15 @@ from typing import Any
 def write_json(path: str, value: Any) -> None:
     """Whole or not at all, and on the disk before it is seen."""
     draft = f"{path}.{os.urandom(4).hex()}"
-    with open(draft, "w") as file:
-        file.write(json.dumps(value))
-        file.flush()
-        os.fsync(file.fileno())
-    os.replace(draft, path)
+    try:
+        with open(draft, "w") as file:
+            file.write(json.dumps(value))
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(draft, path)
+    except OSError:
+        remove(draft)
+        raise
 
 
 def read_json(path: str) -> Any:

@@ -6,7 +6,7 @@ import contextlib
 import os
 import time
 
-from . import beneath
+from . import beneath, room
 from .files import remove
 from .process import Command, Log, Parent, Ran, warn_descendants
 from .programs import variables
@@ -42,8 +42,7 @@ class JobRun(Run):
                     break
         finally:
             remove(tmp)
-        with open(f"{self.folder}/0.stdout", "wb") as file:
-            file.write(self.kept.content())
+        room.insist(self.folder, self._keep_log)
         self.record(
             StepRecord(
                 index=0,
@@ -71,6 +70,10 @@ class JobRun(Run):
                 walls = Walls(job["sandbox"], self.data_dir, [job["cwd"], *asked["writes"]])
                 command = held.enter_context(walls.around(command, tmp=tmp))
             return parent.run(command, self._must_stop, self._print)
+
+    def _keep_log(self) -> None:
+        with open(f"{self.folder}/0.stdout", "wb") as file:
+            file.write(self.kept.content())
 
     def _print(self, chunk: bytes) -> None:
         self.kept.add(chunk)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import os
 import signal
 import time
 from typing import Any
 
-from . import machine
+from . import machine, room
 from .claims import Cancelled, Claims
 from .programs import variables
 from .wire import Ending, Gpu, Needs, OtherLoad, StepRecord
@@ -45,7 +46,9 @@ class Run:
         )
 
     def record(self, step: StepRecord) -> None:
-        self._journal.write(json.dumps(step) + "\n")
+        line = json.dumps(step).encode() + b"\n"
+        while line:
+            line = line[room.insist(self.folder, functools.partial(self._journal.write, line)) :]
 
     def cancelled(self) -> bool:
         return self._terminated or os.path.exists(f"{self.folder}/cancel")
@@ -70,5 +73,5 @@ class Run:
                 claims.machine(alone=self.alone)
         finally:
             self.began = self.laid_out = time.monotonic()
-        with open(f"{self.folder}/steps.jsonl", "x", buffering=1) as self._journal:
+        with open(f"{self.folder}/steps.jsonl", "xb", buffering=0) as self._journal:
             return self.work()

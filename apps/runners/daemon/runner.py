@@ -12,7 +12,7 @@ import os
 import time
 from typing import cast
 
-from . import asking, beneath, job, machine, transfer, wire
+from . import asking, beneath, job, machine, room, transfer, wire
 from .files import blob_path, hash_file, read_json, remove, write_json
 from .programs import Launcher, variables
 from .trees import Copy
@@ -61,6 +61,7 @@ class Runner:
             return
         os.makedirs(folder, exist_ok=True)
         write_json(f"{folder}/block.json", block)
+        room.reserve(folder)
         self._launcher.launch(folder, cast(Job, block).get("inherit", []))
 
     def status(self, execution_id: str, after: int = 0) -> Status:
@@ -122,7 +123,9 @@ class Runner:
 
     def cancel(self, execution_id: str) -> None:
         os.makedirs(self._folder(execution_id), exist_ok=True)
-        write_json(f"{self._folder(execution_id)}/cancel", True)
+        # Empty, so that the job which has filled the disk can be stopped.
+        with open(f"{self._folder(execution_id)}/cancel", "w") as file:
+            os.fsync(file.fileno())
 
     def verify(self, stage: str) -> list[str]:
         """Hash every declared file of a stage again, and name those that differ, as tree/path."""
