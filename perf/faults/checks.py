@@ -39,16 +39,13 @@ def faults_found(run):
     """For each check, what breaks it."""
     work, size, query = run.work, run.size, run.cluster.query
     lines = {path.name: len(path.read_text().splitlines()) for path in work.witnesses.iterdir()}
+    jobs = {*lines, *work.exit_codes, *work.method_jobs}
     steps = query("SELECT id FROM runners_step WHERE execution_id LIKE 'att%' AND name NOT LIKE 'compile%'")
     results = [(name, "failed" if code else "succeeded", code) for name, code in work.exit_codes.items()]
     received = query(RECEIVED)
     return {
         "Every job and step ran exactly once": [
-            *(
-                (name, count)
-                for name in {*lines, *work.exit_codes, *work.method_jobs}
-                if (count := lines.get(name)) != 1
-            ),
+            *((name, lines.get(name, 0)) for name in jobs if lines.get(name) != 1),
             *_differences(["step"] * len(steps), ["step" for name in lines if name.startswith("step")]),
         ],
         "Every experiment has its true result": _differences(

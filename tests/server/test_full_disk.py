@@ -1,12 +1,12 @@
 """A full disk gives a clear error and corrupts nothing, and work goes on once there is room."""
 
 import hashlib
-import itertools
 import json
 import os
 import signal
 import subprocess
 import sys
+from unittest import mock
 
 import httpx
 import pytest
@@ -45,57 +45,64 @@ def test_every_door_of_a_server_says_so_and_nothing_is_lost(disk, tmp_path):
 
         def upload(size):
             head = json.dumps({"files": {"big": [hashlib.sha256(bytes(size)).hexdigest(), 0o644, size]}})
-            return http.post(
-                f"/api/sessions/{session['id']}/workspace/upload", content=f"{head}\n".encode() + bytes(size)
-            )
+            body = f"{head}\n".encode() + bytes(size)
+            return http.post(f"/api/sessions/{session['id']}/workspace/upload", content=body)
+
+        def by_rest(name):
+            reply = http.post("/api/projects", json={"name": name})
+            return reply.is_error and (reply.status_code, reply.json()["code"])
+
+        def by_page(name):
+            token = browser.cookies["sciencediscovery_csrf"]
+            reply = browser.post("/projects/new", data={"name": name, "csrfmiddlewaretoken": token})
+            return reply.is_error and (reply.status_code, reply.text)
+
+        def by_cli(name):
+            with lab.spawn("project", "create", name) as process:
+                code = json.load(process.stdout).get("code")
+            return code and (process.returncode, code)
 
         def first_refusal(make_project):
             """SQLite's log may have room of its own for a while."""
-            for number in itertools.count(len(accepted)):
+            while True:
                 disk.fill()
-                if (reply := make_project(f"project {number}")).is_error:
-                    return reply
-                accepted.append(f"project {number}")
+                if refusal := make_project(name := f"project {len(accepted)}"):
+                    return refusal
+                accepted.append(name)
 
         http.post(files, json={"files": {"notes": "the old text"}}).raise_for_status()
         job = http.post("/api/experiments", json={"requestId": "r", "args": held_job(tmp_path / "gate")}).json()
-        job = f"/api/experiments/{job.get('experiment', job)['id']}"
-        sample.eventually(lambda: http.get(job).json()["status"] == "running", pause=0.2)
+        job = f"/api/experiments/{job['experiment']['id']}"
+        sample.eventually(lambda: http.get(job).json()["experiment"]["status"] == "running", pause=0.2)
 
-        rest = first_refusal(lambda name: http.post("/api/projects", json={"name": name}))
-        assert (rest.status_code, rest.json()["code"]) == (503, "disk_full")
-        token = {"csrfmiddlewaretoken": browser.cookies["sciencediscovery_csrf"]}
-        page = first_refusal(lambda name: browser.post("/projects/new", data={"name": name, **token}))
-        assert (page.status_code, page.text) == (503, DiskFull().message)
-        refusals = [
-            tool("workspace_write", session_id=session["id"], files={"notes": "new" * 9999}),
-            upload(10**4).json(),
-            upload(10**7).json(),
-            lab.run("project", "create", "by the CLI", code=2),
-        ]
-        assert [refusal["code"] for refusal in refusals] == ["disk_full"] * 4
-        assert tool("workspace_read", session_id=session["id"], path="notes")["text"] == "the old text"
+        assert first_refusal(by_rest) == (503, "disk_full")
+        assert first_refusal(by_page) == (503, DiskFull().message)
+        assert first_refusal(by_cli) == (2, "disk_full")
+        assert tool("workspace_write", session=session["id"], files={"notes": "new" * 99_999})["code"] == "disk_full"
+        assert [upload(size).json()["code"] for size in (10**6, 10**7)] == ["disk_full"] * 2  # in memory, and not
+        assert tool("workspace_read", session=session["id"], path="notes")["text"] == "the old text"
         assert browser.get("/").status_code == 200
 
         # A process that dies is replaced even now, and a job that ends keeps its records.
-        pids = json.loads((disk.path / "home/processes.json").read_text())
-        os.kill(pids["beat"], signal.SIGKILL)
-        sample.eventually((disk.path / "home/processes.draft").exists)
+        listed = disk.path / "home/processes.json"
+        before = listed.read_text()
+        os.kill(json.loads(before)["beat"], signal.SIGKILL)
+        sample.eventually(lambda: listed.with_suffix(".draft").exists() or listed.read_text() != before)
         (tmp_path / "gate").touch()
         sample.eventually(lambda: list(disk.path.glob("home/runner/executions/*/0.stdout")))
         disk.free()
 
-        ended = sample.eventually(lambda: (now := http.get(job).json())["endedAt"] and now, 120, pause=0.2)
+        ended = sample.eventually(
+            lambda: (now := http.get(job).json()["experiment"])["endedAt"] and now, 120, pause=0.2
+        )
         assert (ended["status"], ended["exitCode"]) == ("failed", 7)
-        assert upload(10**4).is_success
+        assert upload(10**6).is_success
         names = [project["name"] for project in http.get("/api/projects?pageSize=200").json()["results"]]
-        assert sorted(name for name in names if name.startswith(("project ", "by the"))) == sorted(accepted)
+        assert sorted(name for name in names if name.startswith("project ")) == sorted(accepted)
     assert server.process.returncode == 0
     check = "import sqlite3, sys; print(*sqlite3.connect(sys.argv[1]).execute('PRAGMA integrity_check').fetchone())"
-    assert (
-        subprocess.check_output([*disk.enter, sys.executable, "-c", check, disk.mount_point / "home/db.sqlite3"])
-        == b"ok\n"
-    )
+    database = disk.mount_point / "home/db.sqlite3"
+    assert subprocess.check_output([*disk.enter, sys.executable, "-c", check, database]) == b"ok\n"
     stored = [path for path in (disk.path / "home/evidence").rglob("*") if path.is_file()]
     assert {hashlib.sha256(path.read_bytes()).hexdigest() == path.name for path in stored} == {True}
 
@@ -126,15 +133,14 @@ def test_an_attempt_waits_for_room_for_its_evidence(small_store, disk, bench, ho
     assert not list(disk.path.rglob(".draft*"))
 
 
-def test_a_method_job_waits_for_room_for_its_log(small_store, disk, console, tmp_path, home, monkeypatch):
+def test_a_method_job_waits_for_room_for_its_log(small_store, disk, console, tmp_path, home):
     actor, gate = specialist(console, tmp_path), tmp_path / "gate"
     queued = run(actor, f"import os, time\nwhile not os.path.exists({str(gate)!r}): time.sleep(0.02)\nprint('done')")
     running.advance(queued["jobId"])
     disk.fill()
     gate.touch()
     sample.eventually((home / f"runner/executions/{Execution.objects.get().id}/exit.json").exists)
-    with monkeypatch.context() as patch, pytest.raises(DiskFull):
-        patch.setattr(running, "settle", lambda *_: pytest.fail("the job was given up"))
+    with mock.patch.object(running, "settle", side_effect=AssertionError("it was given up")), pytest.raises(DiskFull):
         running.advance(queued["jobId"])
     disk.free()
     assert actor.finish(queued)["state"] == "succeeded"
@@ -172,7 +178,7 @@ class TestRunner:
         disk.fill()
         with pytest.raises(OSError, match="No space left"):
             runner.start("next", self.job)
-        assert (runner.status("next")["state"], os.listdir(disk.path / "executions/next")) == ("new", [])
+        assert (runner.status("next")["state"], [*disk.path.glob("executions/next/*")]) == ("new", [])
         runner.cancel("job")
         assert self.ended(runner)["ending"]["reason"] == "cancelled"
         disk.free()
