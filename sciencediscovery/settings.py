@@ -168,6 +168,8 @@ CHANNEL_LAYERS = {
 TASK_QUEUE = "sciencediscovery.celery.app"
 CELERY_BROKER_URL = REDIS_URL.replace("unix://", "redis+socket://")
 CELERY_BROKER_CONNECTION_MAX_RETRIES = None
+# A message is only a hint. With the copy that Redis would keep of each, a worker can crash when Redis dies.
+CELERY_BROKER_TRANSPORT_OPTIONS = {"ack_emulation": False}
 CELERY_TASK_DEFAULT_QUEUE = "default"
 CELERY_TASK_IGNORE_RESULT = True
 CELERY_TASK_PUBLISH_RETRY = False
