@@ -3,17 +3,15 @@
 import contextlib
 import json
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
-import time
 import uuid
 from pathlib import Path
 
 import httpx
 
-from perf.targets import finish, report
+from perf.targets import finish, medians, report
 from sciencediscovery import startup
 from tests.lab import Lab
 
@@ -93,17 +91,6 @@ class Side:
         reply = self.http.post("/task-backend", json=request | {"arguments": given}, headers=token)
         assert b'"status":"ok"' in reply.content[:400], reply.text
         return reply
-
-
-def timed(call):
-    began = time.perf_counter()
-    call()
-    return (time.perf_counter() - began) * 1000
-
-
-def medians(calls, times):
-    rounds = [[timed(call) for call in calls] for _ in range(times)]
-    return [statistics.median(column) for column in zip(*rounds, strict=True)]
 
 
 def main():

@@ -38,7 +38,7 @@ def seed(count):
         ]
         Resource.objects.bulk_create(rows)
         made = Experiment.objects.bulk_create(
-            Experiment(resource=row, title=row.name, required=True, **same) for row in rows
+            Experiment(resource=row, session=task.session, title=row.name, required=True, **same) for row in rows
         )
         Awaited.objects.bulk_create(Awaited(thing=one.id, required=True, checked_at=now, **same) for one in made)
     return {}

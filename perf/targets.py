@@ -1,4 +1,6 @@
+import statistics
 import sys
+import time
 
 _missed = []
 
@@ -10,3 +12,15 @@ def report(line, met):
 
 def finish():
     sys.exit(1 if _missed else 0)
+
+
+def medians(calls, times):
+    """In milliseconds. The calls take turns, so that each meets the same load."""
+    rounds = [[_timed(call) for call in calls] for _ in range(times)]
+    return [statistics.median(column) for column in zip(*rounds, strict=True)]
+
+
+def _timed(call):
+    began = time.perf_counter()
+    call()
+    return (time.perf_counter() - began) * 1000

@@ -170,6 +170,7 @@ class Task(models.Model):
 
     class Meta:
         ordering = ["-created_at", "id"]
+        indexes = [models.Index(fields=["session", "-created_at", "id"], name="tasks_newest_first")]
 
     def __str__(self) -> str:
         return self.title

@@ -33,6 +33,7 @@ from apps.runners.models import Host
 
 SHOWN = 20
 FEW = 8
+RECENT = 2000  # experiments, among which a page looks for groups
 ROUTINE = (
     r"^(execution\.|sync\.started|turn\.|notification\.|scope\.(written|job_succeeded)"
     r"|experiment\.(queued|running)|task\.(queued|running|received|result_ready))"
@@ -129,11 +130,12 @@ def healthz(request: HttpRequest) -> HttpResponse:
 
 def _work(caller: Caller, **within: str) -> dict[str, Any]:
     experiments = find_experiments(caller, **within)
-    groups = experiments.exclude(group="").values("group").annotate(count=Count("id"), last=Max("created_at"))
+    recent = [group for group in dict.fromkeys(experiments.values_list("group", flat=True)[:RECENT]) if group][:FEW]
+    groups = experiments.filter(group__in=recent).values("group").annotate(count=Count("id"), last=Max("created_at"))
     return {
         "tasks": visible_tasks(caller).filter(**within)[:FEW],
         "experiments": experiments[:FEW],
-        "groups": groups.order_by("-last")[:FEW],
+        "groups": groups.order_by("-last"),
     }
 
 

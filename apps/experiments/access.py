@@ -11,12 +11,12 @@ from apps.experiments.sweeps import MOST_ROWS, Sweep
 from apps.projects import access
 from apps.projects.models import Project
 
-FILTERS = {"project": "task__project", "session": "task__session", "task": "task", "group": "group", "status": "status"}
+FILTERS = {"project": "session__project", "session": "session", "task": "task", "group": "group", "status": "status"}
 _WITH = ("task__project", "resource__account")
 
 
 def visible_experiments(caller: Caller) -> QuerySet[Experiment]:
-    rows = Experiment.objects.filter(task__session__in=access.visible_sessions(caller))
+    rows = Experiment.objects.filter(session__in=access.visible_sessions(caller))
     return rows.select_related(*_WITH).defer("task__prompt", "resource__args")
 
 

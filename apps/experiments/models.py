@@ -7,9 +7,10 @@ from apps.agents.models import Task
 from apps.experiments.rules.outcome import ENDED, LIVE, Status
 from apps.ids import new_id
 from apps.ledger.models import Evidence, Leased
-from apps.projects.models import Project
+from apps.projects.models import Project, Session
 
 STATUSES = [(status.value, status.value.replace("_", " ").capitalize()) for status in Status]
+HAS_USAGE = models.Q(args__isnull=False) & ~models.Q(status=Status.REJECTED.value)
 
 
 def experiment_id() -> str:
@@ -75,7 +76,7 @@ class Resource(models.Model):
     """One thing on a platform. If we created it, this is also its usage record."""
 
     id = models.CharField(primary_key=True, max_length=32, default=resource_id, editable=False)
-    project = models.ForeignKey(Project, models.PROTECT, related_name="resources")
+    project = models.ForeignKey(Project, models.PROTECT, related_name="resources", db_index=False)
     task = models.ForeignKey(Task, models.PROTECT, related_name="+", help_text="The first to name it.")
     account = models.ForeignKey(Account, models.PROTECT, related_name="resources")
     kind = models.CharField(max_length=40)
@@ -96,6 +97,9 @@ class Resource(models.Model):
     gpus = models.FloatField(null=True)
     environment = models.TextField(blank=True, help_text="On a Runner: a revision's id, or a prefix.")
     earlier_seconds = models.FloatField(default=0, help_text="That it ran before it went back into the queue.")
+    final_gpu_hours = models.FloatField(
+        null=True, editable=False, help_text="Set when it ends, so that sums are quick."
+    )
     started_at = models.DateTimeField(null=True)
     ended_at = models.DateTimeField(null=True)
     due_at = models.DateTimeField(
@@ -110,6 +114,11 @@ class Resource(models.Model):
 
     class Meta:
         ordering = ["-created_at", "id"]
+        indexes = [
+            models.Index(fields=["project", "-created_at", "id"]),
+            models.Index(fields=["project", "final_gpu_hours"]),
+            models.Index(fields=["project"], condition=HAS_USAGE, name="resources_with_usage"),
+        ]
         constraints = [
             models.UniqueConstraint(
                 fields=["project", "account", "kind", "workspace", "name"],
@@ -140,16 +149,18 @@ class Experiment(models.Model):
     """A Task's interest in a resource."""
 
     id = models.CharField(primary_key=True, max_length=32, default=experiment_id, editable=False)
-    task = models.ForeignKey(Task, models.PROTECT, related_name="experiments")
+    task = models.ForeignKey(Task, models.PROTECT, related_name="experiments", db_index=False)
+    # Its Task's. Lists filter and count by it, which through a join would take as long as the lab's past.
+    session = models.ForeignKey(Session, models.PROTECT, related_name="+", editable=False, db_index=False)
     resource = models.ForeignKey(Resource, models.PROTECT, related_name="experiments")
     run_id = models.CharField(max_length=200, help_text="The request id, which its completion file must hold.")
     title = models.CharField(max_length=200)
     required = models.BooleanField()
     completion_file = models.CharField(max_length=3000, blank=True)
-    group = models.CharField(max_length=200, blank=True, db_index=True)
+    group = models.CharField(max_length=200, blank=True)
     params = models.JSONField(default=dict, blank=True)
 
-    status = models.CharField(max_length=32, choices=STATUSES, db_index=True)
+    status = models.CharField(max_length=32, choices=STATUSES)
     exit_code = models.BigIntegerField(null=True)
     completion_scope = models.CharField(max_length=32, blank=True, help_text="What ended it.")
     result_path = models.TextField(blank=True)
@@ -162,7 +173,14 @@ class Experiment(models.Model):
 
     class Meta:
         ordering = ["-created_at", "id"]
-        indexes = [models.Index(fields=["run_id"])]
+        indexes = [
+            models.Index(fields=["run_id"]),
+            models.Index(fields=["-created_at", "id"]),
+            *(
+                models.Index(fields=[*by, "session", "-created_at", "id"])
+                for by in ([], ["status"], ["group"], ["task"])
+            ),
+        ]
 
     def __str__(self) -> str:
         return self.title

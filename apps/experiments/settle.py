@@ -168,6 +168,8 @@ def _changing(resource: Resource) -> Iterator[None]:
         state.lock_project(resource.project_id)
         resource.refresh_from_db(from_queryset=Resource.objects.select_for_update(no_key=True))
         yield
+        if resource.status in ENDED and resource.args is not None:
+            resource.final_gpu_hours = (resource.gpus or 0) * (resource.hours_used or 0)
         resource.save()
 
 

@@ -93,7 +93,7 @@ def _once(
             "group": options.group or "",
             "params": options.params,
         }
-        experiment = Experiment(task=task, run_id=options.request_id, **own)
+        experiment = Experiment(task=task, session_id=task.session_id, run_id=options.request_id, **own)
         identity = identify(experiment, registry.usable(caller, platform))
         try:
             _check_promise(experiment, identity.kind, options.completion_file)

@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from datetime import date, datetime, time, timedelta
 from typing import Any, Self
 
-from django.db.models import F, Q, QuerySet
+from django.db.models import F, Q, QuerySet, Sum
 from django.db.models.functions import Coalesce
 from django.utils import timezone
 from pydantic import Field
 
 from apps.documents import Document
 from apps.doors.spreadsheets import as_csv
-from apps.experiments.models import Resource
+from apps.experiments.models import HAS_USAGE, Resource
 from apps.experiments.rules.outcome import Status
 from apps.runners.models import Step
 
@@ -99,11 +99,15 @@ class Summary(Document):
 
 
 def records(project_id: str) -> QuerySet[Resource]:
-    return Resource.objects.filter(project=project_id, args__isnull=False).exclude(status="rejected")
+    return Resource.objects.filter(HAS_USAGE, project=project_id)
 
 
 def gpu_hours(project_id: str) -> float:
-    return sum(use.gpu_hours or 0 for use in _all(project_id, Q(gpus__gt=0), Q(execution__block__gpus__gt=0)))
+    ended: float = Resource.objects.filter(project=project_id).aggregate(hours=Sum("final_gpu_hours", default=0))[
+        "hours"
+    ]
+    others = _all(project_id, Q(final_gpu_hours=None, gpus__gt=0), Q(execution__block__gpus__gt=0))
+    return ended + sum(use.gpu_hours or 0 for use in others)
 
 
 def uses(project_id: str, days: int | None) -> Iterator[Use]:

@@ -626,4 +626,7 @@ class Migration(migrations.Migration):
                 name="one_live_turn_per_task",
             ),
         ),
+        migrations.AddIndex(
+            model_name="task", index=models.Index(fields=["session", "-created_at", "id"], name="tasks_newest_first")
+        ),
     ]

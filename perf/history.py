@@ -1,0 +1,61 @@
+"""Put a Project's past straight into the database: sweeps of 20 experiments, of which only the last is still live."""
+
+from datetime import timedelta
+
+from django.db import connection, transaction
+from django.test import Client
+from django.utils import timezone
+
+from apps.accounts import tokens
+from apps.accounts.users import console_caller, create_user
+from apps.agents.models import Awaited, Task
+from apps.experiments.models import Account, Experiment, Resource
+from apps.ledger.models import Event
+from apps.projects import organise
+
+IN_A_TASK = 20
+
+
+def make(experiments):
+    """Gives what a member of the Project needs to ask for its lists."""
+    session = organise.default_session(caller := console_caller())
+    organise.set_role(caller, session.project, member := create_user("member"), "editor")
+    account = Account.objects.create(platform="runner", name="local")
+    for left in reversed(range(experiments // IN_A_TASK)):
+        task = _sweep(session, member, account, f"sweep-{left}", live=not left)
+    with connection.cursor() as cursor:
+        cursor.execute("VACUUM ANALYZE" if connection.vendor == "postgresql" else "SELECT 1")  # as autovacuum would
+    (client := Client()).force_login(member)
+    return {
+        "ids": {"project": session.project_id, "session": session.id, "task": task.id, "group": task.title},
+        "headers": {
+            "Authorization": f"Bearer {tokens.issue(member)[1]}",
+            "Cookie": "; ".join(cookie.OutputString([]) for cookie in client.cookies.values()),
+        },
+    }
+
+
+@transaction.atomic
+def _sweep(session, user, account, name, live):
+    now, project = timezone.now(), session.project
+    owner = {"project": project, "session": session, "created_by": user, "runner": "local", "directory": "."}
+    task = Task.objects.create(title=name, state="waiting" if live else "completed", **owner)
+    same = {"task": task, "status": "running" if live else "succeeded", "ended_at": None if live else now}
+    facts = {"project": project, "account": account, "kind": "job", "workspace": "local", "args": ["train.sh"]}
+    facts |= {"cpus": 1, "gpus": 1, "started_at": now - timedelta(hours=1), "final_gpu_hours": None if live else 1}
+    resources = Resource.objects.bulk_create(
+        Resource(name=f"{name}-{number}", **same, **facts) for number in range(IN_A_TASK)
+    )
+    made = Experiment.objects.bulk_create(
+        Experiment(resource=row, session=session, title=row.name, required=True, group=name, **same)
+        for row in resources
+    )
+    Awaited.objects.bulk_create(
+        Awaited(task=task, thing=one.id, required=True, checked_at=now, status=one.status) for one in made
+    )
+    Event.objects.bulk_create(
+        Event(stream=project.id, subject=one.id, kind=f"experiment.{kind}")
+        for kind in ("queued", "running", "succeeded")[: 3 - live]
+        for one in made
+    )
+    return task
