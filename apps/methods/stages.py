@@ -33,7 +33,8 @@ def launch(job: Job, index: int, stage: Stage, earlier: list[StageResult], lease
     runner = selection.reach(Caller(scope.created_by), scope.session, around["runner"])
     files, folder = snapshot.load(stage.files), _folder(runner, name)
     if stage.takes is not None:
-        files |= {f"{IN}/{path}": entry for path, entry in earlier[stage.takes].outputs.items()}
+        # Its own files win, so that what is judged cannot replace what it is judged by.
+        files = {f"{IN}/{path}": entry for path, entry in earlier[stage.takes].outputs.items()} | files
     parcel = wire.Parcel(sum(entry.size for entry in files.values()), evidence.chunks(e.sha256 for e in files.values()))
     if files and transport.connect(runner).receive(folder, {path: list(e) for path, e in files.items()}, [], parcel):
         raise OSError("its files did not arrive whole")
