@@ -5,7 +5,8 @@ from django.http import HttpRequest
 from apps.accounts.users import caller_of
 from apps.doors.admin import ReadOnlyAdmin
 from apps.methods import authorizations, running, scopes
-from apps.methods.arguments import RefuseArguments
+from apps.methods.arguments import RefuseArguments, RollBackArguments
+from apps.methods.biomni import serving
 from apps.methods.models import ActorToken, Artifact, Authorization, Job, Link, Memory, Pace, Record, Scope
 
 
@@ -15,6 +16,12 @@ class ScopeAdmin(ReadOnlyAdmin):
     list_filter = ["method", "created_at"]
     search_fields = ["name", "id", "run_id"]
     exclude = ["surroundings"]  # its variables may hold keys
+    actions = ["roll_back"]
+
+    @admin.action(description="Roll back the deployments of the selected scopes", permissions=["act"])
+    def roll_back(self, request: HttpRequest, selected: QuerySet[Scope]) -> None:
+        caller, given = caller_of(request), RollBackArguments()
+        self.act_on_each(request, selected, lambda scope: serving.roll_back(caller, scope, given), "Rolling back")
 
 
 @admin.register(ActorToken)

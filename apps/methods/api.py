@@ -11,8 +11,10 @@ from apps.doors import streams
 from apps.doors.rest import arguments, listing, operation, paged, reply
 from apps.ledger import evidence
 from apps.methods import access, authorizations, jobs, running, scopes
-from apps.methods.arguments import CreateArguments, GrantArguments, RefuseArguments, TokenArguments
+from apps.methods.arguments import CreateArguments, GrantArguments, RefuseArguments, RollBackArguments, TokenArguments
 from apps.methods.authorizations import AuthorizationEntry
+from apps.methods.biomni import serving
+from apps.methods.biomni.records import Deployment
 from apps.methods.documents import Issued, LedgerEntry, ScopeEntry, ScopeReport
 from apps.methods.jobs import JobEntry
 from apps.projects.models import Role
@@ -62,6 +64,14 @@ class CancelJob(APIView):
         found = jobs.get_job(access.get_scope(caller_of(request), id, Role.EDITOR), job)
         running.cancel(caller_of(request), found)
         return reply(jobs.describe(found), 202)
+
+
+class RollBack(APIView):
+    @operation("rollBackScopeDeployment", Deployment, takes=RollBackArguments, status=202)
+    def post(self, request: Request, id: str) -> Response:
+        """Gives the new deployment, of the weights from before the current one."""
+        scope = access.get_scope(caller_of(request), id, Role.EDITOR)
+        return reply(serving.roll_back(caller_of(request), scope, arguments(request, RollBackArguments)), 202)
 
 
 class Authorizations(APIView):

@@ -23,6 +23,10 @@ class TokenArguments(Arguments):
     shared_token: bool = Field(False, description="Also make one token for all actors. That is weaker.")
 
 
+class RollBackArguments(Arguments):
+    deployment_id: Line | None = Field(None, description="The one to undo. With it, sending this again undoes no more.")
+
+
 class RefuseArguments(Arguments):
     reason: Annotated[Text, StringConstraints(max_length=1000)] = Field("", description="The scope's agents see it.")
 

@@ -7,6 +7,7 @@ from django.utils.module_loading import import_string
 from apps.documents import Document
 from apps.methods.call import Call
 from apps.methods.models import Authorization, Job, Scope
+from apps.runners.models import Execution
 
 if TYPE_CHECKING:
     from apps.methods.jobs import Conclusion, StageResult
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
 class Backend:
     template: ClassVar[str]  # its part of the scope's page
     dossier_template: ClassVar[str]  # what a person reads before granting, if it asks for authorisations
+    draws_charts: ClassVar[bool] = False
     departures: ClassVar[tuple[str, ...]] = ()  # from the method, which a scope's report must note
 
     def prepare(self, call: Call) -> None:
@@ -30,6 +32,9 @@ class Backend:
     def state(self, call: Call) -> Document:
         """Of a bounded size."""
         raise NotImplementedError
+
+    def watch(self, job: Job, execution: Execution) -> None:
+        """Every few seconds while a stage that serves is live. The scope is not locked."""
 
     def conclude(self, call: Call, job: Job, stages: list["StageResult"]) -> "Conclusion":
         """What a job whose stages all exited with 0 has shown. The scope is locked. Raises jobs.Unusable."""

@@ -23,6 +23,7 @@ from apps.runners import isolation
 
 IN, OUT, RESULT = "in", "out", "out/result.json"
 MOST_RESULT_BYTES = 2**20
+TAIL_CHARACTERS = 2000
 Blame = Literal["work", "machinery"]
 
 
@@ -37,6 +38,9 @@ class Stage(Document):
     blame: Blame = "work"  # if it fails: what was submitted, or what judges it
     private: bool = False  # its log and its files are for operators alone
     needs_sandbox: bool = False
+    sbatch: list[str] | None = None  # with these options it is a job of Slurm's, which the Runner submits
+    serves: bool = False  # it runs until it is stopped, so nothing queues behind it, and its method says how it went
+    gpus: int | None = None  # if not the scope's
 
     @classmethod
     def of(
@@ -58,9 +62,9 @@ class Stage(Document):
 class Unusable(Exception):
     """A stage ended well, but what it left cannot be used."""
 
-    def __init__(self, code: str, message: str, blame: Blame = "machinery") -> None:
+    def __init__(self, code: str, message: str, blame: Blame = "machinery", log_tail: str = "") -> None:
         super().__init__(message)
-        self.failure = Failure(code=code, message=message, blame=blame)
+        self.failure = Failure(code=code, message=message, blame=blame, log_tail=log_tail)
 
 
 class Failure(Document):
@@ -68,6 +72,9 @@ class Failure(Document):
     message: str
     blame: Blame
     log_tail: str = ""
+
+
+CANCELLED = Failure(code="cancelled", message="An operator cancelled it.", blame="machinery")
 
 
 class StageResult(Document):
@@ -135,15 +142,9 @@ class JobEntry(Document):
 
 def submit(call: Call, kind: str, title: str, inputs: dict[str, Any], stages: Sequence[Stage]) -> Job:
     """While the scope is locked. Its time limits are reserved until it ends, so the budget cannot be overrun."""
-    scope, allowed, needed = call.scope, call.scope.config.budget, sum(stage.seconds for stage in stages)
-    left = allowed.job_seconds - scope.seconds_spent - scope.seconds_reserved
-    if scope.jobs_started >= allowed.jobs:
-        raise Unavailable("budget_exhausted", f"All {allowed.jobs:,} jobs of the scope's budget are used.")
-    if needed > left:
-        waits = " Jobs that have not ended hold some." if scope.seconds_reserved else ""
-        raise Unavailable(
-            "budget_exhausted", f"The job may take {needed:g} s, and the budget has {max(left, 0):.0f} s.{waits}"
-        )
+    scope, needed = call.scope, sum(stage.seconds for stage in stages)
+    if call.actor:  # an operator's roll-back is charged too, but must work when the agents have used everything up
+        _require_budget(scope, needed)
     sandboxed(scope, stages)
     Scope.objects.filter(pk=scope.pk).update(
         jobs_started=F("jobs_started") + 1, seconds_reserved=F("seconds_reserved") + needed
@@ -192,6 +193,18 @@ def budget(scope: Scope) -> Budget:
         job_seconds=Spending(limit=allowed.job_seconds, used=seconds, reserved=round(abs(scope.seconds_reserved), 3)),
         writes=Spending(limit=allowed.writes, used=scope.revision),
     )
+
+
+def _require_budget(scope: Scope, needed: float) -> None:
+    allowed = scope.config.budget
+    left = allowed.job_seconds - scope.seconds_spent - scope.seconds_reserved
+    if scope.jobs_started >= allowed.jobs:
+        raise Unavailable("budget_exhausted", f"All {allowed.jobs:,} jobs of the scope's budget are used.")
+    if needed > left:
+        waits = " Jobs that have not ended hold some." if scope.seconds_reserved else ""
+        raise Unavailable(
+            "budget_exhausted", f"The job may take {needed:g} s, and the budget has {max(left, 0):.0f} s.{waits}"
+        )
 
 
 def _finite(text: str) -> float | str:

@@ -10,8 +10,8 @@ from django.utils import timezone
 from apps.accounts.users import Caller
 from apps.errors import Conflict, Refusal
 from apps.ledger import events, hints, leases
-from apps.methods import stages
-from apps.methods.jobs import Failure, Stage, StageResult, Unusable
+from apps.methods import backend, cluster, stages
+from apps.methods.jobs import CANCELLED, TAIL_CHARACTERS, Failure, Stage, StageResult, Unusable
 from apps.methods.models import Job
 from apps.methods.settle import settle
 from apps.projects import access
@@ -22,8 +22,6 @@ from apps.runners.models import Execution
 
 LOOK_AGAIN = timedelta(seconds=5)
 SWEEP_BATCH = 500
-TAIL_CHARACTERS = 2000
-CANCELLED = Failure(code="cancelled", message="An operator cancelled it.", blame="machinery")
 
 logger = logging.getLogger(__name__)
 
@@ -78,11 +76,17 @@ def _guarded(job: Job, lease: leases.Lease) -> None:
 def _step(job: Job, lease: leases.Lease) -> None:
     while (index := len(job.done)) < len(job.stages):
         stage, done = Stage.model_validate(job.stages[index]), [StageResult.model_validate(one) for one in job.done]
+        if stage.sbatch is not None:
+            if cluster.follow(job, stage, done, lease):
+                continue
+            return
         execution = Execution.objects.filter(pk=stages.execution_id(job, index)).first()
         if execution is None and job.cancel_asked:
             raise Unusable(CANCELLED.code, CANCELLED.message)
         execution = execution or stages.launch(job, index, stage, done, lease)
         if not _has_ended(job, execution, lease):
+            if stage.serves:
+                backend.of(job.scope).watch(job, execution)
             return
         result = stages.result_of(stage, execution)
         job.done.append(result.plain())
@@ -112,6 +116,8 @@ def _failure(stage: Stage, execution: Execution, result: StageResult) -> Failure
     ending = execution.ending
     if ending is None:
         return Failure(code="execution_lost", message=f"The stage {stage.name} left no exit record.", blame="machinery")
+    if stage.serves and ending["reason"] in ("cancelled", "timed_out"):
+        return None
     if ending["reason"] == "cancelled":
         return CANCELLED
     if ending["reason"] == "error":

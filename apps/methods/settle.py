@@ -11,7 +11,7 @@ from apps.documents import storable
 from apps.errors import Refusal
 from apps.ledger import events, leases
 from apps.ledger.models import Evidence
-from apps.methods import backend, stages, writes
+from apps.methods import backend, cluster, stages, writes
 from apps.methods.call import OPERATOR_ONLY, Call, Hold
 from apps.methods.jobs import Conclusion, Failure, Stage, StageResult, Unusable
 from apps.methods.models import Job, Scope
@@ -63,6 +63,7 @@ def settle(job: Job, lease: leases.Lease, failure: Failure | None) -> None:
         if failure and job.state != Job.State.UNKNOWN:  # otherwise someone may need to look at it
             for index in {max(0, len(done) - 1), min(len(done), len(planned) - 1)}:
                 stages.discard(job, index)
+        cluster.clear_up(job, planned)
 
 
 def _receipt(

@@ -31,13 +31,8 @@ def launch(job: Job, index: int, stage: Stage, earlier: list[StageResult], lease
     """The files go first: until the Execution is stored nothing can have started, so that can be repeated."""
     scope, around, name = job.scope, job.scope.surroundings, execution_id(job, index)
     runner = selection.reach(Caller(scope.created_by), scope.session, around["runner"])
-    files, folder = snapshot.load(stage.files), _folder(runner, name)
-    if stage.takes is not None:
-        # Its own files win, so that what is judged cannot replace what it is judged by.
-        files = {f"{IN}/{path}": entry for path, entry in earlier[stage.takes].outputs.items()} | files
-    parcel = wire.Parcel(sum(entry.size for entry in files.values()), evidence.chunks(e.sha256 for e in files.values()))
-    if files and transport.connect(runner).receive(folder, {path: list(e) for path, e in files.items()}, [], parcel):
-        raise OSError("its files did not arrive whole")
+    folder = _folder(runner, name)
+    put(runner, folder, files_of(stage, earlier))
     hidden = [*scope.secrets, *isolation.other_work(), *GrantedRoot.objects.values_list("path", flat=True)]
     walls = isolation.walls(hidden if runner == LOCAL else [], around["visible"], runner)
     command = wire.Job(
@@ -48,8 +43,9 @@ def launch(job: Job, index: int, stage: Stage, earlier: list[StageResult], lease
         writes=[],
         sandbox=walls if jobs.sandboxed(scope, [stage]) else None,
         time_limit=stage.seconds,
-        cpus=scope.config.jobs.cpus,
-        gpus=scope.config.jobs.gpus,
+        cpus=0 if stage.serves else scope.config.jobs.cpus,
+        gpus=scope.config.jobs.gpus if stage.gpus is None else stage.gpus,
+        slight=stage.serves,
     )
     revision = Revision.objects.filter(pk=around["revision_id"]).first()
     with transaction.atomic():
@@ -57,6 +53,18 @@ def launch(job: Job, index: int, stage: Stage, earlier: list[StageResult], lease
         return executions.create(
             name, command, runner=runner, owner=job.id, stream=scope.stream, subject=scope.id, revision=revision
         )
+
+
+def files_of(stage: Stage, earlier: list[StageResult]) -> Manifest:
+    """Its own files win, so that what is judged cannot replace what it is judged by."""
+    taken = {} if stage.takes is None else earlier[stage.takes].outputs
+    return {f"{IN}/{path}": entry for path, entry in taken.items()} | snapshot.load(stage.files)
+
+
+def put(runner: str, folder: str, files: Manifest) -> None:
+    parcel = wire.Parcel(sum(entry.size for entry in files.values()), evidence.chunks(e.sha256 for e in files.values()))
+    if files and transport.connect(runner).receive(folder, {path: list(e) for path, e in files.items()}, [], parcel):
+        raise OSError("its files did not arrive whole")
 
 
 def result_of(stage: Stage, execution: Execution) -> StageResult:
@@ -72,8 +80,12 @@ def result_of(stage: Stage, execution: Execution) -> StageResult:
 
 
 def fetch_outputs(stage: Stage, execution: Execution) -> Manifest:
+    return fetch(stage, execution.runner, execution.block["cwd"])
+
+
+def fetch(stage: Stage, runner_id: str, folder: str) -> Manifest:
     """Into the evidence store. Links are left out."""
-    runner, folder = transport.connect(execution.runner), execution.block["cwd"]
+    runner = transport.connect(runner_id)
     try:
         sizes, _ = runner.walk(folder, OUT)
     except (FileNotFoundError, NotADirectoryError):

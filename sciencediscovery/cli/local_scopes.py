@@ -2,7 +2,8 @@
 
 from apps.accounts.users import console_caller
 from apps.methods import access, jobs, running, scopes
-from apps.methods.arguments import CreateArguments
+from apps.methods.arguments import CreateArguments, RollBackArguments
+from apps.methods.biomni import serving
 from sciencediscovery.cli.lab import MOST_LISTED, Reply
 
 
@@ -26,3 +27,6 @@ class LocalScopes:
     def cancel_job(self, name: str, job_id: str) -> Reply:
         running.cancel(self.caller, job := jobs.get_job(access.get_scope(self.caller, name), job_id))
         return jobs.describe(job).plain()
+
+    def roll_back(self, name: str, arguments: RollBackArguments) -> Reply:
+        return serving.roll_back(self.caller, access.get_scope(self.caller, name), arguments).plain()

@@ -3,7 +3,7 @@ from typing import Annotated, Any
 
 import typer
 
-from apps.methods.arguments import CreateArguments
+from apps.methods.arguments import CreateArguments, RollBackArguments
 from sciencediscovery import startup
 from sciencediscovery.cli import output
 from sciencediscovery.cli.flags import flags_of, sent, spell
@@ -72,6 +72,14 @@ def tokens(
 def cancel_job(scope_id: ScopeId, job_id: Annotated[str, typer.Option()], json: Json = False) -> None:
     """Stop a job. The time that it has used stays on the scope's account."""
     output.show(open_scopes().cancel_job(scope_id, job_id))
+
+
+@scope.command("roll-back")
+@flags_of(RollBackArguments)
+def roll_back(scope_id: ScopeId, json: Json = False, **given: Any) -> None:
+    """Serve the weights from before the current deployment, which goes on until they have loaded."""
+    reply = open_scopes().roll_back(scope_id, RollBackArguments.parse(sent(**given), spell))
+    output.show(reply, lambda: output.fields({"Starting": reply["id"], "Weights": reply["policy_hash"]}))
 
 
 @app.command()

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from apps.errors import NotFound
 from apps.methods import configuration
-from apps.methods.arguments import CreateArguments
+from apps.methods.arguments import CreateArguments, RollBackArguments
 from apps.methods.contract import method_named
 from sciencediscovery.cli import uploading
 from sciencediscovery.cli.client import Client, part
@@ -39,6 +39,9 @@ class RemoteScopes:
 
     def cancel_job(self, name: str, job_id: str) -> Reply:
         return self._client.post(f"{self._route(name)}/jobs/{part(job_id)}/cancel")
+
+    def roll_back(self, name: str, arguments: RollBackArguments) -> Reply:
+        return self._client.post(f"{self._route(name)}/roll-back", arguments.plain())
 
     def _route(self, name: str) -> str:
         found = self._client.get("scopes", scopeId=name)["results"]

@@ -1,0 +1,63 @@
+"""Ask the Runner how a deployment's process stands at this moment. It changes nothing."""
+
+from typing import Annotated, NamedTuple
+
+from django.utils import timezone
+from pydantic import StringConstraints, ValidationError
+
+from apps.documents import Document, Line
+from apps.methods.biomni.records import Deployment, DeploymentState
+from apps.methods.jobs import RESULT
+from apps.runners import transport
+from apps.runners.health import Unreachable
+from apps.runners.models import Execution
+
+REPORT_BYTES = 2**16
+ENDINGS: dict[str, tuple[DeploymentState, str]] = {
+    "cancelled": ("stopped", "An operator cancelled its job."),
+    "timed_out": ("expired", "It reached the time limit of the recipe's serve command."),
+}
+
+
+class Announcement(Document):
+    """What the serve command keeps in {result} once it can answer."""
+
+    loaded_hash: Annotated[str, StringConstraints(pattern="^[0-9a-fA-F]{64}$", to_lower=True)]
+    address: Line | None = None
+
+
+class Sight(NamedTuple):
+    state: DeploymentState
+    problem: str | None = None
+    loaded_hash: str | None = None
+    address: str | None = None
+
+
+def look(deployment: Deployment, execution: Execution | None, ready_seconds: float) -> Sight:
+    """At one that was starting or serving when it was last recorded."""
+    if execution is None:
+        return Sight("starting")
+    try:
+        runner = transport.connect(execution.runner)
+        said = runner.peek(f"{execution.block['cwd']}/{RESULT}", REPORT_BYTES)
+        status = runner.status(execution.id)
+    except (Unreachable, OSError) as error:
+        return Sight("unknown", f"Its Runner cannot be asked: {error}")
+    if status["state"] in ("ended", "lost"):
+        return after(status["ending"]["reason"] if status["ending"] else "")
+    try:
+        announced = Announcement.model_validate_json(said["text"])
+    except ValidationError:  # it may be half written
+        if deployment.state == "serving":
+            return Sight("unknown", "Its process lives, but no longer says what it has loaded.")
+        if (timezone.now() - execution.created_at).total_seconds() > ready_seconds:
+            return Sight("failed", f"It wrote no valid loadedHash to its result file within {ready_seconds:g} s.")
+        return Sight("starting")
+    if announced.loaded_hash != deployment.policy_hash:
+        return Sight("failed", "It has loaded other bytes than it was given.", announced.loaded_hash)
+    return Sight("serving", None, announced.loaded_hash, announced.address)
+
+
+def after(reason: str) -> Sight:
+    """For the reason with which its Execution ended."""
+    return Sight(*ENDINGS.get(reason, ("failed", "Its process has ended by itself, or was killed.")))

@@ -1,0 +1,132 @@
+"""Scores, training curves and lineage, for the scope's page and for the person who authorises a deployment."""
+
+import html
+import itertools
+import shlex
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any
+
+from django.urls import reverse
+
+from apps.campaigns.charts import Figure
+from apps.doors import diagram
+from apps.doors.diagram import Box, Diagram
+from apps.methods import jobs
+from apps.methods.biomni import evaluation, recipe, serving
+from apps.methods.biomni.records import Deployment, Evaluation, Policy, Promotion, Seal, Training, TrainingPlan
+from apps.methods.contract.biomni import TEST, VALIDATION
+from apps.methods.models import Scope
+
+MOST_DRAWN, MOST_CURVES, MOST_DEPLOYMENTS = 30, 4, 5
+LINES = (("accent", "solid"), ("pass", "dash"), ("warn", "dashdot"), ("fail", "longdash"))
+
+
+@dataclass(frozen=True)
+class Standing:
+    policy: Policy
+    validation: Evaluation | None
+    test: Evaluation | None
+    promotion: Promotion | None
+
+
+def overview(scope: Scope) -> dict[str, Any]:
+    base, promoted, now = recipe.base_hash(scope), evaluation.promoted(scope), serving.current(scope)
+    deployments = Deployment.newest(scope, MOST_DEPLOYMENTS)[::-1]
+    named = [base, *(one.id for one in Policy.newest(scope, MOST_DRAWN)), *(one.policy_hash for one in deployments)]
+    named += filter(None, [promoted and promoted.id, now and now.policy_hash, now and now.rollback_hash])
+    standings = _standings(scope, named)
+    return {
+        "recipe": recipe.of(scope),
+        "base": standings[base],
+        "promoted": standings[promoted.id] if promoted else None,
+        "test_opened": Seal.last(scope) is not None,
+        "current": now,
+        "way_back": standings[now.rollback_hash].policy if now and now.rollback_hash else None,
+        "deployments": [(one, standings[one.policy_hash].policy) for one in deployments],
+        "scores": _scores(list(standings.values())),
+        "curves": _curves(scope, Training.newest(scope, MOST_CURVES)),
+        "lineage": _lineage(standings, now),
+    }
+
+
+def dossier(scope: Scope, checkpoint: Policy) -> dict[str, Any]:
+    now, declared, parent = serving.current(scope), recipe.of(scope), str(checkpoint.parent_hash)
+    standings = _standings(scope, [checkpoint.id, parent, *([now.policy_hash] if now else [])])
+    return {
+        "recipe": declared,
+        "standing": standings[checkpoint.id],
+        "parent": standings[parent],
+        "replaces": standings[now.policy_hash].policy if now and now.state == "serving" else None,
+        "plan": TrainingPlan.get(scope, str(checkpoint.plan_id)),
+        "training": jobs.get_job(scope, str(checkpoint.training_job_id)),
+        "environment": recipe.environment(scope),
+        "command": shlex.join(declared.serve.command),
+    }
+
+
+def _standings(scope: Scope, hashes: list[str]) -> dict[str, Standing]:
+    policies, promotions = Policy.by_id(scope, hashes), Promotion.by_id(scope, hashes)
+    keys = itertools.product((VALIDATION, TEST), hashes, (True, False))
+    ordered = [Evaluation.key(split, key, is_audit=is_audit) for split, key, is_audit in keys]
+    found = Evaluation.by_id(scope, ordered)
+    # An audit's score is shown only where there is no other.
+    scored = {(one.split_id, one.policy_hash): one for one in map(found.get, ordered) if one and one.score is not None}
+    return {
+        key: Standing(policies[key], scored.get((VALIDATION, key)), scored.get((TEST, key)), promotions.get(key))
+        for key in hashes
+    }
+
+
+def _scores(standings: list[Standing]) -> Figure | None:
+    traces = []
+    for split, colour, symbol in ((VALIDATION, "accent", "circle"), (TEST, "pass", "diamond")):
+        if points := [(one.policy.name, found) for one in standings if (found := getattr(one, split))]:
+            traces.append(
+                {
+                    "name": split.capitalize(),
+                    "meta": colour,
+                    "mode": "markers",
+                    "offsetgroup": split,
+                    "marker": {"symbol": symbol, "size": 10},
+                    "x": [name.replace(" ", "<br>") for name, _ in points],
+                    "y": [found.score for _, found in points],
+                    "error_y": {"array": [2 * found.standard_error for _, found in points], "thickness": 1.5},
+                }
+            )
+    axes = {"xaxis": {"type": "category"}, "yaxis": {"title": {"text": "Mean reward"}, "rangemode": "tozero"}}
+    layout = {"showlegend": True, "scattermode": "group", "scattergap": 0.7, **axes}
+    return {"data": traces, "layout": layout} if traces else None
+
+
+def _curves(scope: Scope, trainings: list[Training]) -> list[tuple[str, Figure]]:
+    traces = defaultdict(list)
+    for training, (colour, dash) in zip(trainings, LINES, strict=False):
+        if training.weights_hash:
+            job = jobs.get_job(scope, training.job_id)
+            name = f"{'control ' * bool(job.inputs['control'])}{training.weights_hash[:8]}"
+            line = {"name": name, "meta": colour, "mode": "lines", "line": {"dash": dash}}
+            for title, curve in jobs.receipt_of(job)["result"]["curves"].items():
+                traces[title].append({**line, "x": curve["steps"], "y": curve["values"]})
+    across = {"showlegend": True, "hovermode": "x unified", "xaxis": {"title": {"text": "Step"}}}
+    return [
+        # Plotly reads some tags in any text.
+        (title, {"data": data, "layout": {**across, "yaxis": {"title": {"text": html.escape(title[:40])}}}})
+        for title, data in traces.items()
+    ]
+
+
+def _lineage(standings: dict[str, Standing], now: Deployment | None) -> Diagram | None:
+    boxes = {}
+    for key, one in standings.items():
+        is_served = bool(now and now.state == "serving" and now.policy_hash == key)
+        notes = [f"{one.validation.score:.3g}" if one.validation else "no score"]
+        notes += ["reference"] * (one.policy.origin == "reference") + ["serving"] * is_served
+        tone = ""
+        if one.promotion:
+            tone, word = ("warn", "rolled back") if one.promotion.withdrawn else ("pass", "promoted")
+            notes.append(word)
+        url = reverse("scope-evidence", args=[one.policy.lineage_artifact_id or one.policy.weights_artifact_id])
+        boxes[key] = Box(one.policy.name, " · ".join(notes), tone, url, current=is_served)
+    ties = {(one.policy.parent_hash or "", key): bool(one.policy.control) for key, one in standings.items()}
+    return diagram.lay_out(boxes, ties, "Weights, each to the right of those that it was trained from")

@@ -1,0 +1,137 @@
+"""Read a recipe's splits, check them against each other, and keep their labels apart from their tasks."""
+
+import csv
+import io
+import json
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+from apps.errors import Invalid
+from apps.ledger import evidence
+from apps.methods.biomni.records import Split
+from apps.methods.call import OPEN, OPERATOR_ONLY, Call
+from apps.methods.contract import checking
+from apps.methods.contract.biomni import TRAIN, Splits
+from apps.methods.models import Scope
+
+MOST_BYTES = 2**26
+MOST_TASKS = 100_000
+FEWEST_HELD_OUT = 10  # the mean of fewer would say too much about each
+Row = dict[str, Any]
+
+
+class Task(NamedTuple):
+    id: str
+    input: Row
+    label: Any
+    place: str
+
+
+def freeze(call: Call, declared: Splits) -> None:
+    splits = {name: _read(call.scope, path) for name, path in declared.plain().items()}
+    _require_apart(splits)
+    for name, tasks in splits.items():
+        if len(tasks) < (fewest := 1 if name == TRAIN else FEWEST_HELD_OUT) or len(tasks) > MOST_TASKS:
+            raise _invalid(getattr(declared, name), f"has {len(tasks)} tasks, and needs {fewest} to {MOST_TASKS:,}")
+        shown = Call(call.scope, hold=OPEN if name == TRAIN else OPERATOR_ONLY)
+        asked = shown.keep("tasks", as_lines({"id": t.id, "input": t.input} for t in tasks), f"split:{name}")
+        labels = Call(call.scope, hold=OPERATOR_ONLY).keep(
+            "labels", as_lines({"id": t.id, "label": t.label} for t in tasks), f"labels:{name}"
+        )
+        digest, kept = evidence.digest([asked.content_id, labels.content_id]), (asked.id, labels.id)
+        Split(id=name, tasks=len(tasks), digest=digest, tasks_artifact_id=kept[0], labels_artifact_id=kept[1]).save(
+            call.scope
+        )
+
+
+def rows_in(scope: Scope, artifact_id: str) -> list[Row]:
+    return [json.loads(line) for line in evidence.read(scope.artifacts.get(pk=artifact_id).content_id).splitlines()]
+
+
+def as_lines(rows: Iterable[Row]) -> bytes:
+    """In ASCII, so that a program's locale cannot matter."""
+    return "".join(f"{json.dumps(row, sort_keys=True)}\n" for row in rows).encode()
+
+
+def _read(scope: Scope, path: str) -> list[Task]:
+    entry = scope.manifest.get(path)
+    if entry is None or entry.size > MOST_BYTES:
+        raise _invalid(path, "must be one file of at most 64 MiB")
+    try:
+        text = evidence.read(entry.sha256).decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise _invalid(path, "is not UTF-8 text. Save it as UTF-8") from None
+    lines = io.StringIO(text, newline=None)
+    rows = _objects(path, lines) if path.lower().endswith(".jsonl") else _table(path, lines)
+    return [_task(f"{path}, line {number}", row) for number, row in rows]
+
+
+def _objects(path: str, lines: Iterable[str]) -> Iterator[tuple[int, Row]]:
+    for number, line in enumerate(lines, 1):
+        if line.strip():
+            try:
+                row = json.loads(line)
+            except (ValueError, RecursionError):
+                row = None
+            if not isinstance(row, dict):
+                raise _invalid(f"{path}, line {number}", "is not a JSON object")
+            yield number, dict(zip(_names(f"{path}, line {number}", list(row)), row.values(), strict=True))
+
+
+def _table(path: str, lines: io.StringIO) -> Iterator[tuple[int, Row]]:
+    first, names = lines.getvalue().lstrip("\n ").partition("\n")[0], None
+    reader = csv.reader(lines, delimiter=max(",;\t", key=first.count), skipinitialspace=True, strict=True)
+    try:
+        for cells in ([cell.strip() for cell in row] for row in reader):
+            place = f"{path}, line {reader.line_num}"
+            if not any(cells):
+                continue
+            if names is None:
+                names = _names(place, cells)
+                continue
+            row = {name: cell for name, cell in zip(names, cells, strict=False) if name}
+            if not row.keys() >= set(names) - {""} or sum(map(bool, cells)) > sum(map(bool, row.values())):
+                raise _invalid(place, "has other cells than the header names")
+            yield reader.line_num, row
+    except csv.Error as error:
+        raise _invalid(f"{path}, line {reader.line_num}", f"is not CSV: {error}") from None
+
+
+def _names(place: str, given: list[str]) -> list[str]:
+    names = [name.strip().lower() for name in given]
+    named = list(filter(None, names))
+    if not {"id", "label"} < set(named) or len(set(named)) < len(named):
+        raise _invalid(place, "must name id, label and at least one input, each once")
+    return names
+
+
+def _task(place: str, row: Row) -> Task:
+    try:
+        checking.require_storable(row)
+    except Invalid as refusal:
+        raise _invalid(place, f"cannot be used. {refusal.message.rstrip('.')}") from None
+    key, label = row.pop("id"), row.pop("label")
+    if not isinstance(key, str | int) or not 0 < len(str(key).strip()) <= 200 or label in (None, ""):
+        raise _invalid(place, "needs an id of at most 200 characters, and a label")
+    return Task(str(key).strip(), row, label, place)
+
+
+def _require_apart(splits: dict[str, list[Task]]) -> None:
+    """A task under another id, or in other letters or spacing, is the same task."""
+    ids, inputs = dict[str, tuple[str, Task]](), dict[str, tuple[str, Task]]()
+    for name, task in ((name, task) for name, tasks in splits.items() for task in tasks):
+        values = (
+            value if isinstance(value, str) else json.dumps(value, sort_keys=True) for value in task.input.values()
+        )
+        words = evidence.digest(sorted(" ".join(value.casefold().split()) for value in values if value))
+        for what, seen, key in (("id", ids, task.id.casefold()), ("input", inputs, words)):
+            split, first = seen.setdefault(key, (name, task))
+            if split != name:
+                message = f"The splits {split} and {name} overlap: {task.place} has the {what} of {first.place}."
+                raise Invalid("splits_overlap", message)
+            if what == "id" and first is not task:
+                raise _invalid(task.place, f"has the id of {first.place}")
+
+
+def _invalid(place: str, problem: str) -> Invalid:
+    return Invalid("invalid_split", f"{place} {problem}.")
