@@ -8,6 +8,7 @@ import pytest
 
 from tests import sample
 from tests.lab import Lab
+from tests.methods.flow_biomni import biomni
 from tests.methods.flow_internagent import internagent
 from tests.methods.flow_raven import raven
 from tests.methods.flow_writers import writers
@@ -32,6 +33,10 @@ class TestOnSQLite:
         request = cast.envelope("audit", "export_evidence", late)
         server.http.post("/task-backend", json=request, headers=cast.headers("audit"))
         page.get_by_text(f"The newest 20 of {cast.revision + 1}.").wait_for()
+        assert "Traceback" not in server.log()
+
+    def test_biomni_trains_deploys_promotes_and_rolls_back(self, server, page):
+        print(biomni(server, page))
         assert "Traceback" not in server.log()
 
     def test_sixteen_writers(self, server):

@@ -17,6 +17,7 @@ from apps.methods.models import Scope
 MOST_BYTES = 2**26
 MOST_TASKS = 100_000
 FEWEST_HELD_OUT = 10  # the mean of fewer would say too much about each
+OURS = {"id", "label"}  # a task's other fields are its input
 Row = dict[str, Any]
 
 
@@ -75,7 +76,8 @@ def _objects(path: str, lines: Iterable[str]) -> Iterator[tuple[int, Row]]:
                 row = None
             if not isinstance(row, dict):
                 raise _invalid(f"{path}, line {number}", "is not a JSON object")
-            yield number, dict(zip(_names(f"{path}, line {number}", list(row)), row.values(), strict=True))
+            names = zip(_names(f"{path}, line {number}", list(row)), row.items(), strict=True)
+            yield number, {name if name in OURS else spelt: value for name, (spelt, value) in names}
 
 
 def _table(path: str, lines: io.StringIO) -> Iterator[tuple[int, Row]]:
@@ -100,7 +102,7 @@ def _table(path: str, lines: io.StringIO) -> Iterator[tuple[int, Row]]:
 def _names(place: str, given: list[str]) -> list[str]:
     names = [name.strip().lower() for name in given]
     named = list(filter(None, names))
-    if not {"id", "label"} < set(named) or len(set(named)) < len(named):
+    if not OURS < set(named) or len(set(named)) < len(named):
         raise _invalid(place, "must name id, label and at least one input, each once")
     return names
 
