@@ -1,4 +1,4 @@
-"""Train the example on several seeds and on shuffled rewards, as a workflow and its operator would."""
+"""Train the example on real and on shuffled rewards, as a workflow and its operator would."""
 
 import contextlib
 
@@ -22,8 +22,8 @@ def leaving_nothing_served(cast, server):
         sample.eventually(lambda: not cancel_live(), 120, 0.3)
 
 
-def biomni(server, page, seeds=range(5)):
-    """Gives the validation scores of the base, the control and each seed."""
+def biomni(server, page, seed=0):
+    """Gives the scores."""
     with bridged(server, "biomni-r0") as cast, leaving_nothing_served(cast, server):
         trainer = Trainer(cast)
         scores = {"base": trainer.score(trainer.base)}
@@ -41,17 +41,17 @@ def biomni(server, page, seeds=range(5)):
             return deployment
 
         # It goes first, so that it has only the base to beat, and the mildest test.
-        control = trainer.checkpoint(seed=seeds[0], control="shuffled-rewards")
+        control = trainer.checkpoint(seed=seed, control="shuffled-rewards")
         refusal = cast.evaluator.send("promote_checkpoint", **trainer.promotion(control))["data"]
         assert (refusal["code"], refusal["verdict"]["comparedWith"]) == ("not_accepted", trainer.base)
         scores["control"] = refusal["verdict"]["score"]
 
-        trained = {seed: trainer.checkpoint(seed=seed) for seed in seeds}
-        assert len({trainer.base, *(one["checkpointHash"] for one in (control, *trained.values()))}) == len(seeds) + 2
+        chosen = trainer.checkpoint(seed=seed)
+        assert len({trainer.base, control["checkpointHash"], chosen["checkpointHash"]}) == 3
         page.goto(server.lab.run("link")["sign_in_url"])
-        first = grant_and_deploy(chosen := trained[seeds[0]], "Not evaluated yet")
-        scores |= {seed: trainer.score(one["checkpointHash"]) for seed, one in trained.items()}
-        assert min(scores[seed] for seed in seeds) > max(scores["base"], scores["control"]) + 0.4
+        first = grant_and_deploy(chosen, "Not evaluated yet")
+        scores["trained"] = trainer.score(chosen["checkpointHash"])
+        assert scores["trained"] > max(scores["base"], scores["control"]) + 0.4
         # Asked of the served process, and judged here: the rise does not rest on the server's word.
         assert sum(ask(first, row)["answer"] == row["label"] for row in rows_of("validation")[:12]) >= 9
         verdict = cast.evaluator.promote_checkpoint(**trainer.promotion(chosen))["verdict"]
@@ -70,10 +70,10 @@ def biomni(server, page, seeds=range(5)):
         assert page.locator("p.big").inner_text() == f"{final:.3f}"
         page.locator(".scatterlayer path.js-line").first.wait_for()
         assert page.locator("svg.graph path.sub").count() == 1
-        assert cast.audit.export_evidence(selection=[chosen["checkpointHash"], restored["id"]])["entries"] == 2
+        assert cast.deployer.export_evidence(selection=[chosen["checkpointHash"], restored["id"]])["entries"] == 2
 
         assert cast.check_evidence() > 30
         fetched = [server.http.get(uri, headers=cast.headers(actor)).text for uri, (actor, _) in cast.evidence.items()]
         assert not leaked(cast.replies, fetched)
     assert is_gone(mistake) and is_gone(restored)
-    return scores | {"test": final}
+    return scores | {"bound": verdict["gainLowerBound"], "test": final}

@@ -39,12 +39,13 @@ def with_lines(name, *lines, before=""):
     return {name: "\n".join([before, (EXAMPLE / name).read_text(), *lines])}
 
 
+def whole(actor, artifact_id):
+    page = actor.read_artifact(artifactId=artifact_id)
+    return page["text"] + (whole(actor, page["nextArtifactId"]) if page["nextArtifactId"] else "")
+
+
 def lines_of(actor, artifact_id):
-    text = ""
-    while artifact_id:
-        page = actor.read_artifact(artifactId=artifact_id)
-        text, artifact_id = text + page["text"], page["nextArtifactId"]
-    return [json.loads(line) for line in text.splitlines()]
+    return [json.loads(line) for line in whole(actor, artifact_id).splitlines()]
 
 
 def granted(client, checkpoint, uses=1):
@@ -57,20 +58,18 @@ def error_of(job):
 
 
 def test_a_rollout_records_what_one_policy_did_and_the_scorer_rewards_it(start):
-    trainer, (first, second, *_) = start(), rows_of("train")
-    cast, queued = trainer.cast, trainer.roll_out(tasks=[first["id"], second["id"]])
+    trainer, tasks = start(), rows_of("train")[:10]
+    cast, queued = trainer.cast, trainer.roll_out(tasks=[task["id"] for task in tasks])
     scoring = {"trajectoryManifestId": queued["trajectoryManifestId"], "rewardRecipeId": "exact-answer"}
     assert cast.reward.refused("score_trajectories", **scoring) == ("failed", "job_not_succeeded")
     records = lines_of(cast.audit, cast.rollout.result(queued)["trajectoriesArtifactId"])
-    assert [(one["taskId"], one["policyHash"]) for one in records] == [
-        (task["id"], hashlib.sha256((EXAMPLE / "base.json").read_bytes()).hexdigest())
-        for task in (first, second)
-        for _ in range(8)
-    ]
-    assert records[0]["steps"][0]["observation"] == {name: first[name] for name in ("question", "sequence")}
     rewards = lines_of(cast.audit, cast.reward.result(trainer.reward(queued))["rewardsArtifactId"])
-    labels = [first["label"]] * 8 + [second["label"]] * 8
-    assert rewards == [{"reward": one["outcome"] == label} for one, label in zip(records, labels, strict=True)]
+    base = hashlib.sha256((EXAMPLE / "base.json").read_bytes()).hexdigest()
+    for task, record, scored in zip([task for task in tasks for _ in range(8)], records, rewards, strict=True):
+        (step,) = record["steps"]
+        assert (record["taskId"], record["policyHash"], record["outcome"]) == (task["id"], base, step["result"])
+        assert step["observation"] == {name: task[name] for name in ("question", "sequence")}
+        assert scored == {"reward": record["outcome"] == task["label"]}
     assert {one["reward"] for one in rewards} == {0, 1}
 
     asked = {"policyHash": trainer.base, "planId": trainer.plan_id}
@@ -89,24 +88,21 @@ def test_held_out_labels_reach_no_training_job_and_no_actor(sandboxed, start, tm
     trainer = start(files=files)
     cast, measured = trainer.cast, trainer.evaluate(trainer.base)
     (stage,) = trainer.train()["receipt"]["stages"]
-    log = cast.client.get(f"/task-backend/evidence/{stage['logArtifactId']}", headers=cast.headers("trainer"))
-    given = [line.split()[0] for line in log.getvalue().decode().splitlines() if line.startswith("in/")]
+    log = whole(cast.trainer, stage["logArtifactId"])
+    given = [line.split()[0] for line in log.splitlines() if line.startswith("in/")]
     assert given == ["in/parameters.json", "in/rewards.jsonl", "in/trajectories.jsonl", "in/weights"]
     assert set(measured["receipt"]["result"]) == {"score", "standardError", "tasks"}
 
-    shown, hidden = [], []
+    hidden = []
     for artifact in cast.scope.artifacts.all():
-        fetched = cast.client.get(f"/task-backend/evidence/{artifact.id}", headers=cast.headers("audit"))
-        if fetched.status_code == 200:
-            shown.append(fetched.getvalue().decode())
+        if any(map(artifact.is_open_to, cast.tokens)):
+            assert not leaked(whole(cast.audit, artifact.id))
         else:
-            assert not any(map(artifact.is_open_to, cast.tokens))
             assert cast.audit.refused("read_artifact", artifactId=artifact.id) == ("failed", "evidence_hidden")
-            hidden.append((artifact.kind, artifact.content_id))
-    assert not leaked(shown, cast.audit.get_state(), cast.audit.get_capabilities(), cast.replies)
-    assert {kind for kind, sha256 in hidden if leaked(evidence.read(sha256).decode())} == {
-        *("tasks", "labels", "log", "output")
-    }
+            assert cast.client.get(artifact.uri, headers=cast.headers("audit")).status_code == 404
+            hidden += [artifact.kind] * bool(leaked(evidence.read(artifact.content_id).decode()))
+    assert set(hidden) == {"tasks", "labels", "log", "output"}
+    assert not leaked(cast.audit.get_state(), cast.audit.get_capabilities(), cast.replies)
     originals = {str(tmp_path / "scope/splits" / f"{split}.csv") for split in ("validation", "test")}
     assert originals <= set(Execution.objects.get(pk=stage["executionId"]).block["sandbox"]["hide"])
 

@@ -35,8 +35,9 @@ class TestOnSQLite:
         page.get_by_text(f"The newest 20 of {cast.revision + 1}.").wait_for()
         assert "Traceback" not in server.log()
 
-    def test_biomni_trains_deploys_promotes_and_rolls_back(self, server, page):
-        print(biomni(server, page))
+    @pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 5))])
+    def test_biomni_trains_deploys_promotes_and_rolls_back(self, server, page, seed):
+        print(seed, {name: round(score, 3) for name, score in biomni(server, page, seed).items()})
         assert "Traceback" not in server.log()
 
     def test_sixteen_writers(self, server):

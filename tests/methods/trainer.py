@@ -51,9 +51,9 @@ class Trainer:
     def plan(self, **plan):
         return self.cast.curator.create_training_plan(**self.named, plan=plan)["planId"]
 
-    def evaluate(self, policy, split="validation", actor="evaluator"):
+    def evaluate(self, policy, split="validation"):
         """Its job, once that has ended."""
-        actor = getattr(self.cast, actor)
+        actor = self.cast.evaluator
         return actor.finish(actor.evaluate_policy(policyHash=policy, splitId=split, planId=self.plan_id))
 
     def score(self, policy, split="validation"):
@@ -102,4 +102,4 @@ class Trainer:
         return {"checkpointHash": policy, "evaluationReceiptId": receipt, "policyId": "clear-gain"}
 
     def state(self):
-        return self.cast.audit.get_state()["state"]
+        return self.cast.evaluator.get_state()["state"]
