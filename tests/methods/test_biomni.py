@@ -174,6 +174,8 @@ def test_promotion_needs_its_own_good_evaluation_and_the_test_split_comes_last(s
     assert refusal(measured := trainer.evaluate(checkpoint["checkpointHash"])) == "baseline_missing"
     assert refusal(trainer.evaluate(trainer.base)) == refusal(measured, policyId="other") == "invalid_arguments"
     assert cast.curator.evaluate_policy(**named, splitId="validation")["jobId"] == measured["jobId"]
+    audit = cast.audit.evaluate_policy(**named, splitId="validation")["jobId"]
+    assert refusal({"receiptId": audit}) == "invalid_arguments"
     assert cast.evaluator.refused("evaluate_policy", **named, splitId="test") == ("failed", "test_sealed")
     assert trainer.state()["promotedHash"] is None
 

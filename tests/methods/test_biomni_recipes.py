@@ -70,9 +70,10 @@ def test_a_split_has_one_digest_however_it_was_saved(console, tmp_path):
         (f"{TEST}new,New?,ACGT,", "line 122 needs an id .* and a label"),
         (f"{TEST}new,Long, or short?,ACGT,1", "line 122 has other cells than the header"),
         (TEST.replace("label", "answer"), "line 1 must name id, label"),
+        (TEST.replace("\n", ",remarks\n"), "line 2 has the input 'remarks', which the train split lacks"),
         ("".join(TEST.splitlines(True)[:4]), "has 3 tasks, and needs 10"),
     ],
-    ids=["id", "input", "twice", "unlabelled", "comma", "header", "few"],
+    ids=["id", "input", "twice", "unlabelled", "comma", "header", "remarks", "few"],
 )
 def test_splits_that_overlap_or_cannot_be_read_are_refused(console, tmp_path, text, said):
     with pytest.raises(Invalid, match=said):

@@ -48,7 +48,8 @@ def evaluate_policy(call: Call, arguments: EvaluatePolicy) -> Queued:
         "recipeSha256": digests["recipe"],
         "scorerSha256": digests["score"],
     }
-    job = jobs.submit(call, "evaluation", f"{'Audit of ' * is_audit}{policy.name} on {split.id}", inputs, stages)
+    title = f"{'Audit' if is_audit else 'Evaluation'} of {policy.name} on {split.id}"
+    job = jobs.submit(call, "evaluation", title, inputs, stages)
     attempt = _attempt(scope, policy) if split.id == VALIDATION else 0
     Evaluation(
         id=key, job_id=job.id, policy_hash=policy.id, split_id=split.id, is_audit=is_audit, attempt=attempt

@@ -16,6 +16,7 @@ from apps.methods import jobs
 from apps.methods.biomni import evaluation, recipe, serving
 from apps.methods.biomni.records import Deployment, Evaluation, Policy, Promotion, Seal, Training, TrainingPlan
 from apps.methods.contract.biomni import TEST, VALIDATION
+from apps.methods.contract.config import fill
 from apps.methods.models import Scope
 
 MOST_DRAWN, MOST_CURVES, MOST_DEPLOYMENTS = 30, 4, 5
@@ -61,7 +62,7 @@ def dossier(scope: Scope, checkpoint: Policy) -> dict[str, Any]:
         "plan": TrainingPlan.get(scope, str(checkpoint.plan_id)),
         "training": jobs.get_job(scope, str(checkpoint.training_job_id)),
         "environment": recipe.environment(scope),
-        "command": shlex.join(declared.serve.command),
+        "command": shlex.join(fill(declared.serve.command, {"python": scope.surroundings["python"]})),
     }
 
 

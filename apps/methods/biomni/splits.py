@@ -2,7 +2,9 @@
 
 import csv
 import io
+import itertools
 import json
+import unicodedata
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -30,10 +32,12 @@ class Task(NamedTuple):
 
 def freeze(call: Call, declared: Splits) -> None:
     splits = {name: _read(call.scope, path) for name, path in declared.plain().items()}
-    _require_apart(splits)
     for name, tasks in splits.items():
         if len(tasks) < (fewest := 1 if name == TRAIN else FEWEST_HELD_OUT) or len(tasks) > MOST_TASKS:
             raise _invalid(getattr(declared, name), f"has {len(tasks)} tasks, and needs {fewest} to {MOST_TASKS:,}")
+    _require_same_inputs(splits)
+    _require_apart(splits)
+    for name, tasks in splits.items():
         shown = Call(call.scope, hold=OPEN if name == TRAIN else OPERATOR_ONLY)
         asked = shown.keep("tasks", as_lines({"id": t.id, "input": t.input} for t in tasks), f"split:{name}")
         labels = Call(call.scope, hold=OPERATOR_ONLY).keep(
@@ -118,6 +122,15 @@ def _task(place: str, row: Row) -> Task:
     return Task(str(key).strip(), row, label, place)
 
 
+def _require_same_inputs(splits: dict[str, list[Task]]) -> None:
+    """A column of remarks in one split would be shown to the policy, and would hide that two tasks are the same."""
+    fields = {name: {field: task for task in tasks[::-1] for field in task.input} for name, tasks in splits.items()}
+    for one, other in itertools.permutations(fields, 2):
+        if extra := fields[one].keys() - fields[other].keys():
+            problem = f"has the input {min(extra)[:80]!r}, which the {other} split lacks. Remove it, or add it there"
+            raise _invalid(fields[one][min(extra)].place, problem)
+
+
 def _require_apart(splits: dict[str, list[Task]]) -> None:
     """A task under another id, or in other letters or spacing, is the same task."""
     ids, inputs = dict[str, tuple[str, Task]](), dict[str, tuple[str, Task]]()
@@ -125,7 +138,7 @@ def _require_apart(splits: dict[str, list[Task]]) -> None:
         values = (
             value if isinstance(value, str) else json.dumps(value, sort_keys=True) for value in task.input.values()
         )
-        words = evidence.digest(sorted(" ".join(value.casefold().split()) for value in values if value))
+        words = evidence.digest(sorted(_folded(value) for value in values if value))
         for what, seen, key in (("id", ids, task.id.casefold()), ("input", inputs, words)):
             split, first = seen.setdefault(key, (name, task))
             if split != name:
@@ -133,6 +146,10 @@ def _require_apart(splits: dict[str, list[Task]]) -> None:
                 raise Invalid("splits_overlap", message)
             if what == "id" and first is not task:
                 raise _invalid(task.place, f"has the id of {first.place}")
+
+
+def _folded(text: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
 def _invalid(place: str, problem: str) -> Invalid:
