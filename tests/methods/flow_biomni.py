@@ -75,5 +75,5 @@ def biomni(server, page, seed=0):
         assert cast.check_evidence() > 30
         fetched = [server.http.get(uri, headers=cast.headers(actor)).text for uri, (actor, _) in cast.evidence.items()]
         assert not leaked(cast.replies, fetched)
-    assert is_gone(mistake) and is_gone(restored)
+    assert all(map(is_gone, (mistake, restored)))
     return scores | {"bound": verdict["gainLowerBound"], "test": final}

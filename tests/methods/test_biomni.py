@@ -171,7 +171,8 @@ def test_promotion_needs_its_own_good_evaluation_and_the_test_split_comes_last(s
     queued = cast.evaluator.evaluate_policy(**named, splitId="validation")
     running.cancel(console, Job.objects.get(pk=queued["jobId"]))
     assert refusal(cast.evaluator.finish(queued)) == "job_not_succeeded"
-    assert refusal(measured := trainer.evaluate(checkpoint["checkpointHash"])) == "baseline_missing"
+    measured = trainer.evaluate(checkpoint["checkpointHash"])
+    assert refusal(measured) == "baseline_missing"
     assert refusal(trainer.evaluate(trainer.base)) == refusal(measured, policyId="other") == "invalid_arguments"
     assert cast.curator.evaluate_policy(**named, splitId="validation")["jobId"] == measured["jobId"]
     audit = cast.audit.evaluate_policy(**named, splitId="validation")["jobId"]

@@ -31,9 +31,9 @@ def evaluate_policy(call: Call, arguments: EvaluatePolicy) -> Queued:
     if earlier and (job := jobs.get_job(scope, earlier.job_id)).state in (*Job.LIVE, Job.State.SUCCEEDED):
         return Queued(job_id=job.id, job_state=job.state)
     # The recipe's own parameters and seed, so that no plan can change how a policy is measured.
-    tasks, seed = {TASKS: split.tasks_artifact_id}, declared.evaluation_seed
-    given = {WEIGHTS: policy.weights_artifact_id, PARAMETERS: evidence.canonical(declared.parameters), **tasks}
-    judged = {LABELS: split.labels_artifact_id, **tasks}
+    tasks, seed, parameters = split.tasks_artifact_id, declared.evaluation_seed, evidence.canonical(declared.parameters)
+    given: recipe.Inputs = {WEIGHTS: policy.weights_artifact_id, PARAMETERS: parameters, TASKS: tasks}
+    judged: recipe.Inputs = {LABELS: split.labels_artifact_id, TASKS: tasks}
     stages = [
         recipe.stage(scope, "evaluate", given, seed, private=split.id != TRAIN),
         recipe.stage(scope, "score", judged, seed, takes=0, blame="machinery", private=True),

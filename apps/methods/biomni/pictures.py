@@ -35,7 +35,8 @@ def overview(scope: Scope) -> dict[str, Any]:
     base, promoted, now = recipe.base_hash(scope), evaluation.promoted(scope), serving.current(scope)
     deployments = Deployment.newest(scope, MOST_DEPLOYMENTS)[::-1]
     named = [base, *(one.id for one in Policy.newest(scope, MOST_DRAWN)), *(one.policy_hash for one in deployments)]
-    named += filter(None, [promoted and promoted.id, now and now.policy_hash, now and now.rollback_hash])
+    named += [promoted.id] if promoted else []
+    named += [now.policy_hash, now.rollback_hash or base] if now else []
     standings = _standings(scope, named)
     return {
         "recipe": recipe.of(scope),

@@ -20,6 +20,7 @@ from apps.methods.models import Scope
 from apps.runners import placement, transport
 
 LISTED_TASKS = 100
+Inputs = dict[str, str | bytes]  # by file name: an artifact's id, or the bytes themselves
 
 
 class RewardRecipe(Document):
@@ -138,8 +139,8 @@ def environment(scope: Scope) -> dict[str, str]:
     }
 
 
-def stage(scope: Scope, name: str, inputs: dict[str, str | bytes], seed: int, **more: Any) -> Stage:
-    """Each input is an artifact's id, or its bytes. The command finds them in {in}, and nothing else of ours."""
+def stage(scope: Scope, name: str, inputs: Inputs, seed: int, **more: Any) -> Stage:
+    """The command finds the inputs in {in}, and nothing else of ours."""
     program = of(scope).programs[name]
     if isinstance(program, Step) and program.platform == cluster.PLATFORM:
         cluster.require_usable(scope)

@@ -50,7 +50,7 @@ def deploy_checkpoint(call: Call, arguments: DeployCheckpoint) -> Deploying:
     scope, base = call.scope, recipe.base_hash(call.scope)
     checkpoint, now = plans.checkpoint(scope, arguments.checkpoint_hash), current(scope)
     authorizations.spend(call, arguments.authorization_id, PURPOSE, _terms(scope, checkpoint))
-    back: dict[str, str | None] = {"previous_id": now and now.id, "rollback_hash": now.policy_hash if now else base}
+    back = {"previous_id": now.id if now else None, "rollback_hash": now.policy_hash if now else base}
     if now and now.policy_hash == checkpoint.id:
         back = _way_back(now)
     made = _start(call, checkpoint, authorization_id=arguments.authorization_id, **back)
@@ -133,7 +133,7 @@ def _start(call: Call, policy: Policy, **fields: Any) -> Deployment:
     scope, declared, key = call.scope, recipe.of(call.scope), new_id("dep")
     if (last := Deployment.last(scope)) and last.state == "starting":
         raise Conflict("deployment_starting", f"{last.id} is still starting. Wait for it, or have its job cancelled.")
-    given = {WEIGHTS: policy.weights_artifact_id, PARAMETERS: evidence.canonical(declared.parameters)}
+    given: recipe.Inputs = {WEIGHTS: policy.weights_artifact_id, PARAMETERS: evidence.canonical(declared.parameters)}
     stage = recipe.stage(scope, "serve", given, declared.evaluation_seed, serves=True, gpus=declared.serve.gpus)
     job = jobs.submit(
         call, "serving", f"Serving {policy.name}", {"deploymentId": key, "policyHash": policy.id}, [stage]

@@ -106,7 +106,7 @@ def _table(path: str, lines: io.StringIO) -> Iterator[tuple[int, Row]]:
 def _names(place: str, given: list[str]) -> list[str]:
     names = [name.strip().lower() for name in given]
     named = list(filter(None, names))
-    if not OURS < set(named) or len(set(named)) < len(named):
+    if not set(named) > OURS or len(set(named)) < len(named):
         raise _invalid(place, "must name id, label and at least one input, each once")
     return names
 

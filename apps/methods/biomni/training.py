@@ -51,7 +51,7 @@ def submit_training(call: Call, arguments: SubmitTraining) -> Queued:
         rows = splits.rows_in(scope, rewards.id)
         random.Random(plan.seed).shuffle(rows)
         rewards = call.keep("shuffled-rewards", splits.as_lines(rows))
-    given: dict[str, str | bytes] = {
+    given: recipe.Inputs = {
         WEIGHTS: base.weights_artifact_id,
         TRAJECTORIES: trajectories.id,
         REWARDS: rewards.id,
