@@ -88,8 +88,9 @@ def _submit(job: Job, name: str, stage: Stage, done: list[StageResult]) -> Exper
 
 
 def _script(scope: Scope, stage: Stage) -> bytes:
-    """The variables may hold keys, and every user of a cluster can read a job's arguments."""
-    exports = [f"export {name}={shlex.quote(value)}" for name, value in scope.surroundings["env"].items()]
+    """Without the operator's variables. They may hold keys, and the Project's viewers can read the workspace."""
+    ours = {name: value for name, value in scope.surroundings["env"].items() if name not in scope.config.jobs.env}
+    exports = [f"export {name}={shlex.quote(value)}" for name, value in ours.items()]
     # The Experiment's page shows the end of its log to the Project's viewers.
     silence = [f"exec >{_log_name(stage)} 2>&1"] * stage.private
     return "\n".join(["#!/bin/sh", f"mkdir -p {OUT}", *exports, *silence, 'exec "$@"', ""]).encode()

@@ -30,8 +30,7 @@ def biomni(server, page, seed=0):
 
         def grant_and_deploy(checkpoint, warning):
             assert cast.deployer.refused("deploy_checkpoint", **checkpoint) == ("blocked", "authorization_pending")
-            page.goto(cast.issued["url"])
-            page.locator(f"a[href$='{checkpoint['authorizationId']}']").first.click()
+            page.goto(f"{server.url}/authorizations/{checkpoint['authorizationId']}")
             page.get_by_text(checkpoint["checkpointHash"]).wait_for()
             assert page.get_by_text(warning).is_visible()
             page.get_by_role("button", name="Grant").click()
@@ -48,7 +47,7 @@ def biomni(server, page, seed=0):
 
         chosen = trainer.checkpoint(seed=seed)
         assert len({trainer.base, control["checkpointHash"], chosen["checkpointHash"]}) == 3
-        page.goto(server.lab.run("link")["sign_in_url"])
+        page.goto(f"{server.lab.run('link')['sign_in_url']}?next=/scopes")
         first = grant_and_deploy(chosen, "Not evaluated yet")
         scores["trained"] = trainer.score(chosen["checkpointHash"])
         assert scores["trained"] > max(scores["base"], scores["control"]) + 0.4

@@ -35,7 +35,7 @@ def on_slurm(table, options="--cpus-per-task=2"):
 @pytest.mark.parametrize("remote", [False, True], ids=["local", "ssh"])
 def test_a_policy_is_rolled_out_trained_and_evaluated_there(start, desk, request, remote):
     runner = request.getfixturevalue("box").id if remote else "local"
-    placed = ("[budget]", f'[jobs]\nrunner = "{runner}"\nenv = {{ KEY = "a \'b" }}\n[budget]')
+    placed = ("[budget]", f'[jobs]\nrunner = "{runner}"\nenv = {{ KEY = "secret" }}\n[budget]')
     trainer = start(
         placed,
         on_slurm(ROLLOUT),
@@ -44,11 +44,13 @@ def test_a_policy_is_rolled_out_trained_and_evaluated_there(start, desk, request
     )
     job = trainer.train()
     assert job["state"] == "succeeded", job
-    assert trainer.cast.trainer.text(job["receipt"]["stages"][0]["logArtifactId"]).startswith("a 'b 2\nepoch 1")
+    assert trainer.cast.trainer.text(job["receipt"]["stages"][0]["logArtifactId"]).startswith("2\nepoch 1")
     made = trainer.cast.trainer.register_checkpoint(trainingJobReceiptId=job["receiptId"])
     assert trainer.score(made["checkpointHash"]) > 0.6
     assert [one.status for one in Experiment.objects.all()] == ["succeeded"] * 3
-    assert not list(Path(locations.mirror(desk.session, runner, desk.session.workspace / cluster.FOLDER)).glob("mjb*"))
+    folder = Path(locations.mirror(desk.session, runner, desk.session.workspace / cluster.FOLDER))
+    scripts = [path.read_text() for path in folder.rglob("script")]
+    assert (list(folder.glob("mjb*")), ["secret" in text for text in scripts]) == ([], [False] * 3)
     assert not leaked(trainer.cast.replies)
 
 
