@@ -106,8 +106,8 @@ def test_a_plan_sets_only_what_the_recipe_lets_it(console):
     assert (frozen["recipeSha256"], frozen["acceptancePolicyId"]) == (recipe["digests"]["recipe"], "clear-gain")
     for plan in [{"parameters": one} for one in ({"epochs": 201}, {"epochs": 2.5}, {"samples": 9}, {"new": 1})]:
         assert cast.curator.refused("create_training_plan", **named, plan=plan) == ("failed", "invalid_arguments")
-    lenient = {"acceptancePolicyId": "any-gain"}
-    assert cast.curator.refused("create_training_plan", **named, plan=lenient) == ("failed", "invalid_arguments")
+    for plan in ({"acceptancePolicyId": "any-gain"}, {"epochs": 5}, {"hyperparameters": {"epochs": 5}}):
+        assert cast.curator.refused("create_training_plan", **named, plan=plan) == ("failed", "invalid_arguments")
     assert cast.curator.refused("create_training_plan", recipeId="mine", plan={}) == ("failed", "recipe_not_found")
 
 

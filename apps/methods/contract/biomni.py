@@ -115,6 +115,8 @@ class Config(ScopeConfig):
 
 
 class NewPlan(Shape):
+    instead = {"hyperparameters": "parameters", "params": "parameters", "seeds": "seed, and a plan for each"}
+
     seed: Seed = 0
     parameters: Parameters = Field({}, description="Only those that the recipe calls tunable, within their ranges.")
     acceptance_policy_id: Short | None = Field(None, description="Needed where the scope declares several.")
