@@ -97,9 +97,7 @@ class Resource(models.Model):
     gpus = models.FloatField(null=True)
     environment = models.TextField(blank=True, help_text="On a Runner: a revision's id, or a prefix.")
     earlier_seconds = models.FloatField(default=0, help_text="That it ran before it went back into the queue.")
-    final_gpu_hours = models.FloatField(
-        null=True, editable=False, help_text="Set when it ends, so that sums are quick."
-    )
+    final_gpu_hours = models.FloatField(null=True, editable=False, help_text="Set when it ends, for quick sums.")
     started_at = models.DateTimeField(null=True)
     ended_at = models.DateTimeField(null=True)
     due_at = models.DateTimeField(
@@ -176,10 +174,8 @@ class Experiment(models.Model):
         indexes = [
             models.Index(fields=["run_id"]),
             models.Index(fields=["-created_at", "id"]),
-            *(
-                models.Index(fields=[*by, "session", "-created_at", "id"])
-                for by in ([], ["status"], ["group"], ["task"])
-            ),
+            models.Index(fields=["session", "-created_at", "id"]),
+            *(models.Index(fields=[by, "session", "-created_at", "id"]) for by in ("status", "group", "task")),
         ]
 
     def __str__(self) -> str:

@@ -103,11 +103,9 @@ def records(project_id: str) -> QuerySet[Resource]:
 
 
 def gpu_hours(project_id: str) -> float:
-    ended: float = Resource.objects.filter(project=project_id).aggregate(hours=Sum("final_gpu_hours", default=0))[
-        "hours"
-    ]
+    ended = Resource.objects.filter(project=project_id).aggregate(hours=Sum("final_gpu_hours", default=0))
     others = _all(project_id, Q(final_gpu_hours=None, gpus__gt=0), Q(execution__block__gpus__gt=0))
-    return ended + sum(use.gpu_hours or 0 for use in others)
+    return float(ended["hours"]) + sum(use.gpu_hours or 0 for use in others)
 
 
 def uses(project_id: str, days: int | None) -> Iterator[Use]:
