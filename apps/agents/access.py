@@ -9,11 +9,12 @@ from apps.errors import Conflict, Forbidden, NotFound
 from apps.projects import access
 from apps.projects.models import Project, Role
 
+_WITH = ("project", "session", "profile")
+
 
 def visible_tasks(caller: Caller) -> QuerySet[Task]:
-    return Task.objects.filter(session__in=access.visible_sessions(caller)).select_related(
-        "project", "session", "profile"
-    )
+    """From one table: with a join, SQLite sorts every row to find the newest few."""
+    return Task.objects.filter(session__in=access.visible_sessions(caller)).prefetch_related(*_WITH)
 
 
 def find_tasks(
@@ -24,7 +25,7 @@ def find_tasks(
 
 
 def get_task(caller: Caller, task_id: str, role: Role = Role.VIEWER) -> Task:
-    task = visible_tasks(caller).filter(pk=task_id).first()
+    task = visible_tasks(caller).select_related(*_WITH).filter(pk=task_id).first()
     if task is None:
         raise NotFound("task_not_found", f"You have no Task with the id {task_id!r}.")
     if role != Role.VIEWER:
@@ -43,7 +44,7 @@ def current_task(caller: Caller, task_id: str | None = None) -> Task | None:
         if task.profile_id or task.created_by_id != caller.user.pk:
             raise Forbidden("other_task", f"{task_id} is another agent's Task. Call start_task for one of your own.")
         return task
-    started = visible_tasks(caller).filter(token=caller.token_id, token__isnull=False)
+    started = visible_tasks(caller).select_related(*_WITH).filter(token=caller.token_id, token__isnull=False)
     latest = started.exclude(state__in=Task.ENDED).first() or started.order_by("-ended_at").first()
     if latest:
         access.require(caller, latest.project, Role.EDITOR)

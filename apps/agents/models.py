@@ -128,7 +128,7 @@ class Task(models.Model):
 
     id = models.CharField(primary_key=True, max_length=32, default=task_id, editable=False)
     project = models.ForeignKey(Project, models.PROTECT, related_name="tasks")
-    session = models.ForeignKey(Session, models.PROTECT, related_name="tasks")
+    session = models.ForeignKey(Session, models.PROTECT, related_name="tasks", db_index=False)
     profile = models.ForeignKey(Profile, models.PROTECT, null=True, related_name="tasks")
     token = models.ForeignKey(Token, models.SET_NULL, null=True, related_name="tasks")
     created_by = models.ForeignKey(User, models.PROTECT, related_name="+")

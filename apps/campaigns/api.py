@@ -37,7 +37,7 @@ from apps.campaigns.models import Attempt, Campaign
 from apps.campaigns.scaffold import scaffold
 from apps.campaigns.starter import Scaffolded
 from apps.documents import Line
-from apps.doors.rest import Waiting, arguments, listing, operation, paged, reply
+from apps.doors.rest import Waiting, arguments, listing, operation, paged, paged_together, reply
 from apps.doors.streams import FileView
 
 WAIT = {"waitSeconds": float}
@@ -189,7 +189,8 @@ class Archive(FileView):
 class Runs(APIView):
     @listing("listRuns", Run, session=str)
     def get(self, request: Request) -> Response:
-        return paged(request, access.find_runs(caller_of(request), _query(request).session), compare.describe)
+        runs = access.find_runs(caller_of(request), _query(request).session)
+        return paged_together(request, runs, compare.describe_each)
 
     @operation("compareCommands", Run, takes=RunArguments, status=202, query=WAIT)
     def post(self, request: Request) -> Response:

@@ -1,12 +1,14 @@
 """A single comparison, with no set-up. It is stored as a campaign of one attempt, and so is run and judged alike."""
 
+from collections.abc import Sequence
+
 from django.conf import settings
 
 from apps.accounts.users import Caller
 from apps.agents.models import Task
 from apps.campaigns import material, start, status, submit
 from apps.campaigns.arguments import Measuring, RunArguments, StartArguments
-from apps.campaigns.documents import Run
+from apps.campaigns.documents import Pending, Run
 from apps.campaigns.models import Attempt, Campaign
 from apps.campaigns.rules import commands
 from apps.campaigns.rules.plan import InPlace
@@ -37,6 +39,18 @@ def compare(caller: Caller, given: RunArguments, task: Task | None = None) -> At
 
 
 def describe(run: Campaign) -> Run:
+    return describe_each([run])[0]
+
+
+def describe_each(runs: Sequence[Campaign]) -> list[Run]:
+    live = [(run, run.latest) for run in runs if run.latest and not run.latest.verdict]
+    for run, attempt in live:
+        attempt.campaign = run
+    pending = status.pending_of_each([attempt for _, attempt in live])
+    return [_describe(run, pending.get(str(run.latest_id))) for run in runs]
+
+
+def _describe(run: Campaign, pending: Pending | None) -> Run:
     attempt, plan = run.latest, run.plan
     assert attempt
     return Run(
@@ -47,7 +61,7 @@ def describe(run: Campaign) -> Run:
         url=f"{settings.PUBLIC_URL}/campaigns/{run.id}",
         attempt_id=attempt.id,
         verdict=attempt.verdict or None,
-        progress=None if attempt.verdict else status.pending_of(attempt).progress,
+        progress=pending.progress if pending else None,
         metric=plan.metric,
         baseline_command=plan.in_place.baseline_command if plan.in_place else None,
         candidate_command=plan.measure_command if plan.in_place else None,

@@ -1,12 +1,16 @@
 """Where a campaign stands, and what to do next."""
 
+import functools
 import logging
+from collections.abc import Sequence
 
 from django.conf import settings
+from django.db.models import Max
 
+from apps.agents.models import Task
 from apps.campaigns import blocks, budget, drift, folder
 from apps.campaigns.documents import AttemptRecord, Best, Listed, NextAction, Pending, Status, Summary
-from apps.campaigns.models import Attempt, Campaign
+from apps.campaigns.models import Attempt, Campaign, Pilot
 from apps.campaigns.rules.plan import FORMAT_VERSION
 from apps.campaigns.rules.records import Assessment, EvidenceLink, Judgement, Kind, Phase, Verdict
 from apps.errors import Refusal
@@ -103,11 +107,27 @@ def final_of(campaign: Campaign) -> Assessment | None:
 
 
 def pending_of(attempt: Attempt) -> Pending:
-    execution = blocks.executions_of(attempt).last()
+    return pending_of_each([attempt])[attempt.id]
+
+
+def pending_of_each(attempts: Sequence[Attempt]) -> dict[str, Pending]:
+    """By id, in as many queries as one takes."""
+    last_ids = Execution.objects.filter(owner__in=[one.id for one in attempts]).values("owner").annotate(last=Max("id"))
+    executions = {row.owner: row for row in Execution.objects.filter(pk__in=last_ids.values("last"))}
+    unstarted = [one.campaign_id for one in attempts if one.id not in executions]
+    pilots = Pilot.objects.filter(campaign__in=unstarted).exclude(task__state__in=Task.ENDED)
+    piloted, absence = set(pilots.values_list("campaign", flat=True)), functools.cache(transport.absence)
+    return {
+        one.id: _pending(one, executions.get(one.id), one.campaign_id in piloted, absence(one.campaign.plan.runner))
+        for one in attempts
+    }
+
+
+def _pending(attempt: Attempt, execution: Execution | None, piloted: bool, absence: str) -> Pending:
     order, progress = None, "Waiting for a worker" if execution is None else "Judging"
-    if execution is None and attempt.campaign.pilot():
+    if execution is None and piloted:
         progress = "Waiting for the agent's turn to end"
-    if absence := transport.absence(attempt.campaign.plan.runner):
+    if absence:
         progress = f"Waiting for the machine. {absence}"
     elif execution and execution.state in (Execution.State.NEW, Execution.State.QUEUED):
         progress = "Waiting for the machine"

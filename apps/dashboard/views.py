@@ -47,6 +47,7 @@ def overview(request: HttpRequest) -> HttpResponse:
     pending = Attempt.objects.filter(due_at__isnull=False, campaign__in=campaigns).select_related("campaign")
     tasks, experiments = visible_tasks(caller), visible_experiments(caller).filter(status__in=LIVE)
     doubtful = ~Q(abandon_reason="") | Q(resource__due_at=None) | Q(resource__failures__gte=FAILURES_BEFORE_TELLING)
+    running = list(pending[:SHOWN])
     context = {
         "stopped_tasks": tasks.exclude(attention_code="")[:SHOWN],
         "undecided": visible_authorizations(caller).filter(decision="pending", scope__session__archived=False)[:SHOWN],
@@ -57,7 +58,7 @@ def overview(request: HttpRequest) -> HttpResponse:
         "asleep_count": tasks.filter(state=Task.State.WAITING).count(),
         "tasks": tasks[:FEW],
         "blocked": campaigns.filter(state=Campaign.State.BLOCKED, drifted=False, session__archived=False)[:SHOWN],
-        "running": [(attempt, status.pending_of(attempt)) for attempt in pending[:SHOWN]],
+        "running": list(zip(running, status.pending_of_each(running).values(), strict=True)),
         "page": _page(request, find_campaigns(caller).filter(session__archived=False)),
         "projects": access.visible_projects(caller).annotate(session_count=Count("sessions")).order_by("name", "id"),
         "away": [host for host in catalog.hosts().exclude(state=Host.State.CONNECTED) if catalog.may_use(caller, host)],

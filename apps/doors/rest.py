@@ -1,7 +1,7 @@
 """The REST conventions: camelCase documents, paged lists and one shape of error."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import IO, Any, TypeVar
 
 import pydantic
@@ -74,9 +74,13 @@ def reply(document: Document, status: int = 200) -> Response:
 
 
 def paged(request: Request, rows: QuerySet[M], describe: Callable[[M], Document]) -> Response:
+    return paged_together(request, rows, lambda page: map(describe, page))
+
+
+def paged_together(request: Request, rows: QuerySet[M], describe: Callable[[list[M]], Iterable[Document]]) -> Response:
+    """For rows that need more queries, which can then be made once for the page."""
     pages = Pages()
-    page = pages.paginate_queryset(rows, request) or []
-    return pages.get_paginated_response([describe(row).camel() for row in page])
+    return pages.get_paginated_response([one.camel() for one in describe(pages.paginate_queryset(rows, request) or [])])
 
 
 def operation(

@@ -1,28 +1,32 @@
 """The only ways to fetch an experiment for someone."""
 
-from django.db.models import QuerySet
+from django.db.models import Prefetch, QuerySet
 
 from apps.accounts.users import Caller
 from apps.agents.access import owner_of
+from apps.agents.models import Task
 from apps.documents import storable
 from apps.errors import NotFound
-from apps.experiments.models import Experiment
+from apps.experiments.models import Experiment, Resource
 from apps.experiments.sweeps import MOST_ROWS, Sweep
 from apps.projects import access
 from apps.projects.models import Project
 
-FILTERS = {"project": "session__project", "session": "session", "task": "task", "group": "group", "status": "status"}
-_WITH = ("task__project", "resource__account")
+FILTERS = ("project", "session", "task", "group", "status")
 
 
 def visible_experiments(caller: Caller) -> QuerySet[Experiment]:
-    rows = Experiment.objects.filter(session__in=access.visible_sessions(caller))
-    return rows.select_related(*_WITH).defer("task__prompt", "resource__args")
+    return find_experiments(caller)
 
 
 def find_experiments(caller: Caller, **given: str | None) -> QuerySet[Experiment]:
-    return visible_experiments(caller).filter(
-        **{FILTERS[name]: storable(value) for name, value in given.items() if value}
+    """From one table: with a join, SQLite sorts every row to find the newest few."""
+    wanted = {name: storable(value) for name, value in given.items() if value}
+    within = {field: wanted.pop(name) for name, field in (("project", "project"), ("session", "pk")) if name in wanted}
+    rows = Experiment.objects.filter(session__in=access.visible_sessions(caller).filter(**within), **wanted)
+    return rows.prefetch_related(
+        Prefetch("task", Task.objects.select_related("project").defer("prompt")),
+        Prefetch("resource", Resource.objects.select_related("account").defer("args")),
     )
 
 
@@ -33,11 +37,9 @@ def get_experiment(caller: Caller, experiment_id: str) -> Experiment:
 
 
 def get_sweep(caller: Caller, project: Project, group: str) -> Sweep:
-    rows = find_experiments(caller, project=project.id, group=group).select_related(None)
+    rows = find_experiments(caller, project=project.id, group=group).prefetch_related(None)
     sweep = Sweep(
-        rows.defer(None).only("run_id", "status", "exit_code", "params", "metrics", "created_at")[:MOST_ROWS]
-        if group
-        else []
+        rows.only("run_id", "status", "exit_code", "params", "metrics", "created_at")[:MOST_ROWS] if group else []
     )
     if not sweep.rows:
         raise NotFound("group_not_found", f"This Project has no experiments in a group named {group!r}.")

@@ -10,7 +10,6 @@ from apps.ledger.models import Evidence, Leased
 from apps.projects.models import Project, Session
 
 STATUSES = [(status.value, status.value.replace("_", " ").capitalize()) for status in Status]
-HAS_USAGE = models.Q(args__isnull=False) & ~models.Q(status=Status.REJECTED.value)
 
 
 def experiment_id() -> str:
@@ -115,7 +114,6 @@ class Resource(models.Model):
         indexes = [
             models.Index(fields=["project", "-created_at", "id"]),
             models.Index(fields=["project", "final_gpu_hours"]),
-            models.Index(fields=["project"], condition=HAS_USAGE, name="resources_with_usage"),
         ]
         constraints = [
             models.UniqueConstraint(

@@ -5,6 +5,8 @@ from typing import Any
 
 from django.contrib import messages
 from django.core.paginator import Paginator
+from django.db.models import OuterRef, Subquery
+from django.db.models.functions import Coalesce
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.urls import reverse
@@ -68,10 +70,11 @@ def files(request: HttpRequest, session_id: str) -> HttpResponse:
             messages.error(request, refusal.message)
             status = refusal.http_status
     folder = PurePosixPath(request.GET.get("folder", ""))
+    name = Host.objects.filter(pk=OuterRef("runner")).values("name")
     context = {
         "session": session,
         "hosts": selection.effective(session),
-        "syncs": session.syncs.all()[:SYNCS_SHOWN],
+        "syncs": session.syncs.annotate(runner_name=Coalesce(Subquery(name), "runner"))[:SYNCS_SHOWN],
         "trail": [(path.name, str(path)) for path in (*reversed(folder.parents), folder) if path.name],
         "page": Paginator(uploads.entries(session, str(folder)), FILES_SHOWN).get_page(request.GET.get("page")),
         "typed": request.POST,

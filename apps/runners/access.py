@@ -1,6 +1,6 @@
 """The only ways to fetch a machine or an environment for someone. Every user sees the catalog; not all may use it."""
 
-from django.db.models import Q, QuerySet
+from django.db.models import Prefetch, Q, QuerySet
 
 from apps.accounts.users import Caller, is_staff, require_staff
 from apps.documents import storable
@@ -46,6 +46,11 @@ def require_keeper(caller: Caller, to: str) -> None:
 
 def environments_on(runner: str) -> QuerySet[Environment]:
     return Environment.objects.filter(runner=runner, deleted=False).select_related("current", "created_by")
+
+
+def listed_environments(runner: str) -> QuerySet[Environment]:
+    revisions = Revision.objects.defer("packages").select_related("created_by")
+    return environments_on(runner).prefetch_related(Prefetch("revisions", revisions))
 
 
 def get_environment(runner: str, named: str) -> Environment:

@@ -172,7 +172,7 @@ class EnvironmentRecord(Document):
 
     @classmethod
     def of(cls, environment: Environment) -> Self:
-        latest = RevisionRecord.of(environment.revisions.defer("packages")[0])
+        latest = RevisionRecord.of(environment.revisions.all()[0])
         return cls(
             id=environment.id,
             runner_id=environment.runner,

@@ -25,7 +25,7 @@ class Environments(APIView):
     @listing("listEnvironments", EnvironmentRecord)
     def get(self, request: Request, id: str) -> Response:
         return paged(
-            request, access.environments_on(access.usable_runner(caller_of(request), id)), EnvironmentRecord.of
+            request, access.listed_environments(access.usable_runner(caller_of(request), id)), EnvironmentRecord.of
         )
 
     @operation("createEnvironment", EnvironmentRecord, takes=NewEnvironment, status=202)

@@ -294,14 +294,6 @@ class Migration(migrations.Migration):
             model_name="resource",
             index=models.Index(fields=["project", "final_gpu_hours"], name="experiments_project_806ce4_idx"),
         ),
-        migrations.AddIndex(
-            model_name="resource",
-            index=models.Index(
-                condition=models.Q(("args__isnull", False), models.Q(("status", "rejected"), _negated=True)),
-                fields=["project"],
-                name="resources_with_usage",
-            ),
-        ),
         migrations.AddConstraint(
             model_name="resource",
             constraint=models.UniqueConstraint(
