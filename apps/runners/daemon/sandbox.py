@@ -1,4 +1,4 @@
-"""bubblewrap: the machine read-only, our data hidden, a private /tmp, and the GPUs and the network as they are."""
+"""bubblewrap: the machine read-only, our data hidden, a private /tmp, the GPUs, and the network unless cut off."""
 
 from __future__ import annotations
 
@@ -55,7 +55,7 @@ class Walls:
             if os.path.realpath(path) == path and not f"{path}/".startswith(tuple(f"{key}/" for key in keys)):
                 rules[path] = READABLE
         rules.update(dict.fromkeys(writes, WRITABLE))
-        self._argv = _base()
+        self._argv = _base() + ["--unshare-net"] * sandbox.get("offline", False)
         self._mounts: list[list[str]] = []
         self._last: list[str] = []
         mounted = {"/": READABLE, "/tmp": HIDDEN}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Dict, Iterator, List, Literal, NamedTuple, TypedDict
 
-PROTOCOL = 1  # goes up when a server can no longer work with an older Runner program
+PROTOCOL = 2  # goes up when a server can no longer work with an older Runner program
 SHORTEST_TOKEN = 16
 PORT = "{port}"
 DATA_DIRS = ".local/share/sciencediscovery-runner"  # in the account's home, by default
@@ -61,7 +61,11 @@ class Step(_StepOptions):
     expect: Expectation | None
 
 
-class Sandbox(TypedDict):
+class _SandboxOptions(TypedDict, total=False):
+    offline: bool  # its only network is a loopback of its own
+
+
+class Sandbox(_SandboxOptions):
     hide: list[str]
     expose: list[str]  # read-only, even where they lie in something hidden
 
