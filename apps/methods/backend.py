@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from django.utils.module_loading import import_string
 
 from apps.documents import Document
+from apps.ledger.leases import Lease
 from apps.methods.call import Call
 from apps.methods.models import Authorization, Job, Scope
 
@@ -30,6 +31,10 @@ class Backend:
     def state(self, call: Call) -> Document:
         """Of a bounded size."""
         raise NotImplementedError
+
+    def attend(self, job: Job, lease: Lease) -> bool:
+        """Move on what follows a job's stages, outside any transaction. Asked every few seconds until that is over."""
+        return True
 
     def conclude(self, call: Call, job: Job, stages: list["StageResult"]) -> "Conclusion":
         """What a job whose stages all exited with 0 has shown. The scope is locked. Raises jobs.Unusable."""

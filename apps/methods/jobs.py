@@ -37,6 +37,7 @@ class Stage(Document):
     blame: Blame = "work"  # if it fails: what was submitted, or what judges it
     private: bool = False  # its log and its files are for operators alone
     needs_sandbox: bool = False
+    offline: bool = False  # in its sandbox
 
     @classmethod
     def of(
@@ -101,6 +102,7 @@ class StageResult(Document):
 class Conclusion:
     summary: str  # a few words, for lists
     result: dict[str, Any] = field(default_factory=dict)
+    failure: Failure | None = None  # for work that went wrong, and still has a result to keep
 
 
 class Queued(Document):

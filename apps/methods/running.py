@@ -10,7 +10,7 @@ from django.utils import timezone
 from apps.accounts.users import Caller
 from apps.errors import Conflict, Refusal
 from apps.ledger import events, hints, leases
-from apps.methods import stages
+from apps.methods import backend, stages
 from apps.methods.jobs import Failure, Stage, StageResult, Unusable
 from apps.methods.models import Job
 from apps.methods.settle import settle
@@ -94,7 +94,8 @@ def _step(job: Job, lease: leases.Lease) -> None:
         lease.update(done=job.done)
         with contextlib.suppress(OSError):
             stages.discard(job, index)
-    settle(job, lease, None)
+    if backend.of(job.scope).attend(job, lease):
+        settle(job, lease, None)
 
 
 def _has_ended(job: Job, execution: Execution, lease: leases.Lease) -> bool:

@@ -33,12 +33,13 @@ def settle(job: Job, lease: leases.Lease, failure: Failure | None) -> None:
             try:
                 with transaction.atomic():
                     conclusion = method.conclude(call, job, done)
+                failure = conclusion.failure
             except Unusable as unusable:
                 failure = unusable.failure
         job.state = STATES.get(failure.code, Job.State.FAILED) if failure else Job.State.SUCCEEDED
         # How long a lost stage ran is unknown, so it is charged its whole limit.
         job.seconds = sum(result.seconds for result in done) + (
-            planned[len(done) - 1].seconds if job.state == Job.State.UNKNOWN else 0
+            planned[len(done) - 1].seconds if job.state == Job.State.UNKNOWN and done else 0
         )
         job.summary, job.ended_at = (
             storable(failure.message if failure else conclusion.summary if conclusion else "")[:300],

@@ -39,6 +39,7 @@ def launch(job: Job, index: int, stage: Stage, earlier: list[StageResult], lease
         raise OSError("its files did not arrive whole")
     hidden = [*scope.secrets, *isolation.other_work(), *GrantedRoot.objects.values_list("path", flat=True)]
     walls = isolation.walls(hidden if runner == LOCAL else [], around["visible"], runner)
+    walls["offline"] = stage.offline
     command = wire.Job(
         argv=stage.argv,
         cwd=folder,
