@@ -18,6 +18,10 @@ class Backend:
     dossier_template: ClassVar[str]  # what a person reads before granting, if it asks for authorisations
     departures: ClassVar[tuple[str, ...]] = ()  # from the method, which a scope's report must note
 
+    def survey(self, scope: Scope) -> dict[str, Any]:
+        """Before the scope is made, and outside any transaction. What it finds joins the scope's surroundings."""
+        return {}
+
     def prepare(self, call: Call) -> None:
         """In the transaction that makes the scope."""
 

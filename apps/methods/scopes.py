@@ -44,8 +44,10 @@ def create(caller: Caller, given: CreateArguments) -> Issued:
     scope = Scope(name=given.scope_id, method=method.id, run_id=given.run_id or given.scope_id, session=session)
     scope.created_by, scope.surroundings = caller.user, _surroundings(caller, session, config.jobs)
     scope.secrets = [str(path.parent / name) for name in config.private_paths()] if path else []
+    scope.secrets += [str(path)] * bool(config.private_settings())
     scope.configuration_id = scope.head = evidence.store(evidence.canonical(config.plain()))
     scope.files_id = snapshot.store(files)
+    scope.surroundings |= backend.of(scope).survey(scope)
     with transaction.atomic():
         try:
             with transaction.atomic():
@@ -55,8 +57,8 @@ def create(caller: Caller, given: CreateArguments) -> Issued:
                 "scope_exists", f"The scope id {scope.name!r} has been used. Each run needs a new one."
             ) from None
         call = Call(scope)
-        # Its variables may hold keys.
-        call.keep("configuration", config.model_dump(mode="json", exclude={"jobs": {"env"}}), "configuration")
+        hidden = {"jobs": {"env"}} | config.private_settings()  # its variables may hold keys
+        call.keep("configuration", config.model_dump(mode="json", exclude=hidden), "configuration")
         backend.of(scope).prepare(call)
         events.append(scope.stream, scope.id, "scope.created", caller, name=scope.name)
         return _issue(scope, given.shared_token)

@@ -93,6 +93,10 @@ class ScopeConfig(Arguments):
         """Those of its paths that no agent may read."""
         return []
 
+    def private_settings(self) -> dict[str, Any]:
+        """Those that no agent may read, as pydantic's `exclude`. With any, sandboxes hide the configuration's file."""
+        return {}
+
     @classmethod
     def read(cls, given: object) -> tuple[Self, list[str]]:
         """With the paths that it names."""
