@@ -1,10 +1,10 @@
 """Each operation is declared here, once. Validation, the bridge's tools and the reference all come from this."""
 
 from apps.errors import Invalid
-from apps.methods.contract import internagent, raven
+from apps.methods.contract import coscientist, internagent, raven
 from apps.methods.contract.terms import Method
 
-METHODS = {method.id: method for method in (internagent.METHOD, raven.METHOD)}
+METHODS = {method.id: method for method in (internagent.METHOD, coscientist.METHOD, raven.METHOD)}
 
 
 def method_named(name: str) -> Method:

@@ -1,0 +1,90 @@
+from typing import ClassVar
+
+from pydantic import Field
+
+from apps.documents import Document
+from apps.ledger import evidence
+from apps.methods.call import Cited
+from apps.methods.contract.coscientist import ExperimentPlan
+from apps.methods.coscientist.rules.objective import Estimate
+from apps.methods.coscientist.rules.steps import Account, Labelled, Rehearsal
+from apps.methods.records import Stored
+
+
+class Plan(Stored):
+    kind: ClassVar[str] = "plan"
+    title: str
+    objective_id: str
+    artifact_id: str
+    sha256: str
+    runs_allowed: int
+    runs_used: int = 0
+
+    def read(self) -> ExperimentPlan:
+        return _PlanFile.model_validate_json(evidence.read(self.sha256)).plan
+
+
+class _PlanFile(Document):
+    plan: ExperimentPlan
+
+
+class Compiled(Labelled):
+    """The artifact that a person reads, and that a run is held to."""
+
+    device_version: str
+    plan_id: str
+    plan_sha256: str
+    code_artifact_id: str
+    code_sha256: str
+    code_size: int
+    steps_sha256: str
+    manuals: list[Cited]
+    account: Account
+    rehearsal: Rehearsal
+
+    @classmethod
+    def load(cls, sha256: str) -> "Compiled":
+        return cls.model_validate_json(evidence.read(sha256))
+
+    def terms(self) -> dict[str, str]:
+        """Of its authorisation."""
+        named = {"device_id", "mode", "plan_id", "plan_sha256", "code_sha256", "steps_sha256"}
+        return self.model_dump(include=named, by_alias=True)
+
+
+class Protocol(Stored, Labelled):
+    """Under the id of its compiled artifact."""
+
+    kind: ClassVar[str] = "protocol"
+    plan_id: str
+    code_sha256: str
+    authorization_id: str
+
+
+class Stock(Stored):
+    """Under its device's id."""
+
+    kind: ClassVar[str] = "stock"
+    used: dict[str, float] = {}
+
+
+class Run(Stored, Labelled):
+    """Under its job's id."""
+
+    kind: ClassVar[str] = "run"
+    number: int
+    title: str
+    plan_id: str
+    objective_id: str
+    supplies: dict[str, float]
+    state: str = Field("live", description="Its job's, once that has ended.")
+    started: bool | None = Field(None, description="Null until it is known.")
+    receipt_id: str | None = None
+    best: Estimate | None = None
+    observation_id: str | None = Field(None, description="The newest.")
+
+
+class Observation(Stored):
+    kind: ClassVar[str] = "observation"
+    job_id: str
+    artifact_id: str
