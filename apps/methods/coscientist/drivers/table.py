@@ -1,26 +1,38 @@
 """Past measurements. The protocol names conditions, and we look them up: the table never enters a sandbox."""
 
 from collections import Counter
+from typing import ClassVar
+
+from django.db import transaction
 
 from apps.campaigns.snapshot import Entry
 from apps.errors import Invalid
 from apps.ledger import evidence
+from apps.ledger.leases import Lease
 from apps.methods.contract.coscientist import ExperimentPlan, PlannedSample, Value
 from apps.methods.coscientist import computing
 from apps.methods.coscientist.drivers.interface import Driver, Report
-from apps.methods.coscientist.records import Compiled
+from apps.methods.coscientist.records import Compiled, Plan
 from apps.methods.coscientist.rules import table
 from apps.methods.coscientist.rules.steps import Account, Diagnostic, Rehearsal, SampleRecord
 from apps.methods.jobs import RESULT, Stage, StageResult
 from apps.methods.models import Job
+from apps.methods.records import Stored
 from apps.methods.running import CANCELLED
+
+
+class Lookup(Stored):
+    """Under its job's id. The job's lease guards it, in place of the scope's lock."""
+
+    kind: ClassVar[str] = "lookup"
+    samples: list[SampleRecord]
 
 
 class TableDriver(Driver):
     mode = "historical-data"
     caveat = (
-        "Nothing moves, and nothing new is measured. A run looks up exactly these steps in a table of past "
-        "measurements, and does not run the code again."
+        "Nothing moves, and nothing new is measured. A run looks up exactly these steps in the table, and does not "
+        "run the code again."
     )
 
     def survey(self) -> str:
@@ -51,12 +63,20 @@ class TableDriver(Driver):
         conditions = {step.place: step.values for step in rehearsal.steps if step.place in planned}
         return Account(conditions=conditions, problems=problems)
 
+    def attend(self, job: Job, lease: Lease) -> bool:
+        """Here and not in `report`, since a large table takes seconds to read."""
+        compiled = Compiled.load(job.inputs["compiledSha256"])
+        rows, plan = table.read(self.device, evidence.read(self.surveyed)), Plan.get(self.scope, compiled.plan_id)
+        samples = [self._look_up(rows, one, compiled.account.conditions[one.id]) for one in plan.read().samples]
+        with transaction.atomic():
+            lease.update()
+            Lookup(id=job.id, samples=samples).save(self.scope)
+        return True
+
     def report(self, job: Job, stages: list[StageResult], compiled: Compiled, plan: ExperimentPlan) -> Report:
         if job.cancel_asked:
             return Report([], CANCELLED, started=False)
-        rows = table.read(self.device, evidence.read(self.surveyed))
-        samples = [self._look_up(rows, one, compiled.account.conditions[one.id]) for one in plan.samples]
-        return Report(samples, facts={"tableSha256": self.surveyed})
+        return Report(Lookup.get(self.scope, job.id).samples, facts={"tableSha256": self.surveyed})
 
     def _look_up(self, rows: table.Table, sample: PlannedSample, conditions: dict[str, Value]) -> SampleRecord:
         readings = rows.get(table.key(self.device, conditions), [])

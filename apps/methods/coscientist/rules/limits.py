@@ -1,6 +1,7 @@
 """Hold a plan, and what its protocol did when it was rehearsed, to the declared ranges and supplies."""
 
 import math
+import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 
 from apps.methods.contract.coscientist import Device, ExperimentPlan, Range, Value
@@ -35,7 +36,9 @@ def shortages(needed: Mapping[str, float], left: Mapping[str, float]) -> list[Di
 
 def plain(value: Value) -> Value:
     """The form in which conditions are compared."""
-    return " ".join(value.casefold().split()) if isinstance(value, str) else round(value, 9)
+    if isinstance(value, str):
+        return " ".join(unicodedata.normalize("NFKC", value).casefold().split())
+    return round(value, 9)
 
 
 def allows(allowed: Range, value: Value) -> bool:

@@ -1,5 +1,6 @@
 """Read a table of past measurements."""
 
+import contextlib
 import csv
 import io
 import math
@@ -7,7 +8,7 @@ from collections.abc import Iterator, Mapping
 
 from apps.errors import Invalid
 from apps.methods.contract.coscientist import Device, Range, Value
-from apps.methods.coscientist.rules.limits import plain
+from apps.methods.coscientist.rules.limits import allows, describe, plain
 from apps.methods.coscientist.rules.steps import Measurement
 
 MOST_BYTES = 8 * 2**20
@@ -85,10 +86,16 @@ def _column(name: str) -> str:
 def _condition(cell: str, name: str, line: int, allowed: Range) -> Value:
     if not cell:
         raise ValueError(f"has no {name} in line {line}.")
-    words = [plain(choice) for choice in allowed.choices or [] if isinstance(choice, str)]
-    if words and (plain(cell) in words or len(words) == len(allowed.choices or [])):
+    if not allowed.choices:
+        return _number(cell, name, line)
+    if allows(allowed, cell):
         return cell
-    return _number(cell, name, line)
+    with contextlib.suppress(ValueError):
+        if allows(allowed, number := _number(cell, name, line)):
+            return number
+    # No protocol could ask for it, so a slip of the pen would silently cost a replicate.
+    message = f"has {cell[:40]!r} for {name} in line {line}, and the device allows {describe(allowed)}"
+    raise ValueError(f"{message}. Correct the cell, or add it to the choices.")
 
 
 def _number(cell: str, name: str, line: int) -> float:
