@@ -202,7 +202,8 @@ class Watch:
         if run.status == "succeeded":
             problem = departure(self.compiled.rehearsal.steps, progress.steps, live=True)
             return _failure("protocol_departed", problem, "work") if problem else None
-        if progress.started and not run.completed_at:  # a robot that restarts keeps the run, but not what it did
+        # A robot that restarts keeps the run, but not what it did, and perhaps not even that it was played.
+        if (progress.started or progress.played_at) and not run.completed_at:
             return _failure(LOST, "The robot has no record of how the run ended. Look at the deck.")
         if run.errors and not progress.failure:
             return _failure("run_failed", run.errors[0].diagnostic().message, "work")
