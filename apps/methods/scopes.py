@@ -21,12 +21,13 @@ from apps.methods.arguments import CreateArguments
 from apps.methods.call import Call
 from apps.methods.common import NO_REPRODUCTION
 from apps.methods.contract import method_named
-from apps.methods.contract.config import Placement
+from apps.methods.contract.config import ScopeConfig
 from apps.methods.documents import Issued, LedgerEntry, ScopeEntry, ScopeReport
 from apps.methods.models import ActorToken, Scope
 from apps.projects import access, organise, selection, workspace
 from apps.projects.models import Role, Session
 from apps.runners import placement, transport
+from apps.runners.access import environments_on
 from apps.runners.models import LOCAL
 
 WEAKER = "A shared token can claim any actor, so the roles are only as separate as the workflow keeps them."
@@ -42,7 +43,7 @@ def create(caller: Caller, given: CreateArguments) -> Issued:
     config, named = configuration.read(method, path)
     files = snapshot.take(path.parent, named) if path else {}
     scope = Scope(name=given.scope_id, method=method.id, run_id=given.run_id or given.scope_id, session=session)
-    scope.created_by, scope.surroundings = caller.user, _surroundings(caller, session, config.jobs)
+    scope.created_by, scope.surroundings = caller.user, _surroundings(caller, session, config)
     scope.secrets = [str(path.parent / name) for name in config.private_paths()] if path else []
     scope.secrets += [str(path)] * bool(config.private_settings())
     scope.configuration_id = scope.head = evidence.store(evidence.canonical(config.plain()))
@@ -108,9 +109,13 @@ def ledger_entry(event: Event) -> LedgerEntry:
     return LedgerEntry(**event.data, created_at=event.created_at)
 
 
-def _surroundings(caller: Caller, session: Session, wanted: Placement) -> dict[str, Any]:
+def _surroundings(caller: Caller, session: Session, config: ScopeConfig) -> dict[str, Any]:
+    wanted, usual = config.jobs, config.usual_environment()
     runner = selection.reach(caller, session, wanted.runner)
     placement.needs(runner, wanted.cpus, wanted.gpus)
+    built = environments_on(runner).exclude(current=None)
+    if usual and not (wanted.python or wanted.environment) and built.filter(name__iexact=usual).exists():
+        wanted = wanted.model_copy(update={"environment": usual})
     if runner == LOCAL and not (wanted.python or wanted.environment):
         wanted = wanted.model_copy(update={"python": sys.executable})
     around = environment.fix(caller, session, runner, wanted, [])

@@ -89,6 +89,10 @@ class ScopeConfig(Arguments):
     budget: Budget = Field(default_factory=Budget)
     jobs: Placement = Field(default_factory=Placement)
 
+    def usual_environment(self) -> str | None:
+        """The managed environment that its jobs get, if their Runner has it and `jobs` names no other."""
+        return None
+
     def private_paths(self) -> list[str]:
         """Those of its paths that no agent may read."""
         return []

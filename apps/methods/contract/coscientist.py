@@ -11,6 +11,7 @@ from apps.methods.contract.config import File, Key, Reading, Seconds, lower
 from apps.methods.contract.terms import Ids, Long, Method, Name, Operation, Read, Shape, Short, Write
 
 TABLE, SIMULATOR, ROBOT = "table", "opentrons-simulator", "opentrons-robot"
+ENVIRONMENT = "opentrons"
 MOST_SAMPLES = 384
 
 
@@ -75,6 +76,7 @@ class Device(Arguments):
     supplies: dict[Key, Supply] = Field({}, max_length=30)
     table: File | None = None
     readings: list[Key] = Field([], max_length=10)  # the table's columns that were measured
+    synthetic: bool = False  # nobody measured the table's numbers
     robot: Robot | None = None
 
     @model_validator(mode="after")
@@ -82,6 +84,8 @@ class Device(Arguments):
         for name, driver in {"table": TABLE, "readings": TABLE, "robot": ROBOT}.items():
             if bool(getattr(self, name)) != (self.driver == driver):
                 raise ValueError(f"{name} is required with the driver {driver}, and not allowed with another")
+        if self.synthetic and self.driver != TABLE:
+            raise ValueError("only a table can be synthetic")
         wells = [supply.well for supply in self.supplies.values() if supply.well]
         if len(set(wells)) < len(wells):
             raise ValueError("two supplies have the same well")
@@ -117,6 +121,9 @@ class Config(Reading):
     devices: dict[Key, Device] = Field({}, max_length=10)
     objectives: dict[Key, Objective] = Field({}, max_length=10)
     code: CodeLimits = Field(default_factory=CodeLimits)
+
+    def usual_environment(self) -> str | None:
+        return ENVIRONMENT if any(device.driver != TABLE for device in self.devices.values()) else None
 
     def private_paths(self) -> list[str]:
         return sorted({device.table for device in self.devices.values() if device.table})

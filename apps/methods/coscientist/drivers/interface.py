@@ -77,4 +77,5 @@ class Driver:
 
     @property
     def label(self) -> Labelled:
-        return Labelled(device_id=self.id, mode=self.mode, physical=self.mode == "physical")
+        physical = self.mode == "physical"
+        return Labelled(device_id=self.id, mode=self.mode, physical=physical, synthetic=self.device.synthetic)

@@ -6,7 +6,7 @@ from typing import Literal
 
 from apps.campaigns.snapshot import Entry
 from apps.ledger import evidence
-from apps.methods.contract.coscientist import ExperimentPlan, PlannedSample
+from apps.methods.contract.coscientist import ENVIRONMENT, ExperimentPlan, PlannedSample
 from apps.methods.coscientist import computing
 from apps.methods.coscientist.drivers.interface import Driver
 from apps.methods.coscientist.records import Compiled
@@ -16,6 +16,7 @@ from apps.methods.coscientist.rules.liquids import Trace
 from apps.methods.coscientist.rules.steps import Account, Diagnostic, Measurement, Rehearsal, SampleRecord
 from apps.methods.jobs import OUT, Stage, StageResult, Unusable
 from apps.runners import transport
+from apps.runners.models import LOCAL
 
 ANALYSIS = "analysis.json"
 SHARED_PROCESS = (
@@ -34,10 +35,12 @@ class OpentronsDriver(Driver):
     def obstacle(self) -> str:
         if self.surveyed == self.device.version:
             return ""
+        version, runner = self.device.version, self.scope.surroundings["runner"]
+        install = f"sciencediscovery environment create {ENVIRONMENT} opentrons=={version} --manager pip --version 3.11"
+        install += f" --runner {runner}" * (runner != LOCAL)
         return (
-            f"{self.id} is not set up. It needs opentrons {self.device.version}, and the scope's interpreter has "
-            f"{self.surveyed or 'none'}. An operator installs it in an environment of its own, and names that "
-            "environment's python under [jobs] for a new scope."
+            f"{self.id} needs opentrons {version}, and the scope's interpreter has {self.surveyed or 'none'}. "
+            f"An operator installs it with `{install}`, and then makes a new scope."
         )
 
     def readings(self) -> list[str]:

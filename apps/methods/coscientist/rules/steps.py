@@ -77,10 +77,11 @@ class Labelled(Document):
     device_id: str
     mode: DeviceMode
     physical: bool
+    synthetic: bool = Field(description="The readings come from a table that was made up.")
 
     @property
     def label(self) -> "Labelled":
-        return Labelled(device_id=self.device_id, mode=self.mode, physical=self.physical)
+        return Labelled(**{name: getattr(self, name) for name in Labelled.model_fields})
 
 
 def spell(value: Value) -> str:
