@@ -44,7 +44,9 @@ def spend(call: Call, authorization_id: str, purpose: str, terms: dict[str, str]
     """One use, while the scope is locked. If the write is refused after all, the use is not spent."""
     found = call.scope.authorizations.filter(pk=authorization_id, purpose=purpose).first()
     if found is None:
-        message = f"This scope has no authorisation {authorization_id[:100]!r} for this {purpose}. get_state lists them."
+        message = (
+            f"This scope has no authorisation {authorization_id[:100]!r} for this {purpose}. get_state lists them."
+        )
         raise NotFound("authorization_not_found", message)
     if other := sorted(name for name in terms.keys() | found.terms.keys() if terms.get(name) != found.terms.get(name)):
         raise Forbidden("authorization_mismatch", f"It is for another {' and '.join(other)}.", differs=other)

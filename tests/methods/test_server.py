@@ -8,6 +8,7 @@ import pytest
 
 from tests import sample
 from tests.lab import Lab
+from tests.methods.flow_coscientist import coscientist
 from tests.methods.flow_internagent import internagent
 from tests.methods.flow_raven import raven
 from tests.methods.flow_writers import writers
@@ -32,6 +33,11 @@ class TestOnSQLite:
         request = cast.envelope("audit", "export_evidence", late)
         server.http.post("/task-backend", json=request, headers=cast.headers("audit"))
         page.get_by_text(f"The newest 20 of {cast.revision + 1}.").wait_for()
+        assert "Traceback" not in server.log()
+
+    @pytest.mark.installs
+    def test_coscientist_runs_what_a_person_granted_and_runs_it_once(self, server, page):
+        coscientist(server, page)
         assert "Traceback" not in server.log()
 
     def test_sixteen_writers(self, server):
