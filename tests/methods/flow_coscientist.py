@@ -62,10 +62,9 @@ def _run(cast, page, robot):
     assert "cannot be undone" in grant(physical)
     wet = cast.experiment.submit_experiment(**physical)  # it is polled while the simulator's part goes on
 
-    one_byte = compiled(cast, code.replace("\n\n\n", "\n#\n"), "ot2", plan)
-    assert cast.experiment.send("submit_experiment", **one_byte | allowed)["data"]["details"] == {
-        "differs": ["codeSha256"]
-    }
+    one_byte = compiled(cast, code.replace("\n\n\n", "\n#\n", 1), "ot2", plan)
+    why = cast.experiment.send("submit_experiment", **one_byte | allowed)["data"]
+    assert (why["code"], why["differs"]) == ("authorization_mismatch", ["codeSha256"])
     hasty = compiled(
         cast, code.replace("    wells =", "    pipette.flow_rate.aspirate = 151\n    wells ="), "ot2", plan
     )
