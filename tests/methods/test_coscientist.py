@@ -80,6 +80,7 @@ def test_an_experiment_on_the_table_gives_its_rows_and_says_what_they_are(cast, 
     client.force_login(console.user)
     page, dossier = (client.get(url).text for url in (cast.issued["url"], f"/authorizations/{listed[2]['subject']}"))
     assert ("made-up data" in page, "0 of 2 experiments ran on a robot" in page, "made up" in dossier) == (True,) * 3
+    assert "None is interpolated" in page
     assert "<i>ligands" not in page + dossier
 
 

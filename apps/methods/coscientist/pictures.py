@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from apps.ledger import evidence
+from apps.methods import jobs
 from apps.methods.call import Call
 from apps.methods.contract.coscientist import Config, Objective
 from apps.methods.coscientist import compiling, drivers, experiments, supplies
@@ -70,8 +71,15 @@ def scope_page(scope: Scope) -> dict[str, Any]:
         if run.best:
             empty = Course(run.objective_id, objectives[run.objective_id], [])
             courses.setdefault((run.objective_id, run.device_id), empty).points.append((run, run.best))
-    devices = [(driver, supplies.left(driver)) for driver in drivers.every(scope).values()]
-    return {"courses": list(courses.values()), "runs": runs[::-1][:20], "devices": devices, "has_charts": True}
+    newest = next((run for run in reversed(runs) if run.receipt_id), None)
+    return {
+        "courses": list(courses.values()),
+        "runs": runs[::-1][:20],
+        "newest": newest,
+        "samples": experiments.samples_of(jobs.get_job(scope, newest.id)) if newest else [],
+        "devices": [(driver, supplies.left(driver)) for driver in drivers.every(scope).values()],
+        "has_charts": True,
+    }
 
 
 def dossier(authorization: Authorization) -> dict[str, Any]:
