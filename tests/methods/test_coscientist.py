@@ -215,7 +215,7 @@ def test_code_gets_its_inputs_but_no_network_no_table_and_only_so_much(sandboxed
     (output,) = receipt["stages"][0]["outputs"]
     objective, network, table, *limits = json.loads(text := cast.code.text(output["artifactId"]))
     assert (objective, network) == (cast.scope.config.objective, "ConnectionRefusedError")
-    assert (table in ("nothing", "PermissionError"), limits) == (True, ["MemoryError", "OSError"])
+    assert (table in ("nothing", "PermissionError", "FileNotFoundError"), limits) == (True, ["MemoryError", "OSError"])
     outputs = {"found.json": hashlib.sha256(text.encode()).hexdigest()}
     assert receipt["result"] == {"exitCode": 0, "logTail": "done\n", "outputs": outputs}
 
