@@ -28,7 +28,13 @@ PROTOCOLS = {
         'pipette.transfer(50, stock["A3"], plate["A2"])',
         'pipette.transfer(50, stock["A2"], stock["A1"])',
     ),
-    "heated": protocol('protocol.load_module("temperature module gen2", 4).set_temperature(90)'),
+    "heated": protocol(
+        'protocol.load_module("temperature module gen2", 4).set_temperature(90)',
+        'protocol.load_module("magnetic module gen2", 6).engage(height_from_base=5)',
+        'shaker = protocol.load_module("heaterShakerModuleV1", 10)',
+        "shaker.close_labware_latch()",
+        "shaker.set_and_wait_for_shake_speed(500)",
+    ),
     "moved": protocol("protocol.move_labware(plate, 5)"),
     "old": protocol(AIR_GAP, level="2.13"),
 }
@@ -67,7 +73,8 @@ class TestWithTheSimulator:
         assert list(self.trace(said["careless"]).problems) == found
 
     def test_a_modules_setting_is_a_parameter(self, said):
-        assert ("4", {"temperature_c": 90}) in [(step.place, step.values) for step in said["heated"].steps]
+        found = {step.place: step.values for step in said["heated"].steps if step.values}
+        assert (found, said["heated"].diagnostics) == ({"4": {"temperature_c": 90}, "10": {"speed_rpm": 500}}, [])
 
     def test_what_cannot_be_followed_does_not_compile(self, said):
         assert [said[name].diagnostics[0].code for name in ("moved", "old")] == [
