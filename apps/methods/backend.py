@@ -8,6 +8,7 @@ from apps.documents import Document
 from apps.ledger.leases import Lease
 from apps.methods.call import Call
 from apps.methods.models import Authorization, Job, Scope
+from apps.runners.models import Execution
 
 if TYPE_CHECKING:
     from apps.methods.jobs import Conclusion, StageResult
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 class Backend:
     template: ClassVar[str]  # its part of the scope's page
     dossier_template: ClassVar[str]  # what a person reads before granting, if it asks for authorisations
+    draws_charts: ClassVar[bool] = False
     departures: ClassVar[tuple[str, ...]] = ()  # from the method, which a scope's report must note
 
     def survey(self, scope: Scope) -> dict[str, Any]:
@@ -35,6 +37,9 @@ class Backend:
     def state(self, call: Call) -> Document:
         """Of a bounded size."""
         raise NotImplementedError
+
+    def watch(self, job: Job, execution: Execution) -> None:
+        """Every few seconds while a stage that serves is live. The scope is not locked."""
 
     def attend(self, job: Job, lease: Lease) -> bool:
         """Move on what follows a job's stages, outside any transaction. Asked every few seconds until that is over."""

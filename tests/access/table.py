@@ -61,10 +61,10 @@ ROUTES = {
     **{f"GET api/dispatch-jobs/<id>{part}": VIEWER for part in ("", "/files/<sha256>")},
     **{f"POST api/dispatch-jobs/<id>/{act}": EDITOR for act in ("dispatch", "bind", "records")},
     **{f"GET {kind}s/<{kind}_id>": VIEWER for kind in ("scope", "artifact", "authorization")},
-    "POST scopes/<scope_id>/jobs/<job_id>/cancel": EDITOR,
+    **{f"POST scopes/<scope_id>/{act}": EDITOR for act in ("roll-back", "jobs/<job_id>/cancel")},
     **{f"POST authorizations/<authorization_id>/{act}": EDITOR for act in ("grant", "refuse", "again")},
     **{f"GET api/scopes/<id>{part}": VIEWER for part in ("", "/ledger", "/jobs", "/authorizations")},
-    **{f"POST api/scopes/<id>/{act}": EDITOR for act in ("tokens", "jobs/<job>/cancel")},
+    **{f"POST api/scopes/<id>/{act}": EDITOR for act in ("tokens", "roll-back", "jobs/<job>/cancel")},
     "POST api/authorizations/<id>/refuse": EDITOR,
     "POST api/authorizations/<id>/grant": NO_TOKEN,
     "GET api/artifacts/<id>": VIEWER,
@@ -245,3 +245,7 @@ SOCKETS = {
     "ws/overview": USER,
     **{f"ws/{kind}s/<subject>": VIEWER for kind in ("project", "campaign", "scope", "task", "experiment")},
 }
+
+
+def body_of(route):
+    return next((body for end, body in BODIES.items() if route.endswith(end)), {})

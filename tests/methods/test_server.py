@@ -8,6 +8,7 @@ import pytest
 
 from tests import sample
 from tests.lab import Lab
+from tests.methods.flow_biomni import biomni
 from tests.methods.flow_coscientist import coscientist
 from tests.methods.flow_internagent import internagent
 from tests.methods.flow_raven import raven
@@ -33,6 +34,11 @@ class TestOnSQLite:
         request = cast.envelope("audit", "export_evidence", late)
         server.http.post("/task-backend", json=request, headers=cast.headers("audit"))
         page.get_by_text(f"The newest 20 of {cast.revision + 1}.").wait_for()
+        assert "Traceback" not in server.log()
+
+    @pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 5))])
+    def test_biomni_trains_deploys_promotes_and_rolls_back(self, server, page, seed):
+        print(seed, {name: round(score, 3) for name, score in biomni(server, page, seed).items()})
         assert "Traceback" not in server.log()
 
     @pytest.mark.installs

@@ -49,6 +49,7 @@ class State(Document):
 class Coscientist(Backend):
     template = "methods/coscientist.html"
     dossier_template = "methods/coscientist_dossier.html"
+    draws_charts = True
     departures = (
         "Simulation and historical data are never physical runs. No device here measures the outcome of a reaction.",
     )

@@ -78,7 +78,6 @@ def scope_page(scope: Scope) -> dict[str, Any]:
         "newest": newest,
         "samples": experiments.samples_of(jobs.get_job(scope, newest.id)) if newest else [],
         "devices": [(driver, supplies.left(driver)) for driver in drivers.every(scope).values()],
-        "has_charts": True,
     }
 
 

@@ -22,10 +22,9 @@ from apps.methods.coscientist.drivers.robot_api import NoAnswer, Rejected, Robot
 from apps.methods.coscientist.records import Compiled
 from apps.methods.coscientist.rules.commands import MODEL, departure
 from apps.methods.coscientist.rules.steps import Step
-from apps.methods.jobs import Blame, Failure
+from apps.methods.jobs import CANCELLED, Blame, Failure
 from apps.methods.models import Job
 from apps.methods.records import Stored
-from apps.methods.running import CANCELLED
 
 START_WITHIN = timedelta(minutes=15)  # later, the deck may not be what the person agreed to
 CONFIRM_WITHIN = timedelta(minutes=1)

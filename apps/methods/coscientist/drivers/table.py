@@ -15,10 +15,9 @@ from apps.methods.coscientist.drivers.interface import Driver, Report
 from apps.methods.coscientist.records import Compiled, Plan
 from apps.methods.coscientist.rules import table
 from apps.methods.coscientist.rules.steps import Account, Diagnostic, Rehearsal, SampleRecord
-from apps.methods.jobs import RESULT, Stage, StageResult
+from apps.methods.jobs import CANCELLED, RESULT, Stage, StageResult
 from apps.methods.models import Job
 from apps.methods.records import Stored
-from apps.methods.running import CANCELLED
 
 
 class Lookup(Stored):
