@@ -127,6 +127,8 @@ def test_a_plan_is_kept_with_its_objective_and_the_sources_that_were_found(trans
     assert kept["evidence"][0]["sha256"] == found["sha256"]
     unknown = {"plan": SCREENING | {"objectiveId": "purity"}, "evidenceIds": ["configuration"]}
     assert cast.planner.refused("register_experiment_plan", **unknown) == ("failed", "objective_not_found")
+    ignored = unknown | {"plan": SCREENING | {"limits": {"temperature_c": {"maximum": 60}}}}
+    assert "use constraints" in cast.planner.send("register_experiment_plan", **ignored)["data"]["message"]
 
 
 def test_only_manuals_of_the_devices_version_are_searched_or_cited(console, tmp_path):

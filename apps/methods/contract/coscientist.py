@@ -146,6 +146,8 @@ class RunCode(Write):
 
 
 class PlannedSample(Shape):
+    instead = {"conditions": "parameters", "params": "parameters"}
+
     id: Name
     well: Well | None = Field(None, description="On an Opentrons device: its deck slot and well, as in 3:A1.")
     parameters: dict[Key, Value] = Field({}, max_length=30)
@@ -156,10 +158,18 @@ class Constraint(Range):
 
 
 class PlanBudget(Shape):
+    instead = {"maxRuns": "runs", "experiments": "runs"}
+
     runs: Annotated[StrictInt, Field(ge=1, le=10_000)] = Field(1, description="On all devices together.")
 
 
 class ExperimentPlan(Shape):
+    instead = {
+        **dict.fromkeys(("parameters", "conditions"), "each sample's parameters"),
+        **dict.fromkeys(("limits", "ranges"), "constraints"),
+        "runs": "budget.runs",
+    }
+
     title: Name
     objective_id: Short
     samples: list[PlannedSample] = Field(min_length=1, max_length=MOST_SAMPLES)
