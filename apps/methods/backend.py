@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from django.utils.module_loading import import_string
 
 from apps.documents import Document
+from apps.ledger.leases import Lease
 from apps.methods.call import Call
 from apps.methods.models import Authorization, Job, Scope
 from apps.runners.models import Execution
@@ -18,6 +19,10 @@ class Backend:
     dossier_template: ClassVar[str]  # what a person reads before granting, if it asks for authorisations
     draws_charts: ClassVar[bool] = False
     departures: ClassVar[tuple[str, ...]] = ()  # from the method, which a scope's report must note
+
+    def survey(self, scope: Scope) -> dict[str, Any]:
+        """Before the scope is made, and outside any transaction. What it finds joins the scope's surroundings."""
+        return {}
 
     def prepare(self, call: Call) -> None:
         """In the transaction that makes the scope."""
@@ -35,6 +40,10 @@ class Backend:
 
     def watch(self, job: Job, execution: Execution) -> None:
         """Every few seconds while a stage that serves is live. The scope is not locked."""
+
+    def attend(self, job: Job, lease: Lease) -> bool:
+        """Move on what follows a job's stages, outside any transaction. Asked every few seconds until that is over."""
+        return True
 
     def conclude(self, call: Call, job: Job, stages: list["StageResult"]) -> "Conclusion":
         """What a job whose stages all exited with 0 has shown. The scope is locked. Raises jobs.Unusable."""

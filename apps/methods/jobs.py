@@ -38,6 +38,7 @@ class Stage(Document):
     blame: Blame = "work"  # if it fails: what was submitted, or what judges it
     private: bool = False  # its log and its files are for operators alone
     needs_sandbox: bool = False
+    offline: bool = False  # in its sandbox
     sbatch: list[str] | None = None  # with these options it is a job of Slurm's, which the Runner submits
     serves: bool = False  # it runs until it is stopped, so nothing queues behind it, and its method says how it went
     gpus: int | None = None  # if not the scope's
@@ -108,6 +109,7 @@ class StageResult(Document):
 class Conclusion:
     summary: str  # a few words, for lists
     result: dict[str, Any] = field(default_factory=dict)
+    failure: Failure | None = None  # for work that went wrong, and still has a result to keep
 
 
 class Queued(Document):

@@ -98,7 +98,8 @@ def _step(job: Job, lease: leases.Lease) -> None:
         lease.update(done=job.done)
         with contextlib.suppress(OSError):
             stages.discard(job, index)
-    settle(job, lease, None)
+    if backend.of(job.scope).attend(job, lease):
+        settle(job, lease, None)
 
 
 def _has_ended(job: Job, execution: Execution, lease: leases.Lease) -> bool:

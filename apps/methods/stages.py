@@ -35,6 +35,7 @@ def launch(job: Job, index: int, stage: Stage, earlier: list[StageResult], lease
     put(runner, folder, files_of(stage, earlier))
     hidden = [*scope.secrets, *isolation.other_work(), *GrantedRoot.objects.values_list("path", flat=True)]
     walls = isolation.walls(hidden if runner == LOCAL else [], around["visible"], runner)
+    walls["offline"] = stage.offline
     command = wire.Job(
         argv=stage.argv,
         cwd=folder,

@@ -89,9 +89,17 @@ class ScopeConfig(Arguments):
     budget: Budget = Field(default_factory=Budget)
     jobs: Placement = Field(default_factory=Placement)
 
+    def usual_environment(self) -> str | None:
+        """The managed environment that its jobs get, if their Runner has it and `jobs` names no other."""
+        return None
+
     def private_paths(self) -> list[str]:
         """Those of its paths that no agent may read."""
         return []
+
+    def private_settings(self) -> dict[str, Any]:
+        """Those that no agent may read, as pydantic's `exclude`. With any, sandboxes hide the configuration's file."""
+        return {}
 
     @classmethod
     def read(cls, given: object) -> tuple[Self, list[str]]:
