@@ -33,6 +33,7 @@ from apps.runners.models import Host
 
 SHOWN = 20
 FEW = 8
+RECENT = 2000  # experiments, among which a page looks for groups
 ROUTINE = (
     r"^(execution\.|sync\.started|turn\.|notification\.|scope\.(written|job_succeeded)"
     r"|experiment\.(queued|running)|task\.(queued|running|received|result_ready))"
@@ -46,6 +47,7 @@ def overview(request: HttpRequest) -> HttpResponse:
     pending = Attempt.objects.filter(due_at__isnull=False, campaign__in=campaigns).select_related("campaign")
     tasks, experiments = visible_tasks(caller), visible_experiments(caller).filter(status__in=LIVE)
     doubtful = ~Q(abandon_reason="") | Q(resource__due_at=None) | Q(resource__failures__gte=FAILURES_BEFORE_TELLING)
+    running = list(pending[:SHOWN])
     context = {
         "stopped_tasks": tasks.exclude(attention_code="")[:SHOWN],
         "undecided": visible_authorizations(caller).filter(decision="pending", scope__session__archived=False)[:SHOWN],
@@ -56,7 +58,7 @@ def overview(request: HttpRequest) -> HttpResponse:
         "asleep_count": tasks.filter(state=Task.State.WAITING).count(),
         "tasks": tasks[:FEW],
         "blocked": campaigns.filter(state=Campaign.State.BLOCKED, drifted=False, session__archived=False)[:SHOWN],
-        "running": [(attempt, status.pending_of(attempt)) for attempt in pending[:SHOWN]],
+        "running": list(zip(running, status.pending_of_each(running).values(), strict=True)),
         "page": _page(request, find_campaigns(caller).filter(session__archived=False)),
         "projects": access.visible_projects(caller).annotate(session_count=Count("sessions")).order_by("name", "id"),
         "away": [host for host in catalog.hosts().exclude(state=Host.State.CONNECTED) if catalog.may_use(caller, host)],
@@ -129,11 +131,12 @@ def healthz(request: HttpRequest) -> HttpResponse:
 
 def _work(caller: Caller, **within: str) -> dict[str, Any]:
     experiments = find_experiments(caller, **within)
-    groups = experiments.exclude(group="").values("group").annotate(count=Count("id"), last=Max("created_at"))
+    recent = [group for group in dict.fromkeys(experiments.values_list("group", flat=True)[:RECENT]) if group][:FEW]
+    groups = experiments.filter(group__in=recent).values("group").annotate(count=Count("id"), last=Max("created_at"))
     return {
         "tasks": visible_tasks(caller).filter(**within)[:FEW],
         "experiments": experiments[:FEW],
-        "groups": groups.order_by("-last")[:FEW],
+        "groups": groups.order_by("-last"),
     }
 
 

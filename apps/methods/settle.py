@@ -11,7 +11,7 @@ from apps.documents import storable
 from apps.errors import Refusal
 from apps.ledger import events, leases
 from apps.ledger.models import Evidence
-from apps.methods import backend, stages, writes
+from apps.methods import backend, cluster, stages, writes
 from apps.methods.call import OPERATOR_ONLY, Call, Hold
 from apps.methods.jobs import Conclusion, Failure, Stage, StageResult, Unusable
 from apps.methods.models import Job, Scope
@@ -33,12 +33,13 @@ def settle(job: Job, lease: leases.Lease, failure: Failure | None) -> None:
             try:
                 with transaction.atomic():
                     conclusion = method.conclude(call, job, done)
+                failure = conclusion.failure
             except Unusable as unusable:
                 failure = unusable.failure
         job.state = STATES.get(failure.code, Job.State.FAILED) if failure else Job.State.SUCCEEDED
         # How long a lost stage ran is unknown, so it is charged its whole limit.
         job.seconds = sum(result.seconds for result in done) + (
-            planned[len(done) - 1].seconds if job.state == Job.State.UNKNOWN else 0
+            planned[len(done) - 1].seconds if job.state == Job.State.UNKNOWN and done else 0
         )
         job.summary, job.ended_at = (
             storable(failure.message if failure else conclusion.summary if conclusion else "")[:300],
@@ -63,6 +64,7 @@ def settle(job: Job, lease: leases.Lease, failure: Failure | None) -> None:
         if failure and job.state != Job.State.UNKNOWN:  # otherwise someone may need to look at it
             for index in {max(0, len(done) - 1), min(len(done), len(planned) - 1)}:
                 stages.discard(job, index)
+        cluster.clear_up(job, planned)
 
 
 def _receipt(

@@ -282,7 +282,10 @@ class Migration(migrations.Migration):
                 (
                     "session",
                     models.ForeignKey(
-                        on_delete=django.db.models.deletion.PROTECT, related_name="tasks", to="projects.session"
+                        db_index=False,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="tasks",
+                        to="projects.session",
                     ),
                 ),
                 (
@@ -626,5 +629,8 @@ class Migration(migrations.Migration):
                 fields=("task",),
                 name="one_live_turn_per_task",
             ),
+        ),
+        migrations.AddIndex(
+            model_name="task", index=models.Index(fields=["session", "-created_at", "id"], name="tasks_newest_first")
         ),
     ]
