@@ -24,6 +24,7 @@ hypothesis.settings.load_profile("seeded")
 # A worker takes its next piece of work before it starts its last test. So groups alternate here with modules that
 # are a single item, or one worker would hold several of those.
 LONGEST = [
+    "server/test_fault_run.py",
     "server/test_faults.py",
     "agents/test_real_guards.py",
     "experiments/test_inspire.py",

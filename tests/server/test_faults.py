@@ -1,4 +1,4 @@
-"""Real processes are killed, on SQLite and on PostgreSQL. A witness file shows how often each step ran."""
+"""`up`'s processes are killed, on SQLite; the fault run has PostgreSQL. A witness shows how often each step ran."""
 
 import json
 import os
@@ -21,11 +21,15 @@ ONE_REPLY = [f"--destination=measure@{socket.gethostname()}", "--timeout=60"]  #
 STEPS = 2 * (1 + 1 + 10)  # on each side: quality, a warm-up, and the pairs up to the first look
 
 
-@pytest.fixture(scope="module", params=["sqlite", "postgresql"])
-def lab(request, tmp_path_factory):
-    env = {"DATABASE_URL": request.getfixturevalue("postgres")()} if request.param == "postgresql" else {}
+@pytest.fixture(scope="module")
+def lab(tmp_path_factory):
     # Without the sandbox, which would keep the steps from their witness file.
-    return Lab(tmp_path_factory.mktemp("faults") / 'my "lab" $x 实验', SCIENCEDISCOVERY_SANDBOX="off", **env)
+    return Lab(tmp_path_factory.mktemp("faults") / 'my "lab" $x 实验', SCIENCEDISCOVERY_SANDBOX="off")
+
+
+@pytest.fixture(scope="module")
+def lab_on_postgresql(postgres, tmp_path_factory):
+    return Lab(tmp_path_factory.mktemp("faults"), SCIENCEDISCOVERY_SANDBOX="off", DATABASE_URL=postgres())
 
 
 @pytest.fixture(scope="class")
@@ -99,8 +103,9 @@ print(Execution.objects.filter(owner="crowd", state="ended").count())
 """
 
 
-def test_eight_processes_submit_and_cancel_at_once(lab, tmp_path):
-    env = lab.env | {"SCIENCEDISCOVERY_HOME": str(tmp_path)}
+@pytest.mark.parametrize("which", ["lab", "lab_on_postgresql"])
+def test_eight_processes_submit_and_cancel_at_once(which, request, tmp_path):
+    env = request.getfixturevalue(which).env | {"SCIENCEDISCOVERY_HOME": str(tmp_path)}
     writers = [
         subprocess.Popen([sys.executable, "-c", WRITER, str(n)], env=env, stdout=subprocess.PIPE) for n in range(8)
     ]
@@ -121,37 +126,43 @@ for n in range({count}):
 """
 
 
+def submit_and_cancel_experiments(server, tmp_path, pytestconfig):
+    count = 25 if pytestconfig.getoption("--slow") else 3
+    code = EXPERIMENTS.format(count=count, folder=tmp_path)
+    crowd = [server.lab.spawn("manage", "shell", "-v0", "-c", code, stderr=subprocess.PIPE) for _ in range(8)]
+    assert [process.communicate()[1] for process in crowd] == [""] * 8
+    cancelled = "/api/experiments?group=crowd&status=cancelled&pageSize=1"
+    sample.eventually(lambda: server.http.get(cancelled).json()["count"] == 8 * count, 120, pause=0.5)
+    ran = (tmp_path / "ran").read_text().split()
+    assert (len(ran), "Traceback" in server.log()) == (len(set(ran)), False)
+
+
+def test_eight_processes_submit_and_cancel_experiments_on_postgresql(lab_on_postgresql, tmp_path, pytestconfig):
+    need("redis-server", "valkey-server")
+    with lab_on_postgresql.up() as server:
+        submit_and_cancel_experiments(server, tmp_path, pytestconfig)
+
+
 class TestOneServer:
     """They share it, since starting one takes long. The last fills its log with tracebacks."""
 
-    def test_two_beats_and_doubled_messages_give_one_run(self, lab, server):
-        with subprocess.Popen([*CELERY, "beat", "--scheduler", "celery.beat:Scheduler"], env=lab.env) as second_beat:
-            try:
-                round_ = Witnessed(lab, "doubled").submit(lab)
-                attempt = server.status(round_.id)["pending"]["attemptId"]
-                round_.gate.touch()
-                flood = (
-                    "import time; from sciencediscovery.celery import app\n"
-                    f"for _ in range(200): app.send_task('campaigns.advance', [{attempt!r}]); time.sleep(0.02)"
-                )
-                subprocess.run([sys.executable, "-c", flood], env=lab.env, check=True)
-                round_.assert_passed_once(server)
-            finally:
-                second_beat.kill()
+    def test_doubled_messages_give_one_run(self, lab, server):
+        round_ = Witnessed(lab, "doubled").submit(lab)
+        attempt = server.status(round_.id)["pending"]["attemptId"]
+        round_.gate.touch()
+        flood = (
+            "import time; from sciencediscovery.celery import app\n"
+            f"for _ in range(200): app.send_task('campaigns.advance', [{attempt!r}]); time.sleep(0.02)"
+        )
+        subprocess.run([sys.executable, "-c", flood], env=lab.env, check=True)
+        round_.assert_passed_once(server)
         project = server.http.get("/api/projects").json()["results"][0]["id"]
         events = server.http.get(f"/api/projects/{project}/events?pageSize=200").json()["results"]
         kinds = [event["kind"] for event in events if event["subject"] == round_.id]
         assert (kinds.count("attempt.settled"), kinds.count("execution.ended")) == (1, 2)
 
     def test_eight_processes_submit_and_cancel_experiments(self, server, tmp_path, pytestconfig):
-        count = 25 if pytestconfig.getoption("--slow") else 3
-        code = EXPERIMENTS.format(count=count, folder=tmp_path)
-        crowd = [server.lab.spawn("manage", "shell", "-v0", "-c", code, stderr=subprocess.PIPE) for _ in range(8)]
-        assert [process.communicate()[1] for process in crowd] == [""] * 8
-        cancelled = "/api/experiments?group=crowd&status=cancelled&pageSize=1"
-        sample.eventually(lambda: server.http.get(cancelled).json()["count"] == 8 * count, 120, pause=0.5)
-        ran = (tmp_path / "ran").read_text().split()
-        assert (len(ran), "Traceback" in server.log()) == (len(set(ran)), False)
+        submit_and_cancel_experiments(server, tmp_path, pytestconfig)
 
     def test_killed_processes_are_replaced_and_no_step_runs_twice(self, lab, server):
         round_ = Witnessed(lab, "worker").submit(lab)
