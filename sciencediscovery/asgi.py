@@ -11,8 +11,10 @@ get_resolver().check()  # import every view now, so that the first request is as
 
 # These need the models loaded.
 from apps.dashboard.consumers import websocket_routes  # noqa: E402
+from apps.ledger import hints  # noqa: E402
 from sciencediscovery import guards  # noqa: E402
 
+hints.load_queue()
 application = ProtocolTypeRouter(
     {
         "http": guards.large_bodies_need_a_user(guards.bodies_need_room(http)),

@@ -37,6 +37,7 @@ class News:
     seen: Observation | None
     outcomes: dict[str, Outcome]  # by experiment
     answered: bool
+    answer: str | None  # the platform's, in the evidence store, where that is worth keeping
 
     @property
     def ends_any(self) -> bool:
@@ -62,20 +63,22 @@ def weigh(
         if answered or decided.scope == "completion_file":
             outcomes[experiment.id] = decided
             moved |= (experiment.status, experiment.problem) != (decided.status, decided.problem or resource.detail)
-    return News(seen, outcomes, answered) if changes or moved or status in ENDED or (seen and seen.lost) else None
+    if not (changes or moved or status in ENDED or (seen and seen.lost)):
+        return None
+    worth_keeping = changes.keys() & {"status", "state", "detail"}
+    answer = evidence.store(seen.answer.encode(errors="replace")) if seen and worth_keeping else None
+    return News(seen, outcomes, answered, answer)
 
 
 def record(resource: Resource, news: News, tail: str) -> None:
     seen = news.seen
-    worth_keeping = seen and _changes(resource, seen).keys() & {"status", "state", "detail"}
-    answer = evidence.store(seen.answer.encode(errors="replace")) if seen and worth_keeping else None
     with _changing(resource):
         if seen and resource.status in ENDED:  # a late answer never undoes an ending
             return
         if seen:
             for field, value in _changes(resource, seen).items():
                 setattr(resource, field, value)
-            resource.answer_id, resource.polled_at = answer or resource.answer_id, timezone.now()
+            resource.answer_id, resource.polled_at = news.answer or resource.answer_id, timezone.now()
         trouble = resource.detail if seen and seen.lost else ""
         for experiment in resource.experiments.filter(pk__in=news.outcomes, status__in=LIVE):
             _apply(experiment, news.outcomes[experiment.id], tail, trouble)

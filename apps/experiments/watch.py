@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
 
+from django.db import InterfaceError, OperationalError, transaction
 from django.db.models import Prefetch, QuerySet
 from django.utils import timezone
 
@@ -19,7 +20,10 @@ from apps.ledger import events, hints, leases
 from apps.runners.models import LAB
 
 COSTLY_LOGS, MOST_FAILED_SEARCHES = 2, 3  # in one round
+RECORDED_TOGETHER = 10
 CONFIRM_AFTER = timedelta(seconds=3)  # a cancel
+
+Finding = tuple[Resource, settle.News, str]  # with the end of its log
 
 
 def send(resource: Resource, platform: Platform) -> None:
@@ -55,6 +59,9 @@ def end_back_off(accounts: QuerySet[Account]) -> None:
 
 
 def sweep() -> None:
+    for account in Account.objects.exclude(lease_holder=""):
+        if not leases.is_held(account):  # its poller died, having booked for the next round what it had yet to record
+            account.resources.filter(due_at=rounds.upcoming(account.pk)).update(due_at=timezone.now())
     for account in Account.objects.filter(resources__due_at__lte=timezone.now()).distinct():
         if not leases.is_held(account):
             hints.nudge("experiments.poll", str(account.pk))
@@ -125,6 +132,7 @@ class Round:
     def _look_at(self, batch: list[Resource]) -> list[Resource]:
         """Gives those of which there is no news."""
         answers, unchanged = self._ask([resource for resource in batch if resource.status not in ENDED]), []
+        found: dict[str, list[Finding]] = defaultdict(list)  # by Project
         left_out = self.failure or LookupError("The platform's answer left it out.")
         # Failures come first, since theirs are the logs that are most worth a costly read.
         for resource in sorted(batch, key=lambda row: getattr(answers.get(row.id), "status", "") != Status.FAILED):
@@ -134,15 +142,30 @@ class Round:
                 seen = answer if isinstance(answer, Observation) else None
                 news = settle.weigh(resource, seen, vars(resource).pop("live"), answered=seen is answer)
                 if news:
-                    settle.record(resource, news, self._log_of(resource) if news.ends_any else "")
+                    found[resource.project_id].append((resource, news, self._log_of(resource) if news.ends_any else ""))
                 if isinstance(answer, Exception):
                     self.failed[resource] = answer
                 elif not news:
                     unchanged.append(resource)
             except Exception as error:  # one bad row must not jam the rest
                 self.failed[resource] = error
+            if len(found[resource.project_id]) == RECORDED_TOGETHER:
+                self._record(found.pop(resource.project_id))
+        for findings in filter(None, found.values()):
+            self._record(findings)
         _rows(unchanged).update(polled_at=timezone.now())
         return unchanged
+
+    def _record(self, findings: list[Finding]) -> None:
+        """All are of one Project. Queuing for its lock once for each, one poller would fall behind many submitters."""
+        with transaction.atomic():
+            for resource, news, tail in findings:
+                try:
+                    settle.record(resource, news, tail)
+                except (OperationalError, InterfaceError):
+                    raise
+                except Exception as error:  # which has undone only its own changes
+                    self.failed[resource] = error
 
     def _ask(self, resources: list[Resource]) -> Mapping[str, Observation | Exception]:
         try:

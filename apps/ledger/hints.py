@@ -14,9 +14,14 @@ from django.utils.module_loading import import_string
 logger = logging.getLogger(__name__)
 
 
+def load_queue() -> Any:
+    """A process with threads calls this first: while Celery is being imported, `isinstance` can fail in any other."""
+    return import_string(settings.TASK_QUEUE)
+
+
 def nudge(task: str, row_id: str) -> None:
     """After the commit, ask a worker to look at a row."""
-    _after_commit(lambda: import_string(settings.TASK_QUEUE).send_task(task, args=[row_id], retry=False))
+    _after_commit(lambda: load_queue().send_task(task, args=[row_id], retry=False))
 
 
 def broadcast(groups: Iterable[str], message: dict[str, Any]) -> None:

@@ -8,7 +8,7 @@ import time
 from django.db import InterfaceError, OperationalError, connections
 from django.utils.module_loading import import_string
 
-from apps.ledger import leases
+from apps.ledger import hints, leases
 from apps.ledger.models import Duty
 from apps.runners import executions
 from apps.runners.health import Unreachable
@@ -63,6 +63,7 @@ def watch_all_once() -> None:
 
 def run(stop: threading.Event) -> None:
     """A second supervisor stands by, and takes over when the first one's lease ends."""
+    hints.load_queue()
     while not stop.is_set():
         try:
             Duty.objects.get_or_create(name=DUTY)

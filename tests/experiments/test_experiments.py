@@ -7,14 +7,15 @@ import signal
 from unittest import mock
 
 import pytest
+from django.db import connection
 from django.utils import timezone
 from hypothesis import given
 from hypothesis import strategies as st
 
 from apps.agents import steer
-from apps.experiments import by_hand, policy, stop, usage
+from apps.experiments import by_hand, policy, settle, stop, usage, watch
 from apps.experiments.arguments import ByHand, PolicyArguments
-from apps.experiments.models import Experiment, Resource
+from apps.experiments.models import Account, Experiment, Resource
 from apps.experiments.platforms import Rejected
 from apps.experiments.rules import completion
 from apps.ledger import evidence
@@ -299,3 +300,32 @@ def test_a_sweep_is_a_sortable_table_a_chart_and_csv_with_text_kept_as_text(agen
     text = client.get(f"/api/projects/{desk.project.id}/experiments.csv", {"group": "a/b"}).text
     rows = [(row["run_id"], row["metrics.val.loss"]) for row in csv.DictReader(io.StringIO(text))]
     assert rows == [("'=cmd", "2.0"), ("<script>b", "-1.0"), ("c", "")]
+
+
+def test_endings_share_a_transaction_and_a_bad_one_spoils_no_other(desk, agent, monkeypatch):
+    names, end, transactions = [f"job-{n}" for n in range(watch.RECORDED_TOGETHER + 2)], settle.end, set()
+    for name in names:
+        agent.toy(name)
+
+    def watched(experiment, *rest):
+        transactions.add(connection.savepoint_ids[0])  # the test itself is in a transaction
+        end(experiment, *rest)
+        assert experiment.title != "job-3"
+
+    monkeypatch.setattr(settle, "end", watched)
+    desk.end(*names)
+    assert len(transactions) == 2
+    assert list(Experiment.objects.exclude(status="succeeded").values_list("title", "resource__failures")) == [
+        ("job-3", 1)
+    ]
+
+
+def test_what_a_dead_poller_left_unrecorded_does_not_wait_for_the_next_round(desk, agent, settings):
+    settings.SII_REFRESH_MS = 10**9
+    reply = agent.toy("a")
+    desk.toy.states["a"], account = "succeeded", Account.objects.get()
+    watch.sweep(), watch.poll(account.pk)
+    assert agent.get(reply)["experiment"]["status"] == "running"
+    Account.objects.update(lease_holder="another-host:1", lease_until=timezone.now())
+    watch.sweep(), watch.poll(account.pk)
+    assert agent.get(reply)["experiment"]["status"] == "succeeded"

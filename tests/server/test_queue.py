@@ -1,8 +1,10 @@
 import contextlib
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
+import pytest
 from celery import Celery
 from kombu.common import ignore_errors
 
@@ -34,3 +36,17 @@ def test_a_worker_that_holds_a_message_survives_the_death_of_redis(monkeypatch, 
         connection.collect()
     ignore_errors(connection, connection.close)
     assert not connection.connected
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        "import sciencediscovery.asgi",
+        "startup.load(); from apps.runners import supervise; (stop := threading.Event()).set(); supervise.run(stop)",
+    ],
+    ids=["web", "supervisor"],
+)
+def test_celery_is_imported_before_there_are_threads(start):
+    """Halfway through this module, a check against an abstract class raises NameError, in whichever thread."""
+    code = f"import sys, threading; from sciencediscovery import startup; {start}; print(*sys.modules)"
+    assert "celery.utils.abstract" in subprocess.check_output([sys.executable, "-c", code], text=True).split()
