@@ -34,6 +34,10 @@ class Conflict(Refusal):
     http_status = 409
 
 
+class TooLarge(Refusal):
+    http_status = 413
+
+
 class TooMany(Refusal):
     http_status = 429
 

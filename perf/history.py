@@ -1,4 +1,4 @@
-"""Put a Project's past straight into the database: sweeps of 20 experiments, of which only the last is still live."""
+"""For `manage shell`: put a lab's people and its past straight into the database."""
 
 from datetime import timedelta
 
@@ -12,27 +12,44 @@ from apps.agents.models import Awaited, Task
 from apps.experiments.models import Account, Experiment, Resource
 from apps.ledger.models import Event
 from apps.projects import organise
+from apps.projects.documents import ProjectArguments, SessionArguments
 
 IN_A_TASK = 20
 
 
+def members(count):
+    """Each is an editor of a Project of their own."""
+    return [_credentials(*_member(f"member-{number}")) for number in range(count)]
+
+
+def stamps():
+    return [(row.subject, row.kind, row.created_at.timestamp()) for row in Event.objects.all()]
+
+
 def make(experiments):
-    """Gives what a member of the Project needs to ask for its lists."""
-    session = organise.default_session(caller := console_caller())
-    organise.set_role(caller, session.project, member := create_user("member"), "editor")
+    """In sweeps of 20, of which only the last is still live."""
+    member, session = _member("member")
     account = Account.objects.create(platform="runner", name="local")
     for left in reversed(range(experiments // IN_A_TASK)):
         task = _sweep(session, member, account, f"sweep-{left}", live=not left)
     with connection.cursor() as cursor:
         cursor.execute("VACUUM ANALYZE" if connection.vendor == "postgresql" else "SELECT 1")  # as autovacuum would
+    return _credentials(member, session) | {"task": task.id, "group": task.title}
+
+
+def _member(name):
+    project = organise.create_project(caller := console_caller(), ProjectArguments(name=name))
+    organise.set_role(caller, project, member := create_user(name), "editor")
+    return member, organise.create_session(caller, project, SessionArguments(title=name))
+
+
+def _credentials(member, session):
     (client := Client()).force_login(member)
-    return {
-        "ids": {"project": session.project_id, "session": session.id, "task": task.id, "group": task.title},
-        "headers": {
-            "Authorization": f"Bearer {tokens.issue(member)[1]}",
-            "Cookie": "; ".join(cookie.OutputString([]) for cookie in client.cookies.values()),
-        },
+    headers = {
+        "Authorization": f"Bearer {tokens.issue(member, experiment_mcp=True)[1]}",
+        "Cookie": "; ".join(cookie.OutputString([]) for cookie in client.cookies.values()),
     }
+    return {"project": session.project_id, "session": session.id, "headers": headers}
 
 
 @transaction.atomic

@@ -3,13 +3,12 @@
 import argparse
 import contextlib
 import functools
-import json
 import tempfile
 from pathlib import Path
 
 import httpx
 
-from perf.targets import finish, medians, report
+from perf.targets import finish, in_shell, medians, report
 from tests.lab import Lab
 from tests.programs import postgres_server
 
@@ -38,12 +37,11 @@ LISTS = [
 @contextlib.contextmanager
 def a_lab(folder, experiments, **env):
     """Gives a function that fetches a list."""
-    lab = Lab(folder / str(experiments), SCIENCEDISCOVERY_EMBEDDING_MODEL="off", PYTHONPATH=str(Path.cwd()), **env)
-    script = f"import json; from perf import history; print(json.dumps(history.make({experiments})))"
+    lab = Lab(folder / str(experiments), SCIENCEDISCOVERY_EMBEDDING_MODEL="off", **env)
     lab.run("project", "list")
-    made = json.loads(lab.spawn("manage", "shell", "-v0", "-c", script).communicate()[0])
+    made = in_shell(lab, f"make({experiments})")
     with lab.up() as server, httpx.Client(base_url=server.url, headers=made["headers"], timeout=60) as http:
-        yield lambda path: http.get(path.format_map(made["ids"])).raise_for_status()
+        yield lambda path: http.get(path.format_map(made)).raise_for_status()
 
 
 def main(postgres):

@@ -1,4 +1,6 @@
+import json
 import statistics
+import subprocess
 import sys
 import time
 
@@ -12,6 +14,12 @@ def report(line, met):
 
 def finish():
     sys.exit(1 if _missed else 0)
+
+
+def in_shell(lab, call):
+    """What a call of a function in perf.history gives."""
+    script = f"import json; from perf import history; print(json.dumps(history.{call}))"
+    return json.loads(subprocess.check_output([*lab.program, "manage", "shell", "-v0", "-c", script], env=lab.env))
 
 
 def medians(calls, times):

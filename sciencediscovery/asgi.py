@@ -15,7 +15,7 @@ from sciencediscovery import guards  # noqa: E402
 
 application = ProtocolTypeRouter(
     {
-        "http": guards.large_bodies_need_a_user(http),
+        "http": guards.large_bodies_need_a_user(guards.redraws_take_turns(http)),
         "websocket": guards.own_pages_only(CookieMiddleware(URLRouter(websocket_routes))),
     }
 )

@@ -1,5 +1,6 @@
-"""What is refused before Django sees it."""
+"""What is refused, or held back, before Django sees it."""
 
+import asyncio
 import json
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -13,9 +14,10 @@ from django.http import parse_cookie
 
 from apps.accounts import tokens
 from apps.doors import origins
-from apps.doors.rest import TooLarge
+from apps.errors import TooLarge
 
 App = Callable[[Any, Any, Any], Awaitable[None]]
+LONGEST_TURN_SECONDS = 1
 
 
 def own_pages_only(sockets: App) -> App:
@@ -46,6 +48,22 @@ def large_bodies_need_a_user(django: App) -> App:
             return message
 
         await django(scope, counted, send)
+
+    return guarded
+
+
+def redraws_take_turns(django: App) -> App:
+    """One event makes every open page fetch itself. All at once, they would starve agents and use up connections."""
+    turn = asyncio.Lock()
+
+    async def guarded(scope: Any, receive: Any, send: Any) -> None:
+        if "x-redraw" not in _headers(scope):
+            await django(scope, receive, send)
+            return
+        async with turn:
+            drawing = asyncio.ensure_future(django(scope, receive, send))
+            await asyncio.wait([drawing], timeout=LONGEST_TURN_SECONDS)  # it may be waiting for a remote machine
+        await drawing
 
     return guarded
 

@@ -16,15 +16,17 @@
     wanted = wanted === "live" || !document.getElementById(part) ? "live" : part;
     if (busy) return;
     busy = true;
-    while (wanted) {
+    while (wanted && !document.hidden) {
       const target = document.getElementById(wanted);
       wanted = null;
-      const swap = { target, select: `#${target.id}`, swap: "outerHTML" };
+      const swap = { target, select: `#${target.id}`, swap: "outerHTML", headers: { "X-Redraw": "1" } };
       await htmx.ajax("GET", target.dataset.source || location.href, swap).catch(() => {});
       await new Promise((resume) => setTimeout(resume, PAUSE_MS));
     }
     busy = false;
   }
+
+  document.addEventListener("visibilitychange", () => wanted && refresh(wanted));
 
   // A section whose content changes cannot be preserved, so only its state is carried over.
   let opened = [];

@@ -1,5 +1,6 @@
 """Tells an open page that something has changed. The page then fetches itself again, through the usual checks."""
 
+import random
 import time
 from collections.abc import Callable
 from typing import Any
@@ -19,12 +20,12 @@ from apps.accounts.users import Caller
 from apps.agents.access import visible_tasks
 from apps.campaigns.access import visible_campaigns
 from apps.experiments.access import visible_experiments
-from apps.ledger.events import EVERYTHING
+from apps.ledger.events import ACCESS
 from apps.methods.access import visible_scopes
 from apps.projects.access import visible_projects
 from apps.runners.models import LAB
 
-RECHECK_SECONDS = 10
+RECHECK_SECONDS = (10, 30)  # spread, so that one event does not make every socket ask the database
 # What a page can listen to: who may see which, and where its Project's id is.
 WATCHABLE: dict[str, tuple[Callable[[Caller], QuerySet[Any]], str]] = {
     "projects": (visible_projects, "id"),
@@ -38,20 +39,18 @@ WATCHABLE: dict[str, tuple[Callable[[Caller], QuerySet[Any]], str]] = {
 class Changes(AsyncJsonWebsocketConsumer):  # type: ignore[misc]
     async def connect(self) -> None:
         self.target: dict[str, str] = self.scope["url_route"]["kwargs"]
-        if not await self._check():
-            await self.close()
-            return
-        self.groups = [self.target["subject"], LAB] if self.target else [EVERYTHING]
-        for group in self.groups:
-            await self.channel_layer.group_add(group, self.channel_name)
-        await self.accept()
+        await (self.accept() if await self._check() else self.close())
+
+    async def dispatch(self, message: dict[str, str]) -> None:
+        """Channels would first tidy database connections, on one thread that every socket shares."""
+        await (self.changed(message) if message["type"] == "changed" else super().dispatch(message))
 
     async def receive(self, *args: Any, **kwargs: Any) -> None:
         """Pages only listen."""
 
     async def changed(self, message: dict[str, str]) -> None:
-        access_changed = message["kind"] in ("member.changed", "project.created")
-        if (access_changed or time.monotonic() - self.checked_at > RECHECK_SECONDS) and not await self._check():
+        access_changed = message["subject"] == ACCESS
+        if (access_changed or time.monotonic() > self.recheck_at) and not await self._check():
             await self.close()
         elif message["stream"] in self.streams or self._is_lab_news(message):
             await self.send_json({"kind": message["kind"], "subject": message["subject"]})
@@ -62,12 +61,17 @@ class Changes(AsyncJsonWebsocketConsumer):  # type: ignore[misc]
         return message["stream"] == LAB and (not self.target or everywhere)
 
     async def _check(self) -> bool:
-        self.checked_at = time.monotonic()
+        self.recheck_at = time.monotonic() + random.uniform(*RECHECK_SECONDS)
         # The session is loaded each time, so that a sign-out is noticed.
         session = SessionStore(self.scope["cookies"].get(settings.SESSION_COOKIE_NAME))
         user = await get_user({"session": session})
         self.streams = await _streams(user, **self.target)
-        return isinstance(user, User) and bool(self.streams or not self.target)
+        if not isinstance(user, User) or (self.target and not self.streams):
+            return False
+        for group in {LAB, *([self.target["subject"]] if self.target else [ACCESS, *self.streams])} - {*self.groups}:
+            self.groups.append(group)
+            await self.channel_layer.group_add(group, self.channel_name)
+        return True
 
 
 @database_sync_to_async  # type: ignore[untyped-decorator]

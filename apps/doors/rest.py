@@ -16,7 +16,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from apps.documents import Arguments, Document
-from apps.errors import Invalid, Refusal
+from apps.errors import Invalid, Refusal, TooLarge
 
 A = TypeVar("A", bound=Arguments)
 M = TypeVar("M", bound=Model)
@@ -31,10 +31,6 @@ class Error(Document):
 
 class Waiting(Arguments, extra="ignore"):
     wait_seconds: float = pydantic.Field(0, ge=0)
-
-
-class TooLarge(Refusal):
-    http_status = 413
 
 
 class BoundedJSONParser(parsers.BaseParser):

@@ -8,7 +8,7 @@ from apps.documents import Document
 from apps.ledger import hints
 from apps.ledger.models import Event
 
-EVERYTHING = "everything"
+ACCESS = "access"  # announced as a subject when the Projects that someone may see have changed
 
 
 class EventRecord(Document):
@@ -34,4 +34,4 @@ def append(stream: str, subject: str, kind: str, by: Caller | None = None, **dat
 def announce(stream: str, subject: str, kind: str) -> None:
     """Tell open pages to look again. By itself, this is for progress that is not worth a record."""
     message = {"type": "changed", "stream": stream, "subject": subject, "kind": kind}
-    hints.broadcast({EVERYTHING, stream, subject}, message)
+    hints.broadcast({stream, subject}, message)

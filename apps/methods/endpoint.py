@@ -7,8 +7,7 @@ from django.views.decorators.csrf import csrf_exempt
 from django.views.decorators.http import require_GET, require_POST
 
 from apps.doors import streams
-from apps.doors.rest import TooLarge
-from apps.errors import Refusal
+from apps.errors import Refusal, TooLarge
 from apps.ledger import evidence
 from apps.methods import access, envelope
 from apps.methods.models import ActorToken

@@ -49,6 +49,7 @@ def set_role(caller: Caller, project: Project, user: User, role: Role | None) ->
     if not project.memberships.filter(role=Role.OWNER).exists():
         raise Conflict("last_owner", "A Project needs an owner. Make someone else an owner first.")
     events.append(project.id, project.id, "member.changed", caller, user=user.username, role=role)
+    events.announce(project.id, events.ACCESS, "member.changed")
 
 
 def check_root(path: str) -> str:
@@ -131,3 +132,4 @@ def default_session(caller: Caller) -> Session:
 def _found(caller: Caller, project: Project) -> None:
     Membership.objects.create(project=project, user=caller.user, role=Role.OWNER)
     events.append(project.id, project.id, "project.created", caller, name=project.name)
+    events.announce(project.id, events.ACCESS, "project.created")

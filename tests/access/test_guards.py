@@ -1,8 +1,12 @@
+import asyncio
+
 import pytest
+from asgiref.sync import async_to_sync
 from django.utils import timezone
 
 from apps.accounts import passwords, tokens
 from apps.accounts.models import SignInTry
+from sciencediscovery import guards
 from tests.access.asgi import first_answer
 from tests.lab import Lab
 
@@ -43,6 +47,23 @@ def test_only_a_user_can_make_the_server_store_a_large_body(console, settings):
 
     assert send("made-up", ends=False) == 413
     assert send(tokens.issue(console.user)[1], ends=True) == 403  # Django has it, and finds no CSRF token
+
+
+def test_redraws_take_turns_and_hold_up_nothing_else():
+    steps = []
+
+    async def django(scope, receive, send):
+        steps.append(f"+{scope['path']}")
+        await asyncio.sleep(0)
+        steps.append(f"-{scope['path']}")
+
+    @async_to_sync
+    async def both(headers):
+        guarded = guards.redraws_take_turns(django)
+        await asyncio.gather(*(guarded({"path": path, "headers": headers}, None, None) for path in "ab"))
+
+    both([(b"x-redraw", b"1")]), both([])
+    assert " ".join(steps) == "+a -a +b -b +a +b -a -b"
 
 
 def test_an_https_address_gives_the_production_settings(tmp_path):

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from apps.accounts import tokens
 from apps.ledger.models import Event, Request
-from apps.methods import reference, scopes, writes
+from apps.methods import envelope, reference, scopes, writes
 from apps.methods.contract import METHODS
 from apps.methods.models import Artifact, Record
 from tests.methods.cast import Cast
@@ -24,6 +24,11 @@ def cast(console):
 
 def stored():
     return [model.objects.count() for model in (Event, Request, Artifact, Record)]
+
+
+def test_each_of_the_44_operations_has_a_handler():
+    operations = [operation for method in METHODS.values() for operation in method.operations]
+    assert len({operation.name for operation in operations if callable(envelope.handler_of(operation))}) == 44
 
 
 def test_a_write_is_applied_once_and_a_stale_one_uses_up_nothing(cast):
