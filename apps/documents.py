@@ -21,7 +21,6 @@ from apps.errors import Invalid
 A = TypeVar("A", bound="Arguments")
 
 MOST_SENT_FILES = 2000
-LONGEST_WAIT_SECONDS = 20  # behind any one request
 _UNION_BRANCH = re.compile(r"(function-\w+|list|dict)\[|constrained-")  # pydantic's names for the forms of a field
 
 

@@ -71,7 +71,7 @@ def load(stage):
 
 
 def sleeping(stage):
-    job = stage.post("/api/experiments", args=["sleep", "3600"], name="long", sessionId=stage.session)["experiment"]
+    job = stage.post("/api/experiments", args=["sleep", "3600"], name="long", session=stage.session)["experiment"]
     processes, share = load(stage)
     seed = f"from perf.sleepers import put_to_sleep; put_to_sleep({SLEEPERS}, {stage.session!r}, {job['name']!r})"
     subprocess.run([*stage.lab.program, "manage", "shell", "-v0", "-c", seed], env=stage.lab.env, cwd=ROOT, check=True)

@@ -5,6 +5,7 @@ from django.http import HttpRequest
 
 from apps.accounts import tokens
 from apps.accounts.models import SignInTry, Token, User
+from apps.accounts.users import caller_of
 from apps.doors.admin import ReadOnlyAdmin
 
 admin.site.register(User, UserAdmin)
@@ -34,7 +35,9 @@ class TokenAdmin(ReadOnlyAdmin):
 
     @admin.action(description="Revoke the selected tokens", permissions=["act"])
     def revoke(self, request: HttpRequest, selected: QuerySet[Token]) -> None:
-        self.act_on_each(request, selected, lambda token: tokens.revoke(token.pk, Token.objects.all()), "Revoked")
+        self.act_on_each(
+            request, selected, lambda token: tokens.revoke(token.pk, Token.objects.all(), caller_of(request)), "Revoked"
+        )
 
 
 @admin.register(SignInTry)

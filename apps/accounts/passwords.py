@@ -3,12 +3,12 @@
 from datetime import timedelta
 from typing import Any
 
-from django.contrib.auth.backends import ModelBackend
 from django.http import HttpRequest
 from django.utils import timezone
 from django.utils.crypto import salted_hmac
 
 from apps.accounts.models import SignInTry, User
+from apps.accounts.staff import StaffBackend
 from apps.errors import TooMany
 
 MINUTES = 15
@@ -16,7 +16,7 @@ MOST_FOR_A_NAME = 10
 MOST_FROM_AN_ADDRESS = 50  # a whole lab may share one
 
 
-class LimitedBackend(ModelBackend):
+class LimitedBackend(StaffBackend):
     def authenticate(
         self, request: HttpRequest | None, username: str | None = None, password: str | None = None, **more: Any
     ) -> User | None:

@@ -5,15 +5,19 @@ import secrets
 from datetime import datetime, timedelta
 
 from django.conf import settings
+from django.db import transaction
 from django.db.models import Q, QuerySet
 from django.utils import timezone
 
 from apps.accounts.models import Token, User
+from apps.accounts.signals import changed
+from apps.accounts.users import Caller
 from apps.errors import NotFound
 
 LINK_LIFETIME = timedelta(hours=24)
 
 
+@transaction.atomic
 def issue(
     user: User,
     *,
@@ -21,6 +25,7 @@ def issue(
     expires_at: datetime | None = None,
     purpose: Token.Purpose = Token.Purpose.API,
     experiment_mcp: bool = False,
+    by: Caller | None = None,
 ) -> tuple[Token, str]:
     """The secret is returned this once."""
     secret = f"sd_{secrets.token_urlsafe(32)}"
@@ -32,6 +37,7 @@ def issue(
         expires_at=expires_at,
         experiment_mcp=experiment_mcp,
     )
+    changed.send(Token, subject=token.id, kind="token.issued", by=by, data={"user": user.username, "purpose": purpose})
     return token, secret
 
 
@@ -44,10 +50,12 @@ def authenticate(secret: str) -> Token | None:
     return token
 
 
-def revoke(token_id: str, among: QuerySet[Token]) -> None:
+@transaction.atomic
+def revoke(token_id: str, among: QuerySet[Token], by: Caller | None = None) -> None:
     if not among.filter(pk=token_id).exists():
         raise NotFound("token_not_found", f"No token has the id {token_id!r}.")
-    among.filter(pk=token_id, revoked_at=None).update(revoked_at=timezone.now())
+    if among.filter(pk=token_id, revoked_at=None).update(revoked_at=timezone.now()):
+        changed.send(Token, subject=token_id, kind="token.revoked", by=by, data={})
 
 
 def sign_in_link(user: User) -> str:

@@ -3,22 +3,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from django.contrib.auth.hashers import make_password
-from django.contrib.auth.models import Permission
 from django.core.exceptions import ValidationError
+from django.db import transaction
 from django.http import HttpRequest
 
 from apps.accounts.models import User
+from apps.accounts.signals import changed
 from apps.documents import storable
 from apps.errors import Forbidden, Invalid, NotFound
 
 OPERATOR = "admin"
-STAFF_PERMISSIONS = (
-    *("view_project", "view_grantedroot", "add_grantedroot", "delete_grantedroot"),
-    *("view_harness", "add_harness", "change_harness", "delete_harness"),
-    *("view_packfolder", "add_packfolder", "delete_packfolder"),
-    *("view_host", "change_host", "delete_host"),
-    *("view_setup", "change_setup", "view_account", "change_account"),
-)
 
 
 @dataclass(frozen=True)
@@ -69,6 +63,7 @@ def user_named(name: str, *, active_only: bool = True) -> User:
     return user
 
 
+@transaction.atomic
 def create_user(name: str, *, staff: bool = False, superuser: bool = False) -> User:
     user = User(username=name, is_staff=staff or superuser, is_superuser=superuser, password=make_password(None))
     try:
@@ -76,8 +71,8 @@ def create_user(name: str, *, staff: bool = False, superuser: bool = False) -> U
     except ValidationError as error:
         raise Invalid("invalid_user", " ".join(error.messages)) from error
     user.save()
-    if staff:
-        user.user_permissions.set(Permission.objects.filter(codename__in=STAFF_PERMISSIONS))
+    rights = {"user": name, "staff": user.is_staff, "superuser": superuser}
+    changed.send(User, subject=f"user_{user.pk}", kind="user.created", by=None, data=rights)
     return user
 
 

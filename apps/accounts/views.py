@@ -46,7 +46,9 @@ def account(request: HttpRequest) -> HttpResponse:
         days = form.cleaned_data["days"]
         expires_at = timezone.now() + timedelta(days=days) if days else None
         name, experiment_mcp = form.cleaned_data["name"], form.cleaned_data["experiment_mcp"]
-        _, secret = tokens.issue(user, name=name, expires_at=expires_at, experiment_mcp=experiment_mcp)
+        _, secret = tokens.issue(
+            user, name=name, expires_at=expires_at, experiment_mcp=experiment_mcp, by=caller_of(request)
+        )
         form = TokenForm()
     live = user.tokens.filter(purpose=Token.Purpose.API, revoked_at=None)
     return render(request, "accounts/account.html", {"form": form, "secret": secret, "tokens": live})
@@ -54,7 +56,7 @@ def account(request: HttpRequest) -> HttpResponse:
 
 @require_POST
 def revoke_token(request: HttpRequest, token_id: str) -> HttpResponse:
-    tokens.revoke(token_id, caller_of(request).user.tokens.all())
+    tokens.revoke(token_id, caller_of(request).user.tokens.all(), caller_of(request))
     messages.success(request, "The token is revoked.")
     return redirect("account")
 

@@ -77,5 +77,5 @@ def profile_named(project: Project, name: str) -> Profile:
     if profile := project.profiles.filter(Q(pk=name) | Q(name=name)).first():
         return profile
     names = ", ".join(project.profiles.values_list("name", flat=True)[:20])
-    advice = f"These exist: {names}." if names else "Make one on its page, or with `sciencediscovery agent set`."
+    advice = f"These exist: {names}." if names else "Make one on its page, or with `sciencediscovery profile set`."
     raise NotFound("agent_not_found", f"The Project {project.name!r} has no agent profile {name!r}. {advice}")

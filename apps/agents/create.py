@@ -85,7 +85,7 @@ def _store(
 ) -> None:
     state.lock_project(session.project_id)
     if closure := Closure.objects.filter(project=session.project, group__in=["", task.group]).first():
-        raise Conflict("closed", f"{closure} is complete, and takes no more Tasks. An editor can reopen it.")
+        raise Conflict("tasks_closed", f"{closure} is complete, and takes no more Tasks. An editor can reopen it.")
     if session.project.tasks.exclude(state__in=Task.ENDED).count() >= MOST_OPEN:
         raise Conflict("too_many_tasks", f"A Project may have at most {MOST_OPEN:,} open Tasks. Cancel some.")
     task.project, task.session, task.created_by = session.project, session, caller.user
@@ -131,7 +131,7 @@ def _refuse_deadlock(task: Task, earlier: list[Task]) -> None:
         ancestors.append(ancestor.id)
         ancestor = ancestor.parent
     if len(ancestors) > MOST_DEPTH:
-        raise Invalid("too_deep", f"Sub-agents may be nested at most {MOST_DEPTH} deep.")
+        raise Invalid("tasks_too_deep", f"Sub-agents may be nested at most {MOST_DEPTH} deep.")
     seen, ahead = set[str](), {other.id for other in earlier} if ancestors else set()
     while ahead:
         if ahead & set(ancestors):

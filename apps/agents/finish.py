@@ -4,12 +4,13 @@ import contextlib
 from collections.abc import Iterator
 
 from django.db import transaction
+from django.db.models import Exists, OuterRef, Q
 
 from apps.accounts.users import Caller
 from apps.agents import course, create, gate, receipts, state
 from apps.agents.arguments import CompleteArguments, Echoing, FinishArguments, RouteArguments, TaskArguments
 from apps.agents.documents import Finished
-from apps.agents.models import Closure, Task, Turn
+from apps.agents.models import Awaited, Closure, Task, Turn
 from apps.errors import Conflict, Invalid
 from apps.ledger import events
 from apps.projects import access
@@ -69,6 +70,8 @@ def reopen(caller: Caller, project: Project, group: str) -> None:
 def _close(caller: Caller, task: Task, arguments: CompleteArguments, group: str) -> Finished:
     with _through_gate(caller, task, arguments):
         rest = task.project.tasks.exclude(state__in=Task.ENDED).exclude(pk=task.pk)
+        at_work = Awaited.objects.filter(task=OuterRef("pk"), finished_at=None)
+        rest = rest.filter(Q(standing=False) | Exists(at_work))  # a standing one never ends
         if ids := list((rest.filter(group=group) if group else rest).values_list("id", flat=True)[: gate.MOST_NAMED]):
             message = f"These Tasks have not ended: {', '.join(ids)}. Call finish_task to end only your own."
             raise Conflict("tasks_unfinished", message, ids=ids)

@@ -19,8 +19,8 @@ from apps.errors import Conflict, Invalid, NotFound
 from apps.ledger import events
 from apps.projects import access
 from apps.projects.models import Project, Role
+from apps.runners.models import LAB
 
-LAB = "lab"  # the stream of events that belong to no Project
 NAMED_HARNESSES = ("claude", "codex", "dsh", "opencode")
 
 

@@ -6,13 +6,13 @@ from collections.abc import Callable
 
 from django.utils import timezone
 
+from apps import patience
 from apps.accounts.users import Caller
 from apps.agents import awaiting, receipts, state
 from apps.agents.arguments import WaitArguments
 from apps.agents.documents import Result, Waited
 from apps.agents.models import Awaited, Task
 from apps.agents.rules import waking
-from apps.documents import LONGEST_WAIT_SECONDS
 
 MOST_NAMED = 20
 REPLY_BYTES = 8000  # Codex shortens a tool's result at about 12,000 characters
@@ -41,7 +41,7 @@ def read(awaited: Awaited, mint: Mint) -> Result:
 def wait(task: Task, arguments: WaitArguments, mint: Mint) -> Waited:
     awaiting.find(task, arguments.ids)
     rows = task.awaited.filter(thing__in=arguments.ids)
-    deadline = time.monotonic() + min(arguments.timeout_seconds, LONGEST_WAIT_SECONDS)
+    deadline = patience.deadline(arguments.timeout_seconds)
     while not (done := _is_over(task, arguments)) and time.monotonic() < deadline:
         time.sleep(0.2)
     if done and task.profile_id is None and task.state == Task.State.WAITING:

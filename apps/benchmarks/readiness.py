@@ -65,7 +65,10 @@ def _lacking_here(pack: Pack) -> list[str]:
 def _lacking_there(session: Session, runner: str, around: environment.Surroundings, pack: Pack) -> list[str]:
     if not (names := _packages(pack)):
         return []
-    probe_id, machine = new_id("prb"), transport.machine(runner)
+    probe_id, machine = (
+        new_id("cmd"),
+        transport.machine(runner),
+    )  # as a command, the sweep sees it through
     job = wire.Job(
         argv=[around.python, *["-I"] * pack.uses_kit, "-c", PROBE, *names],
         cwd=wire.job_tmp_path(machine["data_dir"], probe_id),

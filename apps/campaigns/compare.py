@@ -6,7 +6,7 @@ from django.conf import settings
 
 from apps.accounts.users import Caller
 from apps.agents.models import Task
-from apps.campaigns import material, start, status, submit
+from apps.campaigns import drift, material, start, status, submit
 from apps.campaigns.arguments import Measuring, RunArguments, StartArguments
 from apps.campaigns.documents import Pending, Run
 from apps.campaigns.models import Attempt, Campaign
@@ -39,6 +39,7 @@ def compare(caller: Caller, given: RunArguments, task: Task | None = None) -> At
 
 
 def describe(run: Campaign) -> Run:
+    drift.check(run, thorough=False)
     return describe_each([run])[0]
 
 
@@ -66,7 +67,7 @@ def _describe(run: Campaign, pending: Pending | None) -> Run:
         baseline_command=plan.in_place.baseline_command if plan.in_place else None,
         candidate_command=plan.measure_command if plan.in_place else None,
         quality_checked=plan.quality_command is not None,
-        assessment=status.record_of(run, attempt, scores=True).assessment,
+        assessment=status.record_of(run, attempt, scores=not run.hides_scores).assessment,
         root_digest=attempt.observation_id,
         created_at=run.created_at,
     )

@@ -27,12 +27,14 @@ def check(campaign: Campaign, *, thorough: bool) -> str:
         signature = _signature(campaign.path)
     except (Invalid, OSError):
         signature = ""
-    if signature and signature == campaign.frozen_signature and not thorough:
-        return ""
-    cause = find(campaign.path, campaign.plan, campaign.plan_sha256)
+    unchanged = signature and signature == campaign.frozen_signature and not thorough
+    cause = "" if unchanged else find(campaign.path, campaign.plan, campaign.plan_sha256)
     row = Campaign.objects.filter(pk=campaign.pk)
     if not cause and signature != campaign.frozen_signature:
         row.update(frozen_signature=signature)
+    if campaign.state == Campaign.State.COMPLETED and cause != campaign.blocked_reason:
+        row.update(blocked_reason=cause)  # for lists, which look at no folder
+        campaign.blocked_reason = cause
     elif cause:
         with transaction.atomic():
             blocked = {"state": Campaign.State.BLOCKED, "blocked_reason": cause, "ended_at": timezone.now()}

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
-from apps.campaigns import folder, patches, snapshot, status
+from apps.campaigns import drift, folder, patches, snapshot, status
 from apps.campaigns.documents import Patch
 from apps.campaigns.models import Campaign
 from apps.campaigns.rules.records import Verdict
@@ -24,6 +24,7 @@ def patch(campaign: Campaign) -> bytes:
 
 
 def described(campaign: Campaign) -> Patch:
+    drift.check(campaign, thorough=False)
     final, best = status.final_of(campaign), campaign.best
     try:
         text = patch(campaign).decode()

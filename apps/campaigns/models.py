@@ -80,6 +80,11 @@ class Campaign(models.Model):
     def final_has_begun(self) -> bool:
         return self.latest is not None and self.latest.kind == Kind.FINAL
 
+    @property
+    def hides_scores(self) -> bool:
+        """As `drift.check` last found."""
+        return self.drifted or (self.state == self.State.COMPLETED and bool(self.blocked_reason))
+
     def pilot(self) -> "Pilot | None":
         return self.pilots.exclude(task__state__in=Task.ENDED).select_related("task").first()
 

@@ -19,7 +19,9 @@ def resume(caller: Caller, campaign: Campaign, arguments: ResumeArguments) -> No
     with transaction.atomic():
         campaign = Campaign.objects.select_for_update().get(pk=campaign.pk)
         if campaign.drifted:
-            raise Conflict("drift", f"{campaign.blocked_reason} This cannot be resumed; start a new campaign.")
+            raise Conflict(
+                "campaign_drifted", f"{campaign.blocked_reason} This cannot be resumed; start a new campaign."
+            )
         if transport.is_gone(campaign.plan.runner):
             raise Conflict("runner_deleted", status.RUNNER_DELETED)
         attempt = campaign.latest

@@ -103,7 +103,7 @@ def listed(campaign: Campaign) -> Listed:
 
 def final_of(campaign: Campaign) -> Assessment | None:
     done = campaign.state == Campaign.State.COMPLETED and campaign.latest and campaign.latest.outcome
-    return Assessment.model_validate(done["assessment"]) if done else None
+    return Assessment.model_validate(done["assessment"]) if done and not campaign.hides_scores else None
 
 
 def pending_of(attempt: Attempt) -> Pending:

@@ -3,9 +3,9 @@
 import time
 from collections.abc import Callable
 
+from apps import patience
 from apps.campaigns import advance
 from apps.campaigns.models import Attempt, Campaign
-from apps.documents import LONGEST_WAIT_SECONDS
 from apps.runners import supervise
 
 
@@ -15,7 +15,7 @@ def is_pending(attempt_id: str) -> bool:
 
 def wait_briefly(campaign: Campaign, seconds: float, attempt: Attempt | None = None) -> None:
     """For the attempt, or else for whichever is pending."""
-    deadline = time.monotonic() + min(seconds, LONGEST_WAIT_SECONDS)
+    deadline = patience.deadline(seconds)
     attempt = attempt or campaign.pending()
     while attempt and time.monotonic() < deadline and is_pending(attempt.id):
         time.sleep(0.2)

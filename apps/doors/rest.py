@@ -73,8 +73,8 @@ def paged(request: Request, rows: QuerySet[M], describe: Callable[[M], Document]
     return paged_together(request, rows, lambda page: map(describe, page))
 
 
-def paged_together(request: Request, rows: QuerySet[M], describe: Callable[[list[M]], Iterable[Document]]) -> Response:
-    """For rows that need more queries, which can then be made once for the page."""
+def paged_together(request: Request, rows: Any, describe: Callable[[list[Any]], Iterable[Document]] = list) -> Response:
+    """`describe` gets the whole page, so that it can make its queries once. Documents need none."""
     pages = Pages()
     return pages.get_paginated_response([one.camel() for one in describe(pages.paginate_queryset(rows, request) or [])])
 

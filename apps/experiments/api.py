@@ -11,7 +11,14 @@ from apps.doors.rest import arguments, listing, operation, paged, reply
 from apps.doors.spreadsheets import download
 from apps.doors.streams import FileView
 from apps.experiments import access, by_hand, policy, settle, status, stop, submit, usage
-from apps.experiments.arguments import BatchArguments, ByHand, PolicyArguments, RegisterArguments, UsageArguments
+from apps.experiments.arguments import (
+    BatchArguments,
+    ByHand,
+    PolicyArguments,
+    RegisterArguments,
+    RegisterByHand,
+    UsageArguments,
+)
 from apps.experiments.documents import Batch, ExperimentRecord, Log, PolicyRecord, Report, UsageRecord
 from apps.ledger.events import EventRecord
 from apps.ledger.models import Event
@@ -28,6 +35,15 @@ class Experiments(APIView):
     @operation("submitExperiment", Report, takes=ByHand, status=201)
     def post(self, request: Request) -> Response:
         return reply(status.report(by_hand.submit_by_hand(caller_of(request), arguments(request, ByHand))), 201)
+
+
+class RegisterOwn(APIView):
+    @operation("registerOwnExperiment", Report, takes=RegisterByHand, status=201)
+    def post(self, request: Request) -> Response:
+        """Watch work that was started some other way."""
+        return reply(
+            status.report(by_hand.register_by_hand(caller_of(request), arguments(request, RegisterByHand))), 201
+        )
 
 
 class Register(APIView):

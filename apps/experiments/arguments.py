@@ -88,14 +88,22 @@ class AbandonArguments(Arguments):
     reason: Annotated[Prose, Field(max_length=1000)]
 
 
-class ByHand(SubmitArguments):
-    """From a person. With no Task, it goes under a standing one of theirs."""
+class FromAPerson(Options):
+    """With no Task, it goes under a standing one of theirs."""
 
     request_id: Line = Field(default_factory=lambda: new_id("req"))
     task_id: Line | None = None
-    session_id: Line | None = None
+    session: Line | None = None
     directory: PathText | None = Field(None, description="By default, the Session's workspace.")
     runner: Line | None = Field(None, description="One of the Session's. By default, local.")
+
+
+class ByHand(FromAPerson, SubmitArguments):
+    pass
+
+
+class RegisterByHand(FromAPerson, RegisterArguments):
+    pass
 
 
 class RunArguments(Wants):

@@ -8,10 +8,10 @@ from pathlib import Path
 from django.db.models import QuerySet
 from django.utils import timezone
 
+from apps import patience
 from apps.accounts.users import Caller
 from apps.agents import scope
 from apps.agents.models import Task
-from apps.documents import LONGEST_WAIT_SECONDS
 from apps.errors import Conflict, NotFound
 from apps.experiments import jobs, policy
 from apps.experiments.arguments import RunArguments
@@ -95,7 +95,7 @@ def get_command(caller: Caller, command_id: str, role: Role = Role.VIEWER) -> Ex
 
 def wait_briefly(command: Execution, seconds: float) -> Execution:
     """While its machine is away, it is given as it was last seen."""
-    deadline = time.monotonic() + min(seconds, LONGEST_WAIT_SECONDS)
+    deadline = patience.deadline(seconds)
     with contextlib.suppress(Unreachable, OSError):
         if command.state == Execution.State.NEW:
             executions.start_or_end(command, min(seconds, 1))

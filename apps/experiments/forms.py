@@ -46,7 +46,7 @@ class ExperimentForm(RefusableForm):
     def arguments(self) -> ByHand:
         given = self.given()
         runner, _, environment = given.pop("place").partition(" ")
-        where = {"runner": runner, "environment": environment or None, "session_id": self.session.id}
+        where = {"runner": runner, "environment": environment or None, "session": self.session.id}
         platform = given.get("platform", self.initial["platform"])
         return ByHand.parse({**given, **where, "args": _argv(given["args"].replace("\r\n", "\n"), platform)})
 

@@ -4,16 +4,16 @@ from rest_framework.response import Response
 from rest_framework.views import APIView
 
 from apps.accounts.users import caller_of
-from apps.doors.rest import arguments, operation, reply
+from apps.doors.rest import arguments, listing, operation, paged_together, reply
 from apps.experiments import setups
 from apps.experiments.arguments import CheckArguments, SetupArguments
 from apps.experiments.standing import PlatformRecord, Platforms
 
 
 class AllPlatforms(APIView):
-    @operation("listPlatforms", Platforms)
+    @listing("listPlatforms", PlatformRecord)
     def get(self, request: Request) -> Response:
-        return reply(Platforms.of(caller_of(request)))
+        return paged_together(request, Platforms.of(caller_of(request)).platforms)
 
 
 class OnePlatform(APIView):

@@ -19,6 +19,7 @@ urlpatterns = [
     path("api/commands/<slug:id>/cancel", command_api.CancelCommand.as_view()),
     path("api/sessions/<slug:id>/commands", command_api.Commands.as_view()),
     path("api/experiments", api.Experiments.as_view()),
+    path("api/experiments/register", api.RegisterOwn.as_view()),
     path("api/experiments/<slug:id>", api.OneExperiment.as_view()),
     path("api/experiments/<slug:id>/abandon", api.Abandon.as_view()),
     path("api/experiments/<slug:id>/cancel", api.Cancel.as_view()),

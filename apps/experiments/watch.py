@@ -13,9 +13,10 @@ from apps.agents.models import Task
 from apps.errors import Refusal
 from apps.experiments import handles, rounds, settle, trouble
 from apps.experiments.models import Account, Experiment, Resource
-from apps.experiments.platforms import Handle, Observation, Platform, Rejected, registry
+from apps.experiments.platforms import Handle, Missing, Observation, Platform, Rejected, registry
 from apps.experiments.rules.outcome import ENDED, LIVE, Status
 from apps.ledger import events, hints, leases
+from apps.runners import transport
 from apps.runners.models import LAB
 
 COSTLY_LOGS, MOST_FAILED_SEARCHES = 2, 3  # in one round
@@ -89,6 +90,8 @@ class Round:
         try:
             self.platform = registry.get(self.account.platform)
             size = self.platform.batch_size
+            if self.platform.on_runners and transport.is_gone(self.account.name):
+                self.failure = Missing("Its machine was deleted from the catalog.")
         except Refusal as refusal:
             self.failure = refusal
         while self._take_batch(size):

@@ -56,7 +56,7 @@ def benchmark_start(caller: Caller, arguments: SessionArguments) -> Status:
 
 @tools.offer()
 def benchmark_run(caller: Caller, arguments: PackRun) -> Run:
-    """Measure one candidate for a pack once, with no campaign. While `verdict` is null, call run_status."""
+    """Measure one candidate for a pack once, with no campaign. While `verdict` is null, call comparison_status."""
     attempt = use.run(caller, arguments.only(PackRunArguments), task_of(caller, arguments.task_id))
     return arguments.run(caller, attempt.campaign_id)
 

@@ -235,13 +235,13 @@ def campaign_export(caller: Caller, arguments: Export) -> PatchPage:
 
 @tools.offer()
 def compare_commands(caller: Caller, arguments: Compare) -> Run:
-    """Measure two commands against each other once, with no campaign. While `verdict` is null, call run_status."""
+    """Measure two commands against each other once. While `verdict` is null, call comparison_status."""
     attempt = compare.compare(caller, arguments.only(RunArguments), task_of(caller, arguments.task_id))
     return arguments.run(caller, attempt.campaign_id)
 
 
 @tools.offer(read_only=True)
-def run_status(caller: Caller, arguments: WhichRun) -> Run:
+def comparison_status(caller: Caller, arguments: WhichRun) -> Run:
     """A single comparison's verdict. While it is being measured, this waits for it."""
     return arguments.run(caller, arguments.run_id)
 

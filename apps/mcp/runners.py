@@ -1,15 +1,17 @@
 """Tools for the Session's Runners: plain commands, files and environments."""
 
+import time
 from pathlib import Path
 from typing import Annotated, Literal
 
 from pydantic import Field
 
+from apps import patience
 from apps.accounts.users import Caller
 from apps.agents import scope
 from apps.agents.access import current_task
 from apps.agents.models import Task
-from apps.documents import LONGEST_WAIT_SECONDS, Arguments, Document, Line
+from apps.documents import Arguments, Document, Line
 from apps.errors import Invalid
 from apps.experiments import commands
 from apps.experiments.arguments import RunArguments
@@ -46,11 +48,15 @@ class Move(SyncArguments, Where):
     pass
 
 
-class Named(Arguments):
-    id: Line
+class WhichSync(Arguments):
+    sync_id: Line
 
 
-class Status(Named):
+class WhichCommand(Arguments):
+    command_id: Line
+
+
+class Status(WhichCommand):
     characters: Annotated[int, Field(ge=0, le=32_000, description="Of the end of its output.")] = OUTPUT_CHARACTERS
     wait_seconds: Annotated[float, Field(ge=0, description="At most 20.")] = 0
 
@@ -88,7 +94,7 @@ class EnvironmentState(Document):
 
 
 @tools.offer(read_only=True)
-def list_runners(caller: Caller, arguments: Where) -> RunnerList:
+def runner_list(caller: Caller, arguments: Where) -> RunnerList:
     """The machines on which this Session can run work now, each with its managed environments."""
     session, _ = arguments.place(caller)
     hosts = [host for host in selection.chosen(session) if access.may_use(caller, host)]
@@ -109,14 +115,14 @@ def run_command(caller: Caller, arguments: Run) -> CommandRecord:
 @tools.offer(read_only=True)
 def command_status(caller: Caller, arguments: Status) -> CommandRecord:
     """A command's state and log."""
-    command = commands.wait_briefly(commands.get_command(caller, arguments.id), arguments.wait_seconds)
+    command = commands.wait_briefly(commands.get_command(caller, arguments.command_id), arguments.wait_seconds)
     return CommandRecord.of(command, arguments.characters)
 
 
 @tools.offer()
-def cancel_command(caller: Caller, arguments: Named) -> CommandRecord:
+def cancel_command(caller: Caller, arguments: WhichCommand) -> CommandRecord:
     """Stop a command."""
-    return CommandRecord.of(commands.cancel(caller, arguments.id), OUTPUT_CHARACTERS)
+    return CommandRecord.of(commands.cancel(caller, arguments.command_id), OUTPUT_CHARACTERS)
 
 
 @tools.offer()
@@ -132,9 +138,9 @@ def pull_files(caller: Caller, arguments: Move) -> SyncRecord:
 
 
 @tools.offer(read_only=True)
-def sync_status(caller: Caller, arguments: Named) -> SyncRecord:
+def sync_status(caller: Caller, arguments: WhichSync) -> SyncRecord:
     """Wait up to 20 s more for a push or pull that is still running."""
-    return SyncRecord.of(sync.outcome(sync.get_sync(caller, arguments.id)))
+    return SyncRecord.of(sync.outcome(sync.get_sync(caller, arguments.sync_id)))
 
 
 @tools.offer()
@@ -180,7 +186,7 @@ def _move(caller: Caller, arguments: Move, direction: str) -> SyncRecord:
 
 
 def _built(revision: Revision) -> EnvironmentState:
-    detail = RevisionDetail.of(revisions.wait_briefly(revision, LONGEST_WAIT_SECONDS))
+    detail = RevisionDetail.of(revisions.wait_briefly(revision, patience.deadline() - time.monotonic()))
     messages = {"building": "Call show to wait for it.", "failed": "The revision before it, if any, is still in use."}
     return EnvironmentState(
         state=detail.state,

@@ -16,6 +16,7 @@ from rest_framework.permissions import BasePermission, IsAuthenticated
 from rest_framework.request import Request
 from rest_framework.views import APIView
 
+from apps import patience
 from apps.accounts.users import Caller, caller_of
 from apps.agents import keys
 from apps.agents.harnesses.interface import EXPERIMENT_SERVER, TASK_SERVER
@@ -96,7 +97,8 @@ class Toolset(DjangoMCP):  # type: ignore[misc]
         if name not in (offered := self._offered(caller)):
             raise NotFound("tool_not_found", f"There is no such tool. These exist: {', '.join(offered)}.")
         handler, parse = self._handlers[name]
-        return handler(caller, parse(arguments)).plain()
+        with patience.one_call():
+            return handler(caller, parse(arguments)).plain()
 
     def _offered(self, caller: Caller) -> dict[str, types.Tool]:
         return {name: tool for name, (tool, to) in self._listing.items() if to(caller)}

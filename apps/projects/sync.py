@@ -10,8 +10,9 @@ from django.conf import settings
 from django.db import transaction
 from django.utils import timezone
 
+from apps import patience
 from apps.accounts.users import Caller
-from apps.documents import LONGEST_WAIT_SECONDS, storable
+from apps.documents import storable
 from apps.errors import Conflict, Forbidden, Invalid, NotFound, Refusal, Unavailable
 from apps.ledger import events, hints, leases
 from apps.projects import access, locations, organise, overwriting, selection, workspace
@@ -68,15 +69,15 @@ def get_sync(caller: Caller, sync_id: str) -> Sync:
     raise NotFound("sync_not_found", f"You have no push or pull with the id {sync_id!r}.")
 
 
-def wait_briefly(sync: Sync, seconds: float = LONGEST_WAIT_SECONDS) -> Sync:
-    deadline = time.monotonic() + min(seconds, LONGEST_WAIT_SECONDS)
+def wait_briefly(sync: Sync, seconds: float = patience.LONGEST_WAIT_SECONDS) -> Sync:
+    deadline = patience.deadline(seconds)
     while Sync.objects.filter(pk=sync.pk, state=Sync.State.RUNNING).exists() and time.monotonic() < deadline:
         time.sleep(0.05)
     sync.refresh_from_db()
     return sync
 
 
-def outcome(sync: Sync, seconds: float = LONGEST_WAIT_SECONDS) -> Sync:
+def outcome(sync: Sync, seconds: float = patience.LONGEST_WAIT_SECONDS) -> Sync:
     """Wait briefly. If it has failed, that is raised."""
     wait_briefly(sync, seconds)
     if refusal := sync.refusal:

@@ -3,7 +3,7 @@ from rest_framework.response import Response
 from rest_framework.views import APIView
 
 from apps.accounts.users import caller_of
-from apps.doors.rest import arguments, listing, operation, paged, reply
+from apps.doors.rest import arguments, listing, operation, paged, paged_together, reply
 from apps.runners import access, catalog
 from apps.runners.arguments import Credentials, HostChanges, NewHost, Trust
 from apps.runners.documents import RunnerRecord, Runners
@@ -11,10 +11,10 @@ from apps.runners.models import Host
 
 
 class AllRunners(APIView):
-    @operation("listRunners", Runners)
+    @listing("listRunners", RunnerRecord)
     def get(self, request: Request) -> Response:
         """`local`, and the catalog."""
-        return reply(Runners.of(caller_of(request)))
+        return paged_together(request, Runners.of(caller_of(request)).runners)
 
 
 class Hosts(APIView):

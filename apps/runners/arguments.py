@@ -92,7 +92,7 @@ class Credentials(Arguments):
     jump_password: Secret | None = None
     jump_private_key: Secret | None = Field(None, description="By default, a bastion is offered the private key.")
     jump_passphrase: Secret | None = None
-    token: Token | None = Field(None, description="A direct Runner's SCIENCE_AGENT_RUNNER_TOKEN.")
+    token: Token | None = Field(None, description="A direct Runner's SCIENCEDISCOVERY_RUNNER_TOKEN.")
 
 
 class HostChanges(Arguments):

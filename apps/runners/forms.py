@@ -49,7 +49,7 @@ class HostForm(RefusableForm):
     jump_password = _secret("Bastion's password")
     jump_private_key = _text("Bastion's key", "By default it is offered the machine's key.", rows=3)
     jump_passphrase = _secret("Passphrase of the bastion's key")
-    token = _secret("Token", "The SCIENCE_AGENT_RUNNER_TOKEN that it was started with.")
+    token = _secret("Token", "The SCIENCEDISCOVERY_RUNNER_TOKEN that it was started with.")
     python = _text("Python", "Only if no Python 3.8+ is on the account's PATH.")
     data_dir = _text("Data directory", "For workspaces and environments. By default, a folder in the account's home.")
     restricted = forms.BooleanField(required=False, label="Only staff and the users named here may use it")

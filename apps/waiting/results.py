@@ -4,6 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
+from apps import patience
 from apps.accounts.users import Caller
 from apps.agents import results
 from apps.agents.access import visible_tasks
@@ -11,7 +12,7 @@ from apps.agents.documents import Result
 from apps.agents.models import Awaited, Task
 from apps.campaigns.access import visible_campaigns
 from apps.campaigns.models import Attempt
-from apps.documents import LONGEST_WAIT_SECONDS, Arguments, Document, Line
+from apps.documents import Arguments, Document, Line
 from apps.errors import NotFound
 from apps.experiments.access import visible_experiments
 
@@ -19,7 +20,7 @@ from apps.experiments.access import visible_experiments
 class Wanted(Arguments):
     ids: Annotated[list[Line], Field(min_length=1, max_length=10_000)]
     any: bool = Field(False, description="Return when one has ended, and not when all have.")
-    wait_seconds: Annotated[float, Field(ge=0, description="At most 20.")] = LONGEST_WAIT_SECONDS
+    wait_seconds: Annotated[float, Field(ge=0, description="At most 20.")] = patience.LONGEST_WAIT_SECONDS
 
 
 class Outcomes(Document):
@@ -29,7 +30,7 @@ class Outcomes(Document):
 
 
 def wait(caller: Caller, wanted: Wanted, each_round: Callable[[], None] = lambda: None) -> Outcomes:
-    ids, deadline = list(dict.fromkeys(wanted.ids)), time.monotonic() + min(wanted.wait_seconds, LONGEST_WAIT_SECONDS)
+    ids, deadline = list(dict.fromkeys(wanted.ids)), patience.deadline(wanted.wait_seconds)
     while True:
         each_round()
         pending = _pending(caller, ids)

@@ -131,4 +131,6 @@ def import_agents(file: Path, project: ProjectId = None, json: Json = False) -> 
 
 def _table(reply: dict[str, Any]) -> None:
     columns = ["name", "harness", "model", "role", "resident", "file_scope", "experiment_mcp"]
-    output.show(reply, lambda: output.table(reply["agents"], columns, "There are no profiles. See `agent set --help`."))
+    output.show(
+        reply, lambda: output.table(reply["agents"], columns, "There are no profiles. See `profile set --help`.")
+    )

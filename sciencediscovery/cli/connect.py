@@ -6,6 +6,7 @@ import typer
 
 from sciencediscovery import startup
 from sciencediscovery.cli import output
+from sciencediscovery.cli.lab import server_url
 from sciencediscovery.cli.output import Json
 
 TOKEN = "SCIENCEDISCOVERY_TOKEN"
@@ -26,13 +27,10 @@ def connect(
     json: Json = False,
 ) -> None:
     """Print an agent's MCP configuration. It takes the token from SCIENCEDISCOVERY_TOKEN, so it holds no secret."""
-    startup.load()
-    from django.conf import settings
-
     from apps.agents.harnesses.interface import EXPERIMENT_SERVER, TASK_SERVER
 
     routes = {TASK_SERVER: "/mcp"} | ({EXPERIMENT_SERVER: "/mcp/sii"} if experiment_mcp else {})
-    document = _configuration(agent, {name: settings.PUBLIC_URL + route for name, route in routes.items()})
+    document = _configuration(agent, {name: _address() + route for name, route in routes.items()})
 
     def for_people() -> None:
         output.say(f"Add this to {FILES[agent]}:\n", "bold")
@@ -40,6 +38,15 @@ def connect(
         output.say(f"\nThen start the agent with {TOKEN} set. `sciencediscovery token create` makes a token.", "bold")
 
     output.show(document, for_people)
+
+
+def _address() -> str:
+    if url := server_url():
+        return url.rstrip("/")
+    startup.load()
+    from django.conf import settings
+
+    return settings.PUBLIC_URL
 
 
 def _configuration(agent: Agent, urls: dict[str, str]) -> dict[str, Any]:

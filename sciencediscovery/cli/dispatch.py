@@ -32,7 +32,7 @@ def prepare(
     workspace: Annotated[Path, typer.Option(help="The folder in which the new conversation works.")],
     title: Annotated[str, typer.Option()],
     max_minutes: Annotated[float, typer.Option()],
-    task: Annotated[str | None, typer.Option(help="The id of the pack, if the work is one.")] = None,
+    pack: Annotated[str | None, typer.Option(help="The id of the pack, if the work is one.")] = None,
     session: str | None = None,
     json: Json = False,
 ) -> None:
@@ -47,7 +47,7 @@ def prepare(
         workspace=str(workspace.resolve()),
         title=title,
         max_minutes=max_minutes,
-        pack=task,
+        pack=pack,
         session=session,
         request_id=_request(job, "request_id") if again else new_id("req"),
     )

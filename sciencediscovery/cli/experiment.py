@@ -53,7 +53,7 @@ def submit(
         args=args,
         directory=str(directory or ".") if elsewhere else str((directory or Path()).absolute()),
         task_id=task,
-        session_id=session,
+        session=session,
         name=name,
         group=group,
         params=dict(map(_parameter, param or [])),
@@ -64,6 +64,22 @@ def submit(
         gpus=gpus,
     )
     _show(open_work().submit(given))
+
+
+@app.command()
+def register(
+    name: Annotated[str, typer.Argument(help="Its name on the platform; of a Slurm job, its id.")],
+    workspace: Annotated[str | None, typer.Option(help="Inspire's. By default, the Runner's name.")] = None,
+    kind: str = "job",
+    platform: str | None = None,
+    runner: Annotated[str | None, typer.Option(help="For Slurm, the login node. By default, local.")] = None,
+    group: str | None = None,
+    session: Session = None,
+    json: Json = False,
+) -> None:
+    """Watch work that you started some other way."""
+    where = sent(workspace=workspace or runner or "local", platform=platform, runner=runner, session=session)
+    _show(open_work().register(sent(name=name, kind=kind, group=group) | where))
 
 
 @app.command("list")

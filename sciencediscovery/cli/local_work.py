@@ -8,7 +8,7 @@ from apps.agents.arguments import FinishArguments, ProfileArguments, ProfileSet,
 from apps.experiments import access as experiment_access
 from apps.experiments import by_hand, settle, stop, usage, watch
 from apps.experiments import status as experiment_status
-from apps.experiments.arguments import ByHand
+from apps.experiments.arguments import ByHand, RegisterByHand
 from apps.experiments.documents import ExperimentRecord
 from apps.experiments.models import Account, Experiment
 from apps.projects import organise
@@ -67,6 +67,9 @@ class LocalWork:
     def submit(self, given: dict[str, Any]) -> Reply:
         self._stand_in()  # before the new job can overwrite an earlier one's completion file
         return experiment_status.report(by_hand.submit_by_hand(self.caller, ByHand.parse(given, spell))).plain()
+
+    def register(self, given: dict[str, Any]) -> Reply:
+        return self.experiment(by_hand.register_by_hand(self.caller, RegisterByHand.parse(given, spell)).id)
 
     def experiments(self, **given: str | None) -> Reply:
         self._stand_in()

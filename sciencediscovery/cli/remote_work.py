@@ -26,6 +26,9 @@ class RemoteWork:
     def submit(self, given: dict[str, Any]) -> Reply:
         return self._once("experiments", given)
 
+    def register(self, given: dict[str, Any]) -> Reply:
+        return self._once("experiments/register", given)
+
     def experiments(self, **given: str | None) -> Reply:
         count, rows = self._client.rows("experiments", MOST_LISTED, **given)
         return {"count": count, "experiments": rows}

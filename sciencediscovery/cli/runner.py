@@ -30,7 +30,7 @@ def serve(
     port: int = 4311,
     data_dir: Annotated[str | None, typer.Option(help="By default, a folder in this account's home.")] = None,
 ) -> None:
-    """Be a self-managed Runner. Its token is in SCIENCE_AGENT_RUNNER_TOKEN."""
+    """Be a self-managed Runner. Its token is in SCIENCEDISCOVERY_RUNNER_TOKEN."""
     from apps.runners.daemon import serve
 
     serve.on_port(host, port, data_dir or serve.default_data_dir(), __version__)
@@ -61,7 +61,7 @@ def add(
     fingerprint: Annotated[str | None, typer.Option(help="Accept the host key that has it.")] = None,
     json: Json = False,
 ) -> None:
-    """Put a machine in the catalog, and connect. A URL takes its token from SCIENCE_AGENT_RUNNER_TOKEN."""
+    """Put a machine in the catalog, and connect. A URL takes its token from SCIENCEDISCOVERY_RUNNER_TOKEN."""
     caller = console()
     from apps.runners import catalog
     from apps.runners.arguments import NewHost
@@ -158,9 +158,9 @@ def _destination(text: str) -> dict[str, Any]:
     if protocol.lower() in ("", "ssh"):
         return sent(username=hop.username or None, endpoint={"host": hop.address, "port": hop.port})
     endpoint = {"protocol": protocol, "host": hop.address, "port": hop.port or {"http": 80, "https": 443}.get(protocol)}
-    if not (token := os.environ.get("SCIENCE_AGENT_RUNNER_TOKEN")):
+    if not (token := os.environ.get("SCIENCEDISCOVERY_RUNNER_TOKEN") or os.environ.get("SCIENCE_AGENT_RUNNER_TOKEN")):
         raise Invalid(
-            "invalid_arguments", "Set SCIENCE_AGENT_RUNNER_TOKEN to the token that the Runner was started with."
+            "invalid_arguments", "Set SCIENCEDISCOVERY_RUNNER_TOKEN to the token that the Runner was started with."
         )
     return sent(connection_kind="direct", endpoint=endpoint, token=token)
 

@@ -6,6 +6,8 @@ from django.utils import timezone
 
 from apps.accounts import tokens
 from apps.accounts.models import Token, User
+from apps.accounts.users import create_user
+from apps.ledger.models import Event
 
 
 def ask(client, secret):
@@ -57,3 +59,18 @@ def test_people_make_and_revoke_their_own_tokens_only(client, person):
     assert client.post(f"/account/tokens/{others.id}/revoke").status_code == 404
     client.post(f"/account/tokens/{tokens.authenticate(secret).id}/revoke")
     assert tokens.authenticate(secret) is None
+
+
+def test_users_and_tokens_leave_an_audit_trail(console, client):
+    client.force_login(member := create_user("member"))
+    client.post("/account", {"name": "laptop"})
+    for _ in range(2):
+        client.post(f"/account/tokens/{member.tokens.get().id}/revoke")
+    trail = [("user.created", ""), ("token.issued", "member"), ("token.revoked", "member")]
+    assert list(Event.objects.order_by("id").values_list("kind", "actor")) == trail
+
+
+def test_ticking_staff_gives_what_staff_may_do(person, client):
+    client.force_login(person("member", is_staff=True).user)
+    lists = ("projects/grantedroot", "accounts/user")
+    assert [client.get(f"/admin/{name}/").status_code for name in lists] == [200, 403]

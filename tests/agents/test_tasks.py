@@ -83,7 +83,7 @@ def test_a_parent_awaits_its_sub_agent_which_works_beneath_it(desk):
     desk.turn(child, work)
     text = desk.turn(parent, lambda agent: (agent.call("complete_group", summary="s"), agent.text)[1])
     assert ('"status": "failed", "summary": "No data."' in text, parent.state) == (True, "completed")
-    assert refused(desk.task, group="g") == "closed"
+    assert refused(desk.task, group="g") == "tasks_closed"
     finish.reopen(desk.caller, desk.project, "g")
     assert desk.task(group="g").state == "queued"
 

@@ -162,6 +162,18 @@ def test_drift_shows_its_cause_and_no_score_and_cannot_be_resumed(bench, cause):
             action()
 
 
+def test_a_finished_campaign_shows_no_score_anywhere_while_it_has_drifted(bench, api):
+    def claims():
+        confirmed = api.get(f"/api/campaigns/{bench.id}/export").json()["confirmed"]
+        return confirmed, api.get("/api/campaigns").json()["results"][0]["finalVerdict"]
+
+    bench.start().edit(5).round(), bench.final()
+    (extra := bench.directory / "frozen/protocol/extra.py").touch()
+    assert claims() == (False, None)
+    extra.unlink()
+    assert claims() == (True, "PASS")
+
+
 def test_drift_during_an_attempt_spoils_it(bench):
     attempt = bench.start().edit(5).submit()
     (bench.directory / "frozen/protocol/extra.py").touch()

@@ -33,7 +33,7 @@ def test_a_machine_is_added_from_ssh_config_and_runs_an_experiment(tmp_path, mac
 
 
 def test_runner_serve_needs_no_data_directory_and_builds_an_environment(tmp_path, provisioner):
-    token = {"SCIENCE_AGENT_RUNNER_TOKEN": "a token that is long enough"}
+    token = {"SCIENCEDISCOVERY_RUNNER_TOKEN": "a token that is long enough"}
     lab = Lab(tmp_path, **token, **{f"SCIENCEDISCOVERY_{name}": value for name, value in provisioner.items()})
     far = Lab(tmp_path / "far", SCIENCEDISCOVERY_HOME="/proc/none", **token)
     with (

@@ -29,9 +29,11 @@ def test_a_harness_a_profile_and_a_task(tmp_path):
     harness = lab.run("harness", "set", "codex", "--program", sys.executable, "--env=SOME_KEY")
     assert (harness["environment"], b"hush" in (lab.home / "db.sqlite3").read_bytes()) == (["SOME_KEY"], False)
 
-    lab.run("agent", "set", "a", "--harness=codex", "--experiment-mcp")
-    (tmp_path / "agents.json").write_text(json.dumps(lab.run("agent", "export"), indent=1), "utf-8-sig", newline="\r\n")
-    assert lab.run("agent", "import", "agents.json")["agents"][0]["experiment_mcp"] is True
+    lab.run("profile", "set", "a", "--harness=codex", "--experiment-mcp")
+    (tmp_path / "agents.json").write_text(
+        json.dumps(lab.run("profile", "export"), indent=1), "utf-8-sig", newline="\r\n"
+    )
+    assert lab.run("profile", "import", "agents.json")["agents"][0]["experiment_mcp"] is True
 
     (tmp_path / "prompt.txt").write_bytes(b"\xef\xbb\xbfOne.\r\nTwo.")
     task = lab.run("task", "create", "--agent=a", "--prompt-file=prompt.txt")

@@ -136,7 +136,7 @@ def test_a_long_command_goes_on_and_gives_an_id(user, agent, monkeypatch):
     monkeypatch.setattr("apps.experiments.platforms.inspire.InspirePlatform.timeout_seconds", 1)
     reply = command(agent, "notebook", "exec", "n", "--", "train", "--follow")
     (user / "go").touch()
-    assert (reply["exit_code"], agent("command_status", id=reply["command_id"], wait_seconds=20)["output"]) == (
+    assert (reply["exit_code"], agent("command_status", command_id=reply["command_id"], wait_seconds=20)["output"]) == (
         None,
         "done\n",
     )

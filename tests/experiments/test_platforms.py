@@ -21,7 +21,7 @@ from tests.desk import crash
 def test_staff_configure_and_others_only_see_whether_they_can_use_it(agent, desk, api, api_of, person):
     member = api_of(caller := person("member"))
     organise.set_role(desk.caller, desk.project, caller.user, "editor")
-    running, order = agent.toy("a"), {"args": ["job"], "platform": "toy", "sessionId": desk.session.id}
+    running, order = agent.toy("a"), {"args": ["job"], "platform": "toy", "session": desk.session.id}
     assert [
         member.patch("/api/platforms/toy", {}).status_code,
         member.post("/api/platforms/toy/check").status_code,
@@ -194,3 +194,20 @@ def test_a_cancel_that_keeps_failing_backs_off_and_an_unseen_run_has_unknown_hou
     summary = api.get(f"/api/projects/{desk.project.id}/usage/summary").json()
     assert (summary["count"], summary["unsized"]) == (1, 1)
     assert api.get(f"/api/projects/{desk.project.id}/usage.csv", HTTP_ACCEPT="text/csv").status_code == 200
+
+
+def test_the_usage_of_a_job_ends_when_its_login_node_is_deleted(agent, desk):
+    agent.toy("a"), desk.poll()
+    desk.toy.on_runners = True  # and no machine has its account's name
+    desk.poll(), desk.poll(), desk.poll()
+    resource = Resource.objects.get()
+    assert (resource.status, bool(resource.ended_at), "was deleted" in resource.detail) == ("unknown", True, True)
+
+
+def test_a_person_watches_a_job_of_their_own_which_holds_up_the_project_only_while_it_lives(agent, desk, api):
+    desk.toy.states["mine"] = "running"
+    named = {"kind": "job", "name": "mine", "workspace": "main", "platform": "toy", "session": desk.session.id}
+    assert api.post("/api/experiments/register", named).status_code == 201
+    assert agent("complete_project", summary="s")["code"] == "tasks_unfinished"
+    desk.end("mine")
+    assert agent("complete_project", summary="s")["task_completed"]

@@ -16,7 +16,7 @@ def test_one_of_our_agents_pushes_runs_an_experiment_there_and_pulls(sandboxed, 
 
     def first(agent):
         assert "Its Runner is box. The Session's Runners are: local, box." in agent.text
-        assert [runner["name"] for runner in agent.call("list_runners")["runners"]] == ["local", "box"]
+        assert [runner["name"] for runner in agent.call("runner_list")["runners"]] == ["local", "box"]
         Path(task.directory, "train.sh").write_text(script)
         assert agent.call("run_command", args=["ls"])["output"] == ""
         assert agent.call("push_files", runner="box", paths=[other.directory])["code"] == "path_not_allowed"
@@ -44,7 +44,7 @@ def test_a_machine_that_is_away_is_left_out_of_prompts_and_lists(box, desk):
 
     def look(agent):
         assert "The Session's Runners are: local." in agent.text
-        assert agent.call("list_runners")["unavailable"] == ["The machine box is not connected. No route."]
+        assert agent.call("runner_list")["unavailable"] == ["The machine box is not connected. No route."]
         assert agent.call("run_command", args=["true"], runner="box")["code"] == "runner_unavailable"
 
     desk.turn(desk.task(), look)
@@ -57,8 +57,8 @@ def test_an_outside_agent_manages_an_environment_and_its_commands(conda, box, co
     asked = {"args": ["sh", "-c", "greet; sleep 60"], "runner": "box", "environment": "e", "wait_seconds": 0}
     command, again = (call(secret, "run_command", request_id="once", **asked) for _ in range(2))
     assert again["id"] == command["id"]
-    sample.eventually(lambda: call(secret, "command_status", id=command["id"])["output"] == "hello 2\n")
-    assert call(secret, "cancel_command", id=command["id"])["status"] == "cancelled"
+    sample.eventually(lambda: call(secret, "command_status", command_id=command["id"])["output"] == "hello 2\n")
+    assert call(secret, "cancel_command", command_id=command["id"])["status"] == "cancelled"
     assert call(secret, "manage_environment", action="uninstall", packages=["greet"], **where)["revision"] == 2
     assert call(secret, "manage_environment", action="delete", **where)["state"] == "deleted"
 

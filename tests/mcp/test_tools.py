@@ -36,10 +36,10 @@ def test_the_tools_are_listed_in_snake_case_and_need_a_token(api_of, person, cli
     tasks = ["start_task", "defer_task", "create_task", "finish_task", "wait", "get_result"]
     tasks += ["route_to_agent", "complete_group", "complete_project"]
     workspace = ["session_list", "workspace_read", "workspace_write"]
-    runners = ["list_runners", "run_command", "command_status", "cancel_command", "manage_environment"]
+    runners = ["runner_list", "run_command", "command_status", "cancel_command", "manage_environment"]
     runners += ["push_files", "pull_files", "sync_status"]
     commands += ["auto", "export"]
-    around = ["compare_commands", "run_status", *(f"benchmark_{c}" for c in ("list", "show", "start", "run"))]
+    around = ["compare_commands", "comparison_status", *(f"benchmark_{c}" for c in ("list", "show", "start", "run"))]
     around += [f"dispatch_{c}" for c in ("prepare", "claim", "bind", "record", "status")]
     assert set(listed) == {*(f"campaign_{c}" for c in commands), *tasks, *workspace, *runners, *around}
     assert "measure_command" in listed["campaign_start"]["inputSchema"]["properties"]

@@ -44,6 +44,7 @@ def test_a_configuration_is_frozen_however_it_was_saved(console, tmp_path):
         (("jobs = 50", "jbos = 50"), "budget.jbos"),
         (('"baseline.py"', '"../baseline.py"'), "within the configuration's own folder"),
         (('"baseline.py"', '"missing.py"'), "missing.py"),
+        (("{python}", "{pyton}"), "did you mean {python}"),
         (("101, 102", "101, 101"), "given twice"),
         (("[budget]", "[budget"), "TOML"),
     ],

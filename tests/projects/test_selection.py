@@ -54,7 +54,7 @@ def test_a_broken_machine_may_stay_but_is_not_effective_and_cannot_be_chosen_ane
         refused = api.patch(lab.session, {"title": "Changed", "remoteRunnerHostIds": ids})
         assert (refused.status_code, cause in refused.json()["error"]) == (status, True)
     assert (lab.choice(), api.get(lab.session).json()["title"]) == (([lab.b], []), "Lenses")
-    for route, more in {f"{lab.session}/commands": {}, "/api/experiments": {"sessionId": lab.session[14:]}}.items():
+    for route, more in {f"{lab.session}/commands": {}, "/api/experiments": {"session": lab.session[14:]}}.items():
         assert api.post(route, {"args": ["true"], "runner": "b", **more}).status_code == 503
     assert lab.select(lab.session, []).status_code == 200
 

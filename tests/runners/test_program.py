@@ -267,4 +267,4 @@ def test_a_self_managed_runner_is_registered_and_its_token_never_travels(runner,
 
 def test_it_does_not_start_without_a_token(runner):
     ran = subprocess.run([runner.python, runner.folder / "runner.pyz", "serve"], env={}, capture_output=True, text=True)
-    assert (ran.returncode, "SCIENCE_AGENT_RUNNER_TOKEN" in ran.stderr) == (1, True)
+    assert (ran.returncode, "SCIENCEDISCOVERY_RUNNER_TOKEN" in ran.stderr) == (1, True)

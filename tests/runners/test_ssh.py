@@ -261,7 +261,7 @@ def test_only_staff_manage_machines_and_may_limit_one_to_named_users(box, api, a
         ]
 
     assert (statuses(bo), statuses(cy)) == ([201, 201, 200, 200, 201], [403] * 5)
-    assert "127.0.0.1" not in json.dumps(api_of(cy).get("/api/runners").json()["runners"][1])
+    assert "127.0.0.1" not in json.dumps(api_of(cy).get("/api/runners").json()["results"][1])
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """What an operator declares for a scope of any method. It is frozen with the files that it names."""
 
+import difflib
 import re
 from pathlib import PurePosixPath
 from typing import Annotated, Any, Self
@@ -11,6 +12,7 @@ from apps.campaigns.rules import commands
 from apps.documents import Arguments, Line, PathText, Text
 from apps.errors import Invalid
 
+PLACEHOLDERS = ("python", "in", "out", "result", "seed", "payload")
 _PLACEHOLDER = re.compile(r"\{(\w+)\}")
 
 
@@ -30,6 +32,14 @@ def _split(command: Any) -> Any:
         raise ValueError(refusal.message.rstrip(".")) from None
 
 
+def _spelt_right(argv: list[str]) -> list[str]:
+    """Other braces are the command's own, but a near miss would show only once the scope's id is used up."""
+    for name in _PLACEHOLDER.findall(" ".join(argv)):
+        if name not in PLACEHOLDERS and (near := difflib.get_close_matches(name.lower(), PLACEHOLDERS, 1, 0.82)):
+            raise ValueError(f"nothing fills in {{{name}}}; did you mean {{{near[0]}}}")
+    return argv
+
+
 def _listed(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
@@ -41,7 +51,7 @@ def lower(value: Any) -> Any:
 Key = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$")]
 File = Annotated[PathText, AfterValidator(_declared)]
 Files = Annotated[list[File], Field(max_length=200), BeforeValidator(_listed)]
-Argv = Annotated[list[Text], Field(min_length=1, max_length=200), BeforeValidator(_split)]
+Argv = Annotated[list[Text], Field(min_length=1, max_length=200), BeforeValidator(_split), AfterValidator(_spelt_right)]
 Seconds = Annotated[float, Field(gt=0, le=30 * 86400)]
 
 

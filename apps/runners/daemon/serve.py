@@ -24,7 +24,8 @@ from .signing import Guard, Refused
 from .transfer import CHUNK
 from .wire import DATA_DIRS, PROTOCOL, SHORTEST_TOKEN, Parcel
 
-TOKEN_VARIABLE = "SCIENCE_AGENT_RUNNER_TOKEN"
+TOKEN_VARIABLE = "SCIENCEDISCOVERY_RUNNER_TOKEN"
+TOKEN_ALIAS = "SCIENCE_AGENT_RUNNER_TOKEN"
 PARCEL_SIZE = "X-Runner-Parcel-Size"
 MOST_ARGUMENT_BYTES = 2**27
 HEARTBEAT_SECONDS = 3
@@ -163,7 +164,7 @@ def on_streams(data_dir: str, key: str, version: str) -> None:
 
 
 def on_port(host: str, port: int, data_dir: str, version: str) -> None:
-    token = os.environ.pop(TOKEN_VARIABLE, "").strip()
+    token = os.environ.pop(TOKEN_VARIABLE, os.environ.pop(TOKEN_ALIAS, "")).strip()
     if len(token) < SHORTEST_TOKEN:
         sys.exit(f"Set {TOKEN_VARIABLE} to a secret of at least {SHORTEST_TOKEN} characters: openssl rand -hex 24")
     data_dir = os.path.realpath(os.path.expanduser(data_dir))

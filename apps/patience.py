@@ -1,0 +1,25 @@
+"""How long a reply may be held back for work that has not ended."""
+
+import contextlib
+import math
+import time
+from collections.abc import Iterator
+from contextvars import ContextVar
+
+LONGEST_WAIT_SECONDS = 20
+_call_ends = ContextVar("call_ends", default=math.inf)
+
+
+def deadline(seconds: float = LONGEST_WAIT_SECONDS) -> float:
+    """On the monotonic clock."""
+    return min(time.monotonic() + min(seconds, LONGEST_WAIT_SECONDS), _call_ends.get())
+
+
+@contextlib.contextmanager
+def one_call() -> Iterator[None]:
+    """What the call does before it waits is taken off the wait, since MCP clients give up after 25 s or so."""
+    token = _call_ends.set(deadline())
+    try:
+        yield
+    finally:
+        _call_ends.reset(token)
