@@ -157,6 +157,14 @@ REDIS_URL = _setting("REDIS_URL", env.str("REDIS_URL", ""))
 PRIVATE_REDIS = None if REDIS_URL else home.redis_socket(HOME)
 REDIS_URL = REDIS_URL or f"unix://{PRIVATE_REDIS}"
 _url("REDIS_URL", REDIS_URL, "redis", "rediss", "unix")
+LOCAL_HOST, LOCAL_RUNNER_URL = _setting("LOCAL_HOST").strip(), _setting("LOCAL_RUNNER_URL").strip()
+if LOCAL_HOST or LOCAL_RUNNER_URL:
+    _local = _url("SCIENCEDISCOVERY_LOCAL_RUNNER_URL", LOCAL_RUNNER_URL, "http")
+    if PRIVATE_REDIS or not (
+        LOCAL_HOST and _local.hostname and _local.port and _database_url and _setting("PUBLIC_URL")
+    ):
+        _needed = "LOCAL_HOST, a LOCAL_RUNNER_URL with a port, PUBLIC_URL, DATABASE_URL and REDIS_URL"
+        raise Invalid("bad_setting", f"A lab on several machines needs all of SCIENCEDISCOVERY_{_needed}.")
 CHANNEL_LAYERS = {
     "default": {
         # Pub/sub keeps nothing in Redis, and has no read time-out to trip over on an idle socket.

@@ -1,9 +1,11 @@
 """Bring Django up for a command, on a data directory that may be new or from an earlier release."""
 
 import atexit
+import contextlib
 import fcntl
 import os
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 from apps.errors import Refusal, Unavailable
@@ -36,38 +38,48 @@ def load() -> None:
 def prepare() -> None:
     """Load Django, migrate when there is something to migrate, and make the first user."""
     from django.conf import settings
+
+    # Even the check takes the lock: two processes that switch a new SQLite file to WAL at once would collide.
+    with database(), (settings.HOME / "migrate.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not shipped_migrations() <= applied_migrations():
+            from django.core.management import call_command
+
+            from apps.accounts.users import operator
+
+            call_command("migrate", verbosity=0, skip_checks=True)
+            operator()
+
+
+@contextlib.contextmanager
+def database() -> Iterator[None]:
+    """Load Django, and leave the database as it is. If that fails within the block, it is a refusal."""
     from django.db import OperationalError, connections
 
     load()
     # Nothing is collected at exit, and only closing moves SQLite's log into its file.
     atexit.register(connections.close_all)
     try:
-        # Even the check takes the lock: two processes that switch a new SQLite file to WAL at once would collide.
-        with (settings.HOME / "migrate.lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            if _has_new_migrations():
-                from django.core.management import call_command
-
-                from apps.accounts.users import operator
-
-                call_command("migrate", verbosity=0, skip_checks=True)
-                operator()
+        yield
     except OperationalError as error:
         cause = str(error).splitlines()[0]
         raise Unavailable("database_unavailable", f"The database cannot be used: {cause}") from error
 
 
-def _has_new_migrations() -> bool:
-    """Compares file names with the table. Django's own check imports every migration, too slow for each command."""
+def shipped_migrations() -> set[tuple[str, str]]:
+    """By their file names. Django's own check imports every migration, too slow for each command."""
     from django.apps import apps
+
+    return {
+        (app.label, path.stem) for app in apps.get_app_configs() for path in Path(app.path).glob("migrations/0*.py")
+    }
+
+
+def applied_migrations() -> set[tuple[str, str]]:
     from django.db import connection
 
     if "django_migrations" not in connection.introspection.table_names():
-        return True
+        return set()
     with connection.cursor() as cursor:
         cursor.execute("SELECT app, name FROM django_migrations")
-        applied = set(cursor.fetchall())
-    shipped = {
-        (app.label, path.stem) for app in apps.get_app_configs() for path in Path(app.path).glob("migrations/0*.py")
-    }
-    return not shipped <= applied
+        return {(app, name) for app, name in cursor.fetchall()}

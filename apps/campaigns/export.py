@@ -1,5 +1,7 @@
 """Take a campaign's results elsewhere: the best candidate as a patch, and the whole folder as an archive."""
 
+import contextlib
+import copy
 import tarfile
 import tempfile
 from collections.abc import Iterator
@@ -39,13 +41,28 @@ def described(campaign: Campaign) -> Patch:
 
 def archive(campaign: Campaign) -> tuple[int, Iterator[bytes]]:
     """The size and the bytes of a .tar.gz of its folder, for `verify`. Links in it are never followed."""
-    if not folder.is_present(campaign):
-        raise Conflict("directory_missing", f"The campaign's directory {campaign.path} is gone. Put it back first.")
-    status.report(campaign)
     file = tempfile.TemporaryFile()  # noqa: SIM115 - it is closed when the chunks have been read
-    with folder.writing(campaign), tarfile.open(fileobj=file, mode="w:gz", compresslevel=3) as tar:
-        tar.add(campaign.path, campaign.id, filter=_ownerless)
+    with _held_still(campaign) as path, tarfile.open(fileobj=file, mode="w:gz", compresslevel=3) as tar:
+        tar.add(path, campaign.id, filter=_ownerless)
     return file.tell(), _chunks(file)
+
+
+@contextlib.contextmanager
+def _held_still(campaign: Campaign) -> Iterator[Path]:
+    status.report(campaign)
+    with contextlib.ExitStack() as held:
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+            held.enter_context(folder.writing(campaign))
+        if folder.is_present(campaign):
+            yield campaign.path
+        elif campaign.needs_no_folder:
+            summary, again = status.summarise(campaign), copy.copy(campaign)
+            again.directory = held.enter_context(tempfile.TemporaryDirectory())
+            folder.write_frozen(again, again.path)
+            folder.write_records(again, summary)
+            yield again.path
+        else:
+            raise Conflict("directory_missing", f"The campaign's directory {campaign.path} is gone. Put it back first.")
 
 
 def _chunks(file: IO[bytes]) -> Iterator[bytes]:

@@ -80,6 +80,11 @@ class Campaign(models.Model):
     def final_has_begun(self) -> bool:
         return self.latest is not None and self.latest.kind == Kind.FINAL
 
+    @property
+    def needs_no_folder(self) -> bool:
+        """A finished comparison's may be cleaned away from the data directory. An export then makes it again."""
+        return self.state == self.State.COMPLETED and self.path == Path(settings.HOME, "runs", self.id)
+
     def pilot(self) -> "Pilot | None":
         return self.pilots.exclude(task__state__in=Task.ENDED).select_related("task").first()
 

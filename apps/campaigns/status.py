@@ -167,7 +167,8 @@ def _status(campaign: Campaign, pending: Attempt | None, drifted: str) -> Status
     complete = campaign.state == Campaign.State.COMPLETED
     pilot = None if complete else campaign.pilot()
     next_action, message = _next(campaign, pending, drifted)
-    missing = [] if folder.is_present(campaign) else [f"The campaign's directory {campaign.directory} is gone."]
+    is_whole = campaign.needs_no_folder or folder.is_present(campaign)
+    missing = [] if is_whole else [f"The campaign's directory {campaign.directory} is gone."]
     return Status(
         id=campaign.id,
         name=campaign.name,

@@ -1,14 +1,20 @@
 """The evidence store. Bytes go in first and rows second, so a row never names bytes that are not there."""
 
+import contextlib
+import fcntl
 import hashlib
 import io
 import json
+import os
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
+from datetime import datetime
+from pathlib import Path
 from typing import IO, Any
 
 from django.core.files.storage import default_storage
+from django.db import transaction
 
 from apps.errors import Conflict
 from apps.ledger.models import Evidence
@@ -23,15 +29,15 @@ def store(content: bytes) -> str:
 
 def store_file(source: IO[bytes]) -> tuple[str, int]:
     """Store a file's bytes, and give their hash and size. Follow a batch of these with one `register`."""
-    sha256 = _hash(source)
-    if default_storage.exists(_name(sha256)):
+    sha256 = hash_of(source)
+    if _renew(sha256):
         return sha256, source.tell()
     # Someone may be editing the source, so the name is taken from a copy that holds still.
     with tempfile.SpooledTemporaryFile(2**22) as copy:
         source.seek(0)
         shutil.copyfileobj(source, copy)
         size = copy.tell()
-        sha256 = _hash(copy)
+        sha256 = hash_of(copy)
         _save(sha256, copy)
     return sha256, size
 
@@ -47,7 +53,7 @@ def open_checked(sha256: str) -> IO[bytes]:
         file: IO[bytes] = default_storage.open(_name(sha256))
     except FileNotFoundError as error:
         raise Conflict("evidence_damaged", f"Evidence {sha256} is missing. Restore it from a backup.") from error
-    if _hash(file) != sha256:
+    if hash_of(file) != sha256:
         file.close()
         raise Conflict("evidence_damaged", f"Evidence {sha256} no longer matches its hash. Restore it from a backup.")
     file.seek(0)
@@ -67,6 +73,31 @@ def chunks(hashes: Iterable[str]) -> Iterator[bytes]:
                 yield chunk
 
 
+def files() -> Iterator[Path]:
+    return Path(default_storage.path("")).glob("??/*")
+
+
+def stored_before(cutoff: datetime) -> Iterator[Path]:
+    """The files that nobody has stored since, and the drafts that a crash left before then."""
+    for path in files():
+        with contextlib.suppress(FileNotFoundError):
+            if path.stat().st_mtime < cutoff.timestamp():
+                yield path
+
+
+def discard(path: Path, cutoff: datetime) -> bool:
+    """Remove a file from `stored_before` that nothing cites, unless it has been stored again meanwhile."""
+    with path.open("r+b") as file:
+        # The database's lock comes before the file's, as for a writer that stores within a transaction.
+        with transaction.atomic():
+            fcntl.flock(file, fcntl.LOCK_EX)
+            if os.fstat(file.fileno()).st_mtime >= cutoff.timestamp():
+                return False
+            Evidence.objects.filter(pk=path.name).delete()
+        path.unlink()
+    return True
+
+
 def canonical(value: Any) -> bytes:
     """The one spelling of a JSON value that is hashed."""
     return json.dumps(value, sort_keys=True, separators=(",", ":"), allow_nan=False).encode()
@@ -76,7 +107,7 @@ def digest(value: Any) -> str:
     return hashlib.sha256(canonical(value)).hexdigest()
 
 
-def _hash(file: IO[bytes]) -> str:
+def hash_of(file: IO[bytes]) -> str:
     file.seek(0)
     sha256 = hashlib.sha256()
     while chunk := file.read(2**16):
@@ -85,8 +116,17 @@ def _hash(file: IO[bytes]) -> str:
 
 
 def _save(sha256: str, content: IO[bytes]) -> None:
-    if not default_storage.exists(_name(sha256)):
+    if not _renew(sha256):
         default_storage.save(_name(sha256), content)
+
+
+def _renew(sha256: str) -> bool:
+    """Whether the bytes are there. If so they count as stored now, and `discard` spares them until they are cited."""
+    with contextlib.suppress(FileNotFoundError), Path(default_storage.path(_name(sha256))).open("rb") as file:
+        fcntl.flock(file, fcntl.LOCK_SH)
+        os.utime(file.fileno())
+        return default_storage.exists(_name(sha256))
+    return False
 
 
 def _name(sha256: str) -> str:

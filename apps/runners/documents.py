@@ -165,7 +165,7 @@ class EnvironmentRecord(Document):
     runner_id: str
     name: str
     language: Environment.Language
-    state: str = Field(description="Of its latest revision. After a failure, the current one stays usable.")
+    state: str = Field(description="Of its latest revision, or lost after a restore. A failure leaves the current one.")
     current_revision: RevisionRecord | None
     latest_revision: RevisionRecord
     created_by: str
@@ -178,7 +178,7 @@ class EnvironmentRecord(Document):
             runner_id=environment.runner,
             name=environment.name,
             language=Environment.Language(environment.language),
-            state=latest.state,
+            state="lost" if latest.state == Revision.State.READY and not latest.on_disk else latest.state,
             current_revision=environment.current and RevisionRecord.of(environment.current),
             latest_revision=latest,
             created_by=environment.created_by.username,

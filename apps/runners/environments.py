@@ -74,6 +74,17 @@ def delete(caller: Caller, environment: Environment) -> None:
     revisions.tidy(environment.runner)
 
 
+@transaction.atomic
+def write_off(runner: str) -> list[str]:
+    """For a Runner that has lost its files. `create` builds each again, and its revisions say what it held."""
+    gone = list(access.environments_on(runner))
+    for environment in gone:
+        Environment.objects.filter(pk=environment.pk).update(current=None)
+        environment.revisions.update(on_disk=False)
+        events.append(LAB, environment.id, "environment.lost", name=environment.name)
+    return [environment.name for environment in gone]
+
+
 def current_of(environment: Environment) -> Revision:
     if environment.current is None:
         raise Conflict("environment_not_ready", f"{environment} has not been built yet. See how its creation went.")

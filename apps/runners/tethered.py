@@ -6,6 +6,7 @@ import subprocess
 from collections.abc import Callable
 from pathlib import Path
 
+from apps.runners import local_host
 from apps.runners.daemon.programs import program, variables
 from apps.runners.daemon.wire import Job
 from apps.runners.models import LOCAL
@@ -14,6 +15,7 @@ from apps.runners.transport import machine
 
 def spawn(job: Job, *, lock: Path, tmp: Path) -> tuple[subprocess.Popen[bytes], Callable[[], None]]:
     """The process, and the function that cuts its lifeline."""
+    local_host.require_here("Agents run")
     data_dir = machine(LOCAL)["data_dir"]
     theirs, ours = os.pipe()
     lifeline = os.fdopen(ours, "wb")

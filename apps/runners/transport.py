@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, cast
 from django.conf import settings
 
 from apps.errors import NotFound, Unavailable
-from apps.runners import health
+from apps.runners import health, local_host
 from apps.runners.daemon import sandbox
 from apps.runners.daemon.wire import Machine, Parcel, environments_path
 from apps.runners.models import LOCAL, Host
@@ -24,6 +24,8 @@ def connect(runner: str) -> "Runner":
     """A call raises OSError if it fails on the Runner, and health.Unreachable if the Runner cannot be asked."""
     if runner != LOCAL:
         return cast("Runner", _Remote(connected(runner)))
+    if not local_host.is_here():
+        return cast("Runner", _Remote(local_host.as_remote()))
     from apps.runners.daemon.runner import Runner
 
     if sys.platform != "linux":
@@ -45,7 +47,8 @@ def connected(runner: str) -> Host:
 def machine(runner: str) -> Machine:
     """As its last probe found it."""
     if runner == LOCAL:
-        return _this_machine(settings.HOME, os.environ.get("PATH")) | {"sandbox_problem": sandbox.problem()}
+        local = _this_machine(settings.HOME, os.environ.get("PATH"))
+        return local | {"sandbox_problem": sandbox.problem()} if local_host.is_here() else local
     facts = Host.objects.filter(pk=runner).order_by().values_list("facts", flat=True)[:1]
     if not (facts and facts[0]):
         raise health.Unreachable(_host(runner))
@@ -112,5 +115,7 @@ class _Remote:
             raise self._lost(failure) from failure
 
     def _lost(self, failure: LinkFailed) -> health.Unreachable:
+        if self._host.id == LOCAL:  # which has no row
+            return health.Unreachable(local_host.as_remote(str(failure)))
         health.record_failure(self._host, failure)
         return health.Unreachable(self._host)

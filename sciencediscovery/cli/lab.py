@@ -143,13 +143,17 @@ def open_scopes() -> "LocalScopes | RemoteScopes":
 
 
 def prepare_console() -> None:
+    require_console()
+    startup.prepare()
+
+
+def require_console() -> None:
     if server_url():
         raise Unavailable(
             "remote_unsupported",
             "SCIENCEDISCOVERY_URL is set, but this command works only beside the server's data directory. "
             "Use that server's pages or its REST API, or unset the variable.",
         )
-    startup.prepare()
 
 
 def _client() -> "Client":

@@ -26,6 +26,7 @@ from sciencediscovery.cli import (
     runner,
     server,
     task,
+    upkeep,
     workspace,
 )
 
@@ -38,6 +39,9 @@ app = typer.Typer(
 )
 app.command()(server.up)
 app.command()(server.doctor)
+app.command()(upkeep.backup)
+app.command()(upkeep.restore)
+app.command()(upkeep.clean)
 app.command()(connect.connect)
 app.command()(accounts.link)
 app.command()(guide.guide)

@@ -22,10 +22,12 @@ from apps.accounts import tokens
 from apps.accounts.users import operator
 from apps.errors import Conflict, Unavailable
 from apps.ledger import hints
+from apps.runners import local_host
 from sciencediscovery import home
 from sciencediscovery.server import keeper, redis
 
 START_SECONDS = 120
+ON_THE_LOCAL_HOST = ("turns", "supervisor")
 EVERYWHERE = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 _NO_TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # spares each poll the loading of the system's certificates
 
@@ -55,7 +57,7 @@ def serve(host: str, port: int, announce: Callable[[str, str], None]) -> None:
 
 def processes_file() -> Path:
     """Names each running process's id."""
-    return Path(settings.HOME, "processes.json")
+    return Path(settings.HOME, "processes.json" if local_host.is_here() else f"processes-{socket.gethostname()}.json")
 
 
 class _Server:
@@ -80,6 +82,8 @@ class _Server:
         home.address_file(settings.HOME).write_text(address)
         settings.PUBLIC_URL = os.environ.get("SCIENCEDISCOVERY_PUBLIC_URL", "").rstrip("/") or address
         for name, line in parse_procfile(Path(settings.BUNDLED, "Procfile").read_text()).processes.items():
+            if name in ON_THE_LOCAL_HOST and not local_host.is_here():
+                continue
             _, *words = (string.Template(word).substitute(HOST=self.host, PORT=self.port) for word in shlex.split(line))
             self.others.append(self._spawn(name, [sys.executable, *words]))
         self._record()

@@ -137,6 +137,7 @@ ROUTES = {
     **dict.fromkeys(["PATCH api/platforms/<name>", "POST api/platforms/<name>/check", "POST benchmark-folders"], STAFF),
     **{f"{method} api/benchmark-folders": STAFF for method in ("POST", "DELETE")},
     **dict.fromkeys(["GET healthz", "GET sign-in", "POST sign-in", "GET sign-in/<secret>"], ANYONE),
+    "GET metrics": STAFF,
     "POST sign-out": USER,
     **dict.fromkeys(["POST task-backend", "GET task-backend/evidence/<artifact_id>"], ACTOR),
     **dict.fromkeys(["POST mcp", "POST mcp/sii"], TOKEN),

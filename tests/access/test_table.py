@@ -92,7 +92,7 @@ class Walk:
     def request(self, route, secret, signed_in):
         method, _, template = route.partition(" ")
         body = self.world.fill(table.body_of(template))
-        for_programs = template.startswith(("api/", "mcp", "task-backend")) and template != "api/docs"
+        for_programs = template.startswith(("api/", "mcp", "metrics", "task-backend")) and template != "api/docs"
         options = (
             {"headers": {"Authorization": f"Bearer {secret}"}} if secret and (for_programs or not signed_in) else {}
         )

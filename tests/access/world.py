@@ -70,7 +70,8 @@ class World:
         cast.main.record_host_plan(graph={"nodes": [{"id": "n", "task": "t"}]}, assignments={"n": "specialist_b"})
         queued = cast.specialist_b.specialist_step(nodeId="n", instanceId="b", operation="run_python", payload={})
         call = Call(cast.scope)
-        asked = authorizations.ask(call, "run", "Run", {}, artifact := call.cite("configuration"))
+        with transaction.atomic():
+            asked = authorizations.ask(call, "run", "Run", {}, artifact := call.cite("configuration"))
         token, secret = tokens.issue(caller.user)
 
         self.secrets = [PLANTED, signing, secret, *cast.tokens.values()]

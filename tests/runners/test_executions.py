@@ -61,7 +61,7 @@ def test_it_starts_once_however_many_ask_and_even_after_clean_up(home, tmp_path)
     ended(execution)
     runner.discard("stage", ["one"])
     runner.start("one", execution.block)
-    assert (runner.status("one")["state"], witness.read_text()) == ("ended", "x")
+    assert (runner.status("one")["state"], witness.read_text()) == ("lost", "x")  # its records are gone
 
 
 def test_one_block_has_the_machine_at_a_time_and_queueing_is_not_charged(home, tmp_path):

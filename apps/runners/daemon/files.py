@@ -36,6 +36,19 @@ def blob_path(blob_dir: str, sha256: str) -> str:
     return f"{blob_dir}/{sha256[:2]}/{sha256}"
 
 
+def size_of(path: str) -> int:
+    """Of a file, or of all below a folder that can be read. Links are not followed."""
+    size, ahead = 0, [path]
+    while ahead:
+        with contextlib.suppress(OSError):
+            status = os.lstat(path := ahead.pop())
+            if stat.S_ISDIR(status.st_mode):
+                ahead += [f"{path}/{name}" for name in os.listdir(path)]
+            else:
+                size += status.st_size
+    return size
+
+
 def remove(path: str) -> None:
     """Remove whatever is there without following links, even if a step took our permissions away."""
     with contextlib.suppress(FileNotFoundError):

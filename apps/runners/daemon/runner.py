@@ -13,7 +13,7 @@ import time
 from typing import cast
 
 from . import asking, beneath, job, machine, transfer, wire
-from .files import blob_path, hash_file, read_json, remove, write_json
+from .files import blob_path, hash_file, read_json, remove, size_of, write_json
 from .programs import Launcher, variables
 from .trees import Copy
 from .wire import (
@@ -22,6 +22,7 @@ from .wire import (
     Comparison,
     Files,
     Fingerprint,
+    Holdings,
     Job,
     Listing,
     Located,
@@ -33,6 +34,7 @@ from .wire import (
 )
 
 MOST_INPUT_FILES = 1_000_000
+CLAIM = {"alive", "claimed", "exit.json"}
 
 
 class Runner:
@@ -77,6 +79,8 @@ class Runner:
         with contextlib.suppress(FileNotFoundError, ValueError), open(f"{folder}/steps.jsonl") as journal:
             for line in journal.readlines()[after:]:
                 steps.append(json.loads(line))
+        if ending and not os.path.exists(f"{folder}/block.json"):  # cleared: only a restored server still asks
+            return Status(state="lost", steps=[], ending=None)
         if ending or not alive:
             return Status(state="ended" if ending else "lost", steps=steps, ending=ending)
         return Status(state="running" if begun or steps else "queued", steps=steps, ending=None)
@@ -133,9 +137,23 @@ class Runner:
     def discard(self, stage: str, execution_ids: list[str]) -> None:
         """Free the space of work that the server has collected. The claim stays, so nothing can run again."""
         remove(f"{self._data_dir}/stages/{stage}")
+        self.clear(execution_ids)
+
+    def clear(self, execution_ids: list[str]) -> None:
+        """Like `discard`, for Executions alone."""
         for folder in filter(os.path.isdir, map(self._folder, execution_ids)):
-            for name in set(os.listdir(folder)) - {"alive", "claimed", "exit.json"}:
+            for name in set(os.listdir(folder)) - CLAIM:
                 remove(f"{folder}/{name}")
+
+    def holdings(self) -> Holdings:
+        """What `discard` could free, whether or not the work has ended."""
+        held = Holdings(stages={}, executions={})
+        for kind, sizes, kept in (("stages", held["stages"], set()), ("executions", held["executions"], CLAIM)):
+            for folder in glob.glob(f"{glob.escape(self._data_dir)}/{kind}/*"):
+                with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+                    if names := set(os.listdir(folder)) - kept:
+                        sizes[os.path.basename(folder)] = sum(size_of(f"{folder}/{name}") for name in names)
+        return held
 
     def fingerprint(self, path: str, known: Fingerprint | None = None) -> Fingerprint:
         """Of a file, or of every file in a folder. Links to files are followed, as model caches are made of them."""

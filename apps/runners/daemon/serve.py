@@ -32,10 +32,12 @@ IDLE_SECONDS = 600
 # After this the heartbeat stops, so that a disk that hangs cannot hold a caller for ever.
 PATIENCE_SECONDS, PATIENCE_SECONDS_WITH_FILES = 20, 6 * 3600
 ON_MANY_FILES = {
+    "clear",
     "compare",
     "discard",
     "erase",
     "fingerprint",
+    "holdings",
     "listing",
     "missing_blobs",
     "packages",
@@ -48,9 +50,9 @@ CALLS = frozenset(name for name in vars(Runner) if not name.startswith("_"))
 
 
 class Service:
-    def __init__(self, data_dir: str, key: str, version: str) -> None:
+    def __init__(self, data_dir: str, key: str, version: str, blob_dir: str = "") -> None:
         self.runner, self.guard, self.version = (
-            Runner(data_dir, f"{data_dir}/blobs", long_lived=True),
+            Runner(data_dir, blob_dir or f"{data_dir}/blobs", long_lived=True),
             Guard(key),
             version,
         )
@@ -162,14 +164,9 @@ def on_streams(data_dir: str, key: str, version: str) -> None:
     _OnStreams(Service(data_dir, key, version))
 
 
-def on_port(host: str, port: int, data_dir: str, version: str) -> None:
-    token = os.environ.pop(TOKEN_VARIABLE, "").strip()
-    if len(token) < SHORTEST_TOKEN:
-        sys.exit(f"Set {TOKEN_VARIABLE} to a secret of at least {SHORTEST_TOKEN} characters: openssl rand -hex 24")
-    data_dir = os.path.realpath(os.path.expanduser(data_dir))
-
+def listen(host: str, port: int, served: Service) -> ThreadingHTTPServer:
     class OnPort(Handler):
-        service = Service(data_dir, token, version)
+        service = served
 
     class Server(ThreadingHTTPServer):
         address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
@@ -178,9 +175,18 @@ def on_port(host: str, port: int, data_dir: str, version: str) -> None:
         def handle_error(self, request: Any, client_address: Any) -> None:
             """A caller that went away. What goes wrong in a call is in its reply."""
 
+    return Server((host, port), OnPort)
+
+
+def on_port(host: str, port: int, data_dir: str, version: str) -> None:
+    token = os.environ.pop(TOKEN_VARIABLE, "").strip()
+    if len(token) < SHORTEST_TOKEN:
+        sys.exit(f"Set {TOKEN_VARIABLE} to a secret of at least {SHORTEST_TOKEN} characters: openssl rand -hex 24")
+    data_dir = os.path.realpath(os.path.expanduser(data_dir))
+
     try:
         os.makedirs(data_dir, 0o700, exist_ok=True)
-        server = Server((host, port), OnPort)
+        server = listen(host, port, Service(data_dir, token, version))
     except (OSError, OverflowError) as error:
         sys.exit(f"Cannot serve {data_dir} on {host} port {port}: {error}")
     print(f"The Runner listens on {host} port {server.server_address[1]}. Its data is in {data_dir}.", flush=True)

@@ -140,6 +140,13 @@ class Ending(OtherLoad):
     queued_seconds: float
 
 
+class Holdings(TypedDict):
+    """Bytes, by name."""
+
+    stages: dict[str, int]
+    executions: dict[str, int]
+
+
 class Status(TypedDict):
     state: Literal["new", "queued", "running", "ended", "lost"]
     steps: list[StepRecord]

@@ -1,0 +1,64 @@
+"""Remove evidence that nothing cites, and the working copies of work that ended long ago."""
+
+import contextlib
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+from functools import partial
+from pathlib import Path
+
+from django.utils import timezone
+
+from apps.campaigns.models import Campaign
+from apps.documents import Document
+from apps.errors import Conflict
+from apps.ledger import citations, evidence
+from apps.runners.daemon import beneath
+from sciencediscovery.upkeep import copies, lock
+from sciencediscovery.upkeep.copies import Kept, Kind, Leftover
+
+RECORDS = ("*.json", "*/*.json", "rounds/*/*.json", "checks/*/*.json")  # of a campaign's folder
+
+
+class Removed(Document):
+    kind: Kind
+    name: str
+    bytes: int
+
+
+class Report(Document):
+    dry_run: bool
+    bytes: int
+    removed: list[Removed]
+    kept: list[Kept]
+
+
+def clean(older_than: timedelta, *, dry_run: bool) -> Report:
+    with lock.one_at_a_time():
+        cutoff, report = timezone.now() - older_than, Report(dry_run=dry_run, bytes=0, removed=[], kept=[])
+        try:
+            cited = citations.cited(_campaign_records())
+        except Conflict as damage:
+            raise Conflict(damage.code, f"Nothing was removed. {damage.message}") from damage
+        for found in (*copies.find(cutoff, cited), *_uncited(cutoff, cited)):
+            if isinstance(found, Kept):
+                report.kept.append(found)
+            elif kept := None if dry_run else found.remove():
+                report.kept.append(kept)
+            else:
+                report.removed.append(Removed(kind=found.kind, name=found.name, bytes=found.size))
+                report.bytes += found.size
+    return report
+
+
+def _uncited(cutoff: datetime, cited: set[str]) -> Iterator[Leftover]:
+    for path in evidence.stored_before(cutoff):
+        if path.name not in cited:
+            yield Leftover(Kind.EVIDENCE, path.name, path.stat().st_size, partial(evidence.discard, path, cutoff))
+
+
+def _campaign_records() -> Iterator[Iterator[bytes]]:
+    for directory in list(Campaign.objects.values_list("directory", flat=True)):
+        for path in (path for pattern in RECORDS for path in Path(directory).glob(pattern)):
+            # What cannot be read is a copy of what the rows cite, or none of ours.
+            with contextlib.suppress(OSError), beneath.file(str(path)) as file:
+                yield iter(partial(file.read, 2**18), b"")

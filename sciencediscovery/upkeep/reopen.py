@@ -1,0 +1,82 @@
+"""Make a restored database agree with the data directory that it now has."""
+
+import contextlib
+import json
+from datetime import datetime
+from pathlib import Path
+
+from django.apps import apps
+from django.conf import settings
+from django.db import models, transaction
+from django.db.models.functions import Concat, Substr
+
+from apps.campaigns import folder, status
+from apps.campaigns.models import Campaign
+from apps.documents import Document
+from apps.runners import environments, executions
+from apps.runners.daemon import beneath
+from apps.runners.daemon.files import remove
+from apps.runners.models import LOCAL, Execution
+from sciencediscovery.upkeep.archive import Manifest
+
+ATTEMPTS = ("rounds/*", "checks/*", "final*", "run")  # in a campaign's folder
+
+
+class Report(Document):
+    home: str
+    made_at: datetime
+    moved_from: str | None
+    lost_executions: list[str]
+    environments_to_rebuild: list[str]
+    campaign_folders_missing: list[str]
+    attempts_to_move_aside: list[str]
+
+
+def reopen(manifest: Manifest) -> Report:
+    moved = manifest.home != str(settings.HOME)
+    if moved:
+        _move_paths(manifest.home)
+    # Even one that had not started may have run after the backup, and nothing may run twice.
+    lost = list(Execution.objects.filter(runner=LOCAL, state__in=Execution.LIVE).values_list("id", flat=True))
+    executions.write_off(LOCAL)
+    missing, later = list[str](), list[str]()
+    for campaign in Campaign.objects.all():
+        if not folder.is_present(campaign):
+            missing += [campaign.directory] * (not campaign.needs_no_folder)
+        elif campaign.path.is_relative_to(settings.HOME):
+            for path in _later_attempts(campaign):
+                remove(str(path))
+            status.report(campaign)
+        else:  # not ours to change
+            later += map(str, _later_attempts(campaign))
+    return Report(
+        home=str(settings.HOME),
+        made_at=manifest.created_at,
+        moved_from=manifest.home if moved else None,
+        lost_executions=lost,
+        environments_to_rebuild=environments.write_off(LOCAL),
+        campaign_folders_missing=missing,
+        attempts_to_move_aside=later,
+    )
+
+
+@transaction.atomic
+def _move_paths(old_home: str) -> None:
+    """Otherwise this lab would write into the old one's folders. JSON stays: it is history, or frozen under a hash."""
+    for model in apps.get_models():
+        for field in model._meta.local_concrete_fields:
+            if isinstance(field, models.CharField | models.TextField):
+                inside = model._base_manager.filter(**{f"{field.name}__startswith": f"{old_home}/"})
+                rest = Substr(field.name, len(old_home) + 1)
+                inside.update(**{field.name: Concat(models.Value(str(settings.HOME)), rest, output_field=field)})
+
+
+def _later_attempts(campaign: Campaign) -> list[Path]:
+    """Those that settled after the database was copied. They would stand where this lab's own must go."""
+    known, later = set(campaign.attempts.exclude(verdict="").values_list("id", flat=True)), []
+    for path in sorted(path for pattern in ATTEMPTS for path in campaign.path.glob(pattern)):
+        with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
+            with beneath.file(f"{path}/observation.json") as file:
+                attempt_id = json.load(file)["attempt_id"]
+            later += [path] * (attempt_id not in known)
+    return later
