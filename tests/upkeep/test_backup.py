@@ -51,7 +51,8 @@ def post(server, route, **body):
     return reply.json()
 
 
-@pytest.mark.parametrize("database", ["sqlite", pytest.param("postgresql", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("database", ["sqlite", "postgresql"])
 def test_a_running_lab_is_whole_after_a_restore(request, tmp_path, direct_runner, database):
     need("redis-server", "valkey-server")
 
@@ -77,7 +78,6 @@ def test_a_running_lab_is_whole_after_a_restore(request, tmp_path, direct_runner
         finally:
             gate.touch()
         post(server, "projects", name="Too late")
-    assert stat.S_IMODE(file.stat().st_mode) == 0o600
     old.home.rename(old.folder / "burnt")
 
     report = new.run("restore", file)
@@ -89,13 +89,16 @@ def test_a_running_lab_is_whole_after_a_restore(request, tmp_path, direct_runner
         status = again.status(campaign)
         assert (status["assessment"]["verdict"], status["state"], status["warnings"]) == (verdict, "active", [])
         assert Path(status["directory"]).is_relative_to(new.home)
+        sample.write(new.home / "evidence", {f"00/{'0' * 64}": "cited by nothing"})
+        for path in new.home.glob("evidence/*/*"):
+            os.utime(path, (0, 0))
+        assert [one["name"] for one in new.run("clean")["removed"]] == ["0" * 64]
         post(again, f"campaigns/{campaign}/final", reason="Done")
         digest = again.verdict(campaign)["rootDigest"]
     assert new.run("campaign", "verify", "--directory", status["directory"], "--expect", digest)["verified"]
     assert (new.home / "workspaces" / session / "repo" / "solver.py").read_text() == sample.solver()
     assert (witness.read_text(), old.home.exists()) == ("ran\n", False)
     if database == "postgresql":
-        assert new.run("clean", "--dry-run")["removed"] == []
         taken = Lab(tmp_path / "third", DATABASE_URL=new.env["DATABASE_URL"])
         assert taken.run("restore", file, code=2)["code"] == "database_not_empty"
 
@@ -149,7 +152,7 @@ def test_no_changed_byte_and_no_way_out_of_the_folder_gets_past_unpacking(tmp_pa
     assert not (tmp_path / "out").exists()
 
 
-def test_a_backup_overwrites_nothing_and_a_failed_one_leaves_no_file(tmp_path):
+def test_a_backup_is_private_and_overwrites_nothing_and_a_failed_one_leaves_no_file(tmp_path):
     lab, shelf = Lab(tmp_path / "lab"), tmp_path / "shelf"
     sample.write(shelf, {"earlier": "precious"})
     lab.run("restore", KEPT)
@@ -162,6 +165,12 @@ def test_a_backup_overwrites_nothing_and_a_failed_one_leaves_no_file(tmp_path):
         assert "File too large" in json.load(full.stdout)["error"]
     assert (full.returncode, [path.read_text() for path in shelf.iterdir()]) == (2, ["precious"])
     assert not list(lab.home.glob("tmp*"))
+
+    lab.run("backup", shelf / "new")
+    assert stat.S_IMODE((shelf / "new").stat().st_mode) == 0o600
+    assert archive.manifest_of(shelf / "new", archive.Manifest).secret_key == (lab.home / "secret-key").read_text()
+    with tarfile.open(shelf / "new") as made, tarfile.open(KEPT) as kept:
+        assert set(made.getnames()) == {*kept.getnames(), "workspaces/large"}
 
 
 def test_links_and_a_file_that_shrinks_meanwhile_leave_the_archive_whole(tmp_path, monkeypatch):
