@@ -17,7 +17,9 @@ from apps.ledger import evidence
 from apps.ledger.models import Evidence
 
 DIGITS = 64
-_HEX = re.compile(rb"[0-9a-f]{64,}")
+# With every digit turned into 0, a run is found by a literal, which is far quicker than by a class of characters.
+_AS_ZEROS = bytes.maketrans(b"123456789abcdef", b"0" * 15)
+_RUN = re.compile(b"0" * DIGITS + b"0*")
 _SEALED = re.compile(rb"gAAAAA[\w-]{90,}=*")
 
 
@@ -38,9 +40,9 @@ def _hashes(chunks: Iterable[bytes]) -> Iterator[str]:
     rest = b""
     for chunk in chunks:
         # Digits may run into a hash from either side, as those of the escape before it do in "\u00e9".
-        for digits in _HEX.findall(text := rest + chunk):
-            yield digits[:DIGITS].decode()
-            yield digits[-DIGITS:].decode()
+        for run in _RUN.finditer((text := rest + chunk).translate(_AS_ZEROS)):
+            yield text[run.start() : run.start() + DIGITS].decode()
+            yield text[run.end() - DIGITS : run.end()].decode()
         rest = text[-DIGITS:]
 
 

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import ssl
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -115,7 +116,8 @@ def _server(*, redis_answers: bool) -> Iterator[Finding]:
         yield Finding("server", "warning", "Not running. The campaign commands work alone.", "`sciencediscovery up`")
         return
     try:
-        httpx.get(f"{settings.PUBLIC_URL}/healthz", trust_env=False).raise_for_status()
+        trusted = ssl.create_default_context()  # the machine's authorities, among which a lab may have its own
+        httpx.get(f"{settings.PUBLIC_URL}/healthz", trust_env=False, verify=trusted).raise_for_status()
         yield Finding("web", "ok", settings.PUBLIC_URL)
     except httpx.HTTPError as error:
         yield Finding("web", "broken", f"{settings.PUBLIC_URL}: {str(error).splitlines()[0]}", RESTART)
