@@ -85,6 +85,11 @@ class Campaign(models.Model):
         """As `drift.check` last found."""
         return self.drifted or (self.state == self.State.COMPLETED and bool(self.blocked_reason))
 
+    @property
+    def needs_no_folder(self) -> bool:
+        """A finished comparison's may be cleaned away from the data directory. An export then makes it again."""
+        return self.state == self.State.COMPLETED and self.path == Path(settings.HOME, "runs", self.id)
+
     def pilot(self) -> "Pilot | None":
         return self.pilots.exclude(task__state__in=Task.ENDED).select_related("task").first()
 
