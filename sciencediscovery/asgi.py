@@ -17,7 +17,7 @@ from sciencediscovery import guards  # noqa: E402
 hints.load_queue()
 application = ProtocolTypeRouter(
     {
-        "http": guards.large_bodies_need_a_user(guards.bodies_need_room(http)),
+        "http": guards.large_bodies_need_a_user(guards.bodies_need_room(guards.redraws_take_turns(http))),
         "websocket": guards.own_pages_only(CookieMiddleware(URLRouter(websocket_routes))),
     }
 )

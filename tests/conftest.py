@@ -28,6 +28,8 @@ LONGEST = [
     "server/test_faults.py",
     "agents/test_real_guards.py",
     "experiments/test_inspire.py",
+    "methods/test_server.py",
+    "agents/test_real_autopilot.py",
     "server/test_live.py",
     "server/test_runners.py",
     "agents/test_real_clis.py",

@@ -103,7 +103,7 @@ def listed(campaign: Campaign) -> Listed:
 
 def final_of(campaign: Campaign) -> Assessment | None:
     done = campaign.state == Campaign.State.COMPLETED and campaign.latest and campaign.latest.outcome
-    return Assessment.model_validate(done["assessment"]) if done else None
+    return Assessment.model_validate(done["assessment"]) if done and not campaign.hides_scores else None
 
 
 def pending_of(attempt: Attempt) -> Pending:
@@ -167,7 +167,8 @@ def _status(campaign: Campaign, pending: Attempt | None, drifted: str) -> Status
     complete = campaign.state == Campaign.State.COMPLETED
     pilot = None if complete else campaign.pilot()
     next_action, message = _next(campaign, pending, drifted)
-    missing = [] if folder.is_present(campaign) else [f"The campaign's directory {campaign.directory} is gone."]
+    is_whole = campaign.needs_no_folder or folder.is_present(campaign)
+    missing = [] if is_whole else [f"The campaign's directory {campaign.directory} is gone."]
     return Status(
         id=campaign.id,
         name=campaign.name,

@@ -17,7 +17,7 @@ from rest_framework.response import Response
 
 from apps import outages
 from apps.documents import Arguments, Document
-from apps.errors import Invalid, Refusal
+from apps.errors import Invalid, Refusal, TooLarge
 
 A = TypeVar("A", bound=Arguments)
 M = TypeVar("M", bound=Model)
@@ -32,10 +32,6 @@ class Error(Document):
 
 class Waiting(Arguments, extra="ignore"):
     wait_seconds: float = pydantic.Field(0, ge=0)
-
-
-class TooLarge(Refusal):
-    http_status = 413
 
 
 class BoundedJSONParser(parsers.BaseParser):
@@ -78,8 +74,8 @@ def paged(request: Request, rows: QuerySet[M], describe: Callable[[M], Document]
     return paged_together(request, rows, lambda page: map(describe, page))
 
 
-def paged_together(request: Request, rows: QuerySet[M], describe: Callable[[list[M]], Iterable[Document]]) -> Response:
-    """For rows that need more queries, which can then be made once for the page."""
+def paged_together(request: Request, rows: Any, describe: Callable[[list[Any]], Iterable[Document]] = list) -> Response:
+    """`describe` gets the whole page, so that it can make its queries once. Documents need none."""
     pages = Pages()
     return pages.get_paginated_response([one.camel() for one in describe(pages.paginate_queryset(rows, request) or [])])
 

@@ -26,6 +26,7 @@ from sciencediscovery.cli import (
     runner,
     server,
     task,
+    upkeep,
     workspace,
 )
 
@@ -38,6 +39,9 @@ app = typer.Typer(
 )
 app.command()(server.up)
 app.command()(server.doctor)
+app.command()(upkeep.backup)
+app.command()(upkeep.restore)
+app.command()(upkeep.clean)
 app.command()(connect.connect)
 app.command()(accounts.link)
 app.command()(guide.guide)
@@ -53,7 +57,7 @@ app.add_typer(workspace.app, name="workspace")
 app.add_typer(runner.app, name="runner")
 app.add_typer(platform.app, name="platform")
 app.add_typer(environment.app, name="environment")
-app.add_typer(agent.agents, name="agent")
+app.add_typer(agent.agents, name="profile")
 app.add_typer(agent.harnesses, name="harness")
 app.add_typer(project.projects, name="project")
 app.add_typer(project.sessions, name="session")
