@@ -28,7 +28,7 @@ class Size:
 
 
 FULL = Size(112, 500, 50, 5, 4, 20, {"web": 2, "beat": 2, "worker": 2, "measure": 2, "turns": 2})
-SHORT = Size(11, 24, 3, 2, 1, 2, {"web": 2, "beat": 2})
+SHORT = Size(10, 24, 3, 1, 1, 2, {"web": 1, "beat": 2})
 
 
 class Run:
