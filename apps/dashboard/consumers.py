@@ -49,7 +49,7 @@ class Changes(AsyncJsonWebsocketConsumer):  # type: ignore[misc]
         """Pages only listen."""
 
     async def changed(self, message: dict[str, str]) -> None:
-        access_changed = message["subject"] == ACCESS
+        access_changed = message["kind"] in ("member.changed", "project.created")
         if (access_changed or time.monotonic() > self.recheck_at) and not await self._check():
             await self.close()
         elif message["stream"] in self.streams or self._is_lab_news(message):

@@ -85,6 +85,7 @@ class Round:
     """One look at all that is due on an account. It costs the database a few queries for each batch and change."""
 
     platform: Platform
+    machine_is_gone = False
 
     def __init__(self, account: Account) -> None:
         self.account, self.began = account, timezone.now()
@@ -97,8 +98,7 @@ class Round:
         try:
             self.platform = registry.get(self.account.platform)
             size = self.platform.batch_size
-            if self.platform.on_runners and transport.is_gone(self.account.name):
-                self.failure = Missing("Its machine was deleted from the catalog.")
+            self.machine_is_gone = self.platform.on_runners and transport.is_gone(self.account.name)
         except Refusal as refusal:
             self.failure = refusal
         while self._take_batch(size):
@@ -129,7 +129,8 @@ class Round:
         for resource, error in self.failed.items():
             alike[str(error)].append(resource)
         for resources in alike.values():
-            trouble.record(resources, self.failed[resources[0]])
+            gone = Missing("Its machine was deleted from the catalog.")  # so it will never answer
+            trouble.record(resources, gone if self.machine_is_gone else self.failed[resources[0]])
         self.failed.clear()
 
     def _look_at(self, batch: list[Resource]) -> list[Resource]:

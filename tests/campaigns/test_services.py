@@ -1,6 +1,7 @@
 import re
 import shutil
 import sys
+import uuid
 
 import pytest
 
@@ -13,7 +14,7 @@ from tests.bench import outcome
 @pytest.fixture
 def service(bench, settings, tmp_path):
     folder = shutil.copytree(settings.BUNDLED / "examples/http-service", tmp_path / "service")
-    marker = f"server-of-{tmp_path.name}"
+    marker = f"server-{uuid.uuid4()}"
 
     def begin(**changes):
         given = {"python": sys.executable, "service_command": f"{{python}} -X {marker} server.py {{port}}", **changes}

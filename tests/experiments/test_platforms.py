@@ -198,7 +198,7 @@ def test_a_cancel_that_keeps_failing_backs_off_and_an_unseen_run_has_unknown_hou
 
 def test_the_usage_of_a_job_ends_when_its_login_node_is_deleted(agent, desk):
     agent.toy("a"), desk.poll()
-    desk.toy.on_runners = True  # and no machine has its account's name
+    desk.toy.on_query, desk.toy.on_runners = crash, True  # and no machine has its account's name
     desk.poll(), desk.poll(), desk.poll()
     resource = Resource.objects.get()
     assert (resource.status, bool(resource.ended_at), "was deleted" in resource.detail) == ("unknown", True, True)

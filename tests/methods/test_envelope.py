@@ -85,8 +85,8 @@ def test_a_bad_token_gets_401_and_changes_nothing(cast, console, client):
     request, old = cast.envelope("audit", "export_evidence", WRITE), cast.tokens["audit"]
     scopes.renew_tokens(console, cast.scope, shared=False)
     client.force_login(console.user)
-    before = stored()
-    for header in ("", "Bearer ", "Bearer nonsense", f"Bearer {old}", f"Bearer {tokens.issue(console.user)[1]}"):
+    personal, before = tokens.issue(console.user)[1], stored()
+    for header in ("", "Bearer ", "Bearer nonsense", f"Bearer {old}", f"Bearer {personal}"):
         reply = client.post("/task-backend", request, "application/json", headers={"Authorization": header})
         assert reply.status_code == 401
     assert stored() == before
