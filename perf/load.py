@@ -1,4 +1,4 @@
-"""50 agents on MCP and 200 open pages: `python -m perf.load [--postgres]`. Exits with 1 if a target is missed."""
+"""50 agents on MCP and 200 open pages: `python -m perf.load [--postgres] [--one-process]`. Exits with 1 on a miss."""
 
 import argparse
 import asyncio
@@ -18,14 +18,15 @@ import websockets
 from perf.targets import finish, in_shell, report
 from tests.lab import Lab
 from tests.programs import postgres_server
+from tests.sshd import free_port
 
 AGENTS, PAGES, PROJECTS, TARGET_MS = 50, 200, 10, 250
 PAUSE = 0.7  # between redraws, as in live.js
 
 
 class Load:
-    def __init__(self, url, seconds):
-        self.url, self.seconds, self.random = url, seconds, random.Random(0)
+    def __init__(self, url, sockets_url, seconds):
+        self.url, self.sockets_url, self.seconds, self.random = url, sockets_url, seconds, random.Random(0)
         self.http = httpx.AsyncClient(base_url=url, timeout=120, trust_env=False, limits=httpx.Limits())
         self.notices, self.redraws, self.calls, self.experiments = [], [], [], 0
 
@@ -36,9 +37,9 @@ class Load:
         for number in range(PAGES):
             member = members[number % PROJECTS]
             path = f"/projects/{member['project']}" if number // PROJECTS % 2 else "/"
-            address = self.url.replace("http", "ws") + ("/ws/overview" if path == "/" else f"/ws{path}")
+            address = self.sockets_url.replace("http", "ws") + ("/ws/overview" if path == "/" else f"/ws{path}")
             cookie = {"Cookie": member["headers"]["Cookie"]}
-            socket = await websockets.connect(address, origin=self.url, additional_headers=cookie, proxy=None)
+            socket = await websockets.connect(address, origin=self.sockets_url, additional_headers=cookie, proxy=None)
             pages.append(asyncio.create_task(self.page(socket, path, cookie)))
         self.ends = time.time() + self.seconds
         agents = [self.agent(members[number % PROJECTS]) for number in range(AGENTS)]
@@ -105,13 +106,14 @@ def p95(values):
     return statistics.quantiles(values, n=20)[-1]
 
 
-def main(postgres, seconds):
+def main(postgres, one_process, seconds):
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
         database = stack.enter_context(postgres_server()) if postgres else str
         settings = {"DATABASE_URL": database(), "SCIENCEDISCOVERY_EMBEDDING_MODEL": "off"}
         lab = Lab(Path(folder), **settings)
-        server = stack.enter_context(lab.up())
-        load = Load(server.url, seconds)
+        port = free_port()
+        server = stack.enter_context(lab.up() if one_process else lab.up("--socket-port", port))
+        load = Load(server.url, server.url if one_process else f"http://127.0.0.1:{port}", seconds)
         errors = asyncio.run(load.run(in_shell(lab, f"members({PROJECTS})")))
         print(f"{load.experiments} experiments. The load average is {os.getloadavg()[0]:.1f}.")
         # An event is stamped before its commit, so these are upper bounds.
@@ -133,5 +135,6 @@ def main(postgres, seconds):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--postgres", action="store_true")
+    parser.add_argument("--one-process", action="store_true", help="as `up` runs without --socket-port")
     parser.add_argument("--seconds", type=int, default=120)
     main(**vars(parser.parse_args()))

@@ -1,3 +1,5 @@
+import sys
+
 from channels.routing import ProtocolTypeRouter, URLRouter
 from channels.sessions import CookieMiddleware
 from django.core.asgi import get_asgi_application
@@ -15,6 +17,8 @@ from apps.ledger import hints  # noqa: E402
 from sciencediscovery import guards  # noqa: E402
 
 hints.load_queue()
+# After each send the event loop must win the GIL back from the requests' threads, which by default takes 5 ms.
+sys.setswitchinterval(0.001)
 application = ProtocolTypeRouter(
     {
         "http": guards.large_bodies_need_a_user(guards.bodies_need_room(guards.redraws_take_turns(http))),

@@ -1,7 +1,8 @@
 """Tells an open page that something has changed. The page then fetches itself again, through the usual checks."""
 
+import asyncio
+import contextlib
 import random
-import time
 from collections.abc import Callable
 from typing import Any
 
@@ -12,6 +13,7 @@ from channels.security.websocket import WebsocketDenier
 from django.conf import settings
 from django.contrib.auth.models import AnonymousUser
 from django.contrib.sessions.backends.db import SessionStore
+from django.db import DatabaseError
 from django.db.models import QuerySet
 from django.urls import path, re_path
 
@@ -25,7 +27,7 @@ from apps.methods.access import visible_scopes
 from apps.projects.access import visible_projects
 from apps.runners.models import LAB
 
-RECHECK_SECONDS = (10, 30)  # spread, so that one event does not make every socket ask the database
+RECHECK_SECONDS = (30, 60)  # spread, since all pages connect at once after a restart
 # What a page can listen to: who may see which, and where its Project's id is.
 WATCHABLE: dict[str, tuple[Callable[[Caller], QuerySet[Any]], str]] = {
     "projects": (visible_projects, "id"),
@@ -37,8 +39,15 @@ WATCHABLE: dict[str, tuple[Callable[[Caller], QuerySet[Any]], str]] = {
 
 
 class Changes(AsyncJsonWebsocketConsumer):  # type: ignore[misc]
+    async def __call__(self, scope: dict[str, Any], *streams: Any) -> None:
+        self.target: dict[str, str] = scope["url_route"]["kwargs"]
+        rechecking = asyncio.create_task(self._close_once_refused())
+        try:
+            await super().__call__(scope, *streams)
+        finally:
+            rechecking.cancel()
+
     async def connect(self) -> None:
-        self.target: dict[str, str] = self.scope["url_route"]["kwargs"]
         await (self.accept() if await self._check() else self.close())
 
     async def dispatch(self, message: dict[str, str]) -> None:
@@ -50,7 +59,7 @@ class Changes(AsyncJsonWebsocketConsumer):  # type: ignore[misc]
 
     async def changed(self, message: dict[str, str]) -> None:
         access_changed = message["kind"] in ("member.changed", "project.created")
-        if (access_changed or time.monotonic() > self.recheck_at) and not await self._check():
+        if access_changed and not await self._check():
             await self.close()
         elif message["stream"] in self.streams or self._is_lab_news(message):
             await self.send_json({"kind": message["kind"], "subject": message["subject"]})
@@ -60,8 +69,14 @@ class Changes(AsyncJsonWebsocketConsumer):  # type: ignore[misc]
         everywhere = message["kind"].startswith(("runner.", "platform.trouble"))
         return message["stream"] == LAB and (not self.target or everywhere)
 
+    async def _close_once_refused(self) -> None:
+        """No event tells of a sign-out. This looks on a timer of its own, so that no notice waits for the database."""
+        with contextlib.suppress(DatabaseError):
+            while await asyncio.sleep(random.uniform(*RECHECK_SECONDS), True) and await self._check():
+                pass
+        await self.close()
+
     async def _check(self) -> bool:
-        self.recheck_at = time.monotonic() + random.uniform(*RECHECK_SECONDS)
         # The session is loaded each time, so that a sign-out is noticed.
         session = SessionStore(self.scope["cookies"].get(settings.SESSION_COOKIE_NAME))
         user = await get_user({"session": session})

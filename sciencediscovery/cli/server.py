@@ -11,6 +11,9 @@ from sciencediscovery.cli.output import Json
 def up(
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 8000,
+    socket_port: Annotated[
+        int | None, typer.Option(min=1, max=65535, help="Start a second web process here, for a proxy's websockets.")
+    ] = None,
     json: Json = False,
 ) -> None:
     """Run the server until Ctrl-C. Measurements that are running go on without it."""
@@ -21,7 +24,7 @@ def up(
         text = f"ScienceDiscovery is at {url}. Ctrl-C stops it.\nSign in, once: {sign_in_url}"
         output.show({"url": url, "sign_in_url": sign_in_url}, lambda: output.say(text))
 
-    serve(host, port, announce)
+    serve(host, port, announce, socket_port)
 
 
 def doctor(json: Json = False) -> None:

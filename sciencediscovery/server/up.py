@@ -37,14 +37,14 @@ class _Stopped(Exception):
     pass
 
 
-def serve(host: str, port: int, announce: Callable[[str, str], None]) -> None:
+def serve(host: str, port: int, announce: Callable[[str, str], None], socket_port: int | None = None) -> None:
     with Path(settings.HOME, f"up-{socket.gethostname()}.lock").open("w") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError as error:
             message = f"A server already runs on this data directory, at {settings.PUBLIC_URL}."
             raise Conflict("already_up", f"{message} `sciencediscovery link` signs you in.") from error
-        server = _Server(host, _free_port(host, port))
+        server = _Server(host, _free_ports(host, web=port, sockets=socket_port))
         try:
             server.start()
             announce(settings.PUBLIC_URL, tokens.sign_in_link(operator()))
@@ -62,8 +62,8 @@ def processes_file() -> Path:
 
 
 class _Server:
-    def __init__(self, host: str, port: int) -> None:
-        self.host, self.port = host, port
+    def __init__(self, host: str, ports: dict[str, int]) -> None:
+        self.host, self.ports = host, ports
         self.redis: list[keeper.Child] = []
         self.others: list[keeper.Child] = []
         self.stopping = False
@@ -79,16 +79,18 @@ class _Server:
         elif not hints.redis_is_listening():
             raise Unavailable("redis_unavailable", "Nothing listens at REDIS_URL. Start that Redis, or unset it.")
 
-        address = self._url(socket.gethostname() if self.host in EVERYWHERE else self.host)
+        address = _url(socket.gethostname() if self.host in EVERYWHERE else self.host, self.ports["web"])
         home.address_file(settings.HOME).write_text(address)
         settings.PUBLIC_URL = os.environ.get("SCIENCEDISCOVERY_PUBLIC_URL", "").rstrip("/") or address
-        for name, line in parse_procfile(Path(settings.BUNDLED, "Procfile").read_text()).processes.items():
+        lines = parse_procfile(Path(settings.BUNDLED, "Procfile").read_text()).processes
+        for name, line in (dict.fromkeys(self.ports, lines["web"]) | lines).items():
             if name in ON_THE_LOCAL_HOST and not local_host.is_here():
                 continue
-            _, *words = (string.Template(word).substitute(HOST=self.host, PORT=self.port) for word in shlex.split(line))
+            place = {"HOST": self.host, "PORT": self.ports.get(name)}
+            _, *words = (string.Template(word).substitute(place) for word in shlex.split(line))
             self.others.append(self._spawn(name, [sys.executable, *words]))
         self._record()
-        self._await(self._is_healthy)
+        self._await(lambda: all(map(self._is_healthy, self.ports.values())))
 
     def keep(self) -> None:
         while True:
@@ -123,9 +125,9 @@ class _Server:
         if self.stopping:
             raise _Stopped
 
-    def _is_healthy(self) -> bool:
+    def _is_healthy(self, port: int) -> bool:
         try:
-            url = f"{self._url(EVERYWHERE.get(self.host, self.host))}/healthz"
+            url = f"{_url(EVERYWHERE.get(self.host, self.host), port)}/healthz"
             return httpx.get(url, headers={"Host": "localhost"}, trust_env=False, verify=_NO_TLS).is_success
         except httpx.TransportError:
             return False
@@ -135,14 +137,21 @@ class _Server:
         draft.write_text(json.dumps({child.name: child.process.pid for child in (*self.redis, *self.others)}))
         draft.replace(processes_file())
 
-    def _url(self, host: str) -> str:
-        return f"http://[{host}]:{self.port}" if ":" in host else f"http://{host}:{self.port}"
+
+def _url(host: str, port: int) -> str:
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
-def _free_port(host: str, port: int) -> int:
+def _free_ports(host: str, **wanted: int | None) -> dict[str, int]:
+    """All are held at once, so that no two are the same."""
+    with contextlib.ExitStack() as held:
+        trials = {name: held.enter_context(_listen(host, port)) for name, port in wanted.items() if port is not None}
+        return {name: trial.getsockname()[1] for name, trial in trials.items()}
+
+
+def _listen(host: str, port: int) -> socket.socket:
     try:
-        with socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET) as trial:
-            return int(trial.getsockname()[1])
+        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except (OSError, TypeError) as error:
-        message = f"Cannot listen on {host}, port {port}: {error}. Choose another --host or --port."
+        message = f"Cannot listen on {host}, port {port}: {error}. Choose another host or port."
         raise Conflict("address_unavailable", message) from error

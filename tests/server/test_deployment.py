@@ -21,13 +21,9 @@ from apps.runners.remote import pool
 from tests import sample
 from tests.lab import Lab
 from tests.programs import need
+from tests.sshd import free_port
 
 NGINX = Path(__file__).parents[2] / "docs" / "deployment" / "nginx.conf"
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as trial:
-        return trial.getsockname()[1]
 
 
 @contextlib.contextmanager
@@ -70,10 +66,11 @@ def test_behind_the_documented_proxy(tmp_path):
     )
     url, trust = f"https://127.0.0.1:{port}", ssl.create_default_context(cafile=certificate)
     lab = Lab(tmp_path, SCIENCEDISCOVERY_PUBLIC_URL=url, SSL_CERT_FILE=str(certificate))
-    with lab.up() as server:
+    with lab.up("--socket-port", socket_port := free_port()) as server:
         site = NGINX.read_text()
         for old, new in {
             "127.0.0.1:8000": (lab.home / "address").read_text().removeprefix("http://"),
+            "127.0.0.1:8001": f"127.0.0.1:{socket_port}",
             "listen 443": f"listen 127.0.0.1:{port}",
             "/etc/ssl/lab/fullchain.pem": certificate,
             "/etc/ssl/lab/key.pem": key,

@@ -20,6 +20,7 @@ from playwright.sync_api import expect
 from tests import sample
 from tests.lab import Lab
 from tests.programs import need
+from tests.sshd import free_port
 
 pytestmark = pytest.mark.xdist_group("live")
 expect.set_options(timeout=60_000)
@@ -29,7 +30,8 @@ HOSTILE = "<script>alert(1)</script><img src=x onerror=alert(2)><a href='/x'>lin
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     need("redis-server", "valkey-server")
-    with Lab(tmp_path_factory.mktemp("live")).up() as server:
+    with Lab(tmp_path_factory.mktemp("live")).up("--socket-port", port := free_port()) as server:
+        server.second_url = f"http://127.0.0.1:{port}"
         yield server
     assert "Traceback" not in server.log()
 
@@ -65,13 +67,13 @@ def verdict_over_mcp(server, reply):
     return reply["assessment"]["verdict"]
 
 
-def listen(server, path, user=None, origin=None):
-    cookie = {}
+def listen(server, path, user=None, origin=None, url=None):
+    url, cookie = url or server.url, {}
     if user:
         jar = httpx.get(server.lab.run("link", "--user", user)["sign_in_url"], trust_env=False).cookies
         cookie = {"Cookie": "; ".join(f"{name}={value}" for name, value in jar.items())}
-    url = server.url.replace("http", "ws") + path
-    return websockets.sync.client.connect(url, origin=origin or server.url, additional_headers=cookie, proxy=None)
+    address = url.replace("http", "ws") + path
+    return websockets.sync.client.connect(address, origin=origin or url, additional_headers=cookie, proxy=None)
 
 
 def test_an_agent_runs_a_campaign_while_a_browser_watches(server, page):
@@ -213,9 +215,9 @@ def test_a_get_on_mcp_is_refused_and_harms_nothing(server):
     assert "campaigns" in mcp_call(server, "campaign_list")
 
 
-def test_a_websocket_that_was_idle_still_delivers(server):
+def test_a_websocket_that_was_idle_on_the_socket_port_still_delivers(server):
     project = server.http.post("/api/projects", json={"name": "Idle"}).json()["id"]
-    with listen(server, f"/ws/projects/{project}", "admin") as socket:
+    with listen(server, f"/ws/projects/{project}", "admin", url=server.second_url) as socket:
         time.sleep(12)
         server.http.patch(f"/api/projects/{project}", json={"name": "Awake"})
         assert json.loads(socket.recv(30)) == {"kind": "project.renamed", "subject": project}
