@@ -10,7 +10,6 @@ from apps.ledger.models import Evidence, Leased
 from apps.projects.models import Project, Session
 
 STATUSES = [(status.value, status.value.replace("_", " ").capitalize()) for status in Status]
-IS_USAGE = models.Q(args__isnull=False) & ~models.Q(status=Status.REJECTED.value)  # a resource that we created
 
 
 def experiment_id() -> str:
@@ -115,7 +114,7 @@ class Resource(models.Model):
         indexes = [
             models.Index(fields=["project", "-created_at", "id"]),
             models.Index(fields=["project", "final_gpu_hours"]),
-            models.Index(fields=["project"], condition=IS_USAGE, name="usage_records"),  # for counting them
+            models.Index(fields=["project", "status"], condition=models.Q(args__isnull=False), name="usage_records"),
         ]
         constraints = [
             models.UniqueConstraint(

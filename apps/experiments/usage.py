@@ -13,7 +13,7 @@ from pydantic import Field
 
 from apps.documents import Document
 from apps.doors.spreadsheets import as_csv
-from apps.experiments.models import IS_USAGE, Resource
+from apps.experiments.models import Resource
 from apps.experiments.rules.outcome import Status
 from apps.runners.models import Step
 
@@ -99,7 +99,7 @@ class Summary(Document):
 
 
 def records(project_id: str) -> QuerySet[Resource]:
-    return Resource.objects.filter(IS_USAGE, project=project_id)
+    return Resource.objects.filter(project=project_id, args__isnull=False).exclude(status=Status.REJECTED)
 
 
 def gpu_hours(project_id: str) -> float:
