@@ -4,6 +4,7 @@ import time
 
 from django.db.models import Q
 
+from apps import patience
 from apps.agents import kinds, receipts
 from apps.agents.documents import Obstacle
 from apps.agents.models import Awaited, Task, Turn
@@ -47,9 +48,8 @@ def let_proof_arrive(task: Task, turn_id: str | None) -> None:
         return
     told = [item["id"] for item in turn.notification.items if item["whole"]] if turn.notification else []
     sent = Q(thing__in=told, finished_at__lte=turn.created_at) | Q(pk__in=turn.markers.values("awaited"))
-    outstanding, deadline = receipts.unreceived(task).filter(required=True), time.monotonic() + PROOF_SECONDS
-    while outstanding.filter(sent).exists() and time.monotonic() < deadline:
-        time.sleep(0.05)
+    unproven = receipts.unreceived(task).filter(sent, required=True)
+    patience.until(lambda: not unproven.exists(), time.monotonic() + PROOF_SECONDS, 0.05)
 
 
 def _reason(awaited: Awaited) -> str:

@@ -1,7 +1,6 @@
 """Read what a Task awaits, at once or after a short wait."""
 
 import json
-import time
 from collections.abc import Callable
 
 from django.utils import timezone
@@ -41,9 +40,7 @@ def read(awaited: Awaited, mint: Mint) -> Result:
 def wait(task: Task, arguments: WaitArguments, mint: Mint) -> Waited:
     awaiting.find(task, arguments.ids)
     rows = task.awaited.filter(thing__in=arguments.ids)
-    deadline = patience.deadline(arguments.timeout_seconds)
-    while not (done := _is_over(task, arguments)) and time.monotonic() < deadline:
-        time.sleep(0.2)
+    done = patience.until(lambda: _is_over(task, arguments), patience.deadline(arguments.timeout_seconds), 0.2)
     if done and task.profile_id is None and task.state == Task.State.WAITING:
         with state.changing(task):
             if task.state == Task.State.WAITING:

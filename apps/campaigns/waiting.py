@@ -15,10 +15,8 @@ def is_pending(attempt_id: str) -> bool:
 
 def wait_briefly(campaign: Campaign, seconds: float, attempt: Attempt | None = None) -> None:
     """For the attempt, or else for whichever is pending."""
-    deadline = patience.deadline(seconds)
-    attempt = attempt or campaign.pending()
-    while attempt and time.monotonic() < deadline and is_pending(attempt.id):
-        time.sleep(0.2)
+    if awaited := attempt or campaign.pending():
+        patience.until(lambda: not is_pending(awaited.id), patience.deadline(seconds), 0.2)
 
 
 def see_through(attempt_id: str, tick: Callable[[], object] = lambda: None) -> None:

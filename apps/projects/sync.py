@@ -70,9 +70,8 @@ def get_sync(caller: Caller, sync_id: str) -> Sync:
 
 
 def wait_briefly(sync: Sync, seconds: float = patience.LONGEST_WAIT_SECONDS) -> Sync:
-    deadline = patience.deadline(seconds)
-    while Sync.objects.filter(pk=sync.pk, state=Sync.State.RUNNING).exists() and time.monotonic() < deadline:
-        time.sleep(0.05)
+    running = Sync.objects.filter(pk=sync.pk, state=Sync.State.RUNNING)
+    patience.until(lambda: not running.exists(), patience.deadline(seconds), 0.05)
     sync.refresh_from_db()
     return sync
 

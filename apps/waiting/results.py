@@ -1,4 +1,3 @@
-import time
 from collections.abc import Callable
 from typing import Annotated
 
@@ -30,15 +29,17 @@ class Outcomes(Document):
 
 
 def wait(caller: Caller, wanted: Wanted, each_round: Callable[[], None] = lambda: None) -> Outcomes:
-    ids, deadline = list(dict.fromkeys(wanted.ids)), patience.deadline(wanted.wait_seconds)
-    while True:
+    ids, pending = list(dict.fromkeys(wanted.ids)), set[str]()
+
+    def is_over() -> bool:
+        nonlocal pending
         each_round()
         pending = _pending(caller, ids)
-        done = len(pending) < len(ids) if wanted.any else not pending
-        if done or time.monotonic() >= deadline:
-            ended = [_result(caller, thing) for thing in ids if thing not in pending]
-            return Outcomes(done=done, results=ended, pending=[thing for thing in ids if thing in pending])
-        time.sleep(0.3)
+        return len(pending) < len(ids) if wanted.any else not pending
+
+    done = patience.until(is_over, patience.deadline(wanted.wait_seconds), 0.3)
+    ended = [_result(caller, thing) for thing in ids if thing not in pending]
+    return Outcomes(done=done, results=ended, pending=[thing for thing in ids if thing in pending])
 
 
 def _pending(caller: Caller, ids: list[str]) -> set[str]:
