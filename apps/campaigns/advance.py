@@ -3,11 +3,8 @@
 import contextlib
 import logging
 import traceback
-from collections.abc import Iterator
-from datetime import timedelta
 
-from django.db import InterfaceError, OperationalError, transaction
-from django.utils import timezone
+from django.db import transaction
 
 from apps.campaigns import blocks, drift, environment, piloting, status
 from apps.campaigns.models import Attempt
@@ -15,52 +12,24 @@ from apps.campaigns.rules import assess, judge
 from apps.campaigns.rules.reading import Blame, Fault, Reading
 from apps.campaigns.rules.records import Judgement, Order, SavedBlock
 from apps.campaigns.settle import settle
-from apps.errors import Outage
-from apps.ledger import hints, leases
+from apps.ledger import leases
 from apps.runners import executions, transport
+from apps.runners.agenda import PASSING, Agenda
 from apps.runners.health import Unreachable
 from apps.runners.models import Execution, Revision
 
-LOOK_AGAIN = timedelta(seconds=5)
-SWEEP_BATCH = 500
 INTERRUPTED = (
     "Whatever was driving this attempt stopped before it had a verdict. Every step that began has an exit record, "
     "so nothing is left to clean up."
 )
-# Nothing about the attempt is wrong, and it will be taken up again.
-_PASSING = (leases.LeaseLost, OperationalError, InterfaceError, Outage, Unreachable)
 
 logger = logging.getLogger(__name__)
+_agenda = Agenda("campaigns.advance", Attempt.objects.filter(verdict=""))
+holding, wake, sweep = _agenda.holding, _agenda.wake, _agenda.sweep
 
 
 def advance(attempt_id: str) -> None:
-    """Safe to call twice, late, or never: the sweep calls it too."""
-    while True:
-        with holding(attempt_id) as lease:
-            if lease is None:
-                return
-            lease.update(due_at=timezone.now() + LOOK_AGAIN)
-            step(attempt_id, lease)
-        # A block that ended meanwhile sent its nudge to a worker that could not get the lease.
-        if not Attempt.objects.filter(pk=attempt_id, due_at__lte=timezone.now()).exists():
-            return
-
-
-def wake(attempt_id: str) -> None:
-    if Attempt.objects.filter(pk=attempt_id, verdict="").update(due_at=timezone.now()):
-        hints.nudge("campaigns.advance", attempt_id)
-
-
-def sweep() -> None:
-    due = Attempt.objects.filter(due_at__lte=timezone.now()).order_by("due_at")
-    for attempt_id in due.values_list("id", flat=True)[:SWEEP_BATCH]:
-        hints.nudge("campaigns.advance", attempt_id)
-
-
-@contextlib.contextmanager
-def holding(attempt_id: str) -> Iterator[leases.Lease | None]:
-    with contextlib.suppress(leases.LeaseLost), leases.hold(Attempt.objects.filter(pk=attempt_id, verdict="")) as lease:
-        yield lease
+    _agenda.advance(attempt_id, step)
 
 
 def step(attempt_id: str, lease: leases.Lease, *, launch: bool = True, give_up: bool = False) -> None:
@@ -72,7 +41,7 @@ def step(attempt_id: str, lease: leases.Lease, *, launch: bool = True, give_up: 
     with contextlib.suppress(Unreachable):  # the attempt waits for its machine
         try:
             _step(attempt, lease, launch, give_up)
-        except _PASSING:
+        except PASSING:
             raise
         except Exception as error:
             logger.warning("%s of %s met an error", attempt, attempt.campaign_id, exc_info=True)
@@ -153,7 +122,7 @@ def _after_error(attempt: Attempt, lease: leases.Lease, error: Exception) -> Non
             executions.collect(current)
             if current.state != Execution.State.NEW:
                 return  # it did start, so there is or will be a record to collect
-        except _PASSING:
+        except PASSING:
             raise
         except Exception:
             unknown = True

@@ -17,7 +17,6 @@ from apps.documents import storable
 from apps.errors import Unavailable
 from apps.knowledge.models import Document, Passage, Vector
 from apps.ledger import events, leases
-from apps.ledger.models import Duty
 from apps.runners.models import LOCAL, Execution
 
 if TYPE_CHECKING:
@@ -61,8 +60,7 @@ def catch_up(tell: Callable[[Document], None] = lambda _: None) -> None:
     due = waiting().filter(embed_after__lte=timezone.now()).order_by("passage_count")
     if lack() or not due.exists():
         return
-    Duty.objects.get_or_create(name=DUTY)
-    with leases.hold(Duty.objects.filter(name=DUTY)) as lease:
+    with leases.hold_duty(DUTY) as lease:
         while lease and not must_give_way() and (document := due.first()):
             tell(document)
             try:

@@ -14,7 +14,7 @@ from django.db import DatabaseError, connections
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from apps.ledger.models import Leased
+from apps.ledger.models import Duty, Leased
 
 TERM = timedelta(seconds=15)
 
@@ -51,6 +51,11 @@ def hold(row: QuerySet[Any]) -> Iterator[Lease | None]:
         done.set()
         renewal.join()
         row.model.objects.filter(pk=seen.pk, fence=seen.fence + 1).update(lease_holder="", lease_until=None)
+
+
+def hold_duty(name: str) -> contextlib.AbstractContextManager[Lease | None]:
+    Duty.objects.get_or_create(name=name)
+    return hold(Duty.objects.filter(name=name))
 
 
 def is_held(row: Leased) -> bool:

@@ -34,6 +34,11 @@ def once(scope: str, request_id: str | None, arguments: Any, change: Callable[[]
         return _receipt(stored, arguments)
 
 
+def receipt_of(scope: str, request_id: str) -> Receipt | None:
+    """For a caller who asks what became of a request, and does not send it again."""
+    return Request.objects.filter(scope=scope, request_id=request_id).values_list("receipt", flat=True).first()
+
+
 def _receipt(stored: Request, arguments: Any) -> Receipt:
     if stored.fingerprint != evidence.digest(arguments):
         raise Conflict(

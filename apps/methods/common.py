@@ -8,8 +8,7 @@ from pydantic import Field, SerializeAsAny
 
 from apps.documents import Document, without_titles
 from apps.errors import Invalid, NotFound, Unavailable
-from apps.ledger import evidence
-from apps.ledger.models import Request
+from apps.ledger import evidence, requests
 from apps.methods import authorizations, backend, jobs, sources, writes
 from apps.methods.authorizations import AuthorizationEntry
 from apps.methods.call import Call, Cited, Hold
@@ -158,10 +157,10 @@ def get_state(call: Call, arguments: Read) -> State:
 
 def get_request(call: Call, arguments: GetRequest) -> RequestOutcome:
     asked = arguments.original_request_id
-    if (stored := Request.objects.filter(scope=call.scope.id, request_id=asked).first()) is None:
+    if (receipt := requests.receipt_of(call.scope.id, asked)) is None:
         message = "It was refused, lost, or is still on its way. Sending it again under the same id is safe."
         return RequestOutcome(original_request_id=asked, outcome="not_applied", message=message)
-    artifact = call.scope.artifacts.get(pk=stored.receipt["receipt"])
+    artifact = call.scope.artifacts.get(pk=receipt["receipt"])
     data, shown = writes.answer_in(artifact)
     for piece in shown if call.may_read(artifact) else []:
         call.show(piece)
@@ -169,7 +168,7 @@ def get_request(call: Call, arguments: GetRequest) -> RequestOutcome:
         original_request_id=asked,
         outcome="applied",
         message="It was applied, once.",
-        operation=stored.receipt["operation"],
+        operation=receipt["operation"],
         applied_at_revision=data["revision"],
         reply=data if call.may_read(artifact) else None,
     )

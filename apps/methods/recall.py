@@ -11,7 +11,6 @@ from django.db.models import Q, QuerySet
 from apps.errors import Unavailable
 from apps.knowledge import embedding
 from apps.ledger import leases
-from apps.ledger.models import Duty
 from apps.methods.models import Memory
 
 DUTY = "embedding memories"
@@ -49,8 +48,7 @@ def catch_up() -> None:
     """One process at a time. Like the library's, it gives way to a measurement on this machine."""
     if embedding.lack() or not _waiting(Memory.objects.all()).exists() or embedding.problem():
         return
-    Duty.objects.get_or_create(name=DUTY)
-    with contextlib.suppress(Unavailable), leases.hold(Duty.objects.filter(name=DUTY)) as lease:
+    with contextlib.suppress(Unavailable), leases.hold_duty(DUTY) as lease:
         while lease and not embedding.must_give_way() and _embed(Memory.objects.all(), time.monotonic() + 1):
             pass
 

@@ -2,14 +2,12 @@
 
 import contextlib
 import logging
-from datetime import timedelta
 
-from django.db import InterfaceError, OperationalError, transaction
-from django.utils import timezone
+from django.db import transaction
 
 from apps.accounts.users import Caller
-from apps.errors import Conflict, Outage, Refusal
-from apps.ledger import events, hints, leases
+from apps.errors import Conflict, Refusal
+from apps.ledger import events, leases
 from apps.methods import backend, cluster, stages
 from apps.methods.jobs import CANCELLED, TAIL_CHARACTERS, Failure, Stage, StageResult, Unusable
 from apps.methods.models import Job
@@ -17,37 +15,16 @@ from apps.methods.settle import settle
 from apps.projects import access
 from apps.projects.models import Role
 from apps.runners import executions, logs, transport
-from apps.runners.health import Unreachable
+from apps.runners.agenda import PASSING, Agenda
 from apps.runners.models import Execution
 
-LOOK_AGAIN = timedelta(seconds=5)
-SWEEP_BATCH = 500
-
 logger = logging.getLogger(__name__)
+_agenda = Agenda("methods.advance", Job.objects.filter(state__in=Job.LIVE))
+wake, sweep = _agenda.wake, _agenda.sweep
 
 
 def advance(job_id: str) -> None:
-    live = Job.objects.filter(pk=job_id, state__in=Job.LIVE)
-    while True:
-        with contextlib.suppress(leases.LeaseLost, Unreachable), leases.hold(live) as lease:
-            if lease is None:
-                return
-            lease.update(due_at=timezone.now() + LOOK_AGAIN)
-            _guarded(Job.objects.select_related("scope__session", "scope__created_by").get(pk=job_id), lease)
-        # A stage that ended meanwhile sent its nudge to a worker that could not get the lease.
-        if not live.filter(due_at__lte=timezone.now()).exists():
-            return
-
-
-def wake(job_id: str) -> None:
-    if Job.objects.filter(pk=job_id, state__in=Job.LIVE).update(due_at=timezone.now()):
-        hints.nudge("methods.advance", job_id)
-
-
-def sweep() -> None:
-    due = Job.objects.filter(due_at__lte=timezone.now()).order_by("due_at")
-    for job_id in due.values_list("id", flat=True)[:SWEEP_BATCH]:
-        hints.nudge("methods.advance", job_id)
+    _agenda.advance(job_id, _guarded)
 
 
 @transaction.atomic
@@ -59,10 +36,11 @@ def cancel(caller: Caller, job: Job) -> None:
     wake(job.id)
 
 
-def _guarded(job: Job, lease: leases.Lease) -> None:
+def _guarded(job_id: str, lease: leases.Lease) -> None:
+    job = Job.objects.select_related("scope__session", "scope__created_by").get(pk=job_id)
     try:
         _step(job, lease)
-    except (leases.LeaseLost, OperationalError, InterfaceError, Outage, Unreachable):
+    except PASSING:
         raise
     except Unusable as unusable:
         settle(job, lease, unusable.failure)

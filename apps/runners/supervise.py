@@ -66,8 +66,7 @@ def run(stop: threading.Event) -> None:
     hints.load_queue()
     while not stop.is_set():
         try:
-            Duty.objects.get_or_create(name=DUTY)
-            with leases.hold(Duty.objects.filter(name=DUTY)) as lease:
+            with leases.hold_duty(DUTY) as lease:
                 while lease and lease.row.exists() and not stop.wait(PERIOD_SECONDS):
                     _watch_all(stop)
                     for step, _ in _other_duties:
