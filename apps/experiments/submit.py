@@ -165,9 +165,8 @@ def _resource(experiment: Experiment, platform: str, identity: Identity, args: l
             f"A {identity.kind} named {identity.name!r} was created in this Project before. "
             "Choose another name, or watch that one with sii_register_experiment.",
         )
-    if (
-        args and not registry.installed()[platform].on_runners and alike.filter(status__in=LIVE).exists()
-    ):  # a search by name could not tell the two apart
+    # A search by name could not tell the two apart.
+    if args and not registry.installed()[platform].unique_names and alike.filter(status__in=LIVE).exists():
         raise Conflict(
             "name_taken", f"Another Project has a {identity.kind} named {identity.name!r}. Choose another name."
         )

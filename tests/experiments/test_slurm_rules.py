@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from apps.errors import Invalid
 from apps.experiments.models import Resource
-from apps.experiments.platforms import Elements, Handle, Missing
+from apps.experiments.platforms import FINAL, Elements, Handle, Missing
 from apps.experiments.platforms.slurm import indices, sbatch, sightings, states
 
 JOB = Handle(
@@ -106,7 +106,7 @@ def test_an_array_succeeds_only_if_each_element_was_seen_to_and_counts_each_once
             continue
         ended |= {index: word for index, word in enumerate(words) if word in ("COMPLETED", "FAILED")}
         assert (seen.status == "succeeded") == (list(ended.values()) == ["COMPLETED"] * 3)
-        assert (seen.status in states.FINAL) <= (not {"PENDING", "RUNNING"} & set(words))
+        assert (seen.status in FINAL) <= (not {"PENDING", "RUNNING"} & set(words))
         assert sum(group.count for group in seen.elements) == 3
         assert sum(group.seconds for group in seen.elements) == 60 * len(ended)
         job = dataclasses.replace(job, elements=seen.elements)

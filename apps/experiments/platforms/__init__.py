@@ -12,6 +12,8 @@ from pydantic import AfterValidator, Field
 from apps.documents import Arguments, PathText
 from apps.errors import Invalid
 
+FINAL = ("succeeded", "failed", "cancelled")  # the statuses of a resource that has ended
+
 
 def _absolute(path: str) -> str:
     if not path.startswith("/") or ".." in PurePosixPath(path).parts:
@@ -146,6 +148,9 @@ class Platform(ABC):
     timeout_seconds: float = 20
     batch_size = 500
     on_runners = False  # each Runner has a connection of its own to check
+    unique_names = (
+        False  # it tells resources apart by names or ids of its own, so two Projects may choose the same name
+    )
     cheap_logs = True  # else a log is read only on request, and for a few endings in each round
 
     def __init__(self, settings: Settings) -> None:

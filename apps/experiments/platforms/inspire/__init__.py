@@ -10,6 +10,7 @@ from django.conf import settings as django_settings
 
 from apps.errors import Forbidden, Invalid, Refusal
 from apps.experiments.platforms import (
+    FINAL,
     Handle,
     Identity,
     Missing,
@@ -120,7 +121,7 @@ class InspirePlatform(Platform):
     def cancel(self, resource: Handle) -> None:
         cli = self._cli(resource.account, QUERY_SECONDS)
         found = cli.one(resource.kind, resource.workspace, resource.name)
-        if all(replies.status_of(resource.kind, row) in replies.FINAL for row in found):
+        if all(replies.status_of(resource.kind, row) in FINAL for row in found):
             return
         picks = (
             [[f"--pick={number}"] for number in range(1, len(found) + 1)]
@@ -138,7 +139,7 @@ class InspirePlatform(Platform):
             raise Invalid("invalid_arguments", f"kind: send one of {', '.join(grammar.KINDS)}.")
         cli, workspace = self._cli(), _workspace(workspace)
         commands.require_rows(found := cli.one(kind, workspace, name), kind, name, workspace, self.settings)
-        alive = any(replies.status_of(kind, row) not in replies.FINAL for row in found)
+        alive = any(replies.status_of(kind, row) not in FINAL for row in found)
         return Identity(account=cli.account, kind=kind, workspace=workspace, name=name, alive=alive)
 
     def log_tail(self, resource: Handle, size: int) -> str:

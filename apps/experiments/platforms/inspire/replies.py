@@ -12,7 +12,6 @@ from apps.experiments.platforms import Observation
 NOTHING_SENT = (2, 10, 12)  # a create exits with these before its request
 # These leave it open: the platform failed, or may have been answering the CLI's second try.
 OPEN_CODES = re.compile("Internal|Timeout|Unavailable|Throttl|TooMany|Conflict|Exist|Duplicate")
-FINAL = ("succeeded", "failed", "cancelled")
 STATUSES = {
     "RUNNING": "running",
     "SUCCEEDED": "succeeded",

@@ -32,6 +32,7 @@ class RunnerPlatform(Platform):
     summary = "Runs a program on the Task's machine. It needs no set-up."
     timeout_seconds = 5
     on_runners = True
+    unique_names = True
 
     def plan(self, place: Place, order: Order) -> Identity:
         program = order.args[0]

@@ -16,6 +16,7 @@ from apps.experiments import jobs
 from apps.experiments.handles import handle_of
 from apps.experiments.models import Resource
 from apps.experiments.platforms import (
+    FINAL,
     Handle,
     Identity,
     Missing,
@@ -50,6 +51,7 @@ class SlurmPlatform(Platform):
     timeout_seconds = SBATCH_WAIT_SECONDS + FIRST_LOOK_SECONDS + 1
     batch_size = 2000
     on_runners = True
+    unique_names = True
 
     def lacks(self) -> str:
         if django_settings.SANDBOX == "required" and not self.settings.outside_sandbox:
@@ -235,5 +237,5 @@ def _add_endings(job: Handle, known: list[Sighting], others: Sequence[Sighting |
     known += [
         seen
         for seen in others
-        if seen and states.status_of(seen) in states.FINAL and (PLAIN in wanted or wanted.intersection(seen.indices))
+        if seen and states.status_of(seen) in FINAL and (PLAIN in wanted or wanted.intersection(seen.indices))
     ]

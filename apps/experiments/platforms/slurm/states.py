@@ -6,11 +6,10 @@ from collections import Counter
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
-from apps.experiments.platforms import Elements, Handle, Missing, Observation
+from apps.experiments.platforms import FINAL, Elements, Handle, Missing, Observation
 from apps.experiments.platforms.slurm import indices
 from apps.experiments.platforms.slurm.sightings import PLAIN, Sighting
 
-FINAL = ("succeeded", "failed", "cancelled")
 MAY_REQUEUE = ("NODE_FAIL", "PREEMPTED")
 STATUSES = {
     "COMPLETED": "succeeded",
