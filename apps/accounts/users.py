@@ -1,4 +1,4 @@
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -36,6 +36,10 @@ class Caller:
     token_id: str | None = None
     bounds: Bounds | None = None
     experiment_mcp: bool = False
+
+    @property
+    def turn_id(self) -> str | None:
+        return self.bounds.turn_id if self.bounds else None
 
 
 def caller_of(request: HttpRequest) -> Caller:
@@ -78,6 +82,11 @@ def create_user(name: str, *, staff: bool = False, superuser: bool = False) -> U
 
 def is_staff(caller: Caller) -> bool:
     return caller.at_console or caller.user.is_staff
+
+
+def is_allowed(caller: Caller, restricted: bool, allowed_users: Iterable[User]) -> bool:
+    """To use a machine or a platform."""
+    return not restricted or is_staff(caller) or caller.user in allowed_users
 
 
 def require_staff(caller: Caller, to: str) -> None:

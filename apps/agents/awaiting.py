@@ -79,7 +79,7 @@ def defer(caller: Caller, task: Task, arguments: DeferArguments) -> Deferred:
     with state.changing(task):
         state.require_open(task)
         rows = find(task, arguments.ids)
-        receipts.take_echoes(task, caller.bounds.turn_id if caller.bounds else None, arguments.markers)
+        receipts.take_echoes(task, caller.turn_id, arguments.markers)
         changes = arguments.model_dump(include={"wake_on", "periodic_checks"})
         if arguments.check_interval_minutes:
             changes["check_minutes"] = arguments.check_interval_minutes

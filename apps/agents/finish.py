@@ -84,15 +84,14 @@ def _close(caller: Caller, task: Task, arguments: CompleteArguments, group: str)
 @contextlib.contextmanager
 def _through_gate(caller: Caller, task: Task, arguments: Echoing) -> Iterator[None]:
     access.require(caller, task.project, Role.EDITOR)
-    turn_id = caller.bounds.turn_id if caller.bounds else None
-    gate.let_proof_arrive(task, turn_id)
+    gate.let_proof_arrive(task, caller.turn_id)
     with state.changing(task):
         state.require_open(task)
-        if turn_id and not task.turns.filter(pk=turn_id, state=Turn.State.RUNNING).exists():
+        if caller.turn_id and not task.turns.filter(pk=caller.turn_id, state=Turn.State.RUNNING).exists():
             raise Conflict("turn_ended", "The turn that made this call has ended.")
         if unmet := task.depends_on.exclude(state=Task.State.COMPLETED).first():
             raise Conflict("task_blocked", f"It depends on {unmet.id}, which is {unmet.state}.")
-        receipts.take_echoes(task, turn_id, arguments.markers)
+        receipts.take_echoes(task, caller.turn_id, arguments.markers)
         gate.check(task)
         yield
 

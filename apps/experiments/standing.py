@@ -6,11 +6,11 @@ from typing import Any, Self
 from django.db.models import Count, Max, Min, Q, QuerySet
 from pydantic import Field, SerializeAsAny
 
-from apps.accounts.users import Caller, is_staff
+from apps.accounts.users import Caller
 from apps.documents import Document
 from apps.experiments.models import Account
 from apps.experiments.platforms import Settings, registry
-from apps.runners import transport
+from apps.runners import access, transport
 
 
 def accounts() -> QuerySet[Any]:
@@ -58,7 +58,7 @@ class PlatformRecord(Document):
 
     @classmethod
     def of(cls, caller: Caller, name: str) -> Self:
-        platform, staff = registry.build(setup := registry.setup_of(name)), is_staff(caller) and not caller.bounds
+        platform, staff = registry.build(setup := registry.setup_of(name)), access.is_keeper(caller)
         polled = [AccountRecord.model_validate(row, from_attributes=True) for row in accounts().filter(platform=name)]
         for account in polled:  # an error may name another Project's work
             account.error = account.error or None if staff else None

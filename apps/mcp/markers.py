@@ -13,5 +13,4 @@ CALL_IDS = ("claudecode/toolUseId", "callId")  # where Claude Code and Codex put
 def for_this_call(caller: Caller) -> Mint:
     params = django_request_ctx.get().data["params"]
     call_id = next(filter(None, map((params.get("_meta") or {}).get, CALL_IDS)), "")
-    turn_id = caller.bounds.turn_id if caller.bounds else None
-    return lambda awaited: receipts.mint(awaited, turn_id, params["name"], storable(str(call_id))[:200])
+    return lambda awaited: receipts.mint(awaited, caller.turn_id, params["name"], storable(str(call_id))[:200])

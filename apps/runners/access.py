@@ -2,7 +2,7 @@
 
 from django.db.models import Prefetch, Q, QuerySet
 
-from apps.accounts.users import Caller, is_staff, require_staff
+from apps.accounts.users import Caller, is_allowed, is_staff, require_staff
 from apps.documents import storable
 from apps.errors import Forbidden, NotFound
 from apps.runners.models import LOCAL, Environment, Host, Revision
@@ -20,7 +20,7 @@ def get_host(named: str) -> Host:
 
 
 def may_use(caller: Caller, host: Host) -> bool:
-    return not host.restricted or is_staff(caller) or caller.user in host.allowed_users.all()
+    return is_allowed(caller, host.restricted, host.allowed_users.all())
 
 
 def require_use(caller: Caller, host: Host) -> None:
@@ -37,10 +37,14 @@ def usable_runner(caller: Caller, named: str) -> str:
     return host.id
 
 
-def require_keeper(caller: Caller, to: str) -> None:
+def is_keeper(caller: Caller) -> bool:
     """An agent has its creator's rights within its Task, and the lab's machines are no part of that."""
+    return is_staff(caller) and not caller.bounds
+
+
+def require_keeper(caller: Caller, to: str) -> None:
     require_staff(caller, to)
-    if caller.bounds:
+    if not is_keeper(caller):
         raise Forbidden("staff_only", f"An agent may not {to}.")
 
 
@@ -77,4 +81,4 @@ def revision_by_id(caller: Caller, revision_id: str) -> Revision:
 
 
 def may_change(caller: Caller, environment: Environment) -> bool:
-    return (is_staff(caller) and not caller.bounds) or environment.created_by_id == caller.user.pk
+    return is_keeper(caller) or environment.created_by_id == caller.user.pk

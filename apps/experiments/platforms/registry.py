@@ -3,7 +3,7 @@ from importlib.metadata import entry_points
 
 from django.utils.module_loading import import_string
 
-from apps.accounts.users import Caller, is_staff
+from apps.accounts.users import Caller, is_allowed
 from apps.errors import Conflict, Forbidden, NotFound, Refusal, Unavailable
 from apps.experiments.models import Setup
 from apps.experiments.platforms import Platform
@@ -52,7 +52,7 @@ def usable_names(caller: Caller) -> list[str]:
 def obstacle(caller: Caller, setup: Setup, platform: Platform) -> Refusal | None:
     if not setup.enabled:
         return Conflict("platform_disabled", f"Staff have switched the {setup} platform off.")
-    if setup.restricted and not is_staff(caller) and not setup.allowed_users.filter(pk=caller.user.pk).exists():
+    if not is_allowed(caller, setup.restricted, setup.allowed_users.all()):
         return Forbidden("platform_restricted", f"The {setup} platform is limited to named users. Ask the staff.")
     if lack := platform.lacks():
         return Unavailable("platform_not_set_up", f"The {setup} platform is not set up. {lack}")
