@@ -3,7 +3,7 @@
 import contextlib
 import hashlib
 import secrets
-from datetime import datetime, timedelta
+from datetime import timedelta
 
 from django.conf import settings
 from django.db import OperationalError, transaction
@@ -15,7 +15,7 @@ from apps.accounts.signals import changed
 from apps.accounts.users import Caller
 from apps.errors import NotFound
 
-LINK_LIFETIME = timedelta(hours=24)
+LINK_DAYS = 1
 
 
 @transaction.atomic
@@ -23,19 +23,19 @@ def issue(
     user: User,
     *,
     name: str = "",
-    expires_at: datetime | None = None,
+    days: int | None = None,
     purpose: Token.Purpose = Token.Purpose.API,
     experiment_mcp: bool = False,
     by: Caller | None = None,
 ) -> tuple[Token, str]:
-    """The secret is returned this once."""
+    """The secret is returned this once. Without `days`, it never expires."""
     secret = f"sd_{secrets.token_urlsafe(32)}"
     token = Token.objects.create(
         user=user,
-        name=name,
+        name=name[:200],
         purpose=purpose,
         digest=digest(secret),
-        expires_at=expires_at,
+        expires_at=timezone.now() + timedelta(days=days) if days else None,
         experiment_mcp=experiment_mcp,
     )
     changed.send(Token, subject=token.id, kind="token.issued", by=by, data={"user": user.username, "purpose": purpose})
@@ -61,7 +61,7 @@ def revoke(token_id: str, among: QuerySet[Token], by: Caller | None = None) -> N
 
 
 def sign_in_link(user: User) -> str:
-    _, secret = issue(user, purpose=Token.Purpose.SIGN_IN, expires_at=timezone.now() + LINK_LIFETIME)
+    _, secret = issue(user, purpose=Token.Purpose.SIGN_IN, days=LINK_DAYS)
     return f"{settings.PUBLIC_URL}/sign-in/{secret}"
 
 

@@ -1,4 +1,3 @@
-from datetime import timedelta
 from typing import Any
 
 from django import forms
@@ -10,7 +9,6 @@ from django.contrib.messages.views import SuccessMessageMixin
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.urls import reverse_lazy
-from django.utils import timezone
 from django.utils.http import url_has_allowed_host_and_scheme
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_GET, require_POST
@@ -43,12 +41,7 @@ def account(request: HttpRequest) -> HttpResponse:
     user = caller_of(request).user
     form, secret = TokenForm(request.POST or None), None
     if form.is_valid():
-        days = form.cleaned_data["days"]
-        expires_at = timezone.now() + timedelta(days=days) if days else None
-        name, experiment_mcp = form.cleaned_data["name"], form.cleaned_data["experiment_mcp"]
-        _, secret = tokens.issue(
-            user, name=name, expires_at=expires_at, experiment_mcp=experiment_mcp, by=caller_of(request)
-        )
+        _, secret = tokens.issue(user, by=caller_of(request), **form.cleaned_data)
         form = TokenForm()
     live = user.tokens.filter(purpose=Token.Purpose.API, revoked_at=None)
     return render(request, "accounts/account.html", {"form": form, "secret": secret, "tokens": live})

@@ -1,13 +1,15 @@
 """The only ways to fetch a Task or a profile for someone."""
 
+import contextlib
+
 from django.db.models import Q, QuerySet
 
 from apps.accounts.users import Caller
 from apps.agents.models import Profile, Task
 from apps.documents import storable
-from apps.errors import Conflict, Forbidden, NotFound
-from apps.projects import access
-from apps.projects.models import Project, Role
+from apps.errors import Conflict, Forbidden, Invalid, NotFound
+from apps.projects import access, organise
+from apps.projects.models import Project, Role, Session
 
 _WITH = ("project", "session", "profile")
 
@@ -49,6 +51,24 @@ def current_task(caller: Caller, task_id: str | None = None) -> Task | None:
     if latest:
         access.require(caller, latest.project, Role.EDITOR)
     return latest
+
+
+def task_if_any(caller: Caller, task_id: str | None) -> Task | None:
+    """For work that needs no Task, so a token whose last one is out of its reach is not refused."""
+    if task_id:
+        return current_task(caller, task_id)
+    with contextlib.suppress(Forbidden):
+        return current_task(caller)
+    return None
+
+
+def place_for_work(caller: Caller, session_id: str | None, task_id: str | None) -> tuple[Session, Task | None]:
+    """A Task's file scope holds for the agents that we start, and for others only if they name it."""
+    task = current_task(caller, task_id) if caller.bounds or task_id else None
+    session = organise.session_for_work(caller, session_id or (task.session_id if task else None))
+    if task and task.session_id != session.id:
+        raise Invalid("invalid_arguments", "The Task is in another Session. Leave session out.")
+    return session, task
 
 
 def own_task(caller: Caller, task_id: str | None = None) -> Task:

@@ -53,6 +53,13 @@ def resolve(task: Task, path: str, *, own_only: bool = False) -> Path:
     return full
 
 
+def to_copy(task: Task, paths: list[str]) -> list[str]:
+    """The full paths of a push or a pull. A folder goes whole, so it must hold no held-out cases."""
+    resolved = [resolve(task, path) for path in paths]
+    isolation.refuse_secrets(resolved)
+    return list(map(str, resolved))
+
+
 def refuse_private(directory: Path) -> None:
     """Even at the console: whoever works in a folder can write to all of it."""
     if isolation.touches_private(directory):

@@ -19,7 +19,6 @@ from apps.doors.pages import form_values, refusal_as_message
 from apps.errors import Invalid, NotFound
 from apps.ledger import evidence
 from apps.projects import access
-from apps.projects.models import Role
 
 CHARTED = 12
 SHOWN = 20
@@ -57,13 +56,12 @@ def pack_page(request: HttpRequest, pack_id: str) -> HttpResponse:
         if not groups:
             raise
         absence = refusal.message
-    mine = Q(project__memberships__user=caller.user, project__memberships__role__in=[Role.EDITOR, Role.OWNER])
     context = {
         "pack_id": pack_id,
         "pack": details,
         "absence": absence,
         "groups": [(group, group.describe(), _chart(group), group.campaigns[:SHOWN]) for group in groups[:SHOWN]],
-        "sessions": access.visible_sessions(caller).filter(mine, archived=False)[:100],
+        "sessions": access.editable_sessions(caller)[:100],
         "request_id": secrets.token_hex(8),
     }
     return render(request, "benchmarks/pack.html", context)

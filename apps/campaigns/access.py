@@ -43,6 +43,13 @@ def get_campaign(caller: Caller, campaign_id: str) -> Campaign:
     return campaign
 
 
+def campaign_at(caller: Caller, directory: str) -> Campaign:
+    """By the path on record. Nothing is read there, since the caller may have no right to it."""
+    if campaign := visible_campaigns(caller).filter(directory=directory.rstrip("/")).first():
+        return campaign
+    raise NotFound("campaign_not_found", "You have no campaign in that directory. Send its full path, or the id.")
+
+
 def get_attempt(campaign: Campaign, attempt_id: str) -> Attempt:
     attempt = campaign.attempts.filter(pk=attempt_id).first()
     if attempt is None:

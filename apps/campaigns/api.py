@@ -132,8 +132,7 @@ class Resume(APIView):
     @operation("resumeCampaign", Status, takes=ResumeArguments)
     def post(self, request: Request, id: str) -> Response:
         campaign = access.get_campaign(caller_of(request), id)
-        resume.resume(caller_of(request), campaign, arguments(request, ResumeArguments))
-        return reply(status.report(campaign))
+        return reply(resume.resume(caller_of(request), campaign, arguments(request, ResumeArguments)))
 
 
 class Recover(APIView):

@@ -5,6 +5,7 @@ from django.db import transaction
 from apps.accounts.users import Caller
 from apps.campaigns import advance, drift, status
 from apps.campaigns.arguments import ResumeArguments
+from apps.campaigns.documents import Status
 from apps.campaigns.models import Attempt, Campaign
 from apps.errors import Conflict
 from apps.ledger import events
@@ -13,7 +14,7 @@ from apps.projects.models import Role
 from apps.runners import supervise, transport
 
 
-def resume(caller: Caller, campaign: Campaign, arguments: ResumeArguments) -> None:
+def resume(caller: Caller, campaign: Campaign, arguments: ResumeArguments) -> Status:
     access.require(caller, campaign.session.project, Role.EDITOR)
     drift.check(campaign, thorough=True)
     with transaction.atomic():
@@ -33,6 +34,7 @@ def resume(caller: Caller, campaign: Campaign, arguments: ResumeArguments) -> No
         Attempt.objects.filter(pk=attempt.pk).update(resume_reason=arguments.reason)
         Campaign.objects.filter(pk=campaign.pk).update(state=Campaign.State.ACTIVE, blocked_reason="")
         events.append(campaign.stream, campaign.id, "campaign.resumed", caller, attempt=attempt.id, **arguments.plain())
+    return status.report(campaign)  # which also takes `blocked` out of its directory's records
 
 
 def recover(caller: Caller, campaign: Campaign) -> None:

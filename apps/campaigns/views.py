@@ -139,7 +139,6 @@ def act(request: HttpRequest, campaign_id: str, action: str) -> HttpResponse:
                 autopilot.engage(caller, campaign, AutoArguments.parse(values, label))
             case "resume":
                 resume.resume(caller, campaign, ResumeArguments.parse(values, label))
-                status.report(campaign)
     return redirect(campaign)
 
 

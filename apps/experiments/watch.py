@@ -17,7 +17,7 @@ from apps.experiments.models import Account, Experiment, Resource
 from apps.experiments.platforms import Handle, Missing, Observation, Platform, Rejected, registry
 from apps.experiments.rules.outcome import ENDED, LIVE, Status
 from apps.ledger import events, hints, leases
-from apps.runners import transport
+from apps.runners import supervise, transport
 from apps.runners.models import LAB
 
 COSTLY_LOGS, MOST_FAILED_SEARCHES = 2, 3  # in one round
@@ -79,6 +79,14 @@ def poll(account_id: int) -> None:
             Round(accounts.get()).make()
             accounts.update(polled_at=timezone.now(), poll_seconds=time.monotonic() - began)
             events.announce(LAB, f"account_{account_id}", "platform.polled")
+
+
+def stand_in() -> None:
+    """With no server up, this process does the watching."""
+    if not supervise.is_running():
+        supervise.watch_all_once()
+        for account_id in Account.objects.values_list("pk", flat=True):
+            poll(account_id)
 
 
 class Round:

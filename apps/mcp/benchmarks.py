@@ -3,6 +3,7 @@
 from pydantic import Field
 
 from apps.accounts.users import Caller
+from apps.agents.access import task_if_any
 from apps.benchmarks import catalogue, dispatch, use
 from apps.benchmarks.arguments import (
     BindArguments,
@@ -16,7 +17,7 @@ from apps.benchmarks.documents import Catalogue, Dispatched, Job, PackDetails
 from apps.campaigns import status
 from apps.campaigns.documents import Run, Status
 from apps.documents import Arguments, Line
-from apps.mcp.campaigns import WaitingForRun, task_of
+from apps.mcp.campaigns import WaitingForRun
 from apps.mcp.server import not_started_by_us, tools
 
 
@@ -57,7 +58,7 @@ def benchmark_start(caller: Caller, arguments: SessionArguments) -> Status:
 @tools.offer()
 def benchmark_run(caller: Caller, arguments: PackRun) -> Run:
     """Measure one candidate for a pack once, with no campaign. While `verdict` is null, call comparison_status."""
-    attempt = use.run(caller, arguments.only(PackRunArguments), task_of(caller, arguments.task_id))
+    attempt = use.run(caller, arguments.only(PackRunArguments), task_if_any(caller, arguments.task_id))
     return arguments.run(caller, attempt.campaign_id)
 
 

@@ -1,11 +1,9 @@
-import contextlib
 from typing import Annotated, Any
 
 from pydantic import Field
 
 from apps.accounts.users import Caller
-from apps.agents.access import current_task
-from apps.agents.models import Task
+from apps.agents.access import task_if_any
 from apps.campaigns import access, autopilot, compare, consult, export, guide, resume, start, status, submit, waiting
 from apps.campaigns.arguments import (
     AutoArguments,
@@ -22,7 +20,7 @@ from apps.campaigns.models import Attempt, Campaign
 from apps.campaigns.scaffold import scaffold
 from apps.campaigns.starter import Scaffolded
 from apps.documents import Arguments, Document, Line, PathText
-from apps.errors import Forbidden, Invalid, NotFound
+from apps.errors import Invalid
 from apps.mcp import markers
 from apps.mcp.paging import Paged
 from apps.mcp.server import not_started_by_us, tools
@@ -36,15 +34,6 @@ class Awaited(Status):
     receipt_marker: str | None
 
 
-def task_of(caller: Caller, task_id: str | None) -> Task | None:
-    """Campaigns work with no Task too, so a token whose last one is out of its reach is not refused."""
-    if task_id:
-        return current_task(caller, task_id)
-    with contextlib.suppress(Forbidden):
-        return current_task(caller)
-    return None
-
-
 class Which(Arguments):
     campaign_id: Line | None = Field(None, description="The `id` that campaign_start gave.")
     directory: PathText | None = Field(None, description="Instead of the id: the campaign's `directory`.")
@@ -54,16 +43,14 @@ class Which(Arguments):
             return access.get_campaign(caller, self.campaign_id)
         if not self.directory:
             raise Invalid("invalid_arguments", "Send campaign_id. campaign_list shows the ids.")
-        if campaign := access.visible_campaigns(caller).filter(directory=self.directory.rstrip("/")).first():
-            return campaign
-        raise NotFound("campaign_not_found", "You have no campaign in that directory. Send its full path, or the id.")
+        return access.campaign_at(caller, self.directory)
 
 
 class Waiting(Which, UnderTask):
     wait_seconds: WaitSeconds = 20
 
     def verdict(self, caller: Caller, campaign: Campaign, attempt: Attempt | None = None) -> Status:
-        task, pilot = task_of(caller, self.task_id), campaign.pilot()
+        task, pilot = task_if_any(caller, self.task_id), campaign.pilot()
         piloting = task and pilot and task.id == pilot.task_id
         if not (piloting and attempt):  # its measurement waits for its turn to end
             waiting.wait_briefly(campaign, self.wait_seconds, attempt)
@@ -118,7 +105,7 @@ class WaitingForRun(UnderTask):
 
     def run(self, caller: Caller, run_id: str) -> Run:
         waiting.wait_briefly(access.get_run(caller, run_id), self.wait_seconds)
-        run, task = compare.describe(access.get_run(caller, run_id)), task_of(caller, self.task_id)
+        run, task = compare.describe(access.get_run(caller, run_id)), task_if_any(caller, self.task_id)
         awaited = task.awaited.filter(thing=run.attempt_id).first() if task and run.verdict else None
         return AwaitedRun(**dict(run), receipt_marker=markers.for_this_call(caller)(awaited)) if awaited else run
 
@@ -163,7 +150,7 @@ def campaign_check(caller: Caller, arguments: Waiting) -> Status:
     """Try the protocol without using a round: its noise, the time it needs, and whether it runs the candidate."""
     campaign = arguments.find(caller)
     return arguments.verdict(
-        caller, campaign, submit.submit_check(caller, campaign, task_of(caller, arguments.task_id))
+        caller, campaign, submit.submit_check(caller, campaign, task_if_any(caller, arguments.task_id))
     )
 
 
@@ -174,7 +161,7 @@ def campaign_round(caller: Caller, arguments: Round) -> Status:
     return arguments.verdict(
         caller,
         campaign,
-        submit.submit_round(caller, campaign, arguments.only(RoundArguments), task_of(caller, arguments.task_id)),
+        submit.submit_round(caller, campaign, arguments.only(RoundArguments), task_if_any(caller, arguments.task_id)),
     )
 
 
@@ -191,7 +178,7 @@ def campaign_final(caller: Caller, arguments: Final) -> Status:
     return arguments.verdict(
         caller,
         campaign,
-        submit.submit_final(caller, campaign, arguments.only(FinalArguments), task_of(caller, arguments.task_id)),
+        submit.submit_final(caller, campaign, arguments.only(FinalArguments), task_if_any(caller, arguments.task_id)),
     )
 
 
@@ -204,9 +191,7 @@ def campaign_knowledge(caller: Caller, arguments: Knowledge) -> Delivered:
 @tools.offer()
 def campaign_resume(caller: Caller, arguments: Resume) -> Status:
     """Unblock a campaign after an INCONCLUSIVE attempt, once its cause is mended."""
-    campaign = arguments.find(caller)
-    resume.resume(caller, campaign, arguments.only(ResumeArguments))
-    return status.report(campaign)
+    return resume.resume(caller, arguments.find(caller), arguments.only(ResumeArguments))
 
 
 @tools.offer()
@@ -236,7 +221,7 @@ def campaign_export(caller: Caller, arguments: Export) -> PatchPage:
 @tools.offer()
 def compare_commands(caller: Caller, arguments: Compare) -> Run:
     """Measure two commands against each other once. While `verdict` is null, call comparison_status."""
-    attempt = compare.compare(caller, arguments.only(RunArguments), task_of(caller, arguments.task_id))
+    attempt = compare.compare(caller, arguments.only(RunArguments), task_if_any(caller, arguments.task_id))
     return arguments.run(caller, attempt.campaign_id)
 
 

@@ -1,7 +1,6 @@
 """Tools for the Session's Runners: plain commands, files and environments."""
 
 import time
-from pathlib import Path
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -9,7 +8,7 @@ from pydantic import Field
 from apps import patience
 from apps.accounts.users import Caller
 from apps.agents import scope
-from apps.agents.access import current_task
+from apps.agents.access import place_for_work
 from apps.agents.models import Task
 from apps.documents import Arguments, Document, Line
 from apps.errors import Invalid
@@ -18,10 +17,10 @@ from apps.experiments.arguments import RunArguments
 from apps.experiments.documents import CommandRecord
 from apps.mcp.server import tools
 from apps.mcp.sessions import InSession
-from apps.projects import locations, organise, selection, sync
+from apps.projects import locations, selection, sync
 from apps.projects.documents import SyncArguments, SyncRecord
 from apps.projects.models import Session, Sync
-from apps.runners import access, environments, isolation, revisions, transport
+from apps.runners import access, environments, revisions, transport
 from apps.runners.arguments import NewEnvironment, PackageChange
 from apps.runners.documents import GpuRecord, RevisionDetail
 from apps.runners.models import LOCAL, Revision
@@ -33,11 +32,7 @@ class Where(InSession):
     task_id: Line | None = Field(None, description="A Task that you started: paths then start in its directory.")
 
     def place(self, caller: Caller) -> tuple[Session, Task | None]:
-        task = current_task(caller, self.task_id) if caller.bounds or self.task_id else None
-        session = organise.session_for_work(caller, self.session or (task.session_id if task else None))
-        if task and task.session_id != session.id:
-            raise Invalid("invalid_arguments", "The Task is in another Session. Leave session out.")
-        return session, task
+        return place_for_work(caller, self.session, self.task_id)
 
 
 class Run(RunArguments, Where):
@@ -180,8 +175,7 @@ def _move(caller: Caller, arguments: Move, direction: str) -> SyncRecord:
     session, task = arguments.place(caller)
     given = arguments.only(SyncArguments)
     if task:
-        given.paths = [str(scope.resolve(task, path)) for path in given.paths]
-        isolation.refuse_secrets(map(Path, given.paths))
+        given.paths = scope.to_copy(task, given.paths)
     return SyncRecord.of(sync.outcome(sync.begin(caller, session, direction, given)))
 
 

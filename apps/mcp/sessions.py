@@ -52,5 +52,4 @@ def workspace_write(caller: Caller, arguments: Write) -> Written:
 @tools.offer(read_only=True, to=not_started_by_us)
 def workspace_read(caller: Caller, arguments: Read) -> FileText:
     """Read a text file in a Session's workspace, a page at a time."""
-    session = access.get_session(caller, arguments.session or organise.default_session(caller).id)
-    return workspace.read_file(session, arguments.path, arguments.offset)
+    return workspace.read_file(organise.named_session(caller, arguments.session), arguments.path, arguments.offset)

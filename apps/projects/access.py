@@ -17,6 +17,14 @@ def visible_sessions(caller: Caller) -> QuerySet[Session]:
     return sessions.filter(pk=caller.bounds.session_id) if caller.bounds else sessions
 
 
+def editable_sessions(caller: Caller) -> QuerySet[Session]:
+    """To offer for new work. It goes by membership, or a superuser would be offered the whole lab's."""
+    roles = (Role.EDITOR, Role.OWNER)
+    return visible_sessions(caller).filter(
+        project__memberships__user=caller.user, project__memberships__role__in=roles, archived=False
+    )
+
+
 def get_project(caller: Caller, project_id: str, role: Role = Role.VIEWER) -> Project:
     project = visible_projects(caller).filter(pk=project_id).first()
     if project is None:

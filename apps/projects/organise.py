@@ -106,9 +106,17 @@ def set_archived(caller: Caller, session: Session, archived: bool) -> None:
         events.append(session.project_id, session.id, "session.archived" if archived else "session.restored", caller)
 
 
+def named_project(caller: Caller, project_id: str | None) -> Project:
+    return access.get_project(caller, project_id) if project_id else default_session(caller).project
+
+
+def named_session(caller: Caller, session_id: str | None, role: Role = Role.VIEWER) -> Session:
+    return access.get_session(caller, session_id or default_session(caller).id, role)
+
+
 def session_for_work(caller: Caller, session_id: str | None) -> Session:
     """The Session that new work goes into: the one named, or else the caller's default one."""
-    session = access.get_session(caller, session_id or default_session(caller).id, Role.EDITOR)
+    session = named_session(caller, session_id, Role.EDITOR)
     if session.archived:
         raise Conflict("session_archived", f"The Session {session.title!r} is archived. Restore it, or name another.")
     return session

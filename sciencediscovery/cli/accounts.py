@@ -1,4 +1,4 @@
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 from typing import Annotated
 
 import typer
@@ -26,14 +26,13 @@ def create_token(
     from apps.accounts.tokens import issue
     from apps.accounts.users import user_named
 
-    expires_at = datetime.now(UTC) + timedelta(days=expires_in_days) if expires_in_days else None
-    token, secret = issue(user_named(user), name=name[:200], expires_at=expires_at, experiment_mcp=experiment_mcp)
+    token, secret = issue(user_named(user), name=name, days=expires_in_days, experiment_mcp=experiment_mcp)
     output.show(
         {
             "token": secret,
             "id": token.id,
             "user": user,
-            "expires_at": _time(expires_at),
+            "expires_at": _time(token.expires_at),
             "experiment_mcp": experiment_mcp,
         }
     )

@@ -73,9 +73,7 @@ class LocalLab:
     def resume(self, which: Which, arguments: ResumeArguments) -> Reply:
         from apps.campaigns.resume import resume
 
-        campaign = self._find(which)
-        resume(self.caller, campaign, arguments)
-        return status.report(campaign).plain()
+        return resume(self.caller, self._find(which), arguments).plain()
 
     def knowledge(self, which: Which, arguments: KnowledgeArguments) -> Reply:
         from apps.campaigns.consult import deliver

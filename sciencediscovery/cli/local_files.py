@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from apps.accounts.users import console_caller
-from apps.projects import access, locations, organise, sync, uploads
+from apps.projects import locations, organise, sync, uploads
 from apps.projects.documents import PushArguments, SyncRecord, Upload
 from apps.projects.models import Sync
 from apps.runners import supervise
@@ -17,7 +17,7 @@ from sciencediscovery.cli.lab import Reply
 class LocalFiles:
     def __init__(self, session: str | None) -> None:
         self._caller = console_caller()
-        self._session = access.get_session(self._caller, session or organise.default_session(self._caller).id)
+        self._session = organise.named_session(self._caller, session)
 
     def listing(self, path: str) -> Listing:
         return uploads.listing(self._session, path)

@@ -5,10 +5,10 @@ from apps.knowledge import embedding, library, search
 from apps.knowledge.arguments import AddArguments, SearchArguments
 from apps.knowledge.documents import DocumentRecord
 from apps.projects.models import Project
+from apps.projects.organise import named_project
 from apps.runners import supervise
 from sciencediscovery.cli import output
 from sciencediscovery.cli.lab import Reply
-from sciencediscovery.cli.project import named_project
 
 
 class LocalLibrary:

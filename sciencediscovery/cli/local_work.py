@@ -10,13 +10,13 @@ from apps.experiments import by_hand, settle, stop, usage, watch
 from apps.experiments import status as experiment_status
 from apps.experiments.arguments import ByHand, RegisterByHand
 from apps.experiments.documents import ExperimentRecord
-from apps.experiments.models import Account, Experiment
+from apps.experiments.models import Experiment
 from apps.projects import organise
+from apps.projects.organise import named_project
 from apps.runners import supervise
 from apps.waiting import results
 from sciencediscovery.cli.flags import spell
 from sciencediscovery.cli.lab import MOST_LISTED, Reply
-from sciencediscovery.cli.project import named_project
 
 
 class LocalWork:
@@ -65,21 +65,21 @@ class LocalWork:
         return status.report(task).plain()
 
     def submit(self, given: dict[str, Any]) -> Reply:
-        self._stand_in()  # before the new job can overwrite an earlier one's completion file
+        watch.stand_in()  # before the new job can overwrite an earlier one's completion file
         return experiment_status.report(by_hand.submit_by_hand(self.caller, ByHand.parse(given, spell))).plain()
 
     def register(self, given: dict[str, Any]) -> Reply:
         return self.experiment(by_hand.register_by_hand(self.caller, RegisterByHand.parse(given, spell)).id)
 
     def experiments(self, **given: str | None) -> Reply:
-        self._stand_in()
+        watch.stand_in()
         rows = experiment_access.find_experiments(self.caller, **given)
         return {"count": rows.count(), "experiments": [ExperimentRecord.of(row).plain() for row in rows[:MOST_LISTED]]}
 
     def experiment(self, experiment_id: str, action: str = "") -> Reply:
         if action:
             {"cancel": stop.cancel, "abandon": stop.abandon}[action](self.caller, self._experiment(experiment_id))
-        self._stand_in()
+        watch.stand_in()
         return experiment_status.report(self._experiment(experiment_id)).plain()
 
     def log(self, experiment_id: str) -> Reply:
@@ -89,25 +89,18 @@ class LocalWork:
         return experiment_access.get_sweep(self.caller, named_project(self.caller, project_id), group).csv()
 
     def usage(self, project_id: str | None, days: int | None) -> Reply:
-        self._stand_in()
+        watch.stand_in()
         return usage.Summary.of(named_project(self.caller, project_id).id, days).plain()
 
     def usage_csv(self, project_id: str | None, days: int | None) -> str:
-        self._stand_in()
+        watch.stand_in()
         return usage.csv(named_project(self.caller, project_id).id, days)
 
     def wait(self, wanted: dict[str, Any]) -> Reply:
-        return results.wait(self.caller, results.Wanted.parse(wanted, spell), self._stand_in).plain()
+        return results.wait(self.caller, results.Wanted.parse(wanted, spell), watch.stand_in).plain()
 
     def is_up(self) -> bool:
         return supervise.is_running()
-
-    def _stand_in(self) -> None:
-        """With no server up, this process does the watching."""
-        if not supervise.is_running():
-            supervise.watch_all_once()
-            for account_id in Account.objects.values_list("pk", flat=True):
-                watch.poll(account_id)
 
     def _experiment(self, experiment_id: str) -> Experiment:
         return experiment_access.get_experiment(self.caller, experiment_id)

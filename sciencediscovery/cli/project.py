@@ -10,7 +10,6 @@ from sciencediscovery.cli.output import Json
 
 if TYPE_CHECKING:
     from apps.accounts.users import Caller
-    from apps.projects.models import Project
 
 projects = typer.Typer(help="Projects, their members and their granted folders.")
 sessions = typer.Typer(help="The Sessions of a Project.")
@@ -46,7 +45,7 @@ def grant(folder: Path, project: ProjectId = None, json: Json = False) -> None:
     from apps.projects import organise
     from apps.projects.documents import ProjectRecord
 
-    root = organise.grant_root(caller, named_project(caller, project), str(folder.absolute()))
+    root = organise.grant_root(caller, organise.named_project(caller, project), str(folder.absolute()))
     output.show(ProjectRecord.of(root.project).plain())
 
 
@@ -64,7 +63,7 @@ def member(
     from apps.projects.documents import MemberArguments
 
     arguments = MemberArguments.parse({"user": user, "role": role.lower()}, spell)
-    organise.set_role(caller, named_project(caller, project), user_named(arguments.user), arguments.role)
+    organise.set_role(caller, organise.named_project(caller, project), user_named(arguments.user), arguments.role)
     output.show(arguments.plain())
 
 
@@ -76,7 +75,9 @@ def create_session(title: str, project: ProjectId = None, json: Json = False) ->
     from apps.projects.documents import SessionArguments, SessionRecord
 
     arguments = SessionArguments.parse({"title": title})
-    output.show(SessionRecord.of(organise.create_session(caller, named_project(caller, project), arguments)).plain())
+    output.show(
+        SessionRecord.of(organise.create_session(caller, organise.named_project(caller, project), arguments)).plain()
+    )
 
 
 @sessions.command("list")
@@ -96,9 +97,3 @@ def console() -> "Caller":
     from apps.accounts.users import console_caller
 
     return console_caller()
-
-
-def named_project(caller: "Caller", project_id: str | None) -> "Project":
-    from apps.projects import access, organise
-
-    return access.get_project(caller, project_id) if project_id else organise.default_session(caller).project

@@ -132,7 +132,7 @@ def select(
         selection.select(caller, own := access.get_session(caller, session), None if inherit else names or [])
         output.show(SessionRecord.of(own).plain())
     else:
-        whole = access.get_project(caller, project or organise.default_session(caller).project_id)
+        whole = organise.named_project(caller, project)
         selection.select(caller, whole, names or [])
         output.show(ProjectRecord.of(whole).plain())
 
