@@ -17,7 +17,8 @@ Header = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9-]+$", max_length
 ModelName = Annotated[str, StringConstraints(max_length=200, pattern=r"^([\w\[][ -~]*)?$", strip_whitespace=True)]
 Prose = Annotated[Text, StringConstraints(min_length=1, pattern=r"\S")]
 Prompt = Annotated[str, StringConstraints(min_length=1, max_length=200_000, pattern=r"\S"), AfterValidator(without_nul)]
-PathText = Annotated[str, StringConstraints(min_length=1, max_length=1000), AfterValidator(without_nul)]
+# Half a PathText: joined to a workspace or to a Task's directory, it must still fit its column.
+ShortPath = Annotated[str, StringConstraints(min_length=1, max_length=1000), AfterValidator(without_nul)]
 Ids = Annotated[list[Line], Field(min_length=1, max_length=MOST_IDS)]
 Minutes = Annotated[int, Field(ge=5, le=60, description="Whole minutes between checks. At first, 5.")]
 MostTurns = Annotated[int, Field(ge=1, le=10**6)]
@@ -33,7 +34,7 @@ class HarnessArguments(Arguments):
     command: Annotated[list[Text], Field(min_length=1, max_length=50)]
     environment: Annotated[dict[Variable, Text], Field(max_length=100)] | None = None
     config: Text = ""
-    reads: Annotated[list[PathText], Field(max_length=20)] = []
+    reads: Annotated[list[ShortPath], Field(max_length=20)] = []
 
 
 class McpServer(Arguments):
@@ -79,7 +80,7 @@ class SettingsArguments(Arguments):
 
     model: ModelName | None = Field(None, description="For profiles that name none. Empty is the harness's own.")
     connectors: Annotated[list[McpServer], Field(max_length=20)] | None = None
-    skills: Annotated[list[PathText], Field(max_length=20)] | None = Field(
+    skills: Annotated[list[ShortPath], Field(max_length=20)] | None = Field(
         None, description="Folders with a SKILL.md, in the Session's workspace or a granted folder."
     )
 
@@ -88,7 +89,7 @@ class Work(Arguments):
     prompt: Prompt
     agent: Line = Field(description="A profile of the Project: its name or id.")
     title: Line | None = Field(None, description="By default, the start of the prompt.")
-    directory: PathText | None = Field(None, description="Its working directory. By default a new, empty one.")
+    directory: ShortPath | None = Field(None, description="Its working directory. By default a new, empty one.")
     runner: Line | None = None
     group: Line | None = None
     depends_on: Annotated[list[Line], Field(max_length=200, description="Tasks that must complete first.")] = []
@@ -104,7 +105,7 @@ class TaskArguments(Work):
 class StartArguments(Arguments):
     title: Line
     session_id: Line | None = Field(None, description="By default, your default Session.")
-    directory: PathText | None = Field(None, description="On the server. By default a new, empty one.")
+    directory: ShortPath | None = Field(None, description="On the server. By default a new, empty one.")
     group: Line | None = None
     runner: Line | None = None
     request_id: Line | None = None

@@ -2,13 +2,12 @@ from typing import Any
 
 from django import forms
 from django.contrib import admin
-from django.db.models import QuerySet
 from django.http import HttpRequest
 
 from apps.accounts.users import caller_of
 from apps.benchmarks import catalogue
 from apps.benchmarks.models import DispatchJob, DispatchRecord, PackFolder
-from apps.doors.admin import ModelAdmin, ReadOnlyAdmin
+from apps.doors.admin import DeletingAdmin, ReadOnlyAdmin
 from apps.errors import Refusal
 
 
@@ -23,7 +22,7 @@ class PackFolderForm(forms.ModelForm):  # type: ignore[type-arg]
 
 
 @admin.register(PackFolder)
-class PackFolderAdmin(ModelAdmin):
+class PackFolderAdmin(DeletingAdmin):
     form = PackFolderForm
     list_display = ["path", "created_at"]
     list_filter = ["created_at"]
@@ -37,10 +36,6 @@ class PackFolderAdmin(ModelAdmin):
 
     def delete_model(self, request: HttpRequest, obj: PackFolder) -> None:
         catalogue.unregister(caller_of(request), obj.path)
-
-    def delete_queryset(self, request: HttpRequest, queryset: QuerySet[PackFolder]) -> None:
-        for row in queryset:
-            self.delete_model(request, row)
 
 
 @admin.register(DispatchJob)

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field, StringConstraints
 
-from apps.agents.arguments import Minutes, PathText, Prose
+from apps.agents.arguments import Minutes, Prose, ShortPath
 from apps.documents import Arguments, Line, without_nul
 from apps.ids import new_id
 
@@ -42,7 +42,7 @@ class OnPlatform(Arguments):
 
 class Options(OnPlatform):
     request_id: Line = Field(description="Your name for this request. Sent again, it starts nothing new.")
-    completion_file: PathText | None = Field(
+    completion_file: ShortPath | None = Field(
         None, description='Where it will write {"run_id": <request_id>, "exit_code": 0, "metrics": {...}}.'
     )
     required_for_task: bool = True
@@ -54,7 +54,7 @@ class Options(OnPlatform):
 class Wants(Arguments):
     cpus: Amount | None = Field(None, description="On a Runner it queues for them.")
     gpus: Amount | None = Field(None, description="On a Runner it queues for them, and sees no others.")
-    environment: PathText | None = Field(None, description="A managed environment's name, or a prefix on the Runner.")
+    environment: ShortPath | None = Field(None, description="A managed environment's name, or a prefix on the Runner.")
 
 
 class SubmitArguments(Options, Wants):
@@ -80,7 +80,7 @@ class CommandArguments(OnPlatform):
 
 
 class GuideArguments(OnPlatform):
-    path: PathText | None = None
+    path: ShortPath | None = None
     offset: Annotated[int, Field(ge=0)] = 0
 
 
@@ -94,7 +94,7 @@ class FromAPerson(Options):
     request_id: Line = Field(default_factory=lambda: new_id("req"))
     task_id: Line | None = None
     session: Line | None = None
-    directory: PathText | None = Field(None, description="By default, the Session's workspace.")
+    directory: ShortPath | None = Field(None, description="By default, the Session's workspace.")
     runner: Line | None = Field(None, description="One of the Session's. By default, local.")
 
 
@@ -111,7 +111,7 @@ class RunArguments(Wants):
 
     args: Args = Field(description='An argv: ["nvidia-smi"], or ["sh", "-c", "..."].')
     runner: Line | None = Field(None, description="One of the Session's. By default, your Task's or local.")
-    directory: PathText | None = Field(None, description="By its path on the server. By default, where you work.")
+    directory: ShortPath | None = Field(None, description="By its path on the server. By default, where you work.")
     request_id: Line | None = Field(None, description="Sent again, it starts nothing new.")
     wait_seconds: Annotated[float, Field(ge=0, description="How long to wait for its end; at most 20.")] = 20
 

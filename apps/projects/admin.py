@@ -8,7 +8,7 @@ from django.db.models import QuerySet
 from django.http import HttpRequest
 
 from apps.accounts.users import Caller, caller_of
-from apps.doors.admin import ModelAdmin, ReadOnlyAdmin
+from apps.doors.admin import DeletingAdmin, ReadOnlyAdmin
 from apps.errors import Invalid
 from apps.projects import organise
 from apps.projects.models import Choice, GrantedRoot, Location, Membership, Project, Role, Session, Sync, WebhookCall
@@ -45,7 +45,7 @@ class SessionAdmin(ReadOnlyAdmin):
 
 
 @admin.register(Membership)
-class MembershipAdmin(ModelAdmin):
+class MembershipAdmin(DeletingAdmin):
     list_display = ["user", "project", "role"]
     list_filter = ["role"]
     search_fields = ["user__username", "project__name"]
@@ -61,10 +61,6 @@ class MembershipAdmin(ModelAdmin):
     def delete_model(self, request: HttpRequest, obj: Membership) -> None:
         organise.set_role(_administrator(request), obj.project, obj.user, None)
 
-    def delete_queryset(self, request: HttpRequest, queryset: QuerySet[Membership]) -> None:
-        for membership in queryset:
-            self.delete_model(request, membership)
-
 
 class GrantedRootForm(forms.ModelForm):  # type: ignore[type-arg]
     def clean_path(self) -> str:
@@ -75,7 +71,7 @@ class GrantedRootForm(forms.ModelForm):  # type: ignore[type-arg]
 
 
 @admin.register(GrantedRoot)
-class GrantedRootAdmin(ModelAdmin):
+class GrantedRootAdmin(DeletingAdmin):
     form = GrantedRootForm
     list_display = ["path", "project"]
     list_filter = [("project", admin.RelatedOnlyFieldListFilter)]
@@ -90,10 +86,6 @@ class GrantedRootAdmin(ModelAdmin):
 
     def delete_model(self, request: HttpRequest, obj: GrantedRoot) -> None:
         organise.withdraw_root(caller_of(request), obj)
-
-    def delete_queryset(self, request: HttpRequest, queryset: QuerySet[GrantedRoot]) -> None:
-        for root in queryset:
-            self.delete_model(request, root)
 
 
 @admin.register(WebhookCall)

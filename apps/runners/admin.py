@@ -5,13 +5,13 @@ from django.db.models import QuerySet
 from django.http import HttpRequest
 
 from apps.accounts.users import caller_of
-from apps.doors.admin import ReadOnlyAdmin
+from apps.doors.admin import DeletingAdmin, ReadOnlyAdmin
 from apps.runners import catalog, executions
 from apps.runners.models import Environment, Execution, Host, PackageSources, Revision, Step
 
 
 @admin.register(Host)
-class HostAdmin(ReadOnlyAdmin):
+class HostAdmin(DeletingAdmin, ReadOnlyAdmin):
     """A machine is added and edited on the Machines page, where its host key can be checked."""
 
     list_display = ["name", "kind", "address", "state", "restricted", "clock_offset_ms", "probed_at"]
@@ -36,10 +36,6 @@ class HostAdmin(ReadOnlyAdmin):
 
     def delete_model(self, request: HttpRequest, obj: Host) -> None:
         catalog.delete(caller_of(request), obj)
-
-    def delete_queryset(self, request: HttpRequest, queryset: QuerySet[Host]) -> None:
-        for host in queryset:
-            self.delete_model(request, host)
 
 
 @admin.register(PackageSources)

@@ -34,7 +34,7 @@ class Claims:
         while True:
             for number in (number for number in among if number not in held):
                 descriptor = self._open(f"{kind}-{number}")
-                if not _try_lock(descriptor, fcntl.LOCK_EX):
+                if not try_lock(descriptor, fcntl.LOCK_EX):
                     os.close(descriptor)
                     continue
                 held.append(number)
@@ -69,14 +69,14 @@ def _lock(descriptor: int, mode: int) -> threading.Event:
         fcntl.flock(descriptor, mode)
         granted.set()
 
-    if _try_lock(descriptor, mode):
+    if try_lock(descriptor, mode):
         granted.set()
     else:
         threading.Thread(target=block, daemon=True).start()
     return granted
 
 
-def _try_lock(descriptor: int, mode: int) -> bool:
+def try_lock(descriptor: int, mode: int) -> bool:
     try:
         fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
     except BlockingIOError:

@@ -13,6 +13,7 @@ import time
 from typing import cast
 
 from . import asking, beneath, job, machine, room, transfer, wire
+from .claims import try_lock
 from .files import blob_path, hash_file, read_json, remove, size_of, write_json
 from .programs import Launcher, variables
 from .trees import Copy
@@ -72,7 +73,8 @@ class Runner:
         if not os.path.exists(f"{folder}/claimed"):
             return Status(state="new", steps=[], ending=None)
         # In this order, so that a block which ends meanwhile is neither called lost nor missing its last step.
-        alive = _is_locked(f"{folder}/alive")
+        with open(f"{folder}/alive", "r+") as lock:
+            alive = not try_lock(lock.fileno(), fcntl.LOCK_EX)
         ending, steps, begun = None, [], os.path.exists(f"{folder}/steps.jsonl")
         # A record that a power cut left unreadable is as good as none.
         with contextlib.suppress(FileNotFoundError, ValueError):
@@ -206,12 +208,3 @@ class Runner:
 
     def _folder(self, execution_id: str) -> str:
         return f"{self._data_dir}/executions/{execution_id}"
-
-
-def _is_locked(path: str) -> bool:
-    with open(path, "r+") as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return True
-    return False
