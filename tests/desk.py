@@ -142,7 +142,7 @@ class Desk:
         arguments = TaskArguments(**{"prompt": "Study it.", "agent": "worker", **more})
         return create.create_task(self.caller, session or self.session, arguments)
 
-    def turn(self, task, act=lambda agent: None, *, hears=True, connects=True, opens=None):
+    def turn(self, task, act=lambda agent: None, *, hears=True, connects=True, opens=None, seat=None):
         """Lets beat pass, then runs the Task's next turn. Gives what `act(agent)` gave."""
         sweep.sweep()
         turn, given, witnesses = task.turns.get(state__in=Turn.LIVE), [], []
@@ -169,9 +169,11 @@ class Desk:
             witnesses.append(real_witness(*arguments))
             return witnesses[0]
 
+        if seat and seat.driver:  # a resident, whose process is kept
+            seat.driver = Puppet(seat.driver.launch)
         with mock.patch.dict("apps.agents.launch.DRIVERS", claude=Puppet), mock.patch.object(turns, "Witness", witness):
             try:
-                turns.run(turn.id)
+                turns.run(turn.id, seat)
             except Escape as escape:
                 raise escape.__cause__ from None
         task.refresh_from_db()

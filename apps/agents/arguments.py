@@ -10,6 +10,7 @@ from apps.agents.models import Harness, Profile
 from apps.documents import Arguments, Line, Text, without_nul
 
 MOST_IDS = 1000
+TOKENS_COUNTED = "Only tokens that the harness reports count. If it reports none, as an ACP agent may, limit its turns."
 
 Name = Annotated[str, StringConstraints(pattern=r"^[a-z][a-z0-9-]*$", max_length=40)]
 Variable = Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$", max_length=200)]
@@ -22,7 +23,7 @@ ShortPath = Annotated[str, StringConstraints(min_length=1, max_length=1000), Aft
 Ids = Annotated[list[Line], Field(min_length=1, max_length=MOST_IDS)]
 Minutes = Annotated[int, Field(ge=5, le=60, description="Whole minutes between checks. At first, 5.")]
 MostTurns = Annotated[int, Field(ge=1, le=10**6)]
-MostTokens = Annotated[int, Field(ge=1, le=10**15)]
+MostTokens = Annotated[int, Field(ge=1, le=10**15, description=TOKENS_COUNTED)]
 Markers = Annotated[
     list[Line], Field(max_length=20_000, description="Each `receipt_marker` that you were told to pass back.")
 ]
@@ -128,8 +129,8 @@ class Deferral(Echoing):
         Text, Field(max_length=8000, description="What you will need to go on. It comes back with the news.")
     ]
     check_interval_minutes: Minutes | None = None
-    wake_on: Literal["any", "all", "first_failure"] = "any"
-    periodic_checks: bool = True
+    wake_on: Literal["any", "all", "first_failure"] | None = Field(None, description="As before; at first, any.")
+    periodic_checks: bool | None = Field(None, description="As before; at first, or with a new interval, true.")
 
 
 class DeferArguments(Deferral):

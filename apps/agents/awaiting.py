@@ -80,9 +80,9 @@ def defer(caller: Caller, task: Task, arguments: DeferArguments) -> Deferred:
         state.require_open(task)
         rows = find(task, arguments.ids)
         receipts.take_echoes(task, caller.turn_id, arguments.markers)
-        changes = arguments.model_dump(include={"wake_on", "periodic_checks"})
+        changes = arguments.model_dump(include={"wake_on", "periodic_checks"}, exclude_none=True)
         if arguments.check_interval_minutes:
-            changes["check_minutes"] = arguments.check_interval_minutes
+            changes = {"check_minutes": arguments.check_interval_minutes, "periodic_checks": True} | changes
         deferral = (task.awaited.aggregate(last=Max("deferral"))["last"] or 0) + 1
         task.awaited.filter(thing__in=arguments.ids).update(deferral=deferral, **changes)
         task.context = arguments.context

@@ -6,7 +6,7 @@ from typing import Any
 from django import forms
 
 from apps.agents import profiles
-from apps.agents.arguments import ProfileArguments, TaskArguments
+from apps.agents.arguments import TOKENS_COUNTED, ProfileArguments, TaskArguments
 from apps.agents.models import Profile, Task
 from apps.doors.forms import RefusableForm
 from apps.errors import Invalid
@@ -34,7 +34,7 @@ class TaskForm(RefusableForm):
         required=False, widget=forms.CheckboxSelectMultiple, label="Start only after"
     )
     max_turns = forms.IntegerField(required=False, label="Stop for attention after this many turns")
-    max_tokens = forms.IntegerField(required=False, label="…or this many tokens")
+    max_tokens = forms.IntegerField(required=False, label="…or this many tokens", help_text=TOKENS_COUNTED)
     request_id = forms.CharField(widget=forms.HiddenInput, initial=lambda: new_id("req"))
 
     def __init__(self, session: Session, data: Any) -> None:
@@ -69,7 +69,7 @@ class ProfileForm(RefusableForm):
         "Yolo also lifts the harness's own limits.",
     )
     max_turns = forms.IntegerField(required=False, label="Stop a Task for attention after this many turns")
-    max_tokens = forms.IntegerField(required=False, label="…or this many tokens")
+    max_tokens = forms.IntegerField(required=False, label="…or this many tokens", help_text=TOKENS_COUNTED)
     experiment_mcp = forms.BooleanField(required=False, label="May submit experiments (experimentMcp)")
     resident = forms.BooleanField(
         required=False,

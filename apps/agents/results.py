@@ -45,6 +45,8 @@ def wait(task: Task, arguments: WaitArguments, mint: Mint) -> Waited:
         with state.changing(task):
             if task.state == Task.State.WAITING:
                 state.move(task, Task.State.RUNNING)
+    if task.profile_id is None:  # one of ours is told by a notification, which a person's wait must not use up
+        rows.filter(trouble_told=False).exclude(trouble="").update(trouble_told=True)
     results: list[Result] = []
     news, room = rows.exclude(finished_at=None, trouble=""), REPLY_BYTES
     for row in news.order_by("-failed", "id")[:50]:
@@ -75,9 +77,11 @@ def wait(task: Task, arguments: WaitArguments, mint: Mint) -> Waited:
 
 
 def _is_over(task: Task, arguments: WaitArguments) -> bool:
-    rows = task.awaited.filter(thing__in=arguments.ids).values_list("thing", "finished_at", "failed", "trouble")
+    rows = task.awaited.filter(thing__in=arguments.ids)
     watches = [
-        waking.Watch(thing, bool(at), failed, arguments.wake_on, new_trouble=bool(trouble))
-        for thing, at, failed, trouble in rows
+        waking.Watch(thing, bool(at), failed, arguments.wake_on, new_trouble=bool(trouble) and not told)
+        for thing, at, failed, trouble, told in rows.values_list(
+            "thing", "finished_at", "failed", "trouble", "trouble_told"
+        )
     ]
     return bool(waking.news(watches, timezone.now()))

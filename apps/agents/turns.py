@@ -1,8 +1,10 @@
 """Run one turn: open it, let the harness work, and conclude it."""
 
 import logging
+import ssl
 from datetime import timedelta
 
+import httpx
 from django.conf import settings
 from django.db import connection, transaction
 from django.db.models import F
@@ -80,10 +82,22 @@ def _converse(turn: Turn, lease: leases.Lease, seat: launch.Seat) -> None:
     driver.pipe.tick = witness.check
     for event in driver.turn(turn.text):
         witness.see(event)
+    # A resident lists its tools only once, so that says nothing of its later turns.
+    if seat.has_our_tools and not witness.reached_us and not _web_answers():
+        raise TurnFailed(f"The MCP servers at {settings.PUBLIC_URL} do not answer, so the harness had no tools.")
     turn.refresh_from_db(fields=["listed_task_tools", "listed_experiment_tools"])
     seat.has_our_tools |= turn.listed_task_tools and turn.listed_experiment_tools >= turn.experiment_mcp
     if not seat.has_our_tools:
         raise TurnFailed(f"The harness never reached the MCP servers at {settings.PUBLIC_URL}, so it had no tools.")
+
+
+def _web_answers() -> bool:
+    """Not by the status, which is 503 without Redis too, when the tools still work."""
+    trusted = ssl.create_default_context()  # the machine's authorities, among which a lab may have its own
+    try:
+        return "database" in httpx.get(f"{settings.PUBLIC_URL}/healthz", trust_env=False, verify=trusted).text
+    except httpx.HTTPError:
+        return False
 
 
 def _problem(turn: Turn, error: Exception) -> Exception:

@@ -27,7 +27,7 @@ class Witness:
     def __init__(self, turn: Turn, lease: leases.Lease, key: str, limit: timedelta) -> None:
         self.turn, self.lease, self.key, self.limit = turn, lease, key, limit
         self.began = self.checked = time.monotonic()
-        self.activities = 0
+        self.activities, self.reached_us = 0, False
 
     def check(self) -> None:
         """Raises when the turn must stop."""
@@ -55,6 +55,7 @@ class Witness:
                 receipts.see_message(turn, Receipt.Source(source), conversation, text, place)
             case i.Called():
                 if event.server and not event.failed:
+                    self.reached_us = True
                     proof = (event.conversation, event.tool, event.call_id, event.text)
                     receipts.see_tool_result(turn, *proof, native_ids=event.native_id)
                 arguments = (

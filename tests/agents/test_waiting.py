@@ -1,12 +1,14 @@
 import json
 import subprocess
 from pathlib import Path
+from unittest import mock
 
+import httpx
 import pytest
 from django.db import OperationalError, connection
 
-from apps.agents import steer, sweep, turns
-from apps.agents.arguments import ResumeArguments
+from apps.agents import forms, launch, steer, sweep, turns
+from apps.agents.arguments import ProfileArguments, ResumeArguments, TaskArguments
 from apps.agents.harnesses import interface as i
 from apps.agents.models import Turn
 from apps.agents.rules import messages
@@ -47,6 +49,16 @@ def test_wake_on(desk, wake_on, awake):
         assert (desk.state(task) == "awake") == expected
 
 
+def test_another_defer_keeps_the_way_to_wake_and_a_new_interval_turns_checks_on(desk):
+    task, ids = asleep(desk, "a", "b", wake_on="all", periodic_checks=False)
+    steer.resume(desk.caller, task, ResumeArguments(message="How is it going?"))
+    desk.turn(task, lambda agent: agent.call("sii_defer_task", experiment_ids=ids, context="saved"))
+    desk.end("a"), desk.pass_time(hours=1)
+    assert desk.state(task) == "waiting"
+    steer.resume(desk.caller, task, ResumeArguments(message="Look now and then."))
+    assert desk.turn(task, lambda agent: agent.defer(*ids, check_interval_minutes=10))["next_check_at"]
+
+
 def test_a_check_counts_from_registration_then_from_its_delivery_and_acknowledges_nothing(desk):
     task, ids = asleep(desk, "a")
     desk.pass_time(minutes=4)
@@ -75,6 +87,25 @@ def test_three_failed_queries_wake_it_once_for_each_run_of_errors(desk):
         assert (desk.state(task), task.experiments.get().status) == ("waiting", "running")
         desk.toy.on_query = lambda: None
         desk.poll()
+
+
+def test_they_end_an_outside_agents_wait_once_for_each_run_too(desk, agent):
+    ids = [agent.toy("a")["experiment"]["id"]]
+    for _ in range(2):
+        desk.toy.on_query = crash
+        desk.poll(), desk.poll(), desk.poll()
+        replies = [agent("wait", ids=ids, timeout_seconds=0) for _ in range(2)]
+        assert [(reply["done"], len(reply["results"])) for reply in replies] == [(True, 1), (False, 1)]
+        desk.toy.on_query = lambda: None
+        desk.poll()
+
+
+def test_a_persons_wait_does_not_use_up_the_news_of_them(desk, api):
+    task, ids = asleep(desk, "a")
+    desk.toy.on_query = crash
+    desk.poll(), desk.poll(), desk.poll()
+    assert api.post(f"/api/tasks/{task.id}/wait", {"ids": ids}).json()["done"]
+    assert news(desk, task) == {"a": "query_errors"}
 
 
 def test_a_paused_task_keeps_its_news_for_its_resume(desk):
@@ -123,6 +154,24 @@ def test_a_notification_is_sent_again_with_back_off_and_then_a_person_is_asked(d
     assert desk.turn(task, lambda agent: (agent.text, agent.finish()["task_completed"])) == (notification.text, True)
 
 
+@pytest.mark.parametrize(
+    ("answer", "calls", "state"),
+    [
+        (httpx.ConnectError("Connection refused."), False, "failed"),
+        (httpx.Response(502, text="Bad Gateway"), False, "failed"),
+        (httpx.Response(503, json={"ok": False, "database": True, "redis": False}), False, "ended"),
+        (httpx.ConnectError("Connection refused."), True, "ended"),
+    ],
+    ids=["down", "behind a proxy", "no Redis", "down only afterwards"],
+)
+def test_a_residents_later_turn_fails_if_our_tools_were_out_of_reach(desk, monkeypatch, answer, calls, state):
+    monkeypatch.setattr(httpx, "get", mock.Mock(side_effect=[answer]))
+    task, seat = desk.task(), launch.Seat()
+    desk.turn(task, seat=seat)
+    desk.turn(task, lambda agent: calls and agent.finish(), connects=False, seat=seat)
+    assert (task.turns.last().state, task.has_ended) == (state, state == "ended")
+
+
 def test_an_abandoned_notification_releases_nothing(desk):
     task, _ = asleep(desk, "a")
     desk.end("a"), desk.turn(task, crash)
@@ -152,6 +201,12 @@ def test_a_limit_stops_it_for_attention_and_a_resume_allows_as_much_again(desk, 
     assert desk.state(task) == next(iter(limit))
     steer.resume(desk.caller, task, ResumeArguments())
     assert news(desk, task) == {"a": "ended"}
+
+
+def test_where_tokens_are_limited_it_says_that_only_reported_ones_count(desk):
+    schemas = (kind.model_json_schema()["properties"]["maxTokens"] for kind in (TaskArguments, ProfileArguments))
+    for shown in (*schemas, forms.TaskForm(desk.session, None), forms.ProfileForm(None, None)):
+        assert "tokens that the harness reports" in str(shown)
 
 
 def test_another_conversation_is_never_put_in_its_place(desk):
