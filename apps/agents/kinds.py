@@ -7,6 +7,7 @@ from django.utils.module_loading import import_string
 _PROGRESS: dict[str, str] = {}
 _DUTIES: list[str] = []
 _AFTER_TURN: list[str] = []
+_LEFT_RUNNING: list[str] = []
 
 
 class Duty(NamedTuple):
@@ -33,6 +34,11 @@ def on_turn_end(function: str) -> None:
     _AFTER_TURN.append(function)
 
 
+def on_leaving(function: str) -> None:
+    """`function(task_id)` gives the ids of things that have posted their result, and have left something running."""
+    _LEFT_RUNNING.append(function)
+
+
 def progress(thing: str) -> dict[str, Any]:
     function = _PROGRESS.get(thing.partition("_")[0])
     return dict(import_string(function)(thing)) if function else {}
@@ -40,6 +46,10 @@ def progress(thing: str) -> dict[str, Any]:
 
 def duty(task_id: str) -> Duty | None:
     return next(filter(None, (import_string(function)(task_id) for function in _DUTIES)), None)
+
+
+def left_running(task_id: str) -> list[str]:
+    return [thing for function in _LEFT_RUNNING for thing in import_string(function)(task_id)]
 
 
 def turn_ended(task_id: str) -> None:

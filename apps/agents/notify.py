@@ -87,11 +87,12 @@ def _prompt(task: Task, turn: Turn) -> str:
     assert profile
     earlier = task.depends_on.order_by("-ended_at")[:EARLIER_TASKS]
     coordinates = profile.role != Profile.Role.WORKER
+    runner, runners = transport.name_of(task.runner), selection.runner_names(task.session)
     text = messages.prompt(
         task_id=task.id,
         directory=task.directory,
-        runner=transport.name_of(task.runner),
-        runners=selection.runner_names(task.session),
+        runner=runner if runner in runners else "not available now, so it takes no work",
+        runners=runners,
         experiments=turn.experiment_mcp,
         team=list(task.project.profiles.values_list("name", flat=True)[:50]) if coordinates else [],
         instructions=profile.instructions,

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 
 from django.conf import settings
-from django.db.models import Count, Sum
+from django.db.models import Count, Q, Sum
 
-from apps.agents import gate
+from apps.agents import gate, kinds
 from apps.agents.documents import Attention, TaskEntry, TaskRecord, Usage
 from apps.agents.models import Awaited, Task
 
@@ -52,7 +52,9 @@ def report(task: Task) -> TaskRecord:
 
 
 def left_running(task: Task) -> Iterable[Awaited]:
-    return task.awaited.filter(finished_at=None)[:MOST_LISTED] if task.has_ended else []
+    if not task.has_ended:
+        return []
+    return task.awaited.filter(Q(finished_at=None) | Q(thing__in=kinds.left_running(task.id)))[:MOST_LISTED]
 
 
 def progress(task_id: str) -> dict[str, str]:

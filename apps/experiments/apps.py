@@ -11,13 +11,17 @@ class ExperimentsConfig(AppConfig):
 
     def ready(self) -> None:
         from apps.agents import kinds
+        from apps.experiments import live
         from apps.projects import locations
-        from apps.runners import executions, health
+        from apps.runners import executions, health, pins
 
         executions.on_change("res", _wake)
         health.on_return(_wake_account)
         kinds.on_check("exp", "apps.experiments.settle.progress")
+        kinds.on_leaving("apps.experiments.live.left_running")
         locations.kept_while(_is_at_work)
+        pins.pinned_by(live.environments)
+        pins.busy_while(live.are_on)
 
 
 def _wake(resource_id: str) -> None:

@@ -13,10 +13,10 @@ from apps.accounts import vault
 from apps.accounts.users import Caller, user_named
 from apps.errors import Conflict, Invalid, Unavailable
 from apps.ledger import events
-from apps.runners import access, executions, health, micromamba, revisions
+from apps.runners import access, executions, health, micromamba, pins, revisions
 from apps.runners.arguments import Credentials, Endpoint, HostChanges, NewHost
 from apps.runners.daemon.wire import DATA_DIRS
-from apps.runners.models import LAB, LOCAL, Environment, Execution, Host
+from apps.runners.models import LAB, LOCAL, Environment, Host
 
 KEEPING = "manage the lab's machines"
 _WAY_IN = ("protocol", "address", "port", "username", "proxy_jump", "python", "data_dir")
@@ -51,10 +51,11 @@ def change(caller: Caller, host: Host, changes: HostChanges, credentials: Creden
         before = {field: getattr(host, field) for field in _WAY_IN}
         _lay_over(host, changes)
         moved = [field for field in _WAY_IN if getattr(host, field) != before[field]]
-        if {"data_dir", "username"} & set(moved) and (_is_busy(host) or access.environments_on(host.id).exists()):
+        busy = pins.is_busy(host.id)
+        if {"data_dir", "username"} & set(moved) and (busy or access.environments_on(host.id).exists()):
             message = f"{host} has environments or running work in its data directory. Add it again under another name."
             raise Conflict("runner_in_use", message)
-        if {"address", "port", "proxy_jump"} & set(moved) and host.available and _is_busy(host):
+        if {"address", "port", "proxy_jump"} & set(moved) and host.available and busy:
             raise Conflict("runner_in_use", f"Work is running on {host}, and would be lost if that is another machine.")
         if credentials and credentials.model_fields_set:
             _seal(host, credentials)
@@ -118,7 +119,7 @@ def require_deletable(host: Host) -> None:
         users = sorted(map(str, error.protected_objects))
         named = "; ".join(users[:20]) + f"; and {len(users) - 20} more" * (len(users) > 20)
         raise Conflict("runner_selected", f"{host} is selected by {named}. Untick it there first.", by=users) from None
-    if host.available and _is_busy(host):
+    if host.available and pins.is_busy(host.id):
         raise Conflict("runner_in_use", f"Work is running on {host}. Wait for it, or cancel it.")
 
 
@@ -196,10 +197,6 @@ def _allow(host: Host, changes: HostChanges) -> None:
 def _fingerprint(typed: str) -> str:
     """Also from a whole line of `ssh-keygen -l`."""
     return "SHA256:" + next(iter(typed.rpartition("SHA256:")[2].split()), "").rstrip(".=")
-
-
-def _is_busy(host: Host) -> bool:
-    return Execution.objects.filter(runner=host.id, state__in=Execution.LIVE).exists()
 
 
 @contextlib.contextmanager

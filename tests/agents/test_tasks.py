@@ -10,8 +10,9 @@ from apps.agents import finish, launch, scope, steer, sweep, turns
 from apps.agents.models import Harness, Profile, Task, Turn
 from apps.campaigns.models import Attempt
 from apps.errors import Refusal
-from apps.projects import organise
+from apps.projects import organise, selection
 from apps.projects.documents import ProjectArguments, SessionArguments
+from apps.runners.models import Host
 from tests import sample
 from tests.desk import call, crash, rpc
 
@@ -98,6 +99,28 @@ def test_cancelling_ends_the_wait_and_the_sub_agents_but_no_experiment(desk, api
     assert (reply["stillRunning"], desk.toy.cancels, task.children.get().state) == ([experiment], [], "cancelled")
     desk.end("a"), sweep.sweep()
     assert (desk.state(task), task.turns.count(), task.experiments.get().status) == ("cancelled", 1, "succeeded")
+
+
+def test_a_service_is_left_running_though_its_experiments_have_ended(desk, agent, api, client):
+    ready = agent.toy("nb", "notebook", required_for_task=False)["experiment"]
+    where = {"kind": "notebook", "name": "nb", "workspace": "main", "platform": "toy", "completion_file": "done.json"}
+    agent("sii_register_experiment", **where, request_id="run")
+    (agent.directory / "done.json").write_text('{"run_id": "run", "exit_code": 0}')
+    desk.poll()
+    assert api.post(f"/api/tasks/{agent.task_id}/cancel").json()["stillRunning"] == [ready["id"]]
+    client.force_login(desk.caller.user)
+    assert "Still running" in client.get(Task.objects.get().get_absolute_url()).text
+    desk.end("nb", state="cancelled")
+    assert api.get(f"/api/tasks/{agent.task_id}").json()["stillRunning"] == []
+
+
+def test_the_prompt_does_not_offer_a_runner_that_was_unticked_meanwhile(desk):
+    Host.objects.create(name="box", port=22, state="connected")
+    selection.select(desk.caller, desk.session, ["box"])
+    task = desk.task(runner="box")
+    selection.select(desk.caller, desk.session, [])
+    text = desk.turn(task, lambda agent: agent.text)
+    assert ("Its Runner is not available" in text, "box" in text.split("\n")[1]) == (True, False)
 
 
 def test_a_turns_key_opens_only_its_own_session_and_only_over_mcp(desk, client, bench):
