@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 
 LONGEST_WAIT_SECONDS = 20
+GRACE_SECONDS = 4  # after the longest wait, and before an MCP client gives up
 _call_ends = ContextVar("call_ends", default=math.inf)
 
 
@@ -20,6 +21,16 @@ def until(is_over: Callable[[], bool], deadline: float, pause: float) -> bool:
     while not (over := is_over()) and time.monotonic() < deadline:
         time.sleep(pause)
     return over
+
+
+def is_limited() -> bool:
+    """Whether this is part of `one_call`."""
+    return _call_ends.get() < math.inf
+
+
+def is_overdue() -> bool:
+    """Whether any more work would make the reply come too late."""
+    return time.monotonic() > _call_ends.get() + GRACE_SECONDS
 
 
 @contextlib.contextmanager

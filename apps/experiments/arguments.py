@@ -2,9 +2,9 @@
 
 import json
 import math
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, Field, StringConstraints
+from pydantic import AfterValidator, Field, StringConstraints, model_validator
 
 from apps.agents.arguments import Minutes, Prose, ShortPath
 from apps.documents import Arguments, Line, without_nul
@@ -92,10 +92,17 @@ class FromAPerson(Options):
     """With no Task, it goes under a standing one of theirs."""
 
     request_id: Line = Field(default_factory=lambda: new_id("req"))
+    required_for_task: bool = Field(True, description="Only under a Task. With none, leave it out: it is then false.")
     task_id: Line | None = None
     session: Line | None = None
     directory: ShortPath | None = Field(None, description="By default, the Session's workspace.")
     runner: Line | None = Field(None, description="One of the Session's. By default, local.")
+
+    @model_validator(mode="after")
+    def _is_required_by_a_task(self) -> Self:
+        if self.required_for_task and "required_for_task" in self.model_fields_set and not self.task_id:
+            raise ValueError("{required_for_task} needs {task_id}. Send that too, or leave it out")
+        return self
 
 
 class ByHand(FromAPerson, SubmitArguments):

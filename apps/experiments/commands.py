@@ -41,7 +41,7 @@ def run(caller: Caller, session: Session, given: RunArguments, task: Task | None
         runner = selection.reach(caller, session, given.runner or (task.runner if task else None))
         _require_room(session.id)
         if given.gpus:
-            policy.require_room(session.project_id)
+            policy.require_room(session.project_id, wants_gpus=True)
         place = task or Task(session=session, project=session.project, directory=str(session.workspace))
         directory = _directory(caller, session, task, given.directory)
         session.workspace.mkdir(parents=True, exist_ok=True)

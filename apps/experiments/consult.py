@@ -12,6 +12,7 @@ from apps.experiments.arguments import CommandArguments, GuideArguments, SubmitA
 from apps.experiments.documents import CommandOutput, Guide
 from apps.experiments.models import Experiment, Policy
 from apps.experiments.platforms import registry
+from apps.experiments.rules.outcome import SERVICES
 from apps.ledger import evidence
 
 PAGE_CHARACTERS = 6000
@@ -23,7 +24,8 @@ def command(caller: Caller, task: Task, arguments: CommandArguments) -> CommandO
     platform = registry.usable(caller, name)
     if args := platform.as_submission(arguments.args):
         request_id = arguments.request_id or f"command-{evidence.digest([name, args])[:16]}"
-        return submit.submit(caller, task, SubmitArguments(args=list(args), request_id=request_id, platform=name))
+        order = SubmitArguments(args=list(args), request_id=request_id, platform=name)
+        return submit.submit(caller, task, order, optional_kinds=SERVICES)  # a command can promise no completion file
     state.require_open(task)
     printed = platform.command(handles.place_of(task), arguments.args)
     output, third = printed.output, PAGE_CHARACTERS // 3

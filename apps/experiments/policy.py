@@ -18,9 +18,10 @@ def of(project_id: str) -> Policy:
     return Policy.objects.filter(project=project_id).first() or Policy()
 
 
-def require_room(project_id: str) -> None:
+def require_room(project_id: str, *, wants_gpus: bool) -> None:
+    """A cap of 0 keeps out work with GPUs, and no other."""
     cap = of(project_id).gpu_hours_cap
-    if cap is not None and (used := usage.gpu_hours(project_id)) > cap:
+    if cap is not None and ((used := usage.gpu_hours(project_id)) > cap or (wants_gpus and used == cap)):
         raise Conflict(
             "gpu_hours_spent", f"The Project has used {used:.2f} of its {cap:g} GPU hours. An owner can raise the cap."
         )

@@ -187,6 +187,7 @@ def _changes(resource: Resource, seen: Observation) -> dict[str, Any]:
         "detail": storable(seen.detail)[:2000],
         "native_id": seen.native_id or resource.native_id,
         "elements": list(map(dataclasses.asdict, seen.elements)),
+        "memo": {**resource.memo, **seen.memo},
         "cpus": resource.cpus if seen.cpus is None else seen.cpus,
         "gpus": resource.gpus if seen.gpus is None else seen.gpus,
         # The platform's own times are taken at the end. Until then they may drift with its clock.

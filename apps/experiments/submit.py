@@ -4,17 +4,18 @@ import dataclasses
 import math
 import shlex
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from datetime import timedelta
 from typing import Any
 
 from django.utils import timezone
 
+from apps import patience
 from apps.accounts.users import Caller
 from apps.agents import awaiting, scope, state
 from apps.agents.models import Task
 from apps.documents import storable
-from apps.errors import Conflict, Forbidden, Invalid, Refusal
+from apps.errors import Conflict, Forbidden, Invalid, Refusal, Unavailable
 from apps.experiments import handles, policy, settle, watch
 from apps.experiments.arguments import BatchArguments, Options, RegisterArguments, SubmitArguments
 from apps.experiments.models import Account, Experiment, Resource
@@ -26,7 +27,14 @@ from apps.ledger import events, requests
 BATCH_SECONDS = 22  # what could not be answered by then is sent by beat, so that the reply comes in time
 
 
-def submit(caller: Caller, task: Task, arguments: SubmitArguments, *, send_by: float = math.inf) -> Experiment:
+def submit(
+    caller: Caller,
+    task: Task,
+    arguments: SubmitArguments,
+    *,
+    send_by: float = math.inf,
+    optional_kinds: Collection[str] = (),
+) -> Experiment:
     def identify(experiment: Experiment, platform: Platform) -> Identity:
         order = Order(
             id=experiment.id,
@@ -37,6 +45,7 @@ def submit(caller: Caller, task: Task, arguments: SubmitArguments, *, send_by: f
             environment=arguments.environment or "",
         )
         identity = platform.plan(handles.place_of(task), order)
+        experiment.required &= identity.kind not in optional_kinds
         experiment.title = identity.name if identity.name != experiment.id else shlex.join(arguments.args)[:200]
         return identity
 
@@ -63,6 +72,8 @@ def submit_batch(
     deadline = time.monotonic() + BATCH_SECONDS
     for given in arguments.experiments:
         try:
+            if patience.is_overdue():
+                raise Unavailable("out_of_time", "No time was left for it. Send it again, with the same request_id.")
             outcomes.append(submit(caller, task, SubmitArguments.parse(given, spell), send_by=deadline))
         except Refusal as refusal:
             outcomes.append(refusal)
@@ -171,7 +182,7 @@ def _resource(experiment: Experiment, platform: str, identity: Identity, args: l
             "name_taken", f"Another Project has a {identity.kind} named {identity.name!r}. Choose another name."
         )
     if args:
-        policy.require_room(task.project_id)
+        policy.require_room(task.project_id, wants_gpus=bool(identity.gpus))
     if resource is None or (identity.alive and resource.status in ENDED):  # or it has been started again since
         fields = dataclasses.asdict(identity) | {"account": account, "args": args, "run_id": experiment.run_id}
         del fields["alive"]

@@ -1,6 +1,7 @@
 import itertools
 from typing import Annotated
 
+from django.utils import timezone
 from django.utils.text import Truncator
 from pydantic import Field
 
@@ -111,8 +112,15 @@ def sii_defer_task(caller: Caller, arguments: Defer) -> Deferred:
 @tools.offer()
 def sii_command(caller: Caller, arguments: Command) -> Document:
     """One short command of the platform's, such as ["help"]. One that would create something is submitted."""
+    asked_at = timezone.now()
     outcome = consult.command(caller, arguments.task(caller), arguments)
-    return _report(caller, outcome) if isinstance(outcome, Experiment) else outcome
+    if not isinstance(outcome, Experiment):
+        return outcome
+    report = _report(caller, outcome)
+    if outcome.created_at < asked_at:
+        repeat = "You sent this command before, so nothing new was started. To run it again, send a new request_id."
+        report.message = f"{repeat} {report.message}"
+    return report
 
 
 @tools.offer(read_only=True)

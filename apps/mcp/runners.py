@@ -23,7 +23,7 @@ from apps.projects.models import Session, Sync
 from apps.runners import access, environments, revisions, transport
 from apps.runners.arguments import NewEnvironment, PackageChange
 from apps.runners.documents import GpuRecord, RevisionDetail
-from apps.runners.models import LOCAL, Revision
+from apps.runners.models import LOCAL, Execution, Revision
 
 OUTPUT_CHARACTERS = 4000
 
@@ -80,6 +80,14 @@ class RunnerList(Document):
     unavailable: list[str] = Field(description="Why others that the Session has selected cannot be used now.")
 
 
+class CommandState(CommandRecord):
+    message: str = ""
+
+
+class SyncState(SyncRecord):
+    message: str = ""
+
+
 class EnvironmentState(Document):
     state: str
     revision: int | None = None
@@ -101,41 +109,41 @@ def runner_list(caller: Caller, arguments: Where) -> RunnerList:
 
 
 @tools.offer()
-def run_command(caller: Caller, arguments: Run) -> CommandRecord:
+def run_command(caller: Caller, arguments: Run) -> CommandState:
     """Run something short on a Runner, and wait up to 20 s. Nothing wakes you later: long work is an experiment."""
     session, task = arguments.place(caller)
-    return CommandRecord.of(commands.run(caller, session, arguments.only(RunArguments), task), OUTPUT_CHARACTERS)
+    return _command(commands.run(caller, session, arguments.only(RunArguments), task))
 
 
 @tools.offer(read_only=True)
-def command_status(caller: Caller, arguments: Status) -> CommandRecord:
+def command_status(caller: Caller, arguments: Status) -> CommandState:
     """A command's state and log."""
     command = commands.wait_briefly(commands.get_command(caller, arguments.command_id), arguments.wait_seconds)
-    return CommandRecord.of(command, arguments.characters)
+    return _command(command, arguments.characters)
 
 
 @tools.offer()
-def cancel_command(caller: Caller, arguments: WhichCommand) -> CommandRecord:
+def cancel_command(caller: Caller, arguments: WhichCommand) -> CommandState:
     """Stop a command."""
-    return CommandRecord.of(commands.cancel(caller, arguments.command_id), OUTPUT_CHARACTERS)
+    return _command(commands.cancel(caller, arguments.command_id))
 
 
 @tools.offer()
-def push_files(caller: Caller, arguments: Move) -> SyncRecord:
+def push_files(caller: Caller, arguments: Move) -> SyncState:
     """Copy files to a remote Runner, where commands find them under the same relative paths."""
     return _move(caller, arguments, Sync.Direction.PUSH)
 
 
 @tools.offer()
-def pull_files(caller: Caller, arguments: Move) -> SyncRecord:
+def pull_files(caller: Caller, arguments: Move) -> SyncState:
     """Copy files back from a remote Runner."""
     return _move(caller, arguments, Sync.Direction.PULL)
 
 
 @tools.offer(read_only=True)
-def sync_status(caller: Caller, arguments: WhichSync) -> SyncRecord:
+def sync_status(caller: Caller, arguments: WhichSync) -> SyncState:
     """Wait up to 20 s more for a push or pull that is still running."""
-    return SyncRecord.of(sync.outcome(sync.get_sync(caller, arguments.sync_id)))
+    return _moved(sync.get_sync(caller, arguments.sync_id))
 
 
 @tools.offer()
@@ -171,12 +179,26 @@ def _entry(session: Session, runner: str, name: str) -> RunnerEntry:
     )
 
 
-def _move(caller: Caller, arguments: Move, direction: str) -> SyncRecord:
+def _move(caller: Caller, arguments: Move, direction: str) -> SyncState:
     session, task = arguments.place(caller)
     given = arguments.only(SyncArguments)
     if task:
         given.paths = scope.to_copy(task, given.paths)
-    return SyncRecord.of(sync.outcome(sync.begin(caller, session, direction, given)))
+    return _moved(sync.begin(caller, session, direction, given))
+
+
+def _moved(begun: Sync) -> SyncState:
+    state = SyncState.of(sync.outcome(begun))
+    if state.state == Sync.State.RUNNING:
+        state.message = "It goes on. Call sync_status to wait for it."
+    return state
+
+
+def _command(command: Execution, characters: int = OUTPUT_CHARACTERS) -> CommandState:
+    state = CommandState.of(command, characters)
+    if command.state in Execution.LIVE:
+        state.message = "It goes on, and wakes nobody. Call command_status with wait_seconds, or cancel_command."
+    return state
 
 
 def _built(revision: Revision) -> EnvironmentState:

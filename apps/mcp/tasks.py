@@ -56,6 +56,14 @@ class Complete(CompleteArguments, UnderTask):
     pass
 
 
+class Found(Result):
+    message: str = ""
+
+
+class Delegated(TaskEntry):
+    message: str
+
+
 @tools.offer(to=not_started_by_us)
 def start_task(caller: Caller, arguments: StartArguments) -> Started:
     """Start a Task to work under. Experiments and campaign rounds that you submit then belong to it."""
@@ -88,18 +96,20 @@ def wait(caller: Caller, arguments: Wait) -> Waited:
 
 
 @tools.offer(read_only=True)
-def get_result(caller: Caller, arguments: Read) -> Result:
+def get_result(caller: Caller, arguments: Read) -> Found:
     """The stored result of an experiment, a campaign attempt or a sub-agent's Task that your Task awaits."""
     task = access.owner_of(caller, arguments.id, arguments.task_id)
-    return results.read(awaiting.find(task, [arguments.id])[0], markers.for_this_call(caller))
+    result = results.read(awaiting.find(task, [arguments.id])[0], markers.for_this_call(caller))
+    return Found(**dict(result), message="" if result.ended else f"It has not ended. {_how_to_wait(task)}")
 
 
 @tools.offer()
-def create_task(caller: Caller, arguments: Delegate) -> TaskEntry:
+def create_task(caller: Caller, arguments: Delegate) -> Delegated:
     """Give work to a sub-agent, in a subdirectory of yours. Defer on its id; you cannot finish before it has."""
     parent = arguments.task(caller)
     work = TaskArguments(**dict(arguments.only(Work)), parent=parent.id)
-    return status.entry(create.create_task(caller, parent.session, work))
+    child = status.entry(create.create_task(caller, parent.session, work))
+    return Delegated(**dict(child), message=f"You cannot finish before you have its result. {_how_to_wait(parent)}")
 
 
 @tools.offer()
@@ -124,3 +134,7 @@ def complete_group(caller: Caller, arguments: Complete) -> Finished:
 def complete_project(caller: Caller, arguments: Complete) -> Finished:
     """Like finish_task, and the Project takes no more Tasks. All its others must have ended."""
     return finish.complete_project(caller, arguments.task(caller), arguments)
+
+
+def _how_to_wait(task: Task) -> str:
+    return f"Work on, or call {'defer_task with its id and end your turn' if task.profile_id else 'wait with its id'}."

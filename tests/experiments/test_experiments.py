@@ -1,9 +1,11 @@
 import csv
+import dataclasses
 import io
 import json
 import math
 import os
 import signal
+from pathlib import Path
 from unittest import mock
 
 import pytest
@@ -13,13 +15,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from apps.agents import steer
-from apps.experiments import by_hand, policy, settle, stop, usage, watch
+from apps.experiments import by_hand, policy, settle, stop, sweeps, usage, watch
 from apps.experiments.arguments import ByHand, PolicyArguments
 from apps.experiments.models import Account, Experiment, Resource
 from apps.experiments.platforms import Rejected
 from apps.experiments.rules import completion
 from apps.ledger import evidence
 from apps.projects import organise
+from apps.runners import catalog, revisions
+from apps.runners.models import Environment, Host
 from tests import sample
 from tests.desk import Outsider, crash
 
@@ -268,6 +272,58 @@ def test_past_the_cap_on_gpu_hours_submissions_are_refused(agent, desk):
     assert agent.toy("b")["submission"] == "confirmed"  # a replay is still answered
 
 
+def test_a_cap_of_nothing_refuses_work_with_gpus_and_no_other(agent, desk, monkeypatch):
+    monkeypatch.setattr("apps.experiments.jobs.start_once", lambda *_: crash())  # so that no sbatch can run
+    policy.change(desk.caller, desk.project, PolicyArguments(gpu_hours_cap=0))
+    refused = [agent.toy("a", gpus=1), agent("run_command", args=["true"], gpus=1)]
+    refused += [agent.submit("slurm", [asked, "--wrap", "true"], "r") for asked in ("-G1", "--gres=gpu:a100:2")]
+    assert [reply.get("code") for reply in refused] == ["gpu_hours_spent"] * 4
+    assert agent.toy("b")["submission"] == "confirmed"
+
+
+def test_a_job_with_no_execution_keeps_its_revision_on_the_machine(agent, desk, api, tmp_path):
+    user, plan = desk.caller.user, desk.toy.plan
+    environment = Environment.objects.create(runner="local", name="e", language="python", created_by=user)
+    for number in (1, 2, 3):
+        (prefix := tmp_path / f"home/runner/scientific-envs/envs/{environment.id}/r{number}/env").mkdir(parents=True)
+        environment.revisions.create(number=number, asked=[], state="ready", prefix=prefix, created_by=user)
+    oldest = environment.revisions.last()
+    desk.toy.plan = lambda *given: dataclasses.replace(plan(*given), environment=oldest.id)
+    agent.toy("a")
+    revisions.tidy("local")
+    assert Path(oldest.prefix).exists()
+    assert api.delete("/api/runners/local/environments/e").json()["code"] == "environment_in_use"
+    desk.end("a"), revisions.tidy("local")
+    assert not Path(oldest.prefix).exists()
+
+
+def test_a_job_with_no_execution_keeps_its_login_node_where_it_is(agent, desk, api, monkeypatch):
+    monkeypatch.setattr(catalog, "_connect", lambda host: None)
+    host = Host.objects.create(name="login", kind="ssh", protocol="ssh", username="ada", port=22, state="connected")
+    agent.toy("a")
+    Account.objects.update(name=host.id)
+    url = f"/api/remote-hosts/{host.id}"
+    for change in ({"dataDir": "/scratch/new"}, {"username": "bo"}, {"endpoint": {"port": 2222}}):
+        assert api.patch(url, change).json().get("code") == "runner_in_use"
+    assert api.delete(url).status_code == 409
+    desk.end("a")
+    assert api.delete(url).status_code == 204
+
+
+def test_a_command_that_creates_a_service_submits_it_as_not_required_and_says_when_it_repeats(agent, desk):
+    desk.toy.as_submission = lambda args: args
+    first, again = (agent("sii_command", platform="toy", args=["notebook"]) for _ in range(2))
+    assert (first["experiment"]["status"], again["experiment"]["id"]) == ("resource_ready", first["experiment"]["id"])
+    assert ["send a new request_id" in reply["message"] for reply in (first, again)] == [False, True]
+    assert agent("sii_command", platform="toy", args=["job"])["experiment"]["required_for_task"]
+
+
+def test_by_hand_only_a_task_can_require_it(agent, api):
+    order = {"args": ["job"], "platform": "toy", "requiredForTask": True}
+    assert "requiredForTask needs taskId" in api.post("/api/experiments", order).json()["error"]
+    assert api.post("/api/experiments", order | {"taskId": agent.task_id}).json()["experiment"]["requiredForTask"]
+
+
 def test_commands_and_guides(agent):
     assert "logs NAME_OR_ID" in agent("sii_command", args=["help"])["output"]
     assert agent("sii_command", args=["rm", "-rf"])["code"] == "command_not_allowed"
@@ -300,6 +356,13 @@ def test_a_sweep_is_a_sortable_table_a_chart_and_csv_with_text_kept_as_text(agen
     text = client.get(f"/api/projects/{desk.project.id}/experiments.csv", {"group": "a/b"}).text
     rows = [(row["run_id"], row["metrics.val.loss"]) for row in csv.DictReader(io.StringIO(text))]
     assert rows == [("'=cmd", "2.0"), ("<script>b", "-1.0"), ("c", "")]
+
+
+def test_a_sweeps_chart_has_no_tag_in_any_of_its_texts():
+    tag = "<script>"
+    sweep = sweeps.Sweep([Experiment(run_id=tag, status="succeeded", params={tag: tag}, metrics={tag: 1})])
+    drawn = json.dumps(sweep.figure(*sweep.axes(None, None)))
+    assert ("<" in drawn, drawn.count("&lt;script&gt;")) == (False, 4)
 
 
 def test_endings_share_a_transaction_and_a_bad_one_spoils_no_other(desk, agent, monkeypatch):

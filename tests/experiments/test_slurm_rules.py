@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from apps.errors import Invalid
 from apps.experiments.models import Resource
 from apps.experiments.platforms import FINAL, Elements, Handle, Missing
-from apps.experiments.platforms.slurm import indices, sbatch, sightings, states
+from apps.experiments.platforms.slurm import SlurmPlatform, indices, sbatch, sightings, states
+from apps.experiments.platforms.slurm.cluster import Cluster
 
 JOB = Handle(
     id="r", run_id="r", account="a", kind="job", workspace="a", name="n", place=None, status="running", state=""
@@ -168,3 +169,19 @@ def test_bad_submissions_say_why_and_store_nothing(agent, args, script, says):
     (agent.directory / "s.sh").write_text(script)
     assert says in agent.submit("slurm", args, "r")["error"]
     assert not Resource.objects.exists()
+
+
+def test_duplicates_are_still_named_in_the_result(agent, desk, monkeypatch):
+    def slurm_says(seen):
+        named = [dataclasses.replace(seen[0], name=Resource.objects.get().memo["name"])]
+        monkeypatch.setattr(Cluster, "queue", lambda *_, **__: {"5": named, "6": named})
+        desk.poll()
+
+    monkeypatch.setattr(SlurmPlatform, "_read_reply", lambda *_: "Socket timed out.")
+    experiment = agent.submit("slurm", ["--wrap", "true"], "r")["experiment"]["id"]
+    slurm_says(queued("RUNNING")), slurm_says(queued("COMPLETED"))
+    facts = agent("get_result", id=experiment)["facts"]
+    assert (facts["status"], facts.get("problem")) == (
+        "succeeded",
+        "Slurm made it more than once. Only 5 is watched, and not 6.",
+    )

@@ -1,6 +1,15 @@
+import time
 from types import SimpleNamespace
+from unittest import mock
+
+from django.utils import timezone
 
 from apps import patience
+from apps.ledger import hints
+from apps.projects import selection, sync
+from apps.runners import health
+from apps.runners.models import Host
+from tests.desk import Outsider
 
 
 def test_what_a_call_did_first_is_taken_off_its_wait(monkeypatch):
@@ -8,3 +17,45 @@ def test_what_a_call_did_first_is_taken_off_its_wait(monkeypatch):
     with patience.one_call():
         assert [patience.deadline(20), patience.deadline(2)] == [120, 117]
     assert patience.deadline(999) == 220
+
+
+def test_a_call_leaves_reconnecting_to_a_worker(agent, desk, monkeypatch):
+    host = Host.objects.create(name="box", port=22, state="connected")
+    selection.select(desk.caller, desk.session, ["box"])
+    Host.objects.update(state="unreachable", due_at=timezone.now())
+    monkeypatch.setattr(health, "probe", probe := mock.Mock())
+    monkeypatch.setattr(hints, "nudge", nudge := mock.Mock())
+    assert agent("run_command", args=["true"], runner="box")["code"] == "runner_unavailable"
+    assert (probe.called, nudge.call_args, health.claim_probe(host)) == (
+        False,
+        mock.call("runners.probe", host.id),
+        True,
+    )
+
+
+def test_a_batch_gives_back_the_entries_that_it_has_no_time_for(agent, desk, monkeypatch):
+    monkeypatch.setattr(
+        patience, "time", SimpleNamespace(monotonic=lambda: time.monotonic() + 13 * len(desk.toy.creates))
+    )
+    batch = [{"args": ["job"], "name": name, "request_id": name, "platform": "toy"} for name in "abc"]
+    first, again = (agent("sii_submit_batch", experiments=batch)["experiments"] for _ in range(2))
+    assert ["Send it again" in entry.get("error", "") for entry in first] == [False, False, True]
+    assert ([entry["submission"] for entry in again], desk.toy.creates.total()) == (["confirmed"] * 3, 3)
+
+
+def test_a_reply_about_unfinished_work_names_the_next_step(desk, monkeypatch):
+    agent = Outsider(desk)
+    command = agent("run_command", args=["sleep", "60"], wait_seconds=0)
+    agent("cancel_command", command_id=command["id"])
+    assert "command_status" in command["message"]
+    assert agent("command_status", command_id=command["id"], wait_seconds=20)["message"] == ""
+    assert "call wait" in agent("get_result", id=agent.toy("a")["experiment"]["id"])["message"]
+    assert (
+        "defer_task"
+        in desk.turn(desk.task(), lambda ours: ours.call("create_task", prompt="p", agent="worker"))["message"]
+    )
+    monkeypatch.setattr(sync, "wait_briefly", lambda *_: None)
+    running = desk.session.syncs.create(
+        runner="rnr_1", direction="push", paths=["."], overwrite=False, created_by=desk.caller.user
+    )
+    assert "sync_status" in agent("sync_status", sync_id=running.id)["message"]

@@ -112,6 +112,7 @@ class Observation:
     cpus: float | None = None
     gpus: float | None = None
     elements: Sequence[Elements] = ()
+    memo: Mapping[str, str] = field(default_factory=dict)  # added to the resource's own
 
 
 @dataclass(frozen=True, kw_only=True)

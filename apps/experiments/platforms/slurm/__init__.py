@@ -12,7 +12,7 @@ from django.db.models import Q
 
 from apps.agents.models import Task
 from apps.errors import NotFound, Refusal, Unavailable
-from apps.experiments import jobs
+from apps.experiments import jobs, policy
 from apps.experiments.handles import handle_of
 from apps.experiments.models import Resource
 from apps.experiments.platforms import (
@@ -68,6 +68,8 @@ class SlurmPlatform(Platform):
     def plan(self, place: Place, order: Order) -> Identity:
         task = jobs.reached(place)
         submission = launching.Submission(task, order.args)
+        if submission.wants_gpus():
+            policy.require_room(place.project_id, wants_gpus=True)
         return Identity(
             account=place.runner,
             kind=jobs.KIND,
@@ -186,8 +188,11 @@ class SlurmPlatform(Platform):
             seen = self._query([resource], {resource.id: job_id}, FIRST_LOOK_SECONDS)[resource.id]
             if isinstance(seen, Observation) and not twins:
                 return seen
-        detail = f"Slurm made it more than once. Only {job_id} is watched, and not {', '.join(twins)}." if twins else ""
-        return Observation(status="queued", answer=answer, native_id=job_id, detail=detail, elements=resource.elements)
+        memo = {"twins": ", ".join(twins)} if twins else {}
+        detail = states.duplicates(job_id, memo)
+        return Observation(
+            status="queued", answer=answer, native_id=job_id, detail=detail, elements=resource.elements, memo=memo
+        )
 
     def _query(
         self, resources: Sequence[Handle], ids: Mapping[str, str], seconds: float | None = None

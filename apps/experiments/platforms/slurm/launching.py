@@ -47,6 +47,13 @@ class Submission:
         name = f"{re.sub(r'[^A-Za-z0-9_.-]', '_', order.name or self.stem)[:60]}.{order.id[-8:]}"
         return {"name": name, "script": evidence.store(self.script.text.encode())}
 
+    def wants_gpus(self) -> bool:
+        """How many is known only once Slurm has the job."""
+        return any(
+            name.startswith("--gpus") or (name in ("--gres", "--tres-per-task") and "gpu" in (value or ""))
+            for name, value in self.all.options
+        )
+
     def elements(self) -> list[Elements]:
         if (array := self.all.last("--array")) is None:
             return []

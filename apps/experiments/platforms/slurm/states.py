@@ -3,7 +3,7 @@
 import dataclasses
 import statistics
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 
 from apps.experiments.platforms import FINAL, Elements, Handle, Missing, Observation
@@ -60,6 +60,11 @@ def not_requeued(job: Handle, gone: set[int]) -> list[Sighting]:
     ]
 
 
+def duplicates(job_id: str, memo: Mapping[str, str]) -> str:
+    twins = memo.get("twins")
+    return f"Slurm made it more than once. Only {job_id} is watched, and not {twins}." if twins else ""
+
+
 def observe(job: Handle, job_id: str, sightings: Sequence[Sighting], offset: float) -> Observation | Missing:
     """The cluster's clock is `offset` ahead of ours."""
     if sightings and sightings[0].indices == [PLAIN]:
@@ -79,6 +84,7 @@ def observe(job: Handle, job_id: str, sightings: Sequence[Sighting], offset: flo
         seen,
         answer="\n".join(one.words for one in sightings),
         native_id=job_id,
+        detail=f"{seen.detail} {duplicates(job_id, job.memo)}".strip(),
         started_at=datetime.fromtimestamp(start - offset, UTC) if start and whole else None,
         ended_at=datetime.fromtimestamp(end - offset, UTC) if end and seen.status in FINAL else None,
         cpus=max((one.cpus for one in sightings if one.cpus is not None), default=None),
