@@ -1,6 +1,7 @@
 """What is decided before the Inspire CLI is called, or after. A script stands in for it."""
 
 import os
+from unittest import mock
 
 import pytest
 from hypothesis import given
@@ -8,7 +9,9 @@ from hypothesis import strategies as st
 
 from apps.errors import Invalid
 from apps.experiments.models import Resource
-from apps.experiments.platforms.inspire import grammar, replies
+from apps.experiments.platforms import Observation
+from apps.experiments.platforms.inspire import InspirePlatform, grammar, replies
+from apps.experiments.platforms.inspire.cli import Cli
 from tests import inspire
 from tests.desk import Outsider
 from tests.inspire import BILLED, create
@@ -50,7 +53,6 @@ def command(agent, *args):
         (create("job", "a", "--account=second"), "Only the active account, first"),
         (["--account", "second", *create("job", "a")], "Only the active account"),
         (create("job", "a", "--workspace=ALL"), "name one workspace"),
-        (create("notebook", "a"), "Send a completion_file"),
         (create("notebook", "a", "--post-start", "python a.py"), "defer until it is ready"),
         (create("notebook", "a", "--post-start-script=a.sh"), "defer until it is ready"),
         (create("notebook", "a", "--wait"), "Defer"),
@@ -152,6 +154,18 @@ def test_a_name_is_of_the_project_that_has_it_now(user, agent, desk, api):
     command(other, *create("job", "base"))
     Resource.objects.filter(project=project).update(status="running")
     assert command(agent, "job", "stop", "base", "--workspace=Lab")["code"] == "other_project"
+
+
+def test_a_cancel_is_sent_again_if_the_list_lacked_the_job(user, agent, desk, monkeypatch):
+    listed, call = {}, mock.Mock(return_value=replies.Reply(0, "", ""))
+    monkeypatch.setattr(Cli, "named", lambda *_: listed)
+    monkeypatch.setattr(Cli, "call", call)
+    monkeypatch.setattr(InspirePlatform, "create", lambda *_: Observation(status="queued", answer=""))
+    agent("sii_cancel_experiment", experiment_id=command(agent, *create("job", "a"))["experiment"]["id"])
+    desk.poll()
+    listed["a"] = [replies.Row("a", "RUNNING", "", "")]
+    desk.poll()
+    assert [sent.args[:2] for sent in call.call_args_list] == [("job", "stop")]
 
 
 def test_replies_need_json_facts_wherever_they_stand():

@@ -121,6 +121,8 @@ class InspirePlatform(Platform):
     def cancel(self, resource: Handle) -> None:
         cli = self._cli(resource.account, QUERY_SECONDS)
         found = cli.one(resource.kind, resource.workspace, resource.name)
+        if not found:  # the list may lag, so the cancel has to be sent again
+            raise Missing(f"The workspace {resource.workspace} does not list it, so it could not be stopped.")
         if all(replies.status_of(resource.kind, row) in FINAL for row in found):
             return
         picks = (
