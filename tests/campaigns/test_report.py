@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from apps.campaigns import charts, report
+from apps.campaigns.rules.records import Pair
 
 SCRIPT = "<script>alert(1)</script>"
 
@@ -52,7 +53,16 @@ def test_the_curve_has_gaps_for_unknown_usage_and_leaves_out_the_final(finished)
     best, passes, fails = charts.gains(story)["data"]
     assert best["y"] == pytest.approx([50, 50, 60])
     assert (passes["x"], fails["x"]) == (["1", "3", "Final"], [])
-    assert "<script" not in json.dumps(passes)
+    assert "&lt;script&gt;" in passes["hovertext"][0]
+    metric = story.plan.metric.model_copy(update={"key": SCRIPT})
+    for figure in (
+        charts.gains(story),
+        charts.samples(
+            story.plan.model_copy(update={"metric": metric}), [Pair.model_construct(number=1, baseline=2, candidate=1)]
+        ),
+        charts.intervals([(SCRIPT, story.rounds[-1].assessment)], metric),
+    ):
+        assert ("<script" in json.dumps(figure), "&lt;script" in json.dumps(figure)) == (False, True)
 
 
 def test_a_copied_folder_reports_without_its_database_and_is_checked_against_its_hashes(finished, tmp_path):

@@ -10,7 +10,7 @@ from tests.desk import call
 
 
 def test_one_of_our_agents_pushes_runs_an_experiment_there_and_pulls(sandboxed, box, desk):
-    task, other = desk.task(runner="box"), desk.task()
+    task, other = desk.task(runner="box", directory='my "run" $x 实验'), desk.task()
     script = """until [ -e go ]; do sleep 0.05; done
         echo '{"run_id": "r", "exit_code": 0, "metrics": {"uid": '$(id -u)'}}' > done.json"""
 
@@ -22,6 +22,7 @@ def test_one_of_our_agents_pushes_runs_an_experiment_there_and_pulls(sandboxed, 
         assert agent.call("push_files", runner="box", paths=[other.directory])["code"] == "path_not_allowed"
         assert agent.call("push_files", runner="box")["files"] == 1
         assert agent.call("run_command", args=["ls", "."])["output"] == "train.sh\n"
+        assert agent.call("run_command", args=["pwd"])["output"].endswith('/my "run" $x 实验\n')
         reply = agent.call(
             "sii_submit_experiment", args=["sh", "train.sh"], request_id="r", completion_file="done.json"
         )
