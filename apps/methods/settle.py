@@ -84,13 +84,13 @@ def _receipt(
         "runner": job.scope.surroundings["runner"],
         "seconds": job.seconds,
         "inputs": job.inputs,
-        "stages": [_stage(call, job, stage, result) for stage, result in zip(planned, done, strict=False)],
+        "stages": [_stage(call, stage, result) for stage, result in zip(planned, done, strict=False)],
         "result": conclusion.result if conclusion else None,
         "error": failure.camel() if failure else None,
     }
 
 
-def _stage(call: Call, job: Job, stage: Stage, result: StageResult) -> dict[str, Any]:
+def _stage(call: Call, stage: Stage, result: StageResult) -> dict[str, Any]:
     hold, log = OPERATOR_ONLY if stage.private else call.hold, None
     if result.log:
         log = call.adopt(

@@ -15,7 +15,7 @@ from apps.experiments import watch
 from apps.experiments.acceptance import Acceptance
 from apps.experiments.models import Account, Resource, Setup
 from apps.projects import organise
-from tests.desk import crash
+from tests.desk import Outsider, Toy, crash
 
 
 def test_staff_configure_and_others_only_see_whether_they_can_use_it(agent, desk, api, api_of, person):
@@ -211,3 +211,14 @@ def test_a_person_watches_a_job_of_their_own_which_holds_up_the_project_only_whi
     assert agent("complete_project", summary="s")["code"] == "tasks_unfinished"
     desk.end("mine")
     assert agent("complete_project", summary="s")["task_completed"]
+
+
+@pytest.mark.parametrize(("unique_names", "code"), [(False, "name_taken"), (True, None)])
+def test_two_projects_share_a_name_only_where_the_platform_makes_its_own(
+    agent, desk, api, monkeypatch, unique_names, code
+):
+    monkeypatch.setattr(Toy, "unique_names", unique_names)
+    project = api.post("/api/projects", {"name": "Other"}).json()["id"]
+    other = Outsider(desk, session_id=api.post(f"/api/projects/{project}/sessions", {"title": "t"}).json()["id"])
+    agent.toy("a")
+    assert other.toy("a").get("code") == code

@@ -148,9 +148,7 @@ class Platform(ABC):
     timeout_seconds: float = 20
     batch_size = 500
     on_runners = False  # each Runner has a connection of its own to check
-    unique_names = (
-        False  # it tells resources apart by names or ids of its own, so two Projects may choose the same name
-    )
+    unique_names = False  # it makes names or ids of its own, so two Projects may ask for the same name
     cheap_logs = True  # else a log is read only on request, and for a few endings in each round
 
     def __init__(self, settings: Settings) -> None:
