@@ -3,16 +3,34 @@
 import contextlib
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 
 LONGEST_WAIT_SECONDS = 20
+GRACE_SECONDS = 4  # after the longest wait, and before an MCP client gives up
 _call_ends = ContextVar("call_ends", default=math.inf)
 
 
 def deadline(seconds: float = LONGEST_WAIT_SECONDS) -> float:
     """On the monotonic clock."""
     return min(time.monotonic() + min(seconds, LONGEST_WAIT_SECONDS), _call_ends.get())
+
+
+def until(is_over: Callable[[], bool], deadline: float, pause: float) -> bool:
+    """Whether it was over in time. It is asked at least once."""
+    while not (over := is_over()) and time.monotonic() < deadline:
+        time.sleep(pause)
+    return over
+
+
+def is_limited() -> bool:
+    """Whether this is part of `one_call`."""
+    return _call_ends.get() < math.inf
+
+
+def is_overdue() -> bool:
+    """Whether any more work would make the reply come too late."""
+    return time.monotonic() > _call_ends.get() + GRACE_SECONDS
 
 
 @contextlib.contextmanager

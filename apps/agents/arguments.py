@@ -10,6 +10,7 @@ from apps.agents.models import Harness, Profile
 from apps.documents import Arguments, Line, Text, without_nul
 
 MOST_IDS = 1000
+TOKENS_COUNTED = "Only tokens that the harness reports count. If it reports none, as an ACP agent may, limit its turns."
 
 Name = Annotated[str, StringConstraints(pattern=r"^[a-z][a-z0-9-]*$", max_length=40)]
 Variable = Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$", max_length=200)]
@@ -17,11 +18,12 @@ Header = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9-]+$", max_length
 ModelName = Annotated[str, StringConstraints(max_length=200, pattern=r"^([\w\[][ -~]*)?$", strip_whitespace=True)]
 Prose = Annotated[Text, StringConstraints(min_length=1, pattern=r"\S")]
 Prompt = Annotated[str, StringConstraints(min_length=1, max_length=200_000, pattern=r"\S"), AfterValidator(without_nul)]
-PathText = Annotated[str, StringConstraints(min_length=1, max_length=1000), AfterValidator(without_nul)]
+# Half a PathText: joined to a workspace or to a Task's directory, it must still fit its column.
+ShortPath = Annotated[str, StringConstraints(min_length=1, max_length=1000), AfterValidator(without_nul)]
 Ids = Annotated[list[Line], Field(min_length=1, max_length=MOST_IDS)]
 Minutes = Annotated[int, Field(ge=5, le=60, description="Whole minutes between checks. At first, 5.")]
 MostTurns = Annotated[int, Field(ge=1, le=10**6)]
-MostTokens = Annotated[int, Field(ge=1, le=10**15)]
+MostTokens = Annotated[int, Field(ge=1, le=10**15, description=TOKENS_COUNTED)]
 Markers = Annotated[
     list[Line], Field(max_length=20_000, description="Each `receipt_marker` that you were told to pass back.")
 ]
@@ -33,7 +35,7 @@ class HarnessArguments(Arguments):
     command: Annotated[list[Text], Field(min_length=1, max_length=50)]
     environment: Annotated[dict[Variable, Text], Field(max_length=100)] | None = None
     config: Text = ""
-    reads: Annotated[list[PathText], Field(max_length=20)] = []
+    reads: Annotated[list[ShortPath], Field(max_length=20)] = []
 
 
 class McpServer(Arguments):
@@ -79,7 +81,7 @@ class SettingsArguments(Arguments):
 
     model: ModelName | None = Field(None, description="For profiles that name none. Empty is the harness's own.")
     connectors: Annotated[list[McpServer], Field(max_length=20)] | None = None
-    skills: Annotated[list[PathText], Field(max_length=20)] | None = Field(
+    skills: Annotated[list[ShortPath], Field(max_length=20)] | None = Field(
         None, description="Folders with a SKILL.md, in the Session's workspace or a granted folder."
     )
 
@@ -88,7 +90,7 @@ class Work(Arguments):
     prompt: Prompt
     agent: Line = Field(description="A profile of the Project: its name or id.")
     title: Line | None = Field(None, description="By default, the start of the prompt.")
-    directory: PathText | None = Field(None, description="Its working directory. By default a new, empty one.")
+    directory: ShortPath | None = Field(None, description="Its working directory. By default a new, empty one.")
     runner: Line | None = None
     group: Line | None = None
     depends_on: Annotated[list[Line], Field(max_length=200, description="Tasks that must complete first.")] = []
@@ -104,7 +106,7 @@ class TaskArguments(Work):
 class StartArguments(Arguments):
     title: Line
     session_id: Line | None = Field(None, description="By default, your default Session.")
-    directory: PathText | None = Field(None, description="On the server. By default a new, empty one.")
+    directory: ShortPath | None = Field(None, description="On the server. By default a new, empty one.")
     group: Line | None = None
     runner: Line | None = None
     request_id: Line | None = None
@@ -127,8 +129,8 @@ class Deferral(Echoing):
         Text, Field(max_length=8000, description="What you will need to go on. It comes back with the news.")
     ]
     check_interval_minutes: Minutes | None = None
-    wake_on: Literal["any", "all", "first_failure"] = "any"
-    periodic_checks: bool = True
+    wake_on: Literal["any", "all", "first_failure"] | None = Field(None, description="As before; at first, any.")
+    periodic_checks: bool | None = Field(None, description="As before; at first, or with a new interval, true.")
 
 
 class DeferArguments(Deferral):

@@ -1,7 +1,6 @@
 """Read what a Task awaits, at once or after a short wait."""
 
 import json
-import time
 from collections.abc import Callable
 
 from django.utils import timezone
@@ -41,13 +40,13 @@ def read(awaited: Awaited, mint: Mint) -> Result:
 def wait(task: Task, arguments: WaitArguments, mint: Mint) -> Waited:
     awaiting.find(task, arguments.ids)
     rows = task.awaited.filter(thing__in=arguments.ids)
-    deadline = patience.deadline(arguments.timeout_seconds)
-    while not (done := _is_over(task, arguments)) and time.monotonic() < deadline:
-        time.sleep(0.2)
+    done = patience.until(lambda: _is_over(task, arguments), patience.deadline(arguments.timeout_seconds), 0.2)
     if done and task.profile_id is None and task.state == Task.State.WAITING:
         with state.changing(task):
             if task.state == Task.State.WAITING:
                 state.move(task, Task.State.RUNNING)
+    if task.profile_id is None:  # one of ours is told by a notification, which a person's wait must not use up
+        rows.filter(trouble_told=False).exclude(trouble="").update(trouble_told=True)
     results: list[Result] = []
     news, room = rows.exclude(finished_at=None, trouble=""), REPLY_BYTES
     for row in news.order_by("-failed", "id")[:50]:
@@ -78,9 +77,11 @@ def wait(task: Task, arguments: WaitArguments, mint: Mint) -> Waited:
 
 
 def _is_over(task: Task, arguments: WaitArguments) -> bool:
-    rows = task.awaited.filter(thing__in=arguments.ids).values_list("thing", "finished_at", "failed", "trouble")
+    rows = task.awaited.filter(thing__in=arguments.ids)
     watches = [
-        waking.Watch(thing, bool(at), failed, arguments.wake_on, new_trouble=bool(trouble))
-        for thing, at, failed, trouble in rows
+        waking.Watch(thing, bool(at), failed, arguments.wake_on, new_trouble=bool(trouble) and not told)
+        for thing, at, failed, trouble, told in rows.values_list(
+            "thing", "finished_at", "failed", "trouble", "trouble_told"
+        )
     ]
     return bool(waking.news(watches, timezone.now()))

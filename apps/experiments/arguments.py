@@ -2,11 +2,11 @@
 
 import json
 import math
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, Field, StringConstraints
+from pydantic import AfterValidator, Field, StringConstraints, model_validator
 
-from apps.agents.arguments import Minutes, PathText, Prose
+from apps.agents.arguments import Minutes, Prose, ShortPath
 from apps.documents import Arguments, Line, without_nul
 from apps.ids import new_id
 
@@ -42,7 +42,7 @@ class OnPlatform(Arguments):
 
 class Options(OnPlatform):
     request_id: Line = Field(description="Your name for this request. Sent again, it starts nothing new.")
-    completion_file: PathText | None = Field(
+    completion_file: ShortPath | None = Field(
         None, description='Where it will write {"run_id": <request_id>, "exit_code": 0, "metrics": {...}}.'
     )
     required_for_task: bool = True
@@ -54,7 +54,7 @@ class Options(OnPlatform):
 class Wants(Arguments):
     cpus: Amount | None = Field(None, description="On a Runner it queues for them.")
     gpus: Amount | None = Field(None, description="On a Runner it queues for them, and sees no others.")
-    environment: PathText | None = Field(None, description="A managed environment's name, or a prefix on the Runner.")
+    environment: ShortPath | None = Field(None, description="A managed environment's name, or a prefix on the Runner.")
 
 
 class SubmitArguments(Options, Wants):
@@ -80,7 +80,7 @@ class CommandArguments(OnPlatform):
 
 
 class GuideArguments(OnPlatform):
-    path: PathText | None = None
+    path: ShortPath | None = None
     offset: Annotated[int, Field(ge=0)] = 0
 
 
@@ -92,10 +92,17 @@ class FromAPerson(Options):
     """With no Task, it goes under a standing one of theirs."""
 
     request_id: Line = Field(default_factory=lambda: new_id("req"))
+    required_for_task: bool = Field(True, description="Only under a Task. With none, leave it out: it is then false.")
     task_id: Line | None = None
     session: Line | None = None
-    directory: PathText | None = Field(None, description="By default, the Session's workspace.")
+    directory: ShortPath | None = Field(None, description="By default, the Session's workspace.")
     runner: Line | None = Field(None, description="One of the Session's. By default, local.")
+
+    @model_validator(mode="after")
+    def _is_required_by_a_task(self) -> Self:
+        if self.required_for_task and "required_for_task" in self.model_fields_set and not self.task_id:
+            raise ValueError("{required_for_task} needs {task_id}. Send that too, or leave it out")
+        return self
 
 
 class ByHand(FromAPerson, SubmitArguments):
@@ -111,7 +118,7 @@ class RunArguments(Wants):
 
     args: Args = Field(description='An argv: ["nvidia-smi"], or ["sh", "-c", "..."].')
     runner: Line | None = Field(None, description="One of the Session's. By default, your Task's or local.")
-    directory: PathText | None = Field(None, description="By its path on the server. By default, where you work.")
+    directory: ShortPath | None = Field(None, description="By its path on the server. By default, where you work.")
     request_id: Line | None = Field(None, description="Sent again, it starts nothing new.")
     wait_seconds: Annotated[float, Field(ge=0, description="How long to wait for its end; at most 20.")] = 20
 

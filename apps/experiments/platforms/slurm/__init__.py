@@ -12,10 +12,11 @@ from django.db.models import Q
 
 from apps.agents.models import Task
 from apps.errors import NotFound, Refusal, Unavailable
-from apps.experiments import jobs
+from apps.experiments import jobs, policy
 from apps.experiments.handles import handle_of
 from apps.experiments.models import Resource
 from apps.experiments.platforms import (
+    FINAL,
     Handle,
     Identity,
     Missing,
@@ -50,6 +51,7 @@ class SlurmPlatform(Platform):
     timeout_seconds = SBATCH_WAIT_SECONDS + FIRST_LOOK_SECONDS + 1
     batch_size = 2000
     on_runners = True
+    unique_names = True
 
     def lacks(self) -> str:
         if django_settings.SANDBOX == "required" and not self.settings.outside_sandbox:
@@ -66,6 +68,8 @@ class SlurmPlatform(Platform):
     def plan(self, place: Place, order: Order) -> Identity:
         task = jobs.reached(place)
         submission = launching.Submission(task, order.args)
+        if submission.wants_gpus():
+            policy.require_room(place.project_id, wants_gpus=True)
         return Identity(
             account=place.runner,
             kind=jobs.KIND,
@@ -184,8 +188,11 @@ class SlurmPlatform(Platform):
             seen = self._query([resource], {resource.id: job_id}, FIRST_LOOK_SECONDS)[resource.id]
             if isinstance(seen, Observation) and not twins:
                 return seen
-        detail = f"Slurm made it more than once. Only {job_id} is watched, and not {', '.join(twins)}." if twins else ""
-        return Observation(status="queued", answer=answer, native_id=job_id, detail=detail, elements=resource.elements)
+        memo = {"twins": ", ".join(twins)} if twins else {}
+        detail = states.duplicates(job_id, memo)
+        return Observation(
+            status="queued", answer=answer, native_id=job_id, detail=detail, elements=resource.elements, memo=memo
+        )
 
     def _query(
         self, resources: Sequence[Handle], ids: Mapping[str, str], seconds: float | None = None
@@ -235,5 +242,5 @@ def _add_endings(job: Handle, known: list[Sighting], others: Sequence[Sighting |
     known += [
         seen
         for seen in others
-        if seen and states.status_of(seen) in states.FINAL and (PLAIN in wanted or wanted.intersection(seen.indices))
+        if seen and states.status_of(seen) in FINAL and (PLAIN in wanted or wanted.intersection(seen.indices))
     ]
