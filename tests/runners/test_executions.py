@@ -44,6 +44,13 @@ def ended(execution):
     return execution
 
 
+def test_an_attribute_on_a_folder_does_not_reach_the_next_step(home):
+    leave = "import contextlib, os\nwith contextlib.suppress(OSError): os.setxattr('.', 'user.cache', b'42')"
+    execution = create("one", block(leave, "import os; assert 'user.cache' not in os.listxattr('.')"))
+    executions.start(execution)
+    assert [step.exit_code for step in ended(execution).steps.all()] == [0, 0]
+
+
 def test_a_block_keeps_each_steps_record_and_stops_at_a_failure(home):
     execution = create("one", block("print('out')", "import sys; sys.exit(7)", "print('never')"))
     executions.start(execution)

@@ -89,6 +89,8 @@ class Copy:
                 names = set(os.listdir(path))
                 for name in names - folder.names:
                     remove(f"{path}/{name}")
+                for attribute in _attributes(path):
+                    os.removexattr(path, attribute)
             except OSError:
                 return {f"{self.name}/{folder.path}": None}
             if gone := [n for n in folder.names - names if folder.path + n not in self._record["keep"]]:
@@ -117,6 +119,14 @@ class Copy:
             if not same:
                 changed.append(f"{self.name}/{path}")
         return changed
+
+
+def _attributes(folder: str) -> list[str]:
+    """The extended attributes in which a step could leave something for the next."""
+    try:
+        return [name for name in os.listxattr(folder) if name.startswith("user.")]
+    except OSError:  # not every file system has them
+        return []
 
 
 def _differing(folder: str, sealed: dict[bytes, int]) -> dict[bytes, int | None]:
