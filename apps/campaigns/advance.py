@@ -72,7 +72,8 @@ def _step(attempt: Attempt, lease: leases.Lease, launch: bool, give_up: bool) ->
 
 
 def _saved(attempt: Attempt) -> list[SavedBlock]:
-    return [blocks.saved(row) for row in blocks.executions_of(attempt).exclude(state__in=Execution.LIVE)]
+    ended = blocks.executions_of(attempt).exclude(state__in=Execution.LIVE)
+    return [blocks.saved(attempt.campaign.plan, row) for row in ended]
 
 
 def _launch(attempt: Attempt, lease: leases.Lease, saved: list[SavedBlock], orders: list[Order]) -> None:

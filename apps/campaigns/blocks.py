@@ -10,11 +10,12 @@ from apps.agents.models import Task
 from apps.campaigns import snapshot
 from apps.campaigns.models import Attempt
 from apps.campaigns.rules import commands, orders
+from apps.campaigns.rules.plan import Plan
 from apps.campaigns.rules.records import Kind, Order, Phase, SavedBlock, SavedStep, Side
 from apps.ledger import evidence
 from apps.projects.models import GrantedRoot
 from apps.runners import isolation, logs, transport
-from apps.runners.daemon import wire
+from apps.runners.daemon import results, wire
 from apps.runners.models import LOCAL, Execution, Step
 
 # Names of one length: the size of the environment shifts the stack, which alone can change a timing.
@@ -56,7 +57,7 @@ def executions_of(attempt: Attempt) -> QuerySet[Execution]:
     return Execution.objects.filter(owner=attempt.id).order_by("id")
 
 
-def saved(execution: Execution) -> SavedBlock:
+def saved(plan: Plan, execution: Execution) -> SavedBlock:
     wanted = [order_of(step) for step in execution.block["steps"]]
     rows = list(execution.steps.all())
     steps = [
@@ -68,10 +69,13 @@ def saved(execution: Execution) -> SavedBlock:
             result_problem=row.result_problem,
             changed=tuple(locate(path)[1] for path in row.changed),
             changed_by=None if row.changed_by is None else wanted[row.changed_by],
-            log_tail=_log_tail(row) if row is rows[-1] else "",  # a step that goes wrong is its block's last
         )
         for row in rows
     ]
+    # The Runner ends a block at a step that goes wrong, but knows nothing of outputs.
+    if steps:
+        wrong = next((index for index, step in enumerate(steps) if _lacks_outputs(plan, step)), -1)
+        steps[wrong] = dataclasses.replace(steps[wrong], log_tail=_log_tail(rows[wrong]))
     return SavedBlock(wanted, steps, execution.ending)
 
 
@@ -116,6 +120,15 @@ def describe(execution: Execution) -> dict[str, Any]:
         "steps": steps,
         "unrun": unrun,
     }
+
+
+def _lacks_outputs(plan: Plan, step: SavedStep) -> bool:
+    try:
+        if plan.outputs and step.order.phase.measures:
+            results.output_of(step.result, plan.outputs.key)
+    except results.Unusable:
+        return True
+    return False
 
 
 def _log_tail(row: Step) -> str:

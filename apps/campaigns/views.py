@@ -146,7 +146,8 @@ def _progress(campaign: Campaign) -> dict[str, object]:
     attempt = campaign.pending()
     if attempt is None:
         return {"campaign": campaign}
-    reading = Reading(campaign.plan, attempt.facts, [blocks.saved(row) for row in blocks.executions_of(attempt)])
+    saved = [blocks.saved(campaign.plan, row) for row in blocks.executions_of(attempt)]
+    reading = Reading(campaign.plan, attempt.facts, saved)
     duel = reading.pairs(Phase.HEAD_TO_HEAD)
     return {
         "campaign": campaign,

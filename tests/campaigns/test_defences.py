@@ -157,6 +157,12 @@ def test_fast_when_timed_and_right_when_checked(starter):
     never_passes(bench, "outputs_differ", "did not compute what the baseline did: outputs[0] is")
 
 
+def test_the_starter_does_not_blame_a_candidate_that_was_killed(starter):
+    reply = starter("import os; os.kill(os.getpid(), 9)").round()
+    assert (*outcome(reply), reply.completed_rounds) == ("INCONCLUSIVE", "nonzero_exit", 0)
+    assert "killed by signal 9" in reply.assessment.log_tail
+
+
 def test_another_order_of_summing_is_within_the_starters_tolerance(starter):
     bench = starter("""
         from itertools import accumulate
@@ -168,8 +174,10 @@ def test_another_order_of_summing_is_within_the_starters_tolerance(starter):
 
 
 def test_outputs_that_are_missing_block_and_use_no_round(bench):
-    reply = bench.start(output_key="digest").edit(1).round()
+    bench.edit(measuring="print('the baseline spoke')").start(output_key="digest", warmups=1)
+    reply = bench.edit(1).round()
     assert (*outcome(reply), reply.completed_rounds) == ("INCONCLUSIVE", "output_missing", 0)
+    assert reply.assessment.log_tail == "the baseline spoke"
 
 
 JSON = st.recursive(

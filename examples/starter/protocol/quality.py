@@ -38,6 +38,8 @@ def outputs_of(side, candidate, seed):
         command = [sys.executable, str(Path(__file__).with_name("run.py")), seed, str(saved), "--whole"]
         child = subprocess.run(command, cwd=side, env={**os.environ, "PYTHONPATH": search})
         end_descendants()
+        if child.returncode < 0:  # perhaps for want of memory, or by a device's fault, which must cost no round
+            sys.exit(f"The workload was killed by signal {-child.returncode}.")
         if child.returncode != 0 or not saved.is_file():
             raise CandidateFailed(f"the workload ended with status {child.returncode} and no outputs")
         return json.loads(saved.read_text())["outputs"]
