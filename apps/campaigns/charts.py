@@ -119,9 +119,10 @@ def tokens(story: Story) -> Figure | None:
         return None
     sums = itertools.accumulate(tokens or 0 for tokens in spent.values())
     so_far = [None if tokens is None else total for tokens, total in zip(spent.values(), sums, strict=True)]
+    name = "So far, at least" if story.lacks_some_tokens else "So far"
     return {
         "data": [
-            {"name": "So far", "meta": "accent", "mode": "lines+markers", "x": [*spent], "y": so_far},
+            {"name": name, "meta": "accent", "mode": "lines+markers", "x": [*spent], "y": so_far},
             {
                 "name": "In the round",
                 "meta": "muted",

@@ -50,8 +50,9 @@ def spending(attempt: Attempt) -> tuple[Usage | None, int]:
     sums = turns.aggregate(
         read=Sum("input_tokens"), output=Sum("output_tokens"), cached=Sum("cached_tokens"), last=Max("number")
     )
-    if sums["read"] is None or sums["output"] is None:
-        return None, 0
+    # A sum skips the turns that reported nothing. Only one whose harness never started is known to have cost nothing.
+    if sums["read"] is None or turns.filter(input_tokens=None).exclude(launched_at=None).exists():
+        return None, sums["last"] or 0
     usage = Usage(input_tokens=sums["read"], output_tokens=sums["output"], cached_input_tokens=sums["cached"])
     return usage, sums["last"]
 

@@ -13,11 +13,16 @@ from apps.campaigns import charts, drift, status
 from apps.campaigns.documents import Summary
 from apps.campaigns.manual import Notebook
 from apps.campaigns.models import Campaign
+from apps.campaigns.rules import commands
 from apps.campaigns.rules.plan import Plan
 from apps.campaigns.story import Chapter, Story, from_folder, from_store
 from apps.errors import Invalid
 
-_ABSOLUTE_PATH = r"""(?<![\w/.:)\]}>])/[\w.@+~-]+(?:/[^\s'"`,;:()<>\[\]]+)+"""
+_ABSOLUTE_PATH = r"""(?x:
+    (?: (?<![\w/.)\]}>]) | (?<=file://) | (?<=(?<![\w)\]])-[A-Za-z]) )  # also after `host:` and a flag such as -I
+    /[\w.@+~-]+ (?:/[^\s'"`,;:()<>\[\]]+)+
+    | (?<![^\s'"`=:,(\[]) /[A-Za-z][\w.-]*  # one name alone is a path only where it is no division or closing tag
+)"""
 
 
 def story_of(campaign: Campaign) -> Story:
@@ -68,6 +73,8 @@ def details(story: Story, chapter: Chapter) -> dict[str, Any]:
 def render(story: Story) -> str:
     scrub = _scrubber(story)
     state = story.summary.status
+    if story.plan.in_place and state.name == commands.as_name(story.plan.measure_command):
+        state.name = "Comparison"
     state.name, state.blocked_reason = scrub(state.name), state.blocked_reason and scrub(state.blocked_reason)
     state.warnings = [scrub(warning) for warning in story.plan.warnings]
     story.plan = story.plan.model_copy(

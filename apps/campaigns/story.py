@@ -101,6 +101,11 @@ class Story:
         return sum(usage.input_tokens + usage.output_tokens for usage in known) if known else None
 
     @property
+    def lacks_some_tokens(self) -> bool:
+        """Then a sum over the rounds is only a lower bound."""
+        return not all(chapter.observation and chapter.observation.usage for chapter in self.rounds)
+
+    @property
     def conversation_tokens(self) -> int | None:
         usage = self.final.observation.usage if self.final and self.final.observation else None
         return usage.input_tokens + usage.output_tokens if usage else None

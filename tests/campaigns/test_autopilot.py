@@ -59,6 +59,18 @@ def test_it_submits_sleeps_and_cannot_finish_before_the_final(bench, desk, pilot
     assert bench.campaign.agent == "claude"
 
 
+def test_a_turn_that_reports_no_tokens_leaves_its_round_unknown_and_not_the_next(bench, desk, pilot):
+    def submit(agent):
+        agent.call("campaign_round", campaign_id=bench.id)
+        agent.show(i.Used(100, 0, 1))
+
+    desk.turn(pilot.task)
+    for _ in range(2):
+        desk.turn(pilot.task, submit)
+        bench.finish(bench.campaign.pending())
+    assert [attempt.usage and attempt.usage["input_tokens"] for attempt in bench.campaign.attempts.all()] == [None, 100]
+
+
 def test_an_agent_that_stops_is_reminded_and_then_a_person_is_asked(bench, desk, pilot):
     task = pilot.task
     desk.turn(task)

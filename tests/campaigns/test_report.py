@@ -2,6 +2,7 @@ import json
 import re
 import shutil
 import sys
+from html import unescape
 
 import pytest
 
@@ -49,6 +50,7 @@ def test_the_report_tells_the_result_and_keeps_the_machine_out(finished, tmp_pat
 def test_the_curve_has_gaps_for_unknown_usage_and_leaves_out_the_final(finished):
     story = report.story_of(finished.campaign)
     assert charts.tokens(story)["data"][0]["y"] == [110, None, 120]
+    assert charts.tokens(story)["data"][0]["name"] == "So far, at least"
     best, passes, fails = charts.gains(story)["data"]
     assert best["y"] == pytest.approx([50, 50, 60])
     assert (passes["x"], fails["x"]) == (["1", "3", "Final"], [])
@@ -67,6 +69,21 @@ def test_a_copied_folder_reports_without_its_database_and_is_checked_against_its
     html = rendered(finished, copy)
     assert "Drift: frozen/protocol/quality.py was changed" in html
     assert "+50.0%" not in html
+
+
+def test_a_sum_of_tokens_that_lacks_a_round_says_so(bench):
+    bench.start().round(usage={"input_tokens": 100, "output_tokens": 10})
+    assert "<dd>110 " in rendered(bench)
+    bench.round()
+    assert "<dd>at least 110 " in rendered(bench)
+
+
+def test_paths_are_blanked_wherever_they_stand_and_other_slashes_stay(bench):
+    paths = ["-I/home/alice/inc", "-o/home/alice/a", "gpu1:/home/alice/x", "file:///home/alice/x", "D='/alice'"]
+    others = "https://example.org/a/b x-a/b/c (a)/b/c n /2 a / b GB/s </div>"
+    bench.start().edit(5, f"# {' '.join(paths)}").round(hypothesis=" ".join([*paths, others]))
+    html = unescape(rendered(bench))
+    assert ("alice" in html, others in html) == (False, True)
 
 
 def test_a_campaign_without_a_final_is_incomplete(bench):

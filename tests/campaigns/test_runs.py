@@ -58,6 +58,13 @@ def test_a_comparison_gets_one_verdict_and_its_folder_verifies(bench, run, candi
         submit_round(bench.caller, bench.campaign, RoundArguments(files={}))
 
 
+def test_the_report_is_not_named_after_a_command(bench, run):
+    run(5)
+    assert "score.py" not in report.render(report.story_of(bench.campaign))
+    run(5, name="Fused softmax")
+    assert "Fused softmax" in report.render(report.story_of(bench.campaign))
+
+
 def test_over_rest_it_runs_sandboxed_in_the_workspace_and_is_no_campaign(bench, api, sandboxed, client, settings):
     workspace = organise.default_session(bench.caller).workspace
     sample.write(workspace, {"score.py": SCORE})

@@ -25,6 +25,11 @@ def split(command: str | list[str], what: str) -> list[str]:
     return argv
 
 
+def as_name(argv: list[str]) -> str:
+    """For a comparison that was given none."""
+    return " ".join(argv)[-80:].strip() or "Comparison"
+
+
 def placeholders(argv: list[str]) -> set[str]:
     return {name for argument in argv for name in _PLACEHOLDER.findall(argument)}
 
