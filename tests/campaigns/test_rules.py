@@ -83,6 +83,13 @@ def test_too_little_time_is_found_out_after_one_pair():
     assert len(judgement.pairs) == 1
 
 
+@pytest.mark.parametrize(("mode", "advice"), [("exact", "needs every round"), ("up_to", "If a round has had a PASS")])
+def test_a_late_round_is_not_sent_to_a_final_that_would_be_refused(mode, advice):
+    judgement, _ = play(scores(), facts={"time_limit": 10}, round_mode=mode)
+    assert outcome(judgement) == ("INCONCLUSIVE", "insufficient_time")
+    assert advice in judgement.assessment.message
+
+
 def test_slow_warm_ups_do_not_cost_the_verdict():
     judgement, _ = play(scores(candidate=5), seconds=lambda order: 300 if order.phase is Phase.WARMUP else 1)
     assert outcome(judgement) == ("PASS", "gain_established")
