@@ -10,7 +10,9 @@ SHORTEST_EVALUATION_SECONDS = 1
 
 
 def elapsed_seconds(campaign: Campaign) -> float:
-    return ((campaign.ended_at or timezone.now()) - campaign.created_at).total_seconds()
+    elapsed = ((campaign.ended_at or timezone.now()) - campaign.created_at).total_seconds()
+    # Only a final may come late. With a round still owed there can be none, so the campaign ends with its time.
+    return min(elapsed, 60 * campaign.plan.max_minutes) if _rounds_owed(campaign) and not campaign.one_off else elapsed
 
 
 def remaining_seconds(campaign: Campaign) -> float:
@@ -35,10 +37,8 @@ def obstacle(campaign: Campaign, kind: Kind) -> Conflict | None:
     if campaign.one_off:
         return None if kind is Kind.RUN else Conflict("not_a_campaign", "A single comparison has no rounds or final.")
     if kind is Kind.FINAL:
-        if plan.round_mode == "exact" and done < plan.rounds:
-            return Conflict("rounds_left", f"This campaign needs exactly {plan.rounds} rounds, and has had {done}.")
-        if not done:
-            return Conflict("no_rounds", "The final needs at least one round before it.")
+        if owed := _rounds_owed(campaign):
+            return owed
     elif campaign.final_has_begun:
         return Conflict("final_begun", "The final has begun, so the search is over. Run the final again.")
     elif kind is Kind.ROUND and done >= plan.rounds:
@@ -46,3 +46,10 @@ def obstacle(campaign: Campaign, kind: Kind) -> Conflict | None:
     if time_limit(campaign, kind) < min(SHORTEST_EVALUATION_SECONDS, plan.evaluation_timeout_seconds):
         return Conflict("time_used", f"The {plan.max_minutes:g} minutes are used, but for the final's reserve.")
     return None
+
+
+def _rounds_owed(campaign: Campaign) -> Conflict | None:
+    plan, done = campaign.plan, campaign.completed_rounds
+    if plan.round_mode == "exact" and done < plan.rounds:
+        return Conflict("rounds_left", f"This campaign needs exactly {plan.rounds} rounds, and has had {done}.")
+    return None if done else Conflict("no_rounds", "The final needs at least one round before it.")

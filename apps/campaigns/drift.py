@@ -1,5 +1,6 @@
 """Is what was frozen still as it was?"""
 
+import errno
 import stat
 from pathlib import Path
 
@@ -9,15 +10,19 @@ from django.utils import timezone
 from apps.campaigns import folder, snapshot
 from apps.campaigns.models import Campaign
 from apps.campaigns.rules.plan import Plan
-from apps.errors import Invalid
+from apps.errors import Invalid, Outage
 from apps.ledger import events, evidence
 from apps.runners.daemon.files import hash_file
+
+# These tell what is at a path. Any other error, such as a network disk's, tells nothing of the files.
+_OF_THE_PATH = (errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ELOOP, errno.ENAMETOOLONG)
 
 
 def check(campaign: Campaign, *, thorough: bool) -> str:
     """The cause of drift, or nothing. Unless thorough, files whose stat is unchanged are not hashed again.
 
     Drift blocks an unfinished campaign for good. A finished one keeps its state, and shows no score while it lasts.
+    While the files cannot be read, a thorough check raises Outage, and any other gives what was last found.
     """
     if campaign.drifted:
         return campaign.blocked_reason
@@ -28,7 +33,12 @@ def check(campaign: Campaign, *, thorough: bool) -> str:
     except (Invalid, OSError):
         signature = ""
     unchanged = signature and signature == campaign.frozen_signature and not thorough
-    cause = "" if unchanged else find(campaign.path, campaign.plan, campaign.plan_sha256)
+    try:
+        cause = "" if unchanged else _cause(campaign.path, campaign.plan, campaign.plan_sha256)
+    except Outage:
+        if thorough:
+            raise
+        return campaign.blocked_reason if campaign.hides_scores else ""
     row = Campaign.objects.filter(pk=campaign.pk)
     if not cause and signature != campaign.frozen_signature:
         row.update(frozen_signature=signature)
@@ -45,13 +55,23 @@ def check(campaign: Campaign, *, thorough: bool) -> str:
 
 
 def find(directory: Path, plan: Plan, plan_sha256: str) -> str:
-    """Needs only the folder."""
+    """Why what was frozen cannot be vouched for, or nothing. Needs only the folder."""
+    try:
+        return _cause(directory, plan, plan_sha256)
+    except Outage as outage:
+        return outage.message
+
+
+def _cause(directory: Path, plan: Plan, plan_sha256: str) -> str:
     try:
         difference = _difference(directory, plan, plan_sha256)
-    except Invalid as refusal:
-        difference = refusal.message.rstrip(".")
-    except OSError as error:
-        difference = f"{error.filename} cannot be read ({error.strerror})"
+    except (Invalid, OSError) as error:
+        failure = error.__cause__ if isinstance(error, Invalid) else error
+        difference = str(error).rstrip(".")
+        if isinstance(failure, OSError):
+            difference = f"{failure.filename or directory} cannot be read ({failure.strerror})"
+            if failure.errno not in _OF_THE_PATH:
+                raise Outage("frozen_unreadable", f"{difference}. Try again once it can be.") from error
     return difference and f"Drift: {difference}. What was frozen cannot be trusted any more."
 
 
@@ -64,9 +84,11 @@ def _difference(directory: Path, plan: Plan, plan_sha256: str) -> str:
         status = found.pop(path, None)
         if status is None:
             return f"{path} was removed"
-        if not stat.S_ISREG(status.st_mode) or hash_file(f"{directory}/{path}") != sha256:
+        if not stat.S_ISREG(status.st_mode):
             return f"{path} was changed"
-        return "" if mode in (None, status.st_mode & 0o777) else f"the permissions of {path} were changed"
+        if mode not in (None, status.st_mode & 0o777):  # before the hash, which the new ones may forbid
+            return f"the permissions of {path} were changed"
+        return "" if hash_file(f"{directory}/{path}") == sha256 else f"{path} was changed"
 
     if difference := differs("plan.json", plan_sha256):
         return difference

@@ -52,7 +52,7 @@ def submit_round(caller: Caller, campaign: Campaign, arguments: RoundArguments, 
             )
         else:  # approved at the start, perhaps at the console, so it need not be a path that this caller may name
             root = Path(plan.repo)
-        return material.take(caller, root, plan.include, plan.cache_dirs)
+        return material.take(caller, root, declared.still_there(root, plan.include), plan.cache_dirs)
 
     return _submit(caller, campaign, Kind.ROUND, arguments, arguments.hypothesis, candidate, task)
 

@@ -1,17 +1,20 @@
 """A campaign from round to round: its budget, its best, blocking, drift and its folder."""
 
+import errno
 import hashlib
 import json
+import os
 import shutil
 from datetime import timedelta
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from django.db.models import F
 
-from apps.campaigns import access
+from apps.campaigns import access, advance, drift
 from apps.campaigns.models import Campaign
-from apps.errors import Conflict, Invalid
+from apps.errors import Conflict, Invalid, Outage
 from apps.ledger.models import Event, Evidence
 from tests import sample
 from tests.bench import outcome
@@ -49,6 +52,15 @@ def test_files_are_laid_over_the_best(bench):
     }.items():
         with pytest.raises(Invalid, match=cause):
             bench.submit(files={path: ""})
+
+
+def test_a_candidate_may_delete_a_declared_file_but_not_all_of_them(bench):
+    (old := bench.repo / "old.py").touch()
+    bench.start(include=["solver.py", "old.py"])
+    with pytest.raises(Invalid, match="cannot be read"):
+        bench.submit(candidate=str(bench.protocol))
+    old.unlink()
+    assert bench.submit().changes == {"old.py": None}
 
 
 def test_the_final_needs_a_round_and_a_reason_and_is_given_once(bench):
@@ -95,6 +107,12 @@ def test_a_late_final_is_no_dead_end_even_without_a_reserve(bench):
     bench.start(max_minutes=10, final_reserve_seconds=0).edit(5).round()
     age(bench, 1000)
     assert bench.final().assessment.verdict == "PASS"
+
+
+@pytest.mark.parametrize("mode", ["exact", "up_to"])
+def test_time_stops_for_a_campaign_that_can_have_no_final(bench, mode):
+    age(bench.start(max_minutes=10, round_mode=mode), 1000)
+    assert (bench.status().next_action, bench.status().elapsed_seconds) == ("start_new", 600)
 
 
 def test_one_attempt_is_pending_at_a_time_and_a_replay_gives_the_same_one(bench):
@@ -179,6 +197,30 @@ def test_drift_during_an_attempt_spoils_it(bench):
     (bench.directory / "frozen/protocol/extra.py").touch()
     reply = bench.finish(attempt)
     assert (*outcome(reply), reply.best.kind) == ("INCONCLUSIVE", "drift", "baseline")
+
+
+@pytest.mark.parametrize(("module", "reader"), [(drift, "hash_file"), (os, "listdir")], ids=["file", "folder"])
+def test_frozen_files_that_cannot_be_read_for_a_while_are_no_drift(bench, module, reader):
+    real = getattr(module, reader)
+
+    def read(path):
+        if str(path).startswith(str(bench.directory / "frozen")):
+            raise OSError(errno.EIO, "Input/output error")
+        return real(path)
+
+    def failing():
+        return mock.patch.object(module, reader, read)
+
+    bench.start().edit(5)
+    (bench.directory / "plan.json").touch()  # so that even the status hashes again
+    with failing():
+        assert bench.status().state == "active"
+        with pytest.raises(Outage, match="Input/output error"):
+            bench.submit()
+    attempt = bench.submit()
+    with failing(), pytest.raises(Outage):
+        sample.eventually(lambda: advance.advance(attempt.id) or not bench.campaign.pending())
+    assert outcome(bench.finish(attempt)) == ("PASS", "gate_met")
 
 
 def test_a_changed_input_is_refused_before_and_caught_after(bench, tmp_path):

@@ -1,6 +1,7 @@
 """Rules about a campaign's folders and files. The CLI applies them too, before it uploads."""
 
 import os
+from collections.abc import Collection
 from pathlib import Path
 
 from apps.errors import Invalid
@@ -28,6 +29,19 @@ def within(repo: Path, name: str) -> str:
     if not path.is_relative_to(repo):
         raise Invalid("invalid_path", f"The declared path {name} lies outside the repo {repo}.")
     return str(path.relative_to(repo))
+
+
+def still_there(root: Path, include: Collection[str]) -> list[str]:
+    """A candidate may delete declared paths. A folder with none of them is the wrong one, which reading it will say."""
+
+    def is_there(name: str) -> bool:
+        try:
+            (root / name).lstat()
+        except OSError as error:
+            return not isinstance(error, FileNotFoundError)
+        return True
+
+    return list(filter(is_there, include)) or list(include)
 
 
 def require_apart(path: Path, repo: Path, protocol: Path | None) -> None:
