@@ -181,7 +181,7 @@ def auto(
     reply = lab.auto(which, arguments)
     if not lab.is_up():
         print("No server is running, so its Task waits for `sciencediscovery up`.", file=sys.stderr)
-    output.show(reply, lambda: _describe(reply))
+    finish(reply)
 
 
 @app.command("list")

@@ -10,7 +10,7 @@ from apps.errors import Invalid
 from sciencediscovery import startup
 from sciencediscovery.cli import manual, output
 from sciencediscovery.cli.campaign import Directory, Id, app, which_of
-from sciencediscovery.cli.lab import LINK, open_lab
+from sciencediscovery.cli.lab import LINK, open_lab, server_url
 from sciencediscovery.cli.output import Json
 
 
@@ -75,10 +75,21 @@ def dashboard(
     json: Json = False,
 ) -> None:
     """Write a campaign's report as one HTML file that needs no network."""
-    html = manual.report(directory) if (directory / "manual.json").is_file() else open_lab().report(directory)
+    html = _report(directory)
     target, records = file.resolve(), directory.resolve()
     if target.is_relative_to(records / "frozen") or (target.is_relative_to(records) and target.suffix != ".html"):
         raise Invalid("invalid_path", "That would damage the campaign's records. Name an .html file outside frozen/.")
     file.parent.mkdir(parents=True, exist_ok=True)
     file.write_text(html, encoding="utf-8")
     output.show({"output": str(file.absolute())})
+
+
+def _report(directory: Path) -> str:
+    if (directory / "manual.json").is_file():
+        return manual.report(directory)
+    if not server_url() or (directory / LINK).exists():
+        return open_lab().report(directory)
+    startup.load()  # a copy of the records, of which the server knows nothing
+    from apps.campaigns import report
+
+    return report.render(report.story_in(directory.resolve(), None))

@@ -87,8 +87,9 @@ class RemoteLab:
         workspace, root = RemoteFiles(self._client, campaign["session_id"]), Path(source).resolve()
         # Any candidate differs little from the repo, so it takes the place of the repo's copy.
         with uploading.place_for(Path(known) if known and Path(known).is_dir() else root) as place:
-            uploading.mirror(workspace, root, campaign["include"], campaign["cache_dirs"], f"{place}/repo")
-            reply = self._submit(f"{route}/rounds", arguments, {"candidate": f"{place}/repo"})
+            there = f"{place}/repo"
+            uploading.mirror(workspace, root, campaign["include"], campaign["cache_dirs"], there, is_candidate=True)
+            reply = self._submit(f"{route}/rounds", arguments, {"candidate": there})
         return self._follow(reply, wait)
 
     def final(self, which: Which, arguments: FinalArguments, wait: Progress | None) -> Reply:

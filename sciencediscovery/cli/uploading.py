@@ -29,8 +29,17 @@ def place_for(repo: Path) -> Iterator[str]:
         os.close(descriptor)
 
 
-def mirror(workspace: RemoteFiles, root: Path, include: Collection[str], skip: Collection[str], target: str) -> None:
-    ours = {f"{target}/{name}": (name, entry) for name, entry in _declared(root, include, skip).items()}
+def mirror(
+    workspace: RemoteFiles,
+    root: Path,
+    include: Collection[str],
+    skip: Collection[str],
+    target: str,
+    *,
+    is_candidate: bool = False,
+) -> None:
+    present = declared.still_there(root, include) if is_candidate else include
+    ours = {f"{target}/{name}": (name, entry) for name, entry in _declared(root, present, skip).items()}
     theirs = _listed(workspace, target)
     lacking = {name: entry for name, (_, entry) in ours.items() if theirs.get(name) != entry}
     covered = [PurePosixPath(target, name) for name in include]
