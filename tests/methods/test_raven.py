@@ -107,6 +107,15 @@ def test_what_the_contract_cannot_do_is_reported_as_unsupported(cast):
     assert (recorded["budget"]["jobs"]["used"], state["batch"]["number"], state["memories"]["SPM"]) == (1, 1, 1)
 
 
+def test_an_instance_of_an_earlier_batch_is_unsupported(cast):
+    cast.specialist_a.finish(search(cast))
+    cast.judge.record_verdict(nodeId="read", verdict="incomplete", evidenceIds=["batch-1"], rationale="No result.")
+    cast.main.record_host_plan(graph=GRAPH, assignments=ASSIGNED)
+    step = {"nodeId": "read", "instanceId": "a", "operation": "search_notes", "payload": {}}
+    assert cast.specialist_a.refused("specialist_step", **step) == ("blocked", "unsupported")
+    assert search(cast, instanceId="another")["attempt"] == 2
+
+
 def test_a_manifest_is_as_hidden_as_what_it_lists(cast):
     for actor, node in [(cast.specialist_a, "read"), (cast.specialist_b, "time")]:
         actor.record_node_result(nodeId=node, result={"summary": "s"})

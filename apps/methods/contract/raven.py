@@ -68,7 +68,7 @@ class GetNode(Read):
 
 class SpecialistStep(Write):
     node_id: Short
-    instance_id: Short = Field(description="Your one id for the whole batch.")
+    instance_id: Short = Field(description="Your one id for the whole batch, which no earlier batch had.")
     operation: Short = Field(description="The name of one of your tools: see get_roster.")
     payload: dict[str, Any]
 

@@ -172,9 +172,12 @@ def _begin(call: Call, nodes: dict[str, Node], node_id: str) -> Node:
 
 
 def _bind(call: Call, instance_id: str) -> str:
-    """Each specialist is one instance for a whole batch."""
+    """Each specialist is one instance for a whole batch, and for no other batch."""
     batch = Batch.last(call.scope)
     assert batch
+    earlier = [] if call.actor in batch.instances else Batch.all(call.scope)[:-1]
+    if any(instance_id[:200] in other.instances.values() for other in earlier):
+        raise roster.unsupported("instances across graphs. An earlier batch had that instanceId, so send a new one")
     bound = batch.instances.setdefault(call.actor, instance_id[:200])
     if bound != instance_id[:200] or list(batch.instances.values()).count(bound) > 1:
         raise roster.unsupported(
