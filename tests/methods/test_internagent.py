@@ -72,6 +72,16 @@ def test_a_node_is_leased_only_when_it_is_free_ready_and_current(cast):
     assert [one["summary"] for one in a.claim_flow_node(nodeId="c", instanceId="k")["dependencies"]] == ["found"] * 2
 
 
+def test_a_result_need_cite_nothing_but_what_it_cites_must_exist(cast):
+    cast.flow_planner.plan_flow(**plan())
+    a = cast.research_a
+    held = {"nodeId": "a", "leaseId": a.claim_flow_node(nodeId="a", instanceId="i")["leaseId"]}
+    made_up = {"summary": "found", "evidenceIds": ["made-up"]}
+    assert a.refused("commit_flow_result", **held, result=made_up) == ("failed", "evidence_not_found")
+    assert a.commit_flow_result(**held, result={"summary": "found"})["state"] == "accepted"
+    assert "need cite nothing" in " ".join(a.get_capabilities()["notes"])
+
+
 def test_a_score_comes_only_from_its_own_receipt_and_goes_up_parent_edges_only(cast):
     a, b = cast.optimizer_a, cast.optimizer_b
     pick = {"ideaId": (idea := prepared(cast)), "branchId": b.name, "operator": "cross_branch"}

@@ -61,7 +61,7 @@ class InternAgent(Backend):
     template = "methods/internagent.html"
     departures = (
         "Stock workflows pick up new FlowGraph nodes only at the planner's next batch, not as soon as they are ready.",
-        "A flow result is accepted when it is committed under its lease with evidence that exists. Nobody judges it.",
+        "A flow result is accepted when it is committed under its lease. It need cite nothing, and nobody judges it.",
     )
 
     def prepare(self, call: Call) -> None:
