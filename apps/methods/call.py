@@ -1,6 +1,7 @@
 """What a handler works with: the scope, who is asking, and the evidence that the reply will carry."""
 
 import json
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -14,6 +15,7 @@ from apps.methods.models import Artifact, Scope
 C = TypeVar("C", bound=ScopeConfig)
 # A node may be given any id, so its result must not pass for the job, source or candidate that has the same one.
 NAMED_BY_AGENTS = ("flow-result", "node-result")
+PAGE_ID = re.compile(r"(art_[0-9a-f]+)\.([1-9][0-9]{0,8})")
 
 
 @dataclass(frozen=True)
@@ -76,8 +78,9 @@ class Call:
         return not self.actor or artifact.is_open_to(self.actor)
 
     def cite(self, cited: str) -> Artifact:
-        """By its own id, or the newest that records the thing with that id."""
-        found = list(self.scope.artifacts.filter(pk=cited)) if cited.startswith("art_") else []
+        """By its own id or a page's, or the newest that records the thing with that id."""
+        whole = paged[1] if (paged := PAGE_ID.fullmatch(cited)) else cited
+        found = list(self.scope.artifacts.filter(pk=whole)) if cited.startswith("art_") else []
         # Sorted here: asked for the order, SQLite walks the scope's whole ledger by its index on time.
         found = found or sorted(
             self.scope.artifacts.filter(subject=cited),

@@ -1,7 +1,6 @@
 """The operations that every method has."""
 
 import hashlib
-import re
 from typing import Any, Literal
 
 from pydantic import Field, SerializeAsAny
@@ -11,13 +10,14 @@ from apps.errors import Invalid, NotFound, Unavailable
 from apps.ledger import evidence, requests
 from apps.methods import authorizations, backend, jobs, sources, writes
 from apps.methods.authorizations import AuthorizationEntry
-from apps.methods.call import Call, Cited, Hold
+from apps.methods.call import PAGE_ID, Call, Cited, Hold
 from apps.methods.contract import terms
 from apps.methods.contract.common import ExportEvidence, GetJob, GetRequest, ReadArtifact
 from apps.methods.contract.terms import Read
 from apps.methods.jobs import Budget, JobEntry
 from apps.methods.models import Artifact, Job
 from apps.runners import isolation, transport
+from apps.runners.models import Revision
 from apps.version import __version__
 
 PAGE_BYTES = 2**16
@@ -42,7 +42,9 @@ class Capabilities(Document):
     operations: list[str] = Field(description="Yours.")
     schemas: dict[str, Any] = Field(description="The JSON Schema of each of those whose objects have a shape.")
     versions: dict[str, int | str]
-    digests: dict[str, str | None] = Field(description="Of the configuration, its files, and the interpreter.")
+    digests: dict[str, str | None] = Field(
+        description="Of the configuration, its files, the interpreter, and the packages of a managed environment."
+    )
     resources: Resources = Field(description="As the Runner's probe found them.")
     budget: Budget
     limits: dict[str, int]
@@ -102,6 +104,7 @@ def get_capabilities(call: Call, arguments: Read) -> Capabilities:
     call.show(call.cite("configuration"))
     runner = scope.surroundings["runner"]
     machine = transport.machine(runner)
+    revision = Revision.objects.filter(pk=scope.surroundings["revision_id"]).first()
     schemas = {one.name: one.arguments.model_json_schema() for one in scope.contract.operations_of(call.actor)}
     found = Capabilities(
         method=scope.method,
@@ -114,6 +117,7 @@ def get_capabilities(call: Call, arguments: Read) -> Capabilities:
             "configuration": scope.configuration_id,
             "files": scope.files_id,
             "python": scope.surroundings["python_sha256"],
+            "environment": evidence.digest(revision.packages) if revision else None,
         },
         resources=Resources(
             runner=transport.name_of(runner),
@@ -189,7 +193,7 @@ def get_job(call: Call, arguments: GetJob) -> JobReport:
 
 def read_artifact(call: Call, arguments: ReadArtifact) -> Page:
     named, number = arguments.artifact_id, 1
-    if paged := re.fullmatch(r"(art_[0-9a-f]+)\.([1-9][0-9]{0,8})", named):
+    if paged := PAGE_ID.fullmatch(named):
         named, number = paged[1], int(paged[2])
     artifact = call.show(sources.full_text(call, named) if named.endswith(sources.FULL_TEXT) else call.cite(named))
     pages = max(1, -(-artifact.size // PAGE_BYTES))

@@ -1,5 +1,7 @@
 """The three memories. TEM is a scope's own. SPM and SKM outlive it, in a memory space of its Project."""
 
+import functools
+from pathlib import Path
 from typing import Any
 
 from django.conf import settings
@@ -15,9 +17,11 @@ from apps.methods.contract.common import RetrieveMemory
 from apps.methods.contract.config import Remembering
 from apps.methods.contract.internagent import SaveMemory
 from apps.methods.models import Memory
+from apps.runners.daemon.files import hash_file
 
 STORES = ("SPM", "TEM", "SKM")
 RECALLED = 8
+WEIGHTS = "model.safetensors"
 
 
 class Saved(Document):
@@ -42,6 +46,7 @@ class Retrieved(Document):
 
 class Embeddings(Document):
     model: str
+    weights_sha256: str | None = Field(description="Null until the model has been fetched.")
     available: bool
     problem: str | None
 
@@ -110,4 +115,23 @@ def sizes(call: Call) -> dict[str, int]:
 
 def embeddings() -> Embeddings:
     problem = embedding.lack() or embedding.problem()
-    return Embeddings(model=settings.EMBEDDING_MODEL, available=not problem, problem=problem or None)
+    model = settings.EMBEDDING_MODEL
+    weights = None if embedding.lack() else _weights_sha256(model)
+    return Embeddings(model=model, weights_sha256=weights, available=not problem, problem=problem or None)
+
+
+def _weights_sha256(model: str) -> str | None:
+    """Of what is on this machine already. A read starts no download."""
+    from huggingface_hub import try_to_load_from_cache
+
+    try:
+        path = f"{model}/{WEIGHTS}" if model.startswith("/") else try_to_load_from_cache(model, WEIGHTS)
+        return _hashed(path, Path(path).stat().st_ctime_ns) if isinstance(path, str) else None
+    except (OSError, ValueError):  # the second, for a name that the hub could not have
+        return None
+
+
+@functools.cache
+def _hashed(path: str, changed_at: int) -> str:
+    """The file has hundreds of megabytes, so it is read once for each change."""
+    return hash_file(path)

@@ -75,6 +75,7 @@ def test_a_large_artifact_comes_in_pages_that_split_no_character(console, tmp_pa
         following = pages[-1]["nextArtifactId"]
     assert ("".join(page["text"] for page in pages), len(pages)) == (text, 4)
     assert [page["sha256"] for page in pages] == [hashlib.sha256(page["text"].encode()).hexdigest() for page in pages]
+    assert actor.export_evidence(selection=[page["artifactId"] for page in pages])["entries"] == 1
     assert actor.refused("read_artifact", artifactId=binary["artifactId"]) == ("failed", "not_text")
 
 

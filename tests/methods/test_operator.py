@@ -1,11 +1,14 @@
 """The operator's doors."""
 
+import hashlib
+
 import pytest
 
 from apps.errors import Invalid
 from apps.methods.models import Scope
 from apps.projects import organise
 from apps.projects.models import Role
+from apps.runners.models import Environment
 from tests.lab import Lab
 from tests.methods.cast import EXAMPLES, Cast, example
 
@@ -36,6 +39,21 @@ def test_a_configuration_is_frozen_however_it_was_saved(console, tmp_path):
     cast = Cast.create(console, "internagent-1-5", path)
     path.with_name("score.py").unlink()
     assert cast.main.get_capabilities()["digests"] == clean.main.get_capabilities()["digests"]
+
+
+def test_capabilities_have_digests_of_the_embedding_model_and_the_environment(console, settings, tmp_path):
+    cast, made = Cast.create(console, "raven-host"), {"created_by": console.user}
+
+    def digests():
+        found = cast.main.get_capabilities()
+        return found["capabilities"]["embeddings"]["weightsSha256"], found["digests"]["environment"]
+
+    settings.EMBEDDING_MODEL = str(tmp_path)
+    assert digests() == (None, None)
+    (tmp_path / "model.safetensors").write_bytes(b"weights")
+    revision = Environment.objects.create(**made).revisions.create(number=1, asked=[], packages=["a"], **made)
+    Scope.objects.update(surroundings=cast.scope.surroundings | {"revision_id": revision.id})
+    assert digests() == tuple(hashlib.sha256(content).hexdigest() for content in (b"weights", b'["a"]'))
 
 
 @pytest.mark.parametrize(
