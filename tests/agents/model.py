@@ -98,7 +98,7 @@ class Request:
         if isinstance(action, Call):
             return next((name for name in self.tools if name.endswith(action.tool)), action.tool), action.arguments
         if "exec_command" in self.tools:
-            return "exec_command", {"cmd": action.command}
+            return "exec_command", {"cmd": action.command, "yield_time_ms": 30_000}  # or it replies after 10 s
         name = next(name for name in self.tools if name.lower() == "bash")
         return name, {"command": action.command, "description": "Run a command"}
 

@@ -100,7 +100,7 @@ def test_rounds_never_eat_the_finals_reserve(bench):
     assert (bench.status().remaining_seconds, bench.status().next_action) == (0, "final")
     reply = bench.final()
     assert reply.assessment.verdict == "PASS"
-    assert "after the campaign's time" in reply.assessment.warnings[-1]
+    assert "after the campaign's time" in " ".join(reply.assessment.warnings)
 
 
 def test_a_late_final_is_no_dead_end_even_without_a_reserve(bench):

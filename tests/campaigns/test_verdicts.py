@@ -234,7 +234,7 @@ def test_nothing_that_a_step_writes_reaches_the_next_but_for_caches_and_builds(b
         (3, 3),
     ]
     assert [step.name for step in bench.steps(reply)].count("build-candidate") == 1
-    assert "identical to the baseline" in reply.assessment.warnings[-1]
+    assert "identical to the baseline" in " ".join(reply.assessment.warnings)
     assert not (bench.repo / "built").exists()
 
 

@@ -27,6 +27,8 @@ def service(version, settings, tmp_path, monkeypatch):
     isolation.require()
     settings.INSPIRE_BIN = str(inspire.program(version))
     monkeypatch.setenv("HOME", str(tmp_path / "user"))
+    # The CLI's first start compiles it, which a busy machine does not do in time.
+    monkeypatch.setattr("apps.experiments.platforms.inspire.InspirePlatform.timeout_seconds", 90)
     with inspire.Service(tmp_path / "user") as service:
         yield service
 

@@ -1,11 +1,12 @@
 """Literature, the knowledge graph and the memories, through the task backend."""
 
+import dataclasses
 import socket
 
 import pytest
 
 from apps.knowledge import library
-from apps.methods import literature, recall
+from apps.methods import literature, recall, sources
 from apps.methods.literature import asking
 from apps.methods.models import Memory
 from tests.methods.cast import Cast, example
@@ -40,14 +41,16 @@ def test_sources_are_kept_and_their_full_text_is_fetched_once(cast, mock):
     assert cast.scope.revision == 0
 
 
-def test_a_service_that_cannot_be_reached_is_blocked_and_spares_the_others(cast, mock, settings):
+def test_a_service_that_cannot_be_reached_is_blocked_and_spares_the_others(cast, mock, settings, monkeypatch):
     with socket.create_server(("127.0.0.1", 0)) as closed:
         nowhere = f"http://127.0.0.1:{closed.getsockname()[1]}"
     settings.LITERATURE_URLS = dict.fromkeys(mock.urls, nowhere)
     for domain in EVERYWHERE:
         refused = cast.research_a.refused("search_sources", query="widget", domains=[domain])
         assert refused == ("blocked", "sources_unavailable")
-    library.documents_of(cast.scope.session.project)  # now, since an in-memory database takes no two writers
+    # The tests' database is in memory, where a second thread's transaction fails and does not wait.
+    unpaced = dataclasses.replace(sources._access(), wait_turn=lambda service, interval: None)
+    monkeypatch.setattr(sources, "_access", lambda: unpaced)
     found = cast.research_a.search_sources(query="measure", domains=["arxiv", "library", "elsewhere.example"])
     assert (found["searched"], set(found["unavailable"])) == (["library"], {"arxiv", "elsewhere.example"})
 

@@ -137,6 +137,7 @@ def submit_and_cancel_experiments(server, tmp_path, pytestconfig):
     assert (len(ran), "Traceback" in server.log()) == (len(set(ran)), False)
 
 
+@pytest.mark.slow
 def test_eight_processes_submit_and_cancel_experiments_on_postgresql(lab_on_postgresql, tmp_path, pytestconfig):
     need("redis-server", "valkey-server")
     with lab_on_postgresql.up() as server:

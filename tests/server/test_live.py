@@ -24,7 +24,7 @@ from tests.sshd import free_port
 
 pytestmark = pytest.mark.xdist_group("live")
 expect.set_options(timeout=60_000)
-HOSTILE = "<script>alert(1)</script><img src=x onerror=alert(2)><a href='/x'>link</a>"
+HOSTILE = "<script>alert(1)</script><img src=x onerror=alert(2)><a href='#x'>link</a>"
 
 
 @pytest.fixture(scope="module")
