@@ -3,6 +3,8 @@
 from datetime import timedelta
 
 from django.db import connection, transaction
+from django.db.models import F
+from django.db.models.expressions import RawSQL
 from django.test import Client
 from django.utils import timezone
 
@@ -23,7 +25,9 @@ def members(count):
 
 
 def stamps():
-    return [(row.subject, row.kind, row.created_at.timestamp()) for row in Event.objects.all()]
+    """When each event was committed. SQLite does not say, so there it is the earlier time at which it was made."""
+    at = RawSQL("pg_xact_commit_timestamp(xmin)", []) if connection.vendor == "postgresql" else F("created_at")
+    return [(row.subject, row.kind, row.at.timestamp()) for row in Event.objects.annotate(at=at)]
 
 
 def make(experiments):

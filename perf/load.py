@@ -108,7 +108,7 @@ def p95(values):
 
 def main(postgres, one_process, seconds):
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
-        database = stack.enter_context(postgres_server()) if postgres else str
+        database = stack.enter_context(postgres_server("-c track_commit_timestamp=on")) if postgres else str
         settings = {"DATABASE_URL": database(), "SCIENCEDISCOVERY_EMBEDDING_MODEL": "off"}
         lab = Lab(Path(folder), **settings)
         port = free_port()
@@ -116,7 +116,6 @@ def main(postgres, one_process, seconds):
         load = Load(server.url, server.url if one_process else f"http://127.0.0.1:{port}", seconds)
         errors = asyncio.run(load.run(in_shell(lab, f"members({PROJECTS})")))
         print(f"{load.experiments} experiments. The load average is {os.getloadavg()[0]:.1f}.")
-        # An event is stamped before its commit, so these are upper bounds.
         stamps = defaultdict(list)
         for subject, kind, stamp in in_shell(lab, "stamps()"):
             stamps[subject, kind].append(stamp)

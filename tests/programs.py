@@ -42,7 +42,7 @@ def postgres():
 
 
 @contextlib.contextmanager
-def postgres_server():
+def postgres_server(options=""):
     """Gives a function that makes a database on a private server, and returns its URL."""
     programs = postgres_programs()
     with tempfile.TemporaryDirectory() as folder:
@@ -63,7 +63,7 @@ def postgres_server():
             return f"postgres://lab@{quote(folder, safe='')}/{name}"
 
         run("initdb", "--username=lab", "--auth=trust", "--encoding=UTF8", "--no-locale", "--no-sync")
-        run("pg_ctl", "start", "--wait", "-l", f"{folder}/log", "-o", f"-k {folder} -h '' -F")
+        run("pg_ctl", "start", "--wait", "-l", f"{folder}/log", "-o", f"-k {folder} -h '' -F {options}")
         try:
             yield database
         finally:

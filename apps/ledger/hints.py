@@ -1,6 +1,7 @@
 """Everything that goes through Redis. It is only ever a hint: a sweep does the work anyway, and pages catch up."""
 
 import contextlib
+import functools
 import logging
 import socket
 from collections.abc import Callable, Iterable
@@ -28,14 +29,15 @@ def broadcast(groups: Iterable[str], message: dict[str, Any]) -> None:
     """After the commit, tell the websockets in these groups."""
 
     def send() -> None:
-        from asgiref.sync import async_to_sync
         from channels.layers import get_channel_layer
 
-        async def to_each() -> None:
+        # What the layer's `group_send` does. That queues every thread's messages behind one lock on the event loop,
+        # which in a busy web process holds them up for seconds.
+        prefix, packed = settings.CHANNEL_LAYERS["default"]["CONFIG"]["prefix"], get_channel_layer().serialize(message)
+        with _redis(settings.REDIS_URL).pipeline(transaction=False) as pipeline:
             for group in groups:
-                await get_channel_layer().group_send(group, message)
-
-        async_to_sync(to_each)()
+                pipeline.publish(f"{prefix}__group__{group}", packed)
+            pipeline.execute()
 
     _after_commit(send)
 
@@ -51,6 +53,13 @@ def redis_is_listening() -> bool:
             socket.create_connection((url.hostname, url.port or 6379), timeout=1).close()
         return True
     return False
+
+
+@functools.cache
+def _redis(url: str) -> Any:
+    from redis import Redis
+
+    return Redis.from_url(url, socket_timeout=5, socket_connect_timeout=1)
 
 
 def _after_commit(send: Callable[[], object]) -> None:
