@@ -166,11 +166,12 @@ if LOCAL_HOST or LOCAL_RUNNER_URL:
     ):
         _needed = "LOCAL_HOST, a LOCAL_RUNNER_URL with a port, PUBLIC_URL, DATABASE_URL and REDIS_URL"
         raise Invalid("bad_setting", f"A lab on several machines needs all of SCIENCEDISCOVERY_{_needed}.")
+CHANNEL_PREFIX = "sciencediscovery"
 CHANNEL_LAYERS = {
     "default": {
         # Pub/sub keeps nothing in Redis, and has no read time-out to trip over on an idle socket.
         "BACKEND": "channels_redis.pubsub.RedisPubSubChannelLayer",
-        "CONFIG": {"hosts": [{"address": REDIS_URL, "socket_timeout": None}], "prefix": "sciencediscovery"},
+        "CONFIG": {"hosts": [{"address": REDIS_URL, "socket_timeout": None}], "prefix": CHANNEL_PREFIX},
     }
 }
 TASK_QUEUE = "sciencediscovery.celery.app"

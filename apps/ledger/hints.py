@@ -33,10 +33,10 @@ def broadcast(groups: Iterable[str], message: dict[str, Any]) -> None:
 
         # What the layer's `group_send` does. That queues every thread's messages behind one lock on the event loop,
         # which in a busy web process holds them up for seconds.
-        prefix, packed = settings.CHANNEL_LAYERS["default"]["CONFIG"]["prefix"], get_channel_layer().serialize(message)
+        packed = get_channel_layer().serialize(message)
         with _redis(settings.REDIS_URL).pipeline(transaction=False) as pipeline:
             for group in groups:
-                pipeline.publish(f"{prefix}__group__{group}", packed)
+                pipeline.publish(f"{settings.CHANNEL_PREFIX}__group__{group}", packed)
             pipeline.execute()
 
     _after_commit(send)
