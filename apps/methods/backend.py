@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 class Backend:
     template: ClassVar[str]  # its part of the scope's page
-    dossier_template: ClassVar[str]  # what a person reads before granting, if it asks for authorisations
+    dossier_template: ClassVar[str] = ""  # what a person reads before granting, if it asks for authorisations
     draws_charts: ClassVar[bool] = False
     departures: ClassVar[tuple[str, ...]] = ()  # from the method, which a scope's report must note
 

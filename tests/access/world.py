@@ -23,7 +23,6 @@ from apps.knowledge import library
 from apps.knowledge.arguments import AddArguments
 from apps.ledger.models import Event
 from apps.methods import authorizations
-from apps.methods.backend import Backend
 from apps.methods.call import Call
 from apps.projects import webhooks
 from apps.projects.documents import WebhookArguments
@@ -125,8 +124,7 @@ class World:
 
 
 @pytest.fixture(name="world")
-def a_world(bench, desk, monkeypatch):
-    monkeypatch.setattr(Backend, "dossier_template", "methods/authorization_state.html", raising=False)
+def a_world(bench, desk):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         yield World(bench, desk, closed.getsockname()[1])

@@ -46,8 +46,7 @@ def make(folder):
     urls |= {
         row.get_absolute_url() for model in ours if hasattr(model, "get_absolute_url") for row in model.objects.all()
     }
-    # The World's authorisation is of a method that has no page for one. The others hold no record.
-    urls -= {world.url("authorizations/<authorization_id>"), "/api/schema", "/healthz"}
+    urls -= {"/api/schema", "/healthz"}  # they hold no record
     client = survey.signed_in(Client())
     return survey.facts() | {"pages": [url for url in sorted(urls) if survey.status(client, url) == 200]}
 
