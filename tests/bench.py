@@ -50,7 +50,7 @@ class Bench:
 
     def finish(self, attempt):
         """What a worker would do, each time that the sweep called it."""
-        sample.eventually(lambda: advance.advance(attempt.id) or Attempt.objects.get(pk=attempt.id).verdict)
+        sample.eventually(lambda: advance.advance(attempt.id) or Attempt.objects.get(pk=attempt.id).verdict, 300)
         return status.report(self.campaign, attempt)
 
     def status(self):

@@ -83,7 +83,7 @@ def _submit(job: Job, name: str, stage: Stage, done: list[StageResult]) -> Exper
         "name": f"{stage.name}-{name}",
         "group": scope.name,
     }
-    where = {"platform": PLATFORM, "session_id": scope.session_id, "directory": FOLDER, "runner": runner}
+    where = {"platform": PLATFORM, "session": scope.session_id, "directory": FOLDER, "runner": runner}
     return by_hand.submit_by_hand(caller, ByHand.parse({"request_id": name, **order, **where}))
 
 

@@ -12,7 +12,7 @@ from tests.methods.cast import Cast, example
 from tests.methods.trainer import Trainer, leaked
 from tests.slurm import slurm  # noqa: F401 - a fixture
 
-pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("slurm")]
+pytestmark = pytest.mark.xdist_group("slurm")
 TRAIN, ROLLOUT = "[recipe.train]", "[recipe.rollout]"
 
 
@@ -32,7 +32,7 @@ def on_slurm(table, options="--cpus-per-task=2"):
     return table, f'{table}\nplatform = "slurm"\nplatform_options = "{options}"'
 
 
-@pytest.mark.parametrize("remote", [False, True], ids=["local", "ssh"])
+@pytest.mark.parametrize("remote", [False, pytest.param(True, marks=pytest.mark.slow)], ids=["local", "ssh"])
 def test_a_policy_is_rolled_out_trained_and_evaluated_there(start, desk, request, remote):
     runner = request.getfixturevalue("box").id if remote else "local"
     placed = ("[budget]", f'[jobs]\nrunner = "{runner}"\nenv = {{ KEY = "secret" }}\n[budget]')
@@ -54,6 +54,7 @@ def test_a_policy_is_rolled_out_trained_and_evaluated_there(start, desk, request
     assert not leaked(trainer.cast.replies)
 
 
+@pytest.mark.slow
 def test_a_failure_a_refusal_and_a_cancellation_are_told_apart(start, slurm, api):  # noqa: F811
     train = "import json, time\nif json.load(open('in/parameters.json'))['epochs'] == 1: 1 / 0\ntime.sleep(600)"
     evaluate = (
