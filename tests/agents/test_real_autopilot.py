@@ -9,7 +9,7 @@ from tests.agents.stage import Stage
 
 pytestmark = [pytest.mark.isolated(install=clis.install), pytest.mark.installs]
 OTHERS = [pytest.param(cli, marks=pytest.mark.slow) for cli in ("codex", "opencode", "dsh")]
-MODELS = {"claude": "chosen", "codex": "", "dsh": "deepseek-v4-flash", "opencode": "scripted/chosen"}
+MODELS = {"claude": "chosen", "codex": "made-up", "dsh": "deepseek-v4-flash", "opencode": "scripted/chosen"}
 
 
 @pytest.mark.parametrize("cli", ["claude", *OTHERS])
