@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import secrets
 import shutil
 import signal
 import subprocess
@@ -126,7 +127,8 @@ class Slurm:
 @pytest.fixture(scope="module")
 def slurm(machine):
     need("slurmctld", "/usr/sbin/slurmctld"), need("munged", "/usr/sbin/munged")
-    with contextlib.closing(Slurm(machine.folder / "slurm", machine.folder / "etc")) as cluster:
+    folder = machine.folder / f"slurm-{secrets.token_hex(4)}"  # the machine outlives a module
+    with contextlib.closing(Slurm(folder, machine.folder / "etc")) as cluster:
         cluster.start_munge()
         cluster.start()
         yield cluster
