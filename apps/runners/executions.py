@@ -186,6 +186,7 @@ def _step(execution: Execution, record: StepRecord, stored: dict[str, str]) -> S
         name=execution.block["steps"][index]["name"] if "steps" in execution.block else "job",
         started_at=datetime.fromtimestamp(record["started_at"], UTC),
         seconds=record["seconds"],
+        usage=record.get("usage"),
         exit_code=record["exit_code"],
         changed=[storable(path) for path in record["changed"]],
         changed_by=record["changed_by"],

@@ -196,6 +196,7 @@ class Step(models.Model):
     name = models.CharField(max_length=100)
     started_at = models.DateTimeField()
     seconds = models.FloatField()
+    usage = models.JSONField(null=True, help_text="Its process tree's CPU time, peak memory and waiting.")
     exit_code = models.IntegerField(null=True, help_text="Empty when the Runner ended it.")
     changed = models.JSONField(default=list, help_text="Sealed files that were found changed after it.")
     changed_by = models.PositiveIntegerField(null=True, help_text="The index of the step that changed them.")

@@ -1,27 +1,23 @@
-"""Run a block of steps in staged trees, with the machine to themselves."""
+"""Run a block of steps in staged trees, and keep the record of each."""
 
 from __future__ import annotations
 
 import bisect
 import contextlib
-import os
-import stat
 import time
 
 from . import machine, results
-from .files import remove
-from .process import Command, Parent, Ran
 from .run import Run
-from .sandbox import Walls
+from .steps import Outcome, StepRunner
 from .trees import Changes, Copy
-from .wire import PORT, Block, Step, StepRecord, result_path, scratch_path, tree_path
+from .wire import Block, Step, StepRecord
 
 FILE_CLOCK = 5  # CLOCK_REALTIME_COARSE, with which the kernel stamps files
 
 
 class BlockRun(Run):
     def __init__(self, block: Block, data_dir: str, blob_dir: str, folder: str) -> None:
-        super().__init__(data_dir, folder, block, alone=not block.get("shared"))
+        super().__init__(data_dir, folder, block, alone=not (block.get("shared") or block.get("cpus")))
         self.block, self.blob_dir = block, blob_dir
         self.starts: list[int] = []
 
@@ -32,14 +28,23 @@ class BlockRun(Run):
             return self._run_steps()
         finally:
             self.other_load = watch.others()
+            if self.block.get("cpus"):  # it holds one core, so others are meant to use the rest
+                self.other_load.pop("other_cpus", None)
+
+    def _set_up(self) -> None:
+        self.copies = {name: Copy(self.data_dir, self.block["stage"], name) for name in self.block["trees"]}
+        for name, tree in self.block["trees"].items():
+            self.copies[name].lay_out(tree, self.blob_dir)
+        self.runner = StepRunner(self.block, self.data_dir, self.gpu_variables(), self.cores[-1], self._must_stop)
+        self.laid_out = time.monotonic()
 
     def _run_steps(self) -> str:
-        for index, step in enumerate(self.block["steps"]):
+        steps = self.block["steps"]
+        while (first := len(self.starts)) < len(steps):
             if self._must_stop():
                 break
-            record, go_on = self._run_step(index, step)
-            self.record(record)
-            if record["exit_code"] is None:
+            exit_codes, go_on = self._run_at_once(first, steps[first : first + 1 + steps[first].get("beside_next", 0)])
+            if None in exit_codes:
                 break
             if not go_on:
                 return "halted"
@@ -47,77 +52,52 @@ class BlockRun(Run):
             return "finished"
         return "cancelled" if self.cancelled() else "timed_out"
 
-    def _set_up(self) -> None:
-        self.parent = Parent()
-        writes = [self.block["cwd"]] if "cwd" in self.block else []
-        self.walls = Walls(self.block["sandbox"], self.data_dir, writes) if self.block["sandbox"] else None
-        self.copies = {name: Copy(self.data_dir, self.block["stage"], name) for name in self.block["trees"]}
-        for name, tree in self.block["trees"].items():
-            self.copies[name].lay_out(tree, self.blob_dir)
-        self.laid_out = time.monotonic()
-
-    def _run_step(self, index: int, step: Step) -> tuple[StepRecord, bool]:
-        stage, own = self.block["stage"], self.copies[step["tree"]]
+    def _run_at_once(self, first: int, steps: list[Step]) -> tuple[list[int | None], bool]:
+        """One step, or the two of a concurrent pair. Gives their exit codes, and whether the block may go on."""
         started_at = time.time()
-        self.starts.append(time.clock_gettime_ns(FILE_CLOCK))
+        self.starts += [time.clock_gettime_ns(FILE_CLOCK)] * len(steps)
         with contextlib.ExitStack() as held:
-            ran = self._run_commands(step, held)
-            result, result_problem = _take_result(result_path(self.data_dir, stage, step["scratch"]))
-        go_on = ran.exit_code is not None and (ran.exit_code == 0 or step["optional"]) and _as_expected(result, step)
-        changed = self._tidy(step, last=not go_on or index == len(self.block["steps"]) - 1)
-        if step["builds"] and not changed:
-            own.seal()
-        # A change that is found late belongs to the step that was running when it was made.
-        earliest = min((ctime for ctime in changed.values() if ctime), default=time.time_ns())
+            outcomes = self.runner.run(steps, held)
+        go_on = all(map(_as_expected, outcomes, steps))
+        last = not go_on or len(self.starts) == len(self.block["steps"])
+        for index, (step, outcome) in enumerate(zip(steps, outcomes), first):
+            changed = self._tidy(step, last=last)
+            if step["builds"] and not changed:
+                self.copies[step["tree"]].seal()
+            self._keep(index, started_at, outcome, changed)
+            go_on = go_on and not changed
+        return [outcome.ran.exit_code for outcome in outcomes], go_on
 
-        kept = {"stdout": ran.stdout or None, "stderr": ran.stderr or None, "result": result}
+    def _keep(self, index: int, started_at: float, outcome: Outcome, changed: Changes) -> None:
+        ran = outcome.ran
+        kept = {"stdout": ran.stdout or None, "stderr": ran.stderr or None, "result": outcome.result}
         files = {name: content for name, content in kept.items() if content is not None}
         for name, content in files.items():
             with open(f"{self.folder}/{index}.{name}", "wb") as file:
                 file.write(content)
-        record = StepRecord(
-            index=index,
-            started_at=started_at,
-            seconds=ran.seconds,
-            exit_code=ran.exit_code,
-            changed=sorted(changed)[:10],
-            changed_by=max(0, bisect.bisect_right(self.starts, earliest) - 1) if changed else None,
-            result_problem=result_problem,
-            files=list(files),
+        self.record(
+            StepRecord(
+                index=index,
+                started_at=started_at,
+                seconds=ran.seconds,
+                exit_code=ran.exit_code,
+                changed=sorted(changed)[:10],
+                changed_by=self._culprit(changed) if changed else None,
+                result_problem=outcome.result_problem,
+                files=list(files),
+                usage=ran.usage,
+            )
         )
-        return record, go_on and not changed
 
-    def _run_commands(self, step: Step, held: contextlib.ExitStack) -> Ran:
-        if "service" not in step:
-            command = self._prepared(step, step["argv"], step["scratch"], step["reads"], held)
-            return self.parent.run(command, self._must_stop)
-        from . import service  # few blocks need it
-
-        wanted, port = step["service"], service.free_port()
-        serving, asking, (url,) = (
-            [word.replace(PORT, port) for word in words]
-            for words in (wanted["argv"], step["argv"], [wanted["ready_url"]])
-        )
-        its_own: Step = {**step, "env": wanted["env"]}
-        server = self._prepared(its_own, serving, f"{step['scratch']}-service", wanted["reads"], held)
-        client = self._prepared(step, asking, step["scratch"], step["reads"], held)
-        return service.run_against(self.parent, server, url, wanted["ready_seconds"], client, self._must_stop)
-
-    def _prepared(
-        self, step: Step, argv: list[str], scratch_name: str, reads: list[str], held: contextlib.ExitStack
-    ) -> Command:
-        """With scratch space and a sandbox of its own, for as long as they are `held`."""
-        stage, root = self.block["stage"], self.copies[step["tree"]].root
-        scratch = scratch_path(self.data_dir, stage, scratch_name)
-        os.makedirs(f"{scratch}/tmp")
-        held.callback(remove, scratch)
-        env = {"HOME": scratch, **self.block["env"], **step["env"], **self.gpu_variables()}
-        command = Command(argv, self.block.get("cwd", root), env)
-        if not self.walls:
-            env.setdefault("TMPDIR", f"{scratch}/tmp")
-            return command
-        shown = [tree_path(self.data_dir, stage, name) for name in reads]
-        return held.enter_context(self.walls.around(command, tmp=f"{scratch}/tmp", reads=shown, staged=[root, scratch]))
+    def _culprit(self, changed: Changes) -> int:
+        """A change that is found late belongs to the step that was running when it was made."""
+        earliest = min((ctime for ctime in changed.values() if ctime), default=time.time_ns())
+        index, steps = max(0, bisect.bisect_right(self.starts, earliest) - 1), self.block["steps"]
+        if index and steps[index - 1].get("beside_next"):
+            # Of two that ran at once, it is the owner of the tree. For a tree of neither's, it is the one on trial.
+            owners = [at for at in (index - 1, index) if any(p.startswith(f"{steps[at]['tree']}/") for p in changed)]
+            return max(owners or (index - 1, index), key=lambda at: steps[at]["tree"])
+        return index
 
     def _tidy(self, step: Step, *, last: bool) -> Changes:
         """Each step's own declared files are checked at once. The rest can wait for the block's last step."""
@@ -127,7 +107,7 @@ class BlockRun(Run):
             if own and step["builds"]:
                 changed.update(copy.changes(made_too=True))
                 continue
-            if own or not self.walls:  # in the sandbox, the other trees were out of its reach
+            if own or not self.block["sandbox"]:  # in the sandbox, the other trees were out of its reach
                 changed.update(copy.sweep())
             if own or last:
                 changed.update(copy.changes(made_too=last))
@@ -137,24 +117,13 @@ class BlockRun(Run):
         return time.monotonic() - self.began > self.block["time_limit"] or self.cancelled()
 
 
-def _take_result(path: str) -> tuple[bytes | None, str]:
-    """The step made this file, so it may be a link to a secret, or a pipe that never ends."""
-    try:
-        if not stat.S_ISREG(os.lstat(path).st_mode):
-            return None, "its result is not a regular file"
-        with open(path, "rb") as file:
-            content = file.read(results.RESULT_LIMIT + 1)
-    except FileNotFoundError:
-        return None, ""
-    except OSError as error:
-        return None, f"its result cannot be read ({error.strerror})"
-    return (content, "") if len(content) <= results.RESULT_LIMIT else (None, "its result is larger than 1 MiB")
-
-
-def _as_expected(result: bytes | None, step: Step) -> bool:
+def _as_expected(outcome: Outcome, step: Step) -> bool:
+    exit_code = outcome.ran.exit_code
+    if exit_code is None or (exit_code and not step["optional"]):
+        return False
     try:
         if step["expect"]:
-            results.value_of(result, step["expect"])
+            results.value_of(outcome.result, step["expect"])
     except results.Unusable:
         return False
     return True

@@ -53,6 +53,7 @@ class JobRun(Run):
                 changed_by=None,
                 result_problem="",
                 files=["stdout"],
+                usage=ran.usage,
             )
         )
         remove(f"{self.folder}/log.older")

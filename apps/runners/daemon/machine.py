@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import csv
 import fcntl
 import os
@@ -42,6 +43,22 @@ def describe(data_dir: str) -> Machine:
 
 def cpus() -> int:
     return len(os.sched_getaffinity(0))
+
+
+def free_memory() -> int:
+    """The bytes that new work could take without swapping, and no more than any cgroup around us allows."""
+    with open("/proc/meminfo") as file:
+        limits = [1024 * int(line.split()[1]) for line in file if line.startswith("MemAvailable:")]
+    with open("/proc/self/cgroup") as file:
+        groups = [line.rstrip("\n").split(":", 2) for line in file]
+    for _, controllers, group in groups:
+        if controllers in ("", "memory"):
+            name, parts = "memory.limit_in_bytes" if controllers else "memory.max", group.split("/")
+            for depth in range(1, len(parts) + 1):
+                path = f"/sys/fs/cgroup/{controllers}{'/'.join(parts[:depth])}/{name}"
+                with contextlib.suppress(OSError, ValueError), open(path) as file:  # no limit is spelt "max"
+                    limits.append(int(file.read()))
+    return min(limits, default=0)
 
 
 def gpus() -> list[Gpu]:
@@ -87,11 +104,11 @@ class LoadWatch:
 
     def __init__(self, watched: list[Gpu]) -> None:
         self._uuids = {gpu["uuid"] for gpu in watched}
-        self._on_gpus = self._gpu_processes()
+        self._on_gpus, self._free_memory = self._gpu_processes(), free_memory()
         self._began, self._busy = time.monotonic(), _others_cpu_seconds()
 
     def others(self) -> OtherLoad:
-        load, seconds = OtherLoad(), time.monotonic() - self._began
+        load, seconds = OtherLoad(free_memory=self._free_memory), time.monotonic() - self._began
         busy = (_others_cpu_seconds() - self._busy) / seconds
         if seconds > 1 and busy > max(0.5, cpus() / 20):
             load["other_cpus"] = round(busy, 1)

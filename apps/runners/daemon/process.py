@@ -11,8 +11,12 @@ import subprocess
 import time
 from typing import Callable, Iterator, NamedTuple
 
+from .usage import Meter
+from .wire import Usage
+
 LOG_HALF = 32 * 1024  # of each stream, this much is kept from the start, and as much from the end
 PR_SET_CHILD_SUBREAPER = 36
+_PEEK = os.WEXITED | os.WNOHANG | os.WNOWAIT
 
 
 class Log:
@@ -35,6 +39,7 @@ class Command(NamedTuple):
     cwd: str
     env: dict[str, str]
     descriptors: tuple[int, ...] = ()
+    wrappers: int = 0  # how many generations of its processes are the sandbox's own
 
 
 class Ran(NamedTuple):
@@ -42,6 +47,7 @@ class Ran(NamedTuple):
     seconds: float
     stdout: bytes
     stderr: bytes
+    usage: Usage | None = None
 
 
 class Parent:
@@ -55,12 +61,17 @@ class Parent:
         signal.signal(signal.SIGCHLD, lambda *_: None)
 
     def run(
-        self, command: Command, must_stop: Callable[[], bool], merged: Callable[[bytes], None] | None = None
+        self,
+        command: Command,
+        must_stop: Callable[[], bool],
+        merged: Callable[[bytes], None] | None = None,
+        core: int | None = None,
     ) -> Ran:
         """With `merged`, both streams go there as they come, in the order in which they were written."""
-        began = time.perf_counter()
+        meter, began = Meter(command.wrappers, shares_core=core is not None), time.perf_counter()
         try:
-            child = spawn(command, stderr=subprocess.STDOUT if merged else subprocess.PIPE)
+            with _pinning(core):
+                child = spawn(command, stderr=subprocess.STDOUT if merged else subprocess.PIPE)
         except OSError as error:
             return Ran(127, 0.0, b"", os.fsencode(f"cannot start {command.argv[0]}: {error.strerror}\n"))
         with child:
@@ -70,16 +81,18 @@ class Parent:
             if child.stderr:
                 streams[child.stderr.fileno()] = err.add
             try:
-                while child.poll() is None and not must_stop():
-                    self._pump(streams, 0.1)
+                while not _has_ended(child, meter) and not must_stop():
+                    if time.perf_counter() >= meter.due:
+                        meter.sample()
+                    self._pump(streams, max(0, min(meter.due - time.perf_counter(), 0.1)))
                 seconds, exit_code = time.perf_counter() - began, child.returncode
             finally:
                 child.kill()
                 child.wait()
-                end_descendants()
+                end_descendants(meter)
             while streams and self._pump(streams, 0):
                 pass
-        return Ran(exit_code, seconds, out.content(), err.content())
+        return Ran(exit_code, seconds, out.content(), err.content(), meter.total())
 
     def wait_for(self, descriptor: int) -> bool:
         """Until it can be read, or a signal comes."""
@@ -99,6 +112,28 @@ class Parent:
             else:
                 del streams[descriptor]
         return bool(ready)
+
+
+@contextlib.contextmanager
+def _pinning(core: int | None) -> Iterator[None]:
+    """What is started meanwhile runs only on this core. Afterwards we keep off it, if there is another."""
+    if core is None:
+        yield
+        return
+    usable = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {core})
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, usable - {core} or usable)
+
+
+def _has_ended(child: subprocess.Popen[bytes], meter: Meter) -> bool:
+    """Like `poll`, which would throw away the kernel's account of the process."""
+    if os.waitid(os.P_PID, child.pid, _PEEK):
+        status = meter.reap(child.pid, spawned=True)
+        child.returncode = -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
+    return child.returncode is not None
 
 
 def spawn(command: Command, *, stderr: int) -> subprocess.Popen[bytes]:
@@ -126,15 +161,18 @@ def warn_descendants() -> None:
                 os.kill(pid, signal.SIGTERM)
 
 
-def end_descendants() -> None:
+def end_descendants(meter: Meter | None = None) -> None:
     """Each killed child hands its own children to us, so this goes on until there are none."""
     with contextlib.suppress(ChildProcessError):
         while True:
-            if not os.waitpid(-1, os.WNOHANG)[0]:
-                children = _children()
-                for pid in children:
-                    os.kill(pid, signal.SIGKILL)
-                for pid in children:
+            ended = os.waitid(os.P_ALL, 0, _PEEK)
+            children = [ended.si_pid] if ended else _children()
+            for pid in children:
+                os.kill(pid, signal.SIGKILL)
+            for pid in children:
+                if meter:
+                    meter.reap(pid)
+                else:
                     os.waitpid(pid, 0)
 
 

@@ -28,47 +28,56 @@ class _Spelling(str):
 def value_of(content: bytes | None, expect: Expectation) -> float | None:
     """The metric, or None where the expectation asks for no number. Raises Unusable."""
     try:
-        result = _parse(content)
+        result = parse(content)
     except Unusable:
         if expect["kind"] == "nothing":
             return None
         raise
     if result.get("status") == "candidate_failure":
         reason = result.get("reason") or "the script gave no reason"
-        raise Rejected("candidate_failure", reason[:1000] if isinstance(reason, str) else _show(reason))
+        raise Rejected("candidate_failure", reason[:1000] if isinstance(reason, str) else show(reason))
     if expect["kind"] == "nothing":
         return None
 
     key = expect["key"]
     reason = "quality_invalid" if expect["kind"] == "true" else "metric_invalid"
     try:
-        value = _find(result, key)
+        value = find(result, key)
     except LookupError:
-        raise Unusable(reason, f"the result has no field {key!r}; its fields are {_show(list(result))}") from None
+        raise Unusable(reason, f"the result has no field {key!r}; its fields are {show(list(result))}") from None
     if expect["kind"] == "true":
         if value is False:
             why = result.get("reason")
             raise Rejected("quality_rejected", f"{key} is false" + (f": {why[:1000]}" if isinstance(why, str) else ""))
         if value is not True:
-            raise Unusable(reason, f"the field {key!r} is {_show(value)}, and must be the JSON boolean true or false")
+            raise Unusable(reason, f"the field {key!r} is {show(value)}, and must be the JSON boolean true or false")
         return None
     positive = expect["kind"] == "positive"
     if type(value) not in (int, float) or abs(value) > 1e300 or (positive and value < 1e-300):
         wanted = "a finite positive number" if positive else "a finite number"
-        raise Unusable(reason, f"the field {key!r} is {_show(value)}, and must be {wanted}")
+        raise Unusable(reason, f"the field {key!r} is {show(value)}, and must be {wanted}")
     return float(value)
 
 
-def output_of(content: bytes | None, key: str) -> Any:
-    result = _parse(content)
+def is_failure(content: bytes | None) -> bool:
+    """Whether the script says that the candidate failed."""
     try:
-        return _find(result, key)
+        value_of(content, Expectation(key="", kind="nothing"))
+    except Rejected:
+        return True
+    return False
+
+
+def output_of(content: bytes | None, key: str) -> Any:
+    result = parse(content)
+    try:
+        return find(result, key)
     except LookupError:
-        message = f"the result has no field {key!r} for its outputs; its fields are {_show(list(result))}"
+        message = f"the result has no field {key!r} for its outputs; its fields are {show(list(result))}"
         raise Unusable("output_missing", message) from None
 
 
-def _parse(content: bytes | None) -> dict[str, Any]:
+def parse(content: bytes | None) -> dict[str, Any]:
     if content is None:
         raise Unusable("result_missing", "it wrote no result file; the script must write JSON to {result}")
     try:
@@ -76,7 +85,7 @@ def _parse(content: bytes | None) -> dict[str, Any]:
     except (ValueError, RecursionError) as error:
         raise Unusable("result_unreadable", f"its result is not valid JSON ({error})") from None
     if not isinstance(result, dict):
-        raise Unusable("result_unreadable", f"its result is {_show(result)}, and must be a JSON object")
+        raise Unusable("result_unreadable", f"its result is {show(result)}, and must be a JSON object")
     return result
 
 
@@ -84,7 +93,7 @@ def _number(text: str) -> float | _Spelling:
     return float(text) if math.isfinite(float(text)) else _Spelling(text)
 
 
-def _find(value: Any, key: str) -> Any:
+def find(value: Any, key: str) -> Any:
     """Follow a dotted path. A field whose own name has dots, such as `val.loss`, is found too."""
     if isinstance(value, list):
         value = {str(index): item for index, item in enumerate(value)}
@@ -95,9 +104,9 @@ def _find(value: Any, key: str) -> Any:
     head, dot, rest = key.partition(".")
     if not dot:
         raise LookupError(key)
-    return _find(value[head], rest)
+    return find(value[head], rest)
 
 
-def _show(value: Any) -> str:
+def show(value: Any) -> str:
     text = value if isinstance(value, _Spelling) else json.dumps(value, ensure_ascii=False)
     return text if len(text) <= 200 else text[:200] + "…"

@@ -20,6 +20,7 @@ class Run:
         self.data_dir, self.folder, self.needs, self.alone = data_dir, folder, needs, alone
         self.submitted = self.began = self.laid_out = time.monotonic()
         self.gpus: list[Gpu] = []
+        self.cores = sorted(os.sched_getaffinity(0))  # or, once it has claimed some, those
         self.other_load = OtherLoad()
         self._terminated = False
         signal.signal(signal.SIGTERM, lambda *_: setattr(self, "_terminated", True))
@@ -68,7 +69,7 @@ class Run:
                 present = {gpu["index"]: gpu for gpu in machine.gpus()}
                 self.gpus = [present[index] for index in claims.some("GPU", count, list(present))]
             if count := self.needs.get("cpus"):
-                claims.some("CPU", count, range(machine.cpus()))
+                self.cores = [self.cores[index] for index in claims.some("CPU", count, range(len(self.cores)))]
             if not self.needs.get("slight"):
                 claims.machine(alone=self.alone)
         finally:

@@ -16,6 +16,7 @@ from .process import Command
 from .wire import Sandbox
 
 HIDDEN, READABLE, WRITABLE = "hidden", "--ro-bind-fd", "--bind-fd"
+WRAPPERS = 2  # bwrap, and the copy of it that is process 1 in the sandbox
 DEVICES = ("/dev/nvidia*", "/dev/dri", "/dev/kfd", "/dev/dxg", "/dev/accel*", "/dev/infiniband")
 # Sockets that would answer the account without a password, and its keys.
 SERVICES = ("/run/user", "/run/dbus", "/run/postgresql", "/run/redis", "/run/valkey", "/run/munge", "/run/docker.sock")
@@ -98,7 +99,13 @@ class Walls:
             file.write(b"".join(os.fsencode(option) + b"\0" for option in options))
             file.seek(0)
             argv = [*self._argv, "--args", str(file.fileno()), "--", *command.argv]
-            yield Command(argv, command.cwd, {}, (file.fileno(), *descriptors))
+            yield Command(argv, command.cwd, {}, (file.fileno(), *descriptors), WRAPPERS)
+
+
+def read_only(command: Command, scratch: str) -> Command:
+    """For a person's own command: it sees what they see, but no other process, and can write only its scratch."""
+    argv = [*_base(), "--bind", scratch, scratch, "--chdir", command.cwd, "--", *command.argv]
+    return command._replace(argv=argv, wrappers=WRAPPERS)
 
 
 def _base() -> list[str]:

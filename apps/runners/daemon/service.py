@@ -27,7 +27,7 @@ def free_port() -> str:
 def run_against(
     parent: Parent, server: Command, ready_url: str, patience: float, client: Command, must_stop: Callable[[], bool]
 ) -> Ran:
-    """Only the client is timed. The server's log is kept with the client's standard error."""
+    """Only the client is timed, but the usage is of both. The server's log is kept with the client's errors."""
     began, log = time.monotonic(), Log()
     try:
         child = spawn(server, stderr=subprocess.STDOUT)
@@ -61,7 +61,7 @@ def run_against(
     said = b"[service]\n" + log.content() if log.content() else b""
     exit_code = NOT_SERVED if problem and not must_stop() else ran.exit_code
     # After a failure the client's own words come last, where the end of the log is quoted from.
-    return Ran(exit_code, ran.seconds, ran.stdout, b"\n".join(filter(None, [said, ran.stderr, problem.encode()])))
+    return ran._replace(exit_code=exit_code, stderr=b"\n".join(filter(None, [said, ran.stderr, problem.encode()])))
 
 
 def _keep(child: subprocess.Popen[bytes], log: Log) -> None:

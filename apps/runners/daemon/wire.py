@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Dict, Iterator, List, Literal, NamedTuple, TypedDict
 
-PROTOCOL = 2  # goes up when a server can no longer work with an older Runner program
+PROTOCOL = 3  # goes up when a server can no longer work with an older Runner program
 SHORTEST_TOKEN = 16
 PORT = "{port}"
 DATA_DIRS = ".local/share/sciencediscovery-runner"  # in the account's home, by default
@@ -34,7 +34,11 @@ class Expectation(TypedDict):
     kind: Literal["true", "positive", "finite", "nothing"]
 
 
-class Service(TypedDict):
+class _ServiceOptions(TypedDict, total=False):
+    client_tree: str  # the working directory of the step's own command, where that is not the step's tree
+
+
+class Service(_ServiceOptions):
     """A server that runs while its step does. PORT, here and in the step's argv, becomes a free port."""
 
     argv: list[str]
@@ -44,8 +48,22 @@ class Service(TypedDict):
     ready_seconds: float
 
 
+class Scorer(TypedDict):
+    """A command that runs after its step, untimed, and writes the result from the outputs that the step saved."""
+
+    argv: list[str]
+    env: dict[str, str]
+    tree: str  # its working directory, which it cannot change
+    reads: list[str]
+    hide: list[str]  # besides what the block hides
+
+
 class _StepOptions(TypedDict, total=False):
     service: Service
+    scorer: Scorer
+    offline: bool  # in the sandbox its only network is a loopback, which it shares with its service
+    beside_next: bool  # it runs at the same time as the next step, on the same core
+    raw_timings: bool  # its result is pytest-benchmark's, and is kept without the time of each round
 
 
 class Step(_StepOptions):
@@ -80,10 +98,11 @@ class Needs(TypedDict, total=False):
 class _BlockOptions(Needs, total=False):
     shared: bool  # it has only its GPUs to itself
     cwd: str  # a folder of the caller's, in which the steps run instead of in their trees
+    keep_apart: bool  # with no sandbox, steps that run at once still cannot see each other or change a file
 
 
 class Block(_BlockOptions):
-    """Steps to run back to back, with the machine to themselves."""
+    """Steps to run in order. They have the machine to themselves, unless the block is `shared` or asks for `cpus`."""
 
     stage: str  # blocks that name the same stage share its trees
     trees: dict[str, Tree]
@@ -114,7 +133,21 @@ class Job(JobCommand, _JobOptions):
     sandbox: Sandbox | None
 
 
-class StepRecord(TypedDict):
+class Usage(TypedDict):
+    """Of a step's whole process tree."""
+
+    cpu_seconds: float
+    peak_memory: int | None  # resident bytes
+    waited_seconds: float | None  # for which no thread wanted a core; None where the kernel does not show that
+    parallel_seconds: float  # of each thread that wanted a core while another did
+    used_gpu: bool
+
+
+class _StepRecordOptions(TypedDict, total=False):
+    usage: Usage | None
+
+
+class StepRecord(_StepRecordOptions):
     index: int
     started_at: float
     seconds: float
@@ -126,10 +159,11 @@ class StepRecord(TypedDict):
 
 
 class OtherLoad(TypedDict, total=False):
-    """What else the machine did during a block. A key is there only if that could have disturbed it."""
+    """What else the machine did during a block. The first two are there only if that could have disturbed it."""
 
     other_cpus: float
     other_gpu_processes: int
+    free_memory: int  # bytes, as the block began; always there
 
 
 class Ending(OtherLoad):
@@ -236,6 +270,14 @@ def scratch_path(data_dir: str, stage: str, scratch: str) -> str:
 
 def result_path(data_dir: str, stage: str, scratch: str) -> str:
     return f"{scratch_path(data_dir, stage, scratch)}/result.json"
+
+
+def outputs_path(data_dir: str, stage: str, scratch: str) -> str:
+    return f"{scratch_path(data_dir, stage, scratch)}/outputs"
+
+
+def scorer_scratch(scratch: str) -> str:
+    return f"{scratch}-score"
 
 
 def workspace_path(data_dir: str, session: str) -> str:
