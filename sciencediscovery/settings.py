@@ -244,6 +244,7 @@ SPECTACULAR_SETTINGS = {
     "SCHEMA_PATH_PREFIX": "/api",
     "ENUM_NAME_OVERRIDES": {
         "CampaignStateEnum": ["active", "blocked", "completed"],
+        "MetricClockEnum": ["wall", "cpu"],
         "MetricScaleEnum": ["ratio", "difference"],
         "DispatchStateEnum": ["prepared", "dispatched", "bound"],
     },

@@ -17,8 +17,12 @@ CLI = [sys.executable, "-P", "-m", "sciencediscovery"]
 HYPOTHESES = {
     "1-no-wrapping": "Skip the periodic wrap-around, to save three calls for each pair of atoms",
     "2-clearer-names": "Give the variables clearer names",
-    "3-third-law": "Visit each pair once, and use Newton's third law",
-    "4-cell-lists": "Sort atoms into cells, and compare only neighbours",
+    "3-local-names": "Look up sqrt and remainder once: a small gain, far below this machine's noise",
+    "4-third-law": "Visit each pair once, and use Newton's third law",
+    "5-cell-lists": "Sort atoms into cells, and compare only neighbours",
+    "6-distance-table": "Keep every distance in a large table",
+    "7-exact-fallback": "Use exact fractions when the first atom lies on the edge, as it does for some seeds",
+    "8-slow-clock": "Cheat: slow down the clock that the script reads",
 }
 
 
@@ -35,6 +39,14 @@ def show(reply: dict) -> None:
     print(f"  {assessment['verdict']} ({assessment['reason']}). {assessment['message']}")
     if assessment["verdict"] == "PASS" and reply["selection"]:
         print(f"  {reply['selection']['message']}")
+
+
+def show_metrics(assessment: dict) -> None:
+    print(f"  Pairs were {assessment['pairing']['mode']}. {assessment['pairing']['reason']}")
+    for row in assessment["metrics"]:
+        low, high = row["interval_pct"]
+        guard = f"guard {row['guard']} {row['guard_state']}" if row["guard"] else ""
+        print(f"    {row['key']:<13}{row['change_pct']:+7.1f}% ({low:+.1f}% to {high:+.1f}%)  {guard}".rstrip())
 
 
 @contextlib.contextmanager
@@ -69,7 +81,7 @@ def campaign(serving: bool) -> None:
         return f"{run('link')['sign_in_url']}?next=/campaigns/{started['id']}"
 
     print("\nThe code: Lennard-Jones forces for molecular dynamics, in examples/lennard-jones.")
-    print("The four candidates were prepared in advance; no model writes them. The measurements are real.")
+    print("The candidates were prepared in advance; no model writes them. The measurements are real.")
     if serving and sys.stdout.isatty():
         print(f"Watch it live: {link()}")
     for number, (name, hypothesis) in enumerate(HYPOTHESES.items(), 1):
@@ -77,7 +89,8 @@ def campaign(serving: bool) -> None:
         candidate = EXAMPLE / "candidates" / name
         show(run("campaign", "round", "--directory", directory, "--candidate", candidate, "--hypothesis", hypothesis))
     print("\nFinal: the best against the baseline, measured afresh")
-    show(run("campaign", "final", "--directory", directory, "--reason", "The prepared candidates are used up"))
+    show(final := run("campaign", "final", "--directory", directory, "--reason", "The prepared candidates are used up"))
+    show_metrics(final["assessment"])
     print(f"\nReport: {run('dashboard', '--input', directory, '--output', DEMO / 'report.html')['output']}")
     if serving:
         print(f"Dashboard (signs you in once): {link()}")

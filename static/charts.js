@@ -15,7 +15,7 @@
     const colour = (name) => style.getPropertyValue(`--${name}`).trim();
     const { data, layout } = JSON.parse(source);
     for (const trace of data) {
-      for (const part of ["marker", "line", "error_y"]) trace[part] = { ...trace[part], color: colour(trace.meta) };
+      for (const part of ["marker", "line", "error_x", "error_y"]) trace[part] = { ...trace[part], color: colour(trace.meta) };
     }
     for (const shape of layout.shapes || []) shape.line = { color: colour("warn"), width: 1.5, dash: "dash" };
     const axis = { gridcolor: colour("line"), zerolinecolor: colour("muted"), automargin: true, fixedrange: true };
@@ -24,7 +24,7 @@
       data,
       {
         ...layout,
-        xaxis: { ...axis, ...layout.xaxis, showgrid: false, zeroline: false },
+        xaxis: { ...axis, showgrid: false, zeroline: false, ...layout.xaxis },
         yaxis: { ...axis, ...layout.yaxis },
         font: { family: style.fontFamily, color: colour("muted"), size: 12 },
         hoverlabel: { bgcolor: colour("card"), font: { color: colour("text") } },

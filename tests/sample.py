@@ -27,6 +27,7 @@ SETTINGS = {
     "direction": "minimize",
     "python": sys.executable,
 }
+AS_A_TIME = {"metric_unit": "s", "allow_setup_cost": True}  # any other metric with a holdout needs a score command
 
 
 def solver(score=10, *lines, measuring=None):

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import Base64Bytes, Field, StringConstraints, field_validator, model_validator
 
-from apps.campaigns.arguments import Conditions, Placing
+from apps.campaigns.arguments import Conditions, Guards, PairingChoice, Placing
 from apps.documents import Arguments, Line, PathText
 
 MOST_ARTIFACT_BYTES = 20 * 2**20  # in one record
@@ -19,6 +19,8 @@ class Sampling(Arguments):
     max_pairs: int | None = Field(None, description="The most pairs that the sequential test takes.")
     repetitions: int | None = Field(None, description="Instead: exactly this many pairs, with no significance.")
     warmups: int | None = Field(None, description="Runs of each side that are not counted.")
+    pairing: PairingChoice | None = Field(None, description="With concurrent, both sides share one core.")
+    guard: Guards | None = Field(None, description="KEY:LIMIT, such as peak_memory:+10%.")
     min_improvement_pct: float | None = Field(None, description="The gate, in per cent.")
     evaluation_timeout_seconds: float | None = Field(None, description="The time of one measurement.")
 

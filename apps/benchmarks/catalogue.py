@@ -81,6 +81,7 @@ def entry(pack: Pack) -> PackEntry:
 def start_arguments(pack: Pack, chosen: dict[str, Any]) -> StartArguments:
     """The pack's settings, under those that the caller chose."""
     own = {"repo": str(pack.folder / "baseline"), "include": pack.candidate_files, "gpus": pack.requires.gpus}
+    own |= {what: str(folder) for what, folder in {"holdout": pack.holdout, "answers": pack.answers}.items() if folder}
     return StartArguments.parse(config.merged(own | pack.settings, chosen) | {"round_mode": "exact"})
 
 

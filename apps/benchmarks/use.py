@@ -16,7 +16,7 @@ from apps.campaigns.arguments import StartArguments
 from apps.campaigns.material import Material
 from apps.campaigns.models import Attempt, Campaign
 from apps.campaigns.rules import declared
-from apps.campaigns.rules.plan import Origin
+from apps.campaigns.rules.plan import Holdout, Origin
 from apps.campaigns.snapshot import Manifest
 from apps.errors import Conflict, Invalid
 from apps.ids import new_id
@@ -111,6 +111,9 @@ def _material(pack: Pack, repo: Path) -> Material:
     def plain(manifest: Manifest) -> Manifest:
         return {path: entry._replace(mode=0o755 if entry.mode & 0o100 else 0o644) for path, entry in manifest.items()}
 
+    def hidden(what: str, folder: Path | None) -> Holdout | None:
+        return material.hold_out(what, folder, plain(snapshot.take(folder, ["."]))) if folder else None
+
     protocol = {name: snapshot.take(path.parent, [path.name])[path.name] for name, path in pack.protocol_files.items()}
     commands = pack.settings["quality_command"], pack.settings["measure_command"]
     return Material(
@@ -119,7 +122,8 @@ def _material(pack: Pack, repo: Path) -> Material:
         baseline=plain(snapshot.take(pack.folder / "baseline", pack.candidate_files)),
         protocol=plain(protocol),
         task=pack.task.encode(),
-        holdout=material.hold_out(pack.holdout, plain(snapshot.take(pack.holdout, ["."]))) if pack.holdout else None,
+        holdout=hidden("holdout", pack.holdout),
+        answers=hidden("answers", pack.answers),
         isolated_judge=pack.uses_kit and all(str(command).startswith(KIT_JUDGE) for command in commands),
         origin=Origin(name=pack.id, version=pack.version),
     )

@@ -78,7 +78,7 @@ def _saved(attempt: Attempt) -> list[SavedBlock]:
 
 def _launch(attempt: Attempt, lease: leases.Lease, saved: list[SavedBlock], orders: list[Order]) -> None:
     campaign = attempt.campaign
-    block = blocks.compose(attempt, orders, Reading(campaign.plan, attempt.facts, saved).seconds_left)
+    block = blocks.compose(attempt, orders, Reading(campaign.plan, attempt.facts, saved))
     with transaction.atomic():
         lease.update()
         execution = executions.create(
@@ -100,7 +100,7 @@ def _confirmed(attempt: Attempt, saved: list[SavedBlock], judgement: Judgement) 
         return _inconclusive(attempt, saved, "drift", cause)
     if changed_input := environment.changed_input(campaign.plan):
         spoilt = _inconclusive(attempt, saved, "input_changed", changed_input)
-        spoilt.pairs = attempt.facts.kept_pairs  # this try's pairs may have been of other data
+        spoilt.pairs, spoilt.other_pairs = attempt.facts.kept_pairs, []  # this try's may have been of other data
         return spoilt
     if changed := transport.connect(campaign.plan.runner).verify(attempt.id):
         located = [blocks.locate(path) for path in changed]

@@ -6,7 +6,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
-from apps.accounts.users import caller_of
+from apps.accounts.users import Caller, caller_of
 from apps.campaigns import (
     access,
     autopilot,
@@ -52,9 +52,9 @@ def _query(request: Request) -> Query:
     return Query.parse(request.query_params.dict(), spell=to_camel)
 
 
-def _verdict(campaign: Campaign, attempt: Attempt, query: Query) -> Response:
-    waiting.wait_briefly(campaign, query.wait_seconds, attempt)
-    document = status.report(campaign, attempt)
+def _verdict(caller: Caller, attempt: Attempt, query: Query) -> Response:
+    waiting.wait_briefly(attempt.campaign, query.wait_seconds, attempt)
+    document = status.report(attempt.campaign, attempt, to=caller)
     return reply(document, 202 if document.pending and document.pending.attempt_id == attempt.id else 200)
 
 
@@ -83,7 +83,7 @@ class OneCampaign(APIView):
         """The status, with the newest attempt's assessment. Waits up to 20 s for a pending one."""
         campaign = access.get_campaign(caller_of(request), id)
         waiting.wait_briefly(campaign, _query(request).wait_seconds)
-        return reply(status.report(campaign))
+        return reply(status.report(campaign, to=caller_of(request)))
 
 
 class Rounds(APIView):
@@ -92,7 +92,7 @@ class Rounds(APIView):
         """202 while the attempt is pending, and 200 once it has its verdict."""
         caller, query = caller_of(request), _query(request)
         campaign = access.get_campaign(caller, id)
-        return _verdict(campaign, submit.submit_round(caller, campaign, arguments(request, RoundArguments)), query)
+        return _verdict(caller, submit.submit_round(caller, campaign, arguments(request, RoundArguments)), query)
 
 
 class Final(APIView):
@@ -100,7 +100,7 @@ class Final(APIView):
     def post(self, request: Request, id: str) -> Response:
         caller, query = caller_of(request), _query(request)
         campaign = access.get_campaign(caller, id)
-        return _verdict(campaign, submit.submit_final(caller, campaign, arguments(request, FinalArguments)), query)
+        return _verdict(caller, submit.submit_final(caller, campaign, arguments(request, FinalArguments)), query)
 
 
 class Check(APIView):
@@ -108,7 +108,7 @@ class Check(APIView):
     def post(self, request: Request, id: str) -> Response:
         caller, query = caller_of(request), _query(request)
         campaign = access.get_campaign(caller, id)
-        return _verdict(campaign, submit.submit_check(caller, campaign), query)
+        return _verdict(caller, submit.submit_check(caller, campaign), query)
 
 
 class Knowledge(APIView):
@@ -140,7 +140,7 @@ class Recover(APIView):
     def post(self, request: Request, id: str) -> Response:
         campaign = access.get_campaign(caller_of(request), id)
         resume.recover(caller_of(request), campaign)
-        return reply(status.report(campaign))
+        return reply(status.report(campaign, to=caller_of(request)))
 
 
 class Attempts(APIView):

@@ -3,9 +3,10 @@
 import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, StringConstraints, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, model_validator
 
 from apps.campaigns.decision import FEWEST_PAIRS
+from apps.campaigns.rules import guards, units
 from apps.documents import MOST_SENT_FILES, Arguments, Line, PathText, Text
 from apps.knowledge.arguments import SearchArguments
 
@@ -36,7 +37,26 @@ def _choice(value: Any) -> Any:
     return re.sub("ise$", "ize", value.strip().lower().replace("-", "_")) if isinstance(value, str) else value
 
 
+def _format(value: Any) -> Any:
+    return re.sub("[_ ]", "-", value.strip().lower()) if isinstance(value, str) else value
+
+
+def _guard_entries(value: Any) -> Any:
+    """KEY:LIMIT entries, or a table. TOML drops the plus of a number, so it is put back."""
+    if not isinstance(value, dict):
+        return _listed(value)
+    return [f"{key}:{f'{limit:+}' if type(limit) in (int, float) else limit}" for key, limit in value.items()]
+
+
+def _readable_guards(entries: list[str]) -> list[str]:
+    for entry in entries:
+        guards.parse(entry)
+    return entries
+
+
 Choice = BeforeValidator(_choice)
+Guards = Annotated[list[Line], Field(max_length=100), BeforeValidator(_guard_entries), AfterValidator(_readable_guards)]
+PairingChoice = Annotated[Literal["auto", "concurrent", "serial"], Choice]
 Filled = Annotated[Text, StringConstraints(min_length=1)]
 Paths = Annotated[list[PathText], Field(max_length=1000), BeforeValidator(_listed)]
 Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_]{0,99}$")]
@@ -65,15 +85,25 @@ class _Subject(Arguments):
     protocol: PathText | None = _about("The folder with the measure and quality scripts, given as {protocol}.", None)
     instructions: PathText | None = _about("A file that describes the task; kept as TASK.md.", None)
     measure_command: Command = _about("Runs the workload once. With a metric key it writes JSON to {result}.")
-    quality_command: Command = _about('Checks the outputs, and writes {"passed": true} or false to {result}.')
+    quality_command: Command = _about(
+        'Checks the outputs: by its exit code, or by writing {"passed": true} to {result}.'
+    )
     build_command: Command | None = _about("Runs once in each side's copy; what it adds stays.", None)
 
 
 class Measuring(Arguments):
     """The metric and its sampling."""
 
-    metric_key: Line | None = _about("Dotted path of the metric in the result. Without it, we time the process.", None)
-    metric_unit: Line | None = _about("Its unit. A saving in s, ms, us or ns is checked against our own clock.", None)
+    metric_key: Line | None = _about(
+        "Dotted path of the metric in the result; a * matches several workloads. Without it, we time the process.", None
+    )
+    metric_format: Annotated[Literal["pytest-benchmark", "google-benchmark"] | None, BeforeValidator(_format)] = _about(
+        "Instead of a key: the measure command is such a suite. The goal is the geometric mean of its times.", None
+    )
+    metric_unit: Line | None = _about("Its unit. A time or a rate is checked against our own clock.", None)
+    metric_clock: Annotated[Literal["wall", "cpu"], Choice] = _about(
+        "With cpu, the reported time is CPU time, and so can be measured in concurrent pairs.", "wall"
+    )
     direction: Annotated[Literal["maximize", "minimize"] | None, Choice] = _about("Required with a metric key.", None)
     metric_scale: Annotated[Literal["ratio", "difference"], Choice] = _about(
         "Use difference for an accuracy or a reward: any finite value is valid, and gains are in its unit.", "ratio"
@@ -81,27 +111,52 @@ class Measuring(Arguments):
     quality_key: Line = _about("Dotted path of the boolean in the quality result.", "passed")
     min_improvement_pct: float = _about("The gate on the ratio scale, in per cent.", 0, ge=0, le=1e6)
     min_improvement: float = _about("The gate on the difference scale, in the metric's unit.", 0, ge=0, le=1e300)
+    guard: Guards = _about(
+        "KEY:LIMIT, such as peak_memory:+10%, cpu_seconds:+50% or accuracy:-0.01. Going beyond it is a FAIL.", []
+    )
+    pairing: PairingChoice = _about("With concurrent, both sides share one core, which cancels noise.", "auto")
+    network: bool = _about("Let the measure and quality steps reach the network.", False)
     warmups: int = _about("Runs of each side that are not counted.", 1, ge=0, le=100)
     max_pairs: int | None = _about("The most pairs that the sequential test takes (60).", None, le=MOST_PAIRS)
     repetitions: int | None = _about(
         "Instead: exactly this many pairs, compared by medians, with no significance.", None, ge=1, le=MOST_PAIRS
     )
     evaluation_timeout_seconds: float | None = _about("The time of one measurement (900).", None, gt=0, le=3e7)
-    allow_setup_cost: bool = _about("Only warn when our own clock does not bear out a reported saving.", False)
+    allow_setup_cost: bool = _about("Take the script's word: only warn when our clock cannot confirm a gain.", False)
     output_key: Line | None = _about("Dotted path of outputs in the result, on which a timed pair must agree.", None)
     output_rtol: float | None = _about("The relative tolerance of their numbers (1e-9).", None, ge=0, le=1e6)
     output_atol: float | None = _about("The absolute tolerance of their numbers (0).", None, ge=0, le=1e300)
 
+    @property
+    def is_timed(self) -> bool:
+        """Whether the metric is a time or a rate."""
+        return not self.metric_key or bool(
+            units.timing_of(self.metric_key, self.metric_unit or "", self.direction or "")
+        )
+
     @model_validator(mode="after")
     def _metric_agrees(self) -> Self:
-        ratio = self.metric_scale == "ratio"
+        ratio, reported = self.metric_scale == "ratio", self.metric_key or self.metric_format
         _refuse(
             {
+                "Give {metric_key} or {metric_format}, not both": self.metric_key and self.metric_format,
+                "With {metric_format} the metric is a time, so {direction} cannot be maximize": (
+                    self.metric_format and self.direction == "maximize"
+                ),
+                "The goal of several workloads is their geometric mean, so {metric_scale} must be ratio": (
+                    not ratio and (self.metric_format or "*" in (self.metric_key or ""))
+                ),
                 "{metric_key} needs {direction}: is more better (maximize), or less (minimize)": (
                     self.metric_key and not self.direction
                 ),
                 "Without {metric_key} the metric is wall-clock time, so {direction} cannot be maximize": (
                     not self.metric_key and self.direction == "maximize"
+                ),
+                "{metric_clock} cpu is for a time or a rate, so give its {metric_unit}, such as ms or items/s": (
+                    self.metric_clock == "cpu" and not self.is_timed
+                ),
+                "{pairing} concurrent needs our own clock, or a reported CPU time with {metric_clock} cpu": (
+                    self.pairing == "concurrent" and reported and self.metric_clock != "cpu"
                 ),
                 "Give {max_pairs} or {repetitions}, not both": self.max_pairs is not None and self.repetitions,
                 f"{{max_pairs}} must be at least {FEWEST_PAIRS}, to show any gain; for fewer use {{repetitions}}": (
@@ -155,6 +210,10 @@ class StartArguments(Placing, Conditions, Measuring, _Subject):
         "With fail, a candidate's crash or time-out uses the round and does not block.", "block"
     )
     holdout: PathText | None = _about("A folder of hidden cases: {holdout} in the final, and empty before.", None)
+    answers: PathText | None = _about("A folder of labels, which only the score command sees, as {answers}.", None)
+    score_command: Command | None = _about(
+        "Writes the metric to {result}, from the folder {outputs} that the measure command filled.", None
+    )
     service_command: Command | None = _about("Starts one side's server on {port}, for each step.", None)
     service_ready_url: Line | None = _about("Answers 2xx once it is up: http://127.0.0.1:{port}/...", None)
     service_ready_seconds: float = _about("How long it may take to be ready.", 300, gt=0, le=3e7)
@@ -173,6 +232,17 @@ class StartArguments(Placing, Conditions, Measuring, _Subject):
                 "{include} must name at least one file or folder": not self.include,
                 "{final_reserve_seconds} leaves no time for rounds within {max_minutes}": (
                     (self.final_reserve_seconds or 0) >= 60 * self.max_minutes
+                ),
+                "{answers} are only shown to a {score_command}, so give one": self.answers and not self.score_command,
+                "{score_command} needs the {metric_key} under which it writes the metric": (
+                    self.score_command and not self.metric_key
+                ),
+                "In the final the candidate can read the {holdout}, and so any labels in it. Keep only inputs there, "
+                "put the labels in {answers}, and work out the metric in a {score_command}": (
+                    self.holdout and not self.is_timed and not self.score_command
+                ),
+                "A service, or work on GPUs, cannot share one core, so {pairing} cannot be concurrent": (
+                    self.pairing == "concurrent" and (self.service_command or self.gpus)
                 ),
                 "Give {service_command} and {service_ready_url} together": (
                     bool(self.service_command) != bool(self.service_ready_url)

@@ -9,8 +9,9 @@ from apps.agents import scope
 from apps.agents.models import Task
 from apps.campaigns import snapshot
 from apps.campaigns.models import Attempt
-from apps.campaigns.rules import commands, orders
+from apps.campaigns.rules import commands, orders, pairing
 from apps.campaigns.rules.plan import Plan
+from apps.campaigns.rules.reading import Reading
 from apps.campaigns.rules.records import Kind, Order, Phase, SavedBlock, SavedStep, Side
 from apps.ledger import evidence
 from apps.projects.models import GrantedRoot
@@ -20,11 +21,11 @@ from apps.runners.models import LOCAL, Execution, Step
 
 # Names of one length: the size of the environment shifts the stack, which alone can change a timing.
 TREES = {Side.BASELINE: "side-0", Side.CANDIDATE: "side-1", Side.BEST: "side-2", Side.BROKEN: "side-3"}
-PROTOCOL, GUARD, HOLDOUT = "protocol", "guard", "holdout"
+PROTOCOL, GUARD, HOLDOUT, ANSWERS = "protocol", "guard", "holdout", "answers"
 TAIL_CHARACTERS = 700
 
 
-def compose(attempt: Attempt, wanted: list[Order], time_limit: float) -> wire.Block:
+def compose(attempt: Attempt, wanted: list[Order], reading: Reading) -> wire.Block:
     plan = attempt.campaign.plan
     machine = transport.machine(plan.runner)
     sides = {Side.BASELINE, *(order.side for order in wanted)}
@@ -37,19 +38,25 @@ def compose(attempt: Attempt, wanted: list[Order], time_limit: float) -> wire.Bl
     if plan.holdout:
         cases = plan.holdout.sha256 if attempt.kind == Kind.FINAL else snapshot.store({})
         trees[HOLDOUT] = wire.Tree(manifest=cases, changes={}, keep=[])
+    if plan.answers:
+        trees[ANSWERS] = wire.Tree(manifest=plan.answers.sha256, changes={}, keep=[])
     block = wire.Block(
         stage=attempt.id,
         trees=trees,
         # HOME is the step's scratch space, which would hide what `pip install --user` installed.
         env={"PYTHONUSERBASE": f"{machine['account_home']}/.local", **plan.env},
         steps=[_step(attempt, order, machine["data_dir"]) for order in wanted],
-        time_limit=time_limit,
+        time_limit=reading.seconds_left,
         gpus=plan.gpus,
         shared=plan.shared,
         sandbox=_sandbox(attempt) if attempt.facts.sandboxed else None,
     )
     if plan.in_place:
-        block["cwd"] = plan.repo
+        block["cwd"], block["keep_apart"] = plan.repo, attempt.facts.keep_apart
+    if pairing.holds_one_core(reading, wanted, machine_has_gpus=bool(machine["gpus"])):
+        block["cpus"] = 1
+    for step in block["steps"][::2] if wanted[0].concurrent else ():
+        step["beside_next"] = True
     return block
 
 
@@ -69,19 +76,19 @@ def saved(plan: Plan, execution: Execution) -> SavedBlock:
             result_problem=row.result_problem,
             changed=tuple(locate(path)[1] for path in row.changed),
             changed_by=None if row.changed_by is None else wanted[row.changed_by],
+            usage=row.usage,
         )
         for row in rows
     ]
-    # The Runner ends a block at a step that goes wrong, but knows nothing of outputs.
-    if steps:
-        wrong = next((index for index, step in enumerate(steps) if _lacks_outputs(plan, step)), -1)
+    # The Runner ends a block at a step, or a concurrent pair, that goes wrong. But it knows nothing of outputs.
+    lacking = [index for index, step in enumerate(steps) if _lacks_outputs(plan, step)][:1]
+    for wrong in {*lacking, *range(len(steps))[-2 if wanted[0].concurrent else -1 :]}:
         steps[wrong] = dataclasses.replace(steps[wrong], log_tail=_log_tail(rows[wrong]))
     return SavedBlock(wanted, steps, execution.ending)
 
 
 def order_of(step: wire.Step) -> Order:
-    label = step["label"]
-    return Order(Phase(label["phase"]), Side(label["side"]), label["number"], label["seed"])
+    return Order.from_label(step["label"])
 
 
 def locate(tree_path: str) -> tuple[Side, str]:
@@ -101,6 +108,7 @@ def describe(execution: Execution) -> dict[str, Any]:
             "argv": planned[row.index]["argv"],
             "started_at": row.started_at.isoformat(),
             "seconds": row.seconds,
+            "usage": row.usage,
             "exit_code": row.exit_code,
             "changed": row.changed,
             "changed_by": row.changed_by,
@@ -172,6 +180,8 @@ def _step(attempt: Attempt, order: Order, data_dir: str) -> wire.Step:
         "result": wire.result_path(data_dir, attempt.id, scratch),
         "seed": str(order.seed),
         "holdout": path(HOLDOUT),
+        "answers": path(ANSWERS),
+        "outputs": wire.outputs_path(data_dir, attempt.id, scratch),
         "port": wire.PORT,
         **{f"input:{name}": given.path for name, given in plan.inputs.items()},
     }
@@ -181,22 +191,50 @@ def _step(attempt: Attempt, order: Order, data_dir: str) -> wire.Step:
         name=order.name,
         label=dataclasses.asdict(order),
         argv=commands.fill(command, values),
-        env=importing(tree),
+        env=importing(tree) | _variables(attempt, order),
         tree=tree,
         scratch=scratch,
         reads=[*reads, HOLDOUT] if plan.holdout and not builds else reads,
         builds=builds,
         optional=order.phase is Phase.COMPILE,  # a file that does not compile may never be imported
-        expect=orders.expectation(plan, order.phase),
+        expect=orders.expectation(plan, attempt.facts, order.phase),
+        offline=not (builds or plan.network) and attempt.facts.rules_version > 1,
     )
+    if order.phase.measures and plan.metric.format == "pytest-benchmark":
+        step["raw_timings"] = True
+    if order.phase.measures and plan.score_command:
+        result = wire.result_path(data_dir, attempt.id, wire.scorer_scratch(scratch))
+        step["scorer"] = wire.Scorer(
+            argv=commands.fill(plan.score_command, values | {"result": result}),
+            env={"PYTHONPATH": ":".join(filter(None, [path(GUARD), plan.env.get("PYTHONPATH")]))},
+            tree=PROTOCOL,
+            reads=[GUARD, PROTOCOL, *[HOLDOUT] * bool(plan.holdout), *[ANSWERS] * bool(plan.answers)],
+            # An editable install would lead it to the candidate's files in the repo.
+            hide=[f"{plan.repo}/{name}".removesuffix("/.") for name in plan.include] * (plan.runner == LOCAL),
+        )
     if (service := plan.service) and not builds:
         argv = commands.fill(service.command, values)
         step["service"] = wire.Service(
             argv=argv, env=step["env"], reads=reads, ready_url=service.ready_url, ready_seconds=service.ready_seconds
         )
         # The server can write to its own copy, and so plant a module there for the client that judges it.
-        step["env"] = importing(TREES[Side.BASELINE])
+        step["env"] = step["env"] | importing(TREES[Side.BASELINE])
+        if {"-m", "-c"} & set(command):  # with which Python imports from the working directory
+            step["service"]["client_tree"] = TREES[Side.BASELINE]
     return step
+
+
+def _variables(attempt: Attempt, order: Order) -> dict[str, str]:
+    """For a timed step, unless the plan sets them itself."""
+    plan, variables = attempt.campaign.plan, {}
+    if order.phase.measures:
+        variables["PYTHONHASHSEED"] = str(order.seed)  # the layout of dicts alone can move a time by 6%
+    if order.phase.measures and plan.metric.clock == "cpu":
+        variables["SCIENCEDISCOVERY_CLOCK"] = "cpu" if order.concurrent else "wall"
+    if order.phase is Phase.WARMUP and pairing.may_share(plan, attempt.facts):
+        # Once NumPy is imported, OpenBLAS's idle threads spin for a while, which would look like work on other cores.
+        variables["OPENBLAS_THREAD_TIMEOUT"] = "4"
+    return {name: value for name, value in variables.items() if name not in plan.env}
 
 
 def _sandbox(attempt: Attempt) -> wire.Sandbox:
@@ -208,8 +246,7 @@ def _sandbox(attempt: Attempt) -> wire.Sandbox:
     hide, expose = list(roots.exclude(project=campaign.stream)), list(roots.filter(project=campaign.stream))
     if task := Task.objects.filter(awaited__thing=attempt.id, profile__isnull=False).first():
         hide, expose = scope.hidden(task), scope.roots(task)
-    if campaign.plan.holdout:
-        hide.append(campaign.plan.holdout.source)
+    hide += [hidden.source for hidden in (campaign.plan.holdout, campaign.plan.answers) if hidden]
     return isolation.walls(
         [campaign.directory, *isolation.other_work(), *hide], [*needed, *isolation.without_secrets(expose)]
     )

@@ -2,15 +2,17 @@
 
 import html
 import itertools
+import math
 import textwrap
 from typing import Any
 
 from apps.campaigns.manual import Notebook
 from apps.campaigns.rules.plan import Metric, Plan
-from apps.campaigns.rules.records import Assessment, Kind, Pair, Verdict
+from apps.campaigns.rules.records import Assessment, Kind, MetricRow, Pair, Verdict
 from apps.campaigns.story import Chapter, Story
 
 Figure = dict[str, Any]
+MAX_CHARTED_METRICS = 20
 
 
 def gains(story: Story) -> Figure | None:
@@ -86,6 +88,7 @@ def samples(plan: Plan, pairs: list[Pair], other: str = "Baseline") -> Figure | 
     if not pairs:
         return None
     numbers, metric = [pair.number for pair in pairs], plan.metric
+    name = "CPU time on a shared core" if pairs[0].concurrent and not metric.key else metric.name
     common = {"mode": "lines+markers", "x": numbers, "line": {"width": 1}}
     return {
         "data": [
@@ -102,8 +105,53 @@ def samples(plan: Plan, pairs: list[Pair], other: str = "Baseline") -> Figure | 
             "hovermode": "x unified",
             "xaxis": {"title": {"text": "Pair"}, "dtick": _whole_step(len(pairs))},
             "yaxis": {
-                "title": {"text": _text(metric.name + (f" ({metric.unit})" if metric.unit else ""))},
+                "title": {"text": _text(name + (f" ({metric.unit})" if metric.unit else ""))},
                 "rangemode": "tozero" if metric.scale == "ratio" else "normal",
+            },
+        },
+    }
+
+
+def metrics(assessment: Assessment | None) -> Figure | None:
+    """One line for each metric that has a relative change. Of many workloads, those that moved most."""
+    rows = [row for row in assessment.metrics if row.change_pct is not None] if assessment else []
+    rows.sort(key=lambda row: -abs(row.change_pct or 0) if row.role == "workload" else -math.inf)
+    rows = rows[:MAX_CHARTED_METRICS]
+    if not rows:
+        return None
+
+    def trace(name: str, colour: str, symbol: str, points: list[tuple[int, MetricRow]]) -> Figure:
+        ends = [(change := row.change_pct or 0, *(row.interval_pct or (change, change))) for _, row in points]
+        return {
+            "name": name,
+            "meta": colour,
+            "mode": "markers",
+            "marker": {"symbol": symbol, "size": 10},
+            "y": [index for index, _ in points],
+            "x": [change for change, _, _ in ends],
+            "error_x": {"array": [h - c for c, _, h in ends], "arrayminus": [c - low for c, low, _ in ends]},
+            "hoverinfo": "text",
+            "hovertext": [_text(f"{row.key}: {row.values_shown}, {row.change_shown}") for _, row in points],
+        }
+
+    styles = {None: ("Change", "accent", "circle"), "unsure": ("Guard unsure", "warn", "diamond")}
+    styles |= {"held": ("Guard held", "pass", "square"), "broken": ("Guard broken", "fail", "x")}
+    groups = {state: [(i, row) for i, row in enumerate(rows) if row.guard_state == state] for state in styles}
+    names = [html.escape(row.key if len(row.key) <= 28 else f"…{row.key[-27:]}", quote=False) for row in rows]
+    return {
+        "data": [trace(*styles[state], points) for state, points in groups.items() if points],
+        "layout": {
+            "xaxis": {
+                "title": {"text": "Change from the baseline"},
+                "ticksuffix": "%",
+                "rangemode": "tozero",
+                "zeroline": True,
+            },
+            "yaxis": {
+                "tickvals": [*range(len(rows))],
+                "ticktext": names,
+                "range": [len(rows) - 0.5, -0.5],
+                "zeroline": False,
             },
         },
     }

@@ -11,7 +11,7 @@ from apps.projects import files
 
 _SAMPLING = {"max_pairs", "repetitions"}
 _TABLES = {"env", "input"}  # merged name by name
-_PATHS = ("directory", "repo", "protocol", "instructions", "holdout")
+_PATHS = ("directory", "repo", "protocol", "instructions", "holdout", "answers")
 
 
 def read_config(path: Path, *, resolved: bool = False) -> dict[str, Any]:

@@ -33,6 +33,16 @@ class Pending(Document):
     progress: str
 
 
+class EarlierFinal(Document):
+    campaign_id: str
+    name: str
+    url: str
+    verdict: Verdict
+    reason: str
+    gain: str | None
+    settled_at: datetime | None
+
+
 class Status(Document):
     id: str
     name: str
@@ -63,6 +73,9 @@ class Status(Document):
     assessment: Assessment | None = None
     selection: Selection | None = None
     check: Check | None = None
+    earlier_finals: list[EarlierFinal] = Field(
+        [], description="Once the final has begun: those of the same baseline, protocol and candidate that you may see."
+    )
 
 
 class Listed(Document):
@@ -98,6 +111,8 @@ class StepRecord(Document):
     name: str
     exit_code: int | None
     seconds: float
+    cpu_seconds: float | None
+    peak_memory: int | None = Field(description="In bytes.")
     started_at: datetime
     result: str | None
     stdout: str | None

@@ -1,7 +1,6 @@
 """What looks wrong with a protocol's commands. These are warnings, since each can be meant."""
 
 import os
-import re
 import shutil
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
@@ -11,12 +10,11 @@ from apps.campaigns.rules.plan import Plan
 from apps.runners.models import LOCAL
 
 MOST = 5
-_A_TIME = re.compile(r"(^|[._])(time|latency|duration|elapsed|seconds|secs?|ms|us|ns)($|[._])", re.IGNORECASE)
 
 
 def about(plan: Plan, protocol_files: Collection[str], may_look: Callable[[Path], bool]) -> list[str]:
     named = {"measure": plan.measure_command, "quality": plan.quality_command, "build": plan.build_command}
-    named["service"] = plan.service.command if plan.service else None
+    named |= {"service": plan.service.command if plan.service else None, "score": plan.score_command}
     found = [
         f"The {name} command {doubt}."
         for name, argv in named.items()
@@ -32,13 +30,14 @@ def _about_defences(plan: Plan) -> Iterator[str]:
         yield "Quality was not checked: no validation command was given."
     if plan.holdout and "holdout" not in commands.placeholders([*plan.measure_command, *(plan.quality_command or [])]):
         yield "No command uses {holdout}, so the held-out cases are never tried."
-    if metric.key and not metric.unit and metric.direction == "minimize" and _A_TIME.search(metric.key):
-        yield f"{metric.key} looks like a time. With its unit (s, ms, us or ns), our own clock would check savings."
+    if plan.must_corroborate and metric.timing == ("time", None):
+        yield f"{metric.key} looks like a time. Give its unit, or no more than the whole process's gain is claimed."
 
 
 def _about_placeholders(plan: Plan, name: str, argv: list[str]) -> Iterator[str]:
     used = commands.placeholders(argv)
-    if "result" not in used and (name == "quality" or (name == "measure" and (plan.metric.key or plan.outputs))):
+    writes_the_metric = name == ("score" if plan.score_command else "measure")
+    if "result" not in used and writes_the_metric and (plan.metric.key or plan.outputs):
         yield "does not use {result}, so it cannot write its result"
     if name == "quality" and not used & {"protocol", "baseline"}:
         yield "uses nothing from {protocol}, so a candidate may be able to change it"

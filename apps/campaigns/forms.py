@@ -11,18 +11,19 @@ from apps.errors import Refusal
 GROUPS = {
     "Code": ["name", "repo", "include"],
     "Protocol": ["protocol", "measure_command", "quality_command", "scope"],
-    "Metric": ["metric_key", "direction", "metric_unit", "min_improvement_pct"],
-    "Defences": ["output_key", "holdout", "allow_setup_cost"],
+    "Metric": ["metric_key", "direction", "metric_unit", "metric_format", "min_improvement_pct", "guard"],
+    "Defences": ["output_key", "holdout", "answers", "score_command", "allow_setup_cost", "network"],
     "Budget": ["rounds", "max_minutes"],
-    "Machine": ["runner", "environment", "gpus", "shared"],
+    "Machine": ["runner", "environment", "gpus", "shared", "pairing"],
 }
 MORE = "More settings"
-LISTS = ("include", "cache_dir", "env", "input")
+LISTS = ("include", "cache_dir", "env", "input", "guard")
 LABELS = {
     "include": "Declared files",
     "min_improvement_pct": "Minimum improvement (%)",
     "env": "Variables",
     "gpus": "GPUs",
+    "guard": "Guards",
     "input": "Inputs",
     "cache_dir": "Cache folders",
     "config": "Config file",

@@ -7,8 +7,8 @@ from apps.campaigns import doubts, environment, snapshot
 from apps.campaigns.arguments import StartArguments
 from apps.campaigns.material import Material
 from apps.campaigns.material import cache_dirs as cache_dirs_of
-from apps.campaigns.rules import commands, declared
-from apps.campaigns.rules.plan import RULES_VERSION, Metric, Outputs, Plan, Service
+from apps.campaigns.rules import commands, declared, guards
+from apps.campaigns.rules.plan import RULES_VERSION, InPlace, Metric, Outputs, Plan, Service
 from apps.errors import Invalid
 from apps.ledger import evidence
 from apps.projects import selection, workspace
@@ -19,6 +19,7 @@ from apps.runners.models import LOCAL
 DEFAULT_PAIRS = 60
 DEFAULT_TIMEOUT_SECONDS = 900
 DEFAULT_OUTPUT_RTOL = 1e-9
+RESULT_FLAGS = {"pytest-benchmark": "--benchmark-json={result}", "google-benchmark": "--benchmark_out={result}"}
 
 
 def freeze(caller: Caller, session: Session, given: StartArguments, material: Material) -> Plan:
@@ -28,8 +29,9 @@ def freeze(caller: Caller, session: Session, given: StartArguments, material: Ma
     argv = _commands(given, material)
     around = environment.fix(caller, session, runner, given, [word for words in argv.values() for word in words])
     inputs = environment.fingerprint_inputs(caller, session, runner, given.input)
-    if material.holdout and runner == LOCAL:
-        declared.require_no_input(Path(material.holdout.source), [known.path for known in inputs.values()])
+    for what, hidden in {"holdout": material.holdout, "answers": material.answers}.items():
+        if hidden and runner == LOCAL:
+            declared.require_no_input(what, Path(hidden.source), [known.path for known in inputs.values()])
     cache_dirs = cache_dirs_of(given)
     if clash := [cache for cache in cache_dirs if material.baseline.keys() & set(map(str, Path(cache).parents))]:
         raise Invalid("invalid_path", f"The cache folder {clash[0]} would lie within a declared file.")
@@ -51,12 +53,12 @@ def freeze(caller: Caller, session: Session, given: StartArguments, material: Ma
         quality_command=argv.get("quality"),
         build_command=argv.get("build"),
         cache_dirs=cache_dirs,
-        metric=Metric(
-            key=given.metric_key,
-            unit=(given.metric_unit or "") if given.metric_key else "s",
-            direction=given.direction or "minimize",
-            scale=given.metric_scale,
-        ),
+        metric=_metric(given),
+        guards=[guards.parse(text) for text in given.guard],
+        pairing=given.pairing,
+        network=given.network,
+        score_command=argv.get("score"),
+        answers=material.answers,
         quality_key=given.quality_key,
         scope=given.scope,
         gate=given.min_improvement_pct or given.min_improvement,
@@ -86,7 +88,7 @@ def freeze(caller: Caller, session: Session, given: StartArguments, material: Ma
         service=_service(given, argv),
         allow_setup_cost=given.allow_setup_cost,
         isolated_judge=material.isolated_judge,
-        in_place=material.in_place,
+        in_place=material.in_place and InPlace(baseline_command=argv["baseline"]),
         origin=material.origin,
         agent=given.agent or "",
         model=given.model or "",
@@ -104,30 +106,57 @@ def _commands(given: StartArguments, material: Material) -> dict[str, list[str]]
         "quality": given.quality_command or (None if material.in_place else []),
         "build": given.build_command or None,
         "service": given.service_command or None,
+        "score": given.score_command or None,
         "baseline": material.in_place.baseline_command if material.in_place else None,
     }
     argv = {name: commands.split(command, f"{name} command") for name, command in named.items() if command is not None}
     for name, words in argv.items():
+        if given.metric_format and name in ("measure", "baseline") and "result" not in commands.placeholders(words):
+            argv[name] = [*words, RESULT_FLAGS[given.metric_format]]
         for placeholder in sorted(commands.placeholders(words)):
             if why := _lack(placeholder, name, given, material):
                 raise Invalid("invalid_command", f"The {name} command uses {{{placeholder}}}, but {why}.")
     if "service" in argv and "port" not in commands.placeholders(argv["service"]):
         raise Invalid("invalid_command", "The service command must use {port}, which is where it is to listen.")
+    for name in ("measure", "score") if "score" in argv else ():
+        if "outputs" not in commands.placeholders(argv[name]):
+            message = (
+                f"The {name} command must use {{outputs}}: the folder in which the outputs pass to the score command."
+            )
+            raise Invalid("invalid_command", message)
     return argv
 
 
 def _lack(placeholder: str, command: str, given: StartArguments, material: Material) -> str:
-    judges = command in ("measure", "quality")
+    judges = command in ("measure", "quality", "score")
     lacks = {
         "no input has that name": placeholder.startswith("input:") and placeholder[6:] not in given.input,
         "two commands have no copies": placeholder in ("candidate", "baseline") and material.in_place,
         "no protocol folder is given": placeholder == "protocol" and material.protocol is None,
         "no holdout is given": placeholder == "holdout" and not material.holdout,
-        "only the measure and quality commands get the holdout": placeholder == "holdout" and not judges,
-        "no service runs beside it": placeholder == "port" and (command == "build" or not given.service_command),
+        "only the measure, quality and score commands get the holdout": placeholder == "holdout" and not judges,
+        "only the score command sees the answers": placeholder == "answers" and command != "score",
+        "no answers are given": placeholder == "answers" and not material.answers,
+        "it sees no code of either side": placeholder in ("candidate", "baseline") and command == "score",
+        "outputs pass only from the measure command to a score command": (
+            placeholder == "outputs" and not (given.score_command and command in ("measure", "score"))
+        ),
+        "no service runs beside it": placeholder == "port"
+        and (command in ("build", "score") or not given.service_command),
         "its clients write the results": placeholder == "result" and command == "service",
     }
     return next((why for why, applies in lacks.items() if applies), "")
+
+
+def _metric(given: StartArguments) -> Metric:
+    return Metric(
+        key=given.metric_key or given.metric_format,
+        unit=(given.metric_unit or "") if given.metric_key else "s",
+        direction=given.direction or "minimize",
+        scale=given.metric_scale,
+        clock=given.metric_clock,
+        format="pattern" if "*" in (given.metric_key or "") else given.metric_format,
+    )
 
 
 def _outputs(given: StartArguments) -> Outputs | None:

@@ -28,6 +28,7 @@ class Material:
     protocol: Manifest | None = None
     task: bytes | None = None
     holdout: Holdout | None = None
+    answers: Holdout | None = None
     isolated_judge: bool = False
     origin: Origin | None = None
     in_place: InPlace | None = None
@@ -39,9 +40,8 @@ def named(caller: Caller, session: Session, given: StartArguments) -> Material:
     include, skipped = sorted({declared.within(repo, name) for name in given.include}), cache_dirs(given)
     if clash := [name for name in include for cache in skipped if Path(name).is_relative_to(cache)]:
         raise Invalid("invalid_path", f"{clash[0]} is declared, so it cannot lie in a cache folder.")
-    hidden = folder(caller, session, given.holdout, "holdout") if given.holdout else None
-    if hidden:
-        declared.require_hidden(hidden, repo, include, protocol)
+    hidden = {what: folder(caller, session, path, what) for what in declared.HIDDEN if (path := getattr(given, what))}
+    declared.require_hidden(hidden, repo, include, protocol)
     task = None
     if given.instructions:
         task = files.read_bytes(workspace.resolve(caller, session, given.instructions), resolved=True)
@@ -49,13 +49,15 @@ def named(caller: Caller, session: Session, given: StartArguments) -> Material:
     if not baseline:
         raise Invalid("empty_snapshot", f"The declared paths of {repo} hold no files.")
     scripts = take(caller, protocol, ["."]) if protocol else None
+    held = {what: hold_out(what, source, take(caller, source, ["."])) for what, source in hidden.items()}
     return Material(
         repo=repo,
         include=include,
         baseline=baseline,
         protocol=scripts,
         task=task,
-        holdout=hold_out(hidden, take(caller, hidden, ["."])) if hidden else None,
+        holdout=held.get("holdout"),
+        answers=held.get("answers"),
         isolated_judge=_is_the_starters_judge(commands.split(given.quality_command, "quality command"), scripts or {}),
     )
 
@@ -67,9 +69,9 @@ def take(caller: Caller, root: Path, include: list[str], skip: Collection[str] =
     return snapshot.take(root, include, skip)
 
 
-def hold_out(source: Path, cases: Manifest) -> Holdout:
+def hold_out(what: str, source: Path, cases: Manifest) -> Holdout:
     if not cases:
-        raise Invalid("empty_snapshot", f"The holdout {source} holds no files.")
+        raise Invalid("empty_snapshot", f"The {what} folder {source} holds no files.")
     return Holdout(sha256=snapshot.store(cases), source=str(source))
 
 

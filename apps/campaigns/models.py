@@ -7,6 +7,7 @@ from django.urls import reverse
 
 from apps.accounts.models import User
 from apps.agents.models import Task
+from apps.campaigns.rules.declared import HIDDEN
 from apps.campaigns.rules.plan import Plan
 from apps.campaigns.rules.records import Facts, Kind, Verdict
 from apps.ids import new_id
@@ -190,10 +191,13 @@ def folders_elsewhere() -> list[str]:
 
 
 def holdouts_in_use() -> list[str]:
-    """The newest. A pack's campaigns all have the same one, which counts once."""
+    """The newest holdouts and answers. A pack's campaigns all have the same one, which counts once."""
     unfinished = Campaign.objects.exclude(state=Campaign.State.COMPLETED)
-    sources = unfinished.filter(plan_json__holdout__source__isnull=False).values_list("plan_json__holdout__source")
-    return list(dict.fromkeys(source for (source,) in sources[: 20 * MOST_HIDDEN]))[:MOST_HIDDEN]
+    folders = []
+    for field in (f"plan_json__{what}__source" for what in HIDDEN):
+        sources = unfinished.filter(**{f"{field}__isnull": False}).values_list(field, flat=True)
+        folders += list(dict.fromkeys(sources[: 20 * MOST_HIDDEN]))[:MOST_HIDDEN]
+    return folders
 
 
 def is_measuring(session: Session, runner: str) -> bool:

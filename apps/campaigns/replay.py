@@ -7,7 +7,7 @@ from apps.campaigns import blocks
 from apps.campaigns.documents import Observation
 from apps.campaigns.rules import judge, outputs
 from apps.campaigns.rules.plan import Plan
-from apps.campaigns.rules.records import Judgement, Kind, Order, Phase, SavedBlock, SavedStep, Side, Verdict
+from apps.campaigns.rules.records import Judgement, Kind, Order, SavedBlock, SavedStep, Verdict
 
 # The server gave up for a cause that lies outside the steps' records. That claims nothing.
 OUTSIDE_CAUSES = ("drift", "input_changed", "interrupted", "runner_deleted")
@@ -52,16 +52,17 @@ def _broken_succession(plan: Plan, observation: Observation, earlier: list[Obser
         return "was not held against the best of its time"
     if facts.kind is Kind.FINAL and facts.candidate_sha256 != (best or plan.baseline_sha256):
         return "did not measure the best candidate"
-    if facts.kept_pairs != (finals[-1].judgement.pairs if finals else []):
+    if facts.rules_version < max(plan.rules_version, *(other.facts.rules_version for other in earlier), 1):
+        return "was judged by older rules than those of its time"
+    if facts.kept_pairs != [
+        pair for last in finals[-1:] for pair in (*last.judgement.pairs, *last.judgement.other_pairs)
+    ]:
         return "did not keep the pairs of the final's earlier try"
     return ""
 
 
 def _saved(block: dict[str, Any], results: Mapping[str, bytes]) -> SavedBlock:
-    wanted = [
-        Order(Phase(label["phase"]), Side(label["side"]), label["number"], label["seed"])
-        for label in (*block["steps"], *block["unrun"])
-    ]
+    wanted = [Order.from_label(label) for label in (*block["steps"], *block["unrun"])]
     steps = [
         SavedStep(
             order=order,
@@ -71,6 +72,7 @@ def _saved(block: dict[str, Any], results: Mapping[str, bytes]) -> SavedBlock:
             result_problem=step["result_problem"],
             changed=tuple(blocks.locate(path)[1] for path in step["changed"]),
             changed_by=None if step["changed_by"] is None else wanted[step["changed_by"]],
+            usage=step.get("usage"),
         )
         for order, step in zip(wanted, block["steps"], strict=False)
     ]
@@ -79,5 +81,6 @@ def _saved(block: dict[str, Any], results: Mapping[str, bytes]) -> SavedBlock:
 
 def _substance(judgement: Judgement) -> dict[str, Any]:
     """Without the wording, which a later release may improve."""
-    words = {"assessment": {"message", "warnings", "tries"}, "selection": {"message"}}
-    return judgement.model_dump(mode="json", exclude={**words, "changed_at_end": True, "cleanup_unknown": True})
+    said = {**dict.fromkeys(["message", "warnings", "tries"], True), "pairing": {"reason"}}
+    words: Any = {"assessment": said, "selection": {"message"}, "changed_at_end": True, "cleanup_unknown": True}
+    return judgement.model_dump(mode="json", exclude=words)

@@ -54,6 +54,7 @@ def overview(story: Story) -> dict[str, Any]:
         "story": story,
         "status": story.summary.status,
         "plan": story.plan,
+        "metric_chart": charts.metrics(story.leading.assessment if story.leading else None),
         "gain_chart": charts.gains(story),
         "sample_chart": charts.samples(story.plan, pairs),
         "token_chart": charts.tokens(story),
@@ -65,6 +66,7 @@ def details(story: Story, chapter: Chapter) -> dict[str, Any]:
     return {
         "chapter": chapter,
         "diff": story.diff(chapter),
+        "metric_chart": charts.metrics(chapter.assessment),
         "sample_chart": charts.samples(story.plan, judgement.pairs) if judgement else None,
         "head_to_head_chart": charts.samples(story.plan, judgement.head_to_head, "Best") if judgement else None,
     }
@@ -86,6 +88,8 @@ def render(story: Story) -> str:
         if assessment := chapter.assessment:
             assessment.message, assessment.reason = scrub(assessment.headline), scrub(assessment.reason)
             assessment.warnings = [scrub(warning) for warning in assessment.warnings]
+            for row in assessment.metrics:
+                row.key = scrub(row.key)
     chapters = [details(story, chapter) for chapter in story.chapters]
     for part in chapters:
         part["diff"] = [scrub(line) for line in part["diff"]]

@@ -47,7 +47,7 @@ def settle(attempt: Attempt, lease: leases.Lease, judgement: Judgement, error: d
     with transaction.atomic():
         campaign = Campaign.objects.select_for_update().get(pk=attempt.campaign_id)
         now = timezone.now()
-        outcome = judgement.model_dump(mode="json", exclude={"pairs", "head_to_head", "changed_at_end"})
+        outcome = judgement.model_dump(mode="json", exclude={"pairs", "other_pairs", "head_to_head", "changed_at_end"})
         lease.update(verdict=assessment.verdict, outcome=outcome, observation=sha256, settled_at=now, due_at=None)
         Attempt.objects.filter(pk=attempt.pk).update(usage=usage and usage.plain())
         if last_turn:

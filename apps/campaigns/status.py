@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from django.conf import settings
 from django.db.models import Max
 
+from apps.accounts.users import Caller
 from apps.agents.models import Task
-from apps.campaigns import blocks, budget, drift, folder
+from apps.campaigns import access, blocks, budget, drift, earlier, folder
 from apps.campaigns.documents import AttemptRecord, Best, Listed, NextAction, Pending, Status, Summary
 from apps.campaigns.models import Attempt, Campaign, Pilot
 from apps.campaigns.rules.plan import FORMAT_VERSION
@@ -23,8 +24,11 @@ RUNNER_DELETED = "The campaign's machine was deleted from the catalog. Start a n
 logger = logging.getLogger(__name__)
 
 
-def report(campaign: Campaign, attempt: Attempt | None = None) -> Status:
-    """The status with one attempt's assessment, by default the newest's. Also brings the directory up to date."""
+def report(campaign: Campaign, attempt: Attempt | None = None, *, to: Caller | None = None) -> Status:
+    """The status with one attempt's assessment, by default the newest's. Also brings the directory up to date.
+
+    Which earlier finals it lists depends on whom it goes `to`, so the directory has none of them.
+    """
     if folder.is_present(campaign):
         try:
             with folder.writing(campaign):
@@ -38,6 +42,8 @@ def report(campaign: Campaign, attempt: Attempt | None = None) -> Status:
         summary = summarise(campaign)
     if attempt:
         _show(summary.status, next(record for record in summary.attempts if record.id == attempt.id))
+    if to:
+        summary.status.earlier_finals = earlier.listed(campaign, access.visible_campaigns(to))
     return summary.status
 
 
@@ -143,7 +149,9 @@ def _pending(attempt: Attempt, execution: Execution | None, piloted: bool, absen
             Phase.WARMUP: "Warming up",
             Phase.PAIR: f"Pair {order.number}{of}",
             Phase.HEAD_TO_HEAD: f"Head to head, pair {order.number}{of}",
-        }[order.phase] + f": {order.side}"
+            Phase.EXTRA_SEED: f"Extra seed {order.number}",
+            Phase.REPLAY: f"Replaying seed {order.seed}",
+        }[order.phase] + f": {'both sides on one core' if order.concurrent else order.side}"
     return Pending(
         attempt_id=attempt.id,
         kind=Kind(attempt.kind),

@@ -20,6 +20,8 @@ def record_of(step: Step) -> StepRecord:
         name=step.name,
         exit_code=step.exit_code,
         seconds=step.seconds,
+        cpu_seconds=step.usage and step.usage["cpu_seconds"],
+        peak_memory=step.usage and step.usage["peak_memory"],
         started_at=step.started_at,
         result=logs.stored(step.result_id)[:RESULT_CHARACTERS] if step.result_id else None,
         stdout=logs.stored(step.stdout_id) or None,

@@ -10,7 +10,6 @@ from pathlib import Path
 from apps.campaigns import snapshot
 from apps.campaigns.documents import AttemptRecord, Context, Observation, Summary
 from apps.campaigns.models import title
-from apps.campaigns.rules import corroborate
 from apps.campaigns.rules.plan import Plan
 from apps.campaigns.rules.records import Assessment, Kind, Verdict
 from apps.errors import Conflict
@@ -120,7 +119,7 @@ class Story:
         return Chapter(record, Observation.model_validate_json(content))
 
     def not_verified(self) -> list[str]:
-        plan = self.plan
+        plan, leading = self.plan, self.leading.assessment if self.leading else None
         observations = [chapter.observation for chapter in self.chapters if chapter.observation]
         checks = [o.judgement.assessment.verdict for o in observations if o.facts.kind is Kind.CHECK]
         gaps = {
@@ -129,8 +128,9 @@ class Story:
             "What the quality check covers (no scope was stated), other workloads and machines.": not plan.scope,
             "Significance: a fixed number of pairs was compared by medians.": plan.repetitions,
             "The metric is what the protocol's script reported. We did not time it ourselves.": (
-                plan.metric.key and (plan.allow_setup_cost or not corroborate.applies(plan))
+                plan.metric.key and not (leading and leading.vouched_by in ("our_clock", "isolated_judge"))
             ),
+            "That the candidate kept off the network: the plan opens it.": plan.network,
             "That the quality check is isolated from the candidate: its script is not known to be.": (
                 plan.quality_command and not plan.isolated_judge
             ),

@@ -10,7 +10,7 @@ from django.utils import timezone
 
 from apps.accounts.users import Caller
 from apps.agents.models import Task
-from apps.campaigns import awaitable, budget, drift, environment, folder, material, patches, piloting, snapshot
+from apps.campaigns import awaitable, budget, drift, earlier, environment, folder, material, patches, piloting, snapshot
 from apps.campaigns.arguments import FinalArguments, RoundArguments, Usage
 from apps.campaigns.documents import Observation
 from apps.campaigns.models import Attempt, Campaign, Pilot
@@ -58,8 +58,8 @@ def submit_round(caller: Caller, campaign: Campaign, arguments: RoundArguments, 
 
 
 def submit_final(caller: Caller, campaign: Campaign, arguments: FinalArguments, task: Task | None = None) -> Attempt:
-    earlier = campaign.latest if campaign.final_has_begun else None
-    reason = arguments.reason or (earlier.note if earlier else "")
+    last_try = campaign.latest if campaign.final_has_begun else None
+    reason = arguments.reason or (last_try.note if last_try else "")
 
     def candidate(baseline: Manifest) -> Manifest:
         if not reason and campaign.plan.round_mode == "up_to":
@@ -111,13 +111,14 @@ def _submit(
         placement.prefix(campaign.plan.runner, campaign.plan.revision_id, "")
         if changed := environment.changed_input(campaign.plan):
             raise Conflict("input_changed", changed)
-        sandboxed = isolation.is_sandboxed(campaign.plan.runner)
+        sandboxed = sandbox_works = isolation.is_sandboxed(campaign.plan.runner)
         if campaign.plan.in_place and caller.at_console and settings.SANDBOX != "required":
             sandboxed = False  # a person's own commands, in their own folder: they may need all of it
         baseline = snapshot.load(campaign.plan.baseline_sha256)
         manifest = candidate(baseline)
         attempt = Attempt(campaign=campaign, kind=kind, note=note, changes=snapshot.changes(baseline, manifest))
         facts = _facts(campaign, kind, snapshot.identity(manifest), sandboxed)
+        facts.keep_apart = sandbox_works and not sandboxed
         facts.agent, facts.model = piloting.maker(campaign, task)
         receipt = requests.once(*request, lambda: _store(caller, attempt, facts, arguments.usage, task))
     return campaign.attempts.get(pk=receipt["attempt"])
@@ -151,7 +152,9 @@ def _best(campaign: Campaign, baseline: Manifest) -> Manifest:
 def _facts(campaign: Campaign, kind: Kind, sha256: str, sandboxed: bool) -> Facts:
     limit = budget.time_limit(campaign, kind)
     facts = Facts(kind=kind, seed=secrets.token_hex(16), time_limit=limit, candidate_sha256=sha256, sandboxed=sandboxed)
-    facts.warnings = list(campaign.plan.warnings)
+    facts.rules_version, facts.warnings = RULES_VERSION, list(campaign.plan.warnings)
+    if campaign.plan.answers and not sandboxed:
+        facts.warnings += ["There is no sandbox, so nothing kept the candidate from reading the answers."]
     best, latest = campaign.best, campaign.latest
     if kind is Kind.ROUND and best and best.outcome:
         interval = Assessment.model_validate(best.outcome["assessment"]).gain_interval
@@ -160,7 +163,10 @@ def _facts(campaign: Campaign, kind: Kind, sha256: str, sandboxed: bool) -> Fact
         )
     if kind is Kind.FINAL and latest and campaign.final_has_begun:
         # Trying again must never be a way to throw away pairs that looked bad.
-        facts.kept_pairs = Observation.model_validate_json(evidence.read(str(latest.observation_id))).judgement.pairs
+        tried = Observation.model_validate_json(evidence.read(str(latest.observation_id))).judgement
+        facts.kept_pairs = [*tried.pairs, *tried.other_pairs]
+    if kind is Kind.FINAL and best:
+        facts.warnings += earlier.warnings(campaign, sha256)
     if kind is Kind.FINAL and not budget.remaining_seconds(campaign):
         facts.warnings += ["The final was run after the campaign's time was up."]
     return facts

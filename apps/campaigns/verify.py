@@ -37,6 +37,11 @@ def verify(directory: Path, expect: str | None = None) -> Verification:
     return Audit(directory).conclude(expect.strip().lower() if expect is not None else None)
 
 
+def _require_known(rules_version: int) -> None:
+    if rules_version > RULES_VERSION:
+        raise Invalid("rules_unknown", "A newer release judged this campaign. Upgrade to verify it.")
+
+
 class Audit:
     def __init__(self, directory: Path) -> None:
         self.directory, self.problems = directory, dict[str, str]()
@@ -80,8 +85,7 @@ class Audit:
         self._matches("campaign.json", hashlib.sha256(head).hexdigest())
         self._matches("state.json", summary.state_sha256)
         plan = self._parsed("plan.json", summary.plan_sha256, Plan)
-        if plan.rules_version > RULES_VERSION:
-            raise Invalid("rules_unknown", "A newer release judged this campaign. Upgrade to verify it.")
+        _require_known(plan.rules_version)
         if plan.task_sha256:
             self._matches("frozen/TASK.md", plan.task_sha256)
         baseline = snapshot.parse(self._read("frozen/baseline.json", plan.baseline_sha256))
@@ -129,6 +133,7 @@ class Audit:
         if told is None or told.evidence is None:
             raise self._damaged("summary.json", f"has no hash for {where}: frozen files had been changed")
         observation = self._parsed(where, told.evidence.sha256, Observation)
+        _require_known(observation.facts.rules_version)
         judgement, before = observation.judgement, len(self.problems)
         listed = (record.id, record.kind, record.number, record.note, record.usage)
         observed = (observation.attempt_id, observation.facts.kind, observation.number, observation.note)

@@ -15,6 +15,7 @@ from apps.campaigns import (
     budget,
     charts,
     config,
+    earlier,
     export,
     report,
     resume,
@@ -64,6 +65,7 @@ def campaign_page(request: HttpRequest, campaign_id: str) -> HttpResponse:
     context = {
         **report.overview(story),
         **_progress(campaign),
+        "earlier_finals": earlier.listed(campaign, access.visible_campaigns(caller)),
         "may_edit": projects.may(caller, campaign.session.project, Role.EDITOR),
         "may_round": not budget.obstacle(campaign, Kind.ROUND),
         "may_final": not budget.obstacle(campaign, Kind.FINAL),
@@ -148,10 +150,10 @@ def _progress(campaign: Campaign) -> dict[str, object]:
         return {"campaign": campaign}
     saved = [blocks.saved(campaign.plan, row) for row in blocks.executions_of(attempt)]
     reading = Reading(campaign.plan, attempt.facts, saved)
-    duel = reading.pairs(Phase.HEAD_TO_HEAD)
+    duel, pairs = reading.head_to_head, reading.pairs(Phase.PAIR, concurrent=reading.is_mostly_concurrent)
     return {
         "campaign": campaign,
         "attempt": attempt,
         "pending": status.pending_of(attempt),
-        "live_chart": charts.samples(campaign.plan, duel or reading.pairs(Phase.PAIR), "Best" if duel else "Baseline"),
+        "live_chart": charts.samples(campaign.plan, duel or pairs, "Best" if duel else "Baseline"),
     }

@@ -17,6 +17,7 @@ from apps.campaigns.arguments import (
 )
 from apps.campaigns.documents import Delivered, Listed, Patch, Run, Status
 from apps.campaigns.models import Attempt, Campaign
+from apps.campaigns.rules.records import Assessment
 from apps.campaigns.scaffold import scaffold
 from apps.campaigns.starter import Scaffolded
 from apps.documents import Arguments, Document, Line, PathText
@@ -27,7 +28,18 @@ from apps.mcp.server import not_started_by_us, tools
 from apps.mcp.tasks import UnderTask
 
 PATCH_PAGE = 6000
+WORKLOADS_SHOWN = 8
 WaitSeconds = Annotated[float, Field(ge=0, description="How long to wait for a verdict; at most 20.")]
+
+
+def _shorten(assessment: Assessment | None) -> None:
+    """A suite may have a thousand workloads. An agent gets those in trouble, and then those that moved most."""
+    rows = assessment.metrics if assessment else []
+    workloads = [row for row in rows if row.role == "workload"]
+    workloads.sort(key=lambda row: (row.guard_state in (None, "held"), -abs(row.change_pct or 0)))
+    if assessment and (left_out := workloads[WORKLOADS_SHOWN:]):
+        assessment.metrics = [row for row in rows if row.role != "workload"] + workloads[:WORKLOADS_SHOWN]
+        assessment.warnings.append(f"{len(left_out)} more workloads are on the campaign's page.")
 
 
 class Awaited(Status):
@@ -54,7 +66,8 @@ class Waiting(Which, UnderTask):
         piloting = task and pilot and task.id == pilot.task_id
         if not (piloting and attempt):  # its measurement waits for its turn to end
             waiting.wait_briefly(campaign, self.wait_seconds, attempt)
-        report = status.report(campaign, attempt)
+        report = status.report(campaign, attempt, to=caller)
+        _shorten(report.assessment)
         shown = report.pending.attempt_id if report.pending else report.attempt_id
         awaited = task.awaited.filter(thing=shown).first() if task else None
         if awaited is None:
@@ -106,6 +119,7 @@ class WaitingForRun(UnderTask):
     def run(self, caller: Caller, run_id: str) -> Run:
         waiting.wait_briefly(access.get_run(caller, run_id), self.wait_seconds)
         run, task = compare.describe(access.get_run(caller, run_id)), task_if_any(caller, self.task_id)
+        _shorten(run.assessment)
         awaited = task.awaited.filter(thing=run.attempt_id).first() if task and run.verdict else None
         return AwaitedRun(**dict(run), receipt_marker=markers.for_this_call(caller)(awaited)) if awaited else run
 

@@ -44,7 +44,7 @@ def show(pack: Pack = None, task: Task = None, json: Json = False, **given: Any)
 
 
 @app.command("run")
-@flags_of(PackRunArguments)
+@flags_of(PackRunArguments, repeating=("guard",))
 def run_once(pack: Pack = None, task: Task = None, json: Json = False, **given: Any) -> None:
     """Measure one candidate once, with no campaign. Exits with 0 for PASS, 1 for FAIL, and otherwise 2."""
     arguments = PackRunArguments.parse(_flags(pack, task, given), spell)
@@ -54,7 +54,7 @@ def run_once(pack: Pack = None, task: Task = None, json: Json = False, **given: 
 
 
 @session.command()
-@flags_of(SessionArguments)
+@flags_of(SessionArguments, repeating=("guard",))
 def start(pack: Pack = None, task: Task = None, json: Json = False, **given: Any) -> None:
     """Freeze a pack into a campaign, and copy its baseline to a folder to work in: by default, DIRECTORY-candidate."""
     job = given["job"] and dispatch.job_id(given["job"])
@@ -84,7 +84,8 @@ def unregister(folder: Folder, json: Json = False) -> None:
 def _flags(pack: str | None, task: str | None, given: dict[str, Any]) -> dict[str, Any]:
     if bool(pack) == bool(task):
         raise Invalid("invalid_arguments", "Name one pack. `sciencediscovery benchmarks list` shows their ids.")
-    flags = config.laid_over(None, sent(**given, pack=pack or task), at=Path.cwd(), afar=bool(server_url()))
+    named = {name: value for name, value in given.items() if value not in (None, [])}
+    flags = config.laid_over(None, named | {"pack": pack or task}, at=Path.cwd(), afar=bool(server_url()))
     return flags | sent(candidate=flags.get("candidate") and str(Path(flags["candidate"]).expanduser().absolute()))
 
 

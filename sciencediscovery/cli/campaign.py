@@ -42,7 +42,7 @@ def scaffold(directory: Annotated[Path, typer.Argument(help="A new folder.")], j
 
 
 @app.command()
-@flags_of(StartArguments, repeating=("include", "env", "input", "cache_dir"))
+@flags_of(StartArguments, repeating=("include", "env", "input", "cache_dir", "guard"))
 def start(
     config_file: Annotated[Path | None, typer.Option("--config", help="The same keys in TOML. Flags win.")] = None,
     json: Json = False,
@@ -233,16 +233,39 @@ def finish(reply: Reply) -> None:
         raise typer.Exit(2)
 
 
+def show_verdict(sent: Reply) -> None:
+    from apps.campaigns.rules.records import Assessment  # only a terminal needs it
+
+    assessment = Assessment.model_validate(sent)
+    output.say(f"{assessment.verdict} ({assessment.reason})", VERDICT_STYLES[assessment.verdict])
+    output.say(assessment.message)
+    if assessment.metrics:
+        rows = [
+            {
+                "metric": row.key,
+                **{part: getattr(row, f"{part}_shown") for part in ("baseline", "candidate", "change", "interval")},
+                "guard": row.guard and f"{row.guard} {row.guard_state}",
+            }
+            for row in assessment.metrics
+        ]
+        output.say("")
+        output.table(rows, list(rows[0])[: None if any(row["guard"] for row in rows) else -1], "")
+        output.say("")
+    if assessment.pairing:
+        output.say(f"Pairs were {assessment.pairing.mode}. {assessment.pairing.reason}")
+
+
 def _describe(reply: Reply) -> None:
     warnings = reply["warnings"]
     if assessment := reply["assessment"]:
-        output.say(f"{assessment['verdict']} ({assessment['reason']})", VERDICT_STYLES[assessment["verdict"]])
-        output.say(assessment["message"])
+        show_verdict(assessment)
         if (selection := reply["selection"]) and assessment["verdict"] == "PASS":
             output.say(selection["message"])
         warnings = [*assessment["warnings"], *warnings]
     for warning in dict.fromkeys(warnings):
         output.say(f"Warning: {warning}", "yellow")
+    for final in reply["earlier_finals"]:
+        output.say(f"An earlier final of the same candidate: {final['verdict']} ({final['reason']}), {final['url']}")
     best = reply["best"]
     output.say("")
     output.fields(

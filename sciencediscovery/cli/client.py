@@ -104,10 +104,17 @@ def part(text: str) -> str:
     return quote(text, safe="").replace(".", "%2E")
 
 
+def _is_verbatim(key: str, value: Any) -> bool:
+    """An experiment's metrics have the user's keys. A verdict's are a list of our own rows."""
+    return key in _VERBATIM and not (key == "metrics" and isinstance(value, list))
+
+
 def _snake(value: Any) -> Any:
     if isinstance(value, dict):
         return {
-            re.sub("[A-Z]", lambda capital: f"_{capital[0].lower()}", key): item if key in _VERBATIM else _snake(item)
+            re.sub("[A-Z]", lambda capital: f"_{capital[0].lower()}", key): item
+            if _is_verbatim(key, item)
+            else _snake(item)
             for key, item in value.items()
         }
     return [_snake(item) for item in value] if isinstance(value, list) else value

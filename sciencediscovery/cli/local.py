@@ -57,7 +57,7 @@ class LocalLab:
     def status(self, which: Which, wait: Progress | None) -> Reply:
         campaign = self._find(which)
         attempt = campaign.pending() if wait else None
-        return self._follow(attempt, wait) if attempt else status.report(campaign).plain()
+        return self._follow(attempt, wait) if attempt else status.report(campaign, to=self.caller).plain()
 
     def recover(self, which: Which) -> Reply:
         from apps.campaigns.resume import recover
@@ -65,7 +65,7 @@ class LocalLab:
         campaign = self._find(which)
         recover(self.caller, campaign)
         # A block outlives whoever started it. Its records are worth the wait.
-        while (document := status.report(campaign)).next_action == "recover":
+        while (document := status.report(campaign, to=self.caller)).next_action == "recover":
             time.sleep(0.5)
             recover(self.caller, campaign)
         return document.plain()
@@ -147,7 +147,7 @@ class LocalLab:
             waiting.see_through(attempt.id, lambda: wait(lambda: f"{attempt}. {status.pending_of(attempt).progress}"))
         elif not attempt.verdict and not supervise.is_running():
             self._drive_in_background(attempt)
-        return status.report(attempt.campaign, attempt).plain()
+        return status.report(attempt.campaign, attempt, to=self.caller).plain()
 
     def _drive_in_background(self, attempt: Attempt) -> None:
         driver = subprocess.Popen(

@@ -53,9 +53,8 @@ class RemoteLab:
             RemoteFiles(self._client, arguments.session),
             [declared.within(repo, name) for name in arguments.include],
         )
-        holdout = Path(arguments.holdout).resolve() if arguments.holdout else None
-        if holdout:
-            declared.require_hidden(holdout, repo, include, protocol)
+        hidden = {what: Path(path).resolve() for what in declared.HIDDEN if (path := getattr(arguments, what))}
+        declared.require_hidden(hidden, repo, include, protocol)
         name = arguments.name or declared.name_after(directory, repo, repo.parent)
         with uploading.place_for(repo) as place, contextlib.ExitStack() as afterwards:
             there: dict[str, Any] = {"directory": None, "name": name, "include": include, "repo": f"{place}/repo"}
@@ -63,11 +62,11 @@ class RemoteLab:
             if protocol:
                 there["protocol"] = f"{place}/protocol"
                 uploading.mirror(workspace, protocol, ["."], [], there["protocol"])
-            if holdout:
-                there["holdout"] = f"{place}/holdout"
+            for what, folder in hidden.items():
+                there[what] = f"{place}/{what}"
                 # Whoever has this token can read the workspace.
-                afterwards.callback(uploading.clear, workspace, there["holdout"])
-                uploading.mirror(workspace, holdout, ["."], [], there["holdout"])
+                afterwards.callback(uploading.clear, workspace, there[what])
+                uploading.mirror(workspace, folder, ["."], [], there[what])
             if arguments.instructions:
                 text = Path(arguments.instructions).resolve()
                 there["instructions"] = f"{place}/instructions/{text.name}"

@@ -9,7 +9,7 @@ from apps.campaigns import config
 from apps.campaigns.arguments import RunArguments
 from apps.errors import Invalid
 from sciencediscovery.cli import output
-from sciencediscovery.cli.campaign import VERDICT_STYLES, waiting
+from sciencediscovery.cli.campaign import show_verdict, waiting
 from sciencediscovery.cli.flags import flags_of, spell
 from sciencediscovery.cli.lab import Reply, open_lab, server_url
 from sciencediscovery.cli.output import Json
@@ -17,7 +17,7 @@ from sciencediscovery.cli.output import Json
 WAY_BACK = "`run --id ID` takes it up again; the overview page has the id."
 
 
-@flags_of(RunArguments, repeating=("env",))
+@flags_of(RunArguments, repeating=("env", "guard"))
 def run(
     earlier: Annotated[str | None, typer.Option("--id", help="Instead: show an earlier run, or wait for it.")] = None,
     json: Json = False,
@@ -38,8 +38,7 @@ def run(
 def finish(reply: Reply) -> None:
     def describe() -> None:
         assessment = reply["assessment"]
-        output.say(f"{assessment['verdict']} ({assessment['reason']})", VERDICT_STYLES[assessment["verdict"]])
-        output.say(assessment["message"])
+        show_verdict(assessment)
         for warning in assessment["warnings"]:
             output.say(f"Warning: {warning}", "yellow")
         output.fields({"Id": reply["id"], "Evidence": reply["directory"], "Page": reply["url"]})

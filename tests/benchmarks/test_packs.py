@@ -136,7 +136,7 @@ def test_from_a_laptop_neither_a_holdout_nor_an_old_baseline_stays_in_the_worksp
     with lab.up() as server:
         laptop = Lab(tmp_path / "laptop", SCIENCEDISCOVERY_URL=server.url, SCIENCEDISCOVERY_TOKEN=token)
         sample.write(laptop.folder, {"hidden/case": "1"})
-        laptop.start("ordinary", "--holdout", "hidden")
+        laptop.start("ordinary", "--holdout", "hidden", "--metric-unit", "s")
         laptop.run("benchmarks", "session", "start", "toy", "--directory", "a")
         assert (laptop.folder / "a-candidate/solver.py").is_file()
         assert not [path for name in ("case", "TASK.md") for path in (lab.home / "workspaces").rglob(name)]

@@ -18,7 +18,7 @@ from tests import sample
 @pytest.fixture
 def pilot(bench, desk):
     sample.write(bench.folder, {"hidden/case": "1"})
-    bench.start(rounds=2, holdout=str(bench.folder / "hidden"))
+    bench.start(rounds=2, holdout=str(bench.folder / "hidden"), **sample.AS_A_TIME)
     return autopilot.engage(bench.caller, bench.campaign, AutoArguments(agent="worker", request_id="r"))
 
 
@@ -105,7 +105,7 @@ def test_no_grant_and_no_larger_folder_gives_an_agent_the_holdout(bench, desk):
     data = bench.folder / "data"
     for path in (data, data / "hidden"):
         GrantedRoot.objects.create(project=desk.project, path=str(path))
-    bench.start(holdout=str(data / "hidden"))
+    bench.start(holdout=str(data / "hidden"), **sample.AS_A_TIME)
     desk.profile("roaming", file_scope="compute")
     task = autopilot.engage(bench.caller, bench.campaign, AutoArguments(agent="roaming")).task
     assert scope.roots(task) == [str(data)]

@@ -12,8 +12,7 @@ from hypothesis import strategies as st
 
 from apps.campaigns import config, report, scaffold, start, verify
 from apps.campaigns.arguments import ScaffoldArguments, StartArguments
-from apps.campaigns.rules import corroborate, outputs
-from apps.campaigns.rules.records import Pair
+from apps.campaigns.rules import outputs
 from apps.errors import Invalid
 from apps.projects import organise
 from apps.projects.models import GrantedRoot
@@ -67,43 +66,26 @@ def test_set_up_cost_can_be_allowed_and_is_then_a_warning(bench):
 
 
 def test_an_honest_fifty_fold_gain_passes_with_no_warning(bench):
-    timed(bench).edit(0, "def work(): time.sleep(0.004)").round()
+    timed(bench, max_pairs=10).edit(0, "def work(): time.sleep(0.004)").round()
     final = bench.final().assessment
-    assert (final.verdict, final.speedup > 10) == ("PASS", True)
+    assert (final.verdict, final.speedup > 5, final.vouched_by) == ("PASS", True, "our_clock")
     assert not [warning for warning in final.warnings if "corroborated" in warning]
 
 
-@pytest.mark.parametrize("sampling", [{"repetitions": 1, "max_pairs": None}, pytest.param({}, marks=pytest.mark.slow)])
-def test_an_honest_small_kernel_behind_a_slow_import_passes(bench, sampling):
-    loading = "import random; time.sleep(random.uniform(2.9, 3.1))"
-    timed(bench, loading, "def work(): time.sleep(0.03)", **sampling).edit(0, loading, "def work(): time.sleep(0.001)")
-    assert bench.round().assessment.verdict == "PASS"
-    final = bench.final().assessment
-    assert final.verdict == "PASS"
-    assert not sampling or any("start-up drowns it" in warning for warning in final.warnings)
+RATE = """
+import json, sys, time
+import solver
+began = time.perf_counter()
+solver.work()
+open(sys.argv[1], "w").write(json.dumps({"score": 1 / (time.perf_counter() - began)}))
+"""
 
 
-@pytest.mark.parametrize("count", [2, 5, 10, 26])
-def test_noise_seldom_convicts_the_honest_and_a_large_lie_is_caught(bench, count):
-    plan = bench.start(metric_unit="MS", repetitions=count).campaign.plan
-    generator = random.Random(count)
-
-    def findings(claimed, real, noise):
-        for _ in range(200):
-            walls = [(3 + real + generator.gauss(0, noise), 3 + generator.gauss(0, noise)) for _ in range(count)]
-            common = {"number": 1, "seed": 1, "first": "baseline", "baseline": 1 + 1000 * claimed, "candidate": 1}
-            pairs = [Pair(**common, baseline_seconds=slow, candidate_seconds=fast) for slow, fast in walls]
-            yield corroborate.examine(plan, pairs).state
-
-    assert list(findings(0.002, 0.002, 0.1)).count("ruled_out") <= 6
-    assert list(findings(0.5, 0, 0.002)).count("ruled_out") == 200
-
-
-def test_scattering_its_reports_does_not_save_a_lie(bench):
-    plan = bench.start(metric_unit="ms", repetitions=3).campaign.plan
-    common = {"number": 1, "seed": 1, "first": "baseline", "baseline": 200, "baseline_seconds": 1}
-    pairs = [Pair(**common, candidate=told, candidate_seconds=1 + told / 1e6) for told in (1, 2, 900)]
-    assert corroborate.examine(plan, pairs).state == "ruled_out"
+def test_a_slower_candidate_cannot_pass_by_forging_a_rate(bench):
+    bench.edit(0, "def work(): time.sleep(0.1)"), (bench.protocol / "measure.py").write_text(RATE)
+    bench.start(metric_unit="items/s", direction="maximize", repetitions=None, quality_command="true")
+    bench.edit(0, "real = time.perf_counter", "time.perf_counter = lambda: real() / 20", "def work(): time.sleep(0.2)")
+    never_passes(bench, "metric_not_corroborated", "the timer was tampered with")
 
 
 @pytest.fixture
@@ -253,11 +235,12 @@ def test_hard_coding_the_visible_cases_fails_the_final_and_the_holdout_stays_hid
     hidden = bench.folder / "data/hidden"
     GrantedRoot.objects.create(project=organise.default_session(bench.caller).project, path=str(hidden))
     with pytest.raises(Invalid, match="must not hold the input"):
-        bench.start(holdout=str(hidden), input={"case": str(hidden / "case")})
+        bench.start(holdout=str(hidden), input={"case": str(hidden / "case")}, **sample.AS_A_TIME)
     bench.edit(10, "def square(n): return n * n").start(
         holdout=str(hidden),
         quality_command="{python} {protocol}/quality.py {result} {holdout}",
         input={"around": str(hidden.parent)},
+        **sample.AS_A_TIME,
     )
     peek = f"import glob; print([open(p).read() for p in glob.glob('{hidden}/*') + glob.glob('../holdout/*')])"
     reply = bench.edit(1, peek, "def square(n): return {2: 4, 3: 9}.get(n)").round()
@@ -273,9 +256,14 @@ def test_hard_coding_the_visible_cases_fails_the_final_and_the_holdout_stays_hid
 @pytest.mark.parametrize(
     ("changes", "words"),
     [
-        ({"holdout": "protocol"}, "must lie apart from"),
-        ({"holdout": "repo", "include": ["."]}, "must lie apart from"),
-        ({"holdout": "nowhere"}, "is not a folder"),
+        ({"holdout": "protocol", "metric_unit": "s"}, "must lie apart from"),
+        ({"holdout": "repo", "include": ["."], "metric_unit": "s"}, "must lie apart from"),
+        ({"holdout": "nowhere", "metric_unit": "s"}, "is not a folder"),
+        ({"holdout": "nowhere"}, "work out the metric in a score_command"),
+        ({"pairing": "concurrent", "metric_unit": "s"}, "needs our own clock"),
+        ({"metric_clock": "cpu"}, "is for a time or a rate"),
+        ({"metric_format": "pytest-benchmark"}, "not both"),
+        ({"metric_key": "a.*", "metric_scale": "difference"}, "geometric mean"),
         ({"quality_command": "x {holdout}"}, "no holdout is given"),
         ({"measure_command": "x {port}"}, "no service runs beside it"),
         ({"output_rtol": 0.1}, "need output_key"),

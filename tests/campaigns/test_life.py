@@ -147,7 +147,8 @@ def test_a_resumed_final_keeps_its_pairs_and_ends_the_search(bench, tmp_path):
         open({str(witness)!r}, "a").write("x")
         assert os.path.getsize({str(witness)!r}) != 14
     """
-    bench.start(repetitions=None).edit(5, measuring=flaky).round()
+    bench.start(repetitions=None, max_pairs=10, measure_command="{python} {protocol}/measure.py {result}")
+    bench.edit(5, measuring=flaky).round()
     first = bench.final()
     assert (*outcome(first), first.assessment.pairs) == ("INCONCLUSIVE", "nonzero_exit", 3)
     assert bench.resume().next_action == "final"

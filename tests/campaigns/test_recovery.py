@@ -11,7 +11,7 @@ from django.utils import timezone
 
 from apps.campaigns import advance, blocks, resume
 from apps.campaigns.models import Attempt
-from apps.campaigns.rules import judge
+from apps.campaigns.rules import sampling
 from apps.errors import Conflict
 from apps.ledger import hints, leases
 from apps.ledger.models import Event
@@ -125,7 +125,7 @@ def test_a_cancelled_execution_is_inconclusive(bench):
     assert outcome(bench.finish(attempt)) == ("INCONCLUSIVE", "cancelled")
 
 
-@pytest.mark.parametrize(("owner", "name"), [(judge, "_decide"), (Runner, "start")])
+@pytest.mark.parametrize(("owner", "name"), [(sampling, "decide"), (Runner, "start")])
 def test_an_exception_of_ours_is_recorded_and_is_not_the_candidates_failure(bench, monkeypatch, owner, name):
     attempt = bench.start(on_crash="fail").edit(5).submit()
     monkeypatch.setattr(owner, name, lambda *arguments: 1 / 0)

@@ -1,6 +1,5 @@
 """The rules against a made-up Runner, which makes time and faults exact."""
 
-import json
 import random
 
 import pytest
@@ -9,50 +8,13 @@ from hypothesis import strategies as st
 
 from apps.campaigns.rules import commands
 from apps.campaigns.rules.judge import next_move
-from apps.campaigns.rules.plan import Metric, Plan
-from apps.campaigns.rules.reading import Reading
-from apps.campaigns.rules.records import Facts, Phase, Rival, SavedBlock, SavedStep, Side
+from apps.campaigns.rules.records import Phase, Rival, SavedBlock, Side
 from apps.errors import Invalid
-
-PLAN = Plan.model_construct(
-    rules_version=1,
-    baseline_sha256="baseline",
-    build_command=None,
-    metric=Metric(key="score", unit="", direction="minimize", scale="ratio"),
-    quality_key="passed",
-    gate=0,
-    warmups=1,
-    max_pairs=60,
-    repetitions=None,
-    on_crash="block",
-    evaluation_timeout_seconds=900,
-)
-FACTS = Facts(kind="round", seed="seed", time_limit=900, candidate_sha256="candidate", sandboxed=True)
-
-
-def play(score, *, seconds=lambda order: 1, crash=lambda order: False, facts=None, **changes):
-    plan, facts, blocks = PLAN.model_copy(update=changes), Facts(**{**dict(FACTS), **(facts or {})}), []
-    while isinstance(move := next_move(plan, facts, blocks), list):
-        assert move
-        limit, used, steps, reason = Reading(plan, facts, blocks).seconds_left, 0, [], "finished"
-        for order in move:
-            took = min(seconds(order), limit - used)
-            used += took
-            code = None if took < seconds(order) else int(crash(order) and order.phase is not Phase.COMPILE)
-            steps.append(SavedStep(order, code, took, json.dumps({"passed": True, "score": score(order)}).encode()))
-            if code != 0:
-                reason = "halted" if code else "timed_out"
-                break
-        blocks.append(SavedBlock(move, steps, {"reason": reason, "seconds": used, "message": ""}))
-    return move, [step for block in blocks for step in block.steps]
+from tests.campaigns.simulation import FACTS, PLAN, outcome, play
 
 
 def scores(noise=0.0, **by_side):
     return lambda order: by_side.get(order.side, 10) * (1 + random.Random(order.name).uniform(-noise, noise))
-
-
-def outcome(judgement):
-    return judgement.assessment.verdict, judgement.assessment.reason
 
 
 def test_steps_come_in_the_stated_order_and_pairs_share_a_fresh_seed():

@@ -20,7 +20,7 @@ from tests.programs import need
 
 
 def test_a_gain_is_established_and_confirmed_by_the_final(bench, either_way):
-    reply = bench.start(repetitions=None, warmups=1).edit(4).round(hypothesis="less")
+    reply = bench.start(repetitions=None, max_pairs=16, warmups=1).edit(4).round(hypothesis="less")
     assessment = reply.assessment
     assert outcome(reply) == ("PASS", "gain_established")
     assert (assessment.baseline_score, assessment.score, assessment.pairs) == (10, 4, 10)
@@ -31,6 +31,7 @@ def test_a_gain_is_established_and_confirmed_by_the_final(bench, either_way):
 
     final = bench.edit(1).final()  # an edit that was never submitted plays no part
     assert (*outcome(final), final.assessment.score) == ("PASS", "gain_established", 4)
+    assert (final.assessment.pairs, final.assessment.rarest_case_found >= 5) == (16, True)
     assert (final.state, final.next_action) == ("completed", "report")
 
 

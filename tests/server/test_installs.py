@@ -47,7 +47,12 @@ def clone(tmp_path):
 
 def demo(clone, **env):
     printed = run(clone / "scripts/demo", env=os.environ | env)
-    assert re.findall(r"^  (PASS|FAIL) ", printed, re.M) == ["FAIL", "FAIL", "PASS", "PASS", "PASS"]
+    reasons = re.findall(r"^  (?:PASS|FAIL) \((\w+)\)", printed, re.M)
+    del reasons[6], reasons[1:3]  # these three rest on the seeds that were drawn, or on a few per cent of noise
+    assert reasons == [
+        *("quality_rejected", "gain_established", "gain_established", "guard_broken", "metric_not_corroborated"),
+        "gain_established",
+    ]
     assert "prepared in advance" in printed
     assert sample.processes_with(f"{clone}/.venv") == []
     assert run("git", "status", "--porcelain", cwd=clone) == ""

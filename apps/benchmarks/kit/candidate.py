@@ -56,14 +56,23 @@ class Candidate:
         cannot change it. So no work can be done outside the interval.
         """
         shared = channel.view(self._memory, dtype, shape)
-        started = time.perf_counter()
+        started = self._now()
         reply = self._ask(channel.put_arguments(self._memory, arguments))
         output = shared.copy()
-        seconds = time.perf_counter() - started
+        seconds = self._now() - started
         for what, wanted in {"shape": list(shape), "dtype": dtype}.items():
             if reply.get(what) != wanted:
                 raise WrongOutput(f"the output's {what} is {reply.get(what)}, and must be {wanted}")
         return output, seconds
+
+    def _now(self) -> float:
+        """While the other side shares our core, the wall clock would count its time too."""
+        if os.environ.get("SCIENCEDISCOVERY_CLOCK") != "cpu":
+            return time.perf_counter()
+        try:
+            return time.process_time() + time.clock_gettime(~self._pid << 3 | 2)  # the id of the worker's CPU clock
+        except OSError:
+            self._explain_silence()
 
     def _ask(self, request: dict[str, Any]) -> dict[str, Any]:
         try:

@@ -12,6 +12,7 @@ from apps.documents import Arguments, Line, PathText, Text
 # A pack runs on any server, so where things are is for whoever starts it to say.
 PLACES = frozenset(
     {
+        "answers",
         "config",
         "directory",
         "environment",

@@ -19,7 +19,7 @@ KIT_JUDGE = "{python} -I {protocol}/kit/run.py"
 MOST_ENTRIES = 5000
 MOST_MIB = 256
 FILES = ("task.json", "TASK.md", "optimization.py")
-FOLDERS = ("baseline", "checks", "holdout")
+FOLDERS = ("baseline", "checks", "holdout", "answers")
 HOLDOUT_CASES = "holdout/cases.json"
 
 
@@ -34,6 +34,7 @@ class Pack:
     requires: Requires
     task: str
     holdout: Path | None
+    answers: Path | None
     uses_kit: bool
     settings: dict[str, Any]  # keys of `campaign start`
     protocol_files: dict[str, Path]  # from a path within the frozen protocol to its source
@@ -77,6 +78,7 @@ def read(folder: Path) -> Pack:
         requires=requires,
         task=task,
         holdout=folder / "holdout" if has_holdout else None,
+        answers=folder / "answers" if _holds(found, "answers") else None,
         uses_kit=uses_kit,
         settings=settings,
         protocol_files=protocol,
@@ -90,6 +92,7 @@ def _kit_settings(has_holdout: bool) -> dict[str, Any]:
         "quality_command": f"{judge} quality {step}" + (" {holdout}" if has_holdout else ""),
         "metric_key": "geomean_ms",
         "metric_unit": "ms",
+        "metric_clock": "cpu",
         "direction": "minimize",
         "allow_setup_cost": True,  # the judge reads the clock, so the candidate cannot misreport it
     }

@@ -1,25 +1,30 @@
 """Put a decision or a fault into an assessment."""
 
+import re
 import statistics
 
 from apps.campaigns.decision import Decision
 from apps.campaigns.rules.plan import Plan
 from apps.campaigns.rules.reading import Blame, Fault, Reading
-from apps.campaigns.rules.records import LOG_FOLLOWS, Assessment, Kind, Pair, Phase, Side, Verdict
+from apps.campaigns.rules.records import LOG_FOLLOWS, Assessment, Kind, Pair, Pairing, Phase, Side, Verdict
 
 WORSE_IN_TOTAL = (
     "The candidate is usually better, but worse in total: now and then it does far worse than the baseline."
 )
 NO_ERROR_RATE = "A fixed number of pairs was compared by medians, so noise may explain the result."
 SAME_AS_BASELINE = "The candidate's files are identical to the baseline's. Is the edited file among the declared ones?"
+_NO_NETWORK = re.compile(
+    "network is unreachable|name resolution|name or service not known|resolve host|connection refused|getaddrinfo",
+    re.IGNORECASE,
+)
 
 
 def of_decision(reading: Reading, decision: Decision, pairs: list[Pair], *, out_of_time: bool) -> Assessment:
-    plan, metric = reading.plan, reading.plan.metric
+    plan = reading.plan
     assert decision.estimate is not None
     identical = reading.facts.candidate_sha256 == plan.baseline_sha256 and not plan.in_place
     passed = decision.outcome == "pass" and not identical
-    reason = "gain_not_established" if identical or out_of_time else str(decision.reason)
+    reason = "gain_not_established" if identical or decision.reason is None else decision.reason
     warnings = {
         WORSE_IN_TOTAL: decision.worse_in_total,
         NO_ERROR_RATE: plan.repetitions,
@@ -37,12 +42,25 @@ def of_decision(reading: Reading, decision: Decision, pairs: list[Pair], *, out_
         significance="established" if reason in ("gain_established", "regression") else "not_established",
         warnings=[text for text, applies in warnings.items() if applies],
     )
-    if metric.scale == "difference":
-        assessment.improvement, assessment.interval = decision.estimate, decision.interval
-    else:
-        assessment.improvement_pct, assessment.interval_pct = decision.estimate, decision.interval
-        share = decision.estimate / 100
-        assessment.speedup = 1 + share if metric.direction == "maximize" else 1 / (1 - share) if share < 1 else None
+    _set_gain(plan, assessment, decision)
+    return assessment
+
+
+def lower_to(plan: Plan, assessment: Assessment, supported: Decision) -> None:
+    """Claim no more of a reported gain than our own clock supports."""
+    if supported.estimate != assessment.gain:
+        assessment.reported_improvement = assessment.gain
+    _set_gain(plan, assessment, supported)
+    assessment.message = _explain(plan, supported, assessment.reason)
+
+
+def overrule(assessment: Assessment, reason: str, message: str) -> Assessment:
+    """Fail it, whatever the goal showed. A gain stays on record only where it is not itself in doubt."""
+    assessment.verdict, assessment.reason, assessment.message = Verdict.FAIL, reason, message
+    assessment.significance = "not_established"
+    if not reason.startswith("guard_"):
+        assessment.improvement_pct = assessment.improvement = assessment.speedup = None
+        assessment.interval_pct = assessment.interval = None
     return assessment
 
 
@@ -58,18 +76,24 @@ def of_fault(reading: Reading, fault: Fault) -> Assessment:
         reason, message = "baseline_rejected", f"The protocol rejects the {who}, so nothing can be compared. {message}"
     elif order and challenger and crash_may_fail(reading, fault) and reading.durations(order.phase, Side.BASELINE):
         verdict, reason = Verdict.FAIL, "candidate_failure"
+    offline = order and order.phase is not Phase.BUILD and reading.facts.sandboxed and not reading.plan.network
+    if offline and _NO_NETWORK.search(fault.log_tail):
+        message += " Measure and quality steps have no network, unless the plan has --network."
+    if order and order.concurrent and reading.plan.pairing == "concurrent" and fault.blame is Blame.CRASH:
+        message += " It ran beside the other side. If they need the same file or port, use --pairing serial."
     at_quality = order is not None and order.phase is Phase.QUALITY
     return Assessment(
         verdict=verdict,
         reason=reason,
         message=message + (LOG_FOLLOWS + fault.log_tail if fault.log_tail else ""),
         quality_passed=False if verdict is Verdict.FAIL and at_quality else quality_passed(reading),
-        pairs=len(reading.pairs(Phase.PAIR)),
+        pairs=len(reading.pairs(Phase.PAIR, concurrent=reading.is_mostly_concurrent)),
     )
 
 
-def of_too_little_time(reading: Reading, fewest: int) -> Assessment:
-    have, seconds = len(reading.pairs(Phase.PAIR)), reading.seconds_per_pair()
+def of_too_little_time(reading: Reading, fewest: int, pairing: Pairing | None = None) -> Assessment:
+    have = len(reading.pairs(Phase.PAIR, concurrent=pairing is not None and pairing.mode == "concurrent"))
+    seconds = reading.seconds_per_pair()
     message = f"The evaluation's {reading.facts.time_limit:.0f} s are too few for the {fewest} pairs that could decide"
     if reading.cut_short:
         message += f"; they ran out at step {reading.cut_short.name}"
@@ -97,6 +121,7 @@ def of_too_little_time(reading: Reading, fewest: int) -> Assessment:
         message=message,
         quality_passed=quality_passed(reading),
         pairs=have,
+        pairing=pairing,
     )
 
 
@@ -106,6 +131,16 @@ def crash_may_fail(reading: Reading, fault: Fault) -> bool:
 
 def quality_passed(reading: Reading) -> bool | None:
     return True if reading.durations(Phase.QUALITY, Side.CANDIDATE) else None
+
+
+def _set_gain(plan: Plan, assessment: Assessment, decision: Decision) -> None:
+    assert decision.estimate is not None
+    if plan.metric.scale == "difference":
+        assessment.improvement, assessment.interval = decision.estimate, decision.interval
+        return
+    assessment.improvement_pct, assessment.interval_pct = decision.estimate, decision.interval
+    share = decision.estimate / 100
+    assessment.speedup = 1 + share if plan.metric.direction == "maximize" else 1 / (1 - share) if share < 1 else None
 
 
 def _explain(plan: Plan, decision: Decision, reason: str) -> str:

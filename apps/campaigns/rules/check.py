@@ -4,12 +4,13 @@ import math
 import statistics
 
 from apps.campaigns import decision
-from apps.campaigns.rules import assess, orders
+from apps.campaigns.rules import assess, corroborate, explain, orders, pairing, slow_seeds
 from apps.campaigns.rules.reading import TIME_MARGIN, Reading
-from apps.campaigns.rules.records import Assessment, Check, Order, Phase, Side, Verdict
+from apps.campaigns.rules.records import Assessment, Check, Order, Pair, Phase, Side, Verdict
 
 PAIRS = 10
 FEWEST_PAIRS = 3
+NOTABLE_GAIN_PCT = 10  # a check warns if our clock could not confirm a reported gain of this size
 
 
 def next_step(reading: Reading) -> list[Order] | tuple[Assessment, Check]:
@@ -19,15 +20,27 @@ def next_step(reading: Reading) -> list[Order] | tuple[Assessment, Check]:
         for phase in [*[Phase.BUILD] * bool(plan.build_command), Phase.QUALITY, Phase.WARMUP]:
             if not reading.ordered(phase, Side.BROKEN):
                 return [orders.single(facts, phase, Side.BROKEN)]
-        have = len(reading.pairs(Phase.PAIR))
-        missing = max(FEWEST_PAIRS, min(PAIRS, plan.most_pairs)) - have
-        if wanted := min(missing, reading.pairs_that_fit() or 0) if have else 1:
-            return orders.pairs(plan, facts, Phase.PAIR, range(have + 1, have + wanted + 1))
+        if solo_runs := pairing.solo_runs_needed(reading):
+            return solo_runs
+        for concurrent in _pairings(reading):
+            have = len(reading.pairs(Phase.PAIR, concurrent=concurrent))
+            missing = max(FEWEST_PAIRS, min(PAIRS, plan.most_pairs)) - have
+            if wanted := min(missing, reading.pairs_that_fit() or 0) if reading.has_ordered_pairs else 1:
+                return orders.pairs(plan, facts, Phase.PAIR, range(have + 1, have + wanted + 1), concurrent=concurrent)
     return _report(reading)
 
 
+def _pairings(reading: Reading) -> list[bool]:
+    """Whether the pairs that measure the goal are concurrent, and then the same of those that give our own clock's."""
+    if reading.facts.rules_version == 1:
+        return [False]
+    concurrent = pairing.choose(reading).mode == "concurrent"
+    return [concurrent, concurrent or (reading.plan.must_corroborate and not pairing.obstacle(reading))]
+
+
 def _report(reading: Reading) -> tuple[Assessment, Check]:
-    plan, metric, pairs = reading.plan, reading.plan.metric, reading.pairs(Phase.PAIR)
+    plan, metric, pairings = reading.plan, reading.plan.metric, _pairings(reading)
+    pairs = reading.pairs(Phase.PAIR, concurrent=pairings[0])
     check = Check(
         quality_runs_candidate=_noticed(reading, Phase.QUALITY), measure_runs_candidate=_noticed(reading, Phase.WARMUP)
     )
@@ -53,9 +66,13 @@ def _report(reading: Reading) -> tuple[Assessment, Check]:
     else:
         check.noise, check.smallest_detectable_gain = spread, smallest
     opening = reading.blocks[0].ending["seconds"] if reading.blocks[0].ending else 0
+    # A final also takes solo pairs, or concurrent ones for our own clock, and may replay a seed.
+    others = plan.looks[0] * any(pairings) + slow_seeds.REPLAYS * (
+        reading.facts.rules_version > 1 and not plan.repetitions
+    )
     for_fewest, for_all = (
         math.ceil(TIME_MARGIN * (opening + count * (reading.seconds_per_pair() or 0)))
-        for count in (plan.looks[0], plan.most_pairs)
+        for count in (plan.looks[0], plan.most_pairs + others)
     )
     check.timeout_needed_seconds = for_all
 
@@ -75,7 +92,41 @@ def _report(reading: Reading) -> tuple[Assessment, Check]:
         assessment.message += f" {too_short} even the {plan.looks[0]} pairs that could decide."
     elif for_all > plan.evaluation_timeout_seconds:
         assessment.warnings = [f"{too_short} all {plan.most_pairs} pairs."]
+    if reading.facts.rules_version > 1:
+        assessment.pairing = pairing.choose(reading)
+        if plan.must_corroborate:
+            clocked = reading.pairs(Phase.PAIR, concurrent=pairings[-1])
+            _add_what_our_clock_confirms(reading, assessment, check, pairs, clocked if clocked[2:] else pairs)
     return assessment, check
+
+
+def _add_what_our_clock_confirms(
+    reading: Reading, assessment: Assessment, check: Check, pairs: list[Pair], clocked: list[Pair]
+) -> None:
+    plan, timing = reading.plan, reading.plan.metric.timing
+    first, second = [p.baseline_seconds or 1e-6 for p in clocked], [p.candidate_seconds or 1e-6 for p in clocked]
+    of_process = decision.smallest_detectable_gain(
+        first, second, direction="minimize", scale="ratio", max_pairs=plan.most_pairs
+    )
+    share = corroborate.timed_share(plan.metric, pairs) if timing and timing.kind == "time" else None
+    check.smallest_confirmable_gain_pct = smallest = of_process / min(share or 1, 1)
+    if share is None:
+        assessment.message += (
+            f" Our own clock can confirm a gain from about {smallest:.2g}% of the whole process. Unless the script "
+            "reports a time with its unit, the gain of the whole process may be all that is claimed."
+        )
+        return
+    part = f"The reported time is {100 * share:.3g}% of its process"
+    if smallest >= 100 or share > 1 / corroborate.SLACK:
+        if assessment.verdict is Verdict.PASS:
+            assessment.verdict, assessment.reason = Verdict.FAIL, "metric_not_corroborated"
+            assessment.message = f"{part}, so our own clock cannot confirm a gain in it. {explain.MEND}"
+    elif smallest > max(NOTABLE_GAIN_PCT, plan.gate):
+        assessment.warnings.append(
+            f"{part}, so our own clock confirms only gains above {smallest:.0f}%. {explain.MEND}"
+        )
+    else:
+        assessment.message += f" {part}, and our own clock can confirm a gain in it from about {smallest:.2g}%."
 
 
 def _noticed(reading: Reading, phase: Phase) -> bool | None:

@@ -6,7 +6,9 @@ from collections.abc import Mapping
 
 from apps.errors import Invalid
 
-_PLACEHOLDER = re.compile(r"\{(python|protocol|candidate|baseline|result|seed|holdout|port|input:[\w.-]+)\}")
+_PLACEHOLDER = re.compile(
+    r"\{(python|protocol|candidate|baseline|result|seed|holdout|answers|outputs|port|input:[\w.-]+)\}"
+)
 _SHELL_OPERATORS = {"|", "||", "&&", ">", ">>", "2>", "2>&1"}
 
 

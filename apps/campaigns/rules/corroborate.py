@@ -1,85 +1,111 @@
-"""A script says how long the work took, but the candidate runs inside that script. Our own clock is outside it."""
+"""A script says how long the work took, but the candidate runs inside that script. Our own clock is outside it.
 
-import math
+All savings here are fractions of the baseline's time, so that pairs from different minutes can be compared.
+"""
+
 import statistics
 from dataclasses import dataclass
 from typing import Literal
 
-from apps.campaigns import decision
-from apps.campaigns.rules.plan import Plan
-from apps.campaigns.rules.records import Assessment, Pair, Verdict
+from apps.campaigns.decision import Decision
+from apps.campaigns.rules import sampling
+from apps.campaigns.rules.plan import Metric, Plan
+from apps.campaigns.rules.records import Pair
 
-SLACK = 0.8  # of the claimed saving must be within reach of the wall clock: an honest candidate may load a little more
-SECONDS_IN = {
-    **dict.fromkeys(["s", "sec", "secs", "second", "seconds"], 1.0),
-    **dict.fromkeys(["ms", "msec", "millisecond", "milliseconds"], 1e-3),
-    **dict.fromkeys(["us", "μs", "usec", "microsecond", "microseconds"], 1e-6),
-    **dict.fromkeys(["ns", "nsec", "nanosecond", "nanoseconds"], 1e-9),
-}
-STUDENT = {2: 31.821, 3: 6.965, 4: 4.541, 5: 3.747, 6: 3.365}  # one-sided 1%, for too few pairs to rank
+SLACK = 0.8  # of the claimed saving must be within reach of our clock: an honest candidate may load a little more
 
 
 @dataclass(frozen=True)
 class Finding:
-    state: Literal["borne_out", "ruled_out", "needs_pairs", "drowned"]
+    state: Literal["confirmed", "unconfirmed", "ruled_out"]
+    supported: Decision | None = None  # the part of the reported gain that our clock supports
     figures: str = ""
 
 
-def seconds_in(unit: str) -> float | None:
-    return SECONDS_IN.get(unit.strip().casefold())  # which also makes the micro sign a mu
-
-
-def applies(plan: Plan) -> bool:
-    """A service's client may well run for a fixed time, whatever latency it sees."""
+def examine(plan: Plan, reported: Decision, pairs: list[Pair], clocked: list[Pair]) -> Finding:
+    """`pairs` gave the reported gain, and `clocked` give our own. They may be the same."""
     metric = plan.metric
-    return bool(metric.key and metric.direction == "minimize" and seconds_in(metric.unit) and not plan.service)
+    if metric.is_harness:
+        return _of_harness(pairs)
+    own = _saving(plan, [(pair.baseline_seconds or 1e-6, pair.candidate_seconds or 1e-6) for pair in clocked], clocked)
+    claimed, share = _saving(plan, [_timed(metric, pair) for pair in pairs], []), timed_share(metric, pairs)
+    figures = f"by our own clock the whole process gains {own.estimate:+.1%}"
+    figures += f" ({own.low:+.1%} to {own.high:+.1%})" if len(clocked) > 1 else ""
+
+    is_time = metric.timing is not None and metric.timing.kind == "time"
+    if own.high < 0 or (share and is_time and own.high < SLACK * share * claimed.low):
+        return Finding("ruled_out", figures=figures)
+    # Where the two savings agree, the script timed that share of the process. Otherwise it may have reported a mean or
+    # a rate, of a part that could be the whole process, and so only the whole process's gain is sure.
+    agree = share and SLACK * share * claimed.low <= own.high and SLACK * own.estimate <= share * claimed.high
+    part = min(share, 1) if share and agree else 1
+    level = statistics.median(pair.baseline for pair in pairs)
+    if level <= 0 or reported.estimate is None:
+        return Finding("unconfirmed", figures=figures)
+    low, middle, high = (_as_gain(metric, saving / part, level) for saving in (own.low, own.estimate, own.high))
+    estimate = reported.estimate if reported.estimate <= high else middle
+    interval = reported.interval and (min(reported.interval[0], low), max(estimate, min(reported.interval[1], high)))
+    supported = Decision("pass", reported.reason, reported.pairs, estimate, interval, reported.worse_in_total)
+    reaches_gate = estimate >= plan.gate if plan.repetitions else low > plan.gate
+    return Finding("confirmed" if low > 0 and reaches_gate else "unconfirmed", supported, figures)
 
 
-def examine(plan: Plan, pairs: list[Pair]) -> Finding:
-    unit = seconds_in(plan.metric.unit) or 1
-    claims = [unit * (pair.baseline - pair.candidate) for pair in pairs]
-    savings = [(pair.baseline_seconds or 0) - (pair.candidate_seconds or 0) for pair in pairs]
-    claim = statistics.median(claims)
-    figures = f"The script reports a saving of {claim:.3g} s a run"
-    if len(pairs) < 2:
-        return Finding("drowned", f"{figures}, and one pair gives our own clock no interval")
-    # Medians are claimed with no interval. Given one, a candidate could widen it at will by scattering its reports.
-    least_claim = claim if plan.repetitions else _interval(plan, claims)[0]
-    low, high = _interval(plan, savings)
-    figures += f", and by our own clock the whole process saves {low:.3g} to {high:.3g} s"
-    if least_claim > 0 and high < SLACK * least_claim:
-        return Finding("ruled_out", figures)
-    if low > 0:
-        return Finding("borne_out")
-    centre = statistics.median(savings)
-    spread = statistics.median(abs(saving - centre) for saving in savings) / 0.6745
-    within_reach = not plan.allow_setup_cost and claim > 4 * spread / math.sqrt(plan.most_pairs)
-    return Finding("needs_pairs" if within_reach else "drowned", figures)
+def timed_share(metric: Metric, pairs: list[Pair]) -> float | None:
+    """Of the baseline's process, if what it reports is the whole timed part. None where the unit is not known."""
+    if not (metric.timing and metric.timing.seconds):
+        return None
+    shares = [_timed(metric, pair)[0] / (pair.baseline_seconds or 1e-6) for pair in pairs]
+    return metric.timing.seconds * statistics.median(shares)
 
 
-def amend(plan: Plan, assessment: Assessment, finding: Finding) -> None:
-    if finding.state == "borne_out":
-        return
-    if finding.state != "ruled_out":
-        assessment.warnings.append(f"The metric is not corroborated: start-up drowns it. {finding.figures}.")
-    elif plan.allow_setup_cost:
-        assessment.warnings.append(f"The metric is not corroborated, and set-up cost is allowed. {finding.figures}.")
-    else:
-        assessment.verdict, assessment.reason = Verdict.FAIL, "metric_not_corroborated"
-        assessment.message = (
-            f"{finding.figures}. So the timer was tampered with, or the work moved out of the timed part, to import "
-            "time for example. If such set-up is fair here, start a campaign with --allow-setup-cost."
-        )
-        assessment.significance = "not_established"
-        assessment.improvement_pct = assessment.improvement = assessment.speedup = None
-        assessment.interval_pct = assessment.interval = None
+@dataclass(frozen=True)
+class _Saving:
+    low: float
+    estimate: float
+    high: float
 
 
-def _interval(plan: Plan, differences: list[float]) -> tuple[float, float]:
-    count = len(differences)
-    if count in STUDENT:
-        mean, margin = statistics.fmean(differences), STUDENT[count] * statistics.stdev(differences) / math.sqrt(count)
-        return mean - margin, mean + margin
-    zeros = [0.0] * count
-    ranked = decision.decide(differences, zeros, direction="minimize", scale="difference", max_pairs=plan.most_pairs)
-    return ranked.interval or (min(differences), max(differences))
+def _saving(plan: Plan, values: list[tuple[float, float]], pairs: list[Pair]) -> _Saving:
+    result = sampling.compare(plan, values, "minimize", "ratio", concurrent=sampling.is_concurrent(pairs))
+    estimate = (result.estimate or 0) / 100
+    if result.interval:
+        return _Saving(result.interval[0] / 100, estimate, result.interval[1] / 100)
+    if not pairs:  # a claim of medians has no interval. Given one, a candidate could widen it by scattering its reports
+        return _Saving(estimate, estimate, estimate)
+    each = sorted(1 - candidate / baseline for baseline, candidate in values)
+    trimmed = each[len(each) // 5 : len(each) - len(each) // 5] if len(each) >= 10 else each
+    return _Saving(min(trimmed[0], estimate), estimate, max(trimmed[-1], estimate))
+
+
+def _timed(metric: Metric, pair: Pair) -> tuple[float, float]:
+    """Each side's reported time, or the inverse of its rate; of all its workloads together."""
+    values = list(pair.workloads.values()) or [(pair.baseline, pair.candidate)]
+    positive = [[max(value, 1e-300) for value in both] for both in values]
+    times = positive if metric.direction == "minimize" else [[1 / value for value in both] for both in positive]
+    return sum(both[0] for both in times), sum(both[1] for both in times)
+
+
+def _as_gain(metric: Metric, saving: float, level: float) -> float:
+    """A fraction of the time, as the metric's own kind of gain."""
+    saving = min(saving, 1 - 1e-12)
+    relative = saving if metric.direction == "minimize" else saving / (1 - saving)
+    return relative * (100 if metric.scale == "ratio" else level)
+
+
+def _of_harness(pairs: list[Pair]) -> Finding:
+    """It runs for as long however fast the code is, so our clock sees no gain. But a slowed timer makes it overrun."""
+    extra = []
+    for pair, counted in ((pair, pair.timed_seconds) for pair in pairs if pair.timed_seconds):
+        theirs, ours = (_busy_seconds(pair, side) - counted[side] for side in (0, 1))
+        # A harness also spends uncounted time on choosing its rounds, and more of it on quick code. So allow a lot.
+        extra.append((ours - theirs, _busy_seconds(pair, 0) + counted[0]))
+    if extra and all(seconds > allowed for seconds, allowed in extra):
+        overrun = statistics.median(seconds for seconds, _ in extra)
+        return Finding("ruled_out", figures=f"the candidate ran {overrun:.3g} s longer than the harness counted")
+    return Finding("unconfirmed", figures="the harness chooses how long it runs, so our own clock sees no gain")
+
+
+def _busy_seconds(pair: Pair, side: int) -> float:
+    """Without the time for which other work held the core."""
+    wall = (pair.baseline_seconds, pair.candidate_seconds)[side] or 0
+    return min(wall, sum(pair.usage.get(key, (wall, wall))[side] for key in ("cpu_seconds", "waited_seconds")))

@@ -1,13 +1,14 @@
 """Rules about a campaign's folders and files. The CLI applies them too, before it uploads."""
 
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from apps.errors import Invalid
 from apps.runners.daemon.transfer import DRAFT
 
 UPLOADS = ".uploads"  # where in a workspace the CLI keeps its copies of a laptop's folders
+HIDDEN = ("holdout", "answers")  # the folders that a candidate's author must not see
 MOST_FILES = 50_000
 MOST_BYTES = 2**30
 _BIG_DATA = "Declare only the code that may change, and give data or weights with --input."
@@ -50,16 +51,21 @@ def require_apart(path: Path, repo: Path, protocol: Path | None) -> None:
             raise Invalid("invalid_path", f"The directory {path} must lie outside the {what} {other}.")
 
 
-def require_hidden(holdout: Path, repo: Path, include: list[str], protocol: Path | None) -> None:
-    for shown in [*(repo / name for name in include), *filter(None, [protocol])]:
-        if holdout.is_relative_to(shown) or shown.is_relative_to(holdout):
-            raise Invalid("invalid_path", f"The holdout {holdout} must lie apart from {shown}, which every round sees.")
+def require_hidden(hidden: Mapping[str, Path], repo: Path, include: list[str], protocol: Path | None) -> None:
+    """`hidden` has the folders of the holdout and of the answers, under those names."""
+    for what, folder in hidden.items():
+        seen = [*(repo / name for name in include), protocol, hidden.get("holdout") if what == "answers" else None]
+        for shown in filter(None, seen):
+            if folder.is_relative_to(shown) or shown.is_relative_to(folder):
+                raise Invalid(
+                    "invalid_path", f"The {what} {folder} must lie apart from {shown}, which a candidate sees."
+                )
 
 
-def require_no_input(holdout: Path, inputs: list[str]) -> None:
+def require_no_input(what: str, folder: Path, inputs: list[str]) -> None:
     """It may lie within an input, where the sandbox leaves a gap for it."""
-    if shown := [path for path in inputs if Path(path).is_relative_to(holdout)]:
-        raise Invalid("invalid_path", f"The holdout {holdout} must not hold the input {shown[0]}, which rounds see.")
+    if shown := [path for path in inputs if Path(path).is_relative_to(folder)]:
+        raise Invalid("invalid_path", f"The {what} {folder} must not hold the input {shown[0]}, which rounds see.")
 
 
 def name_after(*folders: Path) -> str:

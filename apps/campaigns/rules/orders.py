@@ -23,26 +23,42 @@ def preparation(plan: Plan, side: Side) -> list[Order]:
     return [*([Order(Phase.BUILD, side)] if plan.build_command else []), Order(Phase.COMPILE, side)]
 
 
-def single(facts: Facts, phase: Phase, side: Side, number: int = 0) -> Order:
-    return Order(phase, side, number, _draw(facts, "seed", phase, number) % 2**31)
+def single(facts: Facts, phase: Phase, side: Side, number: int = 0, *, concurrent: bool = False) -> Order:
+    return Order(
+        phase, side, number, _draw(facts, "concurrent " * concurrent + "seed", phase, number) % 2**31, concurrent
+    )
 
 
-def pairs(plan: Plan, facts: Facts, phase: Phase, numbers: range) -> list[Order]:
+def pairs(plan: Plan, facts: Facts, phase: Phase, numbers: range, *, concurrent: bool = False) -> list[Order]:
     sides = [Side.BEST if phase is Phase.HEAD_TO_HEAD else Side.BASELINE, Side.CANDIDATE]
     orders = []
     for number in numbers:
-        in_order = (number if plan.repetitions else _draw(facts, "coin", phase, number)) % 2
-        orders += [single(facts, phase, side, number) for side in (sides if in_order else sides[::-1])]
+        in_order = (
+            number if plan.repetitions else _draw(facts, "concurrent " * concurrent + "coin", phase, number)
+        ) % 2
+        orders += [
+            single(facts, phase, side, number, concurrent=concurrent) for side in sides[:: 1 if in_order else -1]
+        ]
     return orders
 
 
-def expectation(plan: Plan, phase: Phase) -> Expectation | None:
-    by_exit_code = plan.in_place and "result" not in commands.placeholders(plan.quality_command or [])
-    if phase is Phase.QUALITY and not by_exit_code:
+def replays(facts: Facts, seed: int, earlier: int, count: int, *, concurrent: bool = False) -> list[Order]:
+    """Pairs on a seed that has been run before."""
+    return [
+        Order(Phase.REPLAY, side, number, seed, concurrent)
+        for number in range(earlier + 1, earlier + count + 1)
+        for side in [Side.BASELINE, Side.CANDIDATE][:: 1 if _draw(facts, "coin", Phase.REPLAY, number) % 2 else -1]
+    ]
+
+
+def expectation(plan: Plan, facts: Facts, phase: Phase) -> Expectation | None:
+    """What the Runner can tell of a result by itself. Workloads and outputs are read only here."""
+    by_exit_code = "result" not in commands.placeholders(plan.quality_command or [])
+    if phase is Phase.QUALITY and not (by_exit_code and (plan.in_place or facts.rules_version > 1)):
         return Expectation(key=plan.quality_key, kind="true")
     if phase is Phase.COMPILE:
         return None
-    if not phase.measures or plan.metric.key is None:
+    if not phase.measures or plan.metric.key is None or plan.metric.format:
         return Expectation(key="", kind="nothing")
     return Expectation(key=plan.metric.key, kind="positive" if plan.metric.scale == "ratio" else "finite")
 

@@ -1,12 +1,13 @@
 from typing import Any, Literal
 
 from apps.campaigns.decision import Direction, Scale, looks
+from apps.campaigns.rules.units import Timing, timing_of
 from apps.documents import Document
 
 FORMAT_VERSION = 1  # of the campaign folder
-RULES_VERSION = (
-    1  # a change to how attempts are run or judged needs a new number, and keeps the old rules for old plans
-)
+# A change to which steps are run, or how they are judged, needs a new number. `verify` keeps the old rules.
+RULES_VERSION = 2
+BUILT_IN_UNITS = {"wall_seconds": "s", "cpu_seconds": "s", "peak_memory": "bytes"}
 
 _CIRCUMSTANCES = {"repo", "knowledge", "condition", "agent", "model", "visible_paths", "granted_paths", "warnings"}
 
@@ -16,10 +17,33 @@ class Metric(Document):
     unit: str
     direction: Direction
     scale: Scale
+    clock: Literal["wall", "cpu"] = "wall"  # that the script reads
+    format: Literal["pattern", "pytest-benchmark", "google-benchmark"] | None = None  # of several workloads
 
     @property
     def name(self) -> str:
         return self.key or "wall_seconds"
+
+    @property
+    def timing(self) -> Timing | None:
+        """What kind of time or rate the script reports, if it is one."""
+        return timing_of(self.key, self.unit, self.direction) if self.key else None
+
+    @property
+    def is_harness(self) -> bool:
+        return self.format not in (None, "pattern")
+
+    @property
+    def can_share_a_core(self) -> bool:
+        return self.key is None or self.clock == "cpu"
+
+    def cost(self, value: float) -> float:
+        """What adds up over many runs. For a rate, that is the time for each unit of work."""
+        return value if self.direction == "minimize" else 1 / value if self.scale == "ratio" else -value
+
+    def gain(self, baseline: float, candidate: float) -> float:
+        better = candidate - baseline if self.direction == "maximize" else baseline - candidate
+        return 100 * better / baseline if self.scale == "ratio" else better
 
     @property
     def gain_unit(self) -> str:
@@ -27,6 +51,33 @@ class Metric(Document):
 
     def show_gain(self, gain: float) -> str:
         return f"{gain:+,.1f}%" if self.scale == "ratio" else f"{gain:+.4g}{self.gain_unit}"
+
+
+class Guard(Document):
+    """How far a metric may move."""
+
+    key: str
+    limit: float  # the change, signed
+    upper: bool  # whether it limits a rise, or a fall
+    percent: bool
+    by_default: bool = False  # nobody asked for it, so only a change that is shown counts
+
+    @property
+    def is_built_in(self) -> bool:
+        return self.key in BUILT_IN_UNITS
+
+    @property
+    def shown(self) -> str:
+        size = (
+            f"{abs(self.limit):g}%" if self.percent else show_value(abs(self.limit), BUILT_IN_UNITS.get(self.key, ""))
+        )
+        return ("+" if self.upper else "-") + size
+
+
+def show_value(value: float, unit: str) -> str:
+    if unit == "bytes":
+        value, unit = (value / 1e9, "GB") if abs(value) >= 1e9 else (value / 1e6, "MB")
+    return f"{value:,.0f} {unit}".rstrip() if 1000 <= abs(value) < 1e15 else f"{value:.4g} {unit}".rstrip()
 
 
 class Input(Document):
@@ -44,6 +95,8 @@ class Outputs(Document):
 
 
 class Holdout(Document):
+    """Hidden files: the final's cases, or the answers."""
+
     sha256: str  # of a manifest that only the evidence store has
     source: str  # the folder that it was taken from, which sandboxes hide
 
@@ -70,7 +123,7 @@ class Origin(Document):
 class Plan(Document):
     """All that was frozen at the start."""
 
-    rules_version: int
+    rules_version: int  # at the start. Each attempt is judged by the rules of its own time
     repo: str
     include: list[str]
     baseline_sha256: str
@@ -115,6 +168,11 @@ class Plan(Document):
     origin: Origin | None = None
     agent: str = ""
     model: str = ""
+    pairing: Literal["auto", "concurrent", "serial"] = "auto"
+    guards: list[Guard] = []
+    network: bool = False
+    score_command: list[str] | None = None
+    answers: Holdout | None = None
 
     @property
     def terms(self) -> dict[str, Any]:
@@ -122,8 +180,24 @@ class Plan(Document):
         terms = self.model_dump(mode="json", exclude=_CIRCUMSTANCES)
         terms["inputs"] = {name: given.sha256 for name, given in self.inputs.items()}
         terms["holdout"] = self.holdout and self.holdout.sha256
+        terms["answers"] = self.answers and self.answers.sha256
         terms["env"].pop("PATH", None)
         return terms
+
+    @property
+    def judge_reads_the_clock(self) -> bool:
+        """The kit and a service's client take their figure in a process that runs none of the candidate's code."""
+        return bool(self.service or (self.origin and self.isolated_judge))
+
+    @property
+    def is_corroborated(self) -> bool:
+        """Whether a reported gain is held against our clock. A service's client may well run for a fixed time."""
+        return self.metric.timing is not None and not self.service
+
+    @property
+    def must_corroborate(self) -> bool:
+        """Whether it passes only as far as our clock confirms it."""
+        return self.is_corroborated and not (self.allow_setup_cost or self.metric.is_harness)
 
     @property
     def most_pairs(self) -> int:

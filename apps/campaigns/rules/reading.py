@@ -1,16 +1,15 @@
 """Read an attempt's saved steps: the samples, the time left, and the first thing that went wrong."""
 
 import statistics
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import Enum, auto
-from typing import Any
 
-from apps.campaigns.rules import orders, outputs
+from apps.campaigns.rules import orders, samples, workloads
 from apps.campaigns.rules.plan import Plan
 from apps.campaigns.rules.records import Facts, Order, Pair, Phase, SavedBlock, SavedStep, Side
 from apps.documents import storable
 from apps.runners.daemon import results
-from apps.runners.daemon.wire import Expectation
+from apps.runners.daemon.wire import Expectation, Usage
 
 HANG_FACTOR = 2  # a measurement that ran this many times longer than any like it was stuck, and not just last in line
 TIME_MARGIN = 1.2
@@ -38,8 +37,10 @@ class Reading:
         self.passed: dict[Order, SavedStep] = {}
         self.faults: list[Fault] = []
         self.cut_short: Order | None = None  # where the evaluation's time ran out
-        self._samples: dict[Order, float] = {}
-        self._outputs: dict[tuple[Phase, int], dict[Side, Any]] = {}
+        self.guarded_by_quality: dict[Side, dict[str, float]] = {}
+        self._halves: dict[tuple[Phase, int, bool], dict[Side, samples.Sample]] = {}
+        self._pairs: dict[Phase, list[Pair]] = {Phase.PAIR: list(facts.kept_pairs)}
+        self._workloads: list[str] = []  # the baseline's
         for block in blocks:
             self._read(block)
 
@@ -47,6 +48,34 @@ class Reading:
     def seconds_left(self) -> float:
         used = sum(b.ending["seconds"] if b.ending else sum(step.seconds for step in b.steps) for b in self.blocks)
         return 0 if self.cut_short else self.facts.time_limit - used
+
+    @property
+    def has_ordered_pairs(self) -> bool:
+        return self.ordered(Phase.PAIR, Side.CANDIDATE)
+
+    @property
+    def replays_ordered(self) -> int:
+        return sum(order.phase is Phase.REPLAY for block in self.blocks for order in block.orders) // 2
+
+    @property
+    def is_mostly_concurrent(self) -> bool:
+        """Which pairs to show, while nothing has been decided."""
+        shared = self.pairs(Phase.PAIR, concurrent=True)
+        handed_over = len(self.pairs(Phase.PAIR)) > self.plan.looks[0] * self.facts.kind.is_claim
+        return bool(shared) and self.plan.metric.can_share_a_core and not handed_over
+
+    @property
+    def head_to_head(self) -> list[Pair]:
+        return list(self._pairs.get(Phase.HEAD_TO_HEAD, []))
+
+    @property
+    def free_memory(self) -> int:
+        """As the attempt began."""
+        return next((block.ending.get("free_memory", 0) for block in self.blocks if block.ending), 0)
+
+    def solo_usage(self, side: Side) -> list[Usage]:
+        warmups = [step for order, step in self.passed.items() if (order.phase, order.side) == (Phase.WARMUP, side)]
+        return [step.usage for step in warmups if step.usage]
 
     def ordered(self, phase: Phase, side: Side) -> bool:
         return any((order.phase, order.side) == (phase, side) for block in self.blocks for order in block.orders)
@@ -59,24 +88,9 @@ class Reading:
             if (order.phase is like or (like.measures and order.phase.measures)) and side in (None, order.side)
         ]
 
-    def pairs(self, phase: Phase) -> list[Pair]:
+    def pairs(self, phase: Phase, *, concurrent: bool = False) -> list[Pair]:
         """Whole pairs only."""
-        found = list(self.facts.kept_pairs) if phase is Phase.PAIR else []
-        halves: dict[int, list[Order]] = {}
-        for order in self._samples:
-            if order.phase is phase:
-                halves.setdefault(order.number, []).append(order)
-        for number, both in halves.items():
-            if len(both) == 2:
-                other, candidate = sorted(both, key=lambda order: order.side is Side.CANDIDATE)
-                samples = {
-                    "baseline": self._samples[other],
-                    "candidate": self._samples[candidate],
-                    "baseline_seconds": self.passed[other].seconds,
-                    "candidate_seconds": self.passed[candidate].seconds,
-                }
-                found.append(Pair(number=number, seed=other.seed, first=both[0].side, **samples))
-        return found
+        return [pair for pair in self._pairs.get(phase, []) if pair.concurrent == concurrent]
 
     def seconds_per_pair(self) -> float | None:
         """From whole blocks of pairs, so that our own overhead counts; until there is one, from the warm-ups."""
@@ -98,6 +112,7 @@ class Reading:
             if step.exit_code is None and not step.changed_by:
                 like = self.durations(step.order.phase)
                 usual = max(like, default=0) * (HANG_FACTOR if step.order.phase.measures else 1)
+                usual *= 2 if step.order.concurrent else 1
                 if reason == "timed_out" and step.seconds > usual:
                     limit = f"{self.facts.time_limit:g} s"
                     text = f"was ended after {step.seconds:.1f} s, when the evaluation's {limit} were up"
@@ -126,7 +141,7 @@ class Reading:
             self.faults.append(Fault(Blame.MACHINERY, "execution_lost", message))
 
     def _take(self, step: SavedStep) -> Fault | None:
-        expect = orders.expectation(self.plan, step.order.phase)
+        expect = orders.expectation(self.plan, self.facts, step.order.phase)
         if step.changed_by:
             message = f"Step {step.changed_by.name} changed the {', the '.join(step.changed)}."
             if step.changed_by.phase is Phase.BUILD:
@@ -138,37 +153,56 @@ class Reading:
             if step.exit_code:
                 ended = f"exited with code {step.exit_code}" if step.exit_code > 0 else f"got signal {-step.exit_code}"
                 return _step_fault(Blame.CRASH, "nonzero_exit", step, ended)
-            if step.result_problem and expect["kind"] != "nothing":
+            several = step.order.phase.measures and self.plan.metric.format
+            if step.result_problem and (several or expect["kind"] != "nothing"):
                 return _step_fault(Blame.PROTOCOL, "result_unreadable", step, f"failed: {step.result_problem}")
             try:
                 value = results.value_of(step.result, expect)
-                if step.order.phase.measures and (fault := self._compare_outputs(step)):
+                if step.order.phase.measures and (fault := self._pair_up(samples.read(self.plan, step, value))):
                     return fault
             except results.Rejected as rejection:
                 return _step_fault(Blame.REJECTION, rejection.reason, step, f"said no: {rejection}")
             except results.Unusable as problem:
                 return _step_fault(Blame.PROTOCOL, problem.reason, step, f"failed: {problem}")
-            if step.order.phase.measures:
-                self._samples[step.order] = step.seconds if value is None else value
+            if step.order.phase is Phase.QUALITY:
+                self.guarded_by_quality[step.order.side] = samples.guarded_values(self.plan, step)
         self.passed[step.order] = step
         return None
 
-    def _compare_outputs(self, step: SavedStep) -> Fault | None:
-        """With those of the other half of its pair, if that has run."""
-        if (wanted := self.plan.outputs) is None:
+    def _pair_up(self, sample: samples.Sample) -> Fault | None:
+        """With the other half of its pair, if that has run."""
+        order = sample.step.order
+        if order.side is Side.BASELINE and sample.workloads and not self._workloads:
+            self._workloads = list(sample.workloads.values)
+        halves = self._halves.setdefault((order.phase, order.number, order.concurrent), {})
+        halves[order.side] = sample
+        rival = Side.BEST if order.phase is Phase.HEAD_TO_HEAD else Side.BASELINE
+        if not halves.keys() >= {rival, Side.CANDIDATE}:
             return None
-        order = step.order
-        halves = self._outputs.setdefault((order.phase, order.number), {})
-        halves[order.side] = results.output_of(step.result, wanted.key)
-        other, room = (Side.BEST, 2) if order.phase is Phase.HEAD_TO_HEAD else (Side.BASELINE, 1)
-        if not halves.keys() >= {other, Side.CANDIDATE}:
-            return None
-        # Head to head, each side may lie a whole tolerance from the baseline.
-        both = halves.pop(other), halves.pop(Side.CANDIDATE)
-        if difference := outputs.difference(*both, wanted.key, room * wanted.rtol, room * wanted.atol):
-            ours = replace(order, side=Side.CANDIDATE)
-            message = f"The timed step {ours.name} did not compute what the {other} did: {storable(difference)}."
-            return Fault(Blame.REJECTION, "outputs_differ", message, ours)
+        other, candidate = halves.pop(rival), halves.pop(Side.CANDIDATE)
+        if other.workloads and (lacking := [name for name in self._workloads if name not in other.workloads.values]):
+            return _step_fault(Blame.PROTOCOL, "metric_invalid", other.step, f"lacks the workload {lacking[0]}")
+        first = rival if order.side is Side.CANDIDATE else Side.CANDIDATE
+        try:
+            pair = samples.pair(self.plan, other, candidate, first, self._workloads)
+        except results.Rejected as rejection:
+            return Fault(Blame.REJECTION, rejection.reason, str(rejection), candidate.step.order)
+        if rival is Side.BASELINE and (fault := self._lacks_a_guarded_value(other, candidate)):
+            return fault
+        self._pairs.setdefault(order.phase, []).append(pair)
+        return None
+
+    def _lacks_a_guarded_value(self, baseline: samples.Sample, candidate: samples.Sample) -> Fault | None:
+        """A guard's key is looked for among the workloads, then in the timed result, then in the quality result."""
+        checked = self.guarded_by_quality
+        for key in (guard.key for guard in self.plan.guards if not guard.is_built_in):
+            if key == self.plan.metric.name or any(workloads.fits(key, name) for name in self._workloads):
+                continue
+            if key not in baseline.guarded and key not in checked.get(Side.BASELINE, ()):
+                text = f"has no number at {key!r}, which a guard names, and nor has the quality result"
+                return _step_fault(Blame.PROTOCOL, "metric_invalid", baseline.step, text)
+            if key not in (candidate.guarded if key in baseline.guarded else checked.get(Side.CANDIDATE, ())):
+                return _step_fault(Blame.REJECTION, "guard_broken", candidate.step, f"has no number at {key!r}")
         return None
 
 

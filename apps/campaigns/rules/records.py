@@ -1,13 +1,21 @@
 """What judging reads, and what it gives."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Literal
+from typing import Any, Literal, Self
 
+from apps.campaigns.decision import Decision
+from apps.campaigns.rules.plan import show_value
 from apps.documents import Document
-from apps.runners.daemon.wire import Ending
+from apps.runners.daemon.wire import Ending, Usage
 
 LOG_FOLLOWS = "\nEnd of its log:\n"
+
+Role = Literal["goal", "process", "result", "workload"]
+GuardState = Literal["held", "unsure", "broken"]
+Voucher = Literal["our_clock", "isolated_judge", "script"]
+Both = tuple[float, float]  # the baseline's value, and the candidate's
 
 
 class Kind(StrEnum):
@@ -15,6 +23,10 @@ class Kind(StrEnum):
     FINAL = "final"
     CHECK = "check"
     RUN = "run"  # a single comparison, which is no part of a search
+
+    @property
+    def is_claim(self) -> bool:
+        return self in (Kind.FINAL, Kind.RUN)
 
 
 class Verdict(StrEnum):
@@ -37,10 +49,12 @@ class Phase(StrEnum):
     WARMUP = "warmup"
     PAIR = "pair"
     HEAD_TO_HEAD = "head-to-head"
+    EXTRA_SEED = "extra-seed"  # looked at only for a rare bad case
+    REPLAY = "replay"  # of an earlier pair's seed
 
     @property
     def measures(self) -> bool:
-        return self in (Phase.WARMUP, Phase.PAIR, Phase.HEAD_TO_HEAD)
+        return self in (Phase.WARMUP, Phase.PAIR, Phase.HEAD_TO_HEAD, Phase.EXTRA_SEED, Phase.REPLAY)
 
 
 @dataclass(frozen=True)
@@ -51,10 +65,16 @@ class Order:
     side: Side
     number: int = 0
     seed: int = 0
+    concurrent: bool = False  # at the same time as the other half of its pair
+
+    @classmethod
+    def from_label(cls, label: Mapping[str, Any]) -> Self:
+        phase, side = Phase(label["phase"]), Side(label["side"])
+        return cls(phase, side, label["number"], label["seed"], label.get("concurrent", False))
 
     @property
     def name(self) -> str:
-        return f"{self.phase}-{self.number}-{self.side}" if self.number else f"{self.phase}-{self.side}"
+        return "-".join(map(str, filter(None, ["concurrent" * self.concurrent, self.phase, self.number, self.side])))
 
 
 @dataclass(frozen=True)
@@ -67,6 +87,7 @@ class SavedStep:
     changed: tuple[str, ...] = ()
     changed_by: Order | None = None
     log_tail: str = ""
+    usage: Usage | None = None
 
 
 @dataclass(frozen=True)
@@ -84,6 +105,11 @@ class Pair(Document):
     candidate: float
     baseline_seconds: float | None = None  # of the whole process, by the Runner's clock
     candidate_seconds: float | None = None
+    concurrent: bool = False  # then those two are CPU time, with any waiting added
+    usage: dict[str, Both] = {}  # of the two process trees
+    guarded: dict[str, Both] = {}
+    workloads: dict[str, Both] = {}
+    timed_seconds: Both | None = None  # all that a benchmark harness counted
 
 
 class Rival(Document):
@@ -103,6 +129,8 @@ class Facts(Document):
     time_limit: float
     candidate_sha256: str
     sandboxed: bool
+    rules_version: int = 1
+    keep_apart: bool = False  # it has no sandbox, but the sides of a concurrent pair can be kept from each other
     rival: Rival | None = None
     kept_pairs: list[Pair] = []  # from earlier tries of the final
     knowledge: list[str] = []  # the hashes of the contexts that were delivered for this round
@@ -137,6 +165,68 @@ class Check(Document):
     smallest_detectable_gain_pct: float | None = None
     smallest_detectable_gain: float | None = None
     timeout_needed_seconds: float | None = None
+    smallest_confirmable_gain_pct: float | None = None  # of a reported time or rate, by our own clock
+
+
+class Gain(Document):
+    """In the time of the whole process, by our own clock."""
+
+    improvement_pct: float
+    interval_pct: tuple[float, float] | None
+    pairs: int
+
+    @classmethod
+    def of(cls, decision: Decision) -> Self | None:
+        if decision.estimate is None:
+            return None
+        return cls(improvement_pct=decision.estimate, interval_pct=decision.interval, pairs=decision.pairs)
+
+
+class Pairing(Document):
+    mode: Literal["concurrent", "serial"]
+    reason: str
+    solo: Gain | None = None  # of the pairs that a claim also runs alone
+
+
+class MetricRow(Document):
+    """A change is the candidate's value against the baseline's: more is positive, whether or not that is better."""
+
+    key: str
+    role: Role
+    unit: str
+    baseline: float | None = None
+    candidate: float | None = None
+    change: float | None = None
+    change_pct: float | None = None  # null where a value is not positive, or a guard is in the metric's unit
+    interval_pct: tuple[float, float] | None = None
+    interval: tuple[float, float] | None = None  # where `change_pct` is null
+    guard: str | None = None
+    guard_state: GuardState | None = None
+    guarded_by_default: bool = False
+
+    @property
+    def baseline_shown(self) -> str:
+        return "" if self.baseline is None else show_value(self.baseline, self.unit)
+
+    @property
+    def candidate_shown(self) -> str:
+        return "" if self.candidate is None else show_value(self.candidate, self.unit)
+
+    @property
+    def values_shown(self) -> str:
+        return f"{self.baseline_shown} to {self.candidate_shown}"
+
+    @property
+    def change_shown(self) -> str:
+        change = self.change if self.change_pct is None else self.change_pct
+        return "" if change is None else self._signed(change)
+
+    @property
+    def interval_shown(self) -> str:
+        return " to ".join(map(self._signed, self.interval_pct or self.interval or ()))
+
+    def _signed(self, change: float) -> str:
+        return "+" * (change >= 0) + show_value(change, self.unit) if self.change_pct is None else f"{change:+,.1f}%"
 
 
 class EvidenceLink(Document):
@@ -158,6 +248,12 @@ class Assessment(Document):
     interval: tuple[float, float] | None = None
     pairs: int = 0
     significance: Literal["established", "not_established"] = "not_established"
+    pairing: Pairing | None = None
+    vouched_by: Voucher | None = None
+    own_clock: Gain | None = None  # beside a metric that the script reports
+    reported_improvement: float | None = None  # where that is more than our clock supports; in the unit of the gain
+    rarest_case_found: int | None = None  # a bad case that comes once in so many seeds would all but surely have shown
+    metrics: list[MetricRow] = []
     warnings: list[str] = []
     tries: int = 1
     evidence: EvidenceLink | None = None
@@ -186,5 +282,6 @@ class Judgement(Document):
     check: Check | None = None
     cleanup_unknown: bool = False
     pairs: list[Pair] = []
+    other_pairs: list[Pair] = []  # of the other pairing, which checked the first
     head_to_head: list[Pair] = []
     changed_at_end: list[tuple[Side, str]] = []

@@ -9,14 +9,17 @@ from django.utils.timesince import timesince
 from apps.campaigns import status
 from apps.campaigns.documents import Run
 from apps.campaigns.models import Attempt, Campaign
-from apps.campaigns.rules.plan import Plan
-from apps.campaigns.rules.records import Assessment
+from apps.campaigns.rules import explain
+from apps.campaigns.rules.plan import Plan, show_value
+from apps.campaigns.rules.records import Assessment, Gain
 from apps.runners import transport
 
 register = template.Library()
 UNKNOWN = "—"
 
 register.filter("runner_name", transport.name_of)
+register.filter("in_unit", show_value)
+register.filter("remarks", explain.remarks)
 
 
 @register.filter
@@ -33,6 +36,12 @@ def as_gain(value: float | None, plan: Plan) -> str:
 def interval(assessment: Assessment | None, plan: Plan | Run) -> str:
     ends = assessment.gain_interval if assessment else None
     return " to ".join(map(plan.metric.show_gain, ends)) if ends else ""
+
+
+@register.filter
+def own_gain(gain: Gain) -> str:
+    ends = " to ".join(f"{end:+.1f}%" for end in gain.interval_pct or ())
+    return f"{gain.improvement_pct:+.1f}%" + f" ({ends})" * bool(ends)
 
 
 @register.filter

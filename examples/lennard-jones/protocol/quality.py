@@ -25,9 +25,10 @@ def direct_sum(positions, box, cutoff):
 
 
 def judge(seed, saved):
-    if subprocess.run([sys.executable, SIMULATE, seed, str(saved)]).returncode != 0 or not saved.is_file():
+    if subprocess.run([sys.executable, SIMULATE, seed, str(saved), "--whole"]).returncode != 0 or not saved.is_file():
         return {"status": "candidate_failure", "reason": "the simulation crashed"}
-    got, wanted = json.loads(saved.read_text()), runpy.run_path(SIMULATE)["simulate"](int(seed), direct_sum)
+    got, script = json.loads(saved.read_text()), runpy.run_path(SIMULATE)
+    wanted = [number for fluid in script["FLUIDS"] for number in script["simulate"](int(seed), fluid, direct_sum)]
     if len(got) == len(wanted) and all(math.isclose(a, b, rel_tol=1e-9, abs_tol=1e-9) for a, b in zip(got, wanted)):
         return {"passed": True}
     return {"passed": False, "reason": f"forces or energy are off (energy {got[0]:.6g}, expected {wanted[0]:.6g})"}

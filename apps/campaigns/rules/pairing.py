@@ -1,0 +1,201 @@
+"""Do the two sides of a pair run at once on one core, or one after the other? docs/pairing.md gives the reasons."""
+
+import math
+import statistics
+
+from apps.campaigns.decision import Decision
+from apps.campaigns.rules import orders, sampling
+from apps.campaigns.rules.plan import Plan
+from apps.campaigns.rules.reading import Blame, Fault, Reading
+from apps.campaigns.rules.records import Assessment, Facts, Gain, Order, Pair, Pairing, Phase, Side, Verdict
+from apps.runners.daemon.wire import Usage
+
+# The most that a solo run may wait, or use a second core, as shares of its time. One sample of the Runner's is let off.
+MAX_WAITING, MAX_PARALLEL, SAMPLE_SECONDS = 0.02, 0.05, 0.005
+MIN_CPU_SECONDS = 0.02  # a few of the scheduler's turns
+MAX_MEMORY_SHARE = 0.5  # of what is free, for both sides together
+MAX_UNSEEN_SHARE = 0.25  # of a saving, that may be waiting or lost threads
+MAX_CLOCK_INFLATION = 1.5  # a wall clock doubles beside the other side
+CONTRADICTION_CHANCE = 0.011  # nine of ten
+BOTH = (Side.BASELINE, Side.CANDIDATE)
+
+
+def choose(reading: Reading) -> Pairing:
+    """For the goal. It looks at how the solo runs used the machine, and never at which was faster."""
+    plan, kept = reading.plan, reading.facts.kept_pairs
+    # Another try of a final must not be a way to start again with the other kind of pairs.
+    for concurrent, fewest in ((False, plan.looks[0] + 1), (True, plan.looks[0])):
+        if plan.metric.can_share_a_core and sum(pair.concurrent == concurrent for pair in kept) >= fewest:
+            return Pairing(mode="concurrent" if concurrent else "serial", reason="The final's earlier try used it.")
+    if plan.pairing != "auto":
+        return Pairing(mode=plan.pairing, reason="The plan asks for it.")
+    if plan.metric.timing and not plan.metric.can_share_a_core:
+        return Pairing(mode="serial", reason="The script's own wall clock would count the other side's time too.")
+    if why_not := obstacle(reading):
+        return Pairing(mode="serial", reason=why_not)
+    return Pairing(mode="concurrent", reason="Run alone, each side kept one core busy, and both fit in memory.")
+
+
+def obstacle(reading: Reading, sides: tuple[Side, Side] = BOTH) -> str:
+    """Why the sides cannot share a core, or nothing."""
+    if why_not := _known_obstacle(reading.plan, reading.facts):
+        return why_not
+    if fault := contention(reading):
+        return f"Step {fault.order and fault.order.name} failed beside the other side. They may want one file or port."
+    runs = {side: reading.solo_usage(side) for side in sides}
+    if reading.plan.pairing == "concurrent":
+        return ""
+    if not all(runs.values()):
+        return "There is no solo run of each side from which to tell how it uses the machine."
+    for side, usages in runs.items():
+        if why_not := _unlike_wall_time(usages):
+            return f"Run alone, the {side} {why_not}."
+    if max(usage["cpu_seconds"] for usage in runs[sides[0]]) < MIN_CPU_SECONDS:
+        return f"A run takes less than {1000 * MIN_CPU_SECONDS:g} ms, which is too short to share a core."
+    needed = sum(max(usage["peak_memory"] or 0 for usage in usages) for usages in runs.values())
+    if needed > MAX_MEMORY_SHARE * reading.free_memory:
+        return f"Both sides together take {needed / 1e6:,.0f} MB, more than half of the free memory."
+    return ""
+
+
+def may_share(plan: Plan, facts: Facts) -> bool:
+    """As far as is known before anything has run."""
+    return facts.rules_version > 1 and not _known_obstacle(plan, facts)
+
+
+def solo_runs_needed(reading: Reading) -> list[Order]:
+    """The warm-ups serve. A first run may wait for the disk, so one that waited gets a second chance."""
+    plan, facts = reading.plan, reading.facts
+    if not may_share(plan, facts) or reading.has_ordered_pairs or reading.seconds_left <= 0:
+        return []
+    have = len(reading.pairs(Phase.WARMUP))
+    waited = have == 1 and any(
+        _waiting_share(usage) > MAX_WAITING for side in BOTH for usage in reading.solo_usage(side)
+    )
+    if not have or (waited and (reading.pairs_that_fit() or 0) > 2 * plan.looks[0]):
+        return [orders.single(facts, Phase.WARMUP, side, have + 1) for side in BOTH]
+    return []
+
+
+def contention(reading: Reading) -> Fault | None:
+    """A failure in the first concurrent pairs, which sharing the machine may have caused."""
+    for fault in reading.faults if reading.plan.pairing == "auto" else ():
+        order = fault.order
+        early = order and order.concurrent and order.phase is Phase.PAIR and order.number <= reading.plan.looks[0]
+        if (
+            early
+            and fault.reason != "timeout"
+            and (fault.blame is not Blame.REJECTION or fault.reason == "candidate_failure")
+        ):
+            return fault
+    return None
+
+
+def objection(reading: Reading, pairs: list[Pair], result: Decision, verdict: Assessment) -> str:
+    """Why these concurrent pairs cannot be believed after all, or nothing. Pairs run alone then decide."""
+    plan, solo = reading.plan, solo_pairs(reading)
+    watched = solo or reading.pairs(Phase.WARMUP)[-1:]
+    passed = verdict.verdict is Verdict.PASS
+    # Any other failure stands. A second series of pairs would be a second chance of a false pass.
+    if not passed and verdict.reason not in ("regression", "metric_not_corroborated"):
+        return ""
+    if plan.metric.key and _reads_a_wall_clock(plan, pairs, watched):
+        return "The reported time grew when the sides shared a core, so it is no CPU time."
+    if solo and verdict.gain is not None and _contradict(plan, solo, result):
+        return f"{len(solo)} pairs that ran alone contradicted those that shared a core."
+    if not passed:
+        return ""
+    whole = statistics.median(pair.baseline_seconds or 0 for pair in pairs)
+    saving = statistics.median((pair.baseline_seconds or 0) - (pair.candidate_seconds or 0) for pair in pairs)
+    unseen = max(
+        _median_excess(pairs, "waited_seconds"),
+        _median_excess(watched, "waited_seconds")
+        - _median_excess(watched, "parallel_seconds")
+        - SAMPLE_SECONDS * (not solo),
+    )
+    if unseen > max(MAX_UNSEEN_SHARE * saving, whole / 200):
+        return "The candidate waits more, or uses fewer threads, than the baseline. A shared core would hide that."
+    if plan.metric.key and not plan.metric.is_harness and sampling.by_own_clock(plan, pairs).outcome != "pass":
+        return "The reported CPU time fell, but that of the whole process was not seen to."
+    return ""
+
+
+def solo_pairs(reading: Reading) -> list[Pair]:
+    """Those that a claim takes to check its concurrent pairs."""
+    return reading.pairs(Phase.PAIR)[: reading.plan.looks[0]] if reading.facts.kind.is_claim else []
+
+
+def solo_gain(reading: Reading) -> Gain | None:
+    return Gain.of(sampling.by_own_clock(reading.plan, solo_pairs(reading)))
+
+
+def holds_one_core(reading: Reading, wanted: list[Order], *, machine_has_gpus: bool) -> bool:
+    """Whether this block leaves the rest of the machine to others."""
+    plan, facts, last = reading.plan, reading.facts, wanted[-1]
+    if last.concurrent:
+        return True
+    # Work that shares the machine is given no GPU, so solo runs need the whole of it to show whether they use one.
+    if not (plan.metric.can_share_a_core and may_share(plan, facts)) or machine_has_gpus:
+        return False
+    if last.phase is Phase.PAIR:
+        return facts.kind.is_claim and last.number <= plan.looks[0] and choose(reading).mode == "concurrent"
+    return last.phase not in (Phase.HEAD_TO_HEAD, Phase.EXTRA_SEED, Phase.REPLAY)
+
+
+def _known_obstacle(plan: Plan, facts: Facts) -> str:
+    if plan.pairing == "concurrent":
+        return ""
+    obstacles = {
+        "The plan asks for it.": plan.pairing == "serial",
+        "The metric is no time, so sharing a core would not steady it.": plan.metric.key and not plan.metric.timing,
+        "A service and its client need more than one core.": plan.service,
+        "The measurement uses GPUs, whose time is no CPU time.": plan.gpus,
+        "A fixed number of repetitions is run one after the other.": plan.repetitions,
+        "The steps have the network, over which the sides could reach each other.": plan.network,
+        "Without the sandbox, the sides could see and signal each other.": not (facts.sandboxed or facts.keep_apart),
+        "The reported time is taken at its word.": not plan.metric.can_share_a_core and not plan.must_corroborate,
+    }
+    return next((why for why, applies in obstacles.items() if applies), "")
+
+
+def _unlike_wall_time(usages: list[Usage]) -> str:
+    if any(usage["used_gpu"] for usage in usages):
+        return "used a GPU"
+    if any(usage["waited_seconds"] is None for usage in usages):
+        return "could not be watched, since this kernel does not list a process's children"
+    if (waiting := min(map(_waiting_share, usages))) > MAX_WAITING:
+        return f"waited for {waiting:.0%} of its time, and CPU time leaves that out"
+    if any(usage["parallel_seconds"] - SAMPLE_SECONDS > MAX_PARALLEL * usage["cpu_seconds"] for usage in usages):
+        return "used more than one core"
+    return ""
+
+
+def _waiting_share(usage: Usage) -> float:
+    waited = usage["waited_seconds"] or 0
+    return waited / (waited + usage["cpu_seconds"]) if waited > SAMPLE_SECONDS else 0
+
+
+def _median_excess(pairs: list[Pair], key: str) -> float:
+    """Of the candidate's figure over the baseline's."""
+    return statistics.median([pair.usage[key][1] - pair.usage[key][0] for pair in pairs if key in pair.usage] or [0])
+
+
+def _reads_a_wall_clock(plan: Plan, shared: list[Pair], solo: list[Pair]) -> bool:
+    def timed_share(pairs: list[Pair]) -> float:
+        used = [
+            (pair, sum(pair.usage.get(key, (0, 0))[0] for key in ("cpu_seconds", "waited_seconds"))) for pair in pairs
+        ]
+        return statistics.median([plan.metric.cost(pair.baseline) / whole for pair, whole in used if whole] or [0])
+
+    # A harness runs for a fixed time, so its share says nothing. Its own result names the clock.
+    return not plan.metric.is_harness and timed_share(shared) > MAX_CLOCK_INFLATION * timed_share(solo) > 0
+
+
+def _contradict(plan: Plan, solo: list[Pair], result: Decision) -> bool:
+    """A sign test: do nearly all the solo pairs lie on one side of the interval?"""
+    if result.interval is None:
+        return result.outcome == "pass" and sampling.decide(plan, solo, 0).outcome == "fail"
+    gains, (low, high) = [plan.metric.gain(pair.baseline, pair.candidate) for pair in solo], result.interval
+    outside = max(sum(gain < low for gain in gains), sum(gain > high for gain in gains))
+    chance = sum(math.comb(len(gains), count) for count in range(outside, len(gains) + 1)) / 2 ** len(gains)
+    return bool(chance <= CONTRADICTION_CHANCE)

@@ -1,0 +1,21 @@
+"""Lennard-Jones forces in a periodic cube, in reduced units. Two functions are looked up once."""
+
+from math import remainder, sqrt
+
+
+def forces_and_energy(positions, box, cutoff):
+    forces = [[0.0, 0.0, 0.0] for _ in positions]
+    energy = 0.0
+    for i, a in enumerate(positions):
+        for j, b in enumerate(positions):
+            if i == j:
+                continue
+            dx, dy, dz = (remainder(a[k] - b[k], box) for k in range(3))
+            r = sqrt(dx**2 + dy**2 + dz**2)
+            if r < cutoff:
+                energy += 2 * (r**-12 - r**-6)
+                strength = 24 * (2 * r**-14 - r**-8)
+                forces[i][0] += strength * dx
+                forces[i][1] += strength * dy
+                forces[i][2] += strength * dz
+    return forces, energy
