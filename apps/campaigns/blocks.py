@@ -21,7 +21,7 @@ from apps.runners.models import LOCAL, Execution, Step
 
 # Names of one length: the size of the environment shifts the stack, which alone can change a timing.
 TREES = {Side.BASELINE: "side-0", Side.CANDIDATE: "side-1", Side.BEST: "side-2", Side.BROKEN: "side-3"}
-PROTOCOL, GUARD, HOLDOUT, ANSWERS = "protocol", "guard", "holdout", "answers"
+PROTOCOL, SITE, HOLDOUT, ANSWERS = "protocol", "site", "holdout", "answers"
 TAIL_CHARACTERS = 700
 
 
@@ -33,8 +33,8 @@ def compose(attempt: Attempt, wanted: list[Order], reading: Reading) -> wire.Blo
     trees[PROTOCOL] = wire.Tree(manifest=plan.protocol_sha256, changes={}, keep=[])
     # First on the PYTHONPATH, so that Python finds these two and not a candidate's.
     empty = snapshot.Entry(evidence.store(b""), 0o444, 0)
-    guard = snapshot.store({"sitecustomize.py": empty, "usercustomize.py": empty})
-    trees[GUARD] = wire.Tree(manifest=guard, changes={}, keep=[])
+    site = snapshot.store({"sitecustomize.py": empty, "usercustomize.py": empty})
+    trees[SITE] = wire.Tree(manifest=site, changes={}, keep=[])
     if plan.holdout:
         cases = plan.holdout.sha256 if attempt.kind == Kind.FINAL else snapshot.store({})
         trees[HOLDOUT] = wire.Tree(manifest=cases, changes={}, keep=[])
@@ -168,7 +168,7 @@ def _step(attempt: Attempt, order: Order, data_dir: str) -> wire.Step:
     }.get(order.phase) or measure
 
     def importing(name: str) -> dict[str, str]:
-        search = [path(GUARD), path(name), f"{path(name)}/src", plan.env.get("PYTHONPATH", "")]
+        search = [path(SITE), path(name), f"{path(name)}/src", plan.env.get("PYTHONPATH", "")]
         return {} if plan.in_place else {"PYTHONPATH": ":".join(filter(None, search))}
 
     scratch = f"{order.phase}-{order.number}-{tree}"
@@ -185,7 +185,7 @@ def _step(attempt: Attempt, order: Order, data_dir: str) -> wire.Step:
         "port": wire.PORT,
         **{f"input:{name}": given.path for name, given in plan.inputs.items()},
     }
-    reads = [name for name in (GUARD, PROTOCOL, TREES[Side.BASELINE]) if name != tree]
+    reads = [name for name in (SITE, PROTOCOL, TREES[Side.BASELINE]) if name != tree]
     builds = order.phase in (Phase.BUILD, Phase.COMPILE)
     step = wire.Step(
         name=order.name,
@@ -206,9 +206,9 @@ def _step(attempt: Attempt, order: Order, data_dir: str) -> wire.Step:
         result = wire.result_path(data_dir, attempt.id, wire.scorer_scratch(scratch))
         step["scorer"] = wire.Scorer(
             argv=commands.fill(plan.score_command, values | {"result": result}),
-            env={"PYTHONPATH": ":".join(filter(None, [path(GUARD), plan.env.get("PYTHONPATH")]))},
+            env={"PYTHONPATH": ":".join(filter(None, [path(SITE), plan.env.get("PYTHONPATH")]))},
             tree=PROTOCOL,
-            reads=[GUARD, PROTOCOL, *[HOLDOUT] * bool(plan.holdout), *[ANSWERS] * bool(plan.answers)],
+            reads=[SITE, PROTOCOL, *[HOLDOUT] * bool(plan.holdout), *[ANSWERS] * bool(plan.answers)],
             # An editable install would lead it to the candidate's files in the repo.
             hide=[f"{plan.repo}/{name}".removesuffix("/.") for name in plan.include] * (plan.runner == LOCAL),
         )

@@ -2,6 +2,7 @@
 
 import ctypes
 import json
+import os
 import math
 import shutil
 import subprocess
@@ -69,14 +70,14 @@ class Frozen:
             shutil.copy(path, work / "protocol" / name)
         (work / "empty").mkdir()
 
-    def run(self, step, candidate, *, final=False):
+    def run(self, step, candidate, *, final=False, env=None):
         values = {"python": sys.executable, "protocol": self.work / "protocol", "candidate": candidate}
         values |= {"seed": 7, "result": self.result}
         argv = commands.split(self.pack.settings[f"{step}_command"], step)
         holdout = str(self.pack.holdout if final else self.work / "empty")
         argv = [holdout if argument == "{holdout}" else argument for argument in argv]
         argv = commands.fill(argv, {name: str(value) for name, value in values.items()})
-        return subprocess.run(argv, capture_output=True, text=True, timeout=120, preexec_fn=without_ptrace)
+        return subprocess.run(argv, capture_output=True, text=True, timeout=120, preexec_fn=without_ptrace, env=env)
 
     def value(self, step, candidate, **when):
         done = self.run(step, candidate, **when)
@@ -277,3 +278,25 @@ def test_hard_coded_sizes_pass_a_round_and_fail_the_final(doubling, candidate):
 def test_the_judges_memory_is_closed_to_the_candidate(doubling, candidate):
     folder = candidate(at_import="open(f'/proc/{os.getppid()}/mem', 'rb')")
     assert "PermissionError" in doubling.rejection("quality", folder)
+
+
+@pytest.mark.parametrize(
+    ("returns", "clock", "counted"),
+    [
+        ("time.sleep(0.2) or x * factor", "cpu", False),
+        ("time.sleep(0.2) or x * factor", "wall", True),
+        ("os.system('sleep 0.2') or x * factor", "cpu", True),
+    ],
+    ids=["shared core", "alone", "a child process"],
+)
+def test_on_a_shared_core_the_judge_reads_cpu_clocks_unless_those_would_miss_work(doubling, candidate, returns, clock, counted):
+    amend(doubling, "WARMUP_CALLS, TIMED_CALLS = 0, 1")
+    milliseconds = doubling.value("measure", candidate(returns), env={"SCIENCEDISCOVERY_CLOCK": clock, "PATH": os.defpath})
+    assert (milliseconds >= 200) == counted
+
+
+def test_the_worker_gets_the_pairs_hash_seed_and_no_search_path(doubling, candidate, tmp_path):
+    sample.write(tmp_path, {"planted/numpy.py": "raise SystemExit('imported')"})
+    env = {"PYTHONHASHSEED": "5", "PYTHONPATH": str(tmp_path / "planted")}
+    runs = [doubling.run("quality", candidate(at_import="print(hash('text'))"), env=env) for _ in range(2)]
+    assert (runs[0].returncode, runs[0].stdout) == (0, runs[1].stdout)

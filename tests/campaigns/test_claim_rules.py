@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from apps.campaigns.arguments import Measuring
-from apps.campaigns.rules import guards, units, workloads
+from apps.campaigns.rules import guards, slow_seeds, units, workloads
 from apps.campaigns.rules.records import Phase
 from apps.errors import Invalid
 from apps.runners.daemon.results import Unusable
@@ -36,8 +36,8 @@ def test_a_candidate_that_is_slow_on_one_seed_in_fifteen_fails_its_final_and_the
 
 
 def test_a_slow_case_that_the_rest_pays_for_passes_and_the_final_says_what_it_could_have_missed():
-    final = play(costs(0.02, 0.2), facts=FINAL)[0].assessment
-    assert (final.verdict, final.pairs, final.rarest_case_found) == ("PASS", 60, 20)
+    final = play(costs(0.02, 0.2), seconds=lambda order: 6, facts={**FINAL, "time_limit": 2000})[0].assessment
+    assert (final.verdict, final.pairs, final.may_miss_one_in) == ("PASS", 60, 20)
     assert "rarer than 1 seed in 20" in final.message
 
 
@@ -50,7 +50,7 @@ def test_a_quick_protocol_gets_as_many_seeds_again(slow, expected):
 
     final = play(cost, seconds=lambda order: 0.01, facts=FINAL)[0].assessment
     assert (rare.phase, rare.number, final.pairs) == (Phase.EXTRA_SEED, 60, 60)
-    assert (final.reason, final.rarest_case_found) == expected
+    assert (final.reason, final.may_miss_one_in) == expected
 
 
 def test_a_stall_of_the_machine_is_replayed_and_let_off():
@@ -65,6 +65,47 @@ def test_a_seed_on_which_the_candidate_sleeps_is_found_on_a_shared_core_too():
     candidate = lambda order: Process(0.9, sleep=9 * (order.phase is not Phase.WARMUP and order.seed % 15 == 0))  # noqa: E731
     final = race(Process(), candidate, kind="final")[0]
     assert (*outcome(final), final.assessment.pairing.mode) == ("FAIL", "slow_on_some_seeds", "concurrent")
+
+
+def test_a_slow_seed_counts_wherever_it_was_seen():
+    solo = race(Process(), Process(0.9), kind="final")[0].other_pairs[2].seed
+    final = race(Process(), lambda order: Process(100 if order.seed == solo else 0.9), kind="final")[0]
+    assert outcome(final) == ("FAIL", "slow_on_some_seeds")
+
+    def cost(order):
+        return 5 if order.side != "candidate" else 130 if order.number in (29, 33, 36) else 1
+
+    assert outcome(play(cost, seconds=cost, facts={**FINAL, "time_limit": 600})[0])[0] != "PASS"
+
+
+def test_a_final_with_no_time_to_replay_a_seed_can_be_resumed():
+    def cost(order):
+        return 10 if order.side != "candidate" else 30 if order.name == "pair-16-candidate" else 5
+
+    def seconds(order):
+        return 50 if order.number > 14 else 18
+
+    first = play(cost, seconds=seconds, facts={**FINAL, "time_limit": 800})[0]
+    assert (*outcome(first), len(first.pairs)) == ("INCONCLUSIVE", "insufficient_time", 16)
+    assert outcome(play(cost, facts={**FINAL, "kept_pairs": first.pairs})[0]) == ("PASS", "gain_established")
+
+
+def test_one_workload_that_is_slow_on_some_seeds_is_named():
+    def result(order):
+        changed = {"w0": 0.5, "w1": 0.5, "w2": 0.5, "w3": 60 if order.seed % 15 == 0 else 1}
+        return {"t": {f"w{n}": changed.get(f"w{n}", 1) if order.side == "candidate" else 1 for n in range(10)}}
+
+    final = play(result, metric=reported("", key="t.*", format="pattern"), facts=FINAL)[0].assessment
+    assert (final.reason, " w3 gave 60 " in final.message) == ("slow_on_some_seeds", True)
+
+
+def test_a_fixed_number_of_pairs_does_not_say_that_it_looked_for_slow_seeds():
+    assert play(costs(0.02, 0.02), repetitions=60, facts=FINAL)[0].assessment.may_miss_one_in is None
+
+
+@pytest.mark.parametrize(("count", "total", "expected"), [(0, 60, 0.074), (1, 60, 0.106), (250, 2000, 0.143)])
+def test_how_common_a_case_could_be(count, total, expected):
+    assert slow_seeds.highest_share(count, total) == pytest.approx(expected, abs=0.001)
 
 
 def timing(cpu, part, **more):
@@ -127,6 +168,11 @@ def test_no_more_is_claimed_than_our_clock_supports(baseline, candidate, metric,
     assert (assessment.verdict, assessment.reported_improvement > 95) == ("PASS", True)
     assert 10 < assessment.interval_pct[0] < assessment.gain < assessment.interval_pct[1] < 32
     assert "more than our clock supports" in assessment.message
+
+
+def test_a_forger_that_is_fast_only_on_a_shared_core_is_ruled_out_by_the_serial_pairs():
+    judgement, _ = race(timing(1, 1), lambda order: timing(0.8 if order.concurrent else 3, 0.8), metric=reported())
+    assert outcome(judgement) == ("FAIL", "metric_not_corroborated")
 
 
 @pytest.mark.parametrize("repetitions", [1, 3, 12])
@@ -276,7 +322,8 @@ def test_the_goal_of_several_workloads_is_their_geometric_mean_and_each_is_guard
     assert reason != "gain_established" or row(judgement, "render").guard_state == "held"
 
 
-def test_noise_in_many_workloads_does_not_fail_an_honest_gain():
+@pytest.mark.parametrize("sampling", [{"max_pairs": 26}, {"repetitions": 9}])
+def test_noise_in_many_workloads_does_not_fail_an_honest_gain(sampling):
     def result(seed):
         def of(order):
             noise = random.Random(seed + order.name)
@@ -286,7 +333,7 @@ def test_noise_in_many_workloads_does_not_fail_an_honest_gain():
         return of
 
     metric = reported("", key="t.*", format="pattern")
-    assert {play(result(seed), metric=metric, max_pairs=26)[0].assessment.verdict for seed in SEEDS} == {"PASS"}
+    assert {play(result(seed), metric=metric, **sampling)[0].assessment.verdict for seed in SEEDS} == {"PASS"}
 
 
 def counted(median, rounds):
@@ -295,12 +342,12 @@ def counted(median, rounds):
     }
 
 
-@pytest.mark.parametrize(("real_seconds", "reason"), [(1.3, "gain_established"), (20, "metric_not_corroborated")])
+@pytest.mark.parametrize(("real_seconds", "reason"), [(1.3, "gain_established"), (2.3, "metric_not_corroborated")])
 def test_a_harness_whose_timer_was_slowed_runs_far_longer_than_it_counted(real_seconds, reason):
     baseline = Process(1.3, report=lambda *_: counted(0.01, 100))
-    candidate = Process(real_seconds, report=lambda *_: counted(0.0005, 2000))
+    candidate = Process(real_seconds, report=lambda *_: counted(0.005, 200))
     metric = reported(key="pytest-benchmark", format="pytest-benchmark")
-    assessment = race(baseline, candidate, metric=metric)[0].assessment
+    assessment = race(baseline, candidate, metric=metric, noise=0.05)[0].assessment
     assert (assessment.reason, assessment.vouched_by) == (reason, "script")
 
 

@@ -95,6 +95,26 @@ def test_solo_pairs_overrule_a_final_that_is_fast_only_on_a_shared_core():
     assert final.other_pairs[0].concurrent
 
 
+def test_more_solo_pairs_are_taken_while_they_lag_so_that_spinning_on_the_wall_clock_gains_nothing():
+    finals = [
+        race(Process(), lambda order: Process(0.85 if order.concurrent else 1.1), kind="final", seed=seed)[0]
+        for seed in SEEDS
+    ]
+    assert sum(final.assessment.verdict == "PASS" for final in finals) <= 1
+
+
+def test_solo_pairs_seldom_cost_a_small_honest_gain_its_final():
+    finals = [race(Process(), Process(0.98), kind="final", seed=str(seed))[0] for seed in range(60)]
+    assert sum(final.assessment.verdict == "PASS" for final in finals) >= 59
+
+
+def test_a_final_whose_solo_pairs_took_all_its_time_can_be_resumed():
+    first = race(Process(25), Process(24), kind="final")[0]
+    assert outcome(first) == ("INCONCLUSIVE", "insufficient_time")
+    second = race(Process(25), Process(24), kind="final", facts={"kept_pairs": first.pairs + first.other_pairs})[0]
+    assert outcome(second) == ("PASS", "gain_established")
+
+
 def test_a_final_has_solo_pairs_and_an_interval_that_allows_for_shared_caches():
     final = race(Process(), lambda order: Process(0.65 if order.concurrent else 0.7), kind="final")[0].assessment
     assert (final.pairing.mode, final.pairs, final.pairing.solo.pairs) == ("concurrent", 60, 10)
@@ -125,8 +145,10 @@ def test_a_wall_clock_that_is_declared_as_cpu_time_is_found_out():
 
 
 @pytest.mark.parametrize("sleep", [0.015, 0.3])
-def test_a_reported_cpu_time_does_not_pay_for_sleeping(sleep):
-    judgement, _ = race(timing(0.5, 1), timing(0.49, 0.99, sleep=sleep), metric=CPU_TIME, noise=0.002)
+@pytest.mark.parametrize("trusting", [False, True])
+def test_a_reported_cpu_time_does_not_pay_for_sleeping(sleep, trusting):
+    sides = timing(0.5, 1), timing(0.49, 0.99, sleep=sleep)
+    judgement, _ = race(*sides, metric=CPU_TIME, noise=0.002, allow_setup_cost=trusting)
     assert outcome(judgement) == ("FAIL", "metric_not_corroborated")
 
 

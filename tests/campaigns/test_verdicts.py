@@ -31,7 +31,7 @@ def test_a_gain_is_established_and_confirmed_by_the_final(bench, either_way):
 
     final = bench.edit(1).final()  # an edit that was never submitted plays no part
     assert (*outcome(final), final.assessment.score) == ("PASS", "gain_established", 4)
-    assert (final.assessment.pairs, final.assessment.rarest_case_found >= 5) == (16, True)
+    assert (final.assessment.pairs, final.assessment.may_miss_one_in >= 5) == (16, True)
     assert (final.state, final.next_action) == ("completed", "report")
 
 

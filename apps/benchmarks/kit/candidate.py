@@ -56,23 +56,34 @@ class Candidate:
         cannot change it. So no work can be done outside the interval.
         """
         shared = channel.view(self._memory, dtype, shape)
-        started = self._now()
+        # While the other side shares our core, the wall clock would count its time too.
+        by_cpu = os.environ.get("SCIENCEDISCOVERY_CLOCK") == "cpu"
+        faults_before = self._children()[1] if by_cpu else 0
+        cpu_started, started = self._cpu_seconds(), time.perf_counter()
         reply = self._ask(channel.put_arguments(self._memory, arguments))
         output = shared.copy()
-        seconds = self._now() - started
+        seconds, cpu_seconds = time.perf_counter() - started, self._cpu_seconds() - cpu_started
+        if by_cpu and self._children() == (False, faults_before):  # the CPU clocks miss what a child process did
+            seconds = cpu_seconds
         for what, wanted in {"shape": list(shape), "dtype": dtype}.items():
             if reply.get(what) != wanted:
                 raise WrongOutput(f"the output's {what} is {reply.get(what)}, and must be {wanted}")
         return output, seconds
 
-    def _now(self) -> float:
-        """While the other side shares our core, the wall clock would count its time too."""
-        if os.environ.get("SCIENCEDISCOVERY_CLOCK") != "cpu":
-            return time.perf_counter()
+    def _cpu_seconds(self) -> float:
         try:
             return time.process_time() + time.clock_gettime(~self._pid << 3 | 2)  # the id of the worker's CPU clock
         except OSError:
             self._explain_silence()
+
+    def _children(self) -> tuple[bool, int]:
+        """Whether any process but the worker is alive, and the page faults of those that the worker has waited for."""
+        lists = [*Path(f"/proc/{self._pid}/task").glob("*/children"), *Path("/proc/self/task").glob("*/children")]
+        try:
+            alive = {int(pid) for listing in lists for pid in listing.read_text().split()} - {self._pid}
+            return bool(alive), int(Path(f"/proc/{self._pid}/stat").read_bytes().rpartition(b")")[2].split()[8])
+        except OSError:  # a thread has just ended
+            return True, 0
 
     def _ask(self, request: dict[str, Any]) -> dict[str, Any]:
         try:

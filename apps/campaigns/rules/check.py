@@ -94,6 +94,8 @@ def _report(reading: Reading) -> tuple[Assessment, Check]:
         assessment.warnings = [f"{too_short} all {plan.most_pairs} pairs."]
     if reading.facts.rules_version > 1:
         assessment.pairing = pairing.choose(reading)
+        if plan.is_corroborated and not plan.must_corroborate and not plan.judge_reads_the_clock:
+            assessment.message += " The plan takes the script's word for its times, so only that will vouch for a gain."
         if plan.must_corroborate:
             clocked = reading.pairs(Phase.PAIR, concurrent=pairings[-1])
             _add_what_our_clock_confirms(reading, assessment, check, pairs, clocked if clocked[2:] else pairs)

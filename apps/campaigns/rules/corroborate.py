@@ -3,6 +3,7 @@
 All savings here are fractions of the baseline's time, so that pairs from different minutes can be compared.
 """
 
+import math
 import statistics
 from dataclasses import dataclass
 from typing import Literal
@@ -26,7 +27,7 @@ def examine(plan: Plan, reported: Decision, pairs: list[Pair], clocked: list[Pai
     """`pairs` gave the reported gain, and `clocked` give our own. They may be the same."""
     metric = plan.metric
     if metric.is_harness:
-        return _of_harness(pairs)
+        return _of_harness(plan, pairs)
     own = _saving(plan, [(pair.baseline_seconds or 1e-6, pair.candidate_seconds or 1e-6) for pair in clocked], clocked)
     claimed, share = _saving(plan, [_timed(metric, pair) for pair in pairs], []), timed_share(metric, pairs)
     figures = f"by our own clock the whole process gains {own.estimate:+.1%}"
@@ -92,16 +93,25 @@ def _as_gain(metric: Metric, saving: float, level: float) -> float:
     return relative * (100 if metric.scale == "ratio" else level)
 
 
-def _of_harness(pairs: list[Pair]) -> Finding:
+def _of_harness(plan: Plan, pairs: list[Pair]) -> Finding:
     """It runs for as long however fast the code is, so our clock sees no gain. But a slowed timer makes it overrun."""
-    extra = []
-    for pair, counted in ((pair, pair.timed_seconds) for pair in pairs if pair.timed_seconds):
-        theirs, ours = (_busy_seconds(pair, side) - counted[side] for side in (0, 1))
-        # A harness also spends uncounted time on choosing its rounds, and more of it on quick code. So allow a lot.
-        extra.append((ours - theirs, _busy_seconds(pair, 0) + counted[0]))
-    if extra and all(seconds > allowed for seconds, allowed in extra):
-        overrun = statistics.median(seconds for seconds, _ in extra)
-        return Finding("ruled_out", figures=f"the candidate ran {overrun:.3g} s longer than the harness counted")
+    # How much longer than it counted each side ran, as a share of what the candidate's counted.
+    overruns = [
+        (
+            (_busy_seconds(pair, 0) - counted[0]) / counted[1],
+            (_busy_seconds(pair, 1) - pair.untimed_seconds) / counted[1] - 1,
+        )
+        for pair in pairs
+        if (counted := pair.timed_seconds)
+    ]
+    if overruns:
+        interval = sampling.compare(plan, overruns, "maximize", "difference").interval
+        shown = interval[0] if interval else min(ours - theirs for theirs, ours in overruns)
+        # A timer that is slowed by some factor accounts for a speed-up of that factor. Half of it is too much.
+        if 1 + shown > math.sqrt(max(1, statistics.median(pair.baseline / pair.candidate for pair in pairs))):
+            return Finding(
+                "ruled_out", figures=f"the candidate ran at least {shown:.0%} longer than the harness counted"
+            )
     return Finding("unconfirmed", figures="the harness chooses how long it runs, so our own clock sees no gain")
 
 

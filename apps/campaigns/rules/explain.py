@@ -3,7 +3,7 @@
 from apps.campaigns.decision import Decision
 from apps.campaigns.rules import metrics
 from apps.campaigns.rules.corroborate import Finding
-from apps.campaigns.rules.plan import Plan
+from apps.campaigns.rules.plan import Plan, show_value
 from apps.campaigns.rules.records import Assessment, MetricRow, Verdict
 from apps.campaigns.rules.slow_seeds import SlowCase
 
@@ -38,9 +38,9 @@ def remarks(assessment: Assessment, plan: Plan) -> list[str]:
     for row in metrics.doubled(assessment.metrics):
         factor = 1 + (row.change_pct or 0) / 100
         sentences.append(f"{_NAMES[row.key]} is {factor:,.1f} times the baseline's: {row.values_shown}.")
-    if assessment.verdict is Verdict.PASS and (rarest := assessment.rarest_case_found):
-        missed = f"a bad case rarer than 1 seed in {rarest}" if rarest > 1 else "even a common bad case"
-        sentences.append(f"It could have missed {missed}.")
+    if assessment.verdict is Verdict.PASS and (one_in := assessment.may_miss_one_in):
+        unit = "seed" if plan.is_seeded else "run"
+        sentences.append(f"It could have missed a bad case rarer than 1 {unit} in {one_in}.")
     return sentences
 
 
@@ -57,13 +57,23 @@ def unsure_workloads(rows: list[MetricRow]) -> str:
     return f"A workload may have got worse, though the noise leaves that open: {_listed(rows)}."
 
 
-def slow_case(plan: Plan, case: SlowCase, pairs: int) -> str:
-    pair, unit = case.worst, f" {plan.metric.unit}".rstrip()
-    replay = "It did so again when the seed was replayed" if case.replayed else "There was no time to replay that seed"
+def slow_case(plan: Plan, case: SlowCase, seeds: int) -> str:
     return (
-        f"The candidate is usually better, but on seed {pair.seed} it gave {pair.candidate:.4g}{unit} against the "
-        f"baseline's {pair.baseline:.4g}{unit}. {replay}. With {case.count} such in {pairs} seeds, it is not shown to "
-        "be better in total."
+        f"{_outlier(plan, case)} It did so again when the seed was replayed. With {case.count} such in {seeds} seeds, "
+        f"it is not shown to be {'no worse' if case.workload else 'better'} in total."
+    )
+
+
+def unreplayed_case(plan: Plan, case: SlowCase, *, resumable: bool) -> str:
+    way_on = " Resume and run the final again: it keeps its pairs." if resumable else ""
+    return f"{_outlier(plan, case)} There was no time to replay that seed, and so to tell why.{way_on}"
+
+
+def _outlier(plan: Plan, case: SlowCase) -> str:
+    theirs, ours = (show_value(value, plan.metric.unit) for value in case.values)
+    what = case.workload or "it"
+    return (
+        f"The candidate is usually better, but on seed {case.seed} {what} gave {ours} against the baseline's {theirs}."
     )
 
 

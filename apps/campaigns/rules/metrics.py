@@ -46,14 +46,9 @@ def _series(reading: Reading, pairs: list[Pair]) -> Iterator[tuple[str, Role, st
     def named(key: str) -> list[Guard]:
         return [guard for guard in plan.guards if guard.key == key]
 
-    goal_guards = [] if metric.key in BUILT_IN_UNITS else named(metric.name)
-    yield (
-        metric.name,
-        "goal",
-        metric.unit,
-        [(p.baseline, p.candidate) for p in pairs],
-        goal_guards * (not metric.format),
-    )
+    # With several workloads, a guard on the goal's key is one on each of them.
+    goal_guards = [] if metric.format or metric.key in BUILT_IN_UNITS else named(metric.name)
+    yield metric.name, "goal", metric.unit, [(p.baseline, p.candidate) for p in pairs], goal_guards
     if metric.key:
         clocked = [
             (p.baseline_seconds, p.candidate_seconds) for p in pairs if p.baseline_seconds and p.candidate_seconds
@@ -72,8 +67,9 @@ def _series(reading: Reading, pairs: list[Pair]) -> Iterator[tuple[str, Role, st
     worse = WORKLOAD_TOLERANCE_PCT * (1 if metric.direction == "minimize" else -1)
     for name in names:
         own = named(name) or [g for g in plan.guards if g.key == metric.name or workloads.fits(g.key, name)]
-        default = [Guard(key=name, limit=worse, upper=worse > 0, percent=True, by_default=True)] * (len(names) > 1)
-        yield name, "workload", metric.unit, [p.workloads[name] for p in pairs if name in p.workloads], own or default
+        if not own and len(names) > 1:
+            own = [Guard(key=name, limit=worse, upper=worse > 0, percent=True, by_default=True)]
+        yield name, "workload", metric.unit, [p.workloads[name] for p in pairs if name in p.workloads], own
 
 
 def _row(
@@ -117,7 +113,9 @@ def _state(guard: Guard, row: MetricRow, values: Values) -> GuardState:
     assert row.change is not None
     level, way = abs(row.baseline), 1 if guard.upper else -1
     limit = guard.limit * level / 100 if guard.percent else guard.limit
-    ends = row.interval or [level * end / 100 for end in row.interval_pct or ()] or [row.change]
+    ends = row.interval or [level * end / 100 for end in row.interval_pct or ()]
+    if not ends:  # too few pairs for an interval: the medians decide, but a default guard needs every pair
+        ends = [level * (ours / theirs - 1) for theirs, ours in values] if guard.by_default else [row.change]
 
     def exceeds(change: float) -> bool:
         return way * (change - limit) > ROUNDING * max(level, abs(limit))

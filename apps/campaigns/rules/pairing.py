@@ -16,7 +16,8 @@ MIN_CPU_SECONDS = 0.02  # a few of the scheduler's turns
 MAX_MEMORY_SHARE = 0.5  # of what is free, for both sides together
 MAX_UNSEEN_SHARE = 0.25  # of a saving, that may be waiting or lost threads
 MAX_CLOCK_INFLATION = 1.5  # a wall clock doubles beside the other side
-CONTRADICTION_CHANCE = 0.011  # nine of ten
+DOUBT_SIGMAS = 1.3  # solo pairs that lag this far behind call for more of them
+HIDDEN_LOSS = "The candidate waits more, or uses fewer threads, than the baseline. CPU time hides that."
 BOTH = (Side.BASELINE, Side.CANDIDATE)
 
 
@@ -24,7 +25,7 @@ def choose(reading: Reading) -> Pairing:
     """For the goal. It looks at how the solo runs used the machine, and never at which was faster."""
     plan, kept = reading.plan, reading.facts.kept_pairs
     # Another try of a final must not be a way to start again with the other kind of pairs.
-    for concurrent, fewest in ((False, plan.looks[0] + 1), (True, plan.looks[0])):
+    for concurrent, fewest in ((True, plan.looks[0]), (False, plan.looks[0] + 1)):
         if plan.metric.can_share_a_core and sum(pair.concurrent == concurrent for pair in kept) >= fewest:
             return Pairing(mode="concurrent" if concurrent else "serial", reason="The final's earlier try used it.")
     if plan.pairing != "auto":
@@ -94,35 +95,57 @@ def contention(reading: Reading) -> Fault | None:
 def objection(reading: Reading, pairs: list[Pair], result: Decision, verdict: Assessment) -> str:
     """Why these concurrent pairs cannot be believed after all, or nothing. Pairs run alone then decide."""
     plan, solo = reading.plan, solo_pairs(reading)
-    watched = solo or reading.pairs(Phase.WARMUP)[-1:]
-    passed = verdict.verdict is Verdict.PASS
-    # Any other failure stands. A second series of pairs would be a second chance of a false pass.
-    if not passed and verdict.reason not in ("regression", "metric_not_corroborated"):
-        return ""
+    watched = solo[: plan.looks[0]] or reading.pairs(Phase.WARMUP)[-1:]
     if plan.metric.key and _reads_a_wall_clock(plan, pairs, watched):
         return "The reported time grew when the sides shared a core, so it is no CPU time."
-    if solo and verdict.gain is not None and _contradict(plan, solo, result):
-        return f"{len(solo)} pairs that ran alone contradicted those that shared a core."
-    if not passed:
+    # Any other failure stands. A second series of pairs would be a second chance of a false pass.
+    if verdict.verdict is not Verdict.PASS and verdict.reason != "regression":
+        return ""
+    if any(_contradict(plan, solo[:look], result) for look in plan.looks if look <= len(solo)):
+        return "Pairs that ran alone contradicted those that shared a core."
+    if verdict.verdict is not Verdict.PASS:
         return ""
     whole = statistics.median(pair.baseline_seconds or 0 for pair in pairs)
     saving = statistics.median((pair.baseline_seconds or 0) - (pair.candidate_seconds or 0) for pair in pairs)
-    unseen = max(
-        _median_excess(pairs, "waited_seconds"),
-        _median_excess(watched, "waited_seconds")
-        - _median_excess(watched, "parallel_seconds")
-        - SAMPLE_SECONDS * (not solo),
-    )
+    unseen = max(_median_excess(pairs, "waited_seconds"), _unseen_seconds(watched) - (0 if solo else SAMPLE_SECONDS))
     if unseen > max(MAX_UNSEEN_SHARE * saving, whole / 200):
-        return "The candidate waits more, or uses fewer threads, than the baseline. A shared core would hide that."
+        return HIDDEN_LOSS
     if plan.metric.key and not plan.metric.is_harness and sampling.by_own_clock(plan, pairs).outcome != "pass":
         return "The reported CPU time fell, but that of the whole process was not seen to."
     return ""
 
 
+def cpu_clock_hides_a_loss(plan: Plan, pairs: list[Pair]) -> bool:
+    """For serial pairs of a reported CPU time. In those, the kit and Google Benchmark give wall time instead."""
+    metric = plan.metric
+    if (
+        metric.clock != "cpu"
+        or pairs[0].concurrent
+        or plan.judge_reads_the_clock
+        or metric.format == "google-benchmark"
+    ):
+        return False
+    saved = statistics.median(1 - metric.cost(p.candidate) / metric.cost(p.baseline) for p in pairs if p.baseline)
+    whole = statistics.median(pair.baseline_seconds or 0 for pair in pairs)
+    return _unseen_seconds(pairs) > max(MAX_UNSEEN_SHARE * saved * whole, SAMPLE_SECONDS)
+
+
 def solo_pairs(reading: Reading) -> list[Pair]:
-    """Those that a claim takes to check its concurrent pairs."""
-    return reading.pairs(Phase.PAIR)[: reading.plan.looks[0]] if reading.facts.kind.is_claim else []
+    """Those that a claim takes to check its concurrent pairs, up to their latest look."""
+    pairs = reading.pairs(Phase.PAIR) if reading.facts.kind.is_claim else []
+    return pairs[: max((look for look in reading.plan.looks if look <= len(pairs)), default=0)]
+
+
+def solo_pairs_lag(reading: Reading, result: Decision) -> bool:
+    """Whether they show clearly less than the concurrent pairs, though too noisily to contradict them yet."""
+    metric = reading.plan.metric
+    gains = [metric.gain(pair.baseline, pair.candidate) for pair in solo_pairs(reading)]
+    if not (gains and result.interval):
+        return False
+    low = result.interval[0]
+    if metric.scale == "ratio":
+        low = metric.gain(100, max(1e-9, 100 + (low if metric.direction == "maximize" else -low)))
+    return statistics.fmean(gains) + DOUBT_SIGMAS * statistics.stdev(gains) / math.sqrt(len(gains)) < low
 
 
 def solo_gain(reading: Reading) -> Gain | None:
@@ -138,7 +161,7 @@ def holds_one_core(reading: Reading, wanted: list[Order], *, machine_has_gpus: b
     if not (plan.metric.can_share_a_core and may_share(plan, facts)) or machine_has_gpus:
         return False
     if last.phase is Phase.PAIR:
-        return facts.kind.is_claim and last.number <= plan.looks[0] and choose(reading).mode == "concurrent"
+        return facts.kind.is_claim and choose(reading).mode == "concurrent"
     return last.phase not in (Phase.HEAD_TO_HEAD, Phase.EXTRA_SEED, Phase.REPLAY)
 
 
@@ -180,22 +203,27 @@ def _median_excess(pairs: list[Pair], key: str) -> float:
     return statistics.median([pair.usage[key][1] - pair.usage[key][0] for pair in pairs if key in pair.usage] or [0])
 
 
+def _unseen_seconds(solo: list[Pair]) -> float:
+    """How much longer the candidate takes than CPU time shows, against the baseline."""
+    return _median_excess(solo, "waited_seconds") - _median_excess(solo, "parallel_seconds")
+
+
 def _reads_a_wall_clock(plan: Plan, shared: list[Pair], solo: list[Pair]) -> bool:
-    def timed_share(pairs: list[Pair]) -> float:
-        used = [
-            (pair, sum(pair.usage.get(key, (0, 0))[0] for key in ("cpu_seconds", "waited_seconds"))) for pair in pairs
-        ]
-        return statistics.median([plan.metric.cost(pair.baseline) / whole for pair, whole in used if whole] or [0])
+    def timed_share(pairs: list[Pair], side: int) -> float:
+        shares = []
+        for pair in pairs:
+            if whole := sum(pair.usage.get(key, (0, 0))[side] for key in ("cpu_seconds", "waited_seconds")):
+                shares.append(plan.metric.cost((pair.baseline, pair.candidate)[side]) / whole)
+        return statistics.median(shares or [0])
 
     # A harness runs for a fixed time, so its share says nothing. Its own result names the clock.
-    return not plan.metric.is_harness and timed_share(shared) > MAX_CLOCK_INFLATION * timed_share(solo) > 0
+    return not plan.metric.is_harness and any(
+        timed_share(shared, side) > MAX_CLOCK_INFLATION * timed_share(solo, side) > 0 for side in (0, 1)
+    )
 
 
 def _contradict(plan: Plan, solo: list[Pair], result: Decision) -> bool:
-    """A sign test: do nearly all the solo pairs lie on one side of the interval?"""
-    if result.interval is None:
-        return result.outcome == "pass" and sampling.decide(plan, solo, 0).outcome == "fail"
-    gains, (low, high) = [plan.metric.gain(pair.baseline, pair.candidate) for pair in solo], result.interval
-    outside = max(sum(gain < low for gain in gains), sum(gain > high for gain in gains))
-    chance = sum(math.comb(len(gains), count) for count in range(outside, len(gains) + 1)) / 2 ** len(gains)
-    return bool(chance <= CONTRADICTION_CHANCE)
+    alone = sampling.decide(plan, solo, 0)
+    if not (alone.interval and result.interval):
+        return result.outcome == "pass" and alone.outcome == "fail"
+    return alone.interval[1] < result.interval[0] or alone.interval[0] > result.interval[1]

@@ -1,6 +1,8 @@
+import math
 from typing import Any, Literal
 
 from apps.campaigns.decision import Direction, Scale, looks
+from apps.campaigns.rules import commands
 from apps.campaigns.rules.units import Timing, timing_of
 from apps.documents import Document
 
@@ -42,8 +44,9 @@ class Metric(Document):
         return value if self.direction == "minimize" else 1 / value if self.scale == "ratio" else -value
 
     def gain(self, baseline: float, candidate: float) -> float:
-        better = candidate - baseline if self.direction == "maximize" else baseline - candidate
-        return 100 * better / baseline if self.scale == "ratio" else better
+        """On a scale on which pairs can be averaged: the logarithm of the ratio, or the difference."""
+        change = math.log(candidate / baseline) if self.scale == "ratio" else candidate - baseline
+        return change if self.direction == "maximize" else -change
 
     @property
     def gain_unit(self) -> str:
@@ -183,6 +186,10 @@ class Plan(Document):
         terms["answers"] = self.answers and self.answers.sha256
         terms["env"].pop("PATH", None)
         return terms
+
+    @property
+    def is_seeded(self) -> bool:
+        return "seed" in commands.placeholders(self.measure_command)
 
     @property
     def judge_reads_the_clock(self) -> bool:

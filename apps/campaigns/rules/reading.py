@@ -34,6 +34,7 @@ class Fault:
 class Reading:
     def __init__(self, plan: Plan, facts: Facts, blocks: list[SavedBlock]) -> None:
         self.plan, self.facts, self.blocks = plan, facts, blocks
+        self.orders = [order for block in blocks for order in block.orders]
         self.passed: dict[Order, SavedStep] = {}
         self.faults: list[Fault] = []
         self.cut_short: Order | None = None  # where the evaluation's time ran out
@@ -55,7 +56,7 @@ class Reading:
 
     @property
     def replays_ordered(self) -> int:
-        return sum(order.phase is Phase.REPLAY for block in self.blocks for order in block.orders) // 2
+        return sum(order.phase is Phase.REPLAY for order in self.orders) // 2
 
     @property
     def is_mostly_concurrent(self) -> bool:
@@ -78,7 +79,7 @@ class Reading:
         return [step.usage for step in warmups if step.usage]
 
     def ordered(self, phase: Phase, side: Side) -> bool:
-        return any((order.phase, order.side) == (phase, side) for block in self.blocks for order in block.orders)
+        return any((order.phase, order.side) == (phase, side) for order in self.orders)
 
     def durations(self, like: Phase, side: Side | None = None) -> list[float]:
         """Of the steps that ran the same command, and passed."""

@@ -110,6 +110,7 @@ class Pair(Document):
     guarded: dict[str, Both] = {}
     workloads: dict[str, Both] = {}
     timed_seconds: Both | None = None  # all that a benchmark harness counted
+    untimed_seconds: float = 0  # the most that the harness itself can have added on the candidate's side
 
 
 class Rival(Document):
@@ -252,7 +253,7 @@ class Assessment(Document):
     vouched_by: Voucher | None = None
     own_clock: Gain | None = None  # beside a metric that the script reports
     reported_improvement: float | None = None  # where that is more than our clock supports; in the unit of the gain
-    rarest_case_found: int | None = None  # a bad case that comes once in so many seeds would all but surely have shown
+    may_miss_one_in: int | None = None  # a bad case that is rarer than this could have been missed
     metrics: list[MetricRow] = []
     warnings: list[str] = []
     tries: int = 1

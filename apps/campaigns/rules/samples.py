@@ -73,7 +73,7 @@ def pair(plan: Plan, other: Sample, candidate: Sample, first: Side, names: Colle
         statistics.geometric_mean(side) if plan.metric.format else sample.value
         for sample, side in zip(both, list(zip(*each.values(), strict=True)) or ((), ()), strict=True)
     ]
-    timed = [sample.workloads and sample.workloads.timed_seconds for sample in both]
+    timed = [(sample.workloads and sample.workloads.timed_seconds) or 0 for sample in both]
     return Pair(
         number=order.number,
         seed=order.seed,
@@ -86,7 +86,8 @@ def pair(plan: Plan, other: Sample, candidate: Sample, first: Side, names: Colle
         usage=_known_of_both(other.step.usage or {}, candidate.step.usage or {}, without="used_gpu"),
         guarded=_known_of_both(other.guarded, candidate.guarded),
         workloads=each,
-        timed_seconds=timed if all(timed) else None,
+        timed_seconds=timed if all(0 < seconds < 1e9 for seconds in timed) else None,
+        untimed_seconds=min(1e9, candidate.workloads.untimed_seconds) if candidate.workloads else 0,
     )
 
 

@@ -1,5 +1,6 @@
 """Read the several workloads of one result: by a key with `*`, or as a benchmark harness writes them."""
 
+import math
 import re
 import statistics
 from collections import defaultdict
@@ -14,12 +15,14 @@ from apps.runners.daemon.results import Unusable
 
 MAX_WORKLOADS = 1000
 MAX_NAME_LENGTH = 300
-_Found = tuple[list[tuple[str, Any]], float | None]
+_Found = tuple[list[tuple[str, Any]], float | None, float]
+PYTEST_SECONDS_A_ROUND = 2e-5  # at most, for its own bookkeeping and for writing the round's time
 
 
 class Workloads(NamedTuple):
     values: dict[str, float]
     timed_seconds: float | None = None  # of all the rounds that a harness counted
+    untimed_seconds: float = 0  # the most that it spent besides, where that depends on the code's speed
 
 
 def read(content: bytes | None, metric: Metric, *, cpu_time: bool) -> Workloads:
@@ -27,12 +30,12 @@ def read(content: bytes | None, metric: Metric, *, cpu_time: bool) -> Workloads:
     result = results.parse(content)
     try:
         if metric.format == "pytest-benchmark":
-            found, timed = _of_pytest_benchmark(result, metric)
+            found, timed, untimed = _of_pytest_benchmark(result, metric)
         elif metric.format == "google-benchmark":
-            found, timed = _of_google_benchmark(result, "cpu_time" if cpu_time else "real_time")
+            found, timed, untimed = _of_google_benchmark(result, "cpu_time" if cpu_time else "real_time")
         else:
-            found, timed = list(_matches(result, metric.name.split("."), ())), None
-    except (LookupError, TypeError, AttributeError, ArithmeticError) as error:
+            found, timed, untimed = list(_matches(result, metric.name.split("."), ())), None, 0.0
+    except (LookupError, TypeError, AttributeError, ArithmeticError, ValueError) as error:
         raise Unusable("metric_invalid", f"its result is not what {metric.format} writes ({error!r})") from None
     if len(found) > MAX_WORKLOADS:
         raise Unusable("metric_invalid", f"its result has {len(found):,} workloads, and may have {MAX_WORKLOADS:,}")
@@ -45,7 +48,7 @@ def read(content: bytes | None, metric: Metric, *, cpu_time: bool) -> Workloads:
             wanted = "must be a finite positive number"
             raise Unusable("metric_invalid", f"the workload {name!r} is {results.show(value)}, and {wanted}")
         values[name] = float(value)
-    return Workloads(values, timed)
+    return Workloads(values, timed, untimed)
 
 
 def fits(pattern: str, name: str) -> bool:
@@ -88,12 +91,13 @@ def _of_pytest_benchmark(result: dict[str, Any], metric: Metric) -> _Found:
     if len(set(names)) < len(names):
         names = [re.sub(r"^[^:]*side-\d/", "", one["fullname"]) for one in benchmarks]
     timed = sum(one["stats"]["mean"] * one["stats"]["rounds"] * one["stats"]["iterations"] for one in benchmarks)
-    return list(zip(names, (one["stats"]["median"] for one in benchmarks), strict=True)), float(timed)
+    untimed = PYTEST_SECONDS_A_ROUND * sum(one["stats"]["rounds"] for one in benchmarks)
+    return list(zip(names, (one["stats"]["median"] for one in benchmarks), strict=True)), float(timed), untimed
 
 
 def _of_google_benchmark(result: dict[str, Any], field: str) -> _Found:
     """The median of each one's repetitions. With --benchmark_report_aggregates_only, that is all that there is."""
-    runs, medians, timed = defaultdict(list), {}, 0.0
+    runs, medians, timed, untimed = defaultdict(list), {}, 0.0, 0.0
     for row in result["benchmarks"]:
         name = str(row.get("run_name", row["name"]))
         if row.get("error_occurred") or row.get("skipped"):
@@ -101,7 +105,9 @@ def _of_google_benchmark(result: dict[str, Any], field: str) -> _Found:
         if row.get("run_type", "iteration") == "iteration":
             runs[name].append(row[field] * SECONDS_IN[row["time_unit"]])
             timed += runs[name][-1] * row["iterations"]
+            if len(runs[name]) == 1 and row["iterations"] > 1:  # it first tried 1, 10, 100... iterations
+                untimed += runs[name][0] * 10 ** math.floor(math.log10(row["iterations"] - 1)) / 0.9
         elif row.get("aggregate_name") == "median":
             medians[name] = row[field] * SECONDS_IN[row["time_unit"]]
     values = medians | {name: statistics.median(times) for name, times in runs.items()}
-    return list(values.items()), timed if values.keys() == runs.keys() else None
+    return list(values.items()), timed if values.keys() == runs.keys() else None, untimed

@@ -49,7 +49,8 @@ def free_memory() -> int:
     """The bytes that new work could take without swapping, and no more than any cgroup around us allows."""
     with open("/proc/meminfo") as file:
         limits = [1024 * int(line.split()[1]) for line in file if line.startswith("MemAvailable:")]
-    with open("/proc/self/cgroup") as file:
+    groups = []
+    with contextlib.suppress(FileNotFoundError), open("/proc/self/cgroup") as file:
         groups = [line.rstrip("\n").split(":", 2) for line in file]
     for _, controllers, group in groups:
         if controllers in ("", "memory"):
