@@ -19,10 +19,10 @@ texts = [f"{a}.{b}.{c}{tail}" for a in range(8) for b in range(20) for c in rang
 sorted(map(Version, texts))
 list(SpecifierSet(">=2.3,!=4.*,<7").filter(texts))
 """,
-    ("markdown-it-py", "2.2.0", "4.0.0"): """
-from markdown_it import MarkdownIt
-blocks = ["# Title", "Some *emphasis*, a [link](page.html) and `code`.", "- one\\n- **two**", "> quoted"]
-MarkdownIt().render("\\n\\n".join(blocks * 250))
+    ("tomli", "1.0.0", "2.0.1"): """
+import tomli
+lines = ["[table{0}]", 'name = "item {0}"', "sizes = [1, 2.5, {0}]", "when = 2024-01-02T03:04:05Z"]
+tomli.loads("\\n".join(line.format(number) for number in range(4000) for line in lines))
 """,
 }
 # Both sides run the same instructions. Only the part of the table that they read differs.
@@ -38,13 +38,13 @@ int main(void) {
 """
 A_THIRD = """
 import json, sys, time
+rows = [{"a": i, "b": str(i), "c": [i, i / 3]} for i in range(400)]
 def work(turns):
-    total = 0
-    for i in range(turns):
-        total += i * i % 7
-work(2_000_000)
+    for _ in range(turns):
+        json.loads(json.dumps(rows))
+work(180)
 began = time.perf_counter()
-work(round(1_100_000 * SHARE))
+work(round(100 * SHARE))
 json.dump({"seconds": time.perf_counter() - began}, open(sys.argv[1], "w"))
 """
 

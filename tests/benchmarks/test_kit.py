@@ -2,8 +2,8 @@
 
 import ctypes
 import json
-import os
 import math
+import os
 import shutil
 import subprocess
 import sys
@@ -15,6 +15,7 @@ import pytest
 from apps.benchmarks.rules import pack
 from apps.campaigns.rules import commands
 from apps.runners.daemon import results
+from tests import sample
 
 SHIPPED = pack.KIT.parent / "packs"
 CANDIDATES = Path(__file__).with_name("candidates")
@@ -289,9 +290,13 @@ def test_the_judges_memory_is_closed_to_the_candidate(doubling, candidate):
     ],
     ids=["shared core", "alone", "a child process"],
 )
-def test_on_a_shared_core_the_judge_reads_cpu_clocks_unless_those_would_miss_work(doubling, candidate, returns, clock, counted):
+def test_on_a_shared_core_the_judge_reads_cpu_clocks_unless_those_would_miss_work(
+    doubling, candidate, returns, clock, counted
+):
     amend(doubling, "WARMUP_CALLS, TIMED_CALLS = 0, 1")
-    milliseconds = doubling.value("measure", candidate(returns), env={"SCIENCEDISCOVERY_CLOCK": clock, "PATH": os.defpath})
+    milliseconds = doubling.value(
+        "measure", candidate(returns), env={"SCIENCEDISCOVERY_CLOCK": clock, "PATH": os.defpath}
+    )
     assert (milliseconds >= 200) == counted
 
 
