@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import subprocess
 import sys
 
@@ -54,6 +55,17 @@ class Lab:
                 yield Server(self, process, began, **json.loads("".join(lines)))
             finally:
                 process.terminate()
+
+
+def sign_in(browser, link):
+    """In Chromium, or with an HTTP client: open the link, and press its button."""
+    if not isinstance(browser, httpx.Client):
+        browser.goto(link)
+        with browser.expect_navigation():
+            return browser.get_by_role("button", name="Sign in").click()
+    form = browser.get(link)
+    sent = {"csrfmiddlewaretoken": re.search(r'name="csrfmiddlewaretoken" value="(\w+)"', form.text)[1]}
+    return browser.post(link, data=sent, headers={"Referer": str(form.url)}, follow_redirects=True)
 
 
 class Server:

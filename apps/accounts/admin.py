@@ -1,14 +1,37 @@
+from typing import Any
+
 from django.contrib import admin
+from django.contrib.admin.models import LogEntry
 from django.contrib.auth.admin import UserAdmin
+from django.db import transaction
 from django.db.models import QuerySet
 from django.http import HttpRequest
 
 from apps.accounts import tokens
 from apps.accounts.models import SignInTry, Token, User
 from apps.accounts.users import caller_of
-from apps.doors.admin import ReadOnlyAdmin
+from apps.doors.admin import DeletingAdmin, ReadOnlyAdmin
 
-admin.site.register(User, UserAdmin)
+
+@admin.register(User)
+class AuditedUserAdmin(DeletingAdmin, UserAdmin):  # type: ignore[type-arg]
+    """Each change leaves an event."""
+
+    def log_addition(self, request: HttpRequest, obj: User, message: Any) -> LogEntry:
+        obj.record("user.created", caller_of(request), staff=obj.is_staff, superuser=obj.is_superuser)
+        return super().log_addition(request, obj, message)
+
+    @transaction.atomic  # the view that sets a password has no transaction of its own
+    def log_change(self, request: HttpRequest, obj: User, message: Any) -> LogEntry:
+        entry = super().log_change(request, obj, message)
+        rights = {"active": obj.is_active, "staff": obj.is_staff, "superuser": obj.is_superuser}
+        obj.record("user.changed", caller_of(request), change=entry.get_change_message(), **rights)
+        return entry
+
+    @transaction.atomic
+    def delete_model(self, request: HttpRequest, obj: User) -> None:
+        obj.record("user.deleted", caller_of(request))
+        obj.delete()
 
 
 @admin.register(Token)

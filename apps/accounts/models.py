@@ -1,6 +1,10 @@
-from django.contrib.auth.models import AbstractUser
-from django.db import models
+from typing import Any
 
+from django.contrib.auth.models import AbstractUser
+from django.db import models, transaction
+from django.utils import timezone
+
+from apps.accounts.signals import changed
 from apps.ids import new_id
 
 
@@ -9,7 +13,19 @@ def token_id() -> str:
 
 
 class User(AbstractUser):
-    pass
+    def save(self, *args: Any, **kwargs: Any) -> None:
+        """A new password ends the sign-in links that were made before it, wherever it is set."""
+        if self._state.adding or getattr(self, "_password", None) is None:  # which only `set_password` fills in
+            super().save(*args, **kwargs)
+            return
+        with transaction.atomic():
+            super().save(*args, **kwargs)
+            self.tokens.filter(purpose=Token.Purpose.SIGN_IN, revoked_at=None).update(revoked_at=timezone.now())
+            self.record("user.password_set", None)
+
+    def record(self, kind: str, by: object, **data: Any) -> None:
+        """In the audit trail."""
+        changed.send(User, subject=f"user_{self.pk}", kind=kind, by=by, data={"user": self.username, **data})
 
 
 class Token(models.Model):

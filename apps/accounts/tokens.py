@@ -65,6 +65,12 @@ def sign_in_link(user: User) -> str:
     return f"{settings.PUBLIC_URL}/sign-in/{secret}"
 
 
+def owner_of_link(secret: str) -> User | None:
+    """While it is still good. This does not use it up."""
+    token = _valid(secret, Token.Purpose.SIGN_IN).first()
+    return token and token.user
+
+
 def redeem(secret: str) -> User | None:
     token = _valid(secret, Token.Purpose.SIGN_IN).first()
     now = timezone.now()

@@ -8,7 +8,6 @@ from django.db import transaction
 from django.http import HttpRequest
 
 from apps.accounts.models import User
-from apps.accounts.signals import changed
 from apps.documents import storable
 from apps.errors import Forbidden, Invalid, NotFound
 
@@ -75,8 +74,7 @@ def create_user(name: str, *, staff: bool = False, superuser: bool = False) -> U
     except ValidationError as error:
         raise Invalid("invalid_user", " ".join(error.messages)) from error
     user.save()
-    rights = {"user": name, "staff": user.is_staff, "superuser": superuser}
-    changed.send(User, subject=f"user_{user.pk}", kind="user.created", by=None, data=rights)
+    user.record("user.created", None, staff=user.is_staff, superuser=superuser)
     return user
 
 

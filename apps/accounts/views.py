@@ -1,3 +1,4 @@
+import time
 from typing import Any
 
 from django import forms
@@ -11,11 +12,14 @@ from django.shortcuts import redirect, render
 from django.urls import reverse_lazy
 from django.utils.http import url_has_allowed_host_and_scheme
 from django.views.decorators.cache import never_cache
-from django.views.decorators.http import require_GET, require_POST
+from django.views.decorators.http import require_http_methods, require_POST
 
 from apps.accounts import tokens
 from apps.accounts.models import Token
 from apps.accounts.users import caller_of
+
+SIGNED_IN_BY_LINK_AT = "signed_in_by_link_at"
+RESET_SECONDS = 3600
 
 
 class TokenForm(forms.Form):
@@ -25,13 +29,20 @@ class TokenForm(forms.Form):
 
 
 @login_not_required
-@require_GET
+@never_cache
+@require_http_methods(["GET", "HEAD", "POST"])
 def sign_in_by_link(request: HttpRequest, secret: str) -> HttpResponse:
-    if user := tokens.redeem(secret):
+    """Only a button uses the link up, since chat programs and mail filters open links before their reader does."""
+    if request.method != "POST" and (owner := tokens.owner_of_link(secret)):
+        return render(request, "accounts/link.html", {"owner": owner})
+    if request.method == "POST" and (user := tokens.redeem(secret)):
         auth.login(request, user)
+        request.session[SIGNED_IN_BY_LINK_AT] = time.time()
     elif not request.user.is_authenticated:
         messages.error(request, "That link was used already, or has expired.")
         return redirect("sign-in")
+    if "set_password" in request.POST:
+        return redirect("password")
     target = request.GET.get("next", "")
     return redirect(target if target.startswith("/") and url_has_allowed_host_and_scheme(target, None) else "overview")
 
@@ -60,5 +71,11 @@ class PasswordView(SuccessMessageMixin, auth_views.PasswordChangeView):  # type:
     success_message = "Your password is set."
 
     def get_form_class(self) -> Any:
-        """Someone who has only ever used sign-in links has no old password to give."""
-        return PasswordChangeForm if caller_of(self.request).user.has_usable_password() else SetPasswordForm
+        """Someone who has just used a sign-in link may have no old password, or have forgotten it."""
+        by_link = time.time() - self.request.session.get(SIGNED_IN_BY_LINK_AT, 0) < RESET_SECONDS
+        has_password = caller_of(self.request).user.has_usable_password()
+        return PasswordChangeForm if has_password and not by_link else SetPasswordForm
+
+    def form_valid(self, form: Any) -> HttpResponse:
+        self.request.session.pop(SIGNED_IN_BY_LINK_AT, None)
+        return super().form_valid(form)

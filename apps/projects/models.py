@@ -1,4 +1,5 @@
 from pathlib import Path
+from typing import Any
 
 from django.conf import settings
 from django.db import models
@@ -52,9 +53,17 @@ class Project(models.Model):
         return reverse("project", args=[self.id])
 
 
+def cascade_unless_last_owner(collector: Any, field: Any, memberships: Any, using: str) -> None:
+    """For when users are deleted. A Project must keep an owner."""
+    staying = Membership.objects.filter(role=Role.OWNER).exclude(pk__in=[row.pk for row in memberships])
+    if last := [row for row in memberships if row.role == Role.OWNER and not staying.filter(project=row.project_id)]:
+        raise models.ProtectedError("A Project needs an owner. Make someone else an owner first.", set(last))
+    models.CASCADE(collector, field, memberships, using)
+
+
 class Membership(models.Model):
     project = models.ForeignKey(Project, models.CASCADE, related_name="memberships")
-    user = models.ForeignKey(User, models.CASCADE, related_name="memberships")
+    user = models.ForeignKey(User, cascade_unless_last_owner, related_name="memberships")
     role = models.CharField(max_length=16, choices=Role)
 
     class Meta:

@@ -137,7 +137,9 @@ ROUTES = {
     **{f"PUT api/{part}": STAFF for part in ("remote-hosts/<id>/credentials", "package-sources")},
     **dict.fromkeys(["PATCH api/platforms/<name>", "POST api/platforms/<name>/check", "POST benchmark-folders"], STAFF),
     **{f"{method} api/benchmark-folders": STAFF for method in ("POST", "DELETE")},
-    **dict.fromkeys(["GET healthz", "GET sign-in", "POST sign-in", "GET sign-in/<secret>"], ANYONE),
+    **dict.fromkeys(
+        ["GET healthz", "GET sign-in", "POST sign-in", "GET sign-in/<secret>", "POST sign-in/<secret>"], ANYONE
+    ),
     "GET metrics": STAFF,
     "POST sign-out": USER,
     **dict.fromkeys(["POST task-backend", "GET task-backend/evidence/<artifact_id>"], ACTOR),

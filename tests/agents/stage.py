@@ -14,7 +14,7 @@ import httpx
 
 from tests import clis, isolation, sample
 from tests.agents.model import Model
-from tests.lab import Lab
+from tests.lab import Lab, sign_in
 
 
 class Stage:
@@ -30,7 +30,7 @@ class Stage:
     def __enter__(self):
         self.start()
         self.browser = httpx.Client(base_url=self.url, trust_env=False)
-        self.browser.get(urlsplit(self.server.sign_in_url).path, follow_redirects=True)
+        sign_in(self.browser, urlsplit(self.server.sign_in_url).path)
         for cli in clis.PROGRAMS:
             self.set_up(cli)
         self.project = self.post("/api/projects", name="Lab")["id"]

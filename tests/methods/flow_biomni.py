@@ -3,6 +3,7 @@
 import contextlib
 
 from tests import sample
+from tests.lab import sign_in
 from tests.methods.cast import bridged
 from tests.methods.trainer import Trainer, ask, is_gone, leaked, rows_of
 
@@ -47,7 +48,7 @@ def biomni(server, page, seed=0):
 
         chosen = trainer.checkpoint(seed=seed)
         assert len({trainer.base, control["checkpointHash"], chosen["checkpointHash"]}) == 3
-        page.goto(f"{server.lab.run('link')['sign_in_url']}?next=/scopes")
+        sign_in(page, f"{server.lab.run('link')['sign_in_url']}?next=/scopes")
         first = grant_and_deploy(chosen, "Not evaluated yet")
         scores["trained"] = trainer.score(chosen["checkpointHash"])
         assert scores["trained"] > max(scores["base"], scores["control"]) + 0.4

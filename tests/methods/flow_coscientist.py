@@ -3,6 +3,7 @@
 import hashlib
 
 from tests import sample
+from tests.lab import sign_in
 from tests.methods import robot_mock, simulator
 from tests.methods.cast import bridged
 from tests.methods.chemist import compiled, left, observed, register, submission, volumes
@@ -12,7 +13,7 @@ DILUTED = [{"water_ul": 150, "dye_ul": 50, "total_ul": 200}, {"water_ul": 100, "
 
 
 def coscientist(server, page):
-    page.goto(server.lab.run("link")["sign_in_url"])
+    sign_in(page, server.lab.run("link")["sign_in_url"])
     with robot_mock.serving() as robot:
         config = simulator.configuration(server.lab.folder / "coscientist", robot.url)
         with bridged(server, METHOD, config) as cast:

@@ -7,7 +7,7 @@ import httpx
 import pytest
 
 from tests import sample
-from tests.lab import Lab
+from tests.lab import Lab, sign_in
 from tests.methods.flow_biomni import biomni
 from tests.methods.flow_coscientist import coscientist
 from tests.methods.flow_internagent import internagent
@@ -28,7 +28,7 @@ class TestOnSQLite:
 
     def test_internagent_goes_through_two_cycles(self, server, page):
         cast = internagent(server)
-        page.goto(server.sign_in_url), page.goto(cast.issued["url"])
+        sign_in(page, server.sign_in_url), page.goto(cast.issued["url"])
         assert page.locator("svg.graph path.sub").count() == 2
         late = {"selection": ["configuration"], "requestId": "late", "expectedRevision": cast.revision}
         request = cast.envelope("audit", "export_evidence", late)

@@ -19,7 +19,7 @@ from apps.runners import local_host, tethered, transport
 from apps.runners.health import Unreachable
 from apps.runners.remote import pool
 from tests import sample
-from tests.lab import Lab
+from tests.lab import Lab, sign_in
 from tests.programs import need
 from tests.sshd import free_port
 
@@ -88,7 +88,7 @@ def test_behind_the_documented_proxy(tmp_path):
             running(port, nginx, "-e", "stderr", "-c", tmp_path / "conf"),
             httpx.Client(base_url=url, transport=way, timeout=60, trust_env=False) as browser,
         ):
-            assert browser.get(server.sign_in_url, follow_redirects=True).url.path in ("/", "/account/password")
+            assert sign_in(browser, server.sign_in_url).url.path in ("/", "/account/password")
             assert all(cookie.secure for cookie in browser.cookies.jar)
             assert browser.get("/static/app.css").status_code == 200
             cookie = {"Cookie": f"sciencediscovery_session={browser.cookies['sciencediscovery_session']}"}

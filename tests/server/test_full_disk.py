@@ -18,7 +18,7 @@ from apps.runners.daemon.runner import Runner
 from apps.runners.models import Execution
 from tests import sample
 from tests.bench import outcome
-from tests.lab import Lab
+from tests.lab import Lab, sign_in
 from tests.methods.test_jobs import run, specialist
 from tests.programs import need
 
@@ -34,7 +34,7 @@ def test_every_door_of_a_server_says_so_and_nothing_is_lost(disk, tmp_path):
     lab = Lab(tmp_path, program, SCIENCEDISCOVERY_SANDBOX="off", **place)
     with lab.up() as server, httpx.Client(base_url=server.url, trust_env=False, timeout=60) as browser:
         http = server.http
-        browser.get(server.sign_in_url, follow_redirects=True)
+        sign_in(browser, server.sign_in_url)
         session = http.post("/api/default-session").json()
         files, accepted = f"/api/sessions/{session['id']}/files", []
 

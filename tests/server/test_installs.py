@@ -12,7 +12,7 @@ import httpx
 import pytest
 
 from tests import sample
-from tests.lab import Lab
+from tests.lab import Lab, sign_in
 from tests.programs import need
 
 pytestmark = pytest.mark.installs
@@ -101,7 +101,7 @@ def test_an_install_runs_a_campaign_and_serves_its_pages(clone, tmp_path, source
     with lab.up() as server, httpx.Client(base_url=server.url, follow_redirects=True, trust_env=False) as browser:
         assert lab.run("campaign", "round", *which)["completed_rounds"] == 2
         assert lab.run("campaign", "final", *which, "--reason", "done")["state"] == "completed"
-        browser.get(server.sign_in_url)
+        sign_in(browser, server.sign_in_url)
         for path in (httpx.URL(url).path, "/admin/", "/api/docs"):
             assets = re.findall(r'"(/static/[^"]+)"', browser.get(path).raise_for_status().text)
             assert {browser.get(asset).status_code for asset in assets} == {200}

@@ -18,7 +18,7 @@ from mcp.client.streamable_http import streamable_http_client
 from playwright.sync_api import expect
 
 from tests import sample
-from tests.lab import Lab
+from tests.lab import Lab, sign_in
 from tests.programs import need
 from tests.sshd import free_port
 
@@ -70,7 +70,9 @@ def verdict_over_mcp(server, reply):
 def listen(server, path, user=None, origin=None, url=None):
     url, cookie = url or server.url, {}
     if user:
-        jar = httpx.get(server.lab.run("link", "--user", user)["sign_in_url"], trust_env=False).cookies
+        with httpx.Client(trust_env=False) as browser:
+            sign_in(browser, server.lab.run("link", "--user", user)["sign_in_url"])
+        jar = browser.cookies
         cookie = {"Cookie": "; ".join(f"{name}={value}" for name, value in jar.items())}
     address = url.replace("http", "ws") + path
     return websockets.sync.client.connect(address, origin=origin or url, additional_headers=cookie, proxy=None)
@@ -79,7 +81,7 @@ def listen(server, path, user=None, origin=None, url=None):
 def test_an_agent_runs_a_campaign_while_a_browser_watches(server, page):
     started = start_over_mcp(server, "watched", name=HOSTILE, metric_unit="<b>s</b>")
     which = {"campaign_id": started["id"]}
-    page.goto(f"{server.lab.run('link')['sign_in_url']}?next=/campaigns/{started['id']}")
+    sign_in(page, f"{server.lab.run('link')['sign_in_url']}?next=/campaigns/{started['id']}")
     expect(page.get_by_text("Nothing has been submitted yet")).to_be_visible()
     page.evaluate("window.sameDocument = true")
     page.get_by_label("Hypothesis").fill("half-typed")
@@ -120,7 +122,7 @@ def test_an_agent_runs_a_campaign_while_a_browser_watches(server, page):
 
 def test_a_newcomer_starts_and_checks_a_campaign_on_a_phone(server, page):
     page.set_viewport_size({"width": 375, "height": 700})
-    page.goto(server.lab.run("user", "create", "newcomer")["sign_in_url"])
+    sign_in(page, server.lab.run("user", "create", "newcomer")["sign_in_url"])
     page.get_by_role("button", name="Start a campaign").click()
     page.get_by_role("button", name="Fill in a runnable example").click()
     expect(page.get_by_label("Declared files")).to_have_value("smooth.py")
@@ -135,7 +137,7 @@ def open_settings(server, page):
     project = server.http.post("/api/projects", json={"name": "Settings"}).json()["id"]
     session = server.http.post(f"/api/projects/{project}/sessions", json={"title": "Fits"}).json()["id"]
     server.http.post(f"/api/sessions/{session}/files", json={"files": {"fit/SKILL.md": "Fit."}}).raise_for_status()
-    page.goto(f"{server.lab.run('link')['sign_in_url']}?next=/sessions/{session}")
+    sign_in(page, f"{server.lab.run('link')['sign_in_url']}?next=/sessions/{session}")
     page.get_by_role("button", name="Settings").click()
     return page.get_by_role("dialog"), f"/api/projects/{project}/settings", f"/api/sessions/{session}/settings"
 
@@ -200,7 +202,7 @@ def test_closing_the_settings_drops_the_draft_and_nothing_saved(server, page):
 
 
 def test_a_page_catches_up_after_its_socket_drops(server, page):
-    page.goto(server.lab.run("link")["sign_in_url"])
+    sign_in(page, server.lab.run("link")["sign_in_url"])
     web = server.pids()["web"]
     os.kill(web, signal.SIGSTOP)
     server.lab.run("project", "create", "Made while away")
@@ -255,7 +257,7 @@ def test_doctor_finds_every_part_and_a_second_server_is_refused(server):
 
 
 def test_an_experiments_log_and_its_tasks_page_are_live(server, page):
-    page.goto(server.lab.run("link")["sign_in_url"])
+    sign_in(page, server.lab.run("link")["sign_in_url"])
     script = 'for n in 1 2; do until [ -e go-$n ]; do sleep 0.1; done; echo "<b>line $n"; done; exit 7'
     experiment = server.http.post("/api/experiments", json={"args": ["sh", "-c", script]}).json()["experiment"]
     directory = Path(server.http.get(f"/api/tasks/{experiment['taskId']}").json()["directory"])

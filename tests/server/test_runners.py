@@ -11,7 +11,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests import sample
-from tests.lab import Lab
+from tests.lab import Lab, sign_in
 from tests.programs import need
 from tests.sshd import PASSWORD
 
@@ -30,7 +30,7 @@ def server(tmp_path_factory, provisioner):
 
 @pytest.fixture
 def lab_page(server, page):
-    page.goto(server.lab.run("link")["sign_in_url"])
+    sign_in(page, server.lab.run("link")["sign_in_url"])
     return page
 
 
