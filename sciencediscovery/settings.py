@@ -13,6 +13,7 @@ import environ
 from apps.errors import Invalid
 from apps.version import __version__
 from sciencediscovery import home, optional
+from sciencediscovery.broker import broker_url
 
 env = environ.Env()
 
@@ -157,7 +158,7 @@ DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 REDIS_URL = _setting("REDIS_URL", env.str("REDIS_URL", ""))
 PRIVATE_REDIS = None if REDIS_URL else home.redis_socket(HOME)
 REDIS_URL = REDIS_URL or f"unix://{PRIVATE_REDIS}"
-_url("REDIS_URL", REDIS_URL, "redis", "rediss", "unix")
+_redis = _url("REDIS_URL", REDIS_URL, "redis", "rediss", "unix")
 LOCAL_HOST, LOCAL_RUNNER_URL = _setting("LOCAL_HOST").strip(), _setting("LOCAL_RUNNER_URL").strip()
 if LOCAL_HOST or LOCAL_RUNNER_URL:
     _local = _url("SCIENCEDISCOVERY_LOCAL_RUNNER_URL", LOCAL_RUNNER_URL, "http")
@@ -175,7 +176,7 @@ CHANNEL_LAYERS = {
     }
 }
 TASK_QUEUE = "sciencediscovery.celery.app"
-CELERY_BROKER_URL = REDIS_URL.replace("unix://", "redis+socket://")
+CELERY_BROKER_URL = broker_url(_redis)
 CELERY_BROKER_CONNECTION_MAX_RETRIES = None
 # A message is only a hint. With the copy that Redis would keep of each, a worker can crash when Redis dies.
 CELERY_BROKER_TRANSPORT_OPTIONS = {"ack_emulation": False}
