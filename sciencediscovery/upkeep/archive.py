@@ -25,6 +25,7 @@ D = TypeVar("D", bound=Document)
 FORMAT = 1
 MANIFEST, DUMP = "backup.json", "database.dump"
 MOST_MANIFEST_BYTES = 2**20
+MAX_NAME_BYTES = 3000  # a whole path may have 4,095, and must still fit under another data directory
 
 
 class Versioned(Document):
@@ -71,6 +72,9 @@ class Writer:
         ahead = [(path.resolve(), name)]
         while ahead:
             path, name = ahead.pop()
+            if len(os.fsencode(name)) > MAX_NAME_BYTES:
+                self.unreadable.append(storable(name))
+                continue
             try:
                 ahead += [(path / inner, f"{name}/{inner}") for inner in self._add_one(path, name)]
             except (FileNotFoundError, NotADirectoryError):

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 from datetime import datetime
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from django.db.models.functions import Concat, Substr
 from apps.campaigns import folder, status
 from apps.campaigns.models import Campaign
 from apps.documents import Document
+from apps.methods.models import Scope
 from apps.runners import environments, executions
 from apps.runners.daemon import beneath
 from apps.runners.daemon.files import remove
@@ -62,7 +64,13 @@ def reopen(manifest: Manifest) -> Report:
 
 @transaction.atomic
 def _move_paths(old_home: str) -> None:
-    """Otherwise this lab would write into the old one's folders. JSON stays: it is history, or frozen under a hash."""
+    """Otherwise this lab would write into the old one's folders. Other JSON is history, and stays."""
+    old, new = (json.dumps(f"{home}/")[1:-1] for home in (old_home, settings.HOME))
+    # These say where future work finds its files. The plan that was frozen under a hash stays in the evidence store.
+    for rows, column in ((Campaign.objects, "plan_json"), (Scope.objects, "secrets"), (Scope.objects, "surroundings")):
+        for key, value in list(rows.values_list("pk", column)):
+            if (moved := re.sub(f'(?<=[":=]){re.escape(old)}', lambda _: new, text := json.dumps(value))) != text:
+                rows.filter(pk=key).update(**{column: json.loads(moved)})
     for model in apps.get_models():
         for field in model._meta.local_concrete_fields:
             if isinstance(field, models.CharField | models.TextField):

@@ -17,12 +17,15 @@ import pytest
 from django.db import transaction
 
 from apps.campaigns import advance, verify
+from apps.campaigns.models import holdouts_in_use
 from apps.errors import Conflict, Invalid
 from apps.runners import placement, transport
+from apps.runners.daemon.files import remove
 from apps.runners.models import Environment, Execution, Step
 from sciencediscovery.upkeep import archive
 from sciencediscovery.upkeep.reopen import reopen
 from tests import sample
+from tests.bench import Bench
 from tests.lab import Lab
 from tests.programs import need
 
@@ -194,6 +197,30 @@ def test_links_and_a_file_that_shrinks_meanwhile_leave_the_archive_whole(tmp_pat
     log, b, c, d = sorted((root / "work").iterdir())
     assert (log.read_text(), c.read_text(), b.samefile(c)) == ("12\0\0\0", "shared", True)
     assert d.readlink() == Path("/etc/hostname")
+
+
+def test_folders_nested_past_the_longest_path_are_listed_and_can_be_removed(tmp_path):
+    (work := tmp_path / "work").mkdir()
+    nest = "import os\nfor _ in range(2500): os.mkdir('ab'); os.chdir('ab')\nos.mkdir('locked', 0)"
+    subprocess.run([sys.executable, "-c", nest], cwd=work, check=True)
+    (work / "result").write_text("kept")
+    with archive.writing(tmp_path / "file", archive.manifest_of(KEPT, archive.Manifest)) as writer:
+        writer.add(work, "work")
+    remove(str(work))
+    with tarfile.open(tmp_path / "file") as tar:
+        assert tar.extractfile("work/result").read() == b"kept"
+    assert ([name[:10] for name in writer.unreadable], work.exists()) == (["work/ab/ab"], False)
+
+
+def test_after_a_restore_elsewhere_a_round_measures_the_restored_repo(console, home, settings, tmp_path):
+    old = Bench(tmp_path / "old lab" / "work", console)
+    sample.write(old.folder, {"hidden/case": "1"})
+    old.start(directory=None, holdout=str(old.folder / "hidden"), **sample.AS_A_TIME).edit(20)
+    restored = shutil.copytree(old.folder, home / "work")
+    (restored / "repo/solver.py").write_text(sample.solver(5))
+    reopened(tmp_path / "old lab")
+    assert (old.round().assessment.score, holdouts_in_use()) == (5, [str(restored / "hidden")])
+    assert verify.verify(old.campaign.path).verified
 
 
 def reopened(home):

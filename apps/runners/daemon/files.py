@@ -4,9 +4,10 @@ import contextlib
 import hashlib
 import json
 import os
-import shutil
 import stat
 from typing import Any
+
+_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
 
 def write_json(path: str, value: Any) -> None:
@@ -59,10 +60,37 @@ def remove(path: str) -> None:
         if not stat.S_ISDIR(os.lstat(path).st_mode):
             os.unlink(path)
             return
+        os.chmod(path, 0o700)
+        top = os.open(path, _FOLDER)
         try:
-            shutil.rmtree(path)
-        except PermissionError:
-            os.chmod(path, 0o700)
-            for name in os.listdir(path):
-                remove(f"{path}/{name}")
-            os.rmdir(path)
+            while names := os.listdir(top):
+                for name in names:
+                    _remove_entry(top, name)
+        finally:
+            os.close(top)
+        os.rmdir(path)
+
+
+def _remove_entry(top: int, name: str) -> None:
+    """A folder's own folders are moved up to `top`, to be removed from there. So no depth of nesting is too much."""
+    with contextlib.suppress(FileNotFoundError):
+        if not _unlock_if_folder(top, name):
+            os.unlink(name, dir_fd=top)
+            return
+        folder = os.open(name, _FOLDER, dir_fd=top)
+        try:
+            for inner in os.listdir(folder):
+                if _unlock_if_folder(folder, inner):
+                    os.rename(inner, os.urandom(8).hex(), src_dir_fd=folder, dst_dir_fd=top)
+                else:
+                    os.unlink(inner, dir_fd=folder)
+        finally:
+            os.close(folder)
+        os.rmdir(name, dir_fd=top)
+
+
+def _unlock_if_folder(parent: int, name: str) -> bool:
+    mode = os.lstat(name, dir_fd=parent).st_mode
+    if stat.S_ISDIR(mode) and mode & 0o700 != 0o700:
+        os.chmod(name, 0o700, dir_fd=parent)
+    return stat.S_ISDIR(mode)
