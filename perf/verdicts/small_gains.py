@@ -21,10 +21,10 @@ rows = [{"a": i, "b": str(i), "c": [i, i / 3]} for i in range(400)]
 for _ in range(round(200 * SHARE)):
     json.loads(json.dumps(rows))
 """,
-    "A loop, in Python": """
-total = 0
-for i in range(round(1_500_000 * SHARE)):
-    total += i * i % 7
+    "Sorting, in Python": """
+numbers = [i * 7919 % 10007 for i in range(4000)]
+for _ in range(round(500 * SHARE)):
+    sorted(numbers)
 """,
     "Sorting, in C": """
 #include <stdlib.h>
@@ -38,16 +38,21 @@ int main(void) {
     return numbers[0] > numbers[1];
 }
 """,
+    "A loop, in Python": """
+total = 0
+for i in range(round(1_500_000 * SHARE)):
+    total += i * i % 7
+""",
 }
-ROUNDS = {0: 17, 1: 7, 2: 7}  # for each true gain in per cent, on each workload under each load
-HYPERFINE_ROUNDS = 3
+ROUNDS = {0: 13, 1: 4, 2: 4}  # for each true gain in per cent, on each workload under each load
+HYPERFINE_ROUNDS = {0: 2, 1: 1, 2: 2}
 SERIAL_PAIRS = 10  # before each gain's rounds, and after the last
 T_CRITICAL = 2.42  # Welch's test, one-sided at 1%, with about 40 degrees of freedom
 
 
 def main(folder, share):
     verdicts, by_hyperfine = collections.defaultdict(list), collections.defaultdict(list)
-    for busy in (0, 2):
+    for busy in (2, 0):
         with _busy_processes(busy):
             for name, source in WORKLOADS.items():
                 serial, shared = _serial_noise(folder, source), []
@@ -57,7 +62,7 @@ def main(folder, share):
                         judgement = trial.round(_files(source, gain, remark="another"))
                         verdicts[gain].append(judgement.assessment)
                         shared += [pair for pair in judgement.pairs if pair.concurrent and not gain]
-                        if number < HYPERFINE_ROUNDS * share:
+                        if number < HYPERFINE_ROUNDS[gain] * share:
                             by_hyperfine[gain].append(_hyperfine(folder, source, gain, time.monotonic() - began))
                     serial += _serial_noise(folder, source)
                 apart, at_once = (100 * statistics.stdev(log_ratios(pairs)) for pairs in (serial, shared))

@@ -122,6 +122,11 @@ def test_a_final_has_solo_pairs_and_an_interval_that_allows_for_shared_caches():
     assert 27 < final.interval_pct[0] < 30
 
 
+@pytest.mark.parametrize("cpu", [0.9985, 1.0015])
+def test_what_a_comment_could_change_is_neither_a_gain_nor_a_regression(cpu):
+    assert outcome(race(Process(), Process(cpu), noise=0.001)[0]) == ("FAIL", "gain_not_established")
+
+
 def test_the_gate_applies_to_the_widened_interval():
     passes = [race(Process(), Process(0.9), gate=gate)[0].assessment for gate in (7, 9)]
     assert [one.verdict for one in passes] == ["PASS", "FAIL"]

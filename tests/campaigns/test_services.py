@@ -1,5 +1,6 @@
 import re
 import shutil
+import socket
 import sys
 import uuid
 
@@ -35,6 +36,26 @@ def test_a_service_is_optimised_for_requests_per_second(service, sandboxed):
     final = bench.final().assessment
     assert (final.verdict, final.score > final.baseline_score) == ("PASS", True)
     assert verify.verify(bench.campaign.path).verified
+
+
+@pytest.mark.parametrize("runner", ["local", "box"])
+def test_a_service_and_its_client_share_a_loopback_and_reach_nothing_else(service, sandboxed, request, runner):
+    elsewhere = {"runner": "box", "python": None} if runner == "box" and request.getfixturevalue("box") else {}
+    source = (service.folder / "project/server.py").read_text()
+    with socket.create_server(("127.0.0.1", 0)) as ours:
+        cut_off = f"import socket\nassert socket.socket().connect_ex({ours.getsockname()})\n"
+        reply = service(repetitions=1, warmups=0, **elsewhere).round(files={"server.py": cut_off + source})
+    assert (reply.assessment.pairs, reply.assessment.vouched_by) == (1, "isolated_judge"), reply.assessment.message
+
+
+def test_a_client_that_is_run_with_dash_c_imports_nothing_of_the_candidates(service, sandboxed):
+    client = "import server, sys; open(sys.argv[1], 'w').write('{\"passed\": true}')"
+    (source := service.folder / "project/server.py").write_text(
+        f"if __name__ == '__main__': exec({source.read_text()!r})"
+    )
+    bench = service(repetitions=1, warmups=0, quality_command=["{python}", "-c", client, "{result}"])
+    reply = bench.round(files={"server.py": f"assert __name__ == '__main__'\n{source.read_text()}"})
+    assert reply.assessment.quality_passed, reply.assessment.message
 
 
 HANGS = "import os, time\nif os.fork() == 0: os.setsid(); time.sleep(600)\n"

@@ -13,8 +13,9 @@ from apps.campaigns.rules.reading import Reading
 from apps.campaigns.rules.records import Kind, Order, Pair, Phase
 
 # Sides on one core share its caches, which can move the ratio of their times. So an interval from concurrent pairs is
-# widened by this share of each end, but by no more than the cap (both on the log scale). Its sign never changes.
+# widened by this share of each end, but by no more than the cap (both on the log scale).
 CACHE_ALLOWANCE, CACHE_ALLOWANCE_CAP = 0.25, 0.1
+LAYOUT_ALLOWANCE = 0.002  # the least widening: a longer comment moves data in memory, and a time by nearly this much
 
 
 def sample(reading: Reading, phase: Phase, gate: float, *, concurrent: bool = False) -> list[Order] | Decision:
@@ -75,14 +76,17 @@ def compare(
     gates = {"min_improvement_pct": bar, "min_improvement": bar}
     result = decision.decide(baseline, candidate, direction=direction, scale=scale, max_pairs=plan.max_pairs, **gates)
     if allowance and result.interval:
-        return dataclasses.replace(result, interval=allowance.around(*result.interval))
+        low, high = allowance.around(*result.interval)
+        reason = "gain_not_established" if result.reason == "regression" and high >= 0 else result.reason
+        return dataclasses.replace(result, interval=(low, high), reason=reason)
     return result
 
 
 class _Allowance:
     def __init__(self, direction: Direction, scale: Scale, baseline: list[float]) -> None:
         self._ratio, self._sign = scale == "ratio", 1 if direction == "maximize" else -1
-        self._cap = CACHE_ALLOWANCE_CAP * (1 if self._ratio else abs(statistics.median(baseline)))
+        level = 1 if self._ratio else abs(statistics.median(baseline))
+        self._floor, self._cap = LAYOUT_ALLOWANCE * level, CACHE_ALLOWANCE_CAP * level
 
     def around(self, low: float, high: float) -> tuple[float, float]:
         return self._moved(low, -1), self._moved(high, 1)
@@ -90,11 +94,11 @@ class _Allowance:
     def bar_for(self, gate: float) -> float:
         """What an interval must clear to lie above the gate once it is widened."""
         additive = self._additive(gate)
-        return self._reported(min(additive / (1 - CACHE_ALLOWANCE), additive + self._cap))
+        return self._reported(max(additive + self._floor, min(additive / (1 - CACHE_ALLOWANCE), additive + self._cap)))
 
     def _moved(self, gain: float, way: int) -> float:
         additive = self._additive(gain)
-        return self._reported(additive + way * min(CACHE_ALLOWANCE * abs(additive), self._cap))
+        return self._reported(additive + way * max(self._floor, min(CACHE_ALLOWANCE * abs(additive), self._cap)))
 
     def _additive(self, gain: float) -> float:
         return self._sign * math.log(max(1 + self._sign * gain / 100, 1e-15)) if self._ratio else gain
