@@ -225,8 +225,10 @@ def _step(attempt: Attempt, order: Order, data_dir: str) -> wire.Step:
 
 
 def _variables(attempt: Attempt, order: Order) -> dict[str, str]:
-    """For a timed step, unless the plan sets them itself."""
+    """Unless the plan sets them itself."""
     plan, variables = attempt.campaign.plan, {}
+    if order.phase is Phase.WARMUP or not order.phase.measures:  # it would slow a timed step that prints much
+        variables["PYTHONUNBUFFERED"] = "1"  # so that a step that is killed has not lost its last lines
     if order.phase.measures:
         variables["PYTHONHASHSEED"] = str(order.seed)  # the layout of dicts alone can move a time by 6%
     if order.phase.measures and plan.metric.clock == "cpu":

@@ -52,7 +52,7 @@ class Options(OnPlatform):
 
 
 class Wants(Arguments):
-    cpus: Amount | None = Field(None, description="On a Runner it queues for them.")
+    cpus: Amount | None = Field(None, description="On a Runner it queues for them, and runs on no others.")
     gpus: Amount | None = Field(None, description="On a Runner it queues for them, and sees no others.")
     environment: ShortPath | None = Field(None, description="A managed environment's name, or a prefix on the Runner.")
 

@@ -5,6 +5,7 @@ from django.urls import reverse
 from apps.accounts.models import User
 from apps.ids import new_id
 from apps.ledger.models import Evidence
+from apps.runners.daemon import endings
 
 LOCAL = "local"  # the Runner on the server's own machine, which has no row
 LAB = "lab"  # the stream of events that belong to no Project
@@ -211,3 +212,9 @@ class Step(models.Model):
 
     def __str__(self) -> str:
         return self.name
+
+    @property
+    def how_killed(self) -> str:
+        """A sentence, or nothing."""
+        how = endings.how_killed(self.exit_code, self.usage)
+        return f"It {how}." if how else ""

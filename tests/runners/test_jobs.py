@@ -1,10 +1,11 @@
 import os
+import re
 import sys
 
 import pytest
 
 from apps.runners import executions, isolation, logs
-from apps.runners.daemon import beneath
+from apps.runners.daemon import beneath, endings
 from tests import sample
 from tests.runners.test_executions import block, create, ended
 
@@ -14,10 +15,10 @@ def start(either_way, home):
     folder = home / "workspaces" / "ses_1"
     folder.mkdir(parents=True)
 
-    def run(name, script, cwd=folder):
+    def run(name, script, cwd=folder, **needs):
         walls = isolation.walls([], [sys.prefix, sys.base_prefix]) if isolation.is_sandboxed("local") else None
         job = {"argv": [sys.executable, "-uc", script], "cwd": str(cwd), "env": {}, "writes": [], "sandbox": walls}
-        execution = create(name, job)
+        execution = create(name, job | needs)
         executions.start(execution)
         return execution
 
@@ -87,3 +88,26 @@ def test_peek_reads_only_small_plain_files(tmp_path):
         "pipe": ("unusable", "it is not a regular file"),
         "no": ("nothing", ""),
     }
+
+
+def test_a_job_keeps_to_the_cpus_that_it_asked_for_and_dies_before_the_server(start):
+    script = "import numpy, os; print(len(os.sched_getaffinity(0)), len(os.listdir('/proc/self/task')), end=' ')"
+    script += "; print(os.environ['OMP_NUM_THREADS'], open('/proc/self/oom_score_adj').read())"
+    assert logs.tail(ended(start("one", script, cpus=1)), 99).split() == ["1", "1", "1", "800"]
+
+
+def test_a_job_that_was_killed_says_so_with_its_peak_memory(start):
+    job = ended(start("one", "import os; print('shard 7'); kept = b'x' * 80_000_000; os.kill(os.getpid(), 9)"))
+    said = re.fullmatch(
+        r"It was killed by signal 9 \(SIGKILL\); its peak memory was (\d+) MB.", job.steps.get().how_killed
+    )
+    assert (80 < int(said[1]) < 120, logs.tail(job, 99)) == (True, "shard 7\n")
+
+
+def test_a_kill_is_put_down_to_memory_only_if_the_kernel_ran_out_of_it():
+    usage = {"peak_memory": None, "oom_kills": 1}
+    assert [endings.how_killed(code, usage) for code in (137, -11, 1, 255, None)] == [
+        "was killed by signal 9 (SIGKILL), and the kernel ran out of memory while it ran",
+        "was killed by signal 11 (SIGSEGV)",
+        *["", "", ""],
+    ]

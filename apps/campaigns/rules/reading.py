@@ -8,7 +8,7 @@ from apps.campaigns.rules import orders, samples, workloads
 from apps.campaigns.rules.plan import Plan
 from apps.campaigns.rules.records import Facts, Order, Pair, Phase, SavedBlock, SavedStep, Side
 from apps.documents import storable
-from apps.runners.daemon import results
+from apps.runners.daemon import endings, results
 from apps.runners.daemon.wire import Expectation, Usage
 
 HANG_FACTOR = 2  # a measurement that ran this many times longer than any like it was stuck, and not just last in line
@@ -152,7 +152,7 @@ class Reading:
             if step.exit_code and _said_no_by_its_exit(step, expect):
                 return _step_fault(Blame.REJECTION, "quality_rejected", step, f"said no, with code {step.exit_code}")
             if step.exit_code:
-                ended = f"exited with code {step.exit_code}" if step.exit_code > 0 else f"got signal {-step.exit_code}"
+                ended = endings.how_killed(step.exit_code, step.usage) or f"exited with code {step.exit_code}"
                 return _step_fault(Blame.CRASH, "nonzero_exit", step, ended)
             several = step.order.phase.measures and self.plan.metric.format
             if step.result_problem and (several or expect["kind"] != "nothing"):

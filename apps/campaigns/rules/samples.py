@@ -2,7 +2,7 @@
 
 import contextlib
 import statistics
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,6 +15,7 @@ from apps.runners.daemon import results
 from apps.runners.daemon.results import Rejected, Unusable
 
 MAX_NAMED = 5
+USAGE = ("cpu_seconds", "parallel_seconds", "peak_memory", "waited_seconds")
 
 
 @dataclass(frozen=True)
@@ -83,16 +84,16 @@ def pair(plan: Plan, other: Sample, candidate: Sample, first: Side, names: Colle
         candidate=values[1],
         baseline_seconds=other.seconds,
         candidate_seconds=candidate.seconds,
-        usage=_known_of_both(other.step.usage or {}, candidate.step.usage or {}, without="used_gpu"),
-        guarded=_known_of_both(other.guarded, candidate.guarded),
+        usage=_known_of_both(other.step.usage or {}, candidate.step.usage or {}, USAGE),
+        guarded=_known_of_both(other.guarded, candidate.guarded, sorted(other.guarded)),
         workloads=each,
         timed_seconds=timed if all(0 < seconds < 1e9 for seconds in timed) else None,
         untimed_seconds=min(1e9, candidate.workloads.untimed_seconds) if candidate.workloads else 0,
     )
 
 
-def _known_of_both(theirs: Any, ours: Any, without: str = "") -> dict[str, tuple[float, float]]:
-    both = {key: (theirs[key], ours.get(key)) for key in sorted(theirs) if key != without}
+def _known_of_both(theirs: Any, ours: Any, keys: Iterable[str]) -> dict[str, tuple[float, float]]:
+    both = {key: (theirs.get(key), ours.get(key)) for key in keys}
     return {key: values for key, values in both.items() if None not in values}
 
 

@@ -14,6 +14,7 @@ from .run import Run
 from .sandbox import Walls
 from .wire import Job, JobCommand, StepRecord
 
+THREAD_POOLS = ("OMP", "OPENBLAS", "MKL", "BLIS", "NUMEXPR", "NUMBA")
 SEGMENT = 2**20  # the live log is at most two of these
 GRACE_SECONDS = 10  # between SIGTERM and SIGKILL: time to write a checkpoint
 
@@ -29,6 +30,7 @@ class JobRun(Run):
             return "cancelled"
         job, tmp, started_at, seconds = self.job, f"{self.folder}/tmp", time.time(), 0.0
         os.mkdir(tmp)
+        os.sched_setaffinity(0, self.cores)
         try:
             for path in job.get("folders", []):
                 with beneath.folder(path, create=True):
@@ -63,7 +65,8 @@ class JobRun(Run):
     def _run(self, parent: Parent, asked: JobCommand, tmp: str) -> Ran:
         job, home = self.job, "/tmp" if self.job["sandbox"] else tmp
         inherited = variables(job.get("inherit", []))
-        env = {"HOME": home, "TMPDIR": home, **inherited, **job["env"], **self.gpu_variables()}
+        threads = {f"{pool}_NUM_THREADS": str(job["cpus"]) for pool in THREAD_POOLS if job.get("cpus")}
+        env = {"HOME": home, "TMPDIR": home, **threads, **inherited, **job["env"], **self.gpu_variables()}
         with contextlib.ExitStack() as held:
             held.enter_context(beneath.folder(job["cwd"]))
             command = Command(asked["argv"], job["cwd"], env)

@@ -33,6 +33,7 @@ class Meter:
     def __init__(self, wrappers: int = 0, *, shares_core: bool = False, devices: Sequence[str] = ACCELERATORS) -> None:
         self._wrappers, self._shortest_pause = wrappers, SHARED_CORE_PAUSE if shares_core else SHORTEST_PAUSE
         self._devices = [pattern for pattern in devices if glob.glob(pattern)]
+        self._oom_kills = _oom_kills()
         self._began = self._sampled = self._devices_checked = time.perf_counter()
         self.due = self._began + SHORTEST_PAUSE / 3
         self._first_seen: dict[int, float] = {}
@@ -90,6 +91,7 @@ class Meter:
             waited_seconds=round(self._waited, 6) if can_sample else None,
             parallel_seconds=round(self._parallel, 6),
             used_gpu=self._used_gpu,
+            oom_kills=_oom_kills() - self._oom_kills,
         )
 
     def _has_device_open(self, pid: int) -> bool:
@@ -112,6 +114,12 @@ def _descendants() -> Iterator[tuple[int, int, list[str]]]:
                     ahead += [(int(child), generation + 1) for child in _read(f"{thread}/children").split()]
             if generation:
                 yield pid, generation, threads
+
+
+def _oom_kills() -> int:
+    with contextlib.suppress(OSError, IndexError), open("/proc/vmstat", "rb") as file:
+        return int(file.read().split(b"\noom_kill ")[1].split(None, 1)[0])
+    return 0
 
 
 def _cpu_seconds(pid: int) -> float:

@@ -141,6 +141,7 @@ class Usage(TypedDict):
     waited_seconds: float | None  # for which no thread wanted a core; None where the kernel does not show that
     parallel_seconds: float  # of each thread that wanted a core while another did
     used_gpu: bool
+    oom_kills: int  # on the whole machine, meanwhile
 
 
 class _StepRecordOptions(TypedDict, total=False):

@@ -45,14 +45,14 @@ class RunnerPlatform(Platform):
             )
         task = jobs.reached(place)
         isolation.is_sandboxed(place.runner)
-        placement.needs(place.runner, order.cpus, order.gpus)
+        held = placement.needs(place.runner, order.cpus, order.gpus)
         return Identity(
             account=place.runner,
             kind=jobs.KIND,
             workspace=place.runner,
             name=order.name or order.id,
-            cpus=order.cpus,
-            gpus=order.gpus,
+            cpus=order.cpus and held["cpus"],
+            gpus=order.gpus and held["gpus"],
             environment=jobs.prefix_for(task, place.runner, order.environment).reference,
         )
 
@@ -139,12 +139,13 @@ def _observe(execution: Execution) -> Observation:
         detail = "Its Runner has no record of how it ended. The machine may have restarted, or left the catalog."
         return Observation(status="unknown", answer=answer, native_id=execution.id, detail=detail, lost=True)
     cancelled = ending.get("reason") == "cancelled" or (step is not None and step.exit_code is None)
+    killed = step.how_killed if step and not cancelled else ""
     return Observation(
         status="cancelled" if cancelled else "succeeded" if step and step.exit_code == 0 else "failed",
         answer=answer,
         native_id=execution.id,
         exit_code=step.exit_code if step else None,
-        detail=f"The Runner could not run it: {ending['message']}" if ending.get("reason") == "error" else "",
+        detail=f"The Runner could not run it: {ending['message']}" if ending.get("reason") == "error" else killed,
         started_at=step.started_at if step else None,
         ended_at=step.started_at + timedelta(seconds=step.seconds) if step else None,
     )
