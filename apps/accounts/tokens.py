@@ -68,7 +68,7 @@ def sign_in_link(user: User) -> str:
 def owner_of_link(secret: str) -> User | None:
     """While it is still good. This does not use it up."""
     token = _valid(secret, Token.Purpose.SIGN_IN).first()
-    return token and token.user
+    return token.user if token else None
 
 
 def redeem(secret: str) -> User | None:

@@ -85,7 +85,7 @@ def test_a_final_with_no_time_to_replay_a_seed_can_be_resumed():
     def seconds(order):
         return 50 if order.number > 14 else 18
 
-    first = play(cost, seconds=seconds, facts={**FINAL, "time_limit": 800})[0]
+    first = play(cost, seconds=seconds, facts={**FINAL, "time_limit": 830})[0]
     assert (*outcome(first), len(first.pairs)) == ("INCONCLUSIVE", "insufficient_time", 16)
     assert outcome(play(cost, facts={**FINAL, "kept_pairs": first.pairs})[0]) == ("PASS", "gain_established")
 
@@ -195,7 +195,9 @@ def test_a_check_says_whether_our_clock_could_confirm_a_gain(part, verdict, word
     [
         ("x", "MS", "minimize", ("time", 1e-3)),
         ("x", "µs/op", "minimize", ("time", 1e-6)),
+        ("x", "CPU-seconds", "minimize", ("time", 1)),
         ("x", "J/s", "minimize", None),
+        ("x", "kW h", "minimize", None),
         ("latency", "steps", "minimize", None),
         ("p50_ms", "", "minimize", ("time", 1e-3)),
         ("stats.elapsedTime", "", "minimize", ("time", None)),

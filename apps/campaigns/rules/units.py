@@ -13,6 +13,7 @@ _SPELLINGS = {
     1e-9: "ns nsec nanos nanosecond nanoseconds",
 }
 SECONDS_IN = {word: seconds for seconds, words in _SPELLINGS.items() for word in words.split()}
+_CLOCKS = {"cpu", "gpu", "core", "wall", "clock", "real", "user", "mean", "median", "time", "in"}
 _TIMES = {"time", "times", "timing", "timings", "runtime", "walltime", "latency", "duration", "elapsed"}
 _RATES = {"throughput", "bandwidth", "speed", "speedup", "hz", "khz", "mhz", "fps", "qps", "rps", "tps", "iops"}
 _RATES |= {f"{size}{what}" for size in ("", *"kmgt") for what in ("flops", "bps", "ops")}
@@ -28,12 +29,11 @@ class Timing(NamedTuple):
 def timing_of(key: str, unit: str, direction: str) -> Timing | None:
     """By its unit. Only where it has none, by the words of its key."""
     words = _words(unit or key)
-    named = [word for word in words if word in SECONDS_IN and (unit or word not in _UNCLEAR_IN_A_KEY)]
+    named = [word for word in words if word in SECONDS_IN and word not in _UNCLEAR_IN_A_KEY]
     if direction == "minimize":
-        if unit:
-            return (
-                Timing("time", SECONDS_IN[named[0]]) if named and "per" not in words[: words.index(named[0])] else None
-            )
+        if unit:  # such as ms, CPU seconds or ns/op
+            first = next((word for word in words if word not in _CLOCKS), "")
+            return Timing("time", SECONDS_IN[first]) if first in SECONDS_IN else None
         if words[-1:] == ["s"] and len(words) > 1:
             return Timing("time", 1.0)
         return Timing("time", SECONDS_IN[named[-1]] if named else None) if named or _TIMES & {*words} else None

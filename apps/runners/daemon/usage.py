@@ -24,7 +24,7 @@ PAUSE_FACTOR = 30  # a pause is at least this many times as long as a sample tak
 # Until it calls exec, a new process shows its parent's memory as its own.
 SETTLED_SECONDS = 0.025
 DEVICE_CHECK_SECONDS = 0.05
-PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
+PAGE_BYTES, TICKS_A_SECOND = os.sysconf("SC_PAGE_SIZE"), os.sysconf("SC_CLK_TCK")
 
 
 class Meter:
@@ -38,14 +38,15 @@ class Meter:
         self.due = self._began + SHORTEST_PAUSE / 3
         self._first_seen: dict[int, float] = {}
         self._seen_cpu: dict[int, float] = {}
-        self._running: set[str] = set()
+        self._running: dict[str, int] = {}  # the clock ticks that each running thread had used
+        self._overlap: dict[str, int] = {}  # those that each has used since several have been running
         self._reaped_cpu = self._waited = self._parallel = 0.0
         self._peak = 0
         self._used_gpu = False
 
     def sample(self) -> None:
         now, spent = time.perf_counter(), time.process_time()
-        running: set[str] = set()
+        running: dict[str, int] = {}
         alive, resident = [], 0
         for pid, generation, threads in _descendants():
             with contextlib.suppress(OSError, IndexError):  # it has just ended
@@ -53,7 +54,7 @@ class Meter:
                     continue
                 self._seen_cpu[pid] = _cpu_seconds(pid)
                 stats = {thread: _read(f"{thread}/stat").rpartition(b")")[2].split(None, 22) for thread in threads}
-                running.update(thread for thread, stat in stats.items() if stat[0] == b"R")
+                running.update((name, int(stat[11]) + int(stat[12])) for name, stat in stats.items() if stat[0] == b"R")
                 if any(stat[0] not in b"ZX" for stat in stats.values()):
                     alive.append(pid)
                 if now - self._first_seen.setdefault(pid, now) >= SETTLED_SECONDS:
@@ -64,9 +65,8 @@ class Meter:
                     )
         if alive and not running:
             self._waited += now - self._sampled
-        # Twice in a row, since two threads also run at once for a moment when one hands over to the other.
-        self._parallel += (now - self._sampled) * max(0, len(running & self._running) - 1)
-        self._running, self._sampled, self._peak = running, now, max(self._peak, resident)
+        self._count_overlap(running)
+        self._sampled, self._peak = now, max(self._peak, resident)
         if self._devices and not self._used_gpu and now - self._devices_checked > DEVICE_CHECK_SECONDS:
             self._devices_checked, self._used_gpu = now, any(map(self._has_device_open, alive))
         pause = max(PAUSE_FACTOR * (time.process_time() - spent), min((now - self._began) / 500, LONGEST_PAUSE))
@@ -84,6 +84,7 @@ class Meter:
         return status
 
     def total(self) -> Usage:
+        self._count_overlap({})
         can_sample = os.path.exists(f"/proc/self/task/{os.getpid()}/children")
         return Usage(
             cpu_seconds=round(max(self._reaped_cpu, sum(self._seen_cpu.values())), 6),
@@ -93,6 +94,17 @@ class Meter:
             used_gpu=self._used_gpu,
             oom_kills=_oom_kills() - self._oom_kills,
         )
+
+    def _count_overlap(self, running: dict[str, int]) -> None:
+        """By the CPU time of all but the busiest thread. One that only hands over to another also wants a core."""
+        throughout = running.keys() & self._running.keys()
+        if len(throughout) > 1:
+            for thread in throughout:
+                self._overlap[thread] = self._overlap.get(thread, 0) + running[thread] - self._running[thread]
+        elif self._overlap:
+            self._parallel += (sum(self._overlap.values()) - max(self._overlap.values())) / TICKS_A_SECOND
+            self._overlap = {}
+        self._running = running
 
     def _has_device_open(self, pid: int) -> bool:
         for link in glob.glob(f"/proc/{pid}/fd/*"):

@@ -139,7 +139,7 @@ class Usage(TypedDict):
     cpu_seconds: float
     peak_memory: int | None  # resident bytes
     waited_seconds: float | None  # for which no thread wanted a core; None where the kernel does not show that
-    parallel_seconds: float  # of each thread that wanted a core while another did
+    parallel_seconds: float  # the CPU time that ran, or could have run, beside the busiest thread
     used_gpu: bool
     oom_kills: int  # on the whole machine, meanwhile
 
