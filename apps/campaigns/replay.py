@@ -58,6 +58,8 @@ def _broken_succession(plan: Plan, observation: Observation, earlier: list[Obser
         pair for last in finals[-1:] for pair in (*last.judgement.pairs, *last.judgement.other_pairs)
     ]:
         return "did not keep the pairs of the final's earlier try"
+    if finals and facts.rules_version > 1 and facts.seed != finals[-1].facts.seed:
+        return "did not keep the seeds of the final's earlier try"
     return ""
 
 

@@ -162,7 +162,8 @@ def _facts(campaign: Campaign, kind: Kind, sha256: str, sandboxed: bool) -> Fact
             attempt_id=best.id, round=best.number, sha256=best.facts.candidate_sha256, interval=interval
         )
     if kind is Kind.FINAL and latest and campaign.final_has_begun:
-        # Trying again must never be a way to throw away pairs that looked bad.
+        # Trying again must never be a way to throw away pairs that looked bad, or a seed that crashed or hung.
+        facts.seed = latest.facts.seed
         tried = Observation.model_validate_json(evidence.read(str(latest.observation_id))).judgement
         facts.kept_pairs = [*tried.pairs, *tried.other_pairs]
     if kind is Kind.FINAL and best:

@@ -159,6 +159,14 @@ def test_a_resumed_final_keeps_its_pairs_and_ends_the_search(bench, tmp_path):
     assert len(witness.read_text()) == 10 + 4 + 7
 
 
+def test_a_resumed_final_meets_the_seed_that_it_failed_on_again(bench, tmp_path):
+    bench.start(repetitions=3).edit(5, measuring=f"assert not os.path.exists({str(tmp_path / 'broken')!r})").round()
+    (tmp_path / "broken").touch()
+    failed = [bench.steps(bench.final())[-1], bench.resume() and bench.steps(bench.final(reason=""))[-1]]
+    first, second = (step.execution.block["steps"][step.index]["label"] for step in failed)
+    assert (first, failed[0].execution_id != failed[1].execution_id) == (second, True)
+
+
 DRIFTS = {
     "frozen/protocol/measure.py was changed": lambda d: (d / "frozen/protocol/measure.py").write_text(""),
     "frozen/protocol/extra.py was added": lambda d: (d / "frozen/protocol/extra.py").touch(),

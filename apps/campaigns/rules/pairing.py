@@ -125,7 +125,9 @@ def cpu_clock_hides_a_loss(plan: Plan, pairs: list[Pair]) -> bool:
         or metric.format == "google-benchmark"
     ):
         return False
-    saved = statistics.median(1 - metric.cost(p.candidate) / metric.cost(p.baseline) for p in pairs if p.baseline)
+    saved = statistics.median(
+        [1 - metric.cost(p.candidate) / metric.cost(p.baseline) for p in pairs if p.baseline] or [0]
+    )
     whole = statistics.median(pair.baseline_seconds or 0 for pair in pairs)
     return _unseen_seconds(pairs) > max(MAX_UNSEEN_SHARE * saved * whole, SAMPLE_SECONDS)
 
