@@ -67,6 +67,7 @@ def main(folder, share):
                     serial += _serial_noise(folder, source)
                 apart, at_once = (100 * statistics.stdev(log_ratios(pairs)) for pairs in (serial, shared))
                 spreads = f"{apart:.1f}% back to back, {at_once:.2f}% at once, 1/{apart / at_once:.0f}"
+                spreads += "; without outliers {:.1f}% and {:.2f}%".format(*map(_robust_spread, (serial, shared)))
                 report(f"{name}, {busy} busy: a pair's spread is {spreads}", 8 * at_once <= apart)
 
     for gain, (least, most, most_pairs) in {0: (0, 0.03, 60), 1: (0.8, 1, 60), 2: (0.9, 1, 16)}.items():
@@ -79,6 +80,12 @@ def main(folder, share):
             f"hyperfine finds a gain in {sum(theirs)} of {len(theirs)}; {len(serial)} went serial {set(serial) or ''}",
             least <= passed / len(rounds) <= most and pairs <= most_pairs,
         )
+
+
+def _robust_spread(pairs):
+    """The median absolute deviation, scaled to match the standard deviation of normal noise."""
+    centre = statistics.median(ratios := log_ratios(pairs))
+    return 100 * statistics.median(abs(ratio - centre) for ratio in ratios) / 0.6745
 
 
 def _files(source, gain, remark="one"):
