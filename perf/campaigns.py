@@ -54,7 +54,7 @@ def per_step(folder):
     print("Overhead for each step within a block, over a bare subprocess loop")
     runs = 2 * PAIRS
     for name, (files, target) in PROJECTS.items():
-        for mode in ("off", "required")[: 1 if sandbox.problem() else 2]:
+        for mode in ("off", "required")[: 1 if sandbox.problem(str(folder)) else 2]:
             lab = Lab(folder / f"steps-{files}-{mode}", SCIENCEDISCOVERY_SANDBOX=mode)
             start(lab, files, PAIRS)
             overheads, set_ups = [], []

@@ -81,8 +81,8 @@ def home(db, settings, tmp_path):
 
 @pytest.fixture
 def sandboxed(home, settings):
-    if sandbox.problem():
-        pytest.skip(sandbox.problem())
+    if problem := sandbox.problem(str(home)):
+        pytest.skip(problem)
     settings.SANDBOX = "required"
 
 

@@ -1,4 +1,4 @@
-"""Start a Task's harness, with the Task's walls around it and a key to our MCP servers."""
+"""Start a Task's harness, in the Task's sandbox, with a key to our MCP servers."""
 
 import contextlib
 import os
@@ -21,9 +21,11 @@ from apps.agents.keys import PREFIX
 from apps.agents.models import Harness, Profile, Task, Turn
 from apps.errors import Conflict
 from apps.ledger import evidence
-from apps.runners import isolation, tethered
+from apps.runners import isolation, placement, tethered
+from apps.runners.daemon import toolchains
 from apps.runners.daemon.files import remove
 from apps.runners.daemon.wire import Job
+from apps.runners.models import LOCAL
 
 PATIENCE_SECONDS = 5
 
@@ -84,7 +86,7 @@ def tidy() -> None:
 
 
 def has_uncommitted_changes(task: Task) -> bool:
-    """Git runs what a repository's settings tell it to, so it gets the same walls as the agent who wrote them."""
+    """Git runs what a repository's settings tell it to, so it gets the same sandbox as the agent who wrote them."""
     directory, git = Path(task.directory), shutil.which("git")
     if git is None or not any(os.path.lexists(folder / ".git") for folder in (directory, *directory.parents)):
         return False
@@ -92,7 +94,8 @@ def has_uncommitted_changes(task: Task) -> bool:
     tmp.mkdir(exist_ok=True)
     env = {**_base_environment(task), "GIT_OPTIONAL_LOCKS": "0", "GIT_CEILING_DIRECTORIES": str(settings.HOME)}
     argv = [git, "status", "--porcelain", "--", "."]
-    job = Job(argv=argv, cwd=task.directory, env=env, writes=scope.roots(task), sandbox=scope.walls(task, []))
+    sandbox = scope.sandbox(task, LOCAL) if scope.admit(task) else None
+    job = Job(argv=argv, cwd=task.directory, env=env, writes=scope.roots(task), sandbox=sandbox)
     process, cut = tethered.spawn(job, lock=tmp.with_suffix(".lock"), tmp=tmp)
     with process, contextlib.ExitStack() as afterwards:
         afterwards.callback(cut)
@@ -106,16 +109,15 @@ def _start(turn: Turn, key: str, folder: Path) -> Driver:
     private, tmp, home, roots = folder / "private", folder / "tmp", task.harness_home, scope.roots(task)
     for path in (private, tmp, home):
         path.mkdir(mode=0o700, parents=True, exist_ok=True)
-    # The folder above the program's own, since packages keep their helpers and libraries beside bin/.
-    installed = Path(os.path.realpath(harness.command[0])).parent
-    needed = [str(installed.parent if installed.name == "bin" else installed), *harness.reads]
-    skills = [skill["folder"] for skill in turn.skills]
-    walls = scope.walls(task, [str(private), *skills, *filter(isolation.may_be_shown, needed)])
+    skills, sandbox = [skill["folder"] for skill in turn.skills], None
+    if scope.admit(task):
+        sandbox = scope.sandbox(task, LOCAL, [str(private), *_installation(task, harness)])
+        sandbox["protected"] += skills
 
     def spawn(arguments: Sequence[str], variables: Mapping[str, str]) -> Pipe:
         env = {**_base_environment(task), **vault.unseal(harness.sealed_environment, {}), **variables}
         argv = [*harness.command, *arguments]
-        job = Job(argv=argv, cwd=task.directory, env=env, writes=[str(home), *roots], sandbox=walls)
+        job = Job(argv=argv, cwd=task.directory, env=env, writes=[str(home), *roots], sandbox=sandbox)
         return Pipe(*tethered.spawn(job, lock=folder.parent / "conversation.lock", tmp=tmp))
 
     bearer = {"Authorization": f"Bearer {key}"}
@@ -130,16 +132,26 @@ def _start(turn: Turn, key: str, folder: Path) -> Driver:
         directory=task.directory,
         private=private,
         servers=servers,
-        roots=[*roots, *skills],
+        roots=[*roots, *scope.read_only_roots(task), *skills],
         writable=roots,
         unrestricted=profile.file_scope == Profile.FileScope.YOLO,
-        sandboxed=walls is not None,
+        sandboxed=sandbox is not None,
         resident=turn.resident,
         conversation=task.native_id,
         position=task.native_position,
         spawn=spawn,
     )
     return DRIVERS[harness.protocol](launch)
+
+
+def _installation(task: Task, harness: Harness) -> list[str]:
+    """Its program, and the paths that staff named in its arguments, its variables and its `reads`."""
+    named = [*harness.command, *vault.unseal(harness.sealed_environment, {}).values(), *harness.reads]
+    folder = Path(os.path.realpath(harness.command[0])).parent
+    if folder.name not in toolchains.BINS and not isolation.touches_private(folder):
+        named.append(str(folder))  # an application that keeps its files beside itself
+    view = placement.Viewpoint(LOCAL, "/", lambda path: not Path(path).is_relative_to(settings.HOME))
+    return placement.named_in(view, named, relative=False)
 
 
 def _model_and_servers(task: Task) -> tuple[str, list[Server]]:
@@ -155,7 +167,10 @@ def _terms(turn: Turn) -> str:
     assert task.profile
     model, servers = _model_and_servers(task)
     program = [model_to_dict(harness), harness.sealed_environment, model_to_dict(task.profile), model]
-    folders = [scope.roots(task), [skill["folder"] for skill in turn.skills]]
+    # A running sandbox cannot be changed. The toolchains are left out, so that an install restarts nobody.
+    sandbox = scope.sandbox(task, LOCAL) if scope.admit(task) else None
+    folders = [scope.roots(task), scope.read_only_roots(task), sandbox and sandbox["gaps"]]
+    folders.append([skill["folder"] for skill in turn.skills])
     return evidence.digest([program, folders, [asdict(server) for server in servers], turn.experiment_mcp])
 
 

@@ -2,26 +2,34 @@
 
 import os
 import stat
+from collections.abc import Iterable
 from pathlib import Path
 
-from django.conf import settings
-from django.db.models import Q, QuerySet
+from django.db.models import QuerySet
 
+from apps.accounts.users import Caller
 from apps.agents.models import Profile, Task
 from apps.errors import Conflict, Forbidden
-from apps.projects import locations
-from apps.projects.models import GrantedRoot
+from apps.projects import private_paths, sandboxes, workspace
+from apps.projects.models import GrantedRoot, PrivatePath
 from apps.runners import isolation
+from apps.runners.daemon import paths
 from apps.runners.daemon.wire import Sandbox
-from apps.runners.models import LOCAL
-
-HIDDEN_TASKS = 200  # of the newest, where their folders lie outside the data directory
+from apps.runners.models import LOCAL, Sharing
 
 
 def roots(task: Task) -> list[str]:
+    """The granted folders that it may write in."""
     if task.file_scope == Profile.FileScope.WORKSPACE:
         return []
-    return isolation.without_secrets(GrantedRoot.objects.filter(project=task.project_id).values_list("path", flat=True))
+    granted = list(GrantedRoot.objects.filter(project=task.project_id, read_only=False).values_list("path", flat=True))
+    secrets = private_paths.around(PrivatePath.objects.filter(kind=PrivatePath.Kind.SECRET), granted)
+    return [root for root in granted if not paths.lies_in(root, secrets)]
+
+
+def read_only_roots(task: Task) -> list[str]:
+    granted = GrantedRoot.objects.filter(project=task.project_id, read_only=True).values_list("path", flat=True)
+    return [*granted, *Sharing.of(LOCAL).read_only_folders]
 
 
 def resolve(task: Task, path: str, *, own_only: bool = False) -> Path:
@@ -34,12 +42,15 @@ def resolve(task: Task, path: str, *, own_only: bool = False) -> Path:
     if ".." in full.parts:
         raise refuse("has '..' in it")
     inside = full.is_relative_to(own)
-    private = [folder for folder in isolation.private_paths() if not (inside and own.is_relative_to(folder))]
-    if any(full.is_relative_to(folder) or Path(folder).is_relative_to(full) for folder in private):
+    if not inside and isolation.touches_private(full):
         raise refuse("is of another Task's, or of the server's own state")
-    if not inside and (own_only or not any(map(full.is_relative_to, roots(task)))):
+    grant = workspace.grant_of(task.project_id, full)
+    if not inside and (own_only or grant is None or grant.path not in roots(task)):
         raise refuse(f"is outside its file scope, which is {task.file_scope}")
-    if any(full.is_relative_to(folder) and not own.is_relative_to(folder) for folder in isolation.other_work()):
+    if grant and grant.read_only and not own.is_relative_to(grant.path):
+        raise refuse("is in a read-only folder")
+    closed = private_paths.around(private_paths.closed_to_work(task.project_id), [str(full)])
+    if any(not own.is_relative_to(folder) for folder in closed):
         raise refuse("is of a campaign's records or held-out cases")
     if os.path.realpath(full) != str(full):
         raise refuse("is, or lies behind, a symbolic link")
@@ -53,11 +64,13 @@ def resolve(task: Task, path: str, *, own_only: bool = False) -> Path:
     return full
 
 
-def to_copy(task: Task, paths: list[str]) -> list[str]:
-    """The full paths of a push or a pull. A folder goes whole, so it must hold no held-out cases."""
-    resolved = [resolve(task, path) for path in paths]
-    isolation.refuse_secrets(resolved)
-    return list(map(str, resolved))
+def to_copy(task: Task, named: list[str], *, reading: bool) -> list[str]:
+    """The full paths of a push, which only reads them, or of a pull."""
+    full = [Path(os.path.realpath(Path(task.directory, path))) for path in named]
+    return [
+        str(real if reading and workspace.is_for_reading(task.session, real) else resolve(task, path))
+        for path, real in zip(named, full, strict=True)
+    ]
 
 
 def refuse_private(directory: Path) -> None:
@@ -70,26 +83,34 @@ def refuse_private(directory: Path) -> None:
 
 def require_usable(task: Task) -> None:
     """Before any code runs there."""
-    if task.in_granted_root and not any(
-        Path(task.directory).is_relative_to(root.path) for root in task.project.roots.all()
-    ):
+    writable = task.project.roots.filter(read_only=False)
+    if task.in_granted_root and not any(Path(task.directory).is_relative_to(root.path) for root in writable):
         raise Conflict(
             "grant_withdrawn", f"The Task works in {task.directory}, which its Project is no longer granted."
         )
 
 
-def walls(task: Task, expose: list[str], runner: str = LOCAL) -> Sandbox | None:
-    if not isolation.is_sandboxed(runner):
-        return None
-    hide = [*hidden(task), *(isolation.other_work() if runner == LOCAL else [])]
-    return isolation.walls(locations.mirrors(task.session, runner, hide), expose, runner)
+def sandbox(task: Task, runner: str, shown: Iterable[str] = (), *, may_confirm: bool = False) -> Sandbox:
+    folders = [task.directory, *roots(task)]
+    gaps = other_directories(task, folders)
+    return sandboxes.build(task.session, runner, folders=folders, gaps=gaps, shown=shown, may_confirm=may_confirm)
 
 
-def hidden(task: Task) -> list[str]:
-    """Besides the data directory. Its own `roots` are among these, and are shown again by a later rule."""
-    reachable = ~Q(directory__startswith=f"{settings.HOME}/") | Q(directory__startswith=f"{task.directory}/")
-    folders = _strangers(task).filter(reachable).values_list("directory", flat=True)[:HIDDEN_TASKS]
-    return [*folders, *GrantedRoot.objects.values_list("path", flat=True)]
+def admit(task: Task, runner: str = LOCAL) -> bool:
+    """Whether its code gets a sandbox there. Refuses where its creator may not run code without one."""
+    steered_in = task.project_id if task.profile_id else None
+    return isolation.admit(Caller(task.created_by), runner, steered_in=steered_in)
+
+
+def other_directories(task: Task, folders: list[str]) -> list[str]:
+    """Of the other Tasks that work in these folders, or in those that it may read."""
+    folders, usual = [*folders, *read_only_roots(task)], f"{task.session.workspace}/tasks"
+    others = _strangers(task).filter(private_paths.below("directory", folders)).order_by()
+    named = others.exclude(directory__startswith=f"{usual}/").values_list("directory", flat=True).distinct()
+    # One gap stands for the directories that we made in a workspace, which may be many thousands.
+    if paths.lies_in(usual, folders) and others.filter(directory__startswith=f"{usual}/").exists():
+        return [usual, *named]
+    return [*named, *others.filter(directory__startswith=f"{usual}/").values_list("directory", flat=True)]
 
 
 def _strangers(task: Task) -> QuerySet[Task]:

@@ -16,6 +16,8 @@ from apps.campaigns import config
 from apps.campaigns.arguments import StartArguments
 from apps.errors import Invalid, NotFound
 from apps.ledger import events
+from apps.projects import private_paths
+from apps.projects.models import PrivatePath
 from apps.runners import isolation
 from apps.runners.models import LAB
 
@@ -91,6 +93,7 @@ def register(caller: Caller, named: str) -> PackFolder:
     root = admissible(named)
     with transaction.atomic():
         row, new = PackFolder.objects.get_or_create(path=str(root))
+        private_paths.add(row.path, PrivatePath.Kind.SECRET)  # for its holdouts' sake
         if new:
             events.append(LAB, LAB, "packs.registered", caller, path=row.path)
     return row
@@ -114,6 +117,7 @@ def unregister(caller: Caller, named: str) -> None:
     with transaction.atomic():
         if not PackFolder.objects.filter(path__in=[named, os.path.realpath(named)]).delete()[0]:
             raise NotFound("folder_not_found", f"{named} is not registered.")
+        PrivatePath.objects.filter(path__in=[named, os.path.realpath(named)], project=None).delete()
         events.append(LAB, LAB, "packs.unregistered", caller, path=named)
 
 

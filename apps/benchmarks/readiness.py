@@ -10,7 +10,7 @@ from apps.campaigns import environment
 from apps.campaigns.arguments import StartArguments
 from apps.errors import Unavailable
 from apps.ids import new_id
-from apps.projects import selection
+from apps.projects import sandboxes, selection
 from apps.projects.models import Session
 from apps.runners import executions, isolation, logs, transport
 from apps.runners.daemon import wire
@@ -24,7 +24,7 @@ def missing(caller: Caller, session: Session, pack: Pack, given: StartArguments)
     runner = selection.reach(caller, session, given.runner)
     around = environment.fix(caller, session, runner, given, [])
     ours = (runner, around.python) == (LOCAL, sys.executable)
-    modules = _lacking_here(pack) if ours else _lacking_there(session, runner, around, pack)
+    modules = _lacking_here(pack) if ours else _lacking_there(caller, session, runner, around, pack)
     return [*_libraries(modules, around.python), *_on_machine(pack, runner, around.env["PATH"])]
 
 
@@ -62,7 +62,9 @@ def _lacking_here(pack: Pack) -> list[str]:
     return [name for name in _packages(pack) if name not in sys.modules and not importlib.util.find_spec(name)]
 
 
-def _lacking_there(session: Session, runner: str, around: environment.Surroundings, pack: Pack) -> list[str]:
+def _lacking_there(
+    caller: Caller, session: Session, runner: str, around: environment.Surroundings, pack: Pack
+) -> list[str]:
     if not (names := _packages(pack)):
         return []
     probe_id, machine = (
@@ -76,7 +78,7 @@ def _lacking_there(session: Session, runner: str, around: environment.Surroundin
         writes=[],
         slight=True,
         time_limit=PROBE_SECONDS,
-        sandbox=isolation.walls([], around.visible, runner) if isolation.is_sandboxed(runner) else None,
+        sandbox=sandboxes.build(session, runner, shown=around.visible) if isolation.admit(caller, runner) else None,
     )
     where = {"runner": runner, "owner": probe_id, "stream": session.project_id, "subject": session.id}
     executions.start_or_end(probe := executions.create(probe_id, job, revision=None, by=None, **where), PROBE_SECONDS)

@@ -77,12 +77,14 @@ def start_campaign(caller: Caller, given: SessionArguments) -> Campaign:
 
 def run(caller: Caller, given: PackRunArguments, task: Task | None = None) -> Attempt:
     pack, session = catalogue.find(given.pack), organise.session_for_work(caller, given.session)
-    source = material.folder(caller, session, given.candidate, "candidate") if given.candidate else None
+    source = material.folder(caller, session, given.candidate, "candidate", reading=True) if given.candidate else None
     settings = _settings(caller, session, pack, given, name=pack.title, repo=str(source or pack.folder / "baseline"))
     _require_ready(caller, session, pack, settings)
     frozen = _material(pack, source or session.workspace)
     candidate = (
-        material.take(caller, source, frozen.include, material.cache_dirs(settings)) if source else frozen.baseline
+        material.take(caller, session, source, frozen.include, material.cache_dirs(settings))
+        if source
+        else frozen.baseline
     )
     return submit.submit_run(caller, start.start(caller, settings, frozen, one_off=True), candidate, task)
 

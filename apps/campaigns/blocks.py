@@ -14,8 +14,9 @@ from apps.campaigns.rules.plan import Plan
 from apps.campaigns.rules.reading import Reading
 from apps.campaigns.rules.records import Kind, Order, Phase, SavedBlock, SavedStep, Side
 from apps.ledger import evidence
+from apps.projects import sandboxes
 from apps.projects.models import GrantedRoot
-from apps.runners import isolation, logs, transport
+from apps.runners import logs, transport
 from apps.runners.daemon import results, wire
 from apps.runners.models import LOCAL, Execution, Step
 
@@ -210,7 +211,7 @@ def _step(attempt: Attempt, order: Order, data_dir: str) -> wire.Step:
             tree=PROTOCOL,
             reads=[SITE, PROTOCOL, *[HOLDOUT] * bool(plan.holdout), *[ANSWERS] * bool(plan.answers)],
             # An editable install would lead it to the candidate's files in the repo.
-            hide=[f"{plan.repo}/{name}".removesuffix("/.") for name in plan.include] * (plan.runner == LOCAL),
+            gaps=[f"{plan.repo}/{name}".removesuffix("/.") for name in plan.include] * (plan.runner == LOCAL),
         )
     if (service := plan.service) and not builds:
         argv = commands.fill(service.command, values)
@@ -241,14 +242,18 @@ def _variables(attempt: Attempt, order: Order) -> dict[str, str]:
 
 def _sandbox(attempt: Attempt) -> wire.Sandbox:
     """What one of our agents submits runs within that agent's file scope."""
-    campaign, roots = attempt.campaign, GrantedRoot.objects.values_list("path", flat=True)
-    needed = [*campaign.plan.visible_paths, *(given.path for given in campaign.plan.inputs.values())]
-    if campaign.plan.runner != LOCAL:
-        return isolation.walls([], needed, campaign.plan.runner)
-    hide, expose = list(roots.exclude(project=campaign.stream)), list(roots.filter(project=campaign.stream))
-    if task := Task.objects.filter(awaited__thing=attempt.id, profile__isnull=False).first():
-        hide, expose = scope.hidden(task), scope.roots(task)
-    hide += [hidden.source for hidden in (campaign.plan.holdout, campaign.plan.answers) if hidden]
-    return isolation.walls(
-        [campaign.directory, *isolation.other_work(), *hide], [*needed, *isolation.without_secrets(expose)]
+    campaign, plan = attempt.campaign, attempt.campaign.plan
+    folders = list(GrantedRoot.objects.filter(project=campaign.stream).values_list("path", flat=True))
+    gaps, in_place = [campaign.directory], [plan.repo] if plan.in_place else []
+    task = Task.objects.filter(awaited__thing=attempt.id, profile__isnull=False).first()
+    if task:
+        folders = scope.roots(task)
+        gaps += scope.other_directories(task, [*folders, *in_place])
+    return sandboxes.build(
+        campaign.session,
+        plan.runner,
+        folders=[*folders, *in_place],
+        gaps=gaps,
+        shown=[*plan.visible_paths, *(given.path for given in plan.inputs.values())],
+        may_confirm=attempt.created_by.is_staff and not task,
     )

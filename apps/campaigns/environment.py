@@ -1,22 +1,18 @@
 """The interpreter, inputs and other paths that a campaign's commands use, fixed at the start."""
 
 import os
-import shutil
 import subprocess
 import sys
 from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from django.conf import settings
-
 from apps.accounts.users import Caller
 from apps.campaigns.rules.plan import Input, Plan
 from apps.errors import Invalid
-from apps.projects import locations, workspace
+from apps.projects import sandboxes, workspace
 from apps.projects.models import Session
 from apps.runners import placement
-from apps.runners.daemon.machine import installation
 from apps.runners.daemon.wire import Fingerprint
 from apps.runners.models import LOCAL
 from apps.runners.transport import connect, machine, name_of
@@ -36,30 +32,27 @@ class Surroundings(NamedTuple):
 
 
 def fix(caller: Caller, session: Session, runner: str, given: Wishes, words: Iterable[str]) -> Surroundings:
-    named, own = given.environment, _own(caller, session, runner)
-    if runner == LOCAL and named and "/" in named:
-        named = str(workspace.resolve(caller, session, named))
-    prefix = placement.prefix(runner, named, own)
+    view = _viewpoint(caller, session, runner)
+    prefix = placement.prefix(view, given.environment)
     env = prefix.variables()
     wanted = given.python
     if not wanted and prefix.path and connect(runner).locate(f"{prefix.path}/bin/python")["kind"] == "program":
         wanted = "python"
-    if runner == LOCAL:
-        python = _find_here(caller, session, wanted, env["PATH"])
-        shown = _visible_here(caller, session, python, [*words, *given.env.values()], prefix.path)
-    else:
-        python, shown = _find_there(runner, wanted, env["PATH"], own)
+    python, installation = _find_python(view.for_programs(), wanted, env["PATH"], with_editable=caller.at_console)
+    shown = {*installation, *prefix.shown, *placement.named_in(view, [*words, *given.env.values()], relative=False)}
+    if caller.at_console and runner == LOCAL:  # whose PATH may not be the server's
+        shown.update(machine(LOCAL)["toolchains"])
     env["PATH"] = ":".join(dict.fromkeys([str(Path(python).parent), *env["PATH"].split(":")]))
-    return Surroundings(python, prefix, env | given.env, sorted({*shown, *prefix.shown}))
+    return Surroundings(python, prefix, env | given.env, sorted(shown))
 
 
 def fingerprint_inputs(caller: Caller, session: Session, runner: str, given: dict[str, str]) -> dict[str, Input]:
     inputs = {}
     for name, named in given.items():
         if runner == LOCAL:
-            path = str(workspace.resolve(caller, session, named))
+            path = str(workspace.resolve(caller, session, named, reading=True))
         else:
-            path = placement.locate(runner, named, _own(caller, session, runner))["real_path"]
+            path = placement.locate(_viewpoint(caller, session, runner), named)["real_path"]
         try:
             inputs[name] = Input(path=path, **connect(runner).fingerprint(path))
         except OSError as error:
@@ -81,46 +74,30 @@ def changed_input(plan: Plan) -> str:
     return ""
 
 
-def _own(caller: Caller, session: Session, runner: str) -> str:
-    return locations.mirror(session, runner, caller.bounds.resolve(".") if caller.bounds else session.workspace)
+def _viewpoint(caller: Caller, session: Session, runner: str) -> placement.Viewpoint:
+    own = caller.bounds.resolve(".") if caller.bounds else session.workspace
+    return sandboxes.viewpoint(caller, session, runner, own)
 
 
-def _find_here(caller: Caller, session: Session, named: str | None, path: str) -> str:
-    if named is None:
-        return _default_python()
-    if named == sys.executable:
-        return named
-    # Not resolved: a virtual environment's python is a link, and is only that environment's under its own name.
-    found = shutil.which(str(Path(_own(caller, session, LOCAL), named)) if "/" in named else named, path=path)
-    if found is None:
-        raise Invalid("python_not_found", f"The interpreter {named} does not exist, or cannot be run.")
-    if str(Path(found).parent) not in path.split(":"):
-        workspace.resolve(caller, session, str(Path(found).parent))
-    return os.path.abspath(found)  # noqa: PTH100
-
-
-def _find_there(runner: str, named: str | None, path: str, own: str) -> tuple[str, list[str]]:
-    named = named or machine(runner)["python"]
+def _find_python(
+    view: placement.Viewpoint, named: str | None, path: str, *, with_editable: bool
+) -> tuple[str, list[str]]:
+    """Not resolved: a virtual environment's python is a link, and is that environment's only under its own name."""
+    runner = view.runner
+    if named is None or (runner, named) == (LOCAL, sys.executable):  # the machine's own, which anyone may use
+        python = named or (_default_python() if runner == LOCAL else machine(runner)["python"])
+        found = connect(runner).locate(python)
+        return python, [*found["installation"], *(found["editable"] if with_editable else [])]
     for place in [named] if "/" in named else [f"{folder}/{named}" for folder in path.split(":")]:
-        if (found := placement.locate(runner, place, own))["kind"] == "program":
-            return placement.spell_out(runner, place, own), found["installation"]
-    raise Invalid("python_not_found", f"The interpreter {named} does not exist on {name_of(runner)}, or cannot be run.")
-
-
-def _visible_here(caller: Caller, session: Session, python: str, words: Iterable[str], prefix: str) -> list[str]:
-    """What the sandbox must show although it hides /tmp and other people's folders."""
-    ours = str(Path(python).parent) in os.get_exec_path() or python == sys.executable or python == _default_python()
-    mentioned = {part for word in words for part in word.replace("=", ":").split(":") if part.startswith("/tmp/")}
-    candidates = [(path, ours) for path in installation(python)] + [
-        (path, False) for path in {*mentioned, prefix} - {""}
-    ]
-    visible = set()
-    for path, trusted in candidates:
-        real = Path(os.path.realpath(path))
-        private = real.is_relative_to(settings.HOME) and not real.is_relative_to(session.workspace)
-        if os.path.exists(real) and not private and (trusted or workspace.may_name(caller, session, real)):  # noqa: PTH110
-            visible.add(str(real))
-    return sorted(visible)
+        python = os.path.normpath(placement.spell_out(view, place))
+        if "/" in named:
+            placement.locate(view, str(Path(python).parent))
+            placement.locate(view, python)  # refused before we say whether it exists
+        if (found := connect(runner).locate(python))["kind"] == "program":
+            found = placement.locate(view, python)
+            return python, [*found["installation"], *found["editable"]]
+    where = "" if runner == LOCAL else f" on {name_of(runner)}"
+    raise Invalid("python_not_found", f"The interpreter {named} does not exist{where}, or cannot be run.")
 
 
 def _default_python() -> str:

@@ -24,7 +24,7 @@ RESULT_FLAGS = {"pytest-benchmark": "--benchmark-json={result}", "google-benchma
 
 def freeze(caller: Caller, session: Session, given: StartArguments, material: Material) -> Plan:
     runner = selection.reach(caller, session, given.runner)
-    isolation.is_sandboxed(runner)
+    isolation.admit(caller, runner)
     placement.needs(runner, 0, given.gpus)
     argv = _commands(given, material)
     around = environment.fix(caller, session, runner, given, [word for words in argv.values() for word in words])

@@ -15,9 +15,8 @@ from apps.campaigns.rules import commands, declared
 from apps.campaigns.rules.plan import Holdout, InPlace, Origin
 from apps.campaigns.snapshot import Manifest
 from apps.errors import Invalid
-from apps.projects import files, workspace
+from apps.projects import files, private_paths, workspace
 from apps.projects.models import Session
-from apps.runners import isolation
 
 
 @dataclass(frozen=True)
@@ -35,8 +34,8 @@ class Material:
 
 
 def named(caller: Caller, session: Session, given: StartArguments) -> Material:
-    repo = folder(caller, session, given.repo, "repo")
-    protocol = folder(caller, session, given.protocol, "protocol") if given.protocol else None
+    repo = folder(caller, session, given.repo, "repo", reading=True)
+    protocol = folder(caller, session, given.protocol, "protocol", reading=True) if given.protocol else None
     include, skipped = sorted({declared.within(repo, name) for name in given.include}), cache_dirs(given)
     if clash := [name for name in include for cache in skipped if Path(name).is_relative_to(cache)]:
         raise Invalid("invalid_path", f"{clash[0]} is declared, so it cannot lie in a cache folder.")
@@ -44,12 +43,12 @@ def named(caller: Caller, session: Session, given: StartArguments) -> Material:
     declared.require_hidden(hidden, repo, include, protocol)
     task = None
     if given.instructions:
-        task = files.read_bytes(workspace.resolve(caller, session, given.instructions), resolved=True)
-    baseline = take(caller, repo, include, skipped)
+        task = files.read_bytes(workspace.resolve(caller, session, given.instructions, reading=True), resolved=True)
+    baseline = take(caller, session, repo, include, skipped)
     if not baseline:
         raise Invalid("empty_snapshot", f"The declared paths of {repo} hold no files.")
-    scripts = take(caller, protocol, ["."]) if protocol else None
-    held = {what: hold_out(what, source, take(caller, source, ["."])) for what, source in hidden.items()}
+    scripts = take(caller, session, protocol, ["."]) if protocol else None
+    held = {what: hold_out(what, source, take(caller, session, source, ["."])) for what, source in hidden.items()}
     return Material(
         repo=repo,
         include=include,
@@ -62,10 +61,9 @@ def named(caller: Caller, session: Session, given: StartArguments) -> Material:
     )
 
 
-def take(caller: Caller, root: Path, include: list[str], skip: Collection[str] = ()) -> Manifest:
+def take(caller: Caller, session: Session, root: Path, include: list[str], skip: Collection[str] = ()) -> Manifest:
     """A snapshot for a caller, whose commands will be able to read it."""
-    if caller.bounds:
-        isolation.refuse_secrets(root / name for name in include)
+    private_paths.refuse_to_copy(caller, session.project_id, root, include)
     return snapshot.take(root, include, skip)
 
 
@@ -79,8 +77,8 @@ def cache_dirs(given: StartArguments) -> list[str]:
     return sorted({workspace.relative_path(name) for name in given.cache_dir})
 
 
-def folder(caller: Caller, session: Session, named: str, what: str) -> Path:
-    path = workspace.resolve(caller, session, named)
+def folder(caller: Caller, session: Session, named: str, what: str, *, reading: bool = False) -> Path:
+    path = workspace.resolve(caller, session, named, reading=reading)
     if not os.path.isdir(path):  # noqa: PTH112 - Path's own raises where it may not look
         raise Invalid("invalid_path", f"The {what} {named} is not a folder.")
     return path

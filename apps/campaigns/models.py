@@ -7,14 +7,11 @@ from django.urls import reverse
 
 from apps.accounts.models import User
 from apps.agents.models import Task
-from apps.campaigns.rules.declared import HIDDEN
 from apps.campaigns.rules.plan import Plan
 from apps.campaigns.rules.records import Facts, Kind, Verdict
 from apps.ids import new_id
 from apps.ledger.models import Evidence, Leased
 from apps.projects.models import Session
-
-MOST_HIDDEN = 50
 
 
 def campaign_id() -> str:
@@ -182,22 +179,6 @@ class Delivery(models.Model):
 
 def title(kind: Kind, number: int, tries: int) -> str:
     return f"{kind.title()} {number or ''}".strip() + (f", try {tries}" if tries > 1 else "")
-
-
-def folders_elsewhere() -> list[str]:
-    """The newest campaign folders outside the data directory. A sandbox hides each with a mount."""
-    elsewhere = Campaign.objects.exclude(directory__startswith=f"{settings.HOME}/").values_list("directory", flat=True)
-    return list(elsewhere[:MOST_HIDDEN])
-
-
-def holdouts_in_use() -> list[str]:
-    """The newest holdouts and answers. A pack's campaigns all have the same one, which counts once."""
-    unfinished = Campaign.objects.exclude(state=Campaign.State.COMPLETED)
-    folders = []
-    for field in (f"plan_json__{what}__source" for what in HIDDEN):
-        sources = unfinished.filter(**{f"{field}__isnull": False}).values_list(field, flat=True)
-        folders += list(dict.fromkeys(sources[: 20 * MOST_HIDDEN]))[:MOST_HIDDEN]
-    return folders
 
 
 def is_measuring(session: Session, runner: str) -> bool:

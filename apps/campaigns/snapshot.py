@@ -60,7 +60,7 @@ def take(root: Path, include: Iterable[str], skip: Collection[str] = ()) -> Mani
 def walk(root: Path, path: str = ".", skip: Collection[str] = ()) -> Iterator[tuple[str, os.stat_result]]:
     """Everything at and below a path, but for what snapshots skip. Links are not followed."""
     ahead = [path]
-    private = tuple(f"{folder}/" for folder in isolation.private_paths() if not root.is_relative_to(folder))
+    private = tuple(f"{folder}/" for folder in isolation.private_within(root))
     while ahead:
         path = ahead.pop()
         if is_litter(path.rpartition("/")[2]) or path in skip:

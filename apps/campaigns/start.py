@@ -17,7 +17,8 @@ from apps.campaigns.rules import declared
 from apps.errors import Conflict, Invalid
 from apps.ids import new_id
 from apps.ledger import events, evidence, requests
-from apps.projects import organise, workspace
+from apps.projects import organise, private_paths, workspace
+from apps.projects.models import PrivatePath
 
 
 def start(
@@ -35,8 +36,12 @@ def start(
         campaign = Campaign(
             id=new_id("run" if one_off else "cmp"), session=session, created_by=caller.user, one_off=one_off
         )
-        repo = ready_made.repo if ready_made else material.folder(caller, session, arguments.repo, "repo")
-        protocol = material.folder(caller, session, arguments.protocol, "protocol") if arguments.protocol else None
+        repo = ready_made.repo if ready_made else material.folder(caller, session, arguments.repo, "repo", reading=True)
+        protocol = (
+            material.folder(caller, session, arguments.protocol, "protocol", reading=True)
+            if arguments.protocol
+            else None
+        )
         campaign.directory = str(_new_directory(caller, campaign, arguments.directory, repo, protocol))
         campaign.name = arguments.name or declared.name_after(
             *[campaign.path] * bool(arguments.directory), repo, repo.parent
@@ -65,13 +70,17 @@ def read_arguments(caller: Caller, given: object, spell: Callable[[str], str] = 
     sent = {to_snake(name): value for name, value in given.items() if name != "config" and value is not None}
     path = None
     if source.config:
-        path = workspace.resolve(caller, organise.session_for_work(caller, source.session), source.config)
+        path = workspace.resolve(caller, organise.session_for_work(caller, source.session), source.config, reading=True)
     return StartArguments.parse(config.laid_over(path, sent, resolved=True), spell)
 
 
 def _create(caller: Caller, campaign: Campaign, draft: Path) -> requests.Receipt:
     campaign.save(force_insert=True)
     events.append(campaign.stream, campaign.id, "campaign.started", caller, name=campaign.name)
+    if not campaign.path.is_relative_to(settings.HOME):
+        private_paths.add(campaign.path, PrivatePath.Kind.RECORDS, campaign.stream)
+    for held_out in filter(None, [campaign.plan.holdout, campaign.plan.answers]):
+        private_paths.add(held_out.source, PrivatePath.Kind.SECRET, campaign.stream)
     draft.rename(campaign.path)
     return {"campaign": campaign.id}
 
@@ -83,6 +92,7 @@ def _new_directory(caller: Caller, campaign: Campaign, named: str | None, repo: 
         raise Invalid("invalid_path", "Leave `directory` out. The server keeps the campaign's folder for you.")
     path = workspace.resolve(caller, campaign.session, named)
     declared.require_apart(path, repo, protocol)
+    private_paths.require_unshared(path, campaign.stream)
     if not starter.is_free(path):
         raise Conflict("directory_exists", f"{path} exists already. A campaign needs a new directory.")
     return path

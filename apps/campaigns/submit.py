@@ -41,7 +41,7 @@ def submit_round(caller: Caller, campaign: Campaign, arguments: RoundArguments, 
             return snapshot.overlay(_best(campaign, baseline), arguments.files, plan.include, plan.cache_dirs)
         pilot = campaign.pilot()
         if arguments.candidate:
-            root = workspace.resolve(caller, campaign.session, arguments.candidate)
+            root = workspace.resolve(caller, campaign.session, arguments.candidate, reading=True)
         elif pilot:
             root = pilot.candidate
         elif Path(plan.repo).is_relative_to(campaign.session.workspace / declared.UPLOADS):
@@ -52,7 +52,7 @@ def submit_round(caller: Caller, campaign: Campaign, arguments: RoundArguments, 
             )
         else:  # approved at the start, perhaps at the console, so it need not be a path that this caller may name
             root = Path(plan.repo)
-        return material.take(caller, root, declared.still_there(root, plan.include), plan.cache_dirs)
+        return material.take(caller, campaign.session, root, declared.still_there(root, plan.include), plan.cache_dirs)
 
     return _submit(caller, campaign, Kind.ROUND, arguments, arguments.hypothesis, candidate, task)
 
@@ -108,10 +108,10 @@ def _submit(
                 return campaign.attempts.get(pk=receipt["attempt"])
             raise
         selection.reach(caller, campaign.session, campaign.plan.runner)
-        placement.prefix(campaign.plan.runner, campaign.plan.revision_id, "")
+        placement.managed_prefix(campaign.plan.runner, campaign.plan.revision_id)
         if changed := environment.changed_input(campaign.plan):
             raise Conflict("input_changed", changed)
-        sandboxed = sandbox_works = isolation.is_sandboxed(campaign.plan.runner)
+        sandboxed = sandbox_works = isolation.admit(caller, campaign.plan.runner)
         if campaign.plan.in_place and caller.at_console and settings.SANDBOX != "required":
             sandboxed = False  # a person's own commands, in their own folder: they may need all of it
         baseline = snapshot.load(campaign.plan.baseline_sha256)

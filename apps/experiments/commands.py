@@ -45,8 +45,12 @@ def run(caller: Caller, session: Session, given: RunArguments, task: Task | None
         place = task or Task(session=session, project=session.project, directory=str(session.workspace))
         directory = _directory(caller, session, task, given.directory)
         session.workspace.mkdir(parents=True, exist_ok=True)
-        prefix = jobs.prefix_for(place, runner, given.environment)
-        job = jobs.compose(place, given.args, prefix, placement.needs(runner, given.cpus, given.gpus), {}, directory)
+        reach = jobs.reach(caller, place, runner, given.args, given.environment, directory)
+        prefix, needs = (
+            jobs.prefix_for(place, runner, given.environment),
+            placement.needs(runner, given.cpus, given.gpus),
+        )
+        job = jobs.compose(caller, place, given.args, prefix, needs, {}, reach, directory)
         job["time_limit"] = TIME_LIMIT_SECONDS
 
         def store() -> requests.Receipt:

@@ -1,7 +1,9 @@
 """The job that runs a command for a Task: in its directory, or in that directory's place on a remote Runner."""
 
+import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import TypedDict
 
 from django.db import IntegrityError
 
@@ -10,13 +12,21 @@ from apps.agents import scope
 from apps.agents.models import Task
 from apps.errors import Invalid, Refusal
 from apps.experiments.platforms import Handle, Place, Rejected
-from apps.projects import locations, selection
-from apps.runners import executions, placement, transport
+from apps.projects import locations, sandboxes, selection
+from apps.runners import access, executions, isolation, placement, transport
+from apps.runners.daemon import toolchains
 from apps.runners.daemon.wire import Job, Needs
 from apps.runners.health import Unreachable
 from apps.runners.models import LOCAL, Execution
 
 KIND = "job"
+
+
+class Reach(TypedDict, total=False):
+    """What a job's sandbox gets because of who submitted it."""
+
+    shown: list[str]
+    may_confirm: bool
 
 
 def task_at(place: Place) -> Task:
@@ -45,15 +55,32 @@ def start_once(resource: Handle, make: Callable[[Handle, Task, placement.Prefix]
 
 
 def prefix_for(task: Task, runner: str, environment: str | None) -> placement.Prefix:
-    return placement.prefix(runner, environment, locations.mirror(task.session, runner, task.directory))
+    """Whether its submitter may name it is for `reach` to say."""
+    return placement.prefix(sandboxes.unconfined(task.session, runner, task.directory), environment)
+
+
+def reach(
+    caller: Caller, task: Task, runner: str, argv: Sequence[str], environment: str | None, directory: Path | None = None
+) -> Reach:
+    """Refuses a job that this caller may not run there."""
+    isolation.admit(caller, runner)
+    view = sandboxes.viewpoint(caller, task.session, runner, task.directory)
+    shown = placement.prefix(view, environment).shown
+    if caller.at_console:
+        view = dataclasses.replace(view, folder=locations.mirror(task.session, runner, directory or task.directory))
+        shown += placement.named_in(view, argv, relative=True)
+        shown += toolchains.editable_packages(transport.machine(LOCAL)["toolchains"]) if runner == LOCAL else []
+    return Reach(shown=shown, may_confirm=access.is_keeper(caller))
 
 
 def compose(
+    caller: Caller,
     task: Task,
     argv: Sequence[str],
     prefix: placement.Prefix,
     needs: Needs,
     env: Mapping[str, str],
+    given: Reach,
     directory: Path | None = None,
 ) -> Job:
     runner = prefix.runner
@@ -61,13 +88,15 @@ def compose(
     paths = (directory or task.directory, task.directory, *scope.roots(task))
     cwd, *roots = locations.mirrors(task.session, runner, paths)
     locations.note_use(task.session, runner)
+    shown = [*given.get("shown", []), *(prefix.shown if prefix.revision else [])]
+    sandboxed = isolation.admit(caller, runner)
     return Job(
         argv=list(argv),
         cwd=cwd,
         folders=roots[:1] if runner != LOCAL else [],
         env={**prefix.variables(), "PYTHONUNBUFFERED": "1", **env},
         writes=roots,
-        sandbox=scope.walls(task, prefix.shown, runner),
+        sandbox=scope.sandbox(task, runner, shown, may_confirm=given.get("may_confirm", False)) if sandboxed else None,
         cpus=needs["cpus"],
         gpus=needs["gpus"],
     )

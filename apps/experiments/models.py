@@ -95,6 +95,7 @@ class Resource(models.Model):
     cpus = models.FloatField(null=True, help_text="Empty when not known.")
     gpus = models.FloatField(null=True)
     environment = models.TextField(blank=True, help_text="On a Runner: a revision's id, or a prefix.")
+    reach = models.JSONField(default=dict, blank=True, help_text="What its sandbox gets because of who submitted it.")
     earlier_seconds = models.FloatField(default=0, help_text="That it ran before it went back into the queue.")
     final_gpu_hours = models.FloatField(null=True, editable=False, help_text="Set when it ends, for quick sums.")
     started_at = models.DateTimeField(null=True)

@@ -16,13 +16,14 @@ from apps.agents import awaiting, scope, state
 from apps.agents.models import Task
 from apps.documents import storable
 from apps.errors import Conflict, Forbidden, Invalid, Refusal, Unavailable
-from apps.experiments import handles, policy, settle, watch
+from apps.experiments import handles, jobs, policy, settle, watch
 from apps.experiments.arguments import BatchArguments, Options, RegisterArguments, SubmitArguments
 from apps.experiments.models import Account, Experiment, Resource
 from apps.experiments.platforms import Identity, Order, Platform, registry
 from apps.experiments.rules import completion
 from apps.experiments.rules.outcome import ENDED, LIVE, SERVICES, Status
 from apps.ledger import events, requests
+from apps.projects import selection
 
 BATCH_SECONDS = 22  # what could not be answered by then is sent by beat, so that the reply comes in time
 
@@ -35,7 +36,12 @@ def submit(
     send_by: float = math.inf,
     optional_kinds: Collection[str] = (),
 ) -> Experiment:
+    reach = jobs.Reach()
+
     def identify(experiment: Experiment, platform: Platform) -> Identity:
+        if platform.sandboxed:
+            selection.reach(caller, task.session, task.runner)
+            reach.update(jobs.reach(caller, task, task.runner, arguments.args, arguments.environment))
         order = Order(
             id=experiment.id,
             args=arguments.args,
@@ -49,7 +55,7 @@ def submit(
         experiment.title = identity.name if identity.name != experiment.id else shlex.join(arguments.args)[:200]
         return identity
 
-    experiment = _once(caller, task, arguments, identify, arguments.args)
+    experiment = _once(caller, task, arguments, identify, arguments.args, reach)
     platform = handles.platform_of(experiment.resource)
     if time.monotonic() + platform.timeout_seconds <= send_by:
         watch.send(experiment.resource, platform)
@@ -61,7 +67,7 @@ def register(caller: Caller, task: Task, arguments: RegisterArguments) -> Experi
         experiment.title = arguments.name
         return platform.find(handles.place_of(task), arguments.kind, arguments.name, arguments.workspace)
 
-    return _once(caller, task, arguments, identify, None)
+    return _once(caller, task, arguments, identify, None, jobs.Reach())
 
 
 def submit_batch(
@@ -86,6 +92,7 @@ def _once(
     options: Options,
     identify: Callable[[Experiment, Platform], Identity],
     args: list[str] | None,
+    reach: jobs.Reach,
 ) -> Experiment:
     same = options.model_dump(exclude={"check_interval_minutes"}, exclude_defaults=True)
     request = (f"{task.id}:experiments", options.request_id, same)
@@ -113,7 +120,7 @@ def _once(
                 raise
         minutes = options.check_interval_minutes
         receipt = receipt or requests.once(
-            *request, lambda: _store(caller, experiment, platform, identity, args, minutes)
+            *request, lambda: _store(caller, experiment, platform, identity, args, reach, minutes)
         )
     elif options.check_interval_minutes:
         awaiting.set_interval(task, receipt["experiment"], options.check_interval_minutes)
@@ -144,6 +151,7 @@ def _store(
     platform: str,
     identity: Identity,
     args: list[str] | None,
+    reach: jobs.Reach,
     minutes: int | None,
 ) -> requests.Receipt:
     task = experiment.task
@@ -151,7 +159,7 @@ def _store(
         promised = Experiment.objects.filter(run_id=experiment.run_id, completion_file=experiment.completion_file)
         if experiment.completion_file and promised.exists():
             raise Conflict("completion_file_used", "Another Task has used that path and run id. Send a new request_id.")
-        experiment.resource = _resource(experiment, platform, identity, args)
+        experiment.resource = _resource(experiment, platform, identity, args, reach)
         experiment.status = Status.SUBMISSION_UNKNOWN if args else Status.UNKNOWN
         experiment.title = storable(experiment.title)
         experiment.save(force_insert=True)
@@ -161,7 +169,9 @@ def _store(
     return {"experiment": experiment.id}
 
 
-def _resource(experiment: Experiment, platform: str, identity: Identity, args: list[str] | None) -> Resource:
+def _resource(
+    experiment: Experiment, platform: str, identity: Identity, args: list[str] | None, reach: jobs.Reach
+) -> Resource:
     task = experiment.task
     account = Account.objects.get_or_create(platform=platform, name=identity.account)[0]
     alike = account.resources.filter(kind=identity.kind, workspace=identity.workspace, name=identity.name)
@@ -185,6 +195,7 @@ def _resource(experiment: Experiment, platform: str, identity: Identity, args: l
         policy.require_room(task.project_id, wants_gpus=bool(identity.gpus))
     if resource is None or (identity.alive and resource.status in ENDED):  # or it has been started again since
         fields = dataclasses.asdict(identity) | {"account": account, "args": args, "run_id": experiment.run_id}
+        fields["reach"] = reach
         del fields["alive"]
         status = Status.SUBMISSION_UNKNOWN if args else Status.UNKNOWN
         # Whoever stores a submission normally sends it at once. If they die first, beat does.

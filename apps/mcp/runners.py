@@ -183,7 +183,7 @@ def _move(caller: Caller, arguments: Move, direction: str) -> SyncState:
     session, task = arguments.place(caller)
     given = arguments.only(SyncArguments)
     if task:
-        given.paths = scope.to_copy(task, given.paths)
+        given.paths = scope.to_copy(task, given.paths, reading=direction == Sync.Direction.PUSH)
     return _moved(sync.begin(caller, session, direction, given))
 
 

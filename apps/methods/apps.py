@@ -5,11 +5,10 @@ class MethodsConfig(AppConfig):
     name = "apps.methods"
 
     def ready(self) -> None:
-        from apps.methods.models import revisions_in_use, secret_paths
-        from apps.runners import executions, isolation, pins
+        from apps.methods.models import revisions_in_use
+        from apps.runners import executions, pins
 
         executions.on_change("mjb", _wake)
-        isolation.keep_secret(secret_paths)
         pins.pinned_by(revisions_in_use)
 
 

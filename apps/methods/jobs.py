@@ -10,6 +10,7 @@ from typing import Any, Literal
 from django.db.models import F
 from django.utils import timezone
 
+from apps.accounts.users import Caller
 from apps.campaigns import snapshot
 from apps.campaigns.snapshot import Entry, Manifest
 from apps.documents import Document
@@ -161,7 +162,7 @@ def sandboxed(scope: Scope, stages: Sequence[Stage]) -> bool:
     runner = scope.surroundings["runner"]
     if any(stage.needs_sandbox for stage in stages) and (problem := isolation.sandbox_problem(runner)):
         raise Unavailable("sandbox_unavailable", f"An agent's code runs only in a sandbox, and {problem}.")
-    return isolation.is_sandboxed(runner)
+    return isolation.admit(Caller(scope.created_by), runner, steered_in=scope.stream)
 
 
 def entry_of(artifact: Artifact) -> Entry:

@@ -15,8 +15,6 @@ from apps.methods.contract.config import ScopeConfig
 from apps.methods.contract.terms import Method
 from apps.projects.models import Session
 
-MOST_HIDDEN = 50
-
 
 def scope_id() -> str:
     return new_id("scp")
@@ -40,7 +38,7 @@ class Scope(models.Model):
     session = models.ForeignKey(Session, models.PROTECT, related_name="scopes")
     configuration = models.ForeignKey(Evidence, models.PROTECT, related_name="+")
     files = models.ForeignKey(Evidence, models.PROTECT, related_name="+", help_text="The manifest of those it names.")
-    secrets = models.JSONField(default=list, help_text="Where its scorers' own files came from. Sandboxes hide them.")
+
     surroundings = models.JSONField(help_text="The Runner, the interpreter and the variables of its jobs.")
     revision = models.PositiveBigIntegerField(default=0)
     head = models.CharField(max_length=64, help_text="The hash of the last receipt, or at first of the configuration.")
@@ -289,12 +287,6 @@ class Pace(models.Model):
 @functools.lru_cache(256)
 def _config(method: str, sha256: str) -> ScopeConfig:
     return METHODS[method].config.model_validate_json(evidence.read(sha256))
-
-
-def secret_paths() -> list[str]:
-    """Of the newest scopes."""
-    named = Scope.objects.filter(session__archived=False).values_list("secrets", flat=True)[:MOST_HIDDEN]
-    return list(dict.fromkeys(path for paths in named for path in paths))
 
 
 def revisions_in_use() -> list[str]:

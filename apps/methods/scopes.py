@@ -24,8 +24,8 @@ from apps.methods.contract import method_named
 from apps.methods.contract.config import ScopeConfig
 from apps.methods.documents import Issued, LedgerEntry, ScopeEntry, ScopeReport
 from apps.methods.models import ActorToken, Scope
-from apps.projects import access, organise, selection, workspace
-from apps.projects.models import Role, Session
+from apps.projects import access, organise, private_paths, selection, workspace
+from apps.projects.models import PrivatePath, Role, Session
 from apps.runners import placement, transport
 from apps.runners.access import environments_on
 from apps.runners.models import LOCAL
@@ -41,11 +41,13 @@ def create(caller: Caller, given: CreateArguments) -> Issued:
     if given.example:
         path = Path(settings.BUNDLED, "examples", "methods", method.id, "scope.toml").resolve()
     config, named = configuration.read(method, path)
+    if path and not given.example:
+        private_paths.refuse_to_copy(caller, session.project_id, path.parent, named)
     files = snapshot.take(path.parent, named) if path else {}
     scope = Scope(name=given.scope_id, method=method.id, run_id=given.run_id or given.scope_id, session=session)
     scope.created_by, scope.surroundings = caller.user, _surroundings(caller, session, config)
-    scope.secrets = [str(path.parent / name) for name in config.private_paths()] if path else []
-    scope.secrets += [str(path)] * bool(config.private_settings())
+    withheld = [str(path.parent / name) for name in config.private_paths()] if path else []
+    withheld += [str(path)] * bool(path and config.private_settings())
     scope.configuration_id = scope.head = evidence.store(evidence.canonical(config.plain()))
     scope.files_id = snapshot.store(files)
     scope.surroundings |= backend.of(scope).survey(scope)
@@ -57,6 +59,8 @@ def create(caller: Caller, given: CreateArguments) -> Issued:
             raise Conflict(
                 "scope_exists", f"The scope id {scope.name!r} has been used. Each run needs a new one."
             ) from None
+        for private in withheld:
+            private_paths.add(private, PrivatePath.Kind.SECRET, session.project_id)
         call = Call(scope)
         hidden = {"jobs": {"env"}} | config.private_settings()  # its variables may hold keys
         call.keep("configuration", config.model_dump(mode="json", exclude=hidden), "configuration")

@@ -14,11 +14,10 @@ from apps.ledger import evidence, leases
 from apps.methods import jobs
 from apps.methods.jobs import IN, OUT, Stage, StageResult, Unusable
 from apps.methods.models import Job
-from apps.projects import selection
-from apps.projects.models import GrantedRoot
-from apps.runners import executions, isolation, transport
+from apps.projects import sandboxes, selection
+from apps.runners import executions, transport
 from apps.runners.daemon import transfer, wire
-from apps.runners.models import LOCAL, Execution, Revision
+from apps.runners.models import Execution, Revision
 
 MOST_OUTPUT_FILES = 200
 MOST_OUTPUT_BYTES = 2**33
@@ -34,16 +33,15 @@ def launch(job: Job, index: int, stage: Stage, earlier: list[StageResult], lease
     runner = selection.reach(Caller(scope.created_by), scope.session, around["runner"])
     folder = _folder(runner, name)
     put(runner, folder, files_of(stage, earlier))
-    hidden = [*scope.secrets, *isolation.other_work(), *GrantedRoot.objects.values_list("path", flat=True)]
-    walls = isolation.walls(hidden if runner == LOCAL else [], around["visible"], runner)
-    walls["offline"] = stage.offline
+    sandbox = sandboxes.build(scope.session, runner, shown=around["visible"])
+    sandbox["offline"] = stage.offline
     command = wire.Job(
         argv=stage.argv,
         cwd=folder,
         folders=[f"{folder}/{OUT}"],
         env={"PYTHONUNBUFFERED": "1", **around["env"]},
         writes=[],
-        sandbox=walls if jobs.sandboxed(scope, [stage]) else None,
+        sandbox=sandbox if jobs.sandboxed(scope, [stage]) else None,
         time_limit=stage.seconds,
         cpus=0 if stage.serves else scope.config.jobs.cpus,
         gpus=scope.config.jobs.gpus if stage.gpus is None else stage.gpus,
@@ -114,5 +112,5 @@ def discard(job: Job, index: int) -> None:
 
 
 def _folder(runner: str, name: str) -> str:
-    """Within the Runner's data directory, which every other sandbox hides."""
+    """Within the Runner's data directory, which no other sandbox shows."""
     return wire.tree_path(transport.machine(runner)["data_dir"], name, "work")

@@ -10,8 +10,19 @@ from django.http import HttpRequest
 from apps.accounts.users import Caller, caller_of
 from apps.doors.admin import DeletingAdmin, ReadOnlyAdmin
 from apps.errors import Invalid
-from apps.projects import organise
-from apps.projects.models import Choice, GrantedRoot, Location, Membership, Project, Role, Session, Sync, WebhookCall
+from apps.projects import organise, private_paths
+from apps.projects.models import (
+    Choice,
+    GrantedRoot,
+    Location,
+    Membership,
+    PrivatePath,
+    Project,
+    Role,
+    Session,
+    Sync,
+    WebhookCall,
+)
 
 
 def _administrator(request: HttpRequest) -> Caller:
@@ -65,7 +76,8 @@ class MembershipAdmin(DeletingAdmin):
 class GrantedRootForm(forms.ModelForm):  # type: ignore[type-arg]
     def clean_path(self) -> str:
         try:
-            return organise.check_root(self.cleaned_data["path"])
+            self.named = self.cleaned_data["path"]
+            return organise.check_root(self.named)
         except Invalid as refusal:
             raise forms.ValidationError(refusal.message) from refusal
 
@@ -73,8 +85,8 @@ class GrantedRootForm(forms.ModelForm):  # type: ignore[type-arg]
 @admin.register(GrantedRoot)
 class GrantedRootAdmin(DeletingAdmin):
     form = GrantedRootForm
-    list_display = ["path", "project"]
-    list_filter = [("project", admin.RelatedOnlyFieldListFilter)]
+    list_display = ["path", "project", "read_only"]
+    list_filter = ["read_only", ("project", admin.RelatedOnlyFieldListFilter)]
     search_fields = ["path", "project__name"]
     autocomplete_fields = ["project"]
 
@@ -82,10 +94,25 @@ class GrantedRootAdmin(DeletingAdmin):
         return False
 
     def save_model(self, request: HttpRequest, obj: GrantedRoot, form: Any, change: bool) -> None:
-        obj.pk = organise.grant_root(caller_of(request), obj.project, obj.path).pk
+        obj.pk = organise.grant_root(caller_of(request), obj.project, form.named, read_only=obj.read_only).pk
 
     def delete_model(self, request: HttpRequest, obj: GrantedRoot) -> None:
         organise.withdraw_root(caller_of(request), obj)
+
+
+@admin.register(PrivatePath)
+class PrivatePathAdmin(DeletingAdmin, ReadOnlyAdmin):
+    """Deleting one makes it an ordinary part of the folder that holds it."""
+
+    list_display = ["path", "kind", "project", "created_at"]
+    list_filter = ["kind"]
+    search_fields = ["path", "project__name"]
+
+    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return request.user.has_perm("projects.delete_privatepath")
+
+    def delete_model(self, request: HttpRequest, obj: PrivatePath) -> None:
+        private_paths.release(caller_of(request), obj.path)
 
 
 @admin.register(WebhookCall)

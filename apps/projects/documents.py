@@ -78,6 +78,7 @@ class ProjectRecord(Document):
     id: str
     name: str
     roots: list[str]
+    read_only_roots: list[str]
     remote_runner_host_ids: list[str]
     effective_remote_runner_host_ids: list[str] = Field(description="Those that are available now.")
     created_at: datetime
@@ -87,7 +88,8 @@ class ProjectRecord(Document):
         return cls(
             id=project.id,
             name=project.name,
-            roots=[root.path for root in project.roots.all()],
+            roots=[root.path for root in project.roots.all() if not root.read_only],
+            read_only_roots=[root.path for root in project.roots.all() if root.read_only],
             remote_runner_host_ids=[host.id for host in selection.chosen(project)],
             effective_remote_runner_host_ids=[host.id for host in selection.effective(project)],
             created_at=project.created_at,

@@ -75,14 +75,36 @@ class Membership(models.Model):
 
 
 class GrantedRoot(models.Model):
-    """A folder on the server in which a Project's editors may name paths."""
+    """A folder on the server in which a Project's editors may name paths, and which its work can see."""
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="roots")
     path = models.CharField(max_length=1000)
+    read_only = models.BooleanField(default=False, help_text="For data and model caches. All its work may read it.")
+    links = models.JSONField(default=list, editable=False)  # on the way to it, as it was named
 
     class Meta:
         ordering = ["path"]
         constraints = [models.UniqueConstraint(fields=["project", "path"], name="one_grant_per_path")]
+
+    def __str__(self) -> str:
+        return self.path
+
+
+class PrivatePath(models.Model):
+    """Something of the lab's that lies outside the data directory. A granted folder that holds it does not show it."""
+
+    class Kind(models.TextChoices):
+        RECORDS = "records", "A campaign's folder"
+        SECRET = "secret", "Held-out cases, answers or a task pack"
+        OUTPUT = "output", "An export, a backup or a log"
+
+    path = models.CharField(max_length=2000, db_index=True)
+    kind = models.CharField(max_length=16, choices=Kind)
+    project = models.ForeignKey(Project, models.CASCADE, null=True, related_name="+", help_text="Empty for the lab's.")
+    created_at = models.DateTimeField(auto_now_add=True)
+
+    class Meta:
+        ordering = ["path"]
 
     def __str__(self) -> str:
         return self.path

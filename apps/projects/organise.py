@@ -13,6 +13,7 @@ from apps.ledger import events
 from apps.projects import access, selection
 from apps.projects.documents import ProjectArguments, ProjectChanges, SessionArguments, SessionChanges
 from apps.projects.models import GrantedRoot, Membership, Project, Role, Session
+from apps.runners.daemon import paths, system
 
 
 @transaction.atomic
@@ -58,15 +59,20 @@ def check_root(path: str) -> str:
         raise Invalid("invalid_root", f"{path} is not the full path of a folder on the server.")
     if folder.resolve().is_relative_to(settings.HOME):
         raise Invalid("invalid_root", f"{path} lies in the server's own data directory.")
+    if folder.resolve() == Path("/") or paths.lies_in(str(folder.resolve()), system.KERNEL):
+        raise Invalid("invalid_root", f"{path} cannot be granted. Name a folder of data or code.")
     return str(folder.resolve())
 
 
 @transaction.atomic
-def grant_root(caller: Caller, project: Project, path: str) -> GrantedRoot:
+def grant_root(caller: Caller, project: Project, path: str, *, read_only: bool = False) -> GrantedRoot:
+    """Granting a folder again changes whether it is read-only."""
     require_staff(caller, "grant folders on the server")
-    root, new = GrantedRoot.objects.get_or_create(project=project, path=check_root(path))
-    if new:
-        events.append(project.id, project.id, "root.granted", caller, path=root.path)
+    terms = {"read_only": read_only, "links": paths.route(path)[:-1]}
+    known = GrantedRoot.objects.filter(project=project, path=check_root(path), read_only=read_only).exists()
+    root = GrantedRoot.objects.update_or_create(project=project, path=check_root(path), defaults=terms)[0]
+    if not known:
+        events.append(project.id, project.id, "root.granted", caller, path=root.path, read_only=read_only)
     return root
 
 

@@ -15,7 +15,7 @@ from apps.accounts.users import Caller
 from apps.documents import storable
 from apps.errors import Conflict, Forbidden, Invalid, NotFound, Refusal, Unavailable
 from apps.ledger import events, hints, leases
-from apps.projects import access, locations, organise, overwriting, selection, workspace
+from apps.projects import access, locations, organise, overwriting, private_paths, selection, workspace
 from apps.projects.documents import PushArguments, SyncArguments
 from apps.projects.models import Session, Sync
 from apps.runners import isolation, supervise, transport
@@ -44,7 +44,7 @@ def begin(caller: Caller, session: Session, direction: str, arguments: SyncArgum
         raise Invalid("runner_is_local", "The local Runner works in the server's own files. Name a remote one.")
     if session.syncs.filter(state=Sync.State.RUNNING).count() >= MOST_RUNNING:
         raise Conflict("too_many_syncs", f"A Session may have {MOST_RUNNING} transfers at once. Wait for one.")
-    paths = sorted({_checked(caller, session, path) for path in arguments.paths})
+    paths = sorted({_checked(caller, session, path, direction) for path in arguments.paths})
     only = arguments.only_files if isinstance(arguments, PushArguments) else None
     with transaction.atomic():
         sync = session.syncs.create(
@@ -109,8 +109,9 @@ def carry_out(sync_id: str) -> None:
             events.append(sync.session.project_id, sync.session_id, f"sync.{state}", sync=sync.id)
 
 
-def _checked(caller: Caller, session: Session, named: str) -> str:
-    path = workspace.resolve(caller, session, named)
+def _checked(caller: Caller, session: Session, named: str, direction: str) -> str:
+    path = workspace.resolve(caller, session, named, reading=direction == Sync.Direction.PUSH)
+    private_paths.refuse_to_copy(caller, session.project_id, path)
     if path.is_relative_to(session.workspace / locations.OUTSIDE):
         raise Invalid(
             "invalid_path", f"{locations.OUTSIDE} stands for folders outside the workspace. Name the folder itself."

@@ -8,51 +8,86 @@ from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
 from typing import IO
 
-from django.conf import settings
 from django.db import transaction
+from django.db.models import Q
 
 from apps.accounts.users import Caller
 from apps.errors import Forbidden, Invalid, NotFound
 from apps.ledger import events
-from apps.projects import organise
+from apps.projects import organise, private_paths
 from apps.projects.documents import FileText, Written
-from apps.projects.models import Session
+from apps.projects.models import GrantedRoot, Session
 from apps.runners import isolation
-from apps.runners.daemon import beneath, transfer
+from apps.runners.daemon import beneath, paths, transfer
 from apps.runners.daemon.wire import Parcel
+from apps.runners.models import LOCAL, Sharing
 
 MOST_DEPTH = 64
 PAGE_BYTES = 4000
 
 
-def resolve(caller: Caller, session: Session, path: str) -> Path:
-    """The real path, links followed. A relative one starts in the workspace."""
+def resolve(caller: Caller, session: Session, path: str, *, reading: bool = False) -> Path:
+    """The real path, links followed. A relative one starts in the workspace. To be read, it may be a read-only one."""
+    start = caller.bounds.resolve(".") if caller.bounds else session.workspace
+    resolved = Path(os.path.realpath(start / path))
     if caller.bounds:
-        return caller.bounds.resolve(path)
-    resolved = Path(os.path.realpath(session.workspace / path))
-    if not may_name(caller, session, resolved):
+        return resolved if reading and is_for_reading(session, resolved) else caller.bounds.resolve(path)
+    if may_name(caller, session, resolved, reading=reading):
+        return resolved
+    grant = f"`sciencediscovery project grant FOLDER --project {session.project_id}`"
+    if is_for_reading(session, resolved):
         raise Forbidden(
-            "path_not_allowed",
-            f"{path} is outside this Session's workspace and the folders granted to its Project. "
-            f"Staff can grant one with `sciencediscovery project grant FOLDER --project {session.project_id}`.",
+            "path_not_allowed", f"{path} lies in a read-only folder. Name one that the Project may write in."
         )
-    return resolved
+    raise Forbidden(
+        "path_not_allowed",
+        f"{path} is outside this Session's workspace and the folders granted to its Project. "
+        f"Staff can grant one with {grant}.",
+    )
 
 
-def may_name(caller: Caller, session: Session, real_path: Path) -> bool:
+def may_name(caller: Caller, session: Session, real_path: Path, *, reading: bool = False) -> bool:
+    if reading and not caller.at_console and is_for_reading(session, real_path):
+        return True
     if caller.bounds:
         with contextlib.suppress(Forbidden):
             return caller.bounds.resolve(str(real_path)) == real_path
         return False
     if caller.at_console or real_path.is_relative_to(session.workspace):
         return True
-    # A granted folder may well contain private ones: the account's home, for example.
-    return is_granted(session, real_path) and not any(map(real_path.is_relative_to, isolation.private_paths()))
+    grant = grant_of(session.project_id, real_path)
+    return grant is not None and not grant.read_only
 
 
 def is_granted(session: Session, real_path: Path) -> bool:
-    roots = [] if real_path.is_relative_to(settings.HOME) else session.project.roots.all()
-    return any(real_path.is_relative_to(root.path) for root in roots)
+    return grant_of(session.project_id, real_path) is not None
+
+
+def grant_of(project_id: str, real_path: Path) -> GrantedRoot | None:
+    """The innermost grant around a path, unless the path is no part of it. A grant may be as wide as a home."""
+    around = GrantedRoot.objects.filter(path__in=list(paths.lineage(str(real_path))))
+    own_or_written = around.filter(Q(project=project_id) | Q(read_only=False))
+    grant = max(own_or_written, key=lambda row: (len(row.path), row.project_id == project_id), default=None)
+    if grant is None or grant.project_id != project_id or _is_left_out(project_id, real_path, grant.path):
+        return None
+    return grant
+
+
+def is_for_reading(session: Session, real_path: Path) -> bool:
+    """Whether it lies in a folder that all of the Project's work may read."""
+    project, named = session.project_id, [str(real_path)]
+    if grant := grant_of(project, real_path):
+        is_shown = grant.read_only
+    else:
+        shared = [folder for folder in Sharing.of(LOCAL).read_only_folders if real_path.is_relative_to(folder)]
+        is_shown = bool(shared) and not _is_left_out(project, real_path, folder := max(shared, key=len))
+        is_shown = is_shown and not paths.lies_in(str(real_path), private_paths.of_other_projects(project, [folder]))
+    return is_shown and not private_paths.around(private_paths.closed_to_work(project), named)
+
+
+def _is_left_out(project_id: str, real_path: Path, given: str) -> bool:
+    of_others = private_paths.around(private_paths.closed_to_people(project_id), [str(real_path)])
+    return bool(of_others) or isolation.is_private(real_path, given)
 
 
 def relative_path(path: str) -> str:

@@ -7,7 +7,7 @@ from django.http import HttpRequest
 from apps.accounts.users import caller_of
 from apps.doors.admin import DeletingAdmin, ReadOnlyAdmin
 from apps.runners import catalog, executions
-from apps.runners.models import Environment, Execution, Host, PackageSources, Revision, Step
+from apps.runners.models import Environment, Execution, Host, PackageSources, Revision, Sharing, Step
 
 
 @admin.register(Host)
@@ -36,6 +36,15 @@ class HostAdmin(DeletingAdmin, ReadOnlyAdmin):
 
     def delete_model(self, request: HttpRequest, obj: Host) -> None:
         catalog.delete(caller_of(request), obj)
+
+
+@admin.register(Sharing)
+class SharingAdmin(ReadOnlyAdmin):
+    """It is changed on the Machines page."""
+
+    list_display = ["runner", "read_only_folders", "allow_unsandboxed"]
+    list_filter = ["allow_unsandboxed"]
+    search_fields = ["runner"]
 
 
 @admin.register(PackageSources)

@@ -4,9 +4,9 @@ from rest_framework.views import APIView
 
 from apps.accounts.users import caller_of
 from apps.doors.rest import arguments, listing, operation, paged, paged_together, reply
-from apps.runners import access, catalog
-from apps.runners.arguments import Credentials, HostChanges, NewHost, Trust
-from apps.runners.documents import RunnerRecord, Runners
+from apps.runners import access, catalog, sharing
+from apps.runners.arguments import Credentials, HostChanges, NewHost, SharingChanges, Trust
+from apps.runners.documents import RunnerRecord, Runners, SharingRecord, describing
 from apps.runners.models import Host
 
 
@@ -17,10 +17,20 @@ class AllRunners(APIView):
         return paged_together(request, Runners.of(caller_of(request)).runners)
 
 
+class RunnerSharing(APIView):
+    @operation("updateSharing", SharingRecord, takes=SharingChanges)
+    def patch(self, request: Request, id: str) -> Response:
+        """Of `local`, or of a machine in the catalog."""
+        caller = caller_of(request)
+        access.require_keeper(caller, sharing.KEEPING)
+        changed = sharing.change(caller, access.usable_runner(caller, id), arguments(request, SharingChanges))
+        return reply(SharingRecord.of(changed))
+
+
 class Hosts(APIView):
     @listing("listRemoteHosts", RunnerRecord)
     def get(self, request: Request) -> Response:
-        return paged(request, access.hosts(), lambda host: RunnerRecord.of(caller_of(request), host))
+        return paged(request, access.hosts(), describing(caller_of(request)))
 
     @operation("registerRemoteHost", RunnerRecord, takes=NewHost, status=201)
     def post(self, request: Request) -> Response:

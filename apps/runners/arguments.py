@@ -11,6 +11,7 @@ from apps.runners.daemon.wire import SHORTEST_TOKEN
 from apps.runners.remote import hops
 
 MOST_PACKAGES = 200
+MAX_SHARED_FOLDERS = 100
 
 
 def _like(pattern: str, otherwise: str) -> AfterValidator:
@@ -58,6 +59,7 @@ Name = Annotated[_Short, _like(r"[^\W_][\w.-]*", "must begin with a letter or di
 Address = Annotated[_Word, _like(hops.ADDRESS, "must be a bare host name or IP address, with no user, port or scheme")]
 Username = Annotated[_Word, _like(r"[^\s\x00-\x1f]+", "must be an account's name")]
 RemotePath = Annotated[_Long, _like(r"|~?/[^\x00-\x1f]+", "must be a full path, or begin with ~/")]
+Folder = Annotated[_Long, _like(r"~?/[^\x00-\x1f]*", "must be a full path, or begin with ~/")]
 Program = Annotated[_Long, _like(r"|(~?/[^\x00-\x1f]+|[\w.-]+)", "must be a program's name or full path")]
 Version = Annotated[_Word, _like(r"[0-9]+(\.[0-9]+){0,2}", "must be a version, such as 3.12")]
 Spec = Annotated[
@@ -126,6 +128,18 @@ class NewHost(HostChanges, Credentials):
         if self.connection_kind == "ssh" and not (self.password or self.private_key):
             raise ValueError("An SSH machine needs a {password} or a {private_key}")
         return self
+
+
+class SharingChanges(Arguments):
+    """What is left out, or null, stays as it is."""
+
+    read_only_folders: Annotated[list[Folder], Field(max_length=MAX_SHARED_FOLDERS)] | None = Field(
+        None,
+        description="Folders of that machine which every Project's work may read. The list replaces the one before.",
+    )
+    allow_unsandboxed: bool | None = Field(
+        None, description="While it has no sandbox, let all users run code there as its account, and not only staff."
+    )
 
 
 class Trust(Arguments):

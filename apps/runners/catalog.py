@@ -13,10 +13,10 @@ from apps.accounts import vault
 from apps.accounts.users import Caller, user_named
 from apps.errors import Conflict, Invalid, Unavailable
 from apps.ledger import events
-from apps.runners import access, executions, health, micromamba, pins, revisions
+from apps.runners import access, bubblewrap, executions, health, micromamba, pins, revisions
 from apps.runners.arguments import Credentials, Endpoint, HostChanges, NewHost
 from apps.runners.daemon.wire import DATA_DIRS
-from apps.runners.models import LAB, LOCAL, Environment, Host
+from apps.runners.models import LAB, LOCAL, Environment, Host, Sharing
 
 KEEPING = "manage the lab's machines"
 _WAY_IN = ("protocol", "address", "port", "username", "proxy_jump", "python", "data_dir")
@@ -107,6 +107,7 @@ def delete(caller: Caller, host: Host) -> None:
     with _changing(host):
         require_deletable(host)
         Host.objects.filter(pk=host.pk).delete()
+        Sharing.objects.filter(runner=host.id).delete()
         executions.write_off(host.id)
         Environment.objects.filter(runner=host.id).update(deleted=True)
         events.append(LAB, host.id, "runner.deleted", caller, name=host.name)
@@ -133,6 +134,7 @@ def _provision(host: Host) -> None:
     if host.available and host.provisioned is None:
         with contextlib.suppress(Unavailable):
             micromamba.provide(host.id)
+            bubblewrap.install(host.id)
         with contextlib.suppress(Host.DoesNotExist):
             host.refresh_from_db()
 

@@ -1,6 +1,7 @@
 """What the doors say of machines and environments."""
 
 import contextlib
+from collections.abc import Callable
 from datetime import datetime
 from typing import Literal, Self
 
@@ -13,7 +14,7 @@ from apps.errors import Unavailable
 from apps.runners import access, isolation, logs, transport
 from apps.runners.daemon.signing import WINDOW_SECONDS
 from apps.runners.daemon.wire import Machine
-from apps.runners.models import LOCAL, Environment, Execution, Host, Revision
+from apps.runners.models import LOCAL, Environment, Execution, Host, Revision, Sharing
 from apps.version import __version__
 
 LOG_CHARACTERS = 4000
@@ -39,6 +40,15 @@ class MachineRecord(Document):
     @classmethod
     def of(cls, facts: Machine) -> Self:
         return cls.model_validate({**facts, "sandbox_problem": isolation.problem_with(facts)})
+
+
+class SharingRecord(Document):
+    read_only_folders: list[str] = Field([], description="Which every Project's work there may read.")
+    allow_unsandboxed: bool = Field(False, description="With no sandbox, all users may run code, and not only staff.")
+
+    @classmethod
+    def of(cls, sharing: Sharing) -> Self:
+        return cls(read_only_folders=list(sharing.read_only_folders), allow_unsandboxed=sharing.allow_unsandboxed)
 
 
 class EndpointRecord(Document):
@@ -70,6 +80,7 @@ class RunnerRecord(Document):
     restricted: bool = False
     problem: str = ""
     machine: MachineRecord | None = Field(None, description="As its last good probe found it.")
+    sharing: SharingRecord = SharingRecord()
     version: str = ""
     clock_offset_ms: int | None = Field(None, description="Its clock less ours.")
     warnings: list[str] = []
@@ -90,6 +101,7 @@ class RunnerRecord(Document):
         record = cls(
             id=LOCAL, name=LOCAL, connection_kind="local", state="connected", available=True, version=__version__
         )
+        record.sharing = SharingRecord.of(Sharing.of(LOCAL))
         try:
             record.machine = MachineRecord.of(transport.connect(LOCAL).probe())
         except Unavailable as refusal:
@@ -97,7 +109,7 @@ class RunnerRecord(Document):
         return record
 
     @classmethod
-    def of(cls, caller: Caller, host: Host) -> Self:
+    def of(cls, caller: Caller, host: Host, sharing: Sharing | None = None) -> Self:
         known = {name: getattr(host, name) for name in ("id", "name", "state", "available", "restricted")}
         known["connection_kind"] = host.kind
         if not access.may_use(caller, host):
@@ -108,6 +120,7 @@ class RunnerRecord(Document):
             **known,
             **{name: getattr(host, name) for name in (*same, *way_in)},
             machine=host.facts and MachineRecord.of(host.facts),
+            sharing=SharingRecord.of(sharing or Sharing.of(host.id)),
             warnings=_warnings(host),
             endpoint=EndpointRecord(protocol=host.protocol, host=host.address, port=host.port),
             credentials=_credentials(host),
@@ -122,7 +135,8 @@ class Runners(Document):
 
     @classmethod
     def of(cls, caller: Caller) -> Self:
-        return cls(runners=[RunnerRecord.local(), *(RunnerRecord.of(caller, host) for host in access.hosts())])
+        describe = describing(caller)
+        return cls(runners=[RunnerRecord.local(), *map(describe, access.hosts())])
 
 
 class PackageRecord(Document):
@@ -183,6 +197,12 @@ class EnvironmentRecord(Document):
             latest_revision=latest,
             created_by=environment.created_by.username,
         )
+
+
+def describing(caller: Caller) -> Callable[[Host], RunnerRecord]:
+    """For a list of machines, with no query for each."""
+    shared = Sharing.objects.in_bulk()
+    return lambda host: RunnerRecord.of(caller, host, shared.get(host.id, Sharing()))
 
 
 def _warnings(host: Host) -> list[str]:

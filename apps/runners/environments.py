@@ -94,8 +94,8 @@ def current_of(environment: Environment) -> Revision:
 def _build(
     caller: Caller, environment: Environment, action: str, given: PackageChange, how: Callable[[Recipe], Commands]
 ) -> Revision:
+    sandboxed = isolation.admit(caller, environment.runner)
     micromamba.provide(environment.runner)
-    sandboxed = isolation.is_sandboxed(environment.runner)
     root = transport.environments_root(environment.runner)
     with transaction.atomic():
         if environment._state.adding:
@@ -117,7 +117,7 @@ def _build(
             folders=recipe.folders,
             env=isolation.clean_environment(environment.runner) | recipe.variables | {"PYTHONUNBUFFERED": "1"},
             inherit=INHERITED,
-            sandbox=isolation.walls([], [f"{root}/bin"], environment.runner) if sandboxed else None,
+            sandbox=isolation.sandbox(environment.runner, [f"{root}/bin", *recipe.mirrors]) if sandboxed else None,
         )
         executions.create(
             revision.id, job, runner=environment.runner, owner=revision.id, stream=LAB, subject=environment.id

@@ -3,8 +3,8 @@ from typing import Any
 from django import forms
 
 from apps.doors.forms import RefusableForm
-from apps.runners.arguments import Credentials, HostChanges, NewHost
-from apps.runners.models import Host
+from apps.runners.arguments import Credentials, HostChanges, NewHost, SharingChanges
+from apps.runners.models import Host, Sharing
 
 _PLAIN = {"spellcheck": "false", "autocapitalize": "off", "autocomplete": "off"}
 _ENDPOINT = ("protocol", "host", "port")
@@ -102,6 +102,31 @@ class HostForm(RefusableForm):
             "endpoint": endpoint,
             "allowed_users": given.get("allowed_users", "").replace(",", " ").split(),
         }
+
+
+class SharingForm(RefusableForm):
+    read_only_folders = _text(
+        "Read-only folders",
+        "One on each line, such as a data set or a model cache. Every Project's work on this machine can read them.",
+        "/data/datasets",
+        rows=4,
+    )
+    allow_unsandboxed = forms.BooleanField(
+        required=False,
+        label="While it has no sandbox, let all users run code here",
+        help_text="Their code can then read and change all that the machine's account can. Otherwise only staff may.",
+    )
+
+    def __init__(self, data: Any, sharing: Sharing) -> None:
+        folders = "\n".join(sharing.read_only_folders)
+        super().__init__(data, initial={"read_only_folders": folders, "allow_unsandboxed": sharing.allow_unsandboxed})
+
+    def changes(self) -> SharingChanges:
+        lines = map(str.strip, self.cleaned_data["read_only_folders"].splitlines())
+        return SharingChanges.parse({**self.cleaned_data, "read_only_folders": list(filter(None, lines))})
+
+    def field_for(self, where: str) -> str:
+        return "read_only_folders"
 
 
 def _initial(host: Host) -> dict[str, Any]:

@@ -36,6 +36,11 @@ def locate() -> str:
     return str(_fetch(platform.machine() if platform.system() == "Linux" else platform.system()))
 
 
+def on(runner: str) -> str:
+    """Its path on a Runner, for an install that need not be repeatable."""
+    return locate() if runner == LOCAL else provide(runner)
+
+
 def provide(runner: str) -> str:
     """Make sure that a Runner has it, and give its path there."""
     problem, sent = "", False

@@ -85,6 +85,32 @@ class Host(models.Model):
         return self.state == self.State.CONNECTED
 
 
+class Sharing(models.Model):
+    """What staff have opened to every Project on one Runner, which may be `local`."""
+
+    runner = models.CharField(primary_key=True, max_length=64)
+    read_only_folders = models.JSONField(default=dict, help_text="Each folder, with the links on the way to it.")
+    allow_unsandboxed = models.BooleanField(
+        default=False, help_text="With no sandbox, all may run code, not only staff."
+    )
+
+    class Meta:
+        ordering = ["runner"]
+        verbose_name = verbose_name_plural = "machine sharing"
+
+    def __str__(self) -> str:
+        return self.runner
+
+    @classmethod
+    def of(cls, runner: str) -> "Sharing":
+        """Unsaved, if staff have never changed it."""
+        return cls.objects.filter(runner=runner).first() or cls(runner=runner)
+
+    @property
+    def shown(self) -> list[str]:
+        return [path for folder, links in self.read_only_folders.items() for path in (folder, *links)]
+
+
 class PackageSources(models.Model):
     """The lab's one preference for where packages come from."""
 

@@ -1,13 +1,35 @@
 """What a piece of work gets on its Runner: an environment, CPUs and GPUs."""
 
+import collections
 import math
+import os
+import re
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 
 from apps.errors import Conflict, Forbidden, Invalid
 from apps.runners import access, environments, isolation, transport
-from apps.runners.daemon.wire import Located, Needs, environments_path
-from apps.runners.models import LOCAL, Revision
+from apps.runners.daemon import paths, system
+from apps.runners.daemon.wire import Located, Needs
+from apps.runners.models import Revision
+
+MAX_FILES_OF_A_FOLDER = 20  # that are shown one by one; past that, their folder is
+_SEPARATORS = re.compile(r"""[\s'"`=:,;|&<>()\[\]]+""")
+_OWN_IN_A_SANDBOX = ("/", "/tmp", "/var/tmp", "/run")
+
+
+@dataclass(frozen=True)
+class Viewpoint:
+    """From where a caller names paths on a Runner."""
+
+    runner: str
+    folder: str  # in which a relative path starts
+    may_name: Callable[[str], bool]  # of a real path
+    may_run: Callable[[str], bool] | None = None  # where that is wider, since no credentials come with a program
+
+    def for_programs(self) -> "Viewpoint":
+        return Viewpoint(self.runner, self.folder, self.may_run or self.may_name)
 
 
 @dataclass(frozen=True)
@@ -17,7 +39,7 @@ class Prefix:
     runner: str
     path: str = ""
     revision: Revision | None = None
-    shown: list[str] = field(default_factory=list)  # what a sandbox must not hide
+    shown: list[str] = field(default_factory=list)  # what a sandbox needs for it
 
     @property
     def reference(self) -> str:
@@ -29,44 +51,65 @@ class Prefix:
         return env | {"PATH": f"{self.path}/bin:{env['PATH']}", "CONDA_PREFIX": self.path} if self.path else env
 
 
-def prefix(runner: str, named: str | None, own: str) -> Prefix:
+def prefix(view: Viewpoint, named: str | None) -> Prefix:
     """By a managed environment's name or id, a revision's id, or the path of a prefix that someone else made."""
+    if not named or "/" not in named:
+        return managed_prefix(view.runner, named)
+    found = locate(view.for_programs(), named)
+    if locate(view.for_programs(), f"{found['real_path']}/bin")["kind"] != "folder":
+        raise Invalid("invalid_environment", f"{named} is not an environment on that Runner: it has no bin folder.")
+    return Prefix(view.runner, found["real_path"], None, [*found["installation"], *found["editable"]])
+
+
+def managed_prefix(runner: str, named: str | None) -> Prefix:
     if not named:
         return Prefix(runner)
-    if "/" not in named:
-        revision = Revision.objects.filter(pk=named, environment__runner=runner, state=Revision.State.READY).first()
-        revision = revision or environments.current_of(access.get_environment(runner, named))
-        if not revision.on_disk:
-            raise Conflict("revision_removed", f"{revision} is no longer on the machine. Use the current revision.")
-        return Prefix(runner, revision.prefix, revision, [revision.prefix])
-    path = locate(runner, named, own)["real_path"]
-    if locate(runner, f"{path}/bin", own)["kind"] != "folder":
-        raise Invalid("invalid_environment", f"{named} is not an environment on that Runner: it has no bin folder.")
-    if runner == LOCAL:  # where what is hidden may be another Project's
-        return Prefix(runner, path)
-    return Prefix(runner, path, None, [path, *locate(runner, f"{path}/bin/python", own)["installation"]])
+    revision = Revision.objects.filter(pk=named, environment__runner=runner, state=Revision.State.READY).first()
+    revision = revision or environments.current_of(access.get_environment(runner, named))
+    if not revision.on_disk:
+        raise Conflict("revision_removed", f"{revision} is no longer on the machine. Use the current revision.")
+    return Prefix(runner, revision.prefix, revision, [revision.prefix])
 
 
-def locate(runner: str, named: str, own: str) -> Located:
-    """A path that a caller names on a Runner. `own` is their folder there, in which a relative path starts."""
-    machine = transport.machine(runner)
-    closed = [*isolation.always_hidden(runner), machine["data_dir"]]
-    opened = [own, f"{environments_path(machine['data_dir'])}/envs"]
-
-    def is_open(path: str) -> bool:
-        within = PurePosixPath(path).is_relative_to
-        return any(map(within, opened)) or not any(map(within, closed))
-
-    found = transport.connect(runner).locate(spell_out(runner, named, own))
-    if found["secret"] or not is_open(found["real_path"]):
-        raise Forbidden("path_not_allowed", f"{named} lies among the Runner's own files, or its account's keys.")
-    found["installation"] = list(filter(is_open, found["installation"]))
+def locate(view: Viewpoint, named: str) -> Located:
+    """Without what the caller may not name. The refusal is the same whether the path exists or not."""
+    found = transport.connect(view.runner).locate(spell_out(view, named))
+    if not view.may_name(found["real_path"]):
+        name = transport.name_of(view.runner)
+        raise Forbidden(
+            "path_not_allowed",
+            f"{named} is outside the folders that this work is given on {name}. "
+            f"Staff can grant one with `sciencediscovery runner grant {name} FOLDER`.",
+        )
+    found["installation"] = list(filter(view.may_name, found["installation"]))
+    found["editable"] = list(filter(view.may_name, found["editable"]))
     return found
 
 
-def spell_out(runner: str, named: str, own: str) -> str:
-    home = transport.machine(runner)["account_home"]
-    return f"{home}{named[1:]}" if named.startswith("~/") else str(PurePosixPath(own, named))
+def named_in(view: Viewpoint, words: Iterable[str], *, relative: bool) -> list[str]:
+    """What a sandbox must show for the paths in a command line. A word may hold several, as a shell's script does."""
+    parts = {part for word in words for part in (word, *_SEPARATORS.split(word)) if 0 < len(part) < 4096}
+    wanted = {spell_out(view, part) for part in parts if relative or part.startswith(("/", "~/"))}
+    located = transport.connect(view.runner).locate_existing(sorted(wanted)) if wanted else {}
+    keys = f"{transport.machine(view.runner)['account_home']}/."
+    shown = set()
+    for path, found in located.items():
+        real = found["real_path"]
+        # Earlier work may have left a link in the folder, and the person has not named what that leads to.
+        is_planted = (
+            real.startswith(keys) and not os.path.normpath(path).startswith(keys) and found["kind"] != "program"
+        )
+        if not (is_planted or real in _OWN_IN_A_SANDBOX or paths.lies_in(real, system.KERNEL)):
+            shown |= {real, *found["links"], *found["installation"], *found["editable"]}
+    crowded = collections.Counter(map(os.path.dirname, shown))
+    shown |= {folder for folder, count in crowded.items() if count > MAX_FILES_OF_A_FOLDER} - {*_OWN_IN_A_SANDBOX}
+    return paths.outermost(filter(view.may_name, shown))
+
+
+def spell_out(view: Viewpoint, named: str) -> str:
+    if named.startswith("~/"):
+        return f"{transport.machine(view.runner)['account_home']}{named[1:]}"
+    return str(PurePosixPath(view.folder, named))
 
 
 def needs(runner: str, cpus: float | None, gpus: float | None) -> Needs:

@@ -3,6 +3,7 @@
 import re
 import shlex
 from collections.abc import Sequence
+from urllib.parse import unquote, urlsplit
 
 from apps.errors import Invalid
 from apps.runners.arguments import PackageChange, Sources
@@ -27,6 +28,9 @@ class Recipe:
         self._micromamba, self._prefix, self._language, self._sources = f"{root}/{PROGRAM}", prefix, language, sources
         self._conda_cache, self._pip_cache = f"{root}/{CACHE}", f"{folder}/pip-cache"
         self.folders = [prefix.rpartition("/")[0], self._conda_cache, self._pip_cache]
+        named = [urlsplit(source) for source in (*sources.conda_channels, sources.pip_index_url)]
+        # pip's index is a folder of links to the files, which lie beside it.
+        self.mirrors = [unquote(url.path).removesuffix("/simple") for url in named if url.scheme == "file"]
         self.variables = {"MAMBA_ROOT_PREFIX": self._conda_cache, "PIP_CACHE_DIR": self._pip_cache}
 
     def create(self, version: str | None, change: PackageChange) -> Commands:

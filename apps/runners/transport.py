@@ -4,6 +4,7 @@ import contextlib
 import functools
 import os
 import sys
+import time
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, cast
 
@@ -13,7 +14,7 @@ from apps import patience
 from apps.errors import NotFound, Unavailable
 from apps.ledger import hints
 from apps.runners import health, local_host
-from apps.runners.daemon import sandbox
+from apps.runners.daemon import sandbox, toolchains
 from apps.runners.daemon.wire import Machine, Parcel, environments_path
 from apps.runners.models import LOCAL, Host
 from apps.runners.remote.failures import LinkFailed
@@ -51,8 +52,11 @@ def connected(runner: str) -> Host:
 def machine(runner: str) -> Machine:
     """As its last probe found it."""
     if runner == LOCAL:
-        local = _this_machine(settings.HOME, os.environ.get("PATH"))
-        return local | {"sandbox_problem": sandbox.problem()} if local_host.is_here() else local
+        local = _this_machine(settings.HOME, os.environ.get("PATH"), os.environ.get("HOME"))
+        if not local_host.is_here():
+            return local
+        found = _toolchains(local["path"], local["account_home"], time.monotonic() // health.PROBE_PERIOD.seconds)
+        return local | {"sandbox_problem": sandbox.problem(local["data_dir"]), "toolchains": found}
     facts = Host.objects.filter(pk=runner).order_by().values_list("facts", flat=True)[:1]
     if not (facts and facts[0]):
         raise health.Unreachable(_host(runner))
@@ -83,6 +87,12 @@ def name_of(runner: str) -> str:
 @functools.cache
 def _this_machine(*depends_on: object) -> Machine:
     return connect(LOCAL).probe()
+
+
+@functools.lru_cache(maxsize=1)
+def _toolchains(path: str, *depends_on: object) -> list[str]:
+    """Looked for again as often as a remote machine's, since programs get installed while the server runs."""
+    return toolchains.on_path(path)
 
 
 def _host(runner: str) -> Host:

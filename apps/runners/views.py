@@ -2,17 +2,18 @@
 
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
+from django.urls import reverse
 from django.views.decorators.cache import never_cache
 from django.views.decorators.debug import sensitive_post_parameters
 from django.views.decorators.http import require_GET, require_http_methods, require_POST
 
 from apps.accounts.users import caller_of
 from apps.doors.pages import refusal_as_message
-from apps.errors import Conflict, Invalid, NotFound
-from apps.runners import access, catalog, program
+from apps.errors import Conflict, Invalid, NotFound, Unavailable
+from apps.runners import access, catalog, program, sharing, transport
 from apps.runners.documents import Runners
-from apps.runners.forms import HostForm
-from apps.runners.models import Host
+from apps.runners.forms import HostForm, SharingForm
+from apps.runners.models import Host, Sharing
 
 
 @require_GET
@@ -49,6 +50,22 @@ def edit_host(request: HttpRequest, host_id: str) -> HttpResponse:
             form.show(refusal)
     context = {"form": form, "host_id": host.id, "name": name}
     return render(request, "runners/host.html", context, status=400 if form.errors else 200)
+
+
+@require_http_methods(["GET", "POST"])
+def edit_sharing(request: HttpRequest, runner: str) -> HttpResponse:
+    caller = caller_of(request)
+    access.require_keeper(caller, sharing.KEEPING)
+    runner = access.usable_runner(caller, runner)
+    form = SharingForm(request.POST if request.method == "POST" else None, Sharing.of(runner))
+    if form.is_valid():
+        try:
+            sharing.change(caller, runner, form.changes())
+            return redirect(f"{reverse('runners')}#{runner}")
+        except (Invalid, Unavailable) as refusal:
+            form.show(refusal)
+    context = {"form": form, "name": transport.name_of(runner)}
+    return render(request, "runners/sharing.html", context, status=400 if form.errors else 200)
 
 
 @require_POST

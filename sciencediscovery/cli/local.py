@@ -21,6 +21,7 @@ from apps.campaigns.arguments import (
 )
 from apps.campaigns.models import Attempt, Campaign
 from apps.errors import NotFound
+from apps.projects import private_paths
 from apps.runners import supervise
 from sciencediscovery.cli.lab import LINK, Progress, Reply, Which
 
@@ -112,6 +113,9 @@ class LocalLab:
 
         campaign = self._find(which)
         return iter([export.patch(campaign)]) if what == "patch" else export.archive(campaign)[1]
+
+    def keep_private(self, which: Which, export: Path) -> None:
+        private_paths.add_output(export, self._find(which).stream)
 
     def run(self, arguments: RunArguments, wait: Progress | None) -> Reply:
         from apps.campaigns.compare import compare

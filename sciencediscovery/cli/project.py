@@ -35,18 +35,35 @@ def list_projects(json: Json = False) -> None:
     from apps.projects.documents import ProjectRecord
 
     rows = [ProjectRecord.of(project).plain() for project in visible_projects(caller).prefetch_related("roots")]
-    output.show({"projects": rows}, lambda: output.table(rows, ["id", "name", "roots"], "There are no Projects."))
+    columns = ["id", "name", "roots", "read_only_roots"]
+    output.show({"projects": rows}, lambda: output.table(rows, columns, "There are no Projects."))
 
 
 @projects.command()
-def grant(folder: Path, project: ProjectId = None, json: Json = False) -> None:
-    """Let the Project's editors name paths in a folder, through the pages, REST and MCP."""
+def grant(
+    folder: Path,
+    project: ProjectId = None,
+    read_only: Annotated[bool, typer.Option("--read-only", help="For data and model caches.")] = False,
+    json: Json = False,
+) -> None:
+    """Show a folder on the server to the Project's work, and let its editors name paths there."""
     caller = console()
     from apps.projects import organise
     from apps.projects.documents import ProjectRecord
 
-    root = organise.grant_root(caller, organise.named_project(caller, project), str(folder.absolute()))
-    output.show(ProjectRecord.of(root.project).plain())
+    owner = organise.named_project(caller, project)
+    organise.grant_root(caller, owner, str(folder.absolute()), read_only=read_only)
+    output.show(ProjectRecord.of(owner).plain())
+
+
+@projects.command()
+def release(path: Path, json: Json = False) -> None:
+    """Stop keeping a former holdout, a campaign's folder or an export from sandboxes."""
+    caller = console()
+    from apps.projects import private_paths
+
+    private_paths.release(caller, str(path.absolute()))
+    output.show({"released": str(path.absolute())})
 
 
 @projects.command()

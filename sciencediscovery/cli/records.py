@@ -1,12 +1,13 @@
 """Commands that hand a campaign's results on, or check them."""
 
+import contextlib
 import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from apps.errors import Invalid
+from apps.errors import Invalid, NotFound
 from sciencediscovery import startup
 from sciencediscovery.cli import manual, output
 from sciencediscovery.cli.campaign import Directory, Id, app, which_of
@@ -59,6 +60,7 @@ def export(
     if not first:
         print("The best is still the baseline, so the patch is empty.", file=sys.stderr)
     if file:
+        lab.keep_private(which, file)
         with file.open("wb") as target:
             target.write(first)
             target.writelines(chunks)
@@ -79,6 +81,9 @@ def dashboard(
     target, records = file.resolve(), directory.resolve()
     if target.is_relative_to(records / "frozen") or (target.is_relative_to(records) and target.suffix != ".html"):
         raise Invalid("invalid_path", "That would damage the campaign's records. Name an .html file outside frozen/.")
+    if not server_url() and (directory / "plan.json").is_file():
+        with contextlib.suppress(NotFound):  # a copy of another lab's records
+            open_lab().keep_private(which_of(directory, None), file)
     file.parent.mkdir(parents=True, exist_ok=True)
     file.write_text(html, encoding="utf-8")
     output.show({"output": str(file.absolute())})

@@ -123,6 +123,9 @@ class RemoteLab:
         with self._client.stream("GET", f"{self._route(which)}/{what}") as response:
             yield from response.iter_bytes()
 
+    def keep_private(self, which: Which, export: Path) -> None:
+        """No job of the lab's runs on this computer."""
+
     def run(self, arguments: RunArguments, wait: Progress | None) -> Reply:
         return self.run_status(self._submit("runs", arguments, {})["id"], wait)
 

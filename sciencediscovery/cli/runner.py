@@ -138,6 +138,46 @@ def select(
 
 
 @app.command()
+def grant(
+    name: Name,
+    folder: Annotated[str, typer.Argument(help="Its full path on that machine.")],
+    withdraw: Annotated[bool, typer.Option("--withdraw", help="Show it no longer.")] = False,
+    json: Json = False,
+) -> None:
+    """Show a folder, read-only, to every Project's work on a machine. The server's own is called `local`."""
+    caller = console()
+    from apps.runners import access
+    from apps.runners.models import Sharing
+
+    shared = Sharing.of(access.usable_runner(caller, name)).read_only_folders
+    kept = [path for path, links in shared.items() if folder.rstrip("/") not in (path, *links)]
+    if withdraw and len(kept) == len(shared):
+        raise Invalid("invalid_arguments", f"{folder} is not among its folders: {', '.join(shared) or 'it has none'}.")
+    _share(caller, name, read_only_folders=kept if withdraw else [*shared, folder])
+
+
+@app.command("allow-unsandboxed")
+def allow_unsandboxed(
+    name: Name,
+    withdraw: Annotated[bool, typer.Option("--withdraw", help="Allow only staff again.")] = False,
+    json: Json = False,
+) -> None:
+    """Let all users run code on a machine that has no sandbox. They can then do all that its account can."""
+    _share(console(), name, allow_unsandboxed=not withdraw)
+
+
+def _share(caller: "Caller", name: str, **changes: Any) -> None:
+    from apps.runners import access, sharing
+    from apps.runners.arguments import SharingChanges
+    from apps.runners.documents import SharingRecord
+
+    changed = sharing.change(
+        caller, access.usable_runner(caller, name), SharingChanges.parse(changes, lambda _: "FOLDER")
+    )
+    output.show(SharingRecord.of(changed).plain())
+
+
+@app.command()
 def remove(name: Name, json: Json = False) -> None:
     """Take a machine out of the catalog. Nothing on it is deleted."""
     caller = console()

@@ -39,7 +39,6 @@ def examine() -> Iterator[Finding]:
         if free < LOW_DISK_BYTES
         else Finding("data", "ok", detail)
     )
-    yield _sandbox()
     try:
         startup.prepare()
     except Refusal as refusal:
@@ -48,21 +47,30 @@ def examine() -> Iterator[Finding]:
     from django.db import connection
 
     yield Finding("database", "ok", f"{connection.display_name}, migrated")
+    yield _sandbox("local", "sandbox")
     yield (redis := _redis())
     yield from _server(redis_answers=redis.detail == "answers")
     yield from _machines()
     yield from _platforms()
 
 
-def _sandbox() -> Finding:
-    from apps.runners import isolation
+def _sandbox(runner: str, part: str) -> Finding:
+    from apps.runners import bubblewrap, isolation
+    from apps.runners.models import Sharing
 
-    if problem := isolation.sandbox_problem():
-        mend = "Install bubblewrap, allow it user namespaces, and leave SCIENCEDISCOVERY_SANDBOX at auto."
-        if settings.SANDBOX == "required":
-            return Finding("sandbox", "broken", f"It is required, but {problem}, so nothing can run.", mend)
-        return Finding("sandbox", "warning", f"None: {problem}. Whoever runs code is as trusted as the admin.", mend)
-    return Finding("sandbox", "ok", "bubblewrap passed a trial launch")
+    problem = isolation.sandbox_problem(runner)
+    if not problem:
+        return Finding(part, "ok", "bubblewrap passed a trial launch")
+    try:
+        mend = bubblewrap.mend(runner)
+    except Refusal as refusal:
+        mend = refusal.message
+    if settings.SANDBOX == "required":
+        status: Literal["warning", "broken"] = "broken" if part == "sandbox" else "warning"
+        return Finding(part, status, f"It is required, but {problem}, so nothing can run.", mend)
+    if settings.SANDBOX == "off" or Sharing.of(runner).allow_unsandboxed:
+        return Finding(part, "warning", f"None: {problem}. Whoever runs code is as trusted as the admin.", mend)
+    return Finding(part, "warning", f"None: {problem}. Only staff may run code there.", mend)
 
 
 def _machines() -> Iterator[Finding]:
@@ -76,6 +84,8 @@ def _machines() -> Iterator[Finding]:
             )
         else:
             yield Finding(f"machine {host}", "ok", host.state)
+        if host.available and host.facts["sandbox_problem"]:
+            yield _sandbox(host.id, f"sandbox on {host}")
 
 
 def _platforms() -> Iterator[Finding]:

@@ -23,11 +23,14 @@ from apps.accounts import tokens
 from apps.accounts.users import operator
 from apps.errors import Conflict, Unavailable
 from apps.ledger import hints
-from apps.runners import local_host
+from apps.projects import private_paths
+from apps.runners import bubblewrap, local_host, logs
+from apps.runners.models import LOCAL
 from sciencediscovery import home
 from sciencediscovery.server import keeper, redis
 
 START_SECONDS = 120
+INSTALL_SECONDS = 60
 ON_THE_LOCAL_HOST = ("turns", "supervisor")
 EVERYWHERE = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 _NO_TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # spares each poll the loading of the system's certificates
@@ -70,6 +73,8 @@ class _Server:
 
     def start(self) -> None:
         redis_command = redis.command() if settings.PRIVATE_REDIS else None
+        _install_sandbox()
+        _keep_logs_private()
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup is honoured
                 signal.signal(number, lambda *_: setattr(self, "stopping", True))
@@ -155,3 +160,24 @@ def _listen(host: str, port: int) -> socket.socket:
     except (OSError, TypeError) as error:
         message = f"Cannot listen on {host}, port {port}: {error}. Choose another host or port."
         raise Conflict("address_unavailable", message) from error
+
+
+def _install_sandbox() -> None:
+    """The server also runs without one, for staff."""
+    if not (local_host.is_here() and bubblewrap.is_missing(LOCAL)):
+        return
+    print("There is no bubblewrap here. Installing conda-forge's into the data directory.", file=sys.stderr)
+    try:
+        install = bubblewrap.install(LOCAL, INSTALL_SECONDS)
+        cause = logs.tail(install, 300).strip() if install else ""
+    except Unavailable as refusal:
+        cause = refusal.message
+    if bubblewrap.is_missing(LOCAL):
+        print(f"That has not worked, so only staff may run code here. {cause}", file=sys.stderr)
+
+
+def _keep_logs_private() -> None:
+    """Our output has a sign-in link, and may have been sent to a file in a granted folder."""
+    for log in {Path(f"/proc/self/fd/{stream}").resolve() for stream in (1, 2)}:
+        if log.is_file():
+            private_paths.add(log, private_paths.Kind.OUTPUT)

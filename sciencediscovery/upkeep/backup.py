@@ -10,6 +10,8 @@ from django.utils import timezone
 from apps.campaigns.models import Campaign
 from apps.documents import Document
 from apps.errors import Conflict, Invalid, NotFound
+from apps.projects import private_paths
+from apps.projects.models import PrivatePath
 from apps.version import __version__
 from sciencediscovery import startup
 from sciencediscovery.upkeep import archive, dumps, lock
@@ -34,6 +36,8 @@ def backup(target: Path) -> Report:
     target = target.parent.resolve() / target.name
     with lock.one_at_a_time():
         manifest = _admit(target)
+        if PrivatePath._meta.db_table in connection.introspection.table_names():  # unless it is still an old release's
+            private_paths.add_output(target)
         with tempfile.TemporaryDirectory(dir=settings.HOME) as scratch, archive.writing(target, manifest) as writer:
             # The database first. Bytes are stored before rows cite them, so all that it cites is then there to copy.
             dumps.dump(Path(scratch, archive.DUMP))

@@ -67,7 +67,7 @@ def _move_paths(old_home: str) -> None:
     """Otherwise this lab would write into the old one's folders. Other JSON is history, and stays."""
     old, new = (json.dumps(f"{home}/")[1:-1] for home in (old_home, settings.HOME))
     # These say where future work finds its files. The plan that was frozen under a hash stays in the evidence store.
-    for rows, column in ((Campaign.objects, "plan_json"), (Scope.objects, "secrets"), (Scope.objects, "surroundings")):
+    for rows, column in ((Campaign.objects, "plan_json"), (Scope.objects, "surroundings")):
         for key, value in list(rows.values_list("pk", column)):
             if (moved := re.sub(f'(?<=[":=]){re.escape(old)}', lambda _: new, text := json.dumps(value))) != text:
                 rows.filter(pk=key).update(**{column: json.loads(moved)})

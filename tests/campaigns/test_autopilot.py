@@ -110,4 +110,4 @@ def test_no_grant_and_no_larger_folder_gives_an_agent_the_holdout(bench, desk):
     task = autopilot.engage(bench.caller, bench.campaign, AutoArguments(agent="roaming")).task
     assert scope.roots(task) == [str(data)]
     own = {"repo": str(data), "include": ["."], "measure_command": "true", "quality_command": "true"}
-    assert "held-out cases of" in desk.turn(task, lambda agent: agent.call("campaign_start", **own))["error"]
+    assert "holds held-out cases" in desk.turn(task, lambda agent: agent.call("campaign_start", **own))["error"]

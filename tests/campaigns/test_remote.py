@@ -71,7 +71,7 @@ def test_a_campaign_keeps_its_revision_while_the_environment_changes(sandboxed, 
     [
         ({"python": "python9"}, "does not exist on box"),
         ({"gpus": 1}, "box has 0"),
-        ({"input": {"k": "~/.ssh"}}, "account's keys"),
+        ({"input": {"k": "~/.local/share/sciencediscovery-runner"}}, "outside the folders that this work is given"),
         ({"input": {"d": "/no/such"}}, "cannot be used on box"),
         ({"environment": "e"}, "no environment called 'e'"),
     ],

@@ -144,7 +144,7 @@ def test_a_replayed_start_makes_one_campaign(bench):
 
 def test_a_required_sandbox_that_is_missing_is_refused(bench, settings, monkeypatch):
     settings.SANDBOX = "required"
-    monkeypatch.setattr(sandbox, "problem", lambda: "bwrap cannot start")
+    monkeypatch.setattr(sandbox, "problem", lambda _: "bwrap cannot start")
     with pytest.raises(Refusal, match="required, but bwrap cannot start"):
         bench.start()
 

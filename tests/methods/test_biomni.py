@@ -10,7 +10,7 @@ import pytest
 from apps.ledger import evidence
 from apps.methods import running
 from apps.methods.models import Job
-from apps.runners.models import Execution
+from apps.projects.models import PrivatePath
 from tests import sample
 from tests.methods.cast import Cast, example
 from tests.methods.trainer import EXAMPLE, Trainer, ask, is_gone, leaked, rows_of
@@ -104,7 +104,7 @@ def test_held_out_labels_reach_no_training_job_and_no_actor(sandboxed, start, tm
     assert set(hidden) == {"tasks", "labels", "log", "output"}
     assert not leaked(cast.audit.get_state(), cast.audit.get_capabilities(), cast.replies)
     originals = {str(tmp_path / "scope/splits" / f"{split}.csv") for split in ("validation", "test")}
-    assert originals <= set(Execution.objects.get(pk=stage["executionId"]).block["sandbox"]["hide"])
+    assert originals <= set(PrivatePath.objects.filter(kind="secret").values_list("path", flat=True))
 
 
 def test_a_checkpoint_comes_only_from_a_finished_training_job(start):

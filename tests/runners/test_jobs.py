@@ -16,7 +16,7 @@ def start(either_way, home):
     folder.mkdir(parents=True)
 
     def run(name, script, cwd=folder, **needs):
-        walls = isolation.walls([], [sys.prefix, sys.base_prefix]) if isolation.is_sandboxed("local") else None
+        walls = None if isolation.sandbox_problem() else isolation.sandbox("local", [sys.prefix, sys.base_prefix])
         job = {"argv": [sys.executable, "-uc", script], "cwd": str(cwd), "env": {}, "writes": [], "sandbox": walls}
         execution = create(name, job | needs)
         executions.start(execution)

@@ -160,10 +160,10 @@ def test_a_job_can_be_cancelled_and_stops_at_a_command_that_fails(runner):
     assert not sample.processes_with("987.6")
 
 
-@pytest.mark.parametrize("walls", [None, {"hide": [], "expose": []}], ids=["no-sandbox", "sandbox"])
+@pytest.mark.parametrize("walls", [None, {"shown": [], "gaps": []}], ids=["no-sandbox", "sandbox"])
 def test_a_block_runs_on_the_files_that_it_was_sent_and_notices_an_edit(runner, walls):
-    if walls and sandbox.problem():
-        pytest.skip(sandbox.problem())
+    if walls and (problem := sandbox.problem(str(runner.work))):
+        pytest.skip(problem)
     runner.block("one", "cat a.txt; printf b > a.txt", sandbox=walls)
     assert (runner.printed("one"), runner("status", "one")["steps"][0]["changed"]) == ("a", ["t/a.txt"])
     assert (runner("read", "one", ["0.stdout"]), runner("verify", "one")) == (["YQ=="], ["t/a.txt"])

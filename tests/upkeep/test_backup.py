@@ -17,8 +17,8 @@ import pytest
 from django.db import transaction
 
 from apps.campaigns import advance, verify
-from apps.campaigns.models import holdouts_in_use
 from apps.errors import Conflict, Invalid
+from apps.projects.models import PrivatePath
 from apps.runners import placement, transport
 from apps.runners.daemon.files import remove
 from apps.runners.models import Environment, Execution, Step
@@ -219,7 +219,10 @@ def test_after_a_restore_elsewhere_a_round_measures_the_restored_repo(console, h
     restored = shutil.copytree(old.folder, home / "work")
     (restored / "repo/solver.py").write_text(sample.solver(5))
     reopened(tmp_path / "old lab")
-    assert (old.round().assessment.score, holdouts_in_use()) == (5, [str(restored / "hidden")])
+    assert (old.round().assessment.score, [*PrivatePath.objects.values_list("path", flat=True)]) == (
+        5,
+        [str(restored / "hidden")],
+    )
     assert verify.verify(old.campaign.path).verified
 
 

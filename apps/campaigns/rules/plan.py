@@ -101,7 +101,7 @@ class Holdout(Document):
     """Hidden files: the final's cases, or the answers."""
 
     sha256: str  # of a manifest that only the evidence store has
-    source: str  # the folder that it was taken from, which sandboxes hide
+    source: str  # the folder that it was taken from, which no sandbox shows
 
 
 class Service(Document):
@@ -159,7 +159,7 @@ class Plan(Document):
     python: str
     env: dict[str, str]
     inputs: dict[str, Input]
-    visible_paths: list[str]  # what the commands need to read, even where the sandbox would hide it
+    visible_paths: list[str]  # what the sandbox shows for the commands, besides the machine's toolchains
     granted_paths: list[str] = []  # those of the paths above that needed a grant, which staff may withdraw
     warnings: list[str] = []  # about the commands
     outputs: Outputs | None = None

@@ -150,6 +150,7 @@ class Platform(ABC):
     batch_size = 500
     on_runners = False  # each Runner has a connection of its own to check
     unique_names = False  # it makes names or ids of its own, so two Projects may ask for the same name
+    sandboxed = False  # its jobs are Executions in our own sandbox
     cheap_logs = True  # else a log is read only on request, and for a few endings in each round
 
     def __init__(self, settings: Settings) -> None:
@@ -182,6 +183,10 @@ class Platform(ABC):
     def lacks(self) -> str:
         """What has to be set up before it can be used, or nothing. It calls nobody."""
         return ""
+
+    def is_for_staff(self) -> bool:
+        """Whether its jobs could read other Projects' files, and staff have not chosen to trust everyone with that."""
+        return False
 
     def check(self, runner: str) -> str:
         """Reach the platform, and say what answered. Raises if it cannot."""

@@ -7,6 +7,7 @@ from apps.accounts.users import Caller, is_allowed
 from apps.errors import Conflict, Forbidden, NotFound, Refusal, Unavailable
 from apps.experiments.models import Setup
 from apps.experiments.platforms import Platform
+from apps.runners import isolation
 
 ENTRY_POINT = "sciencediscovery.platforms"
 BUILT_IN = {"runner": "RunnerPlatform", "slurm": "SlurmPlatform", "inspire": "InspirePlatform"}
@@ -56,4 +57,9 @@ def obstacle(caller: Caller, setup: Setup, platform: Platform) -> Refusal | None
         return Forbidden("platform_restricted", f"The {setup} platform is limited to named users. Ask the staff.")
     if lack := platform.lacks():
         return Unavailable("platform_not_set_up", f"The {setup} platform is not set up. {lack}")
+    if platform.is_for_staff() and not isolation.is_trusted(caller):
+        message = (
+            f"Jobs on the {setup} platform have no sandbox, so it is for staff until they allow it in its settings."
+        )
+        return Forbidden("platform_restricted", message)
     return None

@@ -8,10 +8,11 @@ import time
 
 from . import beneath, room
 from .files import remove
+from .paths import route
 from .process import Command, Log, Parent, Ran, warn_descendants
 from .programs import variables
 from .run import Run
-from .sandbox import Walls
+from .sandbox import Sandboxed
 from .wire import Job, JobCommand, StepRecord
 
 THREAD_POOLS = ("OMP", "OPENBLAS", "MKL", "BLIS", "NUMEXPR", "NUMBA")
@@ -70,10 +71,16 @@ class JobRun(Run):
         with contextlib.ExitStack() as held:
             held.enter_context(beneath.folder(job["cwd"]))
             command = Command(asked["argv"], job["cwd"], env)
-            if job["sandbox"]:
-                walls = Walls(job["sandbox"], self.data_dir, [job["cwd"], *asked["writes"]])
-                command = held.enter_context(walls.around(command, tmp=tmp))
-            return parent.run(command, self._must_stop, self._print)
+            if not job["sandbox"]:
+                return parent.run(command, self._must_stop, self._print)
+            given = job["sandbox"].copy()
+            # The machine's own variables name its certificates and settings.
+            given["shown"] = given["shown"] + [
+                step for path in inherited.values() if os.path.isabs(path) for step in route(path)
+            ]
+            sandbox = Sandboxed(given, self.data_dir, [job["cwd"], *asked["writes"]])
+            ran = parent.run(held.enter_context(sandbox.around(command, tmp=tmp)), self._must_stop, self._print)
+            return ran._replace(stderr=ran.stderr + sandbox.explain(ran, self.kept.content(), job["cwd"]))
 
     def _keep_log(self) -> None:
         with open(f"{self.folder}/0.stdout", "wb") as file:

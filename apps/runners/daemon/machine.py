@@ -10,9 +10,9 @@ import shutil
 import subprocess
 import sys
 import time
-from typing import Iterator
 
-from . import sandbox
+from . import sandbox, toolchains
+from .paths import route
 from .wire import Gpu, Located, Machine, OtherLoad
 
 
@@ -25,10 +25,13 @@ def describe(data_dir: str) -> Machine:
             message = f"files in {data_dir} cannot be locked ({error.strerror}); put the data directory on a local disk"
             raise OSError(message) from None
     disk, system = shutil.disk_usage(data_dir), os.uname()
+    path = ":".join(filter(os.path.isabs, os.get_exec_path()))
     return Machine(
         data_dir=data_dir,
         account_home=os.path.expanduser("~"),
-        path=":".join(path for path in os.get_exec_path() if path.startswith("/")),
+        path=path,
+        toolchains=toolchains.on_path(path),
+        toolchain_variables=toolchains.variables(),
         python=sys.executable,
         platform=f"{system.sysname} {system.release}",
         architecture=system.machine,
@@ -37,7 +40,7 @@ def describe(data_dir: str) -> Machine:
         gpus=gpus(),
         disk_free_bytes=disk.free,
         disk_bytes=disk.total,
-        sandbox_problem=sandbox.problem(),
+        sandbox_problem=sandbox.problem(data_dir),
     )
 
 
@@ -79,25 +82,16 @@ def may_have_gpus() -> bool:
 
 
 def locate(path: str) -> Located:
-    real = os.path.realpath(path)
-    secret = f"{real}/".startswith(tuple(f"{folder}/" for folder in sandbox.credentials()))
-    found = Located(real_path=real, kind="nothing", secret=secret, installation=[])
+    *links, real = route(path)
+    found = Located(real_path=real, kind="nothing", links=links, installation=[], editable=[])
     if os.path.isdir(real):
-        found["kind"] = "folder"
+        found["kind"], found["installation"] = "folder", toolchains.of_folder(path)
+    elif os.path.isfile(real) and os.access(real, os.X_OK):
+        found["kind"], found["installation"] = "program", toolchains.of_program(path)
     elif os.path.isfile(real):
-        found["kind"] = "program" if os.access(real, os.X_OK) else "file"
-        found["installation"] = sorted(set(map(os.path.realpath, installation(path))))
+        found["kind"] = "file"
+    found["editable"] = toolchains.editable_packages(found["installation"])
     return found
-
-
-def installation(program: str) -> Iterator[str]:
-    """The prefix of each link on the way to a program. It is not run to ask, since it may be a user's own."""
-    for _ in range(10):
-        folder = os.path.dirname(program)
-        yield os.path.dirname(folder) if os.path.basename(folder) == "bin" else program
-        if not os.path.islink(program):
-            return
-        program = os.path.join(folder, os.readlink(program))
 
 
 class LoadWatch:

@@ -49,6 +49,9 @@ class Runner:
     def locate(self, path: str) -> Located:
         return machine.locate(path)
 
+    def locate_existing(self, paths: list[str]) -> dict[str, Located]:
+        return {path: machine.locate(path) for path in paths if os.path.exists(path)}
+
     def missing_blobs(self, hashes: list[str]) -> list[str]:
         return [sha256 for sha256 in hashes if not os.path.exists(blob_path(self._blob_dir, sha256))]
 

@@ -1,78 +1,47 @@
-"""bubblewrap: the machine read-only, our data hidden, a private /tmp, the GPUs, and the network unless cut off."""
+"""Run a command under bubblewrap, with its own processes and /tmp, the GPUs, and the files that mounts.py lays out."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
-import glob
 import os
 import shutil
 import subprocess
 import tempfile
+import time
 from typing import Iterator, Sequence
 
-from . import beneath
-from .process import Command
-from .wire import Sandbox
+from . import beneath, system, unseen
+from .mounts import GAP, LINK, READABLE, Layout
+from .paths import lies_in
+from .process import Command, Ran
+from .wire import Sandbox, bubblewrap_prefix
 
-HIDDEN, READABLE, WRITABLE = "hidden", "--ro-bind-fd", "--bind-fd"
 WRAPPERS = 2  # bwrap, and the copy of it that is process 1 in the sandbox
-DEVICES = ("/dev/nvidia*", "/dev/dri", "/dev/kfd", "/dev/dxg", "/dev/accel*", "/dev/infiniband")
-# Sockets that would answer the account without a password, and its keys.
-SERVICES = ("/run/user", "/run/dbus", "/run/postgresql", "/run/redis", "/run/valkey", "/run/munge", "/run/docker.sock")
-CREDENTIALS = (
-    *(".ssh", ".gnupg", ".netrc", ".pgpass", ".git-credentials", ".pypirc", ".npmrc", ".cache/huggingface/token"),
-    *(".aws", ".azure", ".kube", ".docker", ".config/gcloud", ".config/gh", ".inspire"),
-    *(".claude.json", ".claude/.credentials.json", ".codex/auth.json", ".local/share/opencode/auth.json"),
-)
+NOT_INSTALLED = "bubblewrap (bwrap) is not installed"
+TOO_OLD = "bubblewrap (bwrap) is too old: it needs --bind-fd, from version 0.10"
+RETRY_SECONDS = 5
+_ISOLATION = ("--unshare-pid", "--unshare-ipc", "--die-with-parent", "--cap-drop", "ALL")
+_working: set[str] = set()
 
 
-def credentials() -> list[str]:
-    return [os.path.realpath(os.path.expanduser(f"~/{name}")) for name in CREDENTIALS]
-
-
-@functools.lru_cache(maxsize=None)
-def problem() -> str:
+def problem(data_dir: str) -> str:
     """Why there is no sandbox here, or nothing. Some systems ship bwrap and forbid it, so only a launch tells."""
-    if shutil.which("bwrap") is None:
-        return "bubblewrap (bwrap) is not installed"
-    try:
-        with beneath.folder("/usr") as shown:  # an old bwrap lacks this option
-            argv = [*_base(), READABLE, str(shown), "/usr", "/bin/sh", "-c", ":"]
-            trial = subprocess.run(argv, pass_fds=[shown], capture_output=True, text=True, timeout=10)
-    except (OSError, subprocess.TimeoutExpired) as error:
-        return f"bwrap cannot start: {error}"
-    return f"bwrap cannot start: {trial.stderr.strip()[:300]}" if trial.returncode else ""
+    failure = NOT_INSTALLED
+    for program in _candidates(data_dir):
+        if program in _working or not (failure := _trial(program, time.monotonic() // RETRY_SECONDS)):
+            _working.add(program)
+            return ""
+    return failure
 
 
-class Walls:
-    """The mounts that all steps of a block share. The innermost rule for a path is the one that holds."""
+class Sandboxed:
+    """The sandbox that all steps of a block share."""
 
     def __init__(self, sandbox: Sandbox, data_dir: str, writes: Sequence[str] = ()) -> None:
-        keys = credentials()
-        rules = dict.fromkeys(map(os.path.realpath, [*sandbox["hide"], data_dir, *SERVICES, *keys]), HIDDEN)
-        for path in sandbox["expose"]:
-            # A path that has become a link since it was approved could lead anywhere.
-            if os.path.realpath(path) == path and not f"{path}/".startswith(tuple(f"{key}/" for key in keys)):
-                rules[path] = READABLE
-        rules.update(dict.fromkeys(writes, WRITABLE))
-        self._argv = _base() + ["--unshare-net"] * sandbox.get("offline", False)
-        self._mounts: list[list[str]] = []
-        self._last: list[str] = []
-        mounted = {"/": READABLE, "/tmp": HIDDEN}
-        for path in sorted(filter(os.path.lexists, rules), key=len):
-            around = path
-            while around not in mounted:
-                around = os.path.dirname(around)
-            if mounted[around] == rules[path] or path == around:
-                continue
-            mounted[path] = rules[path]
-            if rules[path] != HIDDEN:
-                self._mounts.append([rules[path], path, path])
-            else:
-                if mounted[around] == WRITABLE and os.path.isdir(path):  # or what is written there would vanish
-                    self._last += ["--remount-ro", path]
-                self._mounts.append(["--tmpfs", path] if os.path.isdir(path) else ["--ro-bind", os.devnull, path])
+        self._sandbox, self._layout = sandbox, Layout(sandbox, data_dir, writes)
+        self._argv = [_program(data_dir), *_ISOLATION, *["--unshare-net"] * sandbox.get("offline", False)]
+        self._devices = _devices()
 
     @contextlib.contextmanager
     def around(
@@ -81,17 +50,25 @@ class Walls:
         """`reads` and the writable `staged` are folders of the Runner's own making."""
         with contextlib.ExitStack() as held:
             options, descriptors = ["--bind", tmp, "/tmp"], []
-            for option, source, *target in self._mounts:
-                if option in (READABLE, WRITABLE):  # by descriptor, since running code could swap a path for a link
-                    descriptors.append(held.enter_context(beneath.anything(source)))
-                    source = str(descriptors[-1])
-                options += [option, source, *target]
-            for path in reads:
-                options += ["--ro-bind", path, path]
-            for path in staged:
-                options += ["--bind", path, path]
-            options += [*self._last, "--chdir", command.cwd]
-            # The environment is the command's and not bwrap's, where LD_PRELOAD would run code outside the walls.
+            sealed = ["/"]  # or what is written there would vanish
+            for kind, path in self._layout.mounts:
+                if kind == LINK:
+                    options += ["--symlink", os.readlink(path), path]
+                elif kind == GAP and os.path.isdir(path):
+                    options += ["--tmpfs", path]
+                    sealed.append(path)
+                elif kind == GAP:
+                    options += ["--ro-bind", os.devnull, path]
+                else:  # by descriptor, since running code could swap a path for a link
+                    with contextlib.suppress(FileNotFoundError, PermissionError):
+                        descriptors.append(held.enter_context(beneath.anything(path)))
+                        options += ["--ro-bind-fd" if kind == READABLE else "--bind-fd", str(descriptors[-1]), path]
+            options += [word for path in reads for word in ("--ro-bind", path, path)]
+            options += [word for path in staged for word in ("--bind", path, path)]
+            # bwrap reads the whole mount table for each mount, so those that add the most to it come last.
+            options += [*self._devices, "--ro-bind-try", "/sys", "/sys", "--chdir", command.cwd]
+            options += [word for path in sealed for word in ("--remount-ro", path)]
+            # The environment is the command's and not bwrap's, where LD_PRELOAD would run code outside the sandbox.
             # It travels in a file, since arguments can be read by every user of the machine.
             for name, value in {"TMPDIR": "/tmp", **command.env}.items():
                 options += ["--setenv", name, value]
@@ -101,17 +78,49 @@ class Walls:
             argv = [*self._argv, "--args", str(file.fileno()), "--", *command.argv]
             yield Command(argv, command.cwd, {}, (file.fileno(), *descriptors), WRAPPERS)
 
+    def explain(self, ran: Ran, log: bytes, cwd: str, staged: Sequence[str] = ()) -> bytes:
+        """A line for the log of a command that failed for want of a path."""
 
-def read_only(command: Command, scratch: str) -> Command:
+        def is_shown(path: str) -> bool:
+            return self._layout.kind_of(path) != GAP or lies_in(path, staged)
+
+        advice, confirm = self._sandbox.get("advice", ""), self._sandbox.get("may_confirm", False)
+        return unseen.explain(log, cwd, is_shown, advice, confirm=confirm) if ran.exit_code else b""
+
+
+def read_only(command: Command, data_dir: str, scratch: str) -> Command:
     """For a person's own command: it sees what they see, but no other process, and can write only its scratch."""
-    argv = [*_base(), "--bind", scratch, scratch, "--chdir", command.cwd, "--", *command.argv]
-    return command._replace(argv=argv, wrappers=WRAPPERS)
+    mounts = ["--ro-bind", "/", "/", *_devices(), "--bind", scratch, scratch, "--chdir", command.cwd]
+    return command._replace(argv=[_program(data_dir), *_ISOLATION, *mounts, "--", *command.argv], wrappers=WRAPPERS)
 
 
-def _base() -> list[str]:
-    argv = [shutil.which("bwrap") or "bwrap", "--unshare-pid", "--unshare-ipc", "--die-with-parent"]
-    argv += ["--cap-drop", "ALL", "--ro-bind", "/", "/", "--proc", "/proc", "--dev", "/dev"]
-    for pattern in DEVICES:
-        for device in glob.glob(pattern):
-            argv += ["--dev-bind", device, device]
-    return argv
+def _devices() -> list[str]:
+    shown = [word for device in system.devices() for word in ("--dev-bind", device, device)]
+    return ["--proc", "/proc", "--dev", "/dev", *shown]
+
+
+def _candidates(data_dir: str) -> list[str]:
+    """The system's, and the one that we install where that is missing."""
+    return [path for path in map(shutil.which, ("bwrap", f"{bubblewrap_prefix(data_dir)}/bin/bwrap")) if path]
+
+
+def _program(data_dir: str) -> str:
+    candidates = _candidates(data_dir)
+    if len(candidates) != 1 and (failure := problem(data_dir)):
+        raise OSError(failure)
+    return next((program for program in candidates if program in _working), candidates[0])
+
+
+@functools.lru_cache(maxsize=8)
+def _trial(program: str, period: float) -> str:
+    """A failure is remembered only for the `period`, so that a mend needs no restart."""
+    try:
+        with beneath.folder("/") as root:
+            mounts = ["--ro-bind-fd", str(root), "/", *_devices()]
+            argv = [program, *_ISOLATION, *mounts, "/bin/sh", "-c", ":"]
+            trial = subprocess.run(argv, pass_fds=[root], capture_output=True, text=True, timeout=10)
+    except (OSError, subprocess.TimeoutExpired) as error:
+        return f"bwrap cannot start: {error}"
+    if "Unknown option --ro-bind-fd" in trial.stderr:
+        return TOO_OLD
+    return f"bwrap cannot start: {trial.stderr.strip()[:300]}" if trial.returncode else ""

@@ -9,7 +9,7 @@ from typing import Callable, NamedTuple, Sequence
 from . import results, sandbox, step_files
 from .files import remove
 from .process import Command, Parent, Ran
-from .wire import PORT, Block, Sandbox, Step, outputs_path, result_path, scorer_scratch, scratch_path, tree_path
+from .wire import PORT, Block, Step, outputs_path, result_path, scorer_scratch, scratch_path, stage_path, tree_path
 
 
 class Outcome(NamedTuple):
@@ -25,7 +25,7 @@ class StepRunner:
         self._block, self._variables, self._core, self._must_stop = block, variables, core, must_stop
         self._stage, self._data_dir = (data_dir, block["stage"]), data_dir
         self._parent = Parent()
-        self._walls: dict[tuple[bool, bool, tuple[str, ...]], sandbox.Walls] = {}
+        self._sandboxes: dict[tuple[bool, bool, tuple[str, ...]], sandbox.Sandboxed] = {}
 
     def run(self, steps: list[Step], held: contextlib.ExitStack) -> list[Outcome]:
         """Two steps run at once, on one core. Their scratch space stays for as long as it is `held`."""
@@ -38,7 +38,7 @@ class StepRunner:
             runs = [self._run_with_service(steps[0], held)]
         else:
             runs = [self._parent.run(self._command(steps[0], held), self._must_stop)]
-        return [self._outcome(step, ran, held) for step, ran in zip(steps, runs)]
+        return [self._explained(step, self._outcome(step, ran, held)) for step, ran in zip(steps, runs)]
 
     def _run_with_service(self, step: Step, held: contextlib.ExitStack) -> Ran:
         from . import forks, service
@@ -72,6 +72,14 @@ class StepRunner:
         result = step_files.take_result(result_path(*self._stage, scorer_scratch(step["scratch"])))
         return Outcome(ran._replace(exit_code=scored.exit_code, stderr=stderr), *result)
 
+    def _explained(self, step: Step, outcome: Outcome) -> Outcome:
+        ran = outcome.ran
+        if not ran.exit_code or not (sandboxed := self._sandbox_for(offline=step.get("offline", False))):
+            return outcome
+        cwd, stage = self._block.get("cwd", self._tree(step["tree"])), stage_path(*self._stage)
+        line = sandboxed.explain(ran, ran.stdout[-2000:] + b"\n" + ran.stderr[-2000:], cwd, [stage])
+        return outcome._replace(ran=ran._replace(stderr=ran.stderr + line))
+
     def _command(
         self, step: Step, held: contextlib.ExitStack, *, at_once: bool = False, cwd: str | None = None
     ) -> Command:
@@ -80,17 +88,18 @@ class StepRunner:
             os.mkdir(outputs_path(*self._stage, step["scratch"]))
         folder = self._block.get("cwd", self._tree(cwd or step["tree"]))
         command = Command(step["argv"], folder, self._environment(step["env"], scratch))
-        if walls := self._walls_for(offline=step.get("offline", False), at_once=at_once):
+        if sandboxed := self._sandbox_for(offline=step.get("offline", False), at_once=at_once):
             reads, staged = [self._tree(name) for name in step["reads"]], [self._tree(step["tree"]), scratch]
-            return held.enter_context(walls.around(command, tmp=f"{scratch}/tmp", reads=reads, staged=staged))
-        return sandbox.read_only(command, scratch) if at_once and self._block.get("keep_apart") else command
+            return held.enter_context(sandboxed.around(command, tmp=f"{scratch}/tmp", reads=reads, staged=staged))
+        keep_apart = at_once and self._block.get("keep_apart")
+        return sandbox.read_only(command, self._data_dir, scratch) if keep_apart else command
 
     def _scorer(self, step: Step, held: contextlib.ExitStack) -> Command:
         scorer, scratch = step["scorer"], self._scratch(scorer_scratch(step["scratch"]), held)
         command = Command(scorer["argv"], self._tree(scorer["tree"]), self._environment(scorer["env"], scratch))
-        if walls := self._walls_for(offline=step.get("offline", False), hide=scorer["hide"]):
+        if sandboxed := self._sandbox_for(offline=step.get("offline", False), gaps=scorer["gaps"]):
             reads = [*map(self._tree, scorer["reads"]), outputs_path(*self._stage, step["scratch"])]
-            return held.enter_context(walls.around(command, tmp=f"{scratch}/tmp", reads=reads, staged=[scratch]))
+            return held.enter_context(sandboxed.around(command, tmp=f"{scratch}/tmp", reads=reads, staged=[scratch]))
         return command
 
     def _tree(self, name: str) -> str:
@@ -106,12 +115,13 @@ class StepRunner:
         tmp = {} if self._block["sandbox"] else {"TMPDIR": f"{scratch}/tmp"}
         return {"HOME": scratch, **tmp, **self._block["env"], **own, **self._variables}
 
-    def _walls_for(self, *, offline: bool, at_once: bool = False, hide: Sequence[str] = ()) -> sandbox.Walls | None:
+    def _sandbox_for(
+        self, *, offline: bool, at_once: bool = False, gaps: Sequence[str] = ()
+    ) -> sandbox.Sandboxed | None:
         """Two steps that run at once in the caller's folder may only read it."""
-        shared, key = self._block["sandbox"], (offline, at_once, tuple(hide))
-        if shared and key not in self._walls:
-            cwd = [self._block["cwd"]] if "cwd" in self._block else []
-            expose = [path for path in shared["expose"] if path not in hide] + cwd * at_once
-            rules = Sandbox(hide=[*shared["hide"], *hide], expose=expose, offline=offline)
-            self._walls[key] = sandbox.Walls(rules, self._data_dir, [] if at_once else cwd)
-        return self._walls.get(key)
+        shared, key = self._block["sandbox"], (offline, at_once, tuple(gaps))
+        if shared and key not in self._sandboxes:
+            cwd, own = [self._block["cwd"]] if "cwd" in self._block else [], shared.copy()
+            own.update({"shown": shared["shown"] + cwd, "gaps": [*shared["gaps"], *gaps], "offline": offline})
+            self._sandboxes[key] = sandbox.Sandboxed(own, self._data_dir, [] if at_once else cwd)
+        return self._sandboxes.get(key)

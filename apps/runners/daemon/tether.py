@@ -16,7 +16,7 @@ import subprocess
 import sys
 
 from .process import Command, Parent, end_descendants
-from .sandbox import Walls
+from .sandbox import Sandboxed
 
 PR_SET_PDEATHSIG = 1
 
@@ -29,8 +29,8 @@ def main(lifeline: str, data_dir: str, lock: str, tmp: str) -> None:
         command = Command(job["argv"], job["cwd"], job["env"])
         try:
             if job["sandbox"]:
-                walls = Walls(job["sandbox"], data_dir, [job["cwd"], *job["writes"]])
-                command = stack.enter_context(walls.around(command, tmp=tmp))
+                sandbox = Sandboxed(job["sandbox"], data_dir, [job["cwd"], *job["writes"]])
+                command = stack.enter_context(sandbox.around(command, tmp=tmp))
             else:
                 command.env.setdefault("TMPDIR", tmp)
             child = subprocess.Popen(

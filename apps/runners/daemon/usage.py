@@ -15,9 +15,9 @@ import resource
 import time
 from typing import Iterator, Sequence
 
+from .system import ACCELERATORS
 from .wire import Usage
 
-ACCELERATORS = ("/dev/nvidia*", "/dev/dri*", "/dev/kfd", "/dev/dxg", "/dev/accel*")
 SHORTEST_PAUSE, LONGEST_PAUSE = 0.003, 0.1
 SHARED_CORE_PAUSE = 0.012  # reading a process's clock can end its turn, which unsettles two that share a core
 PAUSE_FACTOR = 30  # a pause is at least this many times as long as a sample takes

@@ -55,7 +55,7 @@ class Scorer(TypedDict):
     env: dict[str, str]
     tree: str  # its working directory, which it cannot change
     reads: list[str]
-    hide: list[str]  # besides what the block hides
+    gaps: list[str]  # besides the block's
 
 
 class _StepOptions(TypedDict, total=False):
@@ -80,12 +80,17 @@ class Step(_StepOptions):
 
 
 class _SandboxOptions(TypedDict, total=False):
+    protected: list[str]  # shown, and read-only even within a writable folder
     offline: bool  # its only network is a loopback of its own
+    advice: str  # how to be given a path, for the log of a command that fails for want of one
+    may_confirm: bool  # that log may say whether the machine has the path
 
 
 class Sandbox(_SandboxOptions):
-    hide: list[str]
-    expose: list[str]  # read-only, even where they lie in something hidden
+    """What it has besides the system and its own writable folders. Of a link, only the link is shown."""
+
+    shown: list[str]
+    gaps: list[str]  # what lies in those folders, and is no part of what was given
 
 
 class Needs(TypedDict, total=False):
@@ -199,6 +204,8 @@ class Machine(TypedDict):
     data_dir: str
     account_home: str
     path: str  # the account's PATH
+    toolchains: list[str]  # what a sandbox must show for the programs on it
+    toolchain_variables: dict[str, str]  # and must set
     python: str
     platform: str
     architecture: str
@@ -213,8 +220,9 @@ class Machine(TypedDict):
 class Located(TypedDict):
     real_path: str
     kind: Literal["program", "file", "folder", "nothing"]
-    secret: bool  # it lies among the account's keys
-    installation: list[str]  # for a program, the folders that a sandbox must show
+    links: list[str]  # on the way to it
+    installation: list[str]  # of a program or an environment: what a sandbox must show for it to run
+    editable: list[str]  # the packages elsewhere that the installation imports
 
 
 class Listing(TypedDict):
@@ -261,12 +269,16 @@ def job_tmp_path(data_dir: str, execution_id: str) -> str:
     return f"{data_dir}/executions/{execution_id}/tmp"
 
 
+def stage_path(data_dir: str, stage: str) -> str:
+    return f"{data_dir}/stages/{stage}"
+
+
 def tree_path(data_dir: str, stage: str, tree: str) -> str:
-    return f"{data_dir}/stages/{stage}/trees/{tree}"
+    return f"{stage_path(data_dir, stage)}/trees/{tree}"
 
 
 def scratch_path(data_dir: str, stage: str, scratch: str) -> str:
-    return f"{data_dir}/stages/{stage}/scratch/{scratch}"
+    return f"{stage_path(data_dir, stage)}/scratch/{scratch}"
 
 
 def result_path(data_dir: str, stage: str, scratch: str) -> str:
@@ -287,3 +299,7 @@ def workspace_path(data_dir: str, session: str) -> str:
 
 def environments_path(data_dir: str) -> str:
     return f"{data_dir}/scientific-envs"
+
+
+def bubblewrap_prefix(data_dir: str) -> str:
+    return f"{data_dir}/programs/bubblewrap"

@@ -8,12 +8,13 @@ from pathlib import Path
 
 from django.db.models import Q
 
+from apps.accounts.users import Caller
 from apps.agents.models import Task
 from apps.errors import Invalid, NotFound
 from apps.experiments import jobs
 from apps.experiments.models import Resource
 from apps.experiments.platforms import Handle, Identity, Observation, Order, Place, Platform, Printed, Trial
-from apps.runners import executions, isolation, logs, placement, transport
+from apps.runners import executions, logs, placement, transport
 from apps.runners.daemon.wire import Job
 from apps.runners.models import Execution
 
@@ -33,6 +34,7 @@ class RunnerPlatform(Platform):
     timeout_seconds = 5
     on_runners = True
     unique_names = True
+    sandboxed = True
 
     def plan(self, place: Place, order: Order) -> Identity:
         program = order.args[0]
@@ -44,7 +46,6 @@ class RunnerPlatform(Platform):
                 "invalid_arguments", f'args: send an argv, such as ["python3", "train.py"], or for a shell {example}.'
             )
         task = jobs.reached(place)
-        isolation.is_sandboxed(place.runner)
         held = placement.needs(place.runner, order.cpus, order.gpus)
         return Identity(
             account=place.runner,
@@ -125,7 +126,8 @@ class RunnerPlatform(Platform):
 
 def _job(resource: Handle, task: Task, prefix: placement.Prefix) -> Job:
     needs = placement.needs(task.runner, resource.cpus, resource.gpus)
-    return jobs.compose(task, resource.args, prefix, needs, {"SCIENCEDISCOVERY_RUN_ID": resource.run_id})
+    env, reach = {"SCIENCEDISCOVERY_RUN_ID": resource.run_id}, Resource.objects.only("reach").get(pk=resource.id).reach
+    return jobs.compose(Caller(task.created_by), task, resource.args, prefix, needs, env, reach)
 
 
 def _observe(execution: Execution) -> Observation:

@@ -19,7 +19,7 @@ class SlurmSettings(Settings):
     programs: FullPath | None = Field(None, description="The folder of sbatch, if it is not on a machine's PATH.")
     config: FullPath | None = Field(None, description="A slurm.conf. By default, each machine's own.")
     outside_sandbox: bool = Field(
-        False, description="Allow it although a sandbox is required. Slurm runs a job with none."
+        False, description="Let all users submit, though a job has no sandbox and can read all that its account can."
     )
 
 

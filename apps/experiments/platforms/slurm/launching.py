@@ -12,7 +12,7 @@ from apps.experiments.platforms import Elements, Handle, Order, argv
 from apps.experiments.platforms.slurm import indices, sbatch
 from apps.experiments.platforms.slurm.cluster import INHERITED, Cluster
 from apps.ledger import evidence
-from apps.projects import locations
+from apps.projects import locations, sandboxes
 from apps.runners import placement, transport
 from apps.runners.daemon.wire import Job, Parcel
 from apps.runners.models import LOCAL
@@ -141,5 +141,4 @@ def path_on_runner(task: Task, named: str) -> str:
     """A whole path on another machine, such as one in its scratch space, may be any but the Runner's own."""
     if task.runner == LOCAL or PurePosixPath(task.directory, named).is_relative_to(task.directory):
         return locations.mirror(task.session, task.runner, scope.resolve(task, named))
-    own = locations.mirror(task.session, task.runner, task.directory)
-    return placement.locate(task.runner, named, own)["real_path"]
+    return placement.locate(sandboxes.unconfined(task.session, task.runner, task.directory), named)["real_path"]
