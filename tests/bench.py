@@ -48,9 +48,12 @@ class Bench:
         resume.resume(self.caller, self.campaign, ResumeArguments.parse({"reason": "mended", **arguments}))
         return self.status()
 
+    def advance(self, attempt):
+        advance.advance(attempt.id)
+
     def finish(self, attempt):
         """What a worker would do, each time that the sweep called it."""
-        sample.eventually(lambda: advance.advance(attempt.id) or Attempt.objects.get(pk=attempt.id).verdict, 300)
+        sample.eventually(lambda: self.advance(attempt) or Attempt.objects.get(pk=attempt.id).verdict, 300)
         return status.report(self.campaign, attempt)
 
     def status(self):

@@ -1,18 +1,37 @@
 """What a campaign's rounds and time still allow."""
 
+from django.db.models import OuterRef, QuerySet, Subquery
 from django.utils import timezone
 
 from apps.campaigns.models import Campaign
 from apps.campaigns.rules.records import Kind
 from apps.errors import Conflict
+from apps.runners.models import Execution, Step
 
 SHORTEST_EVALUATION_SECONDS = 1
 
 
 def elapsed_seconds(campaign: Campaign) -> float:
-    elapsed = ((campaign.ended_at or timezone.now()) - campaign.created_at).total_seconds()
+    """Without the time for which its attempts waited for their machine."""
+    elapsed = ((campaign.ended_at or timezone.now()) - campaign.created_at).total_seconds() - campaign.waited_seconds
+    if campaign.ended_at is None:
+        elapsed -= waited_seconds(Execution.objects.filter(owner__in=campaign.attempts.filter(verdict="").values("id")))
     # Only a final may come late. With a round still owed there can be none, so the campaign ends with its time.
     return min(elapsed, 60 * campaign.plan.max_minutes) if _rounds_owed(campaign) and not campaign.one_off else elapsed
+
+
+def waited_seconds(blocks: QuerySet[Execution]) -> float:
+    """Each waits from when it is stored until its first step starts, whether its machine is busy or away."""
+    first_step = Subquery(Step.objects.filter(execution=OuterRef("pk"), index=0).values("started_at"))
+    rows = blocks.annotate(began=first_step).values_list("created_at", "began", "ended_at", "ending")
+    total = 0.0
+    for stored, began, ended, ending in rows:
+        if ending and not began:
+            total += ending["queued_seconds"]
+        else:
+            until_then = ((began or ended or timezone.now()) - stored).total_seconds()
+            total += max(0, until_then - (ending["setup_seconds"] if ending else 0))
+    return total
 
 
 def remaining_seconds(campaign: Campaign) -> float:

@@ -45,6 +45,7 @@ class Campaign(models.Model):
     blocked_reason = models.TextField(blank=True)
     drifted = models.BooleanField(default=False)
     completed_rounds = models.PositiveIntegerField(default=0)
+    waited_seconds = models.FloatField(default=0, help_text="By its settled attempts, for their machine.")
     best = models.ForeignKey("Attempt", models.PROTECT, null=True, blank=True, related_name="+")
     latest = models.ForeignKey(
         "Attempt", models.PROTECT, null=True, blank=True, related_name="+", help_text="Its last round or final."

@@ -6,7 +6,7 @@ from typing import Any
 from django.db import transaction
 from django.utils import timezone
 
-from apps.campaigns import awaitable, blocks, folder, piloting, status
+from apps.campaigns import awaitable, blocks, budget, folder, piloting, status
 from apps.campaigns.documents import Observation
 from apps.campaigns.models import Attempt, Campaign
 from apps.campaigns.rules.plan import FORMAT_VERSION
@@ -62,6 +62,7 @@ def settle(attempt: Attempt, lease: leases.Lease, judgement: Judgement, error: d
             campaign.completed_rounds += 1
             if judgement.selection and judgement.selection.promoted:
                 campaign.best = attempt
+        campaign.waited_seconds += budget.waited_seconds(blocks.executions_of(attempt))
         campaign.save()
         facts: dict[str, Any] = {
             "attempt": attempt.id,

@@ -136,7 +136,7 @@ def _pending(attempt: Attempt, execution: Execution | None, piloted: bool, absen
     if absence:
         progress = f"Waiting for the machine. {absence}"
     elif execution and execution.state in (Execution.State.NEW, Execution.State.QUEUED):
-        progress = "Waiting for the machine"
+        progress = execution.waiting_for.removesuffix(".") or "Waiting for the machine"
     elif execution and execution.state == Execution.State.RUNNING:
         steps = execution.block["steps"]
         order = blocks.order_of(steps[min(execution.steps_done, len(steps) - 1)])

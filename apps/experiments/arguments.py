@@ -9,6 +9,7 @@ from pydantic import AfterValidator, Field, StringConstraints, model_validator
 from apps.agents.arguments import Minutes, Prose, ShortPath
 from apps.documents import Arguments, Line, without_nul
 from apps.ids import new_id
+from apps.runners.arguments import Memory
 
 MOST_IN_BATCH = 100
 ARGS_BYTES = 256 * 1024
@@ -54,6 +55,7 @@ class Options(OnPlatform):
 class Wants(Arguments):
     cpus: Amount | None = Field(None, description="On a Runner it queues for them, and runs on no others.")
     gpus: Amount | None = Field(None, description="On a Runner it queues for them, and sees no others.")
+    memory: Memory | None = Field(None, description="Such as 4G. It queues for that, and is killed if it uses more.")
     environment: ShortPath | None = Field(None, description="A managed environment's name, or a prefix on the Runner.")
 
 

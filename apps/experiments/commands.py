@@ -48,7 +48,7 @@ def run(caller: Caller, session: Session, given: RunArguments, task: Task | None
         reach = jobs.reach(caller, place, runner, given.args, given.environment, directory)
         prefix, needs = (
             jobs.prefix_for(place, runner, given.environment),
-            placement.needs(runner, given.cpus, given.gpus),
+            placement.needs(runner, given.cpus, given.gpus, given.memory),
         )
         job = jobs.compose(caller, place, given.args, prefix, needs, {}, reach, directory)
         job["time_limit"] = TIME_LIMIT_SECONDS

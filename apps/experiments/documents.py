@@ -131,8 +131,8 @@ class CommandRecord(Document):
         reason, live = ending.get("reason"), command.state in Execution.LIVE
         ended = {"finished": "succeeded" if step and step.exit_code == 0 else "failed", "cancelled": "cancelled"}
         status: Any = {"new": "queued", "ended": ended.get(str(reason), "failed")}.get(command.state, command.state)
-        problem = transport.absence(command.runner) if live else ending.get("message")
-        problem = problem or (step.how_killed if step and reason == "finished" else "")
+        problem = (transport.absence(command.runner) or command.waiting_for) if live else ending.get("message")
+        problem = problem or (step.remarks if step and reason == "finished" else "")
         return cls(
             id=command.id,
             session_id=command.owner,

@@ -30,6 +30,7 @@ class ExperimentForm(RefusableForm):
     )
     cpus = forms.FloatField(required=False, label="CPUs", help_text="It queues until they are free.")
     gpus = forms.FloatField(required=False, label="GPUs", help_text="It sees only those that it asks for.")
+    memory = forms.CharField(required=False, help_text="Such as 4G. It is killed if it uses more.")
     name = forms.CharField(required=False)
     group = forms.CharField(required=False, help_text="Experiments of one group are compared in a table.")
     request_id = forms.CharField(widget=forms.HiddenInput, initial=lambda: new_id("req"))

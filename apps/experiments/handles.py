@@ -16,6 +16,7 @@ SAME = (
     "native_id",
     "cpus",
     "gpus",
+    "memory",
     "environment",
     "status",
     "state",

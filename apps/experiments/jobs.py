@@ -99,6 +99,7 @@ def compose(
         sandbox=scope.sandbox(task, runner, shown, may_confirm=given.get("may_confirm", False)) if sandboxed else None,
         cpus=needs["cpus"],
         gpus=needs["gpus"],
+        memory=needs["memory"],
     )
 
 

@@ -94,6 +94,7 @@ class Resource(models.Model):
     answer = models.ForeignKey(Evidence, models.PROTECT, null=True, related_name="+")
     cpus = models.FloatField(null=True, help_text="Empty when not known.")
     gpus = models.FloatField(null=True)
+    memory = models.PositiveBigIntegerField(null=True, help_text="The bytes that it asked for.")
     environment = models.TextField(blank=True, help_text="On a Runner: a revision's id, or a prefix.")
     reach = models.JSONField(default=dict, blank=True, help_text="What its sandbox gets because of who submitted it.")
     earlier_seconds = models.FloatField(default=0, help_text="That it ran before it went back into the queue.")

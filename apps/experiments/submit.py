@@ -48,6 +48,7 @@ def submit(
             name=arguments.name,
             cpus=arguments.cpus,
             gpus=arguments.gpus,
+            memory=arguments.memory,
             environment=arguments.environment or "",
         )
         identity = platform.plan(handles.place_of(task), order)

@@ -17,7 +17,7 @@ from apps.methods.contract.terms import Read
 from apps.methods.jobs import Budget, JobEntry
 from apps.methods.models import Artifact, Job
 from apps.runners import isolation, transport
-from apps.runners.models import Revision
+from apps.runners.models import Execution, Revision
 from apps.version import __version__
 
 PAGE_BYTES = 2**16
@@ -181,12 +181,13 @@ def get_request(call: Call, arguments: GetRequest) -> RequestOutcome:
 def get_job(call: Call, arguments: GetJob) -> JobReport:
     job = jobs.get_job(call.scope, arguments.job_id)
     readable, live = job.is_open_to(call.actor), job.state in Job.LIVE
+    queued = Execution.objects.filter(owner=job.id, state=Execution.State.QUEUED).values_list("waiting_for", flat=True)
     if job.receipt:
         call.show(job.receipt)
     return JobReport(
         **dict(jobs.describe(job, readable=readable)),
         terminal=not live,
-        waiting_for=(live and transport.absence(call.scope.surroundings["runner"])) or None,
+        waiting_for=(live and (transport.absence(call.scope.surroundings["runner"]) or queued.first())) or None,
         receipt=jobs.receipt_of(job) if job.receipt and readable else None,
     )
 

@@ -16,6 +16,7 @@ from apps.projects import access
 from apps.projects.models import Role
 from apps.runners import executions, logs, transport
 from apps.runners.agenda import PASSING, Agenda
+from apps.runners.daemon import endings
 from apps.runners.models import Execution
 
 logger = logging.getLogger(__name__)
@@ -104,7 +105,8 @@ def _failure(stage: Stage, execution: Execution, result: StageResult) -> Failure
     if ending["reason"] == "timed_out":
         code, what = "timeout", f"ran past its {stage.seconds:g} s"
     elif result.exit_code:
-        code, what = "nonzero_exit", f"exited with code {result.exit_code}"
+        killed = endings.how_killed(result.exit_code, execution.steps.get().usage)
+        code, what = "nonzero_exit", killed or f"exited with code {result.exit_code}"
     else:
         return None
     tail = "" if stage.private else logs.stored(result.log)[-TAIL_CHARACTERS:]

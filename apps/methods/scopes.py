@@ -118,7 +118,7 @@ def ledger_entry(event: Event) -> LedgerEntry:
 def _surroundings(caller: Caller, session: Session, config: ScopeConfig) -> dict[str, Any]:
     wanted, usual = config.jobs, config.usual_environment()
     runner = selection.reach(caller, session, wanted.runner)
-    placement.needs(runner, wanted.cpus, wanted.gpus)
+    placement.needs(runner, wanted.cpus, wanted.gpus, wanted.memory)
     built = environments_on(runner).exclude(current=None)
     if usual and not (wanted.python or wanted.environment) and built.filter(name__iexact=usual).exists():
         wanted = wanted.model_copy(update={"environment": usual})

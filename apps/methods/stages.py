@@ -45,6 +45,7 @@ def launch(job: Job, index: int, stage: Stage, earlier: list[StageResult], lease
         time_limit=stage.seconds,
         cpus=0 if stage.serves else scope.config.jobs.cpus,
         gpus=scope.config.jobs.gpus if stage.gpus is None else stage.gpus,
+        memory=0 if stage.serves else scope.config.jobs.memory or 0,
         slight=stage.serves,
     )
     revision = Revision.objects.filter(pk=around["revision_id"]).first()

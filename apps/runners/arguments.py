@@ -4,7 +4,16 @@ import re
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ByteSize,
+    Field,
+    StringConstraints,
+    TypeAdapter,
+    ValidationError,
+    model_validator,
+)
 
 from apps.documents import Arguments, Line, without_nul
 from apps.runners.daemon.wire import SHORTEST_TOKEN
@@ -12,6 +21,7 @@ from apps.runners.remote import hops
 
 MOST_PACKAGES = 200
 MAX_SHARED_FOLDERS = 100
+MIN_MEMORY = 10**7
 
 
 def _like(pattern: str, otherwise: str) -> AfterValidator:
@@ -32,6 +42,17 @@ def _source(text: str) -> str:
     if "@" in urlsplit(text).netloc:
         raise ValueError("must hold no user name or password, since it shows in logs and package lists")
     return text.rstrip("/")
+
+
+def _bytes(size: Any) -> Any:
+    """A bare number is bytes. People mean megabytes or gigabytes by a small one, and we cannot tell which."""
+    try:
+        count = TypeAdapter(ByteSize).validate_python(size)
+    except (ValidationError, OverflowError):
+        raise ValueError("must be a size, such as 512M, 4G or 1.5GiB") from None
+    if not MIN_MEMORY <= count <= 10**16:
+        raise ValueError("must be at least 10M, and have its unit, as in 512M or 4G")
+    return int(count)
 
 
 def _lower(value: Any) -> Any:
@@ -76,6 +97,7 @@ Token = Annotated[str, StringConstraints(strip_whitespace=True, min_length=SHORT
 Jumps = Annotated[
     str, StringConstraints(strip_whitespace=True, max_length=1000), AfterValidator(without_nul), AfterValidator(_jumps)
 ]
+Memory = Annotated[int, BeforeValidator(_bytes, json_schema_input_type=str | int)]
 Specs = Annotated[list[Spec], Field(max_length=MOST_PACKAGES), BeforeValidator(_words)]
 
 

@@ -165,12 +165,13 @@ class RevisionRecord(Document):
 
 class RevisionDetail(RevisionRecord):
     packages: list[PackageRecord]
-    log: str = Field("", description="The end of what its build has printed.")
+    log: str = Field("", description="The end of what its build has printed, or what that waits for.")
 
     @classmethod
     def of(cls, revision: Revision) -> Self:
         record = super().of(revision)
-        record.log = logs.tail_if_reachable(Execution.objects.defer("block").get(pk=revision.id), LOG_CHARACTERS)
+        build = Execution.objects.defer("block").get(pk=revision.id)
+        record.log = build.waiting_for or logs.tail_if_reachable(build, LOG_CHARACTERS)
         return record
 
 

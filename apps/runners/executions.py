@@ -26,7 +26,7 @@ _ON_CHANGE: dict[str, Callable[[str], None]] = {}
 
 
 def on_change(owner_prefix: str, handler: Callable[[str], None]) -> None:
-    """Like `on_end`, for every change of state."""
+    """Like `on_end`, for every change of its state, or of what it waits for."""
     _ON_CHANGE[owner_prefix] = handler
 
 
@@ -65,7 +65,7 @@ def start(execution: Execution, wait_seconds: float = 0) -> None:
         runner.put_blobs(lacking, Parcel(sum(lacking.values()), evidence.chunks(lacking)))
     if Execution.objects.filter(pk=execution.pk, cancel_unsent=True).exists():
         send_cancel(execution)
-    runner.start(execution.id, execution.block)
+    runner.start(execution.id, execution.block | {"project": execution.stream})
     if wait_seconds:
         runner.wait(execution.id, wait_seconds)
     collect(execution)
@@ -83,7 +83,7 @@ def start_or_end(execution: Execution, wait_seconds: float = 0) -> None:
 def collect(execution: Execution, status: Status | None = None) -> None:
     """Bring the row up to what the Runner has recorded. Any number of processes may do this at once."""
     while execution.state in Execution.LIVE and not _collect(execution, status):
-        execution.refresh_from_db(fields=["state", "steps_done", "ending", "ended_at"])
+        execution.refresh_from_db(fields=["state", "waiting_for", "steps_done", "ending", "ended_at"])
         status = None
 
 
@@ -137,7 +137,9 @@ def _collect(execution: Execution, status: Status | None) -> bool:
     state = status["state"]
     if state == "new" and execution.state != Execution.State.NEW:
         state = "lost"  # it had started, and the Runner's records are gone
-    if state == execution.state and not status["steps"]:
+    waiting_for = storable(status.get("waiting_for", ""))[:200]
+    has_moved = (state, waiting_for) != (execution.state, execution.waiting_for)
+    if not (has_moved or status["steps"]):
         return True
     stored = _store_files(execution, status["steps"])
     steps = [_step(execution, record, stored) for record in status["steps"]]
@@ -146,6 +148,7 @@ def _collect(execution: Execution, status: Status | None) -> bool:
     ended = state not in Execution.LIVE
     changes = {
         "state": state,
+        "waiting_for": waiting_for,
         "steps_done": execution.steps_done + len(steps),
         "ending": ending,
         "ended_at": timezone.now() if ended else None,
@@ -159,7 +162,7 @@ def _collect(execution: Execution, status: Status | None) -> bool:
             events.announce(execution.stream, execution.subject, "execution.progress")
         else:
             events.append(execution.stream, execution.subject, f"execution.{state}", execution=execution.id)
-        for handlers, applies in ((_ON_CHANGE, state != execution.state), (_ON_END, ended)):
+        for handlers, applies in ((_ON_CHANGE, has_moved), (_ON_END, ended)):
             if applies and (handler := handlers.get(execution.owner.partition("_")[0])):
                 handler(execution.owner)
     for field, value in changes.items():

@@ -205,6 +205,7 @@ class Execution(models.Model):
     block = models.JSONField()
     revision = models.ForeignKey(Revision, models.PROTECT, null=True, help_text="Of the environment that it ran in.")
     state = models.CharField(max_length=16, choices=State, default=State.NEW, db_index=True)
+    waiting_for = models.CharField(max_length=200, blank=True, help_text="While it is queued.")
     cancel_unsent = models.BooleanField(default=False, help_text="A cancellation has yet to reach its Runner.")
     steps_done = models.PositiveIntegerField(default=0)
     ending = models.JSONField(null=True, blank=True)
@@ -240,7 +241,7 @@ class Step(models.Model):
         return self.name
 
     @property
-    def how_killed(self) -> str:
-        """A sentence, or nothing."""
+    def remarks(self) -> str:
+        """On how it ended, in sentences, or nothing."""
         how = endings.how_killed(self.exit_code, self.usage)
-        return f"It {how}." if how else ""
+        return f"{f'It {how}.' if how else ''} {endings.what_it_left(self.usage)}".strip()

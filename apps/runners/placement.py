@@ -112,11 +112,16 @@ def spell_out(view: Viewpoint, named: str) -> str:
     return str(PurePosixPath(view.folder, named))
 
 
-def needs(runner: str, cpus: float | None, gpus: float | None) -> Needs:
+def needs(runner: str, cpus: float | None, gpus: float | None, memory: int | None = None) -> Needs:
     """In whole ones. What the machine could never give is refused, since it would queue for ever."""
-    asked, machine = Needs(cpus=math.ceil(cpus or 0), gpus=math.ceil(gpus or 0)), transport.machine(runner)
+    asked = Needs(cpus=math.ceil(cpus or 0), gpus=math.ceil(gpus or 0), memory=memory or 0)
+    machine = transport.machine(runner)
     for kind, wanted, has in (("CPU", asked["cpus"], machine["cpus"]), ("GPU", asked["gpus"], len(machine["gpus"]))):
         if wanted > has:
             message = f"It asks for {wanted} {kind}{'s' * (wanted > 1)}, and {transport.name_of(runner)} has {has}."
             raise Invalid("runner_too_small", message)
+    if asked["memory"] > machine["memory_bytes"]:
+        wanted_gb, has_gb = asked["memory"] / 1e9, machine["memory_bytes"] / 1e9
+        message = f"It asks for {wanted_gb:,.1f} GB of memory, and {transport.name_of(runner)} has {has_gb:,.1f} GB."
+        raise Invalid("runner_too_small", message)
     return asked

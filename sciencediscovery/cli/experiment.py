@@ -40,6 +40,7 @@ def submit(
     ] = None,
     cpus: float | None = None,
     gpus: float | None = None,
+    memory: Annotated[str | None, typer.Option(help="Such as 4G. It is killed if it uses more.")] = None,
     session: Session = None,
     json: Json = False,
 ) -> None:
@@ -62,6 +63,7 @@ def submit(
         platform=platform,
         cpus=cpus,
         gpus=gpus,
+        memory=memory,
     )
     _show(open_work().submit(given))
 
@@ -160,7 +162,8 @@ def _show(report: Reply) -> None:
         "Experiment": f"{experiment['title']} ({experiment['id']})",
         "Status": experiment["status"],
         "Exit code": experiment["exit_code"],
-        "Problem": experiment["problem"] or report["monitoring"]["query_error"],
+        "Why" if experiment["status"] == "queued" else "Problem": experiment["problem"]
+        or report["monitoring"]["query_error"],
         "Metrics": [f"{name} {value}" for name, value in experiment["metrics"].items()],
         "Page": experiment["url"],
     }

@@ -1,11 +1,13 @@
 import os
 import re
+import signal
 import sys
+from pathlib import Path
 
 import pytest
 
 from apps.runners import executions, isolation, logs
-from apps.runners.daemon import beneath, endings
+from apps.runners.daemon import beneath, endings, memory, scheduler
 from tests import sample
 from tests.runners.test_executions import block, create, ended
 
@@ -42,7 +44,9 @@ def test_jobs_share_the_machine_and_a_measurement_waits_for_them(start):
     sample.eventually(lambda: all(logs.tail(job, 9) for job in jobs))
     measurement = create("three", block("pass"))
     executions.start(measurement)
-    assert measurement.state == "queued"
+    sample.eventually(lambda: executions.collect(measurement) or measurement.waiting_for == scheduler.FOR_JOBS)
+    assert ended(start("passing", "pass")).ending["reason"] == "finished"
+    assert executions.collect(measurement) or measurement.state == "queued"
     (start.folder / "go").touch()
     assert ended(measurement).ending["reason"] == "finished"
 
@@ -99,7 +103,7 @@ def test_a_job_keeps_to_the_cpus_that_it_asked_for_and_dies_before_the_server(st
 def test_a_job_that_was_killed_says_so_with_its_peak_memory(start):
     job = ended(start("one", "import os; print('shard 7'); kept = b'x' * 80_000_000; os.kill(os.getpid(), 9)"))
     said = re.fullmatch(
-        r"It was killed by signal 9 \(SIGKILL\); its peak memory was (\d+) MB.", job.steps.get().how_killed
+        r"It was killed by signal 9 \(SIGKILL\); its peak memory was (\d+) MB.", job.steps.get().remarks
     )
     assert (80 < int(said[1]) < 120, logs.tail(job, 99)) == (True, "shard 7\n")
 
@@ -111,3 +115,55 @@ def test_a_kill_is_put_down_to_memory_only_if_the_kernel_ran_out_of_it():
         "was killed by signal 11 (SIGSEGV)",
         *["", "", ""],
     ]
+
+
+def test_memory_is_queued_for_and_freed_by_a_runner_that_is_killed(start, home):
+    most = memory.total() * 2 // 3
+    first = start("one", f"print('up')\n{HOLD}", memory=most)
+    sample.eventually(lambda: logs.tail(first, 9))
+    second = start("two", "pass", memory=most)
+    sample.eventually(lambda: executions.collect(second) or "MB of memory" in second.waiting_for)
+    os.kill(int((home / "runner/executions/one/claimed").read_text()), signal.SIGKILL)
+    assert (ended(second).ending["reason"], second.waiting_for) == ("finished", "")
+    (start.folder / "go").touch()
+
+
+def test_a_lost_queue_gives_no_cpu_twice(start, home):
+    cpus = len(os.sched_getaffinity(0))
+    first = start("one", f"print('up')\n{HOLD}", cpus=cpus)
+    sample.eventually(lambda: logs.tail(first, 9))
+    (home / "runner/locks/queue.json").write_text("{")
+    second = start("two", "import os; assert os.path.exists('go')", cpus=1)
+    sample.eventually(lambda: "two" in (home / "runner/locks/queue.json").read_text())
+    ended(start("three", "pass"))
+    (start.folder / "go").touch()
+    assert ended(second).steps.get().exit_code == 0
+
+
+@pytest.mark.parametrize("how", ["setsid sleep 300 &", "(sleep 300 &) ;"])
+def test_a_job_that_leaves_a_child_says_so(start, how):
+    job = ended(start("one", f"import os; os.system('{how} (sleep 0.2; echo late) &')"))
+    assert job.steps.get().remarks.startswith("It left a process running (sleep), which we ended.")
+    assert (job.steps.get().exit_code, logs.tail(job, 99)) == (0, "late\n")
+
+
+def test_the_helpers_of_multiprocessing_are_no_leftovers(start):
+    script = "import multiprocessing as m\nwith m.get_context('spawn').Pool(1) as pool: pool.map(abs, [1])"
+    assert ended(start("one", script)).steps.get().remarks == ""
+
+
+def test_a_version_2_cgroup_is_made_beside_our_own_where_that_is_delegated(tmp_path, monkeypatch):
+    """Plain files stand in for the kernel's."""
+    own, made = tmp_path / "unit/server", tmp_path / "unit/sciencediscovery-job"
+    sample.write(tmp_path, {"unit/cgroup.subtree_control": "", "unit/server/cgroup.procs": ""})
+    settings = dict.fromkeys(("memory.max", "memory.swap.max", "memory.oom.group", "memory.events", "cgroup.procs"), "")
+    monkeypatch.setattr(memory, "CGROUPS", str(tmp_path))
+    monkeypatch.setattr(memory, "own_groups", lambda: [(str(own), True)])
+    monkeypatch.setattr(memory, "_is_delegated", lambda folder: folder == str(own.parent))
+    real_mkdir = os.mkdir
+    monkeypatch.setattr(os, "mkdir", lambda path: (real_mkdir(path), [Path(path, name).touch() for name in settings]))
+    limit = memory.limit(12345, "job")
+    assert [(made / name).read_text() for name in settings] == ["12345", "0", "1", "", str(os.getpid())]
+    assert ((own.parent / "cgroup.subtree_control").read_text(), limit.is_exceeded()) == ("+memory", False)
+    (made / "memory.events").write_text("max 9\noom 1\noom_kill 2\n")
+    assert limit.is_exceeded(at_end=True)

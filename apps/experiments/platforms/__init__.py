@@ -50,6 +50,7 @@ class Order:
     name: str | None
     cpus: float | None
     gpus: float | None
+    memory: int | None = None  # bytes
     environment: str = ""
 
 
@@ -77,6 +78,7 @@ class Identity:
     native_id: str = ""
     cpus: float | None = None
     gpus: float | None = None
+    memory: int | None = None
     environment: str = ""  # in the platform's own terms, and exact, so that it means the same when it is created
     elements: Sequence[Elements] = ()
     memo: Mapping[str, str] = field(

@@ -11,6 +11,7 @@ from apps.campaigns.arguments import Variables
 from apps.campaigns.rules import commands
 from apps.documents import Arguments, Line, PathText, Text
 from apps.errors import Invalid
+from apps.runners.arguments import Memory
 
 PLACEHOLDERS = ("python", "in", "out", "result", "seed", "payload")
 _PLACEHOLDER = re.compile(r"\{(\w+)\}")
@@ -84,6 +85,7 @@ class Placement(Arguments):
     python: PathText | None = None
     cpus: int = Field(0, ge=0, le=10**4)
     gpus: int = Field(0, ge=0, le=1000)
+    memory: Memory | None = None
     env: Variables = {}
 
 

@@ -1,4 +1,4 @@
-"""Say in words how a process was killed. An exit code of 137 explains nothing."""
+"""Say in words how a process ended. An exit code of 137 explains nothing."""
 
 from __future__ import annotations
 
@@ -16,7 +16,17 @@ def how_killed(exit_code: int | None, usage: Usage | None) -> str:
     text = f"was killed by signal {number}"
     with contextlib.suppress(ValueError):
         text += f" ({signal.Signals(number).name})"
+    if usage and "exceeded_memory" in usage:
+        return f"ran out of memory, and was killed: it asked for {usage['exceeded_memory'] / 1e6:,.0f} MB"
     if usage and usage.get("oom_kills") and number == signal.SIGKILL:
         text += ", and the kernel ran out of memory while it ran"
     peak = usage["peak_memory"] if usage else None
     return f"{text}; its peak memory was {peak / 1e6:,.0f} MB" if peak else text
+
+
+def what_it_left(usage: Usage | None) -> str:
+    """A sentence, or nothing."""
+    names = usage.get("left_running", []) if usage else []
+    count = "a process" if len(names) == 1 else f"{len(names)} processes"
+    listed = ", ".join(sorted(set(names))[:5])
+    return f"It left {count} running ({listed}), which we ended. A job must wait for its own work." if names else ""

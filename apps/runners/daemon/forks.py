@@ -6,14 +6,12 @@ import ctypes
 import fcntl
 import os
 import pickle
-import signal
 import socket
 import struct
 from typing import Callable
 
-from .process import Command, Parent, Ran, end_descendants
+from .process import Command, Parent, Ran, die_with_parent, end_descendants
 
-PR_SET_PDEATHSIG = 1
 CLONE_NEWUSER, CLONE_NEWNET = 0x10000000, 0x40000000
 SIOCSIFFLAGS, IFF_UP = 0x8914, 1
 
@@ -26,7 +24,7 @@ class Fork:
         self._pid = os.fork()
         if not self._pid:
             try:
-                ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+                die_with_parent()
                 outcome: Ran | OSError
                 try:
                     outcome = work(Parent())

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import os
+import signal
 import time
 
-from . import beneath, room
+from . import beneath, memory, room
 from .files import remove
+from .leftovers import Leftovers
 from .paths import route
 from .process import Command, Log, Parent, Ran, warn_descendants
 from .programs import variables
@@ -17,6 +19,7 @@ from .wire import Job, JobCommand, StepRecord
 
 THREAD_POOLS = ("OMP", "OPENBLAS", "MKL", "BLIS", "NUMEXPR", "NUMBA")
 SEGMENT = 2**20  # the live log is at most two of these
+MAX_LEFTOVERS = 100
 GRACE_SECONDS = 10  # between SIGTERM and SIGKILL: time to write a checkpoint
 
 
@@ -25,6 +28,7 @@ class JobRun(Run):
         super().__init__(data_dir, folder, job, alone=False)
         self.job, self.kept = job, Log()
         self.warned_at: float | None = None
+        self.limit: memory.Limit | None = None
 
     def work(self) -> str:
         if self.cancelled():
@@ -32,6 +36,8 @@ class JobRun(Run):
         job, tmp, started_at, seconds = self.job, f"{self.folder}/tmp", time.time(), 0.0
         os.mkdir(tmp)
         os.sched_setaffinity(0, self.cores)
+        if size := job.get("memory"):
+            self.limit = memory.limit(size, os.path.basename(self.folder))
         try:
             for path in job.get("folders", []):
                 with beneath.folder(path, create=True):
@@ -45,6 +51,8 @@ class JobRun(Run):
                     break
         finally:
             remove(tmp)
+            if self.limit:
+                self.limit.close()
         room.insist(self.folder, self._keep_log)
         self.record(
             StepRecord(
@@ -72,15 +80,26 @@ class JobRun(Run):
             held.enter_context(beneath.folder(job["cwd"]))
             command = Command(asked["argv"], job["cwd"], env)
             if not job["sandbox"]:
-                return parent.run(command, self._must_stop, self._print)
+                return self._watched(parent, command)
             given = job["sandbox"].copy()
             # The machine's own variables name its certificates and settings.
             given["shown"] = given["shown"] + [
                 step for path in inherited.values() if os.path.isabs(path) for step in route(path)
             ]
             sandbox = Sandboxed(given, self.data_dir, [job["cwd"], *asked["writes"]])
-            ran = parent.run(held.enter_context(sandbox.around(command, tmp=tmp)), self._must_stop, self._print)
+            ran = self._watched(parent, held.enter_context(sandbox.around(command, tmp=tmp, status=True)))
             return ran._replace(stderr=ran.stderr + sandbox.explain(ran, self.kept.content(), job["cwd"]))
+
+    def _watched(self, parent: Parent, command: Command) -> Ran:
+        limit, leftovers = self.limit, Leftovers()
+        starting = limit.covering if limit else contextlib.nullcontext
+        ran = parent.run(command, self._must_stop, self._print, starting=starting, leftovers=leftovers)
+        if ran.usage and leftovers.names:
+            ran.usage["left_running"] = leftovers.names[:MAX_LEFTOVERS]
+        if ran.usage and limit and limit.is_exceeded(at_end=True):
+            ran.usage["exceeded_memory"] = limit.size
+            return ran._replace(exit_code=128 + signal.SIGKILL)
+        return ran
 
     def _keep_log(self) -> None:
         with open(f"{self.folder}/0.stdout", "wb") as file:
@@ -95,6 +114,8 @@ class JobRun(Run):
                 os.replace(f"{self.folder}/log", f"{self.folder}/log.older")
 
     def _must_stop(self) -> bool:
+        if self.limit and self.limit.is_exceeded():
+            return True
         overdue = time.monotonic() - self.began > self.job.get("time_limit", float("inf"))
         if self.warned_at is None and (overdue or self.cancelled()):
             self.warned_at = time.monotonic()

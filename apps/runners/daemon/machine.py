@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import csv
 import fcntl
 import os
@@ -11,7 +10,7 @@ import subprocess
 import sys
 import time
 
-from . import sandbox, toolchains
+from . import memory, sandbox, toolchains
 from .paths import route
 from .wire import Gpu, Located, Machine, OtherLoad
 
@@ -36,7 +35,7 @@ def describe(data_dir: str) -> Machine:
         platform=f"{system.sysname} {system.release}",
         architecture=system.machine,
         cpus=cpus(),
-        memory_bytes=os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"),
+        memory_bytes=memory.total(),
         gpus=gpus(),
         disk_free_bytes=disk.free,
         disk_bytes=disk.total,
@@ -46,23 +45,6 @@ def describe(data_dir: str) -> Machine:
 
 def cpus() -> int:
     return len(os.sched_getaffinity(0))
-
-
-def free_memory() -> int:
-    """The bytes that new work could take without swapping, and no more than any cgroup around us allows."""
-    with open("/proc/meminfo") as file:
-        limits = [1024 * int(line.split()[1]) for line in file if line.startswith("MemAvailable:")]
-    groups = []
-    with contextlib.suppress(FileNotFoundError), open("/proc/self/cgroup") as file:
-        groups = [line.rstrip("\n").split(":", 2) for line in file]
-    for _, controllers, group in groups:
-        if controllers in ("", "memory"):
-            name, parts = "memory.limit_in_bytes" if controllers else "memory.max", group.split("/")
-            for depth in range(1, len(parts) + 1):
-                path = f"/sys/fs/cgroup/{controllers}{'/'.join(parts[:depth])}/{name}"
-                with contextlib.suppress(OSError, ValueError), open(path) as file:  # no limit is spelt "max"
-                    limits.append(int(file.read()))
-    return min(limits, default=0)
 
 
 def gpus() -> list[Gpu]:
@@ -99,7 +81,7 @@ class LoadWatch:
 
     def __init__(self, watched: list[Gpu]) -> None:
         self._uuids = {gpu["uuid"] for gpu in watched}
-        self._on_gpus, self._free_memory = self._gpu_processes(), free_memory()
+        self._on_gpus, self._free_memory = self._gpu_processes(), memory.free()
         self._began, self._busy = time.monotonic(), _others_cpu_seconds()
 
     def others(self) -> OtherLoad:

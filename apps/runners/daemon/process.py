@@ -9,13 +9,14 @@ import select
 import signal
 import subprocess
 import time
-from typing import Callable, Iterator, NamedTuple
+from typing import Callable, ContextManager, Iterator, NamedTuple
 
+from .leftovers import Leftovers
 from .usage import Meter
 from .wire import Usage
 
 LOG_HALF = 32 * 1024  # of each stream, this much is kept from the start, and as much from the end
-PR_SET_CHILD_SUBREAPER = 36
+PR_SET_PDEATHSIG, PR_SET_CHILD_SUBREAPER = 1, 36
 _PEEK = os.WEXITED | os.WNOHANG | os.WNOWAIT
 
 
@@ -40,6 +41,7 @@ class Command(NamedTuple):
     env: dict[str, str]
     descriptors: tuple[int, ...] = ()
     wrappers: int = 0  # how many generations of its processes are the sandbox's own
+    status: int | None = None  # a pipe, on which the sandbox says when the command has ended
 
 
 class Ran(NamedTuple):
@@ -69,11 +71,14 @@ class Parent:
         must_stop: Callable[[], bool],
         merged: Callable[[bytes], None] | None = None,
         core: int | None = None,
+        *,
+        starting: Callable[[], ContextManager[None]] = contextlib.nullcontext,
+        leftovers: Leftovers | None = None,
     ) -> Ran:
         """With `merged`, both streams go there as they come, in the order in which they were written."""
         meter, began = Meter(command.wrappers, shares_core=core is not None), time.perf_counter()
         try:
-            with _pinning(core):
+            with _pinning(core), starting():
                 child = spawn(command, stderr=subprocess.STDOUT if merged else subprocess.PIPE)
         except OSError as error:
             return Ran(127, 0.0, b"", os.fsencode(f"cannot start {command.argv[0]}: {error.strerror}\n"))
@@ -84,11 +89,17 @@ class Parent:
             if child.stderr:
                 streams[child.stderr.fileno()] = err.add
             try:
+                if leftovers:
+                    leftovers.begin(child.pid, command.wrappers, command.status, lambda: self._pump(streams, 0.02))
                 while not _has_ended(child, meter) and not must_stop():
+                    if leftovers:
+                        leftovers.look_if_sandbox_is_ending()
                     if time.perf_counter() >= meter.due:
                         meter.sample()
                     self._pump(streams, max(0, min(meter.due - time.perf_counter(), 0.1)))
                 seconds, exit_code = time.perf_counter() - began, child.returncode
+                if leftovers and exit_code is not None and not command.wrappers:
+                    leftovers.look()
             finally:
                 child.kill()
                 child.wait()
@@ -137,6 +148,10 @@ def _has_ended(child: subprocess.Popen[bytes], meter: Meter) -> bool:
         status = meter.reap(child.pid, spawned=True)
         child.returncode = -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
     return child.returncode is not None
+
+
+def die_with_parent() -> None:
+    ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
 def spawn(command: Command, *, stderr: int) -> subprocess.Popen[bytes]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import json
 import os
@@ -9,9 +10,9 @@ import signal
 import time
 from typing import Any
 
-from . import machine, room
-from .claims import Cancelled, Claims
+from . import machine, memory, queueing, room
 from .programs import variables
+from .scheduler import Capacity, Ticket
 from .wire import Ending, Gpu, Needs, OtherLoad, StepRecord
 
 
@@ -33,7 +34,7 @@ class Run:
         reason: Any
         try:
             reason, message = self._queue_and_work(), ""
-        except Cancelled:
+        except queueing.Cancelled:
             reason, message = "cancelled", ""
         except Exception as error:
             reason, message = "error", f"{type(error).__name__}: {error}"
@@ -63,16 +64,36 @@ class Run:
         return {"CUDA_VISIBLE_DEVICES": indices, "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
 
     def _queue_and_work(self) -> str:
-        claims = Claims(self.data_dir, self.cancelled)
-        try:
-            if count := self.needs.get("gpus"):
-                present = {gpu["index"]: gpu for gpu in machine.gpus()}
-                self.gpus = [present[index] for index in claims.some("GPU", count, list(present))]
-            if count := self.needs.get("cpus"):
-                self.cores = [self.cores[index] for index in claims.some("CPU", count, range(len(self.cores)))]
-            if not self.needs.get("slight"):
-                claims.machine(alone=self.alone)
-        finally:
-            self.began = self.laid_out = time.monotonic()
-        with open(f"{self.folder}/steps.jsonl", "xb", buffering=0) as self._journal:
+        with contextlib.ExitStack() as held:
+            try:
+                if not self.needs.get("slight"):
+                    self._queue(held)
+            finally:
+                self.began = self.laid_out = time.monotonic()
+            self._journal = held.enter_context(open(f"{self.folder}/steps.jsonl", "xb", buffering=0))
             return self.work()
+
+    def _queue(self, held: contextlib.ExitStack) -> None:
+        needs = self.needs
+        present = {gpu["index"]: gpu for gpu in machine.gpus()} if needs.get("gpus") else {}
+        ticket = Ticket(
+            id=os.path.basename(self.folder),
+            pid=os.getpid(),
+            project=needs.get("project", ""),
+            cpus=needs.get("cpus", 0),
+            gpus=needs.get("gpus", 0),
+            memory=needs.get("memory", 0),
+            alone=self.alone,
+            stage=str(needs.get("stage", "")),
+            capacity=Capacity(cpus=len(self.cores), gpus=list(present), memory=memory.total()),
+        )
+        for kind, wanted, has in (
+            ("CPUs", ticket["cpus"], len(self.cores)),
+            ("GPUs", ticket["gpus"], len(present)),
+            ("bytes of memory", ticket["memory"], ticket["capacity"]["memory"]),
+        ):
+            if wanted > has:
+                raise OSError(f"it asks for {wanted:,} {kind}, and the machine has {has:,}")
+        grant = held.enter_context(queueing.turn(self.data_dir, ticket, self.cancelled))
+        self.gpus = [present[index] for index in grant["gpus"]]
+        self.cores = [self.cores[index] for index in grant["cpus"]] or self.cores

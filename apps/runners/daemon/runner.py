@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import base64
 import contextlib
-import fcntl
 import glob
 import hashlib
 import json
@@ -12,8 +11,7 @@ import os
 import time
 from typing import cast
 
-from . import asking, beneath, job, machine, room, transfer, wire
-from .claims import try_lock
+from . import asking, beneath, job, locks, machine, queueing, room, transfer, wire
 from .files import blob_path, hash_file, read_json, remove, size_of, write_json
 from .programs import Launcher, variables
 from .trees import Copy
@@ -72,12 +70,22 @@ class Runner:
 
     def status(self, execution_id: str, after: int = 0) -> Status:
         """With the steps from index `after` on."""
+        return self.statuses({execution_id: after})[execution_id]
+
+    def statuses(self, after: dict[str, int]) -> dict[str, Status]:
+        found = {execution_id: self._status(execution_id, index) for execution_id, index in after.items()}
+        queued = [execution_id for execution_id, status in found.items() if status["state"] == "queued"]
+        reasons = queueing.reasons(self._data_dir) if queued else {}
+        for execution_id in queued:
+            found[execution_id]["waiting_for"] = reasons.get(execution_id, "")
+        return found
+
+    def _status(self, execution_id: str, after: int) -> Status:
         folder = self._folder(execution_id)
         if not os.path.exists(f"{folder}/claimed"):
             return Status(state="new", steps=[], ending=None)
         # In this order, so that a block which ends meanwhile is neither called lost nor missing its last step.
-        with open(f"{folder}/alive", "r+") as lock:
-            alive = not try_lock(lock.fileno(), fcntl.LOCK_EX)
+        alive = locks.is_held(f"{folder}/alive")
         ending, steps, begun = None, [], os.path.exists(f"{folder}/steps.jsonl")
         # A record that a power cut left unreadable is as good as none.
         with contextlib.suppress(FileNotFoundError, ValueError):
@@ -90,9 +98,6 @@ class Runner:
         if ending or not alive:
             return Status(state="ended" if ending else "lost", steps=steps, ending=ending)
         return Status(state="running" if begun or steps else "queued", steps=steps, ending=None)
-
-    def statuses(self, after: dict[str, int]) -> dict[str, Status]:
-        return {execution_id: self.status(execution_id, index) for execution_id, index in after.items()}
 
     def wait(self, execution_id: str, seconds: float) -> None:
         """Until it has ended, at the longest for this long."""

@@ -45,7 +45,7 @@ class Sandboxed:
 
     @contextlib.contextmanager
     def around(
-        self, command: Command, *, tmp: str, reads: Sequence[str] = (), staged: Sequence[str] = ()
+        self, command: Command, *, tmp: str, reads: Sequence[str] = (), staged: Sequence[str] = (), status: bool = False
     ) -> Iterator[Command]:
         """`reads` and the writable `staged` are folders of the Runner's own making."""
         with contextlib.ExitStack() as held:
@@ -72,11 +72,16 @@ class Sandboxed:
             # It travels in a file, since arguments can be read by every user of the machine.
             for name, value in {"TMPDIR": "/tmp", **command.env}.items():
                 options += ["--setenv", name, value]
+            pipe = os.pipe() if status else ()
+            for end in pipe:
+                held.callback(os.close, end)
+            if pipe:
+                options += ["--json-status-fd", str(pipe[1])]
             file = held.enter_context(tempfile.TemporaryFile(buffering=0, dir=os.path.dirname(tmp)))
             file.write(b"".join(os.fsencode(option) + b"\0" for option in options))
             file.seek(0)
             argv = [*self._argv, "--args", str(file.fileno()), "--", *command.argv]
-            yield Command(argv, command.cwd, {}, (file.fileno(), *descriptors), WRAPPERS)
+            yield Command(argv, command.cwd, {}, (file.fileno(), *descriptors, *pipe[1:]), WRAPPERS, *pipe[:1])
 
     def explain(self, ran: Ran, log: bytes, cwd: str, staged: Sequence[str] = ()) -> bytes:
         """A line for the log of a command that failed for want of a path."""

@@ -7,18 +7,14 @@ and all that it started are killed, and only then is the lock given up. Holding 
 from __future__ import annotations
 
 import contextlib
-import ctypes
 import fcntl
 import json
 import os
-import signal
 import subprocess
 import sys
 
-from .process import Command, Parent, end_descendants
+from .process import Command, Parent, die_with_parent, end_descendants
 from .sandbox import Sandboxed
-
-PR_SET_PDEATHSIG = 1
 
 
 def main(lifeline: str, data_dir: str, lock: str, tmp: str) -> None:
@@ -39,7 +35,7 @@ def main(lifeline: str, data_dir: str, lock: str, tmp: str) -> None:
                 env=command.env,
                 pass_fds=command.descriptors,
                 start_new_session=True,
-                preexec_fn=lambda: ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL),
+                preexec_fn=die_with_parent,
             )
         except OSError as error:
             sys.exit(f"cannot start {job['argv'][0]}: {error}")

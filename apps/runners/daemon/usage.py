@@ -48,7 +48,7 @@ class Meter:
         now, spent = time.perf_counter(), time.process_time()
         running: dict[str, int] = {}
         alive, resident = [], 0
-        for pid, generation, threads in _descendants():
+        for pid, generation, threads in descendants():
             with contextlib.suppress(OSError, IndexError):  # it has just ended
                 if generation <= self._wrappers:
                     continue
@@ -114,7 +114,7 @@ class Meter:
         return False
 
 
-def _descendants() -> Iterator[tuple[int, int, list[str]]]:
+def descendants() -> Iterator[tuple[int, int, list[str]]]:
     """Each process with its generation, which is 1 for our own children, and the /proc folders of its threads."""
     ahead = [(os.getpid(), 0)]
     while ahead:
@@ -145,3 +145,13 @@ def _read(path: str) -> bytes:
         return os.read(descriptor, 2**16)
     finally:
         os.close(descriptor)
+
+
+def names_of_living(wrappers: int) -> list[str]:
+    """Of our descendants, but for the sandbox's own."""
+    names = []
+    for pid, generation, _ in descendants():
+        with contextlib.suppress(OSError):
+            name, _, rest = _read(f"/proc/{pid}/stat").partition(b"(")[2].rpartition(b") ")
+            names += [name.decode(errors="replace")] * (generation > wrappers and rest[:1] not in b"ZX")
+    return names

@@ -98,6 +98,8 @@ class Needs(TypedDict, total=False):
 
     cpus: int
     gpus: int
+    memory: int  # bytes, to which a job is also held
+    project: str  # whose share of the machine it is
 
 
 class _BlockOptions(Needs, total=False):
@@ -138,7 +140,12 @@ class Job(JobCommand, _JobOptions):
     sandbox: Sandbox | None
 
 
-class Usage(TypedDict):
+class _JobUsage(TypedDict, total=False):
+    exceeded_memory: int  # the limit, if it was killed for going over that
+    left_running: list[str]  # the names of the processes that outlived it, which we ended
+
+
+class Usage(_JobUsage):
     """Of a step's whole process tree."""
 
     cpu_seconds: float
@@ -187,7 +194,11 @@ class Holdings(TypedDict):
     executions: dict[str, int]
 
 
-class Status(TypedDict):
+class _StatusOptions(TypedDict, total=False):
+    waiting_for: str  # a sentence, while it is queued
+
+
+class Status(_StatusOptions):
     state: Literal["new", "queued", "running", "ended", "lost"]
     steps: list[StepRecord]
     ending: Ending | None

@@ -62,7 +62,7 @@ class InspirePlatform(Platform):
         given = {name: command.line.last(f"--{name}") or "" for name in ("name", "workspace", "project")}
         if missing := [f"--{name}" for name, value in given.items() if not value.strip()]:
             raise argv.invalid(f"a create needs {' and '.join(missing)}.")
-        if order.name not in (None, given["name"]) or order.cpus or order.gpus or order.environment:
+        if order.name not in (None, given["name"]) or order.cpus or order.gpus or order.memory or order.environment:
             raise argv.invalid("on this platform the name, size and environment are --name, --quota and --image alone.")
         grammar.check_name(given["name"])
         commands.require_billing(self.settings, given["project"], "this create")

@@ -46,7 +46,7 @@ class RunnerPlatform(Platform):
                 "invalid_arguments", f'args: send an argv, such as ["python3", "train.py"], or for a shell {example}.'
             )
         task = jobs.reached(place)
-        held = placement.needs(place.runner, order.cpus, order.gpus)
+        held = placement.needs(place.runner, order.cpus, order.gpus, order.memory)
         return Identity(
             account=place.runner,
             kind=jobs.KIND,
@@ -54,6 +54,7 @@ class RunnerPlatform(Platform):
             name=order.name or order.id,
             cpus=order.cpus and held["cpus"],
             gpus=order.gpus and held["gpus"],
+            memory=order.memory,
             environment=jobs.prefix_for(task, place.runner, order.environment).reference,
         )
 
@@ -118,6 +119,7 @@ class RunnerPlatform(Platform):
                     "runner": place.runner,
                     "cpus": machine["cpus"],
                     "gpus": len(machine["gpus"]),
+                    "memory_bytes": machine["memory_bytes"],
                     "executions": live,
                 }
                 return Printed(exit_code=0, output=json.dumps(facts))
@@ -125,7 +127,7 @@ class RunnerPlatform(Platform):
 
 
 def _job(resource: Handle, task: Task, prefix: placement.Prefix) -> Job:
-    needs = placement.needs(task.runner, resource.cpus, resource.gpus)
+    needs = placement.needs(task.runner, resource.cpus, resource.gpus, resource.memory)
     env, reach = {"SCIENCEDISCOVERY_RUN_ID": resource.run_id}, Resource.objects.only("reach").get(pk=resource.id).reach
     return jobs.compose(Caller(task.created_by), task, resource.args, prefix, needs, env, reach)
 
@@ -136,18 +138,18 @@ def _observe(execution: Execution) -> Observation:
     answer = json.dumps({"state": execution.state, "ending": execution.ending, "exit_code": step and step.exit_code})
     if execution.state in Execution.LIVE:
         status = "running" if execution.state == Execution.State.RUNNING else "queued"
-        return Observation(status=status, answer=answer, native_id=execution.id)
+        return Observation(status=status, answer=answer, native_id=execution.id, detail=execution.waiting_for)
     if step is None and not ending:
         detail = "Its Runner has no record of how it ended. The machine may have restarted, or left the catalog."
         return Observation(status="unknown", answer=answer, native_id=execution.id, detail=detail, lost=True)
     cancelled = ending.get("reason") == "cancelled" or (step is not None and step.exit_code is None)
-    killed = step.how_killed if step and not cancelled else ""
+    remarks = step.remarks if step and not cancelled else ""
     return Observation(
         status="cancelled" if cancelled else "succeeded" if step and step.exit_code == 0 else "failed",
         answer=answer,
         native_id=execution.id,
         exit_code=step.exit_code if step else None,
-        detail=f"The Runner could not run it: {ending['message']}" if ending.get("reason") == "error" else killed,
+        detail=f"The Runner could not run it: {ending['message']}" if ending.get("reason") == "error" else remarks,
         started_at=step.started_at if step else None,
         ended_at=step.started_at + timedelta(seconds=step.seconds) if step else None,
     )

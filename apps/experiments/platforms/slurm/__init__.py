@@ -80,6 +80,7 @@ class SlurmPlatform(Platform):
             name=order.name or (submission.line.last("--job-name") or "").strip()[:200] or order.id,
             cpus=order.cpus,
             gpus=order.gpus,
+            memory=order.memory,
             environment=jobs.prefix_for(task, place.runner, order.environment).reference,
             elements=submission.elements(),
             memo=submission.memo(order),

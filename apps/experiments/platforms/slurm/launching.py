@@ -76,6 +76,7 @@ class Submission:
         options: list[argv.Option] = [
             ("--comment", resource.run_id),
             *((name, f"{-(-size // 1):.0f}") for name, size in sizes.items() if size),
+            *([("--mem", f"{-(-resource.memory // 2**20)}M")] if resource.memory else []),
             *(option for option in self.line.options if option[0] != "--wrap"),
             *self.paths,
             ("--job-name", resource.memo["name"]),
