@@ -154,7 +154,7 @@ def test_the_helpers_of_multiprocessing_are_no_leftovers(start):
 
 def test_a_version_2_cgroup_is_made_beside_our_own_where_that_is_delegated(tmp_path, monkeypatch):
     """Plain files stand in for the kernel's."""
-    own, made = tmp_path / "unit/server", tmp_path / "unit/sciencediscovery-job"
+    own, made = tmp_path / "unit/server", tmp_path / f"unit/sciencediscovery-{os.getpid()}"
     sample.write(tmp_path, {"unit/cgroup.subtree_control": "", "unit/server/cgroup.procs": ""})
     settings = dict.fromkeys(("memory.max", "memory.swap.max", "memory.oom.group", "memory.events", "cgroup.procs"), "")
     monkeypatch.setattr(memory, "CGROUPS", str(tmp_path))
@@ -162,7 +162,7 @@ def test_a_version_2_cgroup_is_made_beside_our_own_where_that_is_delegated(tmp_p
     monkeypatch.setattr(memory, "_is_delegated", lambda folder: folder == str(own.parent))
     real_mkdir = os.mkdir
     monkeypatch.setattr(os, "mkdir", lambda path: (real_mkdir(path), [Path(path, name).touch() for name in settings]))
-    limit = memory.limit(12345, "job")
+    limit = memory.limit(12345)
     assert [(made / name).read_text() for name in settings] == ["12345", "0", "1", "", str(os.getpid())]
     assert ((own.parent / "cgroup.subtree_control").read_text(), limit.is_exceeded()) == ("+memory", False)
     (made / "memory.events").write_text("max 9\noom 1\noom_kill 2\n")

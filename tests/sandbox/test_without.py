@@ -77,8 +77,12 @@ def test_slurm_is_for_staff_until_they_allow_it(home, settings, team, api):
     )
     with pytest.raises(Refusal, match="no sandbox, so it is for staff"):
         submit(team.editor, team.session, "--wrap", "true", platform="slurm")
-    api.patch("/api/platforms/slurm", {"settings": {"outsideSandbox": True}})
-    assert "slurm" in registry.usable_names(team.editor)
+    for allowing in ({"restricted": True, "allowedUsers": ["alice"]}, {"settings": {"outsideSandbox": True}}):
+        api.patch("/api/platforms/slurm", allowing)
+        assert "slurm" in registry.usable_names(team.editor)
+        api.patch("/api/platforms/slurm", {"restricted": False})
+    api.patch("/api/platforms/inspire", {"settings": {"program": "/bin/sh"}})
+    assert ["inspire" in registry.usable_names(caller) for caller in (team.console, team.editor)] == [True, False]
 
 
 @pytest.mark.installs

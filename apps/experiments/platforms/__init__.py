@@ -30,6 +30,14 @@ class Settings(Arguments):
     guides: FullPath | None = Field(None, description="A folder of Markdown files for agents, besides those that ship.")
 
 
+class SharedAccountSettings(Settings):
+    """For a platform whose jobs all run as one account. It is for staff, unless it is restricted to named users."""
+
+    outside_sandbox: bool = Field(
+        False, description="Let all users submit, though a job has no sandbox and can read all that its account can."
+    )
+
+
 @dataclass(frozen=True, kw_only=True)
 class Place:
     """Where a Task works."""
@@ -185,10 +193,6 @@ class Platform(ABC):
     def lacks(self) -> str:
         """What has to be set up before it can be used, or nothing. It calls nobody."""
         return ""
-
-    def is_for_staff(self) -> bool:
-        """Whether its jobs could read other Projects' files, and staff have not chosen to trust everyone with that."""
-        return False
 
     def check(self, runner: str) -> str:
         """Reach the platform, and say what answered. Raises if it cannot."""

@@ -6,7 +6,7 @@ from django.utils.module_loading import import_string
 from apps.accounts.users import Caller, is_allowed
 from apps.errors import Conflict, Forbidden, NotFound, Refusal, Unavailable
 from apps.experiments.models import Setup
-from apps.experiments.platforms import Platform
+from apps.experiments.platforms import Platform, SharedAccountSettings
 from apps.runners import isolation
 
 ENTRY_POINT = "sciencediscovery.platforms"
@@ -57,7 +57,8 @@ def obstacle(caller: Caller, setup: Setup, platform: Platform) -> Refusal | None
         return Forbidden("platform_restricted", f"The {setup} platform is limited to named users. Ask the staff.")
     if lack := platform.lacks():
         return Unavailable("platform_not_set_up", f"The {setup} platform is not set up. {lack}")
-    if platform.is_for_staff() and not isolation.is_trusted(caller):
+    is_open = not isinstance(platform.settings, SharedAccountSettings) or platform.settings.outside_sandbox
+    if not (is_open or setup.restricted or isolation.is_trusted(caller)):
         message = (
             f"Jobs on the {setup} platform have no sandbox, so it is for staff until they allow it in its settings."
         )

@@ -37,7 +37,7 @@ class JobRun(Run):
         os.mkdir(tmp)
         os.sched_setaffinity(0, self.cores)
         if size := job.get("memory"):
-            self.limit = memory.limit(size, os.path.basename(self.folder))
+            self.limit = memory.limit(size)
         try:
             for path in job.get("folders", []):
                 with beneath.folder(path, create=True):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import glob
 import os
 import re
 import time
@@ -11,6 +12,7 @@ from typing import Iterator
 from .usage import PAGE_BYTES, PAUSE_FACTOR, descendants
 
 CGROUPS = "/sys/fs/cgroup"
+GROUP = "sciencediscovery-"
 SHORTEST_PAUSE = 0.02
 _OWN = re.compile(r"^Pss_(?:Anon|Shmem): +(\d+)", re.MULTILINE)
 _PROPORTIONAL = re.compile(r"^Pss: +(\d+)", re.MULTILINE)  # all that Linux gives before 5.3
@@ -47,12 +49,16 @@ class Limit:
 class CgroupLimit(Limit):
     """The kernel enforces it, so no burst gets past, and files in /dev/shm count too."""
 
-    def __init__(self, size: int, name: str, own: str, *, unified: bool) -> None:
+    def __init__(self, size: int, own: str, *, unified: bool) -> None:
         super().__init__(size)
         # In version 2, a group that has processes can have no limited children. Ours is then a sibling.
         parent = os.path.dirname(own) if unified else own
-        self._own, self._folder = own, f"{parent}/sciencediscovery-{name}"
+        self._own, self._folder = own, f"{parent}/{GROUP}{os.getpid()}"
         self._events = "memory.events" if unified else "memory.oom_control"
+        for left in glob.glob(f"{glob.escape(parent)}/{GROUP}*"):  # by a Runner process that was killed
+            with contextlib.suppress(OSError):
+                if left == self._folder or not os.path.exists(f"/proc/{left.rpartition('-')[2]}"):
+                    os.rmdir(left)
         if unified:
             _write(f"{parent}/cgroup.subtree_control", "+memory")
         os.mkdir(self._folder)
@@ -83,11 +89,11 @@ class CgroupLimit(Limit):
         return bool(re.search(r"^oom_kill [1-9]", _read(f"{self._folder}/{self._events}"), re.MULTILINE))
 
 
-def limit(size: int, name: str) -> Limit:
+def limit(size: int) -> Limit:
     for own, unified in own_groups():
         if not unified or _is_delegated(os.path.dirname(own)):
             with contextlib.suppress(OSError):
-                return CgroupLimit(size, name, own, unified=unified)
+                return CgroupLimit(size, own, unified=unified)
     return Limit(size)
 
 

@@ -14,7 +14,7 @@ from pydantic import AfterValidator, Field
 
 from apps.documents import Line, PathText
 from apps.errors import Conflict, Unavailable
-from apps.experiments.platforms import FullPath, Settings
+from apps.experiments.platforms import FullPath, SharedAccountSettings
 from apps.experiments.platforms.inspire import replies
 from apps.experiments.platforms.inspire.replies import Reply, Row
 from apps.runners import isolation
@@ -35,7 +35,7 @@ def _variable(text: str) -> str:
 Variable = Annotated[PathText, AfterValidator(_variable)]
 
 
-class InspireSettings(Settings):
+class InspireSettings(SharedAccountSettings):
     program: FullPath | None = Field(None, description="The CLI. By default, SCIENCEDISCOVERY_INSPIRE_BIN.")
     workspace_root: FullPath | None = Field(
         None, description="Task directories must lie under it. By default, SCIENCEDISCOVERY_INSPIRE_WORKSPACE_ROOT."

@@ -58,9 +58,6 @@ class SlurmPlatform(Platform):
             return "A sandbox is required here, and Slurm's jobs have none. Staff can allow that in its settings."
         return ""
 
-    def is_for_staff(self) -> bool:
-        return not self.settings.outside_sandbox
-
     def check(self, runner: str) -> str:
         cluster = Cluster(runner, self.settings)
         partitions = cluster.output("sinfo", "--noheader", "--summarize", "--format=%R").split()

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection
 
 from pydantic import Field
 
-from apps.experiments.platforms import FullPath, Settings
+from apps.experiments.platforms import FullPath, SharedAccountSettings
 from apps.experiments.platforms.slurm import sightings
 from apps.experiments.platforms.slurm.sightings import Sighting
 from apps.runners import isolation, transport
@@ -15,12 +15,9 @@ INHERITED = ["SLURM_CONF", "SLURM_CONF_SERVER", "LD_LIBRARY_PATH", "USER", "LOGN
 SECONDS = 15  # Slurm gives up on a controller after 10
 
 
-class SlurmSettings(Settings):
+class SlurmSettings(SharedAccountSettings):
     programs: FullPath | None = Field(None, description="The folder of sbatch, if it is not on a machine's PATH.")
     config: FullPath | None = Field(None, description="A slurm.conf. By default, each machine's own.")
-    outside_sandbox: bool = Field(
-        False, description="Let all users submit, though a job has no sandbox and can read all that its account can."
-    )
 
 
 class SlurmFailed(Exception):
