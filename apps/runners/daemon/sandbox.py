@@ -12,7 +12,7 @@ import time
 from typing import Iterator, Sequence
 
 from . import beneath, system, unseen
-from .mounts import GAP, LINK, READABLE, Layout
+from .mounts import GAP, LINK, READABLE, Layout, Mount
 from .paths import lies_in
 from .process import Command, Ran
 from .wire import Sandbox, bubblewrap_prefix
@@ -41,7 +41,12 @@ class Sandboxed:
     def __init__(self, sandbox: Sandbox, data_dir: str, writes: Sequence[str] = ()) -> None:
         self._sandbox, self._layout = sandbox, Layout(sandbox, data_dir, writes)
         self._argv = [_program(data_dir), *_ISOLATION, *["--unshare-net"] * sandbox.get("offline", False)]
-        self._devices = _devices()
+        self._descriptors: list[int] = []  # open for as long as this process lives
+        self._mounts = [word for mount in self._layout.mounts for word in self._options_for(mount)]
+        # bwrap reads the whole mount table for each mount, so those that add the most to it come last.
+        self._last = [*_devices(), "--ro-bind-try", "/sys", "/sys"]
+        for path in ["/", *(path for kind, path in self._layout.mounts if kind == GAP and os.path.isdir(path))]:
+            self._last += ["--remount-ro", path]  # or what is written there would vanish
 
     @contextlib.contextmanager
     def around(
@@ -49,25 +54,10 @@ class Sandboxed:
     ) -> Iterator[Command]:
         """`reads` and the writable `staged` are folders of the Runner's own making."""
         with contextlib.ExitStack() as held:
-            options, descriptors = ["--bind", tmp, "/tmp"], []
-            sealed = ["/"]  # or what is written there would vanish
-            for kind, path in self._layout.mounts:
-                if kind == LINK:
-                    options += ["--symlink", os.readlink(path), path]
-                elif kind == GAP and os.path.isdir(path):
-                    options += ["--tmpfs", path]
-                    sealed.append(path)
-                elif kind == GAP:
-                    options += ["--ro-bind", os.devnull, path]
-                else:  # by descriptor, since running code could swap a path for a link
-                    with contextlib.suppress(FileNotFoundError, PermissionError):
-                        descriptors.append(held.enter_context(beneath.anything(path)))
-                        options += ["--ro-bind-fd" if kind == READABLE else "--bind-fd", str(descriptors[-1]), path]
+            options = ["--bind", tmp, "/tmp", *self._mounts]
             options += [word for path in reads for word in ("--ro-bind", path, path)]
             options += [word for path in staged for word in ("--bind", path, path)]
-            # bwrap reads the whole mount table for each mount, so those that add the most to it come last.
-            options += [*self._devices, "--ro-bind-try", "/sys", "/sys", "--chdir", command.cwd]
-            options += [word for path in sealed for word in ("--remount-ro", path)]
+            options += [*self._last, "--chdir", command.cwd]
             # The environment is the command's and not bwrap's, where LD_PRELOAD would run code outside the sandbox.
             # It travels in a file, since arguments can be read by every user of the machine.
             for name, value in {"TMPDIR": "/tmp", **command.env}.items():
@@ -81,7 +71,7 @@ class Sandboxed:
             file.write(b"".join(os.fsencode(option) + b"\0" for option in options))
             file.seek(0)
             argv = [*self._argv, "--args", str(file.fileno()), "--", *command.argv]
-            yield Command(argv, command.cwd, {}, (file.fileno(), *descriptors, *pipe[1:]), WRAPPERS, *pipe[:1])
+            yield Command(argv, command.cwd, {}, (file.fileno(), *self._descriptors, *pipe[1:]), WRAPPERS, *pipe[:1])
 
     def explain(self, ran: Ran, log: bytes, cwd: str, staged: Sequence[str] = ()) -> bytes:
         """A line for the log of a command that failed for want of a path."""
@@ -91,6 +81,18 @@ class Sandboxed:
 
         advice, confirm = self._sandbox.get("advice", ""), self._sandbox.get("may_confirm", False)
         return unseen.explain(log, cwd, is_shown, advice, confirm=confirm) if ran.exit_code else b""
+
+    def _options_for(self, mount: Mount) -> list[str]:
+        kind, path = mount
+        if kind == LINK:
+            return ["--symlink", os.readlink(path), path]
+        if kind == GAP:
+            return ["--tmpfs", path] if os.path.isdir(path) else ["--ro-bind", os.devnull, path]
+        # By descriptor, since running code could swap a path for a link.
+        with contextlib.suppress(FileNotFoundError, PermissionError), beneath.anything(path) as opened:
+            self._descriptors.append(os.dup(opened))
+            return ["--ro-bind-fd" if kind == READABLE else "--bind-fd", str(self._descriptors[-1]), path]
+        return []
 
 
 def read_only(command: Command, data_dir: str, scratch: str) -> Command:
