@@ -7,11 +7,18 @@ from django.db.models import QuerySet
 from django.http import HttpRequest
 
 from apps.accounts.users import caller_of
-from apps.agents import connectors, profiles, steer
+from apps.agents import connectors, harness_access, profiles, steer
 from apps.agents.arguments import HarnessArguments, ResumeArguments
 from apps.agents.models import Awaited, Closure, Harness, Notification, Preferences, Profile, Receipt, Task, Turn
 from apps.doors.admin import ModelAdmin, ReadOnlyAdmin
 from apps.errors import Refusal
+from apps.projects.models import Project
+
+
+class ProjectsField(forms.ModelMultipleChoiceField):  # type: ignore[type-arg]
+    def label_from_instance(self, obj: Project) -> str:
+        """Anyone can give a Project the name of another."""
+        return f"{obj.name} ({obj.id})"
 
 
 class HarnessForm(forms.ModelForm):  # type: ignore[type-arg]
@@ -29,6 +36,17 @@ class HarnessForm(forms.ModelForm):  # type: ignore[type-arg]
         widget=forms.Textarea({"rows": 2}),
         help_text="One on each line, if the sandbox hides what it needs.",
     )
+    allowed_projects = ProjectsField(
+        Project.objects.all(),
+        required=False,
+        widget=forms.CheckboxSelectMultiple,
+        label="Projects that may use it",
+        help_text="Their editors can spend its keys, and their agents can read them. "
+        "A Project whose editors and owners are all staff needs no tick.",
+    )
+    allow_every_project = forms.BooleanField(
+        required=False, label="Every Project may use it", help_text="Any user can make a Project."
+    )
 
     class Meta:
         model = Harness
@@ -37,6 +55,9 @@ class HarnessForm(forms.ModelForm):  # type: ignore[type-arg]
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.initial.update(program=shlex.join(self.instance.command or []), folders="\n".join(self.instance.reads))
+        if self.instance.pk:
+            listed = harness_access.listed_ids(self.instance)
+            self.initial.update(allowed_projects=listed, allow_every_project=self.instance.every_project)
 
     def clean(self) -> None:
         given = self.cleaned_data
@@ -52,6 +73,8 @@ class HarnessForm(forms.ModelForm):  # type: ignore[type-arg]
                     "command": shlex.split(given["program"]),
                     "environment": profiles.variables(lines) if lines else None,
                     "reads": [line.strip() for line in given["folders"].splitlines() if line.strip()],
+                    "projects": [project.id for project in given["allowed_projects"]],
+                    "every_project": given["allow_every_project"],
                 }
             )
             profiles.check_harness(self.arguments)
@@ -62,11 +85,23 @@ class HarnessForm(forms.ModelForm):  # type: ignore[type-arg]
 @admin.register(Harness)
 class HarnessAdmin(ModelAdmin):
     form = HarnessForm
-    fields = ["name", "protocol", "program", "variables", "variable_names", "config", "folders"]
-    list_display = ["name", "protocol", "command"]
+    fieldsets = [
+        (None, {"fields": ["name", "protocol", "program", "variables", "variable_names", "config", "folders"]}),
+        ("Access", {"fields": ["allowed_projects", "allow_every_project"]}),
+    ]
+    list_display = ["name", "protocol", "command", "allowed_to"]
     list_filter = ["protocol"]
     search_fields = ["name"]
     actions = None
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Harness]:
+        return Harness.objects.prefetch_related("projects")
+
+    @admin.display(description="Projects that may use it")
+    def allowed_to(self, harness: Harness) -> str:
+        if harness.every_project:
+            return "Every Project"
+        return ", ".join(map(str, harness.projects.all())) or "Only those of staff"
 
     def get_readonly_fields(self, request: HttpRequest, obj: Harness | None = None) -> list[str]:
         return ["variable_names", *["name"] * bool(obj)]

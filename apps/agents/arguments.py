@@ -36,6 +36,8 @@ class HarnessArguments(Arguments):
     environment: Annotated[dict[Variable, Text], Field(max_length=100)] | None = None
     config: Text = ""
     reads: Annotated[list[ShortPath], Field(max_length=20)] = []
+    projects: list[Line] | None = Field(None, description="The ids of the Projects that may use it.")
+    every_project: StrictBool | None = None
 
 
 class McpServer(Arguments):

@@ -5,7 +5,7 @@ from pathlib import Path
 from django.utils.text import Truncator
 
 from apps.accounts.users import Caller
-from apps.agents import access, awaiting, course, scope, state
+from apps.agents import access, awaiting, course, harness_access, scope, state
 from apps.agents.arguments import StartArguments, TaskArguments
 from apps.agents.models import Closure, Task
 from apps.errors import Conflict, Invalid
@@ -29,6 +29,7 @@ def create_task(caller: Caller, session: Session, arguments: TaskArguments, *, a
 
     def store() -> requests.Receipt:
         profile = access.profile_named(session.project, arguments.agent)
+        harness_access.require_usable(session.project, profile.harness)
         parent = _in_project(caller, session, arguments.parent) if arguments.parent else None
         task = Task(
             profile=profile,

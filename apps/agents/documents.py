@@ -17,6 +17,8 @@ class HarnessRecord(Document):
     environment: list[str] = Field(description="The names only.")
     config: str
     reads: list[str]
+    projects: list[str] = Field(description="The ids of those that may use it, besides any whose editors are staff.")
+    every_project: bool
 
 
 class ServerRecord(Document):

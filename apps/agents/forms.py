@@ -5,14 +5,14 @@ from typing import Any
 
 from django import forms
 
-from apps.agents import profiles
+from apps.agents import harness_access, profiles
 from apps.agents.arguments import TOKENS_COUNTED, ProfileArguments, TaskArguments
-from apps.agents.models import Profile, Task
+from apps.agents.models import Harness, Profile, Task
 from apps.doors.forms import RefusableForm
 from apps.errors import Invalid
 from apps.ids import new_id
 from apps.projects import selection
-from apps.projects.models import Session
+from apps.projects.models import Project, Session
 
 OFFERED_TASKS = 50
 
@@ -58,7 +58,7 @@ class TaskForm(RefusableForm):
 
 class ProfileForm(RefusableForm):
     name = forms.CharField()
-    harness = forms.ChoiceField(choices=lambda: _same(profiles.harness_names()))
+    harness = forms.CharField(widget=forms.Select)  # so that one which is not allowed is refused with the reason
     model = forms.CharField(required=False, help_text="By default the one in the settings, or the harness's own.")
     role = forms.ChoiceField(
         choices=Profile.Role.choices, help_text="Main and leader coordinate, and never get experiment tools."
@@ -89,10 +89,13 @@ class ProfileForm(RefusableForm):
 
     field_order = ["name", "harness", "model", "role", "experiment_mcp", "resident", "max_turns", "max_tokens"]
 
-    def __init__(self, profile: Profile | None, data: Any) -> None:
+    def __init__(self, project: Project, profile: Profile | None, data: Any) -> None:
         initial = profiles.settings_of(profile).plain() if profile else {}
         initial["mcp_servers"] = json.dumps(initial["mcp_servers"], indent=2) if initial.get("mcp_servers") else ""
         super().__init__(data, initial=initial)
+        self.usable = list(harness_access.usable(project.id).values_list("name", flat=True))
+        offered = self.usable if Harness.objects.exists() else profiles.NAMED_HARNESSES
+        self.fields["harness"].widget.choices = _same(sorted({*offered, *([profile.harness] if profile else [])}))
 
     def arguments(self) -> ProfileArguments:
         try:

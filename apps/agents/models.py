@@ -42,6 +42,9 @@ class Harness(models.Model):
     sealed_environment = models.TextField(blank=True, editable=False)
     config = models.TextField(blank=True, help_text="Settings in the harness's own format.")
     reads = models.JSONField(default=list, blank=True, help_text="Folders that it needs, if the sandbox hides them.")
+    # Not editable, so that only `harness_access` changes them, with an event.
+    projects = models.ManyToManyField(Project, related_name="harnesses", editable=False)
+    every_project = models.BooleanField(default=False, editable=False)
 
     class Meta:
         ordering = ["name"]

@@ -10,7 +10,7 @@ from pydantic.alias_generators import to_snake
 
 from apps.accounts import vault
 from apps.accounts.users import Caller, require_staff
-from apps.agents import connectors, state
+from apps.agents import connectors, harness_access, state
 from apps.agents.arguments import HarnessArguments, ProfileArguments, ProfileSet
 from apps.agents.documents import Exported, HarnessRecord, ProfileRecord, ProfileSettings
 from apps.agents.harnesses.drivers import DRIVERS
@@ -45,7 +45,7 @@ def check_harness(arguments: HarnessArguments) -> Harness.Protocol:
 
 @transaction.atomic
 def set_harness(caller: Caller, arguments: HarnessArguments) -> Harness:
-    """Variables and a config that are not given stay as they are."""
+    """Variables, a config and Projects that are not given stay as they are."""
     require_staff(caller, "set up a harness")
     values = arguments.model_dump(include={"command", "config"}, exclude_unset=True) | {
         "protocol": check_harness(arguments)
@@ -54,7 +54,11 @@ def set_harness(caller: Caller, arguments: HarnessArguments) -> Harness:
     if arguments.environment is not None:
         values["sealed_environment"] = vault.seal(arguments.environment)
     events.append(LAB, arguments.name, "harness.set", caller)
-    return Harness.objects.update_or_create(name=arguments.name, defaults=values)[0]
+    harness = Harness.objects.update_or_create(name=arguments.name, defaults=values)[0]
+    projects = harness_access.listed_ids(harness) if arguments.projects is None else arguments.projects
+    every_project = harness.every_project if arguments.every_project is None else arguments.every_project
+    harness_access.replace(caller, harness, projects, every_project=every_project)
+    return harness
 
 
 @transaction.atomic
@@ -73,8 +77,12 @@ def variables(assignments: Iterable[str]) -> dict[str, str]:
 
 
 def describe_harness(harness: Harness) -> HarnessRecord:
-    fields = {name: getattr(harness, name) for name in HarnessRecord.model_fields if name != "environment"}
-    return HarnessRecord(**fields, environment=sorted(vault.unseal(harness.sealed_environment, {})))
+    derived = {
+        "environment": sorted(vault.unseal(harness.sealed_environment, {})),
+        "projects": harness_access.listed_ids(harness),
+    }
+    stored = {name: getattr(harness, name) for name in HarnessRecord.model_fields.keys() - derived}
+    return HarnessRecord.model_validate(stored | derived)
 
 
 def harness_names() -> list[str]:
@@ -90,6 +98,7 @@ def save_profile(
     profile = profile or Profile(project=project)
     if arguments.harness not in (names := harness_names()):
         raise Invalid("harness_not_found", f"No harness is named {arguments.harness!r}. There are: {', '.join(names)}.")
+    harness_access.require_usable(project, arguments.harness)
     if project.profiles.filter(name=arguments.name).exclude(pk=profile.pk).exists():
         raise Conflict("name_taken", f"This Project has a profile named {arguments.name!r} already.")
     servers = connectors.replace(connectors.unseal(profile.sealed_mcp_servers), arguments.mcp_servers)

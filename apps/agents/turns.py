@@ -13,7 +13,19 @@ from django.utils import timezone
 from apps import outages
 from apps.accounts import tokens
 from apps.accounts.users import Caller
-from apps.agents import course, kinds, launch, notify, preferences, receipts, scope, skills, slots, state
+from apps.agents import (
+    course,
+    harness_access,
+    kinds,
+    launch,
+    notify,
+    preferences,
+    receipts,
+    scope,
+    skills,
+    slots,
+    state,
+)
 from apps.agents.harnesses.interface import ConversationLost, RateLimited, TurnFailed
 from apps.agents.harnesses.pipe import Gone, RpcError
 from apps.agents.models import Activity, Notification, Task, Turn
@@ -62,6 +74,7 @@ def _converse(turn: Turn, lease: leases.Lease, seat: launch.Seat) -> None:
         raise Forbidden("creator_lacks_role", f"{task.created_by} made this Task, and is no longer an editor here.")
     scope.require_usable(task)
     task.harness = harness = launch.harness_of(task).name
+    harness_access.require_usable(task.project, harness, then="Then resume the Task.")
     turn.skills = skills.for_turn(task.session, preferences.of(task.project, task.session).skills)
     seat.prepare(turn)
     turn.text = notify.opening(turn)

@@ -112,12 +112,12 @@ def reopen(request: HttpRequest, project_id: str) -> HttpResponse:
 
 
 def _profile_page(request: HttpRequest, project: Project, profile: Profile | None) -> HttpResponse:
-    caller, form = caller_of(request), ProfileForm(profile, request.POST or None)
+    caller, form = caller_of(request), ProfileForm(project, profile, request.POST or None)
     if form.is_valid():
         try:
             profiles.save_profile(caller, project, form.arguments(), profile)
             return redirect(project)
-        except (Invalid, Conflict) as refusal:
+        except (Invalid, Conflict, Forbidden) as refusal:
             form.show(refusal)
     context = {
         "project": project,

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
+from apps.documents import storable
 from apps.errors import Invalid
 from apps.projects import files
 from sciencediscovery.cli import output
@@ -18,6 +19,7 @@ harnesses = typer.Typer(help="The agent programs that the server may start.")
 agents = typer.Typer(help="A Project's agent profiles.")
 
 Repeats = list[str] | None
+Projects = Annotated[Repeats, typer.Option("--project", metavar="ID", help="A Project's id. Repeats.")]
 
 
 @harnesses.command("set")
@@ -36,9 +38,14 @@ def set_harness(
     read: Annotated[
         list[Path] | None, typer.Option(help="A folder that it needs and the sandbox hides. Repeats.")
     ] = None,
+    project: Annotated[
+        Repeats,
+        typer.Option(metavar="ID", help="A Project that may use it. Repeats. With none, the stored ones stay."),
+    ] = None,
+    every_project: Annotated[bool | None, typer.Option(help="Let every Project use it.")] = None,
     json: Json = False,
 ) -> None:
-    """Say where a harness's program is, and which credentials it gets."""
+    """Say where a harness's program is, which credentials it gets, and which Projects may use it."""
     caller = console()
     from apps.agents import profiles
     from apps.agents.arguments import HarnessArguments
@@ -54,8 +61,42 @@ def set_harness(
         else None,
         **({"config": files.read_text(config_file)} if config_file else {}),
         "reads": [str(path.absolute()) for path in read or []],
+        "projects": project or None,
+        "every_project": every_project,
     }
     output.show(profiles.describe_harness(profiles.set_harness(caller, HarnessArguments.parse(given, spell))).plain())
+
+
+@harnesses.command("allow")
+def allow_harness(
+    name: str,
+    project: Projects = None,
+    every_project: Annotated[bool, typer.Option("--every-project", help="Any user can make a Project.")] = False,
+    json: Json = False,
+) -> None:
+    """Let more Projects use a harness and its keys. One whose editors and owners are all staff may already."""
+    caller = console()
+    from apps.agents import harness_access, profiles
+
+    harness = harness_access.allow(caller, storable(name), _named(project, every_project), every_project=every_project)
+    output.show(profiles.describe_harness(harness).plain())
+
+
+@harnesses.command("withdraw")
+def withdraw_harness(
+    name: str,
+    project: Projects = None,
+    every_project: Annotated[bool, typer.Option("--every-project", help="Go back to the list of Projects.")] = False,
+    json: Json = False,
+) -> None:
+    """Undo `allow`. The Projects' Tasks pause before their next turn."""
+    caller = console()
+    from apps.agents import harness_access, profiles
+
+    harness = harness_access.withdraw(
+        caller, storable(name), _named(project, every_project), every_project=every_project
+    )
+    output.show(profiles.describe_harness(harness).plain())
 
 
 @harnesses.command("list")
@@ -66,7 +107,7 @@ def list_harnesses(json: Json = False) -> None:
     from apps.agents.models import Harness
 
     rows = [profiles.describe_harness(harness).plain() for harness in Harness.objects.all()]
-    columns = ["name", "protocol", "command", "environment"]
+    columns = ["name", "protocol", "command", "environment", "projects", "every_project"]
     output.show({"harnesses": rows}, lambda: output.table(rows, columns, "None is set up. See `harness set --help`."))
 
 
@@ -127,6 +168,12 @@ def export_agents(project: ProjectId = None) -> None:
 def import_agents(file: Path, project: ProjectId = None, json: Json = False) -> None:
     """Read what `export` printed. Each replaces the profile of its name."""
     _table(open_local_work().import_agents(project, files.read_json(file)))
+
+
+def _named(projects: Repeats, every_project: bool) -> list[str]:
+    if not (projects or every_project):
+        raise Invalid("invalid_arguments", "Give --project ID, or --every-project.")
+    return [storable(project_id) for project_id in projects or []]
 
 
 def _table(reply: dict[str, Any]) -> None:

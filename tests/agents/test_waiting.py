@@ -205,7 +205,7 @@ def test_a_limit_stops_it_for_attention_and_a_resume_allows_as_much_again(desk, 
 
 def test_where_tokens_are_limited_it_says_that_only_reported_ones_count(desk):
     schemas = (kind.model_json_schema()["properties"]["maxTokens"] for kind in (TaskArguments, ProfileArguments))
-    for shown in (*schemas, forms.TaskForm(desk.session, None), forms.ProfileForm(None, None)):
+    for shown in (*schemas, forms.TaskForm(desk.session, None), forms.ProfileForm(desk.project, None, None)):
         assert "tokens that the harness reports" in str(shown)
 
 

@@ -1,0 +1,156 @@
+import importlib
+import re
+import sys
+
+import pytest
+from django.db import connection
+from django.db.migrations.loader import MigrationLoader
+
+from apps.agents import create, harness_access, profiles, steer
+from apps.agents.arguments import HarnessArguments, ProfileArguments, ResumeArguments, TaskArguments
+from apps.agents.models import Harness, Task
+from apps.errors import Refusal
+from apps.ledger.models import Event
+from apps.projects import organise
+from apps.projects.documents import ProjectArguments, SessionArguments
+from apps.projects.models import Role
+from tests.lab import Lab
+
+
+def usable(project):
+    return [harness.name for harness in harness_access.usable(project.id)]
+
+
+def set_up(caller, name, **more):
+    return profiles.set_harness(caller, HarnessArguments(name=name, command=[sys.executable], **more))
+
+
+def trail():
+    events = Event.objects.filter(kind__in=["harness.allowed", "harness.withdrawn"]).order_by("id")
+    return list(events.values_list("kind", "subject", "actor", "data"))
+
+
+def test_an_editor_gets_no_profile_and_no_task_until_staff_allow_the_project(desk, person, api_of):
+    editor = person("editor")
+    session, api = organise.default_session(editor), api_of(editor)
+    agents, profile = f"/api/projects/{session.project_id}/agents", {"name": "a", "harness": "claude"}
+    for reply in (api.post(agents, profile), api.post(f"{agents}/import", {"agents": [profile]})):
+        assert (reply.status_code, reply.json()["code"]) == (403, "harness_not_allowed")
+        assert f"harness allow claude --project {session.project_id}`" in reply.json()["error"]
+    with pytest.raises(Refusal, match="Only staff"):
+        harness_access.allow(editor, "claude", [session.project_id])
+
+    harness_access.allow(desk.caller, "claude", [session.project_id])
+    assert api.post(agents, profile).status_code == 201
+    assert api.post(f"/api/sessions/{session.id}/tasks", {"prompt": "p", "agent": "a"}).status_code == 201
+    harness_access.withdraw(desk.caller, "claude", [session.project_id])
+    refused = api.post(f"/api/sessions/{session.id}/tasks", {"prompt": "p", "agent": "a"})
+    assert refused.json()["code"] == "harness_not_allowed"
+    whom = {"project": session.project_id}
+    assert trail() == [(f"harness.{act}", "claude", "admin", whom) for act in ("allowed", "withdrawn")]
+
+
+def test_a_project_of_staff_alone_needs_no_entry(desk, person):
+    member = person("member").user
+    organise.set_role(desk.caller, desk.project, person("colleague", is_staff=True).user, Role.OWNER)
+    organise.set_role(desk.caller, desk.project, person("former", is_active=False).user, Role.EDITOR)
+    organise.set_role(desk.caller, desk.project, member, Role.VIEWER)
+    assert usable(desk.project) == ["claude"]
+    organise.set_role(desk.caller, desk.project, member, Role.EDITOR)
+    assert usable(desk.project) == []
+    set_up(desk.caller, "codex", every_project=True)
+    assert usable(desk.project) == ["codex"]
+
+
+def test_a_task_pauses_before_its_next_turn_and_goes_on_once_the_project_is_allowed(desk, person):
+    task = desk.task()
+    desk.turn(task, lambda agent: agent.defer(agent.submit("a")))
+    organise.set_role(desk.caller, desk.project, person("editor").user, Role.EDITOR)
+    set_up(desk.caller, "codex", every_project=True)
+    profiles.change_profile(desk.caller, task.profile, {"harness": "codex"})  # its conversation stays in claude
+    desk.end("a")
+    assert desk.turn(task, lambda agent: "it ran") is None
+    assert desk.state(task) == "harness_not_allowed"
+    assert f"harness allow claude --project {desk.project.id}`. Then resume" in task.attention
+
+    harness_access.allow(desk.caller, "claude", [desk.project.id])
+    steer.resume(desk.caller, task, ResumeArguments())
+    assert desk.turn(task, lambda agent: agent.finish())["task_completed"]
+
+
+def test_a_profile_made_before_its_harness_was_set_up_gains_nothing(desk, person):
+    editor = person("editor")
+    session = organise.default_session(editor)
+    profiles.save_profile(editor, session.project, ProfileArguments(name="early", harness="codex"))
+    task = create.create_task(editor, session, TaskArguments(prompt="p", agent="early"))
+    set_up(desk.caller, "codex")
+    desk.turn(task)
+    assert desk.state(task) == "harness_not_allowed"
+
+
+def test_the_admin_sets_the_list_and_the_profile_form_offers_what_is_allowed(desk, person, client):
+    editor = person("editor")
+    project = organise.default_session(editor).project
+    new_profile, change = f"/projects/{project.id}/agents/new", "/admin/agents/harness/codex/change/"
+    set_up(desk.caller, "codex")
+
+    def offered():
+        client.force_login(editor.user)
+        return re.findall(r'<option value="(claude|codex|dsh)"', client.get(new_profile).text)
+
+    def save(**access):
+        client.force_login(desk.caller.user)
+        assert client.post(change, {"protocol": "codex", "program": sys.executable, **access}).status_code == 302
+
+    assert offered() == []
+    assert f"harness allow NAME --project {project.id}" in client.get(new_profile).text
+    save(allowed_projects=[project.id])
+    assert re.search(f'value="{project.id}"[^>]* checked', client.get(change).text)
+    assert offered() == ["codex"]
+    form = {"name": "typed", "harness": "claude", "role": "worker", "file_scope": "workspace"}
+    refused = client.post(new_profile, form).text
+    assert ("may not use the harness" in refused, 'value="typed"' in refused) == (True, True)
+    save(allow_every_project="on")
+    assert offered() == ["codex"]
+    save()
+    assert offered() == []
+    assert [kind.removeprefix("harness.") for kind, *_ in trail()] == ["allowed", "withdrawn"] * 2
+
+
+def test_the_commands_allow_list_and_withdraw(tmp_path):
+    lab = Lab(tmp_path)
+    first, second = (lab.run("project", "create", name)["id"] for name in "AB")
+    set_it = ("harness", "set", "codex", "--program", sys.executable)
+    assert lab.run(*set_it, "--project=prj_none", code=2)["code"] == "project_not_found"
+    assert lab.run("harness", "allow", "codex", "--project", first, code=2)["code"] == "harness_not_found"
+    assert lab.run(*set_it, "--project", first)["projects"] == [first]
+    assert lab.run("harness", "allow", "codex", code=2)["code"] == "invalid_arguments"
+    lab.run("harness", "allow", "codex", "--project", second, "--every-project")
+    kept = lab.run(*set_it)
+    assert (kept["projects"], kept["every_project"]) == ([first, second], True)
+    withdraw = ("harness", "withdraw", "codex", "--project", first)
+    assert lab.run(*withdraw, code=2)["code"] == "every_project_allowed"
+    lab.run(*withdraw, "--every-project")
+    assert lab.run(*withdraw, code=2)["code"] == "project_not_allowed"
+    (listed,) = lab.run("harness", "list")["harnesses"]
+    assert (listed["projects"], listed["every_project"]) == ([second], False)
+
+
+def test_an_upgrade_allows_only_what_open_tasks_need(desk, person):
+    editor, projects = person("editor").user, {}
+    set_up(desk.caller, "codex")
+    for name in ("queued", "asleep", "ended", "of staff"):
+        projects[name] = project = organise.create_project(desk.caller, ProjectArguments(name=name))
+        desk.profile("worker", project, harness="codex")
+        desk.task(organise.create_session(desk.caller, project, SessionArguments(title="s")))
+        if name != "of staff":
+            organise.set_role(desk.caller, project, editor, Role.EDITOR)
+    Task.objects.filter(project=projects["asleep"]).update(state="waiting", harness="claude", native_id="c")
+    Task.objects.filter(project=projects["ended"]).update(state="completed")
+
+    name = "0003_allow_harnesses_in_use"
+    models_then = MigrationLoader(connection).project_state(("agents", name)).apps
+    importlib.import_module(f"apps.agents.migrations.{name}").allow_harnesses_in_use(models_then, None)
+    allowed = {(row.name, project.name) for row in Harness.objects.all() for project in row.projects.all()}
+    assert allowed == {("codex", "queued"), ("claude", "asleep")}
+    assert (len(trail()), Harness.objects.filter(every_project=True).count()) == (2, 0)
