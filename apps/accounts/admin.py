@@ -36,14 +36,26 @@ class AuditedUserAdmin(DeletingAdmin, UserAdmin):  # type: ignore[type-arg]
 
 @admin.register(Token)
 class TokenAdmin(ReadOnlyAdmin):
-    list_display = ["id", "user", "name", "purpose", "created_at", "last_used_at", "expires_at", "revoked_at"]
+    list_display = [
+        "id",
+        "user",
+        "name",
+        "purpose",
+        "project",
+        "created_at",
+        "last_used_at",
+        "expires_at",
+        "revoked_at",
+    ]
+    list_select_related = ["user", "project"]
     list_filter = ["purpose", ("revoked_at", admin.EmptyFieldListFilter), "created_at"]
-    search_fields = ["id", "name", "user__username"]
+    search_fields = ["id", "name", "user__username", "project__id", "project__name"]
     fields = [
         "id",
         "user",
         "name",
         "purpose",
+        "project",
         "experiment_mcp",
         "created_at",
         "last_used_at",

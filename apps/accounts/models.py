@@ -32,13 +32,15 @@ class Token(models.Model):
     """A secret that stands for a user. Only its hash is stored."""
 
     class Purpose(models.TextChoices):
-        API = "api", "API and MCP"
+        API = "api", "Personal: API and MCP"
+        AGENT = "agent", "Agent: MCP in one Project"
         SIGN_IN = "sign_in", "One sign-in"
 
     id = models.CharField(primary_key=True, max_length=32, default=token_id, editable=False)
     user = models.ForeignKey(User, models.CASCADE, related_name="tokens")
     name = models.CharField(max_length=200, blank=True)
     purpose = models.CharField(max_length=16, choices=Purpose, default=Purpose.API, editable=False)
+    project = models.ForeignKey("projects.Project", models.CASCADE, null=True, editable=False, related_name="+")
     experiment_mcp = models.BooleanField("experimentMcp", default=False, editable=False)
     digest = models.CharField(max_length=64, unique=True, editable=False)
     created_at = models.DateTimeField(auto_now_add=True)
@@ -48,6 +50,11 @@ class Token(models.Model):
 
     class Meta:
         ordering = ["-created_at"]
+        constraints = [
+            models.CheckConstraint(
+                condition=models.Q(purpose="agent") ^ models.Q(project=None), name="only_agent_tokens_have_a_project"
+            )
+        ]
 
     def __str__(self) -> str:
         return self.name or self.id

@@ -11,11 +11,16 @@ from django.db.models import Q, QuerySet
 from django.utils import timezone
 
 from apps.accounts.models import Token, User
+from apps.accounts.prefixes import AGENT_PREFIX, PERSONAL_PREFIX
 from apps.accounts.signals import changed
 from apps.accounts.users import Caller
-from apps.errors import NotFound
+from apps.errors import Forbidden, Invalid, NotFound
 
 LINK_DAYS = 1
+ONLY_FOR_MCP = Forbidden(
+    "agent_token",
+    "This is an agent token, which works only on POST /mcp and POST /mcp/sii. Use the MCP tools, or a personal token.",
+)
 
 
 @transaction.atomic
@@ -25,25 +30,40 @@ def issue(
     name: str = "",
     days: int | None = None,
     purpose: Token.Purpose = Token.Purpose.API,
+    project_id: str | None = None,
     experiment_mcp: bool = False,
     by: Caller | None = None,
 ) -> tuple[Token, str]:
-    """The secret is returned this once. Without `days`, it never expires."""
-    secret = f"sd_{secrets.token_urlsafe(32)}"
+    """The secret is returned this once. Without `days`, it never expires. With a Project, it is an agent token."""
+    if project_id is not None:
+        purpose = Token.Purpose.AGENT
+        if not user.memberships.filter(project=project_id).exists():
+            raise Invalid(
+                "not_a_member",
+                f"{user.username} is not a member of {project_id}, and an agent token has only its user's role there. "
+                f"`sciencediscovery project member {user.username} --role editor --project {project_id}` adds them.",
+            )
+    secret = f"{AGENT_PREFIX if project_id else PERSONAL_PREFIX}{secrets.token_urlsafe(32)}"
     token = Token.objects.create(
         user=user,
         name=name[:200],
         purpose=purpose,
+        project_id=project_id,
         digest=digest(secret),
         expires_at=timezone.now() + timedelta(days=days) if days else None,
         experiment_mcp=experiment_mcp,
     )
-    changed.send(Token, subject=token.id, kind="token.issued", by=by, data={"user": user.username, "purpose": purpose})
+    data = {"user": user.username, "purpose": purpose, "project": project_id, "experiment_mcp": experiment_mcp}
+    changed.send(Token, subject=token.id, kind="token.issued", by=by, data=data)
     return token, secret
 
 
-def authenticate(secret: str) -> Token | None:
-    token = _valid(secret, Token.Purpose.API).first()
+def is_agent_header(authorization: str) -> bool:
+    return authorization.partition(" ")[2].strip().startswith(AGENT_PREFIX)
+
+
+def authenticate(secret: str, purpose: Token.Purpose = Token.Purpose.API) -> Token | None:
+    token = _valid(secret, purpose).first()
     now = timezone.now()
     # Coarse on purpose, so that reading stays free of writes.
     if token and (token.last_used_at is None or now - token.last_used_at > timedelta(minutes=5)):

@@ -35,6 +35,15 @@ class Caller:
     token_id: str | None = None
     bounds: Bounds | None = None
     experiment_mcp: bool = False
+    # Set for an agent token, which has its user's role in this Project and none of the user's other rights.
+    token_project_id: str | None = None
+    # Set for an agent token without experimentMcp, and for the turns of every Task that comes from one.
+    experiments_barred: bool = False
+
+    @property
+    def only_project_id(self) -> str | None:
+        """The Project to which an agent token or a turn's key is confined."""
+        return self.bounds.project_id if self.bounds else self.token_project_id
 
     @property
     def turn_id(self) -> str | None:
@@ -79,12 +88,12 @@ def create_user(name: str, *, staff: bool = False, superuser: bool = False) -> U
 
 
 def is_staff(caller: Caller) -> bool:
-    return caller.at_console or caller.user.is_staff
+    return caller.at_console or (caller.user.is_staff and not caller.token_project_id)
 
 
 def is_allowed(caller: Caller, restricted: bool, allowed_users: Iterable[User]) -> bool:
-    """To use a machine or a platform."""
-    return not restricted or is_staff(caller) or caller.user in allowed_users
+    """To use a machine or a platform. An agent may run its work wherever its user may."""
+    return not restricted or caller.at_console or caller.user.is_staff or caller.user in allowed_users
 
 
 def require_staff(caller: Caller, to: str) -> None:

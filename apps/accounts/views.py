@@ -15,7 +15,7 @@ from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_http_methods, require_POST
 
 from apps.accounts import tokens
-from apps.accounts.models import Token
+from apps.accounts.models import Token, User
 from apps.accounts.users import caller_of
 
 SIGNED_IN_BY_LINK_AT = "signed_in_by_link_at"
@@ -24,8 +24,16 @@ RESET_SECONDS = 3600
 
 class TokenForm(forms.Form):
     name = forms.CharField(max_length=200, label="What it is for")
+    project_id = forms.TypedChoiceField(required=False, empty_value=None, label="Kind")
     days = forms.IntegerField(min_value=1, max_value=3650, required=False, label="Expires after (days, optional)")
     experiment_mcp = forms.BooleanField(required=False, label="May submit experiments over MCP (experimentMcp)")
+
+    def __init__(self, user: User, data: Any = None) -> None:
+        """An agent token comes first, so that the narrower kind is the default."""
+        projects = [membership.project for membership in user.memberships.select_related("project")]
+        kinds = [(project.id, f"Agent token for {project.name}") for project in projects]
+        super().__init__(data, initial={"project_id": projects[0].id if projects else None})
+        self.fields["project_id"].choices = [*kinds, ("", "Personal token")]  # type: ignore[attr-defined]
 
 
 @login_not_required
@@ -50,11 +58,11 @@ def sign_in_by_link(request: HttpRequest, secret: str) -> HttpResponse:
 @never_cache
 def account(request: HttpRequest) -> HttpResponse:
     user = caller_of(request).user
-    form, secret = TokenForm(request.POST or None), None
+    form, secret = TokenForm(user, request.POST or None), None
     if form.is_valid():
         _, secret = tokens.issue(user, by=caller_of(request), **form.cleaned_data)
-        form = TokenForm()
-    live = user.tokens.filter(purpose=Token.Purpose.API, revoked_at=None)
+        form = TokenForm(user)
+    live = user.tokens.filter(revoked_at=None).exclude(purpose=Token.Purpose.SIGN_IN).select_related("project")
     return render(request, "accounts/account.html", {"form": form, "secret": secret, "tokens": live})
 
 

@@ -8,7 +8,7 @@ from apps.accounts.users import Caller
 from apps.agents import access, awaiting, course, harness_access, scope, state
 from apps.agents.arguments import StartArguments, TaskArguments
 from apps.agents.models import Closure, Task
-from apps.errors import Conflict, Invalid
+from apps.errors import Conflict, Forbidden, Invalid
 from apps.ledger import requests
 from apps.projects import organise, selection, workspace
 from apps.projects.models import Role, Session
@@ -30,6 +30,12 @@ def create_task(caller: Caller, session: Session, arguments: TaskArguments, *, a
     def store() -> requests.Receipt:
         profile = access.profile_named(session.project, arguments.agent)
         harness_access.require_usable(session.project, profile.harness)
+        if caller.experiments_barred and profile.has_experiment_tools:
+            raise Forbidden(
+                "experiments_not_allowed",
+                f"The profile {profile.name!r} has experimentMcp, and the agent token that this work comes from has "
+                "not. Name a profile without it.",
+            )
         parent = _in_project(caller, session, arguments.parent) if arguments.parent else None
         task = Task(
             profile=profile,
@@ -40,6 +46,7 @@ def create_task(caller: Caller, session: Session, arguments: TaskArguments, *, a
             max_turns=arguments.max_turns or profile.max_turns,
             max_tokens=arguments.max_tokens or profile.max_tokens,
             resident_wanted=True,
+            experiments_barred=caller.experiments_barred,
             state=Task.State.BLOCKED,
         )
         earlier = [_in_project(caller, session, task_id) for task_id in arguments.depends_on]

@@ -6,7 +6,8 @@ from rest_framework import exceptions
 
 from apps.accounts import tokens
 from apps.accounts.authentication import BearerAuthentication
-from apps.accounts.models import User
+from apps.accounts.models import Token, User
+from apps.accounts.prefixes import AGENT_PREFIX
 from apps.accounts.users import Bounds, Caller
 from apps.agents import scope
 from apps.agents.models import Turn
@@ -15,9 +16,11 @@ PREFIX = "sdt_"
 
 
 class AgentAuthentication(BearerAuthentication):
-    """A turn's key, or a personal token."""
+    """A turn's key, an agent token, or a personal token."""
 
     def authenticate_credentials(self, key: str) -> tuple[User, Caller]:
+        if key.startswith(AGENT_PREFIX):
+            return self.authenticate_token(key, Token.Purpose.AGENT)
         if not key.startswith(PREFIX):
             return super().authenticate_credentials(key)
         running = Turn.objects.filter(key_digest=tokens.digest(key), state=Turn.State.RUNNING)
@@ -31,7 +34,9 @@ class AgentAuthentication(BearerAuthentication):
 def caller_of_turn(turn: Turn) -> Caller:
     task = turn.task
     bounds = Bounds(task.project_id, task.session_id, task.id, turn.id, functools.partial(scope.resolve, task))
-    return Caller(task.created_by, bounds=bounds, experiment_mcp=turn.experiment_mcp)
+    return Caller(
+        task.created_by, bounds=bounds, experiment_mcp=turn.experiment_mcp, experiments_barred=task.experiments_barred
+    )
 
 
 def note_listing(caller: Caller, *, experiments: bool) -> None:

@@ -92,6 +92,10 @@ class Profile(models.Model):
     def get_absolute_url(self) -> str:
         return reverse("profile", args=[self.id])
 
+    @property
+    def has_experiment_tools(self) -> bool:
+        return self.experiment_mcp and self.role == self.Role.WORKER
+
 
 class Preferences(models.Model):
     """What a Project, or one of its Sessions, sets for its agents. Null inherits, and an empty value is a value."""
@@ -144,6 +148,9 @@ class Task(models.Model):
     parent = models.ForeignKey("self", models.PROTECT, null=True, related_name="children")
     depends_on = models.ManyToManyField("self", symmetrical=False, related_name="successors", blank=True)
     standing = models.BooleanField(default=False, help_text="It only holds what a person submits by hand.")
+    experiments_barred = models.BooleanField(
+        default=False, help_text="It comes from an agent token without experimentMcp, so it gets none either."
+    )
     handovers = models.PositiveIntegerField(default=0, help_text="How many Tasks in a row have routed work to it.")
     max_turns = models.PositiveIntegerField(null=True)
     max_tokens = models.PositiveBigIntegerField(null=True)

@@ -8,7 +8,7 @@ from django.db.models import Max, Min, Q, QuerySet
 from django.utils import timezone
 
 from apps.agents import course, state
-from apps.agents.models import Profile, Task, Turn
+from apps.agents.models import Task, Turn
 from apps.ledger import hints
 from apps.ledger.models import Duty
 
@@ -64,7 +64,7 @@ def _begin_turn(task: Task) -> None:
         number=task.turns.count() + 1,
         purpose=purpose,
         resident=profile.resident and task.resident_wanted and not task.has_ended,
-        experiment_mcp=profile.experiment_mcp and profile.role == Profile.Role.WORKER and not task.has_ended,
+        experiment_mcp=profile.has_experiment_tools and not (task.has_ended or task.experiments_barred),
     )
     task.served_at = timezone.now()
     if not task.has_ended:

@@ -23,6 +23,7 @@ from apps.agents.harnesses.interface import EXPERIMENT_SERVER, TASK_SERVER
 from apps.documents import Arguments, Document, without_titles
 from apps.doors.origins import no_foreign_pages
 from apps.errors import SERVER_ERROR, NotFound, Refusal
+from apps.mcp import limits
 from apps.version import __version__
 
 Handler = TypeVar("Handler", bound=Callable[[Caller, Any], Document])
@@ -99,14 +100,19 @@ class Toolset(DjangoMCP):  # type: ignore[misc]
             raise NotFound("tool_not_found", f"There is no such tool. These exist: {', '.join(offered)}.")
         handler, parse = self._handlers[name]
         with patience.one_call():
-            return handler(caller, parse(arguments)).plain()
+            parsed = parse(arguments)
+            limits.check(caller, parsed)
+            return handler(caller, parsed).plain()
 
     def _offered(self, caller: Caller) -> dict[str, types.Tool]:
         return {name: tool for name, (tool, to) in self._listing.items() if to(caller)}
 
 
 class HasExperimentMcp(BasePermission):
-    message = "The experiment tools need experimentMcp: on the agent's profile, or by `token create --experiment-mcp`."
+    message = (
+        "The experiment tools need experimentMcp: on the agent's profile, "
+        "or by `token create --agent --experiment-mcp`."
+    )
 
     def has_permission(self, request: Request, view: APIView) -> bool:
         return caller_of(request).experiment_mcp

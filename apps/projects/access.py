@@ -9,7 +9,7 @@ from apps.projects.models import Project, Role, Session
 
 def visible_projects(caller: Caller) -> QuerySet[Project]:
     projects = Project.objects.all() if _sees_all(caller) else Project.objects.filter(memberships__user=caller.user)
-    return projects.filter(pk=caller.bounds.project_id) if caller.bounds else projects
+    return projects.filter(pk=caller.only_project_id) if caller.only_project_id else projects
 
 
 def visible_sessions(caller: Caller) -> QuerySet[Session]:
@@ -42,6 +42,8 @@ def get_session(caller: Caller, session_id: str, role: Role = Role.VIEWER) -> Se
 
 
 def may(caller: Caller, project: Project, role: Role) -> bool:
+    if caller.only_project_id not in (None, project.id):
+        return False
     enough = Role.values[Role.values.index(role) :]
     return _sees_all(caller) or project.memberships.filter(user=caller.user, role__in=enough).exists()
 
@@ -52,4 +54,4 @@ def require(caller: Caller, project: Project, role: Role) -> None:
 
 
 def _sees_all(caller: Caller) -> bool:
-    return caller.at_console or caller.user.is_superuser
+    return caller.at_console or (caller.user.is_superuser and not caller.token_project_id)

@@ -1,13 +1,17 @@
 from datetime import datetime
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from apps.errors import Invalid
 from sciencediscovery.cli import output
 from sciencediscovery.cli.lab import prepare_console
 from sciencediscovery.cli.output import Json
 
-tokens = typer.Typer(help="Bearer tokens for the REST API and MCP.")
+if TYPE_CHECKING:
+    from apps.accounts.models import Token
+
+tokens = typer.Typer(help="Agent tokens for MCP, and personal tokens for the REST API too.")
 users = typer.Typer(help="The people of the lab.")
 
 UserName = Annotated[str, typer.Option("--user", help="The user's name.")]
@@ -17,21 +21,32 @@ UserName = Annotated[str, typer.Option("--user", help="The user's name.")]
 def create_token(
     user: UserName = "admin",
     name: Annotated[str, typer.Option(help="What it is for.")] = "",
+    agent: Annotated[bool, typer.Option("--agent", help="Make it work only over MCP, in one Project.")] = False,
+    project: Annotated[
+        str | None, typer.Option(metavar="ID", help="With --agent: that Project. By default, the user's default one.")
+    ] = None,
     expires_in_days: Annotated[int | None, typer.Option(min=1, max=3650, help="By default, never.")] = None,
     experiment_mcp: Annotated[bool, typer.Option("--experiment-mcp", help="Let it use the experiment tools.")] = False,
     json: Json = False,
 ) -> None:
-    """Make a token. It is shown this once."""
+    """Make a token. It is shown this once. Without --agent, it may do all that its user may."""
+    if project is not None and not agent:
+        raise Invalid("invalid_arguments", "Only an agent token is confined to a Project. Give --agent too.")
     prepare_console()
     from apps.accounts.tokens import issue
-    from apps.accounts.users import user_named
+    from apps.accounts.users import Caller, user_named
+    from apps.projects.organise import named_project
 
-    token, secret = issue(user_named(user), name=name, days=expires_in_days, experiment_mcp=experiment_mcp)
+    owner = user_named(user)
+    project_id = named_project(Caller(owner, at_console=True), project).id if agent else None
+    token, secret = issue(owner, name=name, days=expires_in_days, project_id=project_id, experiment_mcp=experiment_mcp)
     output.show(
         {
             "token": secret,
             "id": token.id,
             "user": user,
+            "kind": _kind(token),
+            "project_id": project_id,
             "expires_at": _time(token.expires_at),
             "experiment_mcp": experiment_mcp,
         }
@@ -50,12 +65,15 @@ def list_tokens(json: Json = False) -> None:
             "id": token.id,
             "user": token.user.username,
             "name": token.name,
+            "kind": _kind(token),
+            "project_id": token.project_id,
             "experiment_mcp": token.experiment_mcp,
             **{t: _time(getattr(token, t)) for t in times},
         }
-        for token in Token.objects.filter(purpose=Token.Purpose.API).select_related("user")
+        for token in Token.objects.exclude(purpose=Token.Purpose.SIGN_IN).select_related("user")
     ]
-    output.show({"tokens": rows}, lambda: output.table(rows, ["id", "user", "name", *times], "There are no tokens."))
+    columns = ["id", "user", "name", "kind", "project_id", *times]
+    output.show({"tokens": rows}, lambda: output.table(rows, columns, "There are no tokens."))
 
 
 @tokens.command("revoke")
@@ -91,6 +109,10 @@ def link(user: UserName = "admin", json: Json = False) -> None:
     from apps.accounts.users import user_named
 
     output.show({"sign_in_url": sign_in_link(user_named(user))})
+
+
+def _kind(token: "Token") -> str:
+    return "agent" if token.project_id else "personal"
 
 
 def _time(moment: datetime | None) -> str | None:

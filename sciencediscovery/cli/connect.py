@@ -35,7 +35,8 @@ def connect(
     def for_people() -> None:
         output.say(f"Add this to {FILES[agent]}:\n", "bold")
         output.say(document.get("toml") or json_module.dumps(document, indent=2))
-        output.say(f"\nThen start the agent with {TOKEN} set. `sciencediscovery token create` makes a token.", "bold")
+        output.say(f"\nThen start the agent with {TOKEN} set to an agent token. Make one with:\n", "bold")
+        output.say(f"sciencediscovery token create --agent{' --experiment-mcp' if experiment_mcp else ''}")
 
     output.show(document, for_people)
 
