@@ -24,6 +24,10 @@ LONGEST_TURN_SECONDS = 1
 def own_pages_only(sockets: App) -> App:
     async def guarded(scope: Any, receive: Any, send: Any) -> None:
         headers = _headers(scope)
+        if tokens.is_agent_header(headers.get("authorization", "")):
+            await receive()  # the request to connect
+            await _refuse(send, tokens.ONLY_FOR_MCP, "websocket.http.response")
+            return
         is_ours = origins.is_ours(headers.get("origin", ""), headers.get("host", ""))
         await (sockets if is_ours else WebsocketDenier.as_asgi())(scope, receive, send)
 
@@ -91,10 +95,10 @@ def redraws_take_turns(django: App) -> App:
     return guarded
 
 
-async def _refuse(send: Any, refusal: Refusal) -> None:
+async def _refuse(send: Any, refusal: Refusal, kind: str = "http.response") -> None:
     headers = [(b"content-type", b"application/json"), (b"connection", b"close")]
-    await send({"type": "http.response.start", "status": refusal.http_status, "headers": headers})
-    await send({"type": "http.response.body", "body": json.dumps(refusal.document()).encode()})
+    await send({"type": f"{kind}.start", "status": refusal.http_status, "headers": headers})
+    await send({"type": f"{kind}.body", "body": json.dumps(refusal.document()).encode()})
 
 
 async def _has_user(headers: dict[str, str]) -> bool:

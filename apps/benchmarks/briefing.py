@@ -18,7 +18,7 @@ def prompt(job: DispatchJob, work: str, *, at_console: bool) -> str:
     else:
         entry = (
             f"the MCP server {settings.PUBLIC_URL}/mcp, or `sciencediscovery` with SCIENCEDISCOVERY_URL="
-            f"{settings.PUBLIC_URL} and the SCIENCEDISCOVERY_TOKEN that your host has"
+            f"{settings.PUBLIC_URL} and the SCIENCEDISCOVERY_TOKEN that your host has, unless that is an agent token"
         )
     shown = f", and `sciencediscovery benchmarks show {job.pack}`" if job.pack else ""
     begin = (

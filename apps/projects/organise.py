@@ -132,13 +132,17 @@ def session_for_work(caller: Caller, session_id: str | None) -> Session:
 def default_session(caller: Caller) -> Session:
     if caller.bounds:
         return access.get_session(caller, caller.bounds.session_id)
-    project, new = Project.objects.get_or_create(
-        default_for=caller.user, defaults={"name": f"{caller.user.username}'s work"}
-    )
-    if new:
-        _found(caller, project)
+    if caller.token_project_id:
+        project = access.get_project(caller, caller.token_project_id)
+    else:
+        project, new = Project.objects.get_or_create(
+            default_for=caller.user, defaults={"name": f"{caller.user.username}'s work"}
+        )
+        if new:
+            _found(caller, project)
     session, new = Session.objects.get_or_create(project=project, is_default=True, defaults={"title": "Default"})
     if new:
+        access.require(caller, project, Role.EDITOR)
         events.append(project.id, session.id, "session.created", caller, title=session.title)
     return session
 

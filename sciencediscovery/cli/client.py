@@ -10,6 +10,7 @@ from urllib.parse import quote
 
 import httpx
 
+from apps.accounts.prefixes import AGENT_PREFIX
 from apps.errors import Forbidden, Invalid, Refusal, Unavailable
 from sciencediscovery.cli.flags import sent
 from sciencediscovery.cli.lab import Reply
@@ -33,6 +34,7 @@ class Client:
         headers = {"Authorization": f"Bearer {token}"}
         self._http = httpx.Client(headers=headers, timeout=httpx.Timeout(SILENT_SECONDS, connect=10))
         self._has_answered = False
+        self.has_agent_token = token.startswith(AGENT_PREFIX)
 
     def get(self, path: str, /, **query: Any) -> Reply:
         return self._repeatable("GET", path, params=sent(**query))
@@ -41,6 +43,16 @@ class Client:
         if repeatable:
             return self._repeatable("POST", path, json=body or {})
         return self.once("POST", path, json=body or {})
+
+    def tool(self, name: str, **arguments: Any) -> Reply:
+        """Call an MCP tool that is safe to repeat."""
+        call = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": name, "arguments": arguments}}
+        accept = {"Accept": "application/json, text/event-stream"}
+        result = self._repeatable("POST", "/mcp", json=call, headers=accept)["result"]
+        document = dict(result["structured_content"])
+        if result["is_error"]:
+            raise Refusal(document["code"], document["error"], **document["details"])
+        return document
 
     def rows(self, path: str, most: int | None = None, **query: Any) -> tuple[int, list[Reply]]:
         """How many a list has, and the first of them."""
@@ -71,8 +83,9 @@ class Client:
 
     @contextlib.contextmanager
     def stream(self, method: str, path: str, **options: Any) -> Iterator[httpx.Response]:
+        route = path if path.startswith("/") else f"/api/{path}"
         try:
-            with self._http.stream(method, f"{self.url}/api/{path}", **options) as response:
+            with self._http.stream(method, f"{self.url}{route}", **options) as response:
                 if not response.is_success:
                     raise self._refusal(response)
                 self._has_answered = True

@@ -3,6 +3,7 @@
 from typing import Any
 
 from apps.ids import new_id
+from sciencediscovery.cli import agent_wait
 from sciencediscovery.cli.client import Client, part
 from sciencediscovery.cli.lab import MOST_LISTED, Reply
 
@@ -50,6 +51,8 @@ class RemoteWork:
         return self._client.text(f"{self._client.project_route(project_id)}/usage.csv", days=days)
 
     def wait(self, wanted: dict[str, Any]) -> Reply:
+        if self._client.has_agent_token:
+            return agent_wait.wait(self._client, wanted)
         return self._client.post("wait", wanted, repeatable=True)
 
     def is_up(self) -> bool:

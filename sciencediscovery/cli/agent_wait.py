@@ -1,0 +1,19 @@
+"""`sciencediscovery wait` with an agent token, which REST refuses. It calls the MCP tool of the same name."""
+
+from typing import Any
+
+from sciencediscovery.cli.client import Client
+from sciencediscovery.cli.lab import Reply
+
+
+def wait(client: Client, wanted: dict[str, Any]) -> Reply:
+    """The same reply as that of POST /api/wait. The tool's own holds only a few results, so it is called again."""
+    ids, wake_on = list(dict.fromkeys(wanted["ids"])), "any" if wanted["any"] else "all"
+    page = client.tool("wait", ids=ids, timeout_seconds=wanted["wait_seconds"], wake_on=wake_on)
+    done, found = page["done"], {}
+    while True:
+        found |= {result["id"]: result for result in page["results"]}
+        pending = [thing for thing in ids if thing not in found]
+        if not page["not_shown_count"]:
+            return {"done": done, "results": [found[thing] for thing in ids if thing in found], "pending": pending}
+        page = client.tool("wait", ids=pending, timeout_seconds=0)
