@@ -64,10 +64,11 @@ def withdraw(caller: Caller, name: str, project_ids: Collection[str], *, every_p
 def replace(caller: Caller, harness: Harness, project_ids: Collection[str], *, every_project: bool) -> None:
     require_staff(caller, ACTION)
     before, after = set(listed_ids(harness)), set(project_ids)
-    if unknown := sorted(after - set(Project.objects.filter(pk__in=after).values_list("pk", flat=True))):
+    projects = Project.objects.in_bulk(after)
+    if unknown := sorted(after - projects.keys()):
         message = f"No Project has the id {unknown[0]!r}. `sciencediscovery project list` shows the ids."
         raise NotFound("project_not_found", message)
-    harness.projects.set(after)
+    harness.projects.set(projects.values())
     for project_id in sorted(before ^ after):
         _record(caller, harness, allowed=project_id in after, project=project_id)
     if every_project != harness.every_project:

@@ -10,7 +10,7 @@ def wait(client: Client, wanted: dict[str, Any]) -> Reply:
     """The same reply as that of POST /api/wait. The tool's own holds only a few results, so it is called again."""
     ids, wake_on = list(dict.fromkeys(wanted["ids"])), "any" if wanted["any"] else "all"
     page = client.tool("wait", ids=ids, timeout_seconds=wanted["wait_seconds"], wake_on=wake_on)
-    done, found = page["done"], {}
+    done, found = page["done"], dict[str, Reply]()
     while True:
         found |= {result["id"]: result for result in page["results"]}
         pending = [thing for thing in ids if thing not in found]

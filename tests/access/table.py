@@ -3,7 +3,8 @@
 from apps.projects.models import Role
 
 VIEWER, EDITOR, OWNER = Role
-ANYONE, USER, STAFF, TOKEN, ACTOR = "anyone", "any user", "staff", "a token or a turn's key", "a scope's actor"
+ANYONE, USER, STAFF, ACTOR = "anyone", "any user", "staff", "a scope's actor"
+TOKEN = "a personal token, an agent token or a turn's key"  # the only routes that take the last two
 NO_TOKEN = "a signed-in editor, and no token"
 ITS_AGENT, ITS_HOLDER, ITS_MAKER = "the Task's own agent", "the token's holder", "its maker, or staff"
 

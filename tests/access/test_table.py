@@ -20,7 +20,8 @@ from tests.access.table import ACTOR, ANYONE, EDITOR, ITS_AGENT, OWNER, STAFF, T
 from tests.access.world import a_world, undone  # noqa: F401 - a fixture
 
 # The outsider is staff, since that must give nothing of a Project. An agent has the key of a live turn, and acts for a
-# superuser: "agent" in the Project's Task, and "foreign agent" in another Project.
+# superuser: "agent" in the Project's Task, and "foreign agent" in another Project. The agent tokens are a superuser's
+# too, and those of "foreign" ones are for that other Project.
 MAY = {
     "anonymous": {ANYONE},
     "outsider": {ANYONE, USER, STAFF, TOKEN, table.ITS_MAKER},
@@ -30,8 +31,16 @@ MAY = {
     "agent": {ANYONE, TOKEN},
     "foreign agent": {ANYONE, TOKEN},
     "actor": {ANYONE, ACTOR},
+    **{who: {TOKEN} for who in ("agent token", "viewer's agent token", "foreign agent token")},
 }
-MAY_OVER_MCP = {**MAY, "agent": {USER, VIEWER, EDITOR, ITS_AGENT}, "foreign agent": {USER}}
+MAY_OVER_MCP = {
+    **MAY,
+    "agent": {USER, VIEWER, EDITOR, ITS_AGENT},
+    "foreign agent": {USER},
+    "agent token": {USER, VIEWER, EDITOR},
+    "viewer's agent token": {USER, VIEWER},
+    "foreign agent token": {USER},
+}
 REFUSALS = re.compile(r".*(not_found|forbidden|role_|staff_only|other_task|authenticat|outside_task).*")
 
 
@@ -65,7 +74,7 @@ class Walk:
 
     def expect(self, who, door, allowed, passed, text):
         hidden = self.world.secrets
-        if who in ("anonymous", "outsider", "foreign agent") and passed:
+        if who in ("anonymous", "outsider", "foreign agent", "foreign agent token") and passed:
             hidden = [*hidden, *self.world.of_the_project.values()]
         if passed != allowed or "server_error" in text or [word for word in hidden if word in text]:
             self.wrong.append(f"{who}: {door}: {' '.join(text.split())[:200]}")
@@ -81,7 +90,9 @@ class Walk:
                 self.expect(who, route, needed in MAY[who], *self.request(route, secret, bool(user)))
             self.client.cookies.clear(), self.client.cookies.update(session)
         for name, (needed, arguments) in table.TOOLS.items():
-            allowed = needed in MAY_OVER_MCP[who] and not ("agent" in who and name in table.NOT_FOR_OUR_AGENTS)
+            allowed = needed in MAY_OVER_MCP[who] and not (who.endswith("agent") and name in table.NOT_FOR_OUR_AGENTS)
+            if (who, name) == ("viewer's agent token", "benchmark_show"):  # it probes the default Session's Runner
+                allowed = False
             with undone():
                 reply = mcp.call(secret, name, **self.world.fill(arguments))
             self.expect(who, name, allowed, not REFUSALS.fullmatch(str(reply.get("code"))), str(reply))
@@ -128,6 +139,15 @@ def test_each_caller_gets_exactly_its_doors_and_no_secret(world, desk, caplog):
     )
     desk.profile("worker", elsewhere.project)
     desk.turn(desk.task(elsewhere), lambda agent: walk.through("foreign agent", secret=agent.key))
+    for who, role, project in (
+        ("agent token", EDITOR, desk.project),
+        ("viewer's agent token", VIEWER, desk.project),
+        ("foreign agent token", OWNER, elsewhere.project),
+    ):
+        user = create_user(f"holder-{role}", superuser=True)
+        for joined in {desk.project, project}:
+            organise.set_role(desk.caller, joined, user, role)
+        walk.through(who, secret=tokens.issue(user, project_id=project.id, experiment_mcp=True)[1])
 
     walk.client.force_login(desk.caller.user)
     for model in filter(admin.site.is_registered, apps.get_models()):

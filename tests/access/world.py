@@ -10,7 +10,7 @@ import pytest
 from django.db import transaction
 
 from apps.accounts import tokens
-from apps.agents import preferences, profiles
+from apps.agents import harness_access, preferences, profiles
 from apps.agents.arguments import HarnessArguments, SettingsArguments
 from apps.benchmarks import dispatch
 from apps.benchmarks.arguments import PrepareArguments
@@ -43,6 +43,7 @@ class World:
         profiles.set_harness(
             caller, HarnessArguments(name="claude", command=[sys.executable], environment={"KEY": PLANTED})
         )
+        harness_access.allow(caller, "claude", [project.id])
         preferences.change(caller, project, None, SettingsArguments(connectors=[server]))
         desk.profile("other", mcp_servers=[server])
         signing = webhooks.set_webhook(caller, project, WebhookArguments(url=server["url"])).secret

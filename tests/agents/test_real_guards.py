@@ -125,7 +125,7 @@ def test_someones_own_agent_connects_with_what_connect_prints(stage, cli, tmp_pa
     printed = stage.lab.run("connect", cli, "--experiment-mcp")
     env, config = clis.settings(cli, stage.model.url)
     env |= {"HOME": str(tmp_path), "PATH": os.defpath, "DISABLE_AUTOUPDATER": "1", "OPENCODE_DISABLE_AUTOUPDATE": "1"}
-    env["SCIENCEDISCOVERY_TOKEN"] = stage.lab.run("token", "create", "--experiment-mcp")["token"]
+    env["SCIENCEDISCOVERY_TOKEN"] = stage.lab.run("token", "create", "--agent", "--experiment-mcp")["token"]
     if cli == "claude":
         arguments = ["-p", cue, "--mcp-config", json.dumps(printed), "--allowedTools"]
         arguments += [f"mcp__{name}" for name in printed["mcpServers"]]
