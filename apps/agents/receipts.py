@@ -2,7 +2,7 @@
 
 import re
 import secrets
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from django.db import transaction
@@ -16,6 +16,8 @@ from apps.errors import Invalid
 from apps.ledger import evidence
 
 MARKER = re.compile(r"rcpt_[0-9a-f]{32}")
+
+Masker = Callable[[str], str]  # a proof is checked as the harness showed it, and masked only for keeping
 
 
 def valid() -> QuerySet[Receipt]:
@@ -46,13 +48,15 @@ def mint(awaited: Awaited, turn_id: str | None, tool: str, call_id: str) -> str:
     return marker
 
 
-def see_message(turn: Turn, source: Receipt.Source, conversation: str, text: str, place: dict[str, Any]) -> bool:
+def see_message(
+    turn: Turn, source: Receipt.Source, conversation: str, text: str, place: dict[str, Any], masked: Masker
+) -> bool:
     """The harness shows a user message. It counts if it holds this turn's whole notification."""
     notification, task = turn.notification, turn.task
     if notification is None or conversation != task.native_id or notification.text not in text:
         return False
     told = [item["id"] for item in notification.items if item["whole"] and item["reason"] == Reason.ENDED]
-    sha256 = evidence.store(text.encode(errors="replace"))
+    sha256 = evidence.store(masked(text).encode(errors="replace"))
     with transaction.atomic():
         if not turn.receipts.filter(notification=notification).exists():
             proof = Receipt(turn=turn, source=source, notification=notification, evidence_id=sha256, place=place)
@@ -60,14 +64,16 @@ def see_message(turn: Turn, source: Receipt.Source, conversation: str, text: str
     return True
 
 
-def see_tool_result(turn: Turn, conversation: str, tool: str, call_id: str, text: str, *, native_ids: bool) -> None:
+def see_tool_result(
+    turn: Turn, conversation: str, tool: str, call_id: str, text: str, masked: Masker, *, native_ids: bool
+) -> None:
     """The harness completed a call of one of our tools. A marker counts only in the call that it was made for."""
     found = [digest(marker) for marker in MARKER.findall(text)]
     if not found or conversation != turn.task.native_id:
         return
     markers = turn.markers.filter(digest__in=found, tool=tool, receipt=None).select_related("awaited")
     for marker in markers.filter(call_id__in=["", call_id]) if native_ids else markers:
-        sha256 = evidence.store(text.encode(errors="replace"))
+        sha256 = evidence.store(masked(text).encode(errors="replace"))
         source, place = Receipt.Source.NATIVE_TOOL_RESULT, {"tool": tool, "call": call_id}
         with transaction.atomic():
             proof = Receipt(turn=turn, source=source, marker=marker, evidence_id=sha256, place=place)

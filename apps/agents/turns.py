@@ -11,7 +11,7 @@ from django.db.models import F
 from django.utils import timezone
 
 from apps import outages
-from apps.accounts import tokens
+from apps.accounts import masking, tokens
 from apps.accounts.users import Caller
 from apps.agents import (
     course,
@@ -135,8 +135,9 @@ def _needs_wrap_up(turn: Turn) -> bool:
 
 def _conclude(turn: Turn, lease: leases.Lease, problem: Exception | None, message: str, *, wrap_up: bool) -> None:
     task = turn.task
+    error = masking.for_project(task.project_id).text(str(problem)) if problem else ""
     with state.changing(task):
-        turn.state, turn.error = _outcome(problem), storable(str(problem or ""))[:4000]
+        turn.state, turn.error = _outcome(problem), storable(error)[:4000]
         lease.update(state=turn.state, error=turn.error, key_digest="", ended_at=timezone.now())
         state.record(task, f"turn.{turn.state}", turn=turn.number)
         if problem is None:
@@ -187,13 +188,14 @@ def _plan_retry(task: Task, turn: Turn, problem: Exception | None) -> None:
             message = f"{MOST_INTERRUPTIONS} turns in a row were cut short. {problem} Mend that, and resume the Task."
             state.ask_for_person(task, "turns_interrupted", message)
     elif isinstance(problem, ConversationLost):
-        message = f"Its conversation {task.native_id} could not be resumed. {problem} No other was put in its place."
+        message = f"Its conversation {task.native_id} could not be resumed. {turn.error} No other was put in its place."
         state.ask_for_person(task, "conversation_lost", f"{message} Restore {task.harness_home}, and resume the Task.")
     elif isinstance(problem, Refusal):
         state.ask_for_person(task, problem.code, problem.message)
     elif (failures := task.failures + 1) >= MOST_TRIES:
+        reason = turn.error or str(problem)  # what the harness said is masked in the first
         code = "undelivered" if turn.notification else "turns_failed"
-        state.ask_for_person(task, code, f"{MOST_TRIES} tries in a row failed. The last: {str(problem)[:2000]}")
+        state.ask_for_person(task, code, f"{MOST_TRIES} tries in a row failed. The last: {reason[:2000]}")
     else:
         task.failures, task.retry_at = failures, now + timedelta(seconds=RETRY_SECONDS[failures - 1])
 

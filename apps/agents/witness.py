@@ -7,6 +7,7 @@ from datetime import timedelta
 from django.db import InterfaceError, OperationalError, connection, transaction
 from django.db.models import Sum
 
+from apps.accounts import masking
 from apps.agents import receipts, state
 from apps.agents.harnesses import interface as i
 from apps.agents.models import Activity, Receipt, Turn
@@ -25,7 +26,8 @@ class Stopped(Exception):
 
 class Witness:
     def __init__(self, turn: Turn, lease: leases.Lease, key: str, limit: timedelta) -> None:
-        self.turn, self.lease, self.key, self.limit = turn, lease, key, limit
+        self.turn, self.lease, self.limit = turn, lease, limit
+        self.masks = (masking.for_project(turn.task.project_id), masking.Mask([key]))
         self.began = self.checked = time.monotonic()
         self.activities, self.reached_us = 0, False
 
@@ -52,18 +54,20 @@ class Witness:
             case i.Opened(conversation):
                 self._open(conversation)
             case i.Heard(source, conversation, text, place):
-                receipts.see_message(turn, Receipt.Source(source), conversation, text, place)
+                receipts.see_message(turn, Receipt.Source(source), conversation, text, place, self.masked)
             case i.Called():
                 if event.server and not event.failed:
                     self.reached_us = True
                     proof = (event.conversation, event.tool, event.call_id, event.text)
-                    receipts.see_tool_result(turn, *proof, native_ids=event.native_id)
+                    receipts.see_tool_result(turn, *proof, self.masked, native_ids=event.native_id)
                 arguments = (
                     event.arguments
                     if isinstance(event.arguments, str)
                     else json.dumps(event.arguments, ensure_ascii=False)
                 )
-                self._note(tool=event.tool[:200], arguments=arguments, text=event.text, failed=event.failed)
+                self._note(
+                    tool=self.masked(event.tool)[:200], arguments=arguments, text=event.text, failed=event.failed
+                )
             case i.Said(text):
                 turn.reply = self._shown(text)[-REPLY_CHARACTERS:]
                 self.lease.update(reply=turn.reply)
@@ -73,6 +77,11 @@ class Witness:
             case i.Reached(position):
                 with state.changing(turn.task):
                     turn.task.native_position = position
+
+    def masked(self, text: str) -> str:
+        for mask in self.masks:
+            text = mask.text(text)
+        return text
 
     def _open(self, conversation: str) -> None:
         task = self.turn.task
@@ -95,10 +104,10 @@ class Witness:
     def _note(self, *, failed: bool = False, **texts: str) -> None:
         self.activities += 1
         if self.activities <= MOST_ACTIVITIES:
-            shown = {name: self._shown(text[: 2 * SHOWN_CHARACTERS])[:SHOWN_CHARACTERS] for name, text in texts.items()}
+            shown = {name: self._shown(text[:REPLY_CHARACTERS])[:SHOWN_CHARACTERS] for name, text in texts.items()}
             with transaction.atomic():
                 Activity.objects.create(turn=self.turn, failed=failed, **shown)
                 events.announce(self.turn.task.project_id, self.turn.task_id, "turn.progress")
 
     def _shown(self, text: str) -> str:
-        return storable(receipts.MARKER.sub("rcpt_…", text.replace(self.key, "[the turn's key]")))
+        return storable(receipts.MARKER.sub("rcpt_…", self.masked(text)))

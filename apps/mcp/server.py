@@ -24,6 +24,7 @@ from apps.documents import Arguments, Document, without_titles
 from apps.doors.origins import no_foreign_pages
 from apps.errors import SERVER_ERROR, NotFound, Refusal
 from apps.mcp import limits
+from apps.mcp.masked_arguments import masked
 from apps.version import __version__
 
 Handler = TypeVar("Handler", bound=Callable[[Caller, Any], Document])
@@ -100,7 +101,7 @@ class Toolset(DjangoMCP):  # type: ignore[misc]
             raise NotFound("tool_not_found", f"There is no such tool. These exist: {', '.join(offered)}.")
         handler, parse = self._handlers[name]
         with patience.one_call():
-            parsed = parse(arguments)
+            parsed = parse(masked(caller, arguments))
             limits.check(caller, parsed)
             return handler(caller, parsed).plain()
 

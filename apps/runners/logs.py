@@ -1,11 +1,15 @@
 """What commands printed, as text that is safe to store and show."""
 
 import re
+from collections.abc import Mapping
 
+from apps.accounts import masking
 from apps.errors import Refusal
 from apps.ledger import evidence
 from apps.runners.models import Execution
 from apps.runners.transport import connect
+
+MARGIN = 1000  # read before a tail, so that a key which the cut would split is masked whole
 
 
 def readable(content: bytes) -> str:
@@ -15,6 +19,15 @@ def readable(content: bytes) -> str:
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f]", "\ufffd", "\n".join(lines))
 
 
+def store(execution: Execution, files: Mapping[str, bytes]) -> dict[str, str]:
+    """The hash of each of a Runner's files, such as `3.stdout`. Results are judged, so only logs are masked."""
+    mask = masking.for_project(execution.stream)
+    return {
+        name: evidence.store(content if name.endswith(".result") else mask.content(content))
+        for name, content in files.items()
+    }
+
+
 def stored(sha256: str | None) -> str:
     return readable(evidence.read(sha256)) if sha256 else ""
 
@@ -22,8 +35,10 @@ def stored(sha256: str | None) -> str:
 def tail(job: Execution, size: int) -> str:
     """From the Runner while the job lives, and afterwards from the evidence."""
     if step := job.steps.first():
-        return stored(step.stdout_id)[-size:]
-    return readable(connect(job.runner).tail(job.id, size).encode())
+        text = stored(step.stdout_id)
+    else:
+        text = readable(connect(job.runner).tail(job.id, size + MARGIN).encode())
+    return masking.for_project(job.stream).text(text)[-size:]
 
 
 def tail_if_reachable(job: Execution, size: int) -> str:
