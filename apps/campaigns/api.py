@@ -6,6 +6,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
+from apps.accounts import masking
 from apps.accounts.users import Caller, caller_of
 from apps.campaigns import (
     access,
@@ -155,7 +156,8 @@ class Steps(APIView):
     @listing("listSteps", StepRecord)
     def get(self, request: Request, id: str, attempt: str) -> Response:
         campaign = access.get_campaign(caller_of(request), id)
-        return paged(request, steps.steps_of(access.get_attempt(campaign, attempt)), steps.record_of)
+        rows, mask = steps.steps_of(access.get_attempt(campaign, attempt)), masking.for_project(campaign.stream)
+        return paged(request, rows, lambda row: steps.record_of(row, mask))
 
 
 class Report(FileView):

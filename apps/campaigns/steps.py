@@ -2,6 +2,7 @@
 
 from django.db.models import QuerySet
 
+from apps.accounts.masking import Mask
 from apps.campaigns.documents import StepRecord
 from apps.campaigns.models import Attempt
 from apps.runners import logs
@@ -14,7 +15,7 @@ def steps_of(attempt: Attempt) -> QuerySet[Step]:
     return Step.objects.filter(execution__owner=attempt.id)
 
 
-def record_of(step: Step) -> StepRecord:
+def record_of(step: Step, mask: Mask) -> StepRecord:
     """The result is given as text: it is the script's own, and need not be valid JSON."""
     return StepRecord(
         name=step.name,
@@ -23,7 +24,7 @@ def record_of(step: Step) -> StepRecord:
         cpu_seconds=step.usage and step.usage["cpu_seconds"],
         peak_memory=step.usage and step.usage["peak_memory"],
         started_at=step.started_at,
-        result=logs.stored(step.result_id)[:RESULT_CHARACTERS] if step.result_id else None,
-        stdout=logs.stored(step.stdout_id) or None,
-        stderr=logs.stored(step.stderr_id) or None,
+        result=mask.text(logs.stored(step.result_id))[:RESULT_CHARACTERS] if step.result_id else None,
+        stdout=mask.text(logs.stored(step.stdout_id)) or None,
+        stderr=mask.text(logs.stored(step.stderr_id)) or None,
     )

@@ -7,6 +7,7 @@ from django.shortcuts import redirect, render
 from django.utils.http import content_disposition_header
 from django.views.decorators.http import require_GET, require_POST
 
+from apps.accounts import masking
 from apps.accounts.users import caller_of
 from apps.campaigns import (
     access,
@@ -102,7 +103,9 @@ def attempt_steps(request: HttpRequest, campaign_id: str, attempt_id: str) -> Ht
     campaign = access.get_campaign(caller_of(request), campaign_id)
     attempt = access.get_attempt(campaign, attempt_id)
     page = Paginator(steps.steps_of(attempt), 50).get_page(request.GET.get("page"))
-    context = {"campaign": campaign, "attempt": attempt, "page": page, "steps": [steps.record_of(row) for row in page]}
+    mask = masking.for_project(campaign.stream)
+    records = [steps.record_of(row, mask) for row in page]
+    context = {"campaign": campaign, "attempt": attempt, "page": page, "steps": records}
     return render(request, "campaigns/steps.html", context)
 
 

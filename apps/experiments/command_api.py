@@ -2,6 +2,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
+from apps.accounts import masking
 from apps.accounts.users import caller_of
 from apps.doors.rest import arguments, listing, operation, paged, reply, wait_seconds
 from apps.experiments import commands
@@ -15,9 +16,9 @@ class Commands(APIView):
     @listing("listCommands", CommandRecord)
     def get(self, request: Request, id: str) -> Response:
         caller = caller_of(request)
-        return paged(
-            request, commands.in_session(caller, get_session(caller, id)).prefetch_related("steps"), CommandRecord.of
-        )
+        session = get_session(caller, id)
+        rows, mask = commands.in_session(caller, session), masking.for_project(session.project_id)
+        return paged(request, rows.prefetch_related("steps"), lambda row: CommandRecord.of(row, mask=mask))
 
     @operation("runCommand", CommandRecord, takes=RunArguments, status=201)
     def post(self, request: Request, id: str) -> Response:

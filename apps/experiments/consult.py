@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+from apps.accounts import masking
 from apps.accounts.users import Caller
 from apps.agents import state
 from apps.agents.models import Task
@@ -28,7 +29,7 @@ def command(caller: Caller, task: Task, arguments: CommandArguments) -> CommandO
         return submit.submit(caller, task, order, optional_kinds=SERVICES)  # a command can promise no completion file
     state.require_open(task)
     printed = platform.command(handles.place_of(task), arguments.args)
-    output, third = printed.output, PAGE_CHARACTERS // 3
+    output, third = masking.for_project(task.project_id).text(printed.output), PAGE_CHARACTERS // 3
     if len(output) > PAGE_CHARACTERS:
         output = f"{output[: 2 * third]}\n[{len(output) - 3 * third:,} characters are left out]\n{output[-third:]}"
     going_on = "It is still running. Follow it with command_status." if printed.command_id else None

@@ -11,6 +11,7 @@ from typing import Any
 from django.db import transaction
 from django.utils import timezone
 
+from apps.accounts import masking
 from apps.accounts.users import Caller
 from apps.agents import awaiting, course, state
 from apps.documents import storable
@@ -135,7 +136,8 @@ def read_file(experiment: Experiment) -> completion.Completion | completion.Lack
     path = locations.mirror(task.session, task.runner, experiment.completion_file)
     peek = connect(task.runner).peek(path, completion.LIMIT)
     if peek["found"] == "text":
-        return completion.parse(peek["text"], experiment.run_id)
+        found = completion.parse(peek["text"], experiment.run_id)
+        return type(found)(**masking.for_project(task.project_id).document(dataclasses.asdict(found)))
     if peek["found"] == "nothing":
         return completion.Lacking("is missing")
     return completion.Lacking(f"cannot be used: {peek['text']}", unusable=True)
@@ -143,7 +145,8 @@ def read_file(experiment: Experiment) -> completion.Completion | completion.Lack
 
 def log_tail(resource: Resource, size: int = TAIL_CHARACTERS) -> str:
     try:
-        return storable(handles.platform_of(resource).log_tail(handles.handle_of(resource), size))[-size:]
+        tail = handles.platform_of(resource).log_tail(handles.handle_of(resource), size)
+        return storable(masking.for_project(resource.project_id).text(tail))[-size:]
     except Exception as error:  # a result is not held back for its log
         logger.warning("The log of %s could not be read: %r", resource.id, error)
         return ""

@@ -11,6 +11,7 @@ from typing import Any
 from django.utils import timezone
 
 from apps import patience
+from apps.accounts import masking
 from apps.accounts.users import Caller
 from apps.agents import awaiting, scope, state
 from apps.agents.models import Task
@@ -53,7 +54,8 @@ def submit(
         )
         identity = platform.plan(handles.place_of(task), order)
         experiment.required &= identity.kind not in optional_kinds
-        experiment.title = identity.name if identity.name != experiment.id else shlex.join(arguments.args)[:200]
+        title = identity.name if identity.name != experiment.id else shlex.join(arguments.args)
+        experiment.title = masking.for_project(task.project_id).text(title)[:200]
         return identity
 
     experiment = _once(caller, task, arguments, identify, arguments.args, reach)

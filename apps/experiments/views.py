@@ -6,6 +6,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_GET, require_http_methods, require_POST
 
+from apps.accounts import masking
 from apps.accounts.users import caller_of
 from apps.agents import receipts
 from apps.agents.models import Task
@@ -43,7 +44,7 @@ def experiment(request: HttpRequest, experiment_id: str) -> HttpResponse:
     context = {
         "experiment": experiment,
         "resource": resource,
-        "command": shlex.join(resource.args or []),
+        "command": masking.for_project(resource.project_id).text(shlex.join(resource.args or [])),
         "directory": _directory(resource.task),
         "revision": Revision.objects.filter(pk=resource.environment).first(),
         "absence": transport.absence(resource.account.name),

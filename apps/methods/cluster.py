@@ -4,6 +4,7 @@ import contextlib
 import math
 import shlex
 
+from apps.accounts import masking
 from apps.accounts.users import Caller
 from apps.campaigns.snapshot import Entry
 from apps.errors import Conflict, Invalid
@@ -99,7 +100,8 @@ def _script(scope: Scope, stage: Stage) -> bytes:
 def _collect(job: Job, name: str, stage: Stage, experiment: Experiment) -> None:
     runner, folder, log = job.scope.surroundings["runner"], _folder(job.scope, name), None
     with contextlib.suppress(FileNotFoundError):
-        log = evidence.store(transport.connect(runner).tail_file(f"{folder}/{_log_name(stage)}", LOG_BYTES).encode())
+        printed = transport.connect(runner).tail_file(f"{folder}/{_log_name(stage)}", LOG_BYTES)
+        log = evidence.store(masking.for_project(job.scope.stream).text(printed).encode())
     ran = {"exit_code": experiment.exit_code, "seconds": max(0, experiment.resource.seconds), "log": log}
     result = StageResult(name=stage.name, execution_id=experiment.id, sandboxed=False, **ran)
     job.done.append(result.plain())

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests import clis, sample
-from tests.agents.model import INPUT_TOKENS, OUTPUT_TOKENS, Call, found
+from tests.agents.model import INPUT_TOKENS, OUTPUT_TOKENS, Call, Shell, found
 from tests.agents.stage import Stage
 
 pytestmark = [pytest.mark.isolated(install=clis.install), pytest.mark.installs]
@@ -141,3 +141,21 @@ def test_an_agent_sleeps_for_free_and_wakes_in_its_conversation(stage, tasks, na
     receipts = [one for one in stage.get(f"/api/tasks/{task['id']}/receipts") if one["counts"]]
     proof = (PROOF[cli][kind == "resident"], task["conversation"])
     assert [(one["source"], one["conversation"]) for one in receipts] == [proof] * 2
+
+
+@pytest.mark.parametrize("cli", PROOF)
+def test_an_agent_that_prints_its_environment_shows_no_key(stage, cli):
+    key = "made-up-7Hq2LmX9vB4nR8tY1cW6"
+
+    def printer():
+        yield
+        printed = yield Shell("env | grep GATEWAY; printenv GATEWAY | base64")
+        found(key, printed)
+        yield Call("finish_task", {"summary": printed})
+        yield printed
+
+    stage.set_up(cli, name := f"keyed-{cli}", GATEWAY=key)  # some keep names like *_KEY from their shell
+    stage.profile(name, name)
+    task = stage.until(stage.task(name, printer(), name), "completed")
+    for shown in (task["summary"], task["handoff"], json.dumps(stage.get(f"/api/tasks/{task['id']}/activities"))):
+        assert ("GATEWAY=[masked]" in shown, shown.count("[masked]") > 1, key[-12:] in shown) == (True, True, False)
