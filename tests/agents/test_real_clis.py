@@ -155,7 +155,7 @@ def test_an_agent_that_prints_its_environment_shows_no_key(stage, cli):
         yield printed
 
     stage.set_up(cli, name := f"keyed-{cli}", GATEWAY=key)  # some keep names like *_KEY from their shell
-    stage.profile(name, name)
+    stage.profile(name, name, model="made-up" if cli == "codex" else "")  # its default one has no plain shell
     task = stage.until(stage.task(name, printer(), name), "completed")
     for shown in (task["summary"], task["handoff"], json.dumps(stage.get(f"/api/tasks/{task['id']}/activities"))):
         assert ("GATEWAY=[masked]" in shown, shown.count("[masked]") > 1, key[-12:] in shown) == (True, True, False)
