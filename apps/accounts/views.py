@@ -25,15 +25,15 @@ RESET_SECONDS = 3600
 class TokenForm(forms.Form):
     name = forms.CharField(max_length=200, label="What it is for")
     project_id = forms.TypedChoiceField(required=False, empty_value=None, label="Kind")
-    days = forms.IntegerField(min_value=1, max_value=3650, required=False, label="Expires after (days, optional)")
+    days = forms.IntegerField(min_value=1, max_value=3650, required=False, label="Days to last (optional)")
     experiment_mcp = forms.BooleanField(required=False, label="May submit experiments over MCP (experimentMcp)")
 
     def __init__(self, user: User, data: Any = None) -> None:
         """An agent token comes first, so that the narrower kind is the default."""
         projects = [membership.project for membership in user.memberships.select_related("project")]
-        kinds = [(project.id, f"Agent token for {project.name}") for project in projects]
+        kinds = [(project.id, f"Agent, in {project.name}") for project in projects]
         super().__init__(data, initial={"project_id": projects[0].id if projects else None})
-        self.fields["project_id"].choices = [*kinds, ("", "Personal token")]  # type: ignore[attr-defined]
+        self.fields["project_id"].choices = [*kinds, ("", "Personal")]  # type: ignore[attr-defined]
 
 
 @login_not_required

@@ -3,6 +3,7 @@ from typing import Any
 
 from django import forms
 from django.contrib import admin
+from django.contrib.admin.widgets import FilteredSelectMultiple
 from django.db.models import QuerySet
 from django.http import HttpRequest
 
@@ -39,10 +40,10 @@ class HarnessForm(forms.ModelForm):  # type: ignore[type-arg]
     allowed_projects = ProjectsField(
         Project.objects.all(),
         required=False,
-        widget=forms.CheckboxSelectMultiple,
-        label="Projects that may use it",
+        widget=FilteredSelectMultiple("Projects", is_stacked=False),
+        label="",  # its fieldset has the heading, since the widget would put a label on its right
         help_text="Their editors can spend its keys, and their agents can read them. "
-        "A Project whose editors and owners are all staff needs no tick.",
+        "A Project whose editors and owners are all staff need not be chosen.",
     )
     allow_every_project = forms.BooleanField(
         required=False, label="Every Project may use it", help_text="Any user can make a Project."
@@ -87,7 +88,7 @@ class HarnessAdmin(ModelAdmin):
     form = HarnessForm
     fieldsets = [
         (None, {"fields": ["name", "protocol", "program", "variables", "variable_names", "config", "folders"]}),
-        ("Access", {"fields": ["allowed_projects", "allow_every_project"]}),
+        ("Projects that may use it", {"fields": ["allowed_projects", "allow_every_project"]}),
     ]
     list_display = ["name", "protocol", "command", "allowed_to"]
     list_filter = ["protocol"]

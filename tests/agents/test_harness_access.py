@@ -105,7 +105,7 @@ def test_the_admin_sets_the_list_and_the_profile_form_offers_what_is_allowed(des
     assert offered() == []
     assert f"harness allow NAME --project {project.id}" in client.get(new_profile).text
     save(allowed_projects=[project.id])
-    assert re.search(f'value="{project.id}"[^>]* checked', client.get(change).text)
+    assert f'value="{project.id}" selected' in client.get(change).text
     assert offered() == ["codex"]
     form = {"name": "typed", "harness": "claude", "role": "worker", "file_scope": "workspace"}
     refused = client.post(new_profile, form).text
