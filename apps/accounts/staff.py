@@ -7,6 +7,7 @@ from django.contrib.auth.models import Permission
 
 STAFF_PERMISSIONS = (
     *("view_project", "view_grantedroot", "add_grantedroot", "delete_grantedroot"),
+    *("view_privatepath", "delete_privatepath", "view_sharing"),
     *("view_harness", "add_harness", "change_harness", "delete_harness"),
     *("view_packfolder", "add_packfolder", "delete_packfolder"),
     *("view_host", "change_host", "delete_host"),

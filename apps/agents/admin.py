@@ -35,7 +35,7 @@ class HarnessForm(forms.ModelForm):  # type: ignore[type-arg]
     folders = forms.CharField(
         required=False,
         widget=forms.Textarea({"rows": 2}),
-        help_text="One on each line, if the sandbox hides what it needs.",
+        help_text="Folders that it needs, to be shown in its sandbox. One on each line.",
     )
     allowed_projects = ProjectsField(
         Project.objects.all(),

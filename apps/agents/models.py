@@ -41,7 +41,7 @@ class Harness(models.Model):
     command = models.JSONField(help_text="The program's full path, and any arguments of its own.")
     sealed_environment = models.TextField(blank=True, editable=False)
     config = models.TextField(blank=True, help_text="Settings in the harness's own format.")
-    reads = models.JSONField(default=list, blank=True, help_text="Folders that it needs, if the sandbox hides them.")
+    reads = models.JSONField(default=list, blank=True, help_text="Folders that it needs, to be shown in its sandbox.")
     # Not editable, so that only `harness_access` changes them, with an event.
     projects = models.ManyToManyField(Project, related_name="harnesses", editable=False)
     every_project = models.BooleanField(default=False, editable=False)

@@ -242,7 +242,7 @@ def _variables(attempt: Attempt, order: Order) -> dict[str, str]:
 
 def _sandbox(attempt: Attempt) -> wire.Sandbox:
     """What one of our agents submits runs within that agent's file scope."""
-    campaign, plan = attempt.campaign, attempt.campaign.plan
+    campaign, plan, user = attempt.campaign, attempt.campaign.plan, attempt.created_by
     folders = list(GrantedRoot.objects.filter(project=campaign.stream).values_list("path", flat=True))
     gaps, in_place = [campaign.directory], [plan.repo] if plan.in_place else []
     task = Task.objects.filter(awaited__thing=attempt.id, profile__isnull=False).first()
@@ -255,5 +255,6 @@ def _sandbox(attempt: Attempt) -> wire.Sandbox:
         folders=[*folders, *in_place],
         gaps=gaps,
         shown=[*plan.visible_paths, *(given.path for given in plan.inputs.values())],
-        may_confirm=attempt.created_by.is_staff and not task,
+        # The attempt may have come through one of the user's agent tokens, which are not told what the machine holds.
+        may_confirm=user.is_staff and not task and not user.tokens.filter(project=campaign.stream).exists(),
     )

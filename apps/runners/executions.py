@@ -14,6 +14,7 @@ from apps.accounts.users import Caller
 from apps.documents import storable
 from apps.errors import Conflict
 from apps.ledger import events, evidence
+from apps.runners import logs
 from apps.runners.daemon.wire import Block, Ending, Job, Parcel, Status, StepRecord
 from apps.runners.health import Unreachable
 from apps.runners.models import Execution, Revision, Step
@@ -176,7 +177,7 @@ def _store_files(execution: Execution, records: list[StepRecord]) -> dict[str, s
     for start in range(0, len(names), FILES_IN_A_READ):
         some = names[start : start + FILES_IN_A_READ]
         contents = connect(execution.runner).read(execution.id, some)
-        stored |= {name: evidence.store(base64.b64decode(text)) for name, text in zip(some, contents, strict=True)}
+        stored |= logs.store(execution, dict(zip(some, map(base64.b64decode, contents), strict=True)))
     return stored
 
 

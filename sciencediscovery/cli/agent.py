@@ -36,7 +36,7 @@ def set_harness(
     ] = None,
     config_file: Annotated[Path | None, typer.Option("--config", help="Settings in the harness's own format.")] = None,
     read: Annotated[
-        list[Path] | None, typer.Option(help="A folder that it needs and the sandbox hides. Repeats.")
+        list[Path] | None, typer.Option(help="A folder that it needs, to be shown in its sandbox. Repeats.")
     ] = None,
     project: Annotated[
         Repeats,

@@ -9,7 +9,12 @@ NO_TOKEN = "a signed-in editor, and no token"
 ITS_AGENT, ITS_HOLDER, ITS_MAKER = "the Task's own agent", "the token's holder", "its maker, or staff"
 
 ENVIRONMENT = "api/runners/<id>/environments/<environment>"
-STAFF_PAGES = ("settings/runners/new", "settings/runners/<host_id>", "platforms/<name>")
+STAFF_PAGES = (
+    "settings/runners/new",
+    "settings/runners/<host_id>",
+    "settings/runners/<runner>/sharing",
+    "platforms/<name>",
+)
 NEW_PAGES = (
     "sessions/<session_id>/experiments/new",
     "sessions/<session_id>/tasks/new",
@@ -141,6 +146,7 @@ ROUTES = {
     **dict.fromkeys(
         ["GET healthz", "GET sign-in", "POST sign-in", "GET sign-in/<secret>", "POST sign-in/<secret>"], ANYONE
     ),
+    "PATCH api/runners/<id>/sharing": STAFF,
     "GET metrics": STAFF,
     "POST sign-out": USER,
     **dict.fromkeys(["POST task-backend", "GET task-backend/evidence/<artifact_id>"], ACTOR),

@@ -166,3 +166,10 @@ def test_who_cannot_read_a_key_learns_nothing_of_it_from_the_mask(desk, person):
     organise.set_role(desk.caller, desk.project, stranger.user, Role.VIEWER)
     viewers = tokens.issue(stranger.user, project_id=desk.project.id)[1]
     assert guess in call(viewers, "workspace_read", path=guess)["error"]
+
+
+def test_a_jobs_log_is_masked_before_it_is_stored(agent):
+    (agent.directory / "found").write_text(PRINTED)
+    agent("run_command", args=["cat", "found"], task_id=agent.task_id)
+    assert evidence.read(Step.objects.get().stdout_id).decode() == SHOWN
+    assert not leaks(everything_stored())

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from apps.agents import profiles
+from apps.agents import harness_access, profiles
 from apps.agents.arguments import HarnessArguments
 from apps.agents.models import Task
 from apps.errors import Refusal
@@ -121,6 +121,7 @@ def test_no_kind_of_work_finds_anything_of_another_projects(
 
     if runner == "local":
         profiles.set_harness(desk.caller, HarnessArguments(name="claude", command=["/bin/sh"]))
+        harness_access.allow(desk.caller, "claude", [team.project.id])
         desk.profile("worker", team.project, file_scope="yolo")
         task = desk.task(team.session)
         report = Path(task.directory, "report")

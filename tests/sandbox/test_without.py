@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from apps.agents import harness_access
 from apps.errors import Refusal
 from apps.experiments.platforms import registry
 from apps.projects import organise
@@ -57,9 +58,10 @@ def test_an_agent_runs_only_while_no_editor_could_steer_it_who_is_not_staff(forb
     desk.turn(second := desk.task(), lambda agent: agent.finish())
     assert desk.state(second) == "completed"
     third = desk.task()
+    harness_access.allow(desk.caller, "claude", [desk.project.id])
     organise.set_role(desk.caller, desk.project, person("alice").user, Role.EDITOR)
     desk.turn(third)
-    assert desk.state(third) in ("sandbox_unavailable", "harness_not_allowed")
+    assert desk.state(third) == "sandbox_unavailable"
 
 
 def test_doctor_prints_the_mend(forbidden, tmp_path):

@@ -7,6 +7,13 @@ class Migration(migrations.Migration):
     ]
 
     operations = [
+        migrations.AlterField(
+            model_name="harness",
+            name="reads",
+            field=models.JSONField(
+                blank=True, default=list, help_text="Folders that it needs, to be shown in its sandbox."
+            ),
+        ),
         migrations.AddField(
             model_name="task",
             name="experiments_barred",
