@@ -56,6 +56,10 @@ class Document(BaseModel):
     def camel(self) -> dict[str, Any]:
         return self.model_dump(mode="json", by_alias=True)
 
+    def has_ended(self) -> bool:
+        """Of a reply about work that was just begun: whether it has the work's outcome already."""
+        return False
+
 
 class Arguments(Document):
     """What a caller sends. A misspelt key is an error, since ignoring it would silently change the request."""

@@ -14,7 +14,7 @@ from apps.agents.models import Awaited, Task
 from apps.experiments.models import Account, Experiment, Resource
 from apps.ledger.models import Event
 from apps.projects import organise
-from apps.projects.documents import ProjectArguments, SessionArguments
+from apps.projects.arguments import ProjectArguments, SessionArguments
 
 IN_A_TASK = 20
 

@@ -3,9 +3,10 @@
 from sciencediscovery.asgi import application
 
 # isort: split
+from apps.mcp.server import experiment_tools
+
 from apps.accounts.users import Caller
 from apps.documents import Arguments, Document
-from apps.mcp.server import experiment_tools
 
 __all__ = ["application"]
 

@@ -10,9 +10,10 @@ from urllib.parse import SplitResult, unquote, urlsplit
 
 import environ
 
+from apps import optional
 from apps.errors import Invalid
 from apps.version import __version__
-from sciencediscovery import home, optional
+from sciencediscovery import home
 from sciencediscovery.broker import broker_url
 
 env = environ.Env()

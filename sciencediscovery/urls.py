@@ -23,8 +23,7 @@ urlpatterns = [
             "experiments",
             *["benchmarks"] * apps.is_installed("apps.benchmarks"),
             "methods",
-            "waiting",
-            "mcp",
+            "api",
             "dashboard",
         )
     ),

@@ -44,13 +44,16 @@ def issue(
                 f"`sciencediscovery project member {user.username} --role editor --project {project_id}` adds them.",
             )
     secret = f"{AGENT_PREFIX if project_id else PERSONAL_PREFIX}{secrets.token_urlsafe(32)}"
+    ends = [timezone.now() + timedelta(days=days) if days else None]
+    if by and by.token_id:  # or a token could outlast its own expiry through another
+        ends.append(Token.objects.get(pk=by.token_id).expires_at)
     token = Token.objects.create(
         user=user,
         name=name[:200],
         purpose=purpose,
         project_id=project_id,
         digest=digest(secret),
-        expires_at=timezone.now() + timedelta(days=days) if days else None,
+        expires_at=min(filter(None, ends), default=None),
         experiment_mcp=experiment_mcp,
     )
     data = {"user": user.username, "purpose": purpose, "project": project_id, "experiment_mcp": experiment_mcp}

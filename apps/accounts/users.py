@@ -76,19 +76,23 @@ def user_named(name: str, *, active_only: bool = True) -> User:
 
 
 @transaction.atomic
-def create_user(name: str, *, staff: bool = False, superuser: bool = False) -> User:
+def create_user(name: str, *, staff: bool = False, superuser: bool = False, by: Caller | None = None) -> User:
     user = User(username=name, is_staff=staff or superuser, is_superuser=superuser, password=make_password(None))
     try:
         user.full_clean()
     except ValidationError as error:
         raise Invalid("invalid_user", " ".join(error.messages)) from error
     user.save()
-    user.record("user.created", None, staff=user.is_staff, superuser=superuser)
+    user.record("user.created", by, staff=user.is_staff, superuser=superuser)
     return user
 
 
 def is_staff(caller: Caller) -> bool:
     return caller.at_console or (caller.user.is_staff and not caller.token_project_id)
+
+
+def is_superuser(caller: Caller) -> bool:
+    return caller.at_console or (caller.user.is_superuser and not caller.token_project_id)
 
 
 def is_allowed(caller: Caller, restricted: bool, allowed_users: Iterable[User]) -> bool:

@@ -62,13 +62,17 @@ def task_if_any(caller: Caller, task_id: str | None) -> Task | None:
     return None
 
 
-def place_for_work(caller: Caller, session_id: str | None, task_id: str | None) -> tuple[Session, Task | None]:
+def task_in_scope(caller: Caller, task_id: str | None) -> Task | None:
     """A Task's file scope holds for the agents that we start, and for others only if they name it."""
-    task = current_task(caller, task_id) if caller.bounds or task_id else None
-    session = organise.session_for_work(caller, session_id or (task.session_id if task else None))
+    return current_task(caller, task_id) if caller.bounds or task_id else None
+
+
+def session_of_agent(caller: Caller, session_id: str | None, task_id: str | None) -> Session:
+    task = task_in_scope(caller, task_id)
+    session = organise.named_session(caller, session_id or (task.session_id if task else None))
     if task and task.session_id != session.id:
         raise Invalid("invalid_arguments", "The Task is in another Session. Leave session out.")
-    return session, task
+    return session
 
 
 def own_task(caller: Caller, task_id: str | None = None) -> Task:

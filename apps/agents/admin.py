@@ -9,7 +9,7 @@ from django.http import HttpRequest
 
 from apps.accounts.users import caller_of
 from apps.agents import connectors, harness_access, profiles, steer
-from apps.agents.arguments import HarnessArguments, ResumeArguments
+from apps.agents.arguments import HarnessArguments, ResumeArguments, variables
 from apps.agents.models import Awaited, Closure, Harness, Notification, Preferences, Profile, Receipt, Task, Turn
 from apps.doors.admin import ModelAdmin, ReadOnlyAdmin
 from apps.errors import Refusal
@@ -72,7 +72,7 @@ class HarnessForm(forms.ModelForm):  # type: ignore[type-arg]
                     "protocol": given["protocol"],
                     "config": given["config"],
                     "command": shlex.split(given["program"]),
-                    "environment": profiles.variables(lines) if lines else None,
+                    "environment": variables(lines) if lines else None,
                     "reads": [line.strip() for line in given["folders"].splitlines() if line.strip()],
                     "projects": [project.id for project in given["allowed_projects"]],
                     "every_project": given["allow_every_project"],

@@ -1,13 +1,14 @@
 """What callers send about harnesses, profiles, settings and Tasks."""
 
 import re
+from collections.abc import Iterable
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, AnyHttpUrl, Field, StrictBool, StringConstraints, model_validator
 
 from apps.agents.harnesses.interface import EXPERIMENT_SERVER, TASK_SERVER
-from apps.agents.models import Harness, Profile
 from apps.documents import Arguments, Line, Text, without_nul
+from apps.errors import Invalid
 
 MOST_IDS = 1000
 TOKENS_COUNTED = "Only tokens that the harness reports count. If it reports none, as an ACP agent may, limit its turns."
@@ -30,14 +31,18 @@ Markers = Annotated[
 
 
 class HarnessArguments(Arguments):
-    name: Name
-    protocol: Harness.Protocol | None = Field(None, description="By default the name, if that is one.")
+    name: Name = Field(description="claude, codex, dsh, opencode, or a name of your own.")
+    protocol: Literal["claude", "codex", "dsh", "opencode", "acp"] | None = Field(
+        None, description="By default the name, if that is one."
+    )
     command: Annotated[list[Text], Field(min_length=1, max_length=50)]
     environment: Annotated[dict[Variable, Text], Field(max_length=100)] | None = None
     config: Text = ""
     reads: Annotated[list[ShortPath], Field(max_length=20)] = []
-    projects: list[Line] | None = Field(None, description="The ids of the Projects that may use it.")
-    every_project: StrictBool | None = None
+    projects: list[Line] | None = Field(
+        None, description="Those that may use it, by id. With none, the stored ones stay."
+    )
+    every_project: StrictBool | None = Field(None, description="Let every Project use it.")
 
 
 class McpServer(Arguments):
@@ -61,13 +66,21 @@ class McpServer(Arguments):
 class ProfileArguments(Arguments):
     name: Line
     harness: Name
-    model: ModelName = ""
-    instructions: Text = ""
-    role: Profile.Role = Profile.Role.WORKER
-    resident: StrictBool = False
-    file_scope: Profile.FileScope = Profile.FileScope.WORKSPACE
+    model: ModelName = Field("", description="By default the one in the settings, or the harness's own.")
+    instructions: Text = Field("", description="Given at the start of each Task.")
+    role: Literal["worker", "main", "leader"] = Field(
+        "worker", description="Main and leader coordinate, and never get experiment tools."
+    )
+    resident: StrictBool = Field(
+        False, description="Keep its process between turns. It wakes sooner, and holds memory."
+    )
+    file_scope: Literal["workspace", "compute", "yolo"] = Field(
+        "workspace",
+        description="Workspace is the Task's directory. Compute adds the granted folders. "
+        "Yolo also lifts the harness's own limits.",
+    )
     mcp_servers: Annotated[list[McpServer], Field(max_length=20)] = []
-    experiment_mcp: StrictBool = False
+    experiment_mcp: StrictBool = Field(False, description="Give it the experiment tools.")
     max_turns: MostTurns | None = None
     max_tokens: MostTokens | None = None
 
@@ -89,11 +102,11 @@ class SettingsArguments(Arguments):
 
 
 class Work(Arguments):
-    prompt: Prompt
+    prompt: Prompt = Field(description="What the agent should do.")
     agent: Line = Field(description="A profile of the Project: its name or id.")
     title: Line | None = Field(None, description="By default, the start of the prompt.")
     directory: ShortPath | None = Field(None, description="Its working directory. By default a new, empty one.")
-    runner: Line | None = None
+    runner: Line | None = Field(None, description="Where its experiments run.")
     group: Line | None = None
     depends_on: Annotated[list[Line], Field(max_length=200, description="Tasks that must complete first.")] = []
     max_turns: MostTurns | None = None
@@ -156,3 +169,10 @@ class WaitArguments(Arguments):
     ids: Ids
     timeout_seconds: Annotated[float, Field(ge=0, description="A call waits for at most 20 s.")] = 20
     wake_on: Literal["any", "all", "first_failure"] = "any"
+
+
+def variables(assignments: Iterable[str]) -> dict[str, str]:
+    pairs = [assignment.partition("=") for assignment in assignments]
+    if not all(equals for _, equals, _ in pairs):
+        raise Invalid("invalid_arguments", "Give each variable as NAME=value.")
+    return {name.strip(): value for name, _, value in pairs}

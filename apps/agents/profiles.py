@@ -1,7 +1,7 @@
 """A Project's agent profiles, and the harnesses that staff have set up for them."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from django.db import transaction
@@ -67,13 +67,6 @@ def remove_harness(caller: Caller, name: str) -> None:
     if not Harness.objects.filter(pk=name).delete()[0]:
         raise NotFound("harness_not_found", f"No harness is named {name!r}.")
     events.append(LAB, name, "harness.removed", caller)
-
-
-def variables(assignments: Iterable[str]) -> dict[str, str]:
-    pairs = [assignment.partition("=") for assignment in assignments]
-    if not all(equals for _, equals, _ in pairs):
-        raise Invalid("invalid_arguments", "Give each variable as NAME=value.")
-    return {name.strip(): value for name, _, value in pairs}
 
 
 def describe_harness(harness: Harness) -> HarnessRecord:

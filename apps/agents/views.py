@@ -1,14 +1,13 @@
 from django.core.paginator import Paginator
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
-from django.views.decorators.http import require_GET, require_http_methods, require_POST
+from django.views.decorators.http import require_GET, require_http_methods
 
 from apps.accounts.users import caller_of
-from apps.agents import access, course, create, finish, graph, profiles, receipts, status, steer, timeline
-from apps.agents.arguments import FinishArguments, ReopenArguments, ResumeArguments
+from apps.agents import access, course, create, graph, profiles, receipts, status, timeline
 from apps.agents.forms import ProfileForm, TaskForm
 from apps.agents.models import Harness, Profile, Task
-from apps.doors.pages import form_values, refusal_as_message
+from apps.doors.pages import refusal_as_message
 from apps.errors import Conflict, Forbidden, Invalid, NotFound
 from apps.ledger import evidence
 from apps.projects.access import get_project, get_session, may
@@ -42,27 +41,6 @@ def task(request: HttpRequest, task_id: str) -> HttpResponse:
         "may_edit": may(caller, task.project, Role.EDITOR),
     }
     return render(request, "agents/task.html", context)
-
-
-@require_POST
-def steer_task(request: HttpRequest, task_id: str) -> HttpResponse:
-    caller, given = caller_of(request), form_values(request)
-    task = access.get_task(caller, task_id, Role.EDITOR)
-    with refusal_as_message(request):
-        match given.pop("action", ""):
-            case "pause":
-                steer.pause(caller, task)
-            case "resume":
-                steer.resume(caller, task, ResumeArguments.parse(given))
-            case "cancel":
-                steer.cancel(caller, task)
-            case "close":
-                steer.close_resident(caller, task)
-            case "finish":
-                finish.finish(caller, task, FinishArguments(summary=f"{caller.user.username} finished it."))
-            case _:
-                raise Invalid("invalid_arguments", "There is no such action.")
-    return redirect(task)
 
 
 @require_GET
@@ -101,14 +79,6 @@ def profile(request: HttpRequest, profile_id: str) -> HttpResponse:
             profiles.delete_profile(caller_of(request), profile)
         return redirect(profile.project)
     return _profile_page(request, profile.project, profile)
-
-
-@require_POST
-def reopen(request: HttpRequest, project_id: str) -> HttpResponse:
-    project = get_project(caller_of(request), project_id, Role.EDITOR)
-    with refusal_as_message(request):
-        finish.reopen(caller_of(request), project, ReopenArguments.parse(form_values(request)).group or "")
-    return redirect(project)
 
 
 def _profile_page(request: HttpRequest, project: Project, profile: Profile | None) -> HttpResponse:

@@ -2,7 +2,7 @@ import secrets
 
 from django.core.paginator import Paginator
 from django.db.models import Count, Q
-from django.http import HttpRequest, HttpResponse, HttpResponseBase
+from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_GET, require_POST
 
@@ -12,9 +12,8 @@ from apps.benchmarks.arguments import FolderArguments, SessionArguments
 from apps.benchmarks.models import registered_folders
 from apps.campaigns import charts, status
 from apps.campaigns.access import find_campaigns
-from apps.campaigns.forms import label
 from apps.campaigns.models import Campaign
-from apps.doors import streams
+from apps.doors.forms import label
 from apps.doors.pages import form_values, refusal_as_message
 from apps.errors import Invalid, NotFound
 from apps.ledger import evidence
@@ -88,12 +87,6 @@ def job_page(request: HttpRequest, job_id: str) -> HttpResponse:
     job = dispatch.get_job(caller_of(request), job_id)
     context = {"job": job, "report": dispatch.describe(job), "prompt": evidence.read(job.prompt_id).decode()}
     return render(request, "benchmarks/job.html", context)
-
-
-@require_GET
-def download(request: HttpRequest, job_id: str, sha256: str) -> HttpResponseBase:
-    name, content = dispatch.kept_file(dispatch.get_job(caller_of(request), job_id), sha256)
-    return streams.download(len(content), iter([content]), name=name)
 
 
 def _chart(group: results.Group) -> charts.Figure | None:

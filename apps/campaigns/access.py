@@ -8,7 +8,7 @@ from django.db.models import QuerySet
 from apps.accounts.users import Caller
 from apps.campaigns import folder
 from apps.campaigns.models import Attempt, Campaign
-from apps.errors import Conflict, NotFound
+from apps.errors import Conflict, Invalid, NotFound
 from apps.ledger import events
 from apps.projects import access
 
@@ -43,8 +43,12 @@ def get_campaign(caller: Caller, campaign_id: str) -> Campaign:
     return campaign
 
 
-def campaign_at(caller: Caller, directory: str) -> Campaign:
-    """By the path on record. Nothing is read there, since the caller may have no right to it."""
+def named_campaign(caller: Caller, campaign_id: str | None, directory: str | None) -> Campaign:
+    """By its id, or by the path on record. Nothing is read there, since the caller may have no right to it."""
+    if campaign_id:
+        return get_campaign(caller, campaign_id)
+    if not directory:
+        raise Invalid("invalid_arguments", "Send campaign_id. campaign_list shows the ids.")
     if campaign := visible_campaigns(caller).filter(directory=directory.rstrip("/")).first():
         return campaign
     raise NotFound("campaign_not_found", "You have no campaign in that directory. Send its full path, or the id.")

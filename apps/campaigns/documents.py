@@ -77,6 +77,9 @@ class Status(Document):
         [], description="Once the final has begun: those of the same baseline, protocol and candidate that you may see."
     )
 
+    def has_ended(self) -> bool:
+        return not self.pending or self.pending.attempt_id != self.attempt_id
+
 
 class Listed(Document):
     id: str
@@ -187,6 +190,9 @@ class Run(Document):
     assessment: Assessment | None
     root_digest: str | None
     created_at: datetime
+
+    def has_ended(self) -> bool:
+        return self.verdict is not None
 
 
 class Patch(Document):

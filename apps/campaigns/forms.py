@@ -6,6 +6,7 @@ from django import forms
 
 from apps.campaigns.arguments import StartWithConfig
 from apps.documents import choices_of
+from apps.doors.forms import label
 from apps.errors import Refusal
 
 GROUPS = {
@@ -18,22 +19,7 @@ GROUPS = {
 }
 MORE = "More settings"
 LISTS = ("include", "cache_dir", "env", "input", "guard")
-LABELS = {
-    "include": "Declared files",
-    "min_improvement_pct": "Minimum improvement (%)",
-    "env": "Variables",
-    "gpus": "GPUs",
-    "guard": "Guards",
-    "input": "Inputs",
-    "cache_dir": "Cache folders",
-    "config": "Config file",
-    "service_ready_url": "Service ready URL",
-}
 FIELDS = {name: field for name, field in StartWithConfig.model_fields.items() if name not in ("session", "request_id")}
-
-
-def label(name: str) -> str:
-    return LABELS.get(name, name.replace("_", " ").capitalize())
 
 
 class StartForm(forms.Form):

@@ -2,37 +2,31 @@ import secrets
 from pathlib import Path
 
 from django.core.paginator import Paginator
-from django.http import HttpRequest, HttpResponse, HttpResponseBase
+from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
-from django.utils.http import content_disposition_header
-from django.views.decorators.http import require_GET, require_POST
+from django.views.decorators.http import require_GET
 
 from apps.accounts import masking
 from apps.accounts.users import caller_of
 from apps.campaigns import (
     access,
-    autopilot,
     blocks,
     budget,
     charts,
     config,
     earlier,
-    export,
     report,
-    resume,
     start,
     status,
     steps,
-    submit,
 )
-from apps.campaigns.arguments import AutoArguments, FinalArguments, ResumeArguments, RoundArguments, ScaffoldArguments
-from apps.campaigns.forms import StartForm, label
+from apps.campaigns.arguments import ScaffoldArguments
+from apps.campaigns.forms import StartForm
 from apps.campaigns.models import Campaign
 from apps.campaigns.rules.reading import Reading
 from apps.campaigns.rules.records import Kind, Phase
 from apps.campaigns.scaffold import scaffold
-from apps.doors import streams
-from apps.doors.pages import form_values, refusal_as_message
+from apps.doors.forms import label
 from apps.errors import NotFound, Refusal
 from apps.projects import access as projects
 from apps.projects.models import Role
@@ -107,44 +101,6 @@ def attempt_steps(request: HttpRequest, campaign_id: str, attempt_id: str) -> Ht
     records = [steps.record_of(row, mask) for row in page]
     context = {"campaign": campaign, "attempt": attempt, "page": page, "steps": records}
     return render(request, "campaigns/steps.html", context)
-
-
-@require_GET
-def download_report(request: HttpRequest, campaign_id: str) -> HttpResponse:
-    campaign = access.get_campaign(caller_of(request), campaign_id)
-    disposition = content_disposition_header(True, f"{campaign.id}.html")
-    return HttpResponse(report.render(report.story_of(campaign)), headers={"Content-Disposition": disposition})
-
-
-@require_GET
-def download_patch(request: HttpRequest, campaign_id: str) -> HttpResponseBase:
-    patch = export.patch(access.get_campaign(caller_of(request), campaign_id))
-    return streams.download(len(patch), iter([patch]), name=f"{campaign_id}.patch")
-
-
-@require_GET
-def download_evidence(request: HttpRequest, campaign_id: str) -> HttpResponseBase:
-    size, chunks = export.archive(access.get_campaign(caller_of(request), campaign_id))
-    return streams.download(size, chunks, name=f"{campaign_id}.tar.gz")
-
-
-@require_POST
-def act(request: HttpRequest, campaign_id: str, action: str) -> HttpResponse:
-    caller = caller_of(request)
-    campaign, values = access.get_campaign(caller, campaign_id), form_values(request)
-    with refusal_as_message(request):
-        match action:
-            case "round":
-                submit.submit_round(caller, campaign, RoundArguments.parse(values, label))
-            case "final":
-                submit.submit_final(caller, campaign, FinalArguments.parse(values, label))
-            case "check":
-                submit.submit_check(caller, campaign)
-            case "auto":
-                autopilot.engage(caller, campaign, AutoArguments.parse(values, label))
-            case "resume":
-                resume.resume(caller, campaign, ResumeArguments.parse(values, label))
-    return redirect(campaign)
 
 
 def _progress(campaign: Campaign) -> dict[str, object]:

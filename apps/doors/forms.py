@@ -6,6 +6,22 @@ from django import forms
 
 from apps.errors import Refusal
 
+LABELS = {
+    "include": "Declared files",
+    "min_improvement_pct": "Minimum improvement (%)",
+    "env": "Variables",
+    "gpus": "GPUs",
+    "guard": "Guards",
+    "input": "Inputs",
+    "cache_dir": "Cache folders",
+    "config": "Config file",
+    "service_ready_url": "Service ready URL",
+}
+
+
+def label(name: str) -> str:
+    return LABELS.get(name, name.replace("_", " ").capitalize())
+
 
 class RefusableForm(forms.Form):
     def given(self) -> dict[str, Any]:

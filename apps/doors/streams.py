@@ -1,27 +1,19 @@
 from collections.abc import AsyncIterator, Iterator
-from typing import Any
 
 from asgiref.sync import sync_to_async
-from django.http import StreamingHttpResponse
+from django.http import HttpResponse, HttpResponseBase, StreamingHttpResponse
 from django.utils.http import content_disposition_header
-from rest_framework.request import Request
-from rest_framework.views import APIView
 
 
-def download(size: int, chunks: Iterator[bytes], *, name: str) -> StreamingHttpResponse:
-    """Asynchronous, since under ASGI Django would read a plain iterator whole before it sent any."""
+def download(size: int, chunks: Iterator[bytes], *, name: str, text: str | None = None) -> HttpResponseBase:
+    """`text` is the media type of a file that is UTF-8, and small enough to hold in memory."""
+    headers = {"Content-Disposition": str(content_disposition_header(True, "".join(filter(str.isprintable, name))))}
+    if text:
+        return HttpResponse(b"".join(chunks), content_type=f"{text}; charset=utf-8", headers=headers)
 
-    async def one_by_one() -> AsyncIterator[bytes]:
+    async def one_by_one() -> AsyncIterator[bytes]:  # under ASGI, Django would read a plain iterator whole first
         while (chunk := await sync_to_async(lambda: next(chunks, None), thread_sensitive=False)()) is not None:
             yield chunk
 
-    disposition = content_disposition_header(True, "".join(filter(str.isprintable, name)))
-    headers = {"Content-Length": str(size), "Content-Disposition": str(disposition)}
+    headers["Content-Length"] = str(size)
     return StreamingHttpResponse(one_by_one(), content_type="application/octet-stream", headers=headers)
-
-
-class FileView(APIView):
-    """Its reply is a file, whatever the caller accepts. A refusal is still JSON."""
-
-    def perform_content_negotiation(self, request: Request, force: bool = False) -> Any:
-        return super().perform_content_negotiation(request, force=True)

@@ -36,7 +36,7 @@ class Check(Document):
     detail: str = ""
 
 
-class Report(Document):
+class AcceptanceReport(Document):
     platform: str
     name: str
     ran: bool
@@ -65,11 +65,11 @@ class Acceptance:
         self._lasting = self._plugin.trial(self.name, "sleep 240", self.options)
         self._made: dict[str, Experiment] = {}
 
-    def plan(self) -> Report:
+    def plan(self) -> AcceptanceReport:
         checks = [Check(does=does) for does, _ in self._steps()]
-        return Report(platform=self.platform, name=self.name, ran=False, passed=None, checks=checks)
+        return AcceptanceReport(platform=self.platform, name=self.name, ran=False, passed=None, checks=checks)
 
-    def run(self, tell: Callable[[str], None] = lambda _: None) -> Report:
+    def run(self, tell: Callable[[str], None] = lambda _: None) -> AcceptanceReport:
         """It stops at the first step that fails."""
         report, self.task = self.plan(), create.start_task(self.caller, self.where)
         try:

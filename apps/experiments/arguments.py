@@ -49,7 +49,7 @@ class Options(OnPlatform):
     required_for_task: bool = True
     check_interval_minutes: Minutes | None = None
     group: Line | None = Field(None, description="Experiments of one group are compared in a table and a chart.")
-    params: Params = {}
+    params: Params = Field({}, description="Names and values, for its group's table.")
 
 
 class Wants(Arguments):
@@ -68,7 +68,7 @@ class SubmitArguments(Options, Wants):
 
 class RegisterArguments(Options):
     kind: Line
-    name: Line
+    name: Line = Field(description="Its name on the platform; of a Slurm job, its id.")
     workspace: Line
 
 
@@ -93,10 +93,10 @@ class AbandonArguments(Arguments):
 class FromAPerson(Options):
     """With no Task, it goes under a standing one of theirs."""
 
-    request_id: Line = Field(default_factory=lambda: new_id("req"))
+    request_id: Line = Field(default_factory=lambda: new_id("req"), description="Makes it safe to send this again.")
     required_for_task: bool = Field(True, description="Only under a Task. With none, leave it out: it is then false.")
-    task_id: Line | None = None
-    session: Line | None = None
+    task_id: Line | None = Field(None, description="A Task of your own to put it under, in that Task's directory.")
+    session: Line | None = Field(None, description="The Session's id. By default, your default Session.")
     directory: ShortPath | None = Field(None, description="By default, the Session's workspace.")
     runner: Line | None = Field(None, description="One of the Session's. By default, local.")
 

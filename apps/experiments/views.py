@@ -11,7 +11,7 @@ from apps.accounts.users import caller_of
 from apps.agents import receipts
 from apps.agents.models import Task
 from apps.doors.pages import form_values, refusal_as_message
-from apps.errors import Invalid, NotFound, Refusal
+from apps.errors import NotFound, Refusal
 from apps.experiments import access, by_hand, policy, settle, stop, usage
 from apps.experiments.arguments import PolicyArguments, UsageArguments
 from apps.experiments.forms import ExperimentForm
@@ -26,7 +26,6 @@ from apps.runners import transport
 from apps.runners.models import Revision
 
 SHOWN = 50
-ACTIONS = {"cancel": stop.cancel, "abandon": stop.abandon, "keep": stop.keep_waiting}
 
 
 @require_GET
@@ -90,16 +89,6 @@ def answer(request: HttpRequest, experiment_id: str, event_id: int) -> HttpRespo
     if event is None or not event.data.get("evidence"):
         raise NotFound("evidence_not_found", "This experiment has no such evidence.")
     return HttpResponse(evidence.read(event.data["evidence"]), content_type="text/plain; charset=utf-8")
-
-
-@require_POST
-def steer(request: HttpRequest, experiment_id: str) -> HttpResponse:
-    experiment = access.get_experiment(caller_of(request), experiment_id)
-    with refusal_as_message(request):
-        if request.POST.get("action") not in ACTIONS:
-            raise Invalid("invalid_arguments", "There is no such action.")
-        ACTIONS[request.POST["action"]](caller_of(request), experiment)
-    return redirect(experiment)
 
 
 @require_GET

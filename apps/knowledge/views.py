@@ -46,7 +46,11 @@ def add(request: HttpRequest, project_id: str) -> HttpResponse:
     project, added = get_project(caller_of(request), project_id, Role.EDITOR), []
     for file in request.FILES.getlist("files"):
         with refusal_as_message(request):
-            added.append(uploads.add(caller_of(request), project, file, form_values(request)))
+            added.append(
+                uploads.add(
+                    caller_of(request), project, file.name or "", file.size or 0, file.chunks(), form_values(request)
+                )
+            )
     if added:
         messages.success(request, f"In the library: {', '.join(f'{one} (version {one.version})' for one in added)}.")
     return redirect("library", project.id)

@@ -14,9 +14,8 @@ from django.views.decorators.http import require_GET, require_POST
 from apps.accounts.users import caller_of
 from apps.doors.pages import form_values, refusal_as_message
 from apps.ledger import evidence
-from apps.methods import access, backend, jobs, running, scopes
-from apps.methods.arguments import CreateArguments, RollBackArguments
-from apps.methods.biomni import serving
+from apps.methods import access, backend, scopes
+from apps.methods.arguments import CreateArguments
 from apps.methods.contract import METHODS
 from apps.projects import access as projects
 from apps.projects.models import Role
@@ -58,22 +57,6 @@ def scope_page(request: HttpRequest, scope_id: str) -> HttpResponse:
         "may_edit": projects.may(caller_of(request), scope.session.project, Role.EDITOR),
     }
     return render(request, "methods/scope.html", context)
-
-
-@require_POST
-def cancel_job(request: HttpRequest, scope_id: str, job_id: str) -> HttpResponse:
-    scope = access.get_scope(caller_of(request), scope_id, Role.EDITOR)
-    with refusal_as_message(request):
-        running.cancel(caller_of(request), jobs.get_job(scope, job_id))
-    return redirect(scope)
-
-
-@require_POST
-def roll_back(request: HttpRequest, scope_id: str) -> HttpResponse:
-    scope = access.get_scope(caller_of(request), scope_id, Role.EDITOR)
-    with refusal_as_message(request):
-        serving.roll_back(caller_of(request), scope, RollBackArguments.parse(form_values(request)))
-    return redirect(scope)
 
 
 @require_GET

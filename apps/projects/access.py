@@ -2,13 +2,13 @@
 
 from django.db.models import QuerySet
 
-from apps.accounts.users import Caller
+from apps.accounts.users import Caller, is_superuser
 from apps.errors import Forbidden, NotFound
 from apps.projects.models import Project, Role, Session
 
 
 def visible_projects(caller: Caller) -> QuerySet[Project]:
-    projects = Project.objects.all() if _sees_all(caller) else Project.objects.filter(memberships__user=caller.user)
+    projects = Project.objects.all() if is_superuser(caller) else Project.objects.filter(memberships__user=caller.user)
     return projects.filter(pk=caller.only_project_id) if caller.only_project_id else projects
 
 
@@ -45,13 +45,9 @@ def may(caller: Caller, project: Project, role: Role) -> bool:
     if caller.only_project_id not in (None, project.id):
         return False
     enough = Role.values[Role.values.index(role) :]
-    return _sees_all(caller) or project.memberships.filter(user=caller.user, role__in=enough).exists()
+    return is_superuser(caller) or project.memberships.filter(user=caller.user, role__in=enough).exists()
 
 
 def require(caller: Caller, project: Project, role: Role) -> None:
     if not may(caller, project, role):
         raise Forbidden("role_too_low", f"This needs the role {role} in {project.name!r}. Ask one of its owners.")
-
-
-def _sees_all(caller: Caller) -> bool:
-    return caller.at_console or (caller.user.is_superuser and not caller.token_project_id)

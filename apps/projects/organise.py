@@ -11,7 +11,7 @@ from apps.accounts.users import Caller, require_staff
 from apps.errors import Conflict, Invalid
 from apps.ledger import events
 from apps.projects import access, selection
-from apps.projects.documents import ProjectArguments, ProjectChanges, SessionArguments, SessionChanges
+from apps.projects.arguments import ProjectArguments, ProjectChanges, SessionArguments, SessionChanges
 from apps.projects.models import GrantedRoot, Membership, Project, Role, Session
 from apps.runners.daemon import paths, system
 

@@ -16,7 +16,7 @@ from apps.documents import storable
 from apps.errors import Conflict, Forbidden, Invalid, NotFound, Refusal, Unavailable
 from apps.ledger import events, hints, leases
 from apps.projects import access, locations, organise, overwriting, private_paths, selection, workspace
-from apps.projects.documents import PushArguments, SyncArguments
+from apps.projects.arguments import PushArguments, SyncArguments
 from apps.projects.models import Session, Sync
 from apps.runners import isolation, supervise, transport
 from apps.runners.daemon import transfer

@@ -14,7 +14,7 @@ from apps.documents import storable
 from apps.errors import Conflict, Invalid, NotFound
 from apps.ledger import events
 from apps.projects import organise, overwriting
-from apps.projects.documents import Upload
+from apps.projects.arguments import Upload
 from apps.projects.models import Session
 from apps.projects.workspace import relative_path
 from apps.runners.daemon import beneath, transfer

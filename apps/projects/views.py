@@ -8,7 +8,7 @@ from django.views.decorators.http import require_POST
 from apps.accounts.users import caller_of, user_named
 from apps.doors.pages import form_values, refusal_as_message
 from apps.projects import access, organise, webhooks
-from apps.projects.documents import MemberArguments, ProjectArguments, SessionArguments, WebhookArguments
+from apps.projects.arguments import MemberArguments, ProjectArguments, SessionArguments, WebhookArguments
 from apps.projects.models import Role
 
 
@@ -37,15 +37,8 @@ def set_member(request: HttpRequest, project_id: str) -> HttpResponse:
             organise.set_role(caller, project, user_named(request.POST["remove"], active_only=False), None)
         else:
             member = MemberArguments.parse(form_values(request))
-            organise.set_role(caller, project, user_named(member.user), member.role)
+            organise.set_role(caller, project, user_named(member.user), Role(member.role))
     return redirect(project if access.may(caller, project, Role.VIEWER) else "overview")
-
-
-@require_POST
-def set_archived(request: HttpRequest, session_id: str, archived: bool) -> HttpResponse:
-    session = access.get_session(caller_of(request), session_id)
-    organise.set_archived(caller_of(request), session, archived)
-    return redirect(session)
 
 
 @never_cache

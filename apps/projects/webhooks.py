@@ -16,7 +16,8 @@ from apps.accounts.users import Caller
 from apps.errors import NotFound, Refusal
 from apps.ledger import events, hints
 from apps.projects import access
-from apps.projects.documents import WebhookArguments, WebhookRecord
+from apps.projects.arguments import WebhookArguments
+from apps.projects.documents import WebhookRecord
 from apps.projects.models import Project, Role, Webhook, WebhookCall
 
 MOST_TRIES = 10  # over about eight hours

@@ -19,6 +19,10 @@ def get_host(named: str) -> Host:
     raise NotFound("runner_not_found", f"No machine in the catalog is called {named!r}.")
 
 
+def visible_host(caller: Caller, named: str) -> Host:
+    return get_host(named)
+
+
 def may_use(caller: Caller, host: Host) -> bool:
     return is_allowed(caller, host.restricted, host.allowed_users.all())
 

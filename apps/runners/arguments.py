@@ -159,6 +159,8 @@ class SharingChanges(Arguments):
         None,
         description="Folders of that machine which every Project's work may read. The list replaces the one before.",
     )
+    add_folder: Folder | None = Field(None, description="One more for that list.")
+    remove_folder: Folder | None = Field(None, description="One to take off it.")
     allow_unsandboxed: bool | None = Field(
         None, description="While it has no sandbox, let all users run code there as its account, and not only staff."
     )

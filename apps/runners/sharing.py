@@ -19,14 +19,22 @@ def change(caller: Caller, runner: str, changes: SharingChanges) -> Sharing:
     """What is left out stays as it is. Work that is running keeps what it has."""
     access.require_keeper(caller, KEEPING)
     before = Sharing.of(runner).read_only_folders
-    values = changes.model_dump(exclude_none=True)
-    if changes.read_only_folders is not None:
-        # One that is shared already may stay, even while its disk or its machine is away.
-        found = [
-            (named, before[named]) if named in before else _located(runner, named)
-            for named in values["read_only_folders"]
-        ]
-        values["read_only_folders"] = dict(sorted(found))
+    wanted = list(before) if changes.read_only_folders is None else changes.read_only_folders
+    if changes.remove_folder:
+        kept = [path for path in wanted if changes.remove_folder.rstrip("/") not in (path, *before.get(path, ()))]
+        if kept == wanted:
+            shared = ", ".join(before) or "it has none"
+            raise Invalid("invalid_arguments", f"{changes.remove_folder} is not among its folders: {shared}.")
+        wanted = kept
+    # One that is shared already may stay, even while its disk or its machine is away.
+    found = [
+        (named, before[named]) if named in before else _located(runner, named)
+        for named in filter(None, [*wanted, changes.add_folder])
+    ]
+    values = {
+        "read_only_folders": dict(sorted(found)),
+        **changes.model_dump(include={"allow_unsandboxed"}, exclude_none=True),
+    }
     with transaction.atomic():
         events.append(LAB, runner, "runner.sharing_changed", caller, **changes.model_dump(exclude_none=True))
         return Sharing.objects.update_or_create(runner=runner, defaults=values)[0]

@@ -69,17 +69,9 @@ def edit_sharing(request: HttpRequest, runner: str) -> HttpResponse:
 
 
 @require_POST
-def steer_host(request: HttpRequest, host_id: str) -> HttpResponse:
-    caller, host = caller_of(request), access.get_host(host_id)
+def remove_host(request: HttpRequest, host_id: str) -> HttpResponse:
     with refusal_as_message(request):
-        if "fingerprint" in request.POST:
-            catalog.trust_host_key(caller, host, request.POST["fingerprint"])
-        elif "remove" in request.POST:
-            catalog.delete(caller, host)
-            return redirect("runners")
-        else:
-            catalog.probe(caller, host)
-        return redirect(host)
+        catalog.delete(caller_of(request), access.get_host(host_id))
     return redirect("runners")
 
 

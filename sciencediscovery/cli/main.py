@@ -1,76 +1,76 @@
-"""The `sciencediscovery` command. Each subcommand imports what it needs when it runs, so that all start quickly."""
+"""The `sciencediscovery` command. It imports only the module of the command that is run, so that it starts quickly."""
 
+import pkgutil
 import sys
+from collections.abc import Collection
 from typing import Annotated
 
 import typer
 
+from apps import optional
 from apps.errors import Invalid, Refusal
 from apps.version import __version__
-from sciencediscovery import optional, startup
-from sciencediscovery.cli import (
-    accounts,
-    agent,
-    campaign,
-    connect,
-    environment,
-    experiment,
-    guide,
-    knowledge,
-    methods,
-    output,
-    platform,
-    project,
-    records,
-    run,
-    runner,
-    server,
-    task,
-    upkeep,
-    workspace,
-)
+from sciencediscovery import startup
+from sciencediscovery.cli import output
 
-app = typer.Typer(
-    help="A lab server on which agents run experiments and optimise code, with results that can be believed.",
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-app.command()(server.up)
-app.command()(server.doctor)
-app.command()(upkeep.backup)
-app.command()(upkeep.restore)
-app.command()(upkeep.clean)
-app.command()(connect.connect)
-app.command()(accounts.link)
-app.command()(guide.guide)
-app.command()(run.run)
-app.command()(records.dashboard)
-app.add_typer(campaign.app, name="campaign")
-app.command()(task.wait)
-app.add_typer(task.app, name="task")
-app.add_typer(experiment.app, name="experiment")
-app.add_typer(knowledge.app, name="knowledge")
-app.add_typer(methods.app, name="methods")
-app.add_typer(workspace.app, name="workspace")
-app.add_typer(runner.app, name="runner")
-app.add_typer(platform.app, name="platform")
-app.add_typer(environment.app, name="environment")
-app.add_typer(agent.agents, name="profile")
-app.add_typer(agent.harnesses, name="harness")
-app.add_typer(project.projects, name="project")
-app.add_typer(project.sessions, name="session")
-app.add_typer(accounts.tokens, name="token")
-app.add_typer(accounts.users, name="user")
-if optional.has_benchmarks():
-    from sciencediscovery.cli import benchmarks, dispatch
-
-    app.add_typer(benchmarks.app, name="benchmarks")
-    app.add_typer(dispatch.app, name="agents")
+# Each word, with its function or its group in `commands/`, and its line in --help.
+COMMANDS = {
+    "up": ("server:up", "Run the server."),
+    "doctor": ("server:doctor", "Check each part, and say how to mend it."),
+    "campaign": ("campaign:group", "Optimise code under a frozen protocol."),
+    "run": ("run:run", "Compare two commands once."),
+    "dashboard": ("records:dashboard", "Write a campaign's report as one HTML file."),
+    "experiment": ("experiment:group", "Long work that the server runs once, and watches."),
+    "wait": ("task:wait", "Sleep until work has ended."),
+    "task": ("task:group", "Agents' Tasks."),
+    "profile": ("agents:profiles", "A Project's agent profiles."),
+    "harness": ("agents:harnesses", "The agent programs that the server may start."),
+    "connect": ("connect:connect", "Print the MCP configuration for your own agent."),
+    "guide": ("connect:guide", "Print or install the guide that teaches an agent campaigns."),
+    "workspace": ("workspace:group", "Copy files to and from a Session's workspace."),
+    "knowledge": ("knowledge:group", "A Project's library of Markdown, text and PDF."),
+    "runner": ("runner:group", "The machines that run experiments and campaigns."),
+    "environment": ("environment:group", "Managed Python and R environments."),
+    "platform": ("platform:group", "Where experiments run: a Runner, Slurm or Inspire."),
+    "benchmarks": ("benchmarks:group", "Task packs: ready-made optimisation tasks."),
+    "agents": ("dispatch:group", "Hand work to a new conversation of your own agent."),
+    "methods": ("methods:group", "The task backend for research methods."),
+    "project": ("project:projects", "Projects, their members and their granted folders."),
+    "session": ("project:sessions", "The Sessions of a Project."),
+    "user": ("accounts:users", "The people of the lab."),
+    "token": ("accounts:tokens", "Agent tokens for MCP, and personal tokens for the REST API too."),
+    "link": ("accounts:link", "Print a link that signs a user in once."),
+    "backup": ("upkeep:backup", "Save the whole lab in one file."),
+    "restore": ("upkeep:restore", "Make a lab from a backup."),
+    "clean": ("upkeep:clean", "Remove what is old and that nothing cites."),
+    "reference": ("server:reference", "Print the reference of every operation."),
+}
+OF_TASK_PACKS = ("benchmarks", "agents")
 
 
-@app.callback(invoke_without_command=True)
+def build(words: Collection[str] = COMMANDS) -> typer.Typer:
+    """Commands other than these get only their line in --help."""
+    app = typer.Typer(
+        help="A lab server on which agents run experiments and optimise code, with results that can be believed.",
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    app.callback(invoke_without_command=True)(options)
+    for word, (target, summary) in COMMANDS.items():
+        if word in OF_TASK_PACKS and not optional.has_benchmarks():
+            continue
+        found = pkgutil.resolve_name(f"{__package__}.commands.{target}") if word in words else lambda: None
+        if callable(found):
+            app.command(word, short_help=summary)(found)
+        else:
+            app.add_typer(found.build(), name=word, help=summary)
+    passed_on = {"allow_extra_args": True, "ignore_unknown_options": True, "help_option_names": []}
+    app.command(context_settings=passed_on)(manage)
+    return app
+
+
 def options(
     context: typer.Context,
     version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
@@ -81,7 +81,6 @@ def options(
         raise typer.Exit
 
 
-@app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True, "help_option_names": []})
 def manage(context: typer.Context) -> None:
     """Django's manage.py."""
     startup.manage(context.args)
@@ -91,6 +90,7 @@ def main() -> None:
     try:
         for argument in sys.argv[1:]:
             argument.encode()
+        app = build([word for word in sys.argv[1:] if not word.startswith("-")][:1])
         sys.exit(app(prog_name="sciencediscovery", standalone_mode=False))
     except UnicodeEncodeError:
         refusal: Refusal = Invalid("invalid_arguments", "An argument, or a path, is not valid UTF-8.")

@@ -29,7 +29,11 @@ def show(document: Any, for_people: Callable[[], object] | None = None) -> None:
     elif for_people:
         for_people()
     else:
-        fields({name.replace("_", " ").capitalize(): value for name, value in document.items()})
+        fields(labelled(document))
+
+
+def labelled(document: Mapping[str, Any]) -> dict[str, Any]:
+    return {name.replace("_", " ").capitalize(): value for name, value in document.items()}
 
 
 def refuse(refusal: Refusal) -> None:
@@ -50,7 +54,7 @@ def say(text: str, style: str | None = None) -> None:
 
 def fields(values: Mapping[str, Any]) -> None:
     """Not a table, which would break a long link or token across lines."""
-    width = max(map(len, values))
+    width = max(map(len, values), default=0)
     for name, value in values.items():
         if value not in (None, "", []):
             say(f"{name:<{width}}  {_cell(value)}")
@@ -67,16 +71,31 @@ def table(rows: Sequence[Mapping[str, Any]], columns: Sequence[str], empty: str)
     console().print(grid if rows else empty)
 
 
+def passages(reply: Mapping[str, Any]) -> None:
+    """Of a search in a library."""
+
+    def for_people() -> None:
+        for hit in reply["passages"]:
+            place = f"page {hit['page']}" if hit["page"] else hit["heading"] or f"passage {hit['number']}"
+            say(f"{hit['name']}, version {hit['version']}: {place}", "bold")
+            say(f"{hit['text']}\n")
+        for left in reply.get("left_out", []):
+            say(f"Left out, {left['reason'].replace('_', ' ')}: {left['name']}, passage {left['number']}", "dim")
+        say(f"{len(reply['passages'])} found by {reply['relevance_method']} search. {reply['note'] or ''}", "dim")
+
+    show(reply, for_people)
+
+
 @contextlib.contextmanager
-def progress() -> Iterator[Callable[[Callable[[], str]], None]]:
-    """Gives a function that shows a line of progress. The line is only worked out where someone will see it."""
+def progress() -> Iterator[Callable[[str], None]]:
+    """Gives a function that shows a line of progress, on a terminal."""
     if wants_json():
         yield lambda line: None
         return
     from rich.text import Text
 
     with console().status("Waiting", refresh_per_second=4) as spinner:
-        yield lambda line: spinner.update(Text(printable(line())))
+        yield lambda line: spinner.update(Text(printable(line)))
 
 
 def printable(text: str) -> str:

@@ -2,6 +2,7 @@
 
 import re
 
+from apps.mcp.server import experiment_tools, tools
 from django.apps import apps
 from django.contrib import admin
 from django.test import Client
@@ -10,9 +11,8 @@ from django.urls import URLResolver, get_resolver
 from apps.accounts import tokens
 from apps.accounts.users import create_user
 from apps.dashboard.consumers import websocket_routes
-from apps.mcp.server import experiment_tools, tools
 from apps.projects import organise
-from apps.projects.documents import ProjectArguments, SessionArguments
+from apps.projects.arguments import ProjectArguments, SessionArguments
 from tests import desk as mcp
 from tests.access import table
 from tests.access.asgi import first_answer

@@ -25,7 +25,7 @@ from apps.ledger.models import Event
 from apps.methods import authorizations
 from apps.methods.call import Call
 from apps.projects import webhooks
-from apps.projects.documents import WebhookArguments
+from apps.projects.arguments import WebhookArguments
 from apps.runners import catalog
 from apps.runners.arguments import NewHost
 from apps.runners.models import Environment, Execution

@@ -9,7 +9,7 @@ from apps.agents import profiles
 from apps.agents.models import Task
 from apps.errors import Refusal
 from apps.projects import organise
-from apps.projects.documents import ProjectArguments
+from apps.projects.arguments import ProjectArguments
 from apps.projects.models import Role
 from apps.runners.models import Environment
 from sciencediscovery.cli import agent_wait

@@ -10,7 +10,7 @@ from apps.accounts.models import Token, User
 from apps.accounts.users import create_user
 from apps.ledger.models import Event
 from apps.projects import organise
-from apps.projects.documents import ProjectArguments
+from apps.projects.arguments import ProjectArguments
 from apps.projects.models import Role
 
 

@@ -12,7 +12,7 @@ from apps.agents.models import Harness, Task
 from apps.errors import Refusal
 from apps.ledger.models import Event
 from apps.projects import organise
-from apps.projects.documents import ProjectArguments, SessionArguments
+from apps.projects.arguments import ProjectArguments, SessionArguments
 from apps.projects.models import Role
 from tests.lab import Lab
 

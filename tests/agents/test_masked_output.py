@@ -14,7 +14,7 @@ from apps.agents.models import Harness
 from apps.campaigns.models import Attempt
 from apps.ledger import evidence
 from apps.projects import organise, webhooks
-from apps.projects.documents import WebhookArguments
+from apps.projects.arguments import WebhookArguments
 from apps.projects.models import Role
 from apps.runners import logs
 from apps.runners.models import Execution, Step

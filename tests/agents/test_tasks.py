@@ -11,7 +11,7 @@ from apps.agents.models import Harness, Profile, Task, Turn
 from apps.campaigns.models import Attempt
 from apps.errors import Refusal
 from apps.projects import organise, selection
-from apps.projects.documents import ProjectArguments, SessionArguments
+from apps.projects.arguments import ProjectArguments, SessionArguments
 from apps.runners.models import Host
 from tests import sample
 from tests.desk import call, crash, rpc

@@ -5,11 +5,11 @@ from unittest import mock
 
 import pytest
 import typer
+from sciencediscovery.cli.lab import Which
+from sciencediscovery.cli.local import LocalLab
 
 from apps.campaigns.arguments import RoundArguments
 from sciencediscovery.cli import campaign, records, remote
-from sciencediscovery.cli.lab import Which
-from sciencediscovery.cli.local import LocalLab
 
 
 def test_auto_exits_with_2_on_a_blocked_campaign(bench, desk, monkeypatch):

@@ -25,7 +25,7 @@ from apps.methods import authorizations
 from apps.methods.call import Call
 from apps.methods.models import Pace
 from apps.projects import locations, organise, selection, webhooks
-from apps.projects.documents import WebhookArguments
+from apps.projects.arguments import WebhookArguments
 from apps.projects.models import Membership, Webhook
 from apps.runners import environments
 from apps.runners.arguments import Sources

@@ -14,7 +14,7 @@ from apps.knowledge.arguments import AddArguments
 from apps.methods import authorizations
 from apps.methods.call import Call
 from apps.projects import organise
-from apps.projects.documents import ProjectArguments, SessionArguments
+from apps.projects.arguments import ProjectArguments, SessionArguments
 from apps.runners import catalog
 from apps.runners.arguments import NewHost
 from apps.runners.models import Environment

@@ -1,7 +1,7 @@
 import pytest
 
 from apps.projects import organise
-from apps.projects.documents import ProjectArguments, SessionArguments
+from apps.projects.arguments import ProjectArguments, SessionArguments
 from apps.projects.models import Role
 from tests import sample
 

@@ -1,0 +1,192 @@
+import itertools
+
+from django.utils import timezone
+from django.utils.text import Truncator
+
+from apps.accounts import masking
+from apps.agents import awaiting
+from apps.agents.access import current_task, owner_of, task_in_scope
+from apps.agents.arguments import DeferArguments, Deferral
+from apps.agents.documents import Deferred
+from apps.agents.models import Task
+from apps.api.calls import Call, Page
+from apps.api.files import File
+from apps.api.handlers.markers import markers_for
+from apps.api.operations import experiments as ops
+from apps.documents import Arguments, Document
+from apps.errors import Forbidden
+from apps.experiments import access, by_hand, commands, consult, policy, settle, status, stop, submit, usage
+from apps.experiments.documents import (
+    Batch,
+    CommandRecord,
+    ExperimentRecord,
+    Guide,
+    Log,
+    PolicyRecord,
+    Report,
+    UsageRecord,
+)
+from apps.experiments.models import Experiment
+from apps.ledger.events import EventRecord
+from apps.ledger.models import Event
+from apps.projects.models import Project, Session
+from apps.runners.models import Execution
+
+# What an agent is given at most.
+MOST_METRICS = 25
+MOST_GROUPS = 10  # of an array's elements
+OUTPUT_CHARACTERS = 4000
+
+
+class CommandForAgent(CommandRecord):
+    message: str = ""
+
+
+def list_experiments(call: Call[ops.ListExperiments]) -> Page[ExperimentRecord]:
+    return Page(access.find_experiments(call.caller, **dict(call.arguments)), ExperimentRecord.of)
+
+
+def submit_experiment(call: Call[ops.SubmitExperiment]) -> Report:
+    return _report(call, by_hand.submit_by_hand(call.caller, call.arguments))
+
+
+def register_own_experiment(call: Call[ops.RegisterOwnExperiment]) -> Report:
+    return _report(call, by_hand.register_by_hand(call.caller, call.arguments))
+
+
+def submit_under_task(call: Call[ops.SubmitUnderTask], task: Task) -> Report:
+    return _report(call, submit.submit(call.caller, task, call.arguments))
+
+
+def register_experiment(call: Call[ops.RegisterExperiment], task: Task) -> Report:
+    return _report(call, submit.register(call.caller, task, call.arguments))
+
+
+def submit_batch(call: Call[ops.SubmitBatch], task: Task) -> Batch:
+    return status.batch(submit.submit_batch(call.caller, task, call.arguments, call.spell))
+
+
+def get_experiment(call: Call[ops.GetExperiment], experiment: Experiment) -> Report:
+    return _report(call, experiment)
+
+
+def get_experiment_log(call: Call[ops.GetExperimentLog], experiment: Experiment) -> Log:
+    return Log(text=settle.log_tail(experiment.resource, settle.LONG_TAIL))
+
+
+def list_experiment_events(call: Call[ops.ListExperimentEvents], experiment: Experiment) -> Page[EventRecord]:
+    return Page(Event.objects.filter(subject=experiment.id).order_by("id"), EventRecord.of)
+
+
+def cancel_experiment(call: Call[ops.CancelExperiment], experiment: Experiment) -> Report:
+    stop.cancel(call.caller, experiment)
+    return _report(call, experiment)
+
+
+def abandon_experiment(call: Call[ops.AbandonExperiment], experiment: Experiment) -> Report:
+    stop.abandon(call.caller, experiment)
+    return _report(call, experiment)
+
+
+def keep_waiting(call: Call[ops.KeepWaiting], experiment: Experiment) -> Report:
+    stop.keep_waiting(call.caller, experiment)
+    return _report(call, experiment)
+
+
+def ask_to_abandon(call: Call[ops.AskToAbandon], experiment: Experiment) -> Report:
+    stop.ask_to_abandon(call.caller, experiment, call.arguments)
+    return _report(call, experiment)
+
+
+def defer_on_experiments(call: Call[ops.DeferOnExperiments]) -> Deferred:
+    ids = call.arguments.experiment_ids
+    deferral = DeferArguments(ids=ids, **dict(call.arguments.only(Deferral)))
+    return awaiting.defer(call.caller, owner_of(call.caller, ids[0], call.task_id), deferral)
+
+
+def run_platform_command(call: Call[ops.RunPlatformCommand], task: Task) -> Document:
+    asked_at = timezone.now()
+    outcome = consult.command(call.caller, task, call.arguments)
+    if not isinstance(outcome, Experiment):
+        return outcome
+    report = _report(call, outcome)
+    if outcome.created_at < asked_at:
+        repeat = "You sent this command before, so nothing new was started. To run it again, send a new request_id."
+        report.message = f"{repeat} {report.message}"
+    return report
+
+
+def read_platform_guide(call: Call[ops.ReadPlatformGuide]) -> Guide:
+    return consult.guide(call.caller, current_task(call.caller), call.arguments)
+
+
+def export_experiments(call: Call[ops.ExportExperiments], project: Project) -> File:
+    return File.of("experiments.csv", access.get_sweep(call.caller, project, call.arguments.group).csv().encode())
+
+
+def list_usage(call: Call[ops.ListUsage], project: Project) -> Page[UsageRecord]:
+    return Page(usage.records(project.id).select_related("account"), UsageRecord.of)
+
+
+def summarise_usage(call: Call[ops.SummariseUsage], project: Project) -> usage.Summary:
+    return usage.Summary.of(project.id, call.arguments.days)
+
+
+def export_usage(call: Call[ops.ExportUsage], project: Project) -> File:
+    return File.of("usage.csv", usage.csv(project.id, call.arguments.days).encode())
+
+
+def get_experiment_policy(call: Call[ops.GetExperimentPolicy], project: Project) -> PolicyRecord:
+    return policy.describe(project)
+
+
+def update_experiment_policy(call: Call[ops.UpdateExperimentPolicy], project: Project) -> PolicyRecord:
+    policy.change(call.caller, project, call.arguments)
+    return policy.describe(project)
+
+
+def run_command(call: Call[ops.RunCommand], session: Session) -> CommandRecord:
+    caller = call.caller
+    if caller.experiments_barred and not caller.experiment_mcp:
+        message = (
+            "A command runs as an experiment does, so it needs an agent token that was made with --experiment-mcp."
+        )
+        raise Forbidden("experiments_not_allowed", message)
+    if caller.bounds and call.arguments.gpus and not caller.experiment_mcp:  # it has a shell anyway, but with no GPUs
+        raise Forbidden("experiments_not_allowed", "A command with GPUs needs experimentMcp on the agent's profile.")
+    return _command(call, commands.run(caller, session, call.arguments, task_in_scope(caller, call.task_id)))
+
+
+def list_commands(call: Call[ops.ListCommands], session: Session) -> Page[CommandRecord]:
+    rows, mask = commands.in_session(call.caller, session), masking.for_project(session.project_id)
+    return Page(rows.prefetch_related("steps"), lambda row: CommandRecord.of(row, mask=mask))
+
+
+def get_command(call: Call[ops.GetCommand], command: Execution) -> CommandRecord:
+    return _command(call, commands.wait_briefly(command, call.wait_seconds), call.arguments.characters)
+
+
+def cancel_command(call: Call[ops.CancelCommand], command: Execution) -> CommandRecord:
+    return _command(call, commands.cancel(call.caller, command.id))
+
+
+def _report(call: Call[Arguments], experiment: Experiment) -> Report:
+    report = status.report(experiment, markers_for(call))
+    if not call.tool:
+        return report
+    if len(report.experiment.metrics) > MOST_METRICS:
+        report.experiment.metrics = dict(itertools.islice(report.experiment.metrics.items(), MOST_METRICS))
+        report.message += f" Only {MOST_METRICS} metrics are shown; its completion file has all."
+    report.experiment.elements = report.experiment.elements[:MOST_GROUPS]
+    for group in report.experiment.elements:
+        group.indices = Truncator(group.indices).chars(200)
+    return report
+
+
+def _command(call: Call[Arguments], command: Execution, characters: int | None = None) -> CommandRecord:
+    if not call.tool:
+        return CommandRecord.of(command, settle.LONG_TAIL if characters is None else characters)
+    record = CommandForAgent.of(command, OUTPUT_CHARACTERS if characters is None else characters)
+    if command.state in Execution.LIVE:
+        record.message = "It goes on, and wakes nobody. Call command_status with wait_seconds, or cancel_command."
+    return record

@@ -1,0 +1,79 @@
+"""Wait for a verdict, and shape the reply. An agent's is shorter, and ties the verdict to its Task."""
+
+from pydantic import Field
+
+from apps.agents.access import task_if_any
+from apps.agents.models import Task
+from apps.api.calls import Call
+from apps.api.handlers.markers import markers_for
+from apps.campaigns import access, compare, status, waiting
+from apps.campaigns.documents import Run, Status
+from apps.campaigns.models import Attempt, Campaign
+from apps.campaigns.rules.records import Assessment
+from apps.documents import Arguments
+
+WORKLOADS_SHOWN = 8
+SETTINGS = {"session_id", "repo", "include", "cache_dirs", "runner", "round_mode"}  # frozen at the start
+
+
+class StatusForAgent(Status):
+    receipt_marker: str | None = Field(None, exclude_if=lambda marker: marker is None)
+    with_settings: bool = Field(False, exclude=True)
+
+    def plain(self) -> dict[str, object]:
+        return self.model_dump(mode="json", exclude=set() if self.with_settings else SETTINGS)
+
+
+class RunForAgent(Run):
+    receipt_marker: str | None
+
+
+def task_of(call: Call[Arguments]) -> Task | None:
+    return task_if_any(call.caller, call.task_id) if call.tool else None
+
+
+def for_caller(call: Call[Arguments], report: Status) -> Status:
+    return StatusForAgent(**dict(report)) if call.tool else report
+
+
+def wait_for_verdict(call: Call[Arguments], campaign: Campaign, attempt: Attempt | None) -> Status:
+    """Of the attempt that was just submitted, or else of whichever is pending."""
+    task = task_of(call)
+    pilot = campaign.pilot() if task else None
+    piloting = task and pilot and task.id == pilot.task_id
+    if not (piloting and attempt):  # the autopilot's attempt is measured only after its turn has ended
+        waiting.wait_briefly(campaign, call.wait_seconds, attempt)
+    report = status.report(campaign, attempt, to=call.caller)
+    if not call.tool:
+        return report
+    reply = StatusForAgent(**dict(report), with_settings=not (attempt or report.pending))
+    _shorten(reply.assessment)
+    shown = reply.pending.attempt_id if reply.pending else reply.attempt_id
+    if awaited := task.awaited.filter(thing=shown).first() if task else None:
+        if not reply.pending:
+            reply.receipt_marker = markers_for(call)(awaited)
+        elif piloting:
+            reply.message = "Submitted. End your turn now: it is then measured, and you are woken with the verdict."
+        else:
+            tool = "defer_task" if call.caller.bounds else "wait"
+            reply.message += f" To wait at no cost, call {tool} with the id {shown}."
+    return reply
+
+
+def wait_for_run(call: Call[Arguments], run: Campaign) -> Run:
+    waiting.wait_briefly(run, call.wait_seconds)
+    reply, task = compare.describe(access.get_run(call.caller, run.id)), task_of(call)
+    if call.tool:
+        _shorten(reply.assessment)
+    awaited = task.awaited.filter(thing=reply.attempt_id).first() if task and reply.verdict else None
+    return RunForAgent(**dict(reply), receipt_marker=markers_for(call)(awaited)) if awaited else reply
+
+
+def _shorten(assessment: Assessment | None) -> None:
+    """A suite may have a thousand workloads. An agent gets those in trouble, and then those that moved most."""
+    rows = assessment.metrics if assessment else []
+    workloads = [row for row in rows if row.role == "workload"]
+    workloads.sort(key=lambda row: (row.guard_state in (None, "held"), -abs(row.change_pct or 0)))
+    if assessment and (left_out := workloads[WORKLOADS_SHOWN:]):
+        assessment.metrics = [row for row in rows if row.role != "workload"] + workloads[:WORKLOADS_SHOWN]
+        assessment.warnings.append(f"{len(left_out)} more workloads are on the campaign's page.")

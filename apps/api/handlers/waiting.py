@@ -1,0 +1,61 @@
+"""Wait for any mix of experiments, campaign attempts and Tasks, as `sciencediscovery wait` does."""
+
+from apps import patience
+from apps.accounts.users import Caller
+from apps.agents import results
+from apps.agents.access import visible_tasks
+from apps.agents.documents import Result
+from apps.agents.models import Awaited, Task
+from apps.api.calls import Call
+from apps.api.operations import waiting as ops
+from apps.campaigns.access import visible_campaigns
+from apps.campaigns.models import Attempt
+from apps.documents import Document
+from apps.errors import NotFound
+from apps.experiments.access import visible_experiments
+
+
+class Outcomes(Document):
+    done: bool
+    results: list[Result]
+    pending: list[str]
+
+
+def wait(call: Call[ops.Wait]) -> Outcomes:
+    caller, wanted = call.caller, call.arguments
+    ids, pending = list(dict.fromkeys(wanted.ids)), set[str]()
+
+    def is_over() -> bool:
+        nonlocal pending
+        pending = _pending(caller, ids)
+        return len(pending) < len(ids) if wanted.any else not pending
+
+    done = patience.until(is_over, patience.deadline(wanted.wait_seconds), 0.3)
+    ended = [_result(caller, thing) for thing in ids if thing not in pending]
+    return Outcomes(done=done, results=ended, pending=[thing for thing in ids if thing in pending])
+
+
+def _pending(caller: Caller, ids: list[str]) -> set[str]:
+    """A Task that needs a person is not waited for in silence, and neither is an experiment that is lost."""
+    tasks = visible_tasks(caller).filter(pk__in=ids).values_list("pk", "state", "attention_code")
+    attempts = Attempt.objects.filter(pk__in=ids, campaign__in=visible_campaigns(caller)).values_list("pk", "verdict")
+    experiments = visible_experiments(caller).filter(pk__in=ids).values_list("pk", "ended_at", "resource__due_at")
+    known = {
+        **{pk: state in Task.ENDED or bool(code) for pk, state, code in tasks},
+        **{pk: bool(verdict) for pk, verdict in attempts},
+        **{pk: bool(at) or due is None for pk, at, due in experiments},
+    }
+    if missing := [thing for thing in ids if thing not in known]:
+        raise NotFound("result_not_found", f"No experiment, attempt or Task has the id {missing[0]!r}.")
+    return {thing for thing, over in known.items() if not over}
+
+
+def _result(caller: Caller, thing: str) -> Result:
+    awaited = Awaited.objects.filter(thing=thing).first()
+    if awaited and (awaited.finished_at or thing.startswith("exp_")):
+        return results.read(awaited, results.for_reader(caller))
+    if task := Task.objects.filter(pk=thing).first():
+        facts = {"title": task.title, "summary": task.summary, "attention": task.attention}
+        return Result(id=thing, ended=task.has_ended, status=task.state, facts=facts)
+    attempt = Attempt.objects.get(pk=thing)
+    return Result(id=thing, ended=True, status=attempt.verdict, facts={"campaign_id": attempt.campaign_id})

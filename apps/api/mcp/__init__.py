@@ -1,0 +1,1 @@
+"""The two MCP endpoints, whose tools are the operations that declare one."""

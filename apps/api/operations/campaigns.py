@@ -1,0 +1,149 @@
+"""Campaigns, and single comparisons."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from apps.api.declare import Options, operation
+from apps.campaigns import arguments
+from apps.documents import Arguments, Line
+
+ONE = "campaigns/<campaign>"
+MEASURES = Options(status=202, waits=20, under_task=True)
+
+
+@operation(
+    "POST campaigns/scaffold", status=201, tool="campaigns/campaign_scaffold", command="campaign scaffold DIRECTORY"
+)
+class ScaffoldCampaign(arguments.ScaffoldArguments):
+    """Write a runnable starter: a small project, its protocol and campaign.toml."""
+
+
+@operation("POST campaigns", status=201, unparsed=True, tool="campaigns/campaign_start", command="campaign start")
+class StartCampaign(arguments.StartWithConfig):
+    """Freeze a baseline and a protocol. Nothing is measured yet.
+
+    MCP: Needs repo, include, measure_command and quality_command, here or in config. Paths are on the server: relative
+    to the Session's workspace, or in a granted folder. No shell runs the commands. They may use {python}, {protocol},
+    {candidate}, {baseline}, {result} and {seed}.
+
+    REST: Paths lie in the Session's workspace, or in a granted folder. Required fields may come from `config`.
+    """
+
+
+@operation(f"POST {ONE}/check", **MEASURES, page=True, tool="campaigns/campaign_check", command="campaign check")
+class CheckCampaign(Arguments):
+    """Try the protocol without using a round: its noise, the time it needs, and whether it runs the candidate."""
+
+
+@operation(f"POST {ONE}/rounds", **MEASURES, page=True, tool="campaigns/campaign_round", command="campaign round")
+class SubmitRound(arguments.RoundArguments):
+    """Measure a candidate against the baseline.
+
+    MCP: If next_action is `wait`, call campaign_status for the verdict.
+    """
+
+
+@operation(f"POST {ONE}/final", **MEASURES, page=True, tool="campaigns/campaign_final", command="campaign final")
+class SubmitFinal(arguments.FinalArguments):
+    """Measure the best candidate afresh, once, and end the campaign. Only this verdict is a claim."""
+
+
+@operation(f"GET {ONE}", waits=20, under_task=True, tool="campaigns/campaign_status", command="campaign status")
+class GetCampaign(Arguments):
+    """Where a campaign stands, with its newest assessment, and what to do next.
+
+    MCP: While an attempt is pending, this waits for it.
+    """
+
+
+@operation(f"POST {ONE}/resume", page=True, tool="campaigns/campaign_resume", command="campaign resume")
+class ResumeCampaign(arguments.ResumeArguments):
+    """Unblock a campaign after an inconclusive attempt, once its cause is mended."""
+
+
+@operation(f"POST {ONE}/recover", page=True, tool="campaigns/campaign_recover", command="campaign recover")
+class RecoverCampaign(Arguments):
+    """Settle an interrupted attempt from the records that exist. Launches nothing."""
+
+
+@operation(f"POST {ONE}/knowledge", idempotent=True, tool="campaigns/campaign_knowledge", command="campaign knowledge")
+class DeliverKnowledge(arguments.KnowledgeArguments):
+    """Search the Project's library and an optimisation handbook. What is found is recorded with the next round."""
+
+
+@operation(
+    f"POST {ONE}/auto",
+    status=201,
+    page=True,
+    tool="campaigns/campaign_auto",
+    outside_only=True,
+    command="campaign auto",
+)
+class EngageAutopilot(arguments.AutoArguments):
+    """Give a campaign to one of the server's own agents, which takes it to the final in a new Task."""
+
+
+@operation("GET campaigns", role="user", tool="campaigns/campaign_list", command="campaign list")
+class ListCampaigns(Arguments):
+    """Your campaigns, newest first."""
+
+    session: Line | None = Field(None, description="Only those of this Session.")
+    state: Literal["active", "blocked", "completed"] | None = None
+
+
+@operation(f"GET {ONE}/attempts")
+class ListAttempts(Arguments):
+    """Its checks, rounds and final."""
+
+
+@operation(f"GET {ONE}/attempts/<attempt>/steps")
+class ListSteps(Arguments):
+    """Each command that an attempt ran, with its output."""
+
+
+@operation(f"GET {ONE}/export")
+class ExportCampaign(Arguments):
+    """The best candidate as a patch against the baseline, and whether the final has passed it."""
+
+
+@operation(tool="campaigns/campaign_export", subject="campaign", read_only=True)
+class ExportInPages(Arguments):
+    """The best candidate as a patch against the baseline, for `git apply`. A long one comes in pages."""
+
+    offset: int = Field(0, ge=0, le=10**9)
+
+
+@operation(f"GET {ONE}/patch")
+class GetPatch(Arguments):
+    """The best candidate as a file, for `git apply`."""
+
+
+@operation(f"GET {ONE}/evidence")
+class GetEvidence(Arguments):
+    """The campaign's folder as .tar.gz, for `campaign verify`."""
+
+
+@operation(f"GET {ONE}/report", media_type="text/html")
+class GetReport(Arguments):
+    """The offline report: one HTML file."""
+
+
+@operation("POST runs", **MEASURES, tool="campaigns/compare_commands", command="run")
+class CompareCommands(arguments.RunArguments):
+    """Measure two commands against each other once, with no set-up.
+
+    MCP: While `verdict` is null, call comparison_status.
+    """
+
+
+@operation("GET runs/<run>", waits=20, under_task=True, tool="campaigns/comparison_status")
+class GetRun(Arguments):
+    """A single comparison, with its verdict once it has one."""
+
+
+@operation("GET runs", role="user")
+class ListRuns(Arguments):
+    """Your single comparisons, newest first."""
+
+    session: Line | None = None

@@ -1,0 +1,35 @@
+"""The page action of an operation: a form posts its arguments, and is sent back to the subject's page."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+from django.urls import URLPattern, path
+from django.utils.module_loading import import_string
+from django.views.decorators.http import require_POST
+
+from apps.accounts.users import caller_of
+from apps.api.calls import Call, perform
+from apps.api.declare import Operation
+from apps.api.rest import pattern_of
+from apps.doors.forms import label
+from apps.doors.pages import form_values, refusal_as_message
+
+
+def routes(operations: Iterable[Operation]) -> list[URLPattern]:
+    """A template names one as `{% url 'do:pause_task' task.id %}`."""
+    offered = (one for one in operations if one.options.get("page"))
+    return [path(pattern_of(one), act, {"operation": one}, name=one.name) for one in offered]
+
+
+@require_POST
+def act(request: HttpRequest, operation: Operation, **parameters: Any) -> HttpResponse:
+    caller, ids = caller_of(request), dict(zip(operation.subjects, parameters.values(), strict=True))
+    name, subject = next(iter(operation.subjects.items()))
+    shown = import_string(subject.load)(caller, ids[name])
+    # Several buttons may share one form, and so be sent each other's fields.
+    data = {key: value for key, value in form_values(request).items() if key in operation.arguments.model_fields}
+    with refusal_as_message(request):
+        perform(Call(operation.arguments, caller, data, label), ids)
+    return redirect(shown)

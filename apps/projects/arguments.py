@@ -1,0 +1,82 @@
+"""What callers send about Projects, Sessions and their files."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import AnyHttpUrl, BeforeValidator, Field, UrlConstraints
+
+from apps.documents import MOST_SENT_FILES, Arguments, Line, PathText
+from apps.runners.daemon.transfer import MOST_FILES
+
+Files = Annotated[dict[str, str], Field(max_length=MOST_SENT_FILES)]
+Entry = tuple[
+    Annotated[str, Field(pattern="^[0-9a-f]{64}$")],
+    Annotated[int, Field(ge=0, le=0o777)],
+    Annotated[int, Field(ge=0, le=2**50)],
+]
+HostIds = Annotated[list[Line], Field(max_length=1000)]
+
+
+class ProjectChanges(Arguments):
+    """What is left out stays as it is."""
+
+    name: Line | None = None
+    remote_runner_host_ids: HostIds | None = Field(None, description="The machines that its Sessions start with.")
+
+
+class ProjectArguments(ProjectChanges):
+    name: Line
+
+
+class SessionChanges(Arguments):
+    """What is left out stays as it is."""
+
+    title: Line | None = None
+    remote_runner_host_ids: HostIds | None = Field(
+        None, description="A list replaces the Project's, and null follows the Project."
+    )
+
+
+class SessionArguments(SessionChanges):
+    title: Line
+
+
+class SyncArguments(Arguments):
+    runner: Line = Field(description="The remote Runner's name or id.")
+    paths: Annotated[list[PathText], Field(min_length=1, max_length=100)] = Field(
+        ["."], description="Files or folders, by their paths on the server. Each has one place on the Runner."
+    )
+    overwrite: bool = Field(False, description="Replace files that differ. Otherwise one of those stops it all.")
+
+
+class PushArguments(SyncArguments):
+    only_files: Annotated[list[PathText], Field(max_length=MOST_FILES)] | None = Field(
+        None, description="Send just these files of the workspace, and nothing else that `paths` holds."
+    )
+
+
+class MemberArguments(Arguments):
+    user: Line
+    role: Annotated[Literal["viewer", "editor", "owner"], BeforeValidator(lambda given: str(given).lower())]
+
+
+class FilesArguments(Arguments):
+    files: Files
+
+
+class WebhookArguments(Arguments):
+    url: Annotated[AnyHttpUrl, UrlConstraints(max_length=2000)]
+
+
+class FileSet(Arguments):
+    files: Annotated[dict[PathText, Entry], Field(max_length=MOST_FILES)] = Field(
+        description="Each path's SHA-256, permission bits and size."
+    )
+
+    def as_files(self) -> dict[str, list[Any]]:
+        return {name: list(entry) for name, entry in self.files.items()}
+
+
+class Upload(FileSet):
+    remove: Annotated[list[PathText], Field(max_length=MOST_FILES)] = []
+    keep: Annotated[list[PathText], Field(max_length=MOST_FILES)] = []
+    folders: Annotated[list[PathText], Field(max_length=MOST_FILES)] = []

@@ -1,0 +1,86 @@
+import json
+import re
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from apps.api.operations import experiments as ops
+from apps.errors import Invalid
+from sciencediscovery.cli import output
+from sciencediscovery.cli.groups import Group
+from sciencediscovery.cli.transport import Reply, call, download, is_remote
+
+group = Group("experiment", ops)
+group.table(ops.ListExperiments, "id title status exit_code group", most=200)
+
+
+@group.command(ops.SubmitExperiment)
+def submit(**given: Any) -> None:
+    """Put the command after `--`. Beside the server, it runs in the current folder by default."""
+    if not is_remote() and given.get("runner", "local").lower() == "local":
+        given["directory"] = str(Path(given.get("directory", ".")).absolute())
+        if "/" in given.get("environment", ""):
+            given["environment"] = str(Path(given["environment"]).absolute())
+    show_experiment(call(ops.SubmitExperiment, **_with_params(given)))
+
+
+@group.command(ops.RegisterOwnExperiment, paths=["directory"])
+def register(
+    kind: Annotated[str, typer.Option(help="Of resource.")] = "job",
+    workspace: Annotated[str | None, typer.Option(help="Inspire's. By default, the Runner's name.")] = None,
+    **given: Any,
+) -> None:
+    workspace = workspace or given.get("runner", "local")
+    show_experiment(call(ops.RegisterOwnExperiment, kind=kind, workspace=workspace, **_with_params(given)))
+
+
+@group.command(ops.ExportExperiments)
+def export(**given: Any) -> None:
+    sys.stdout.buffer.writelines(download(ops.ExportExperiments, **given))
+
+
+@group.command(ops.SummariseUsage)
+def usage(csv: Annotated[bool, typer.Option("--csv", help="Print a row for each run.")] = False, **given: Any) -> None:
+    if csv:
+        sys.stdout.buffer.writelines(download(ops.ExportUsage, **given))
+        return
+    reply = call(ops.SummariseUsage, **given)
+    totals = [*reply["by_platform"], {**reply, "name": "in all"}]
+    rows = [row | {key: f"{row[key]:,.2f}" for key in ("cpu_hours", "gpu_hours")} for row in totals]
+    output.show(reply, lambda: output.table(rows, ["name", "count", "cpu_hours", "gpu_hours"], ""))
+
+
+@group.shows(ops.GetExperimentLog)
+def show_log(reply: Reply) -> None:
+    output.show(reply, lambda: output.say(reply["text"]))
+
+
+@group.shows(ops.GetExperiment, ops.CancelExperiment, ops.AbandonExperiment, ops.KeepWaiting)
+def show_experiment(report: Reply) -> None:
+    experiment = report["experiment"]
+    problem = experiment["problem"] or report["monitoring"]["query_error"]
+    shown = {
+        "Experiment": f"{experiment['title']} ({experiment['id']})",
+        "Status": experiment["status"],
+        "Exit code": experiment["exit_code"],
+        "Why" if experiment["status"] == "queued" else "Problem": problem,
+        "Metrics": [f"{name} {value}" for name, value in experiment["metrics"].items()],
+        "Page": experiment["url"],
+    }
+    output.show(report, lambda: output.fields(shown))
+
+
+def _with_params(given: dict[str, Any]) -> dict[str, Any]:
+    return given | {"params": dict(map(_parameter, given.get("params", [])))}
+
+
+def _parameter(assignment: str) -> tuple[str, Any]:
+    """0.01, 1e-3 and true are what they look like. 3.10, 007 and 12e34 would lose their spelling, so they stay text."""
+    name, equals, text = assignment.partition("=")
+    if not equals:
+        raise Invalid("invalid_arguments", f"--param: give {assignment!r} as NAME=VALUE.")
+    if re.fullmatch(r"true|false|null|-?(0|[1-9][0-9]{0,14})(\.[0-9]*[1-9]|\.0)?([eE]-[0-9]{1,2})?", text):
+        return name, json.loads(text)
+    return name, text

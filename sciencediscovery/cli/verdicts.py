@@ -1,0 +1,130 @@
+"""What the commands that measure share: naming a campaign, waiting for a verdict, and printing it."""
+
+import contextlib
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from apps.api.operations import campaigns as ops
+from apps.errors import Invalid
+from sciencediscovery.cli import output
+from sciencediscovery.cli.transport import Progress, Reply, call, transport
+
+Directory = Annotated[Path | None, typer.Option(help="The campaign's directory.")]
+Id = Annotated[str | None, typer.Option("--id", help="Instead of the directory: the campaign's id.")]
+STYLES = {"PASS": "bold green", "FAIL": "bold red", "INCONCLUSIVE": "bold yellow"}
+
+
+def campaign_id(directory: Directory = None, id: Id = None) -> str:
+    if (directory is None) == (id is None):
+        raise Invalid("invalid_arguments", "Name the campaign with --directory, or else with --id.")
+    return transport().campaign_in(directory) if directory else str(id)
+
+
+def follow_attempt(reply: Reply, *, wait: bool) -> None:
+    """Print a campaign's status, with `wait` once the attempt in it has its verdict."""
+    attempt = reply["attempt_id"]
+
+    def is_pending() -> bool:
+        return bool(reply["pending"] and reply["pending"]["attempt_id"] == attempt)
+
+    if is_pending() and not wait:
+        transport().drive(attempt, None)
+        reply = call(ops.GetCampaign, campaign=reply["id"])
+    elif is_pending():
+        with _waiting("`campaign status --wait` takes a pending attempt up again.") as progress:
+            transport().drive(attempt, progress)
+            while is_pending():
+                progress(reply["pending"]["progress"])
+                reply = call(ops.GetCampaign, campaign=reply["id"], wait_seconds=3)
+    show_campaign(reply)
+
+
+def follow_run(run: Reply) -> None:
+    """Print a single comparison's verdict, and exit with 0 for PASS, 1 for FAIL, and otherwise 2."""
+    if not run["verdict"]:
+        with _waiting(f"`run --id {run['id']}` takes it up again.") as progress:
+            transport().drive(run["attempt_id"], progress)
+            while not run["verdict"]:
+                progress(run["progress"])
+                run = call(ops.GetRun, run=run["id"], wait_seconds=3)
+
+    def describe() -> None:
+        _print_verdict(run["assessment"])
+        for warning in run["assessment"]["warnings"]:
+            output.say(f"Warning: {warning}", "yellow")
+        output.fields({"Id": run["id"], "Evidence": run["directory"], "Page": run["url"]})
+
+    output.show(run, describe)
+    raise typer.Exit({"PASS": 0, "FAIL": 1}.get(run["verdict"], 2))
+
+
+def show_campaign(reply: Reply) -> None:
+    output.show(reply, lambda: _print_campaign(reply))
+    if reply["state"] == "blocked":
+        raise typer.Exit(2)
+
+
+@contextlib.contextmanager
+def _waiting(way_back: str) -> Iterator[Progress]:
+    try:
+        with output.progress() as progress:
+            yield progress
+    except KeyboardInterrupt:
+        print(f"Stopped waiting. {way_back}", file=sys.stderr)
+        raise
+
+
+def _print_verdict(sent: Reply) -> None:
+    from apps.campaigns.rules.records import Assessment  # only a terminal needs it
+
+    assessment = Assessment.model_validate(sent)
+    output.say(f"{assessment.verdict} ({assessment.reason})", STYLES[assessment.verdict])
+    output.say(assessment.message)
+    if assessment.metrics:
+        rows = [
+            {
+                "metric": row.key,
+                **{part: getattr(row, f"{part}_shown") for part in ("baseline", "candidate", "change", "interval")},
+                "guard": row.guard and f"{row.guard} {row.guard_state}",
+            }
+            for row in assessment.metrics
+        ]
+        output.say("")
+        output.table(rows, list(rows[0])[: None if any(row["guard"] for row in rows) else -1], "")
+        output.say("")
+    if assessment.pairing:
+        output.say(f"Pairs were {assessment.pairing.mode}. {assessment.pairing.reason}")
+
+
+def _print_campaign(reply: Reply) -> None:
+    warnings = reply["warnings"]
+    if assessment := reply["assessment"]:
+        _print_verdict(assessment)
+        if (selection := reply["selection"]) and assessment["verdict"] == "PASS":
+            output.say(selection["message"])
+        warnings = [*assessment["warnings"], *warnings]
+    for warning in dict.fromkeys(warnings):
+        output.say(f"Warning: {warning}", "yellow")
+    for final in reply["earlier_finals"]:
+        output.say(f"An earlier final of the same candidate: {final['verdict']} ({final['reason']}), {final['url']}")
+    best = reply["best"]
+    output.say("")
+    output.fields(
+        {
+            "Campaign": f"{reply['name']} ({reply['state']})",
+            "Blocked": reply["blocked_reason"],
+            "Pending": reply["pending"] and reply["pending"]["progress"],
+            "Work in": None if reply["completed_rounds"] else reply["repo"],
+            "Rounds": f"{reply['completed_rounds']} of {reply['round_limit']}",
+            "Time left": f"{reply['remaining_seconds'] / 60:.0f} min",
+            "Best": f"round {best['round']}, in {best['path']}" if best["round"] else "the baseline",
+            "Autopilot": reply["pilot_task_id"],
+            "Root digest": reply["root_digest"],
+            "Page": reply["url"],
+            "Next": reply["message"],
+        }
+    )
