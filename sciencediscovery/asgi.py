@@ -13,10 +13,10 @@ get_resolver().check()  # import every view now, so that the first request is as
 
 # These need the models loaded.
 from apps.dashboard.consumers import websocket_routes  # noqa: E402
-from apps.ledger import hints  # noqa: E402
+from apps.ledger import queue  # noqa: E402
 from sciencediscovery import guards  # noqa: E402
 
-hints.load_queue()
+queue.load()
 # After each send the event loop must win the GIL back from the requests' threads, which by default takes 5 ms.
 sys.setswitchinterval(0.001)
 application = ProtocolTypeRouter(

@@ -186,19 +186,24 @@ CELERY_TASK_IGNORE_RESULT = True
 CELERY_TASK_PUBLISH_RETRY = False
 CELERY_TASK_ROUTES = {"campaigns.advance": {"queue": "measure"}, "agents.turn": {"queue": "turns"}}
 CELERY_WORKER_HIJACK_ROOT_LOGGER = False
-_PERIODS = {
-    "agents.sweep": 2,
-    "agents.tidy": 60,
-    "campaigns.sweep": 5,
-    "experiments.sweep": 1,
-    "knowledge.embed": 10,
-    "methods.embed": 5,
-    "methods.sweep": 5,
-    "projects.sweep": 5,
-    "runners.sweep": 2,
+# The reconciler's periodic scans: a function, and the seconds between its calls.
+SCANS = {
+    "apps.agents.launch.tidy": 60,
+    "apps.agents.reconcile.scan": 2,
+    "apps.campaigns.advance.scan": 5,
+    "apps.experiments.commands.scan": 2,
+    "apps.experiments.watch.scan": 1,
+    "apps.knowledge.embedding.catch_up": 10,
+    "apps.methods.recall.catch_up": 5,
+    "apps.methods.running.scan": 5,
+    "apps.projects.sync.scan": 5,
+    "apps.projects.webhooks.scan": 5,
+    "apps.runners.health.scan": 2,
+    "apps.runners.revisions.scan": 2,
 }
 CELERY_BEAT_SCHEDULE = {
-    task: {"task": task, "schedule": seconds, "options": {"expires": 5}} for task, seconds in _PERIODS.items()
+    scan: {"task": "reconcile", "args": [scan], "schedule": seconds, "options": {"expires": 5}}
+    for scan, seconds in SCANS.items()
 }
 
 AUTH_USER_MODEL = "accounts.User"

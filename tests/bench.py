@@ -52,7 +52,7 @@ class Bench:
         advance.advance(attempt.id)
 
     def finish(self, attempt):
-        """What a worker would do, each time that the sweep called it."""
+        """What a worker would do, each time that the reconciler called it."""
         sample.eventually(lambda: self.advance(attempt) or Attempt.objects.get(pk=attempt.id).verdict, 300)
         return status.report(self.campaign, attempt)
 

@@ -12,7 +12,7 @@ from django.utils import timezone
 from rest_framework.test import APIClient
 
 from apps.accounts import tokens
-from apps.agents import create, profiles, sweep, turns
+from apps.agents import create, profiles, reconcile, turns
 from apps.agents.arguments import HarnessArguments, ProfileArguments, TaskArguments
 from apps.agents.harnesses import interface as i
 from apps.agents.models import Awaited, Task, Turn
@@ -144,7 +144,7 @@ class Desk:
 
     def turn(self, task, act=lambda agent: None, *, hears=True, connects=True, opens=None, seat=None):
         """Lets beat pass, then runs the Task's next turn. Gives what `act(agent)` gave."""
-        sweep.sweep()
+        reconcile.scan()
         turn, given, witnesses = task.turns.get(state__in=Turn.LIVE), [], []
         real_witness = turns.Witness
 
@@ -193,7 +193,7 @@ class Desk:
         ago = timedelta(**span)
         Awaited.objects.update(checked_at=F("checked_at") - ago)
         Task.objects.update(due_at=F("due_at") - ago, retry_at=F("retry_at") - ago)
-        sweep.sweep()
+        reconcile.scan()
 
     def state(self, task):
         task.refresh_from_db()

@@ -9,7 +9,7 @@ from django.utils import timezone
 
 from apps.agents import course, state
 from apps.agents.models import Task, Turn
-from apps.ledger import hints
+from apps.ledger import queue
 from apps.ledger.models import Duty
 
 LOCK = "model slots"
@@ -70,4 +70,4 @@ def _begin_turn(task: Task) -> None:
     if not task.has_ended:
         state.move(task, Task.State.RUNNING, turn=turn.number)
     if not turn.resident:  # the supervisor looks for those itself
-        hints.nudge("agents.turn", turn.id)
+        queue.enqueue("agents.turn", turn.id)

@@ -70,7 +70,7 @@ def _lacking_there(
     probe_id, machine = (
         new_id("cmd"),
         transport.machine(runner),
-    )  # as a command, the sweep sees it through
+    )  # as a command, the reconciler sees it through
     job = wire.Job(
         argv=[around.python, *["-I"] * pack.uses_kit, "-c", PROBE, *names],
         cwd=wire.job_tmp_path(machine["data_dir"], probe_id),

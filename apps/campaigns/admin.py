@@ -24,7 +24,7 @@ class AttemptAdmin(ReadOnlyAdmin):
 
     @admin.action(description="Have a worker look at the selected pending attempts now", permissions=["act"])
     def wake(self, request: HttpRequest, selected: QuerySet[Attempt]) -> None:
-        self.act_on_each(request, selected.filter(verdict=""), lambda attempt: advance.wake(attempt.id), "Nudged")
+        self.act_on_each(request, selected.filter(verdict=""), lambda attempt: advance.wake(attempt.id), "Enqueued")
 
 
 @admin.register(Delivery)

@@ -14,9 +14,9 @@ from apps.campaigns.rules.records import Judgement, Order, SavedBlock
 from apps.campaigns.settle import settle
 from apps.ledger import leases
 from apps.runners import executions, transport
-from apps.runners.agenda import PASSING, Agenda
 from apps.runners.health import Unreachable
 from apps.runners.models import Execution, Revision
+from apps.runners.reconciler import PASSING, Reconciler
 
 INTERRUPTED = (
     "Whatever was driving this attempt stopped before it had a verdict. Every step that began has an exit record, "
@@ -24,12 +24,12 @@ INTERRUPTED = (
 )
 
 logger = logging.getLogger(__name__)
-_agenda = Agenda("campaigns.advance", Attempt.objects.filter(verdict=""))
-holding, wake, sweep = _agenda.holding, _agenda.wake, _agenda.sweep
+_reconciler = Reconciler("campaigns.advance", Attempt.objects.filter(verdict=""))
+holding, wake, scan = _reconciler.holding, _reconciler.wake, _reconciler.scan
 
 
 def advance(attempt_id: str) -> None:
-    _agenda.advance(attempt_id, step)
+    _reconciler.advance(attempt_id, step)
 
 
 def step(attempt_id: str, lease: leases.Lease, *, launch: bool = True, give_up: bool = False) -> None:

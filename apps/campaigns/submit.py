@@ -19,7 +19,7 @@ from apps.campaigns.rules.plan import RULES_VERSION
 from apps.campaigns.rules.records import Assessment, Facts, Kind, Rival
 from apps.campaigns.snapshot import Manifest
 from apps.errors import Conflict, Invalid
-from apps.ledger import events, evidence, hints, requests
+from apps.ledger import events, evidence, queue, requests
 from apps.projects import access, selection, workspace
 from apps.projects.models import Role
 from apps.runners import isolation, placement
@@ -200,5 +200,5 @@ def _store(caller: Caller, attempt: Attempt, facts: Facts, usage: Usage | None, 
     events.append(campaign.stream, campaign.id, "attempt.submitted", caller, attempt=attempt.id, title=str(attempt))
     if task:
         awaitable.register(task, attempt, checked_on=pilot is None)
-    hints.nudge("campaigns.advance", attempt.id)
+    queue.enqueue("campaigns.advance", attempt.id)
     return {"attempt": attempt.id}

@@ -6,8 +6,3 @@ from apps.campaigns import advance
 @shared_task(name="campaigns.advance")
 def advance_attempt(attempt_id: str) -> None:
     advance.advance(attempt_id)
-
-
-@shared_task(name="campaigns.sweep")
-def sweep() -> None:
-    advance.sweep()

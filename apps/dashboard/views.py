@@ -22,7 +22,7 @@ from apps.experiments.access import find_experiments, visible_experiments
 from apps.experiments.platforms import registry
 from apps.experiments.rules.outcome import LIVE
 from apps.experiments.trouble import FAILURES_BEFORE_TELLING
-from apps.ledger import hints
+from apps.ledger import pubsub
 from apps.ledger.models import Event
 from apps.methods.access import visible_authorizations
 from apps.projects import access, organise, runner_views, selection
@@ -125,7 +125,7 @@ def healthz(request: HttpRequest) -> HttpResponse:
         parts = {"database": True, "supervisor": supervise.is_running()}
     except DatabaseError:
         parts = {"database": False, "supervisor": False}
-    parts["redis"] = hints.redis_is_listening()
+    parts["redis"] = pubsub.redis_is_listening()
     return JsonResponse({"ok": all(parts.values()), **parts}, status=200 if all(parts.values()) else 503)
 
 

@@ -18,7 +18,7 @@ from apps.experiments.arguments import RunArguments
 from apps.experiments.documents import CommandRecord
 from apps.experiments.platforms import Printed
 from apps.ids import new_id
-from apps.ledger import hints, requests
+from apps.ledger import queue, requests
 from apps.projects import access, organise, selection, workspace
 from apps.projects.models import Role, Session
 from apps.runners import executions, placement, transport
@@ -116,11 +116,10 @@ def cancel(caller: Caller, command_id: str) -> Execution:
     return wait_briefly(command, 1)
 
 
-def sweep() -> None:
+def scan() -> None:
     """For those whose sender died, or whose machine went away, between storing and starting."""
     stalled = Execution.objects.filter(state=Execution.State.NEW, created_at__lt=timezone.now() - timedelta(seconds=5))
-    for command_id in stalled.filter(id__startswith="cmd_").values_list("id", flat=True):
-        hints.nudge("experiments.command", command_id)
+    queue.enqueue_due("experiments.command", stalled.filter(id__startswith="cmd_"))
 
 
 def _require_room(session_id: str) -> None:

@@ -9,12 +9,6 @@ def poll(account_id: str) -> None:
     watch.poll(int(account_id))
 
 
-@shared_task(name="experiments.sweep")
-def sweep() -> None:
-    watch.sweep()
-    commands.sweep()
-
-
 @shared_task(name="experiments.command")
 def start_command(command_id: str) -> None:
     commands.wait_briefly(Execution.objects.get(pk=command_id), 0)

@@ -16,11 +16,11 @@ from apps.experiments import handles, rounds, settle, trouble
 from apps.experiments.models import Account, Experiment, Resource
 from apps.experiments.platforms import Handle, Missing, Observation, Platform, Rejected, registry
 from apps.experiments.rules.outcome import ENDED, LIVE, Status
-from apps.ledger import events, hints, leases
+from apps.ledger import events, leases, queue
 from apps.runners import supervise, transport
 from apps.runners.models import LAB
 
-COSTLY_LOGS, MOST_FAILED_SEARCHES = 2, 3  # in one round
+COSTLY_LOGS, MOST_FAILED_SEARCHES = 2, 3  # in one poll
 RECORDED_TOGETHER = 10
 CONFIRM_AFTER = timedelta(seconds=3)  # a cancel
 
@@ -50,7 +50,7 @@ def wake(resource_id: str) -> None:
     """There is news, so look now."""
     rows = Resource.objects.filter(pk=resource_id)
     rows.update(due_at=timezone.now())
-    hints.nudge("experiments.poll", str(rows.values_list("account", flat=True).get()))
+    queue.enqueue("experiments.poll", str(rows.values_list("account", flat=True).get()))
 
 
 def end_back_off(accounts: QuerySet[Account]) -> None:
@@ -59,13 +59,11 @@ def end_back_off(accounts: QuerySet[Account]) -> None:
     backed_off.update(due_at=timezone.now())
 
 
-def sweep() -> None:
+def scan() -> None:
     for account in Account.objects.exclude(lease_holder=""):
-        if not leases.is_held(account):  # its poller died, having booked for the next round what it had yet to record
+        if not leases.is_held(account):  # its poller died, having booked for the next poll what it had yet to record
             account.resources.filter(due_at=rounds.upcoming(account.pk)).update(due_at=timezone.now())
-    for account in Account.objects.filter(resources__due_at__lte=timezone.now()).distinct():
-        if not leases.is_held(account):
-            hints.nudge("experiments.poll", str(account.pk))
+    queue.enqueue_due("experiments.poll", Account.objects.filter(resources__due_at__lte=timezone.now()).distinct())
 
 
 def poll(account_id: int) -> None:
@@ -76,7 +74,7 @@ def poll(account_id: int) -> None:
             if lease is None:
                 return
             began = time.monotonic()
-            Round(accounts.get()).make()
+            Poll(accounts.get()).run()
             accounts.update(polled_at=timezone.now(), poll_seconds=time.monotonic() - began)
             events.announce(LAB, f"account_{account_id}", "platform.polled")
 
@@ -89,7 +87,7 @@ def stand_in() -> None:
             poll(account_id)
 
 
-class Round:
+class Poll:
     """One look at all that is due on an account. It costs the database a few queries for each batch and change."""
 
     platform: Platform
@@ -98,10 +96,10 @@ class Round:
     def __init__(self, account: Account) -> None:
         self.account, self.began = account, timezone.now()
         self.logs_read = self.searches_failed = 0
-        self.failure: Exception | None = None  # once the platform has failed, it is not asked again in this round
+        self.failure: Exception | None = None  # once the platform has failed, it is not asked again in this poll
         self.failed: dict[Resource, Exception] = {}
 
-    def make(self) -> None:
+    def run(self) -> None:
         size = Platform.batch_size
         try:
             self.platform = registry.get(self.account.platform)
@@ -196,7 +194,7 @@ class Round:
         if self.failure:
             raise self.failure
         if (timezone.now() - self.began).total_seconds() > rounds.period():
-            return  # the next round is due, and goes on with these after its query
+            return  # the next poll is due, and goes on with these after its query
         if resource.sent_at is None:
             send(resource, self.platform)
             return

@@ -13,7 +13,7 @@ from apps.knowledge import fulltext
 from apps.knowledge.arguments import AddArguments
 from apps.knowledge.models import HANDBOOK, Document, Passage
 from apps.knowledge.rules import passages, reading
-from apps.ledger import events, evidence, hints
+from apps.ledger import events, evidence, queue
 from apps.ledger.models import Duty
 from apps.projects import access
 from apps.projects.models import Project, Role
@@ -84,7 +84,7 @@ def _add(document: Document, given: AddArguments, content: bytes, by: Caller | N
         )
         fulltext.add(document.shelf, ((row.pk, f"{row.heading} {row.text}") for row in rows))
         events.append(document.shelf, document.id, "document.added", by, name=document.name, version=document.version)
-        hints.nudge("knowledge.embed", document.id)
+        queue.enqueue("knowledge.embed", document.id)
     return document
 
 

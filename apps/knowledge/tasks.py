@@ -4,5 +4,5 @@ from apps.knowledge import embedding
 
 
 @shared_task(name="knowledge.embed")
-def embed(document_id: str = "") -> None:
+def embed(document_id: str) -> None:
     embedding.catch_up()

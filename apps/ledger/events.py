@@ -5,7 +5,7 @@ from django.db import connection
 
 from apps.accounts.users import Caller
 from apps.documents import Document
-from apps.ledger import hints
+from apps.ledger import pubsub
 from apps.ledger.models import Event
 
 ACCESS = "access"  # announced as a subject when the Projects that someone may see have changed
@@ -34,4 +34,4 @@ def append(stream: str, subject: str, kind: str, by: Caller | None = None, **dat
 def announce(stream: str, subject: str, kind: str) -> None:
     """Tell open pages to look again. By itself, this is for progress that is not worth a record."""
     message = {"type": "changed", "stream": stream, "subject": subject, "kind": kind}
-    hints.broadcast({stream, subject}, message)
+    pubsub.publish({stream, subject}, message)

@@ -15,7 +15,7 @@ from apps.campaigns import snapshot
 from apps.campaigns.snapshot import Entry, Manifest
 from apps.documents import Document
 from apps.errors import Invalid, NotFound, Unavailable
-from apps.ledger import evidence, hints
+from apps.ledger import evidence, queue
 from apps.methods.call import Call
 from apps.methods.contract import checking
 from apps.methods.contract.config import Program, fill
@@ -154,7 +154,7 @@ def submit(call: Call, kind: str, title: str, inputs: dict[str, Any], stages: Se
     )
     described = {"kind": kind, "actor": call.actor, "title": title[:300], "inputs": inputs, **call.hold.columns()}
     job = scope.jobs.create(stages=[stage.plain() for stage in stages], due_at=timezone.now(), **described)
-    hints.nudge("methods.advance", job.id)
+    queue.enqueue("methods.advance", job.id)
     return job
 
 

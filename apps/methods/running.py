@@ -1,4 +1,4 @@
-"""Move a job on by one step. Safe to call twice, late or never: the sweep calls it too."""
+"""Move a job on by one step. Safe to call twice, late or never: the scan calls it too."""
 
 import contextlib
 import logging
@@ -15,17 +15,17 @@ from apps.methods.settle import settle
 from apps.projects import access
 from apps.projects.models import Role
 from apps.runners import executions, logs, transport
-from apps.runners.agenda import PASSING, Agenda
 from apps.runners.daemon import endings
 from apps.runners.models import Execution
+from apps.runners.reconciler import PASSING, Reconciler
 
 logger = logging.getLogger(__name__)
-_agenda = Agenda("methods.advance", Job.objects.filter(state__in=Job.LIVE))
-wake, sweep = _agenda.wake, _agenda.sweep
+_reconciler = Reconciler("methods.advance", Job.objects.filter(state__in=Job.LIVE))
+wake, scan = _reconciler.wake, _reconciler.scan
 
 
 def advance(job_id: str) -> None:
-    _agenda.advance(job_id, _guarded)
+    _reconciler.advance(job_id, _guarded)
 
 
 @transaction.atomic

@@ -14,7 +14,7 @@ from apps import patience
 from apps.accounts.users import Caller
 from apps.documents import storable
 from apps.errors import Conflict, Forbidden, Invalid, NotFound, Refusal, Unavailable
-from apps.ledger import events, hints, leases
+from apps.ledger import events, leases, queue
 from apps.projects import access, locations, organise, overwriting, private_paths, selection, workspace
 from apps.projects.documents import PushArguments, SyncArguments
 from apps.projects.models import Session, Sync
@@ -57,7 +57,7 @@ def begin(caller: Caller, session: Session, direction: str, arguments: SyncArgum
         )
         locations.note_use(session, runner)
         events.append(session.project_id, session.id, "sync.started", caller, sync=sync.id, direction=direction)
-        hints.nudge("projects.sync", sync.id)
+        queue.enqueue("projects.sync", sync.id)
     if not supervise.is_running():
         carry_out(sync.id)
     return sync
@@ -84,10 +84,8 @@ def outcome(sync: Sync, seconds: float = patience.LONGEST_WAIT_SECONDS) -> Sync:
     return sync
 
 
-def sweep() -> None:
-    for sync in Sync.objects.filter(state=Sync.State.RUNNING):
-        if not leases.is_held(sync):
-            hints.nudge("projects.sync", sync.id)
+def scan() -> None:
+    queue.enqueue_due("projects.sync", Sync.objects.filter(state=Sync.State.RUNNING))
 
 
 def carry_out(sync_id: str) -> None:

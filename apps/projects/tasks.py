@@ -8,12 +8,6 @@ def call_webhook(call_id: str) -> None:
     webhooks.call(call_id)
 
 
-@shared_task(name="projects.sweep")
-def sweep() -> None:
-    webhooks.sweep()
-    sync.sweep()
-
-
 @shared_task(name="projects.sync")
 def carry_out_sync(sync_id: str) -> None:
     sync.carry_out(sync_id)

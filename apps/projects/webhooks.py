@@ -14,7 +14,7 @@ from django.utils import timezone
 from apps.accounts import vault
 from apps.accounts.users import Caller
 from apps.errors import NotFound, Refusal
-from apps.ledger import events, hints
+from apps.ledger import events, queue
 from apps.projects import access
 from apps.projects.documents import WebhookArguments, WebhookRecord
 from apps.projects.models import Project, Role, Webhook, WebhookCall
@@ -55,12 +55,11 @@ def announce(project_id: str, kind: str, *, page: str, **data: Any) -> None:
         now = timezone.now()
         data |= {"projectId": project_id, "url": f"{settings.PUBLIC_URL}{page}"}
         body = {"type": kind, "timestamp": now.isoformat(), "data": data}
-        hints.nudge("projects.call", WebhookCall.objects.create(webhook_id=project_id, body=body, due_at=now).id)
+        queue.enqueue("projects.call", WebhookCall.objects.create(webhook_id=project_id, body=body, due_at=now).id)
 
 
-def sweep() -> None:
-    for call_id in WebhookCall.objects.filter(due_at__lte=timezone.now()).values_list("id", flat=True)[:200]:
-        hints.nudge("projects.call", call_id)
+def scan() -> None:
+    queue.enqueue_due("projects.call", WebhookCall.objects.filter(due_at__lte=timezone.now()))
 
 
 def call(call_id: str) -> None:

@@ -7,7 +7,7 @@ class RunnersConfig(AppConfig):
     name = "apps.runners"
 
     def ready(self) -> None:
-        from apps.ledger import hints
+        from apps.ledger import queue
         from apps.runners import executions
 
-        executions.on_end("rev", functools.partial(hints.nudge, "runners.settle"))
+        executions.on_end("rev", functools.partial(queue.enqueue, "runners.settle"))

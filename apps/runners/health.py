@@ -10,7 +10,7 @@ from django.utils import timezone
 
 from apps.documents import storable
 from apps.errors import Conflict, Refusal, Unavailable
-from apps.ledger import events, hints
+from apps.ledger import events, queue
 from apps.runners.models import LAB, Host
 from apps.runners.remote.failures import HostKeyRefused, LinkFailed
 
@@ -105,9 +105,8 @@ def refusal(host: Host) -> Refusal:
     return Unreachable(host)
 
 
-def sweep() -> None:
-    for host_id in Host.objects.filter(due_at__lte=timezone.now()).values_list("id", flat=True):
-        hints.nudge("runners.probe", host_id)
+def scan() -> None:
+    queue.enqueue_due("runners.probe", Host.objects.filter(due_at__lte=timezone.now()))
 
 
 def _save(host: Host, notes: list[str], **changes: Any) -> None:

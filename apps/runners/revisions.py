@@ -8,7 +8,7 @@ from django.db import transaction
 
 from apps.documents import storable
 from apps.errors import NotFound, Refusal
-from apps.ledger import events
+from apps.ledger import events, queue
 from apps.runners import access, executions, logs, pins, recipes, transport
 from apps.runners.daemon import wire
 from apps.runners.health import Unreachable
@@ -58,6 +58,10 @@ def settle(revision_id: str) -> None:
                 Environment.objects.filter(pk=environment.pk).update(current=revision)
             events.append(LAB, environment.id, f"environment.{state}", revision=revision.number)
         tidy(environment.runner)
+
+
+def scan() -> None:
+    queue.enqueue_due("runners.settle", Revision.objects.filter(state=Revision.State.BUILDING))
 
 
 def catch_up(runner: str) -> None:

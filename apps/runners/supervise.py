@@ -8,7 +8,7 @@ import time
 from django.db import InterfaceError, OperationalError, connections
 from django.utils.module_loading import import_string
 
-from apps.ledger import hints, leases
+from apps.ledger import leases, queue
 from apps.ledger.models import Duty
 from apps.runners import executions
 from apps.runners.health import Unreachable
@@ -49,7 +49,7 @@ def watch_once(runner: str = LOCAL) -> None:
             executions.collect(execution, statuses.get(execution.id))
         except (OperationalError, InterfaceError, Unreachable):
             raise
-        except Exception as error:  # one bad row must not jam the loop; its owner's sweep deals with it
+        except Exception as error:  # one bad row must not jam the loop; its owner's scan deals with it
             logger.warning("Could not collect %s: %r", execution.id, error)
             _left_alone_until[execution.id] = time.monotonic() + BACK_OFF_SECONDS
 
@@ -63,7 +63,7 @@ def watch_all_once() -> None:
 
 def run(stop: threading.Event) -> None:
     """A second supervisor stands by, and takes over when the first one's lease ends."""
-    hints.load_queue()
+    queue.load()
     while not stop.is_set():
         try:
             with leases.hold_duty(DUTY) as lease:

@@ -1,8 +1,8 @@
 from celery import shared_task
+from django.conf import settings
+from django.utils.module_loading import import_string
 
-from apps.ledger import hints
-from apps.runners import catalog, health, revisions
-from apps.runners.models import Revision
+from apps.runners import catalog, revisions
 
 
 @shared_task(name="runners.probe")
@@ -15,8 +15,7 @@ def settle(revision_id: str) -> None:
     revisions.settle(revision_id)
 
 
-@shared_task(name="runners.sweep")
-def sweep() -> None:
-    health.sweep()
-    for revision_id in Revision.objects.filter(state=Revision.State.BUILDING).values_list("id", flat=True):
-        hints.nudge("runners.settle", revision_id)
+@shared_task(name="reconcile")
+def reconcile(scan: str) -> None:
+    if scan in settings.SCANS:
+        import_string(scan)()

@@ -12,7 +12,7 @@ from django.conf import settings
 
 from apps import patience
 from apps.errors import NotFound, Unavailable
-from apps.ledger import hints
+from apps.ledger import queue
 from apps.runners import health, local_host
 from apps.runners.daemon import sandbox, toolchains
 from apps.runners.daemon.wire import Machine, Parcel, environments_path
@@ -41,7 +41,7 @@ def connected(runner: str) -> Host:
     """Tries to reconnect, if that is due. It can take over a minute, so a call with a time limit has a worker do it."""
     host = _host(runner)
     if not host.available and patience.is_limited():
-        hints.nudge("runners.probe", host.id)
+        queue.enqueue("runners.probe", host.id)
     elif not host.available and health.claim_probe(host):
         health.probe(host)
     if not host.available:

@@ -22,7 +22,7 @@ from honcho.environ import parse_procfile
 from apps.accounts import tokens
 from apps.accounts.users import operator
 from apps.errors import Conflict, Unavailable
-from apps.ledger import hints
+from apps.ledger import pubsub
 from apps.projects import private_paths
 from apps.runners import bubblewrap, local_host, logs
 from apps.runners.models import LOCAL
@@ -80,8 +80,8 @@ class _Server:
                 signal.signal(number, lambda *_: setattr(self, "stopping", True))
         if redis_command:
             self.redis.append(self._spawn("redis", redis_command))
-            self._await(hints.redis_is_listening)
-        elif not hints.redis_is_listening():
+            self._await(pubsub.redis_is_listening)
+        elif not pubsub.redis_is_listening():
             raise Unavailable("redis_unavailable", "Nothing listens at REDIS_URL. Start that Redis, or unset it.")
 
         address = _url(socket.gethostname() if self.host in EVERYWHERE else self.host, self.ports["web"])

@@ -15,7 +15,7 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from apps.agents import steer, sweep
+from apps.agents import reconcile, steer
 from apps.agents.arguments import ResumeArguments
 from apps.agents.models import Turn
 from apps.experiments import submit
@@ -98,7 +98,7 @@ def test_the_machine(desk):
         def time_passes(self):
             if desk.state(self.task) in ("undelivered", "turns_failed"):
                 steer.resume(desk.caller, self.task, ResumeArguments())
-            desk.pass_time(minutes=5), sweep.sweep()
+            desk.pass_time(minutes=5), reconcile.scan()
 
         @invariant()
         def nothing_is_made_twice(self):

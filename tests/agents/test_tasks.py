@@ -6,7 +6,7 @@ from unittest import mock
 import pytest
 
 from apps.accounts import tokens
-from apps.agents import finish, launch, scope, steer, sweep, turns
+from apps.agents import finish, launch, reconcile, scope, steer, turns
 from apps.agents.models import Harness, Profile, Task, Turn
 from apps.campaigns.models import Attempt
 from apps.errors import Refusal
@@ -34,7 +34,7 @@ def test_slots_go_round_the_projects_and_a_waiting_task_holds_none(desk, setting
         desk.task(session, title=name)
     order = ""
     for _ in range(5):
-        sweep.sweep()
+        reconcile.scan()
         task = Turn.objects.get(state__in=Turn.LIVE).task
         order += task.title
         desk.turn(task, lambda agent, name=task.title: agent.submit(name))
@@ -50,7 +50,7 @@ def test_a_successor_starts_after_its_predecessors_last_turn_and_learns_its_summ
 
     def act(agent):
         agent.call("finish_task", summary="It is 42.")
-        sweep.sweep()
+        reconcile.scan()
         assert (desk.state(second), second.turns.count()) == ("awake", 0)
 
     desk.turn(first, act)
@@ -97,7 +97,7 @@ def test_cancelling_ends_the_wait_and_the_sub_agents_but_no_experiment(desk, api
     reply = api_of(desk.caller).post(f"/api/tasks/{task.id}/cancel").json()
     desk.poll()
     assert (reply["stillRunning"], desk.toy.cancels, task.children.get().state) == ([experiment], [], "cancelled")
-    desk.end("a"), sweep.sweep()
+    desk.end("a"), reconcile.scan()
     assert (desk.state(task), task.turns.count(), task.experiments.get().status) == ("cancelled", 1, "succeeded")
 
 
@@ -191,7 +191,7 @@ def test_a_sub_agent_that_can_never_start_ends(desk):
 
 def test_a_task_that_a_person_finished_starts_no_harness_and_leaves_no_files(desk, api_of, home):
     task = desk.task()
-    sweep.sweep()
+    reconcile.scan()
     (left := home / "turns" / task.id / "trn_old").mkdir(parents=True)
     assert api_of(desk.caller).post(f"/api/tasks/{task.id}/finish", {"summary": "s"}).json()["taskCompleted"]
     assert (desk.turn(task, lambda agent: "ran"), task.turns.get().state) == (None, "stopped")
@@ -217,13 +217,13 @@ def test_only_an_acp_agent_itself_can_echo_and_it_can_again_after_a_failed_turn(
 def test_a_harness_that_is_not_set_up_says_so(desk):
     Harness.objects.all().delete()
     task = desk.task()
-    sweep.sweep(), turns.run(task.turns.get().id)
+    reconcile.scan(), turns.run(task.turns.get().id)
     assert (desk.state(task), "harness set claude" in task.attention) == ("harness_not_set_up", True)
 
 
 def test_a_program_that_is_no_harness_fails_its_turn_with_what_it_said(desk):
     task = desk.task()
-    sweep.sweep(), turns.run(task.turns.get().id)  # the program is Python, which has no such options
+    reconcile.scan(), turns.run(task.turns.get().id)  # the program is Python, which has no such options
     assert "It exited with code 2. Unknown option: -p" in task.turns.get().error
 
 

@@ -7,7 +7,7 @@ import httpx
 import pytest
 from django.db import OperationalError, connection
 
-from apps.agents import forms, launch, steer, sweep, turns
+from apps.agents import forms, launch, reconcile, steer, turns
 from apps.agents.arguments import ProfileArguments, ResumeArguments, TaskArguments
 from apps.agents.harnesses import interface as i
 from apps.agents.models import Turn
@@ -111,7 +111,7 @@ def test_a_persons_wait_does_not_use_up_the_news_of_them(desk, api):
 def test_a_paused_task_keeps_its_news_for_its_resume(desk):
     task, _ = asleep(desk, "a")
     steer.pause(desk.caller, task)
-    desk.end("a"), sweep.sweep()
+    desk.end("a"), reconcile.scan()
     assert (desk.state(task), task.turns.count()) == ("paused", 1)
     steer.resume(desk.caller, task, ResumeArguments())
     assert news(desk, task) == {"a": "ended"}
@@ -217,7 +217,7 @@ def test_another_conversation_is_never_put_in_its_place(desk):
 
 def test_a_turn_whose_worker_died_is_concluded_and_the_task_goes_on(desk):
     task, _ = asleep(desk, "a")
-    desk.end("a"), sweep.sweep()
+    desk.end("a"), reconcile.scan()
     task.turns.filter(state="starting").update(state="running")
     turns.run(task.turns.last().id), turns.run(task.turns.last().id)
     desk.pass_time(seconds=2)
@@ -263,7 +263,7 @@ def test_follow_ups_come_once_each_and_only_when_nothing_is_awaited(desk):
     assert (task.state, task.summary) == ("completed", "Handoff.")
     text, servers = desk.turn(task, lambda agent: (agent.text, [server.name for server in agent.launch.servers]))
     assert (text, servers) == (messages.WRAP_UP, ["sciencediscovery"])
-    desk.end("extra"), sweep.sweep()
+    desk.end("extra"), reconcile.scan()
     assert (desk.state(task), Turn.objects.count()) == ("completed", 4)
 
 

@@ -13,7 +13,7 @@ from apps.campaigns import advance, blocks, resume
 from apps.campaigns.models import Attempt
 from apps.campaigns.rules import sampling
 from apps.errors import Conflict
-from apps.ledger import hints, leases
+from apps.ledger import leases, queue
 from apps.ledger.models import Event
 from apps.runners import executions, supervise
 from apps.runners.daemon.runner import Runner
@@ -64,15 +64,15 @@ def test_the_same_message_twice_or_late_changes_nothing(bench):
     assert (Event.objects.count(), bench.status().completed_rounds) == (count, 1)
 
 
-def test_the_sweep_finds_what_is_due(bench, monkeypatch):
-    attempt, nudged = bench.start().submit(), []
-    monkeypatch.setattr(hints, "nudge", lambda task, row: nudged.append(row))
-    advance.sweep()
+def test_the_scan_finds_what_is_due(bench, monkeypatch):
+    attempt, enqueued = bench.start().submit(), []
+    monkeypatch.setattr(queue, "enqueue", lambda task, row: enqueued.append(row))
+    advance.scan()
     Attempt.objects.update(due_at=timezone.now() + timedelta(seconds=5))
-    advance.sweep()
-    assert nudged == [attempt.id]
+    advance.scan()
+    assert enqueued == [attempt.id]
     run_one_block(attempt)
-    assert nudged == [attempt.id] * 2  # the end of a block wakes its owner, once
+    assert enqueued == [attempt.id] * 2  # the end of a block wakes its owner, once
 
 
 def test_a_late_heartbeat_cannot_touch_a_settled_attempt(bench):

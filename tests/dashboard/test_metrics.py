@@ -8,7 +8,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from apps.agents.models import Notification
 from apps.experiments.models import Resource
-from apps.ledger import hints
+from apps.ledger import pubsub
 from tests import sample
 from tests.programs import need
 
@@ -56,7 +56,7 @@ def test_queue_depth_is_what_celery_sent_and_unknown_without_redis(api, settings
         ]
         with subprocess.Popen(command, stdout=subprocess.DEVNULL) as redis:
             try:
-                sample.eventually(hints.redis_is_listening)
+                sample.eventually(pubsub.redis_is_listening)
                 with Celery(broker=f"redis+socket://{folder}/socket", set_as_current=False) as app:
                     for queue in ("measure", "measure", "default"):
                         app.send_task("any", queue=queue)

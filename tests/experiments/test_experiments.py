@@ -387,8 +387,8 @@ def test_what_a_dead_poller_left_unrecorded_does_not_wait_for_the_next_round(des
     settings.SII_REFRESH_MS = 10**9
     reply = agent.toy("a")
     desk.toy.states["a"], account = "succeeded", Account.objects.get()
-    watch.sweep(), watch.poll(account.pk)
+    watch.scan(), watch.poll(account.pk)
     assert agent.get(reply)["experiment"]["status"] == "running"
     Account.objects.update(lease_holder="another-host:1", lease_until=timezone.now())
-    watch.sweep(), watch.poll(account.pk)
+    watch.scan(), watch.poll(account.pk)
     assert agent.get(reply)["experiment"]["status"] == "succeeded"

@@ -5,7 +5,7 @@ from unittest import mock
 from django.utils import timezone
 
 from apps import patience
-from apps.ledger import hints
+from apps.ledger import queue
 from apps.projects import selection, sync
 from apps.runners import health
 from apps.runners.models import Host
@@ -24,9 +24,9 @@ def test_a_call_leaves_reconnecting_to_a_worker(agent, desk, monkeypatch):
     selection.select(desk.caller, desk.session, ["box"])
     Host.objects.update(state="unreachable", due_at=timezone.now())
     monkeypatch.setattr(health, "probe", probe := mock.Mock())
-    monkeypatch.setattr(hints, "nudge", nudge := mock.Mock())
+    monkeypatch.setattr(queue, "enqueue", enqueue := mock.Mock())
     assert agent("run_command", args=["true"], runner="box")["code"] == "runner_unavailable"
-    assert (probe.called, nudge.call_args, health.claim_probe(host)) == (
+    assert (probe.called, enqueue.call_args, health.claim_probe(host)) == (
         False,
         mock.call("runners.probe", host.id),
         True,

@@ -91,11 +91,11 @@ def test_a_changed_mode_is_sent_and_a_file_made_meanwhile_is_kept(move, monkeypa
     assert (move("push")["code"], (move.there / "result").read_text()) == ("files_changed", "a job's")
 
 
-def test_the_sweep_hands_on_a_transfer_whose_worker_died(move, session, box, console, monkeypatch):
+def test_the_scan_hands_on_a_transfer_whose_worker_died(move, session, box, console, monkeypatch):
     sample.write(move.here, {"a": "a"})
     session.syncs.create(runner=box.id, direction="push", paths=["."], overwrite=False, created_by=console.user)
-    monkeypatch.setattr(sync.hints, "nudge", lambda task, row: sync.carry_out(row))
-    sync.sweep()
+    monkeypatch.setattr(sync.queue, "enqueue", lambda task, row: sync.carry_out(row))
+    sync.scan()
     assert (Sync.objects.get().state, (move.there / "a").read_text()) == ("succeeded", "a")
 
 

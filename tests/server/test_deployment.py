@@ -159,7 +159,7 @@ def test_work_sent_to_a_second_machine_runs_on_the_local_host(tmp_path, postgres
             which, solver = second.start("shared", baseline=sample.solver(10, where))
             solver.write_text(sample.solver(5, where))
             campaign = second.run("campaign", "round", *which, "--no-wait")["id"]
-            # What the paused workers had been handed is found again by the sweep.
+            # What the paused workers had been handed is found again by the reconciler.
             assert other.verdict(campaign)["assessment"]["verdict"] == "PASS"
         finally:
             for pid in paused:

@@ -29,7 +29,7 @@ from apps.runners.models import Execution
 
 PURPOSE = "deployment"
 LIVE = ("starting", "serving")
-FIRST_LOOK_SECONDS = 2  # a small model takes over at once, and does not wait for the sweep
+FIRST_LOOK_SECONDS = 2  # a small model takes over at once, and does not wait for the reconciler
 
 
 class Deploying(Queued):

@@ -1,4 +1,7 @@
-"""Move on rows that run one Execution after another: a campaign's attempts, and a method's jobs."""
+"""The reconciler finds the work that is due, or that a lost message or a dead process has left undone.
+
+Beat has each function in `settings.SCANS` called periodically, through one Celery task.
+"""
 
 import contextlib
 from collections.abc import Callable, Iterator
@@ -11,40 +14,39 @@ from django.db.models import QuerySet
 from django.utils import timezone
 
 from apps.errors import Outage
-from apps.ledger import hints, leases
+from apps.ledger import leases, queue
 from apps.runners.health import Unreachable
 
 LOOK_AGAIN = timedelta(seconds=5)
-SWEEP_BATCH = 500
 # Nothing about the row is wrong, and it will be taken up again.
 PASSING = (leases.LeaseLost, OperationalError, InterfaceError, Outage, Unreachable)
 
 
 @dataclass(frozen=True)
-class Agenda:
+class Reconciler:
+    """Moves on rows that run one Execution after another: a campaign's attempts, and a method's jobs."""
+
     task: str  # the Celery task that calls `advance`
     live: QuerySet[Any]  # of a Leased model, whose `due_at` is emptied when a row ends
 
     def advance(self, row_id: str, step: Callable[[str, leases.Lease], None]) -> None:
-        """Safe to call twice, late or never: the sweep has it called too."""
+        """Safe to call twice, late or never: the scan has it called too."""
         while True:
             with contextlib.suppress(Unreachable), self.holding(row_id) as lease:
                 if lease is None:
                     return
                 lease.update(due_at=timezone.now() + LOOK_AGAIN)
                 step(row_id, lease)
-            # An Execution that ended meanwhile sent its nudge to a worker that could not get the lease.
+            # An Execution that ended meanwhile sent its message to a worker that could not get the lease.
             if not self.live.filter(pk=row_id, due_at__lte=timezone.now()).exists():
                 return
 
     def wake(self, row_id: str) -> None:
         if self.live.filter(pk=row_id).update(due_at=timezone.now()):
-            hints.nudge(self.task, row_id)
+            queue.enqueue(self.task, row_id)
 
-    def sweep(self) -> None:
-        due = self.live.model.objects.filter(due_at__lte=timezone.now()).order_by("due_at")
-        for row_id in due.values_list("pk", flat=True)[:SWEEP_BATCH]:
-            hints.nudge(self.task, row_id)
+    def scan(self) -> None:
+        queue.enqueue_due(self.task, self.live.model.objects.filter(due_at__lte=timezone.now()).order_by("due_at"))
 
     @contextlib.contextmanager
     def holding(self, row_id: str) -> Iterator[leases.Lease | None]:

@@ -1,4 +1,4 @@
-"""What beat does for Tasks: all that a lost message or a dead process has left undone, and all that is due."""
+"""The periodic scan of Tasks: all that a lost message or a dead process has left undone, and all that is due."""
 
 import logging
 from datetime import timedelta
@@ -7,16 +7,14 @@ from django.utils import timezone
 
 from apps.agents import course, slots, state
 from apps.agents.models import Task, Turn
-from apps.ledger import hints, leases
+from apps.ledger import queue
 
 logger = logging.getLogger(__name__)
 
 
-def sweep() -> None:
+def scan() -> None:
     now = timezone.now()
-    for turn in Turn.objects.filter(state__in=Turn.LIVE, resident=False).only("lease_holder", "lease_until"):
-        if not leases.is_held(turn):
-            hints.nudge("agents.turn", turn.id)
+    queue.enqueue_due("agents.turn", Turn.objects.filter(state__in=Turn.LIVE, resident=False))
     for task in Task.objects.filter(due_at__lte=now).order_by("due_at")[:200]:
         try:
             with state.changing(task):

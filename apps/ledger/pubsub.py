@@ -1,4 +1,4 @@
-"""Everything that goes through Redis. It is only ever a hint: a sweep does the work anyway, and pages catch up."""
+"""Publish and subscribe through Redis. Any message may be lost, so whoever listens also looks by itself."""
 
 import contextlib
 import functools
@@ -10,36 +10,25 @@ from urllib.parse import unquote, urlsplit
 
 from django.conf import settings
 from django.db import transaction
-from django.utils.module_loading import import_string
 
 logger = logging.getLogger(__name__)
 
 
-def load_queue() -> Any:
-    """A process with threads calls this first: while Celery is being imported, `isinstance` can fail in any other."""
-    return import_string(settings.TASK_QUEUE)
-
-
-def nudge(task: str, row_id: str) -> None:
-    """After the commit, ask a worker to look at a row."""
-    _after_commit(lambda: load_queue().send_task(task, args=[row_id], retry=False))
-
-
-def broadcast(groups: Iterable[str], message: dict[str, Any]) -> None:
-    """After the commit, tell the websockets in these groups."""
+def publish(groups: Iterable[str], message: dict[str, Any]) -> None:
+    """After the commit, tell the websockets and the waiting requests in these groups."""
 
     def send() -> None:
         from channels.layers import get_channel_layer
 
         # What the layer's `group_send` does. That queues every thread's messages behind one lock on the event loop,
-        # which in a busy web process holds them up for seconds.
+        # which in a busy web process holds them up for seconds. A test pins the format against the library.
         packed = get_channel_layer().serialize(message)
-        with _redis(settings.REDIS_URL).pipeline(transaction=False) as pipeline:
+        with _publisher(settings.REDIS_URL).pipeline(transaction=False) as pipeline:
             for group in groups:
-                pipeline.publish(f"{settings.CHANNEL_PREFIX}__group__{group}", packed)
+                pipeline.publish(_channel(group), packed)
             pipeline.execute()
 
-    _after_commit(send)
+    after_commit(send)
 
 
 def redis_is_listening() -> bool:
@@ -55,19 +44,28 @@ def redis_is_listening() -> bool:
     return False
 
 
-@functools.cache
-def _redis(url: str) -> Any:
-    from redis import Redis
+def after_commit(send: Callable[[], object]) -> None:
+    """Send something to Redis once the transaction has committed. A failure is only logged."""
 
-    return Redis.from_url(url, socket_timeout=5, socket_connect_timeout=1)
-
-
-def _after_commit(send: Callable[[], object]) -> None:
     def attempt() -> None:
         try:
             if redis_is_listening():
                 send()
         except Exception as error:
-            logger.warning("A hint did not reach Redis: %s", error)
+            logger.warning("A message did not reach Redis: %s", error)
 
     transaction.on_commit(attempt)
+
+
+def _channel(group: str) -> str:
+    """The name that channels-redis gives a group's channel."""
+    return f"{settings.CHANNEL_PREFIX}__group__{group}"
+
+
+def _client(url: str) -> Any:
+    from redis import Redis
+
+    return Redis.from_url(url, socket_timeout=5, socket_connect_timeout=1)
+
+
+_publisher = functools.cache(_client)
