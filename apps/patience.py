@@ -3,7 +3,7 @@
 import contextlib
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextvars import ContextVar
 
 LONGEST_WAIT_SECONDS = 20
@@ -14,13 +14,6 @@ _call_ends = ContextVar("call_ends", default=math.inf)
 def deadline(seconds: float = LONGEST_WAIT_SECONDS) -> float:
     """On the monotonic clock."""
     return min(time.monotonic() + min(seconds, LONGEST_WAIT_SECONDS), _call_ends.get())
-
-
-def until(is_over: Callable[[], bool], deadline: float, pause: float) -> bool:
-    """Whether it was over in time. It is asked at least once."""
-    while not (over := is_over()) and time.monotonic() < deadline:
-        time.sleep(pause)
-    return over
 
 
 def is_limited() -> bool:

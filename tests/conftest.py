@@ -1,3 +1,6 @@
+import subprocess
+import tempfile
+
 import hypothesis
 import pytest
 from rest_framework.test import APIClient
@@ -6,15 +9,16 @@ from apps.accounts import tokens
 from apps.accounts.models import User
 from apps.accounts.users import Caller, console_caller
 from apps.experiments.platforms import registry
+from apps.ledger import pubsub
 from apps.projects import organise, selection
 from apps.runners.daemon import sandbox
 from apps.runners.models import Host
 from apps.runners.remote import pool
-from tests import isolation
+from tests import isolation, sample
 from tests.bench import Bench
 from tests.desk import Desk, Outsider
 from tests.disk import disk  # noqa: F401 - a fixture
-from tests.programs import browser, page, postgres, provisioner  # noqa: F401 - fixtures
+from tests.programs import browser, need, page, postgres, provisioner  # noqa: F401 - fixtures
 from tests.runners import channel
 from tests.sshd import link, machine, sshd  # noqa: F401 - fixtures
 
@@ -89,6 +93,20 @@ def sandboxed(home, settings):
 @pytest.fixture(params=["sandboxed", "home"], ids=["sandbox", "no-sandbox"])
 def either_way(request, home):
     request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def redis(settings):
+    """The process of a real Redis, which the settings name."""
+    with tempfile.TemporaryDirectory() as folder:
+        settings.REDIS_URL = f"unix://{folder}/socket"
+        options = ["--port", "0", "--unixsocket", f"{folder}/socket", "--save", ""]
+        with subprocess.Popen([need("redis-server", "valkey-server"), *options], stdout=subprocess.DEVNULL) as server:
+            try:
+                sample.eventually(pubsub.redis_is_listening)
+                yield server
+            finally:
+                server.terminate()
 
 
 @pytest.fixture

@@ -1,14 +1,12 @@
 """Why a Task may not finish yet."""
 
-import time
-
 from django.db.models import Q
 
-from apps import patience
 from apps.agents import kinds, receipts
 from apps.agents.documents import Obstacle
 from apps.agents.models import Awaited, Task, Turn
 from apps.errors import Conflict
+from apps.ledger import waiting
 
 MOST_NAMED = 20
 PROOF_SECONDS = 5
@@ -49,7 +47,7 @@ def let_proof_arrive(task: Task, turn_id: str | None) -> None:
     told = [item["id"] for item in turn.notification.items if item["whole"]] if turn.notification else []
     sent = Q(thing__in=told, finished_at__lte=turn.created_at) | Q(pk__in=turn.markers.values("awaited"))
     unproven = receipts.unreceived(task).filter(sent, required=True)
-    patience.until(lambda: not unproven.exists(), time.monotonic() + PROOF_SECONDS, 0.05)
+    waiting.until(lambda: not unproven.exists(), PROOF_SECONDS, [task.id])
 
 
 def _reason(awaited: Awaited) -> str:

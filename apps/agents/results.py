@@ -5,13 +5,13 @@ from collections.abc import Callable
 
 from django.utils import timezone
 
-from apps import patience
 from apps.accounts.users import Caller
 from apps.agents import awaiting, receipts, state
 from apps.agents.arguments import WaitArguments
 from apps.agents.documents import Result, Waited
 from apps.agents.models import Awaited, Task
 from apps.agents.rules import waking
+from apps.ledger import waiting
 
 MOST_NAMED = 20
 REPLY_BYTES = 8000  # Codex shortens a tool's result at about 12,000 characters
@@ -40,7 +40,7 @@ def read(awaited: Awaited, mint: Mint) -> Result:
 def wait(task: Task, arguments: WaitArguments, mint: Mint) -> Waited:
     awaiting.find(task, arguments.ids)
     rows = task.awaited.filter(thing__in=arguments.ids)
-    done = patience.until(lambda: _is_over(task, arguments), patience.deadline(arguments.timeout_seconds), 0.2)
+    done = waiting.until(lambda: _is_over(task, arguments), arguments.timeout_seconds, [task.id])
     if done and task.profile_id is None and task.state == Task.State.WAITING:
         with state.changing(task):
             if task.state == Task.State.WAITING:

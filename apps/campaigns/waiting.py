@@ -3,9 +3,9 @@
 import time
 from collections.abc import Callable
 
-from apps import patience
 from apps.campaigns import advance
 from apps.campaigns.models import Attempt, Campaign
+from apps.ledger import waiting
 from apps.runners import supervise
 
 
@@ -16,7 +16,7 @@ def is_pending(attempt_id: str) -> bool:
 def wait_briefly(campaign: Campaign, seconds: float, attempt: Attempt | None = None) -> None:
     """For the attempt, or else for whichever is pending."""
     if awaited := attempt or campaign.pending():
-        patience.until(lambda: not is_pending(awaited.id), patience.deadline(seconds), 0.2)
+        waiting.until(lambda: not is_pending(awaited.id), seconds, [campaign.id])
 
 
 def see_through(attempt_id: str, tick: Callable[[], object] = lambda: None) -> None:

@@ -18,10 +18,10 @@ from apps.experiments.arguments import RunArguments
 from apps.experiments.documents import CommandRecord
 from apps.experiments.platforms import Printed
 from apps.ids import new_id
-from apps.ledger import queue, requests
+from apps.ledger import queue, requests, waiting
 from apps.projects import access, organise, selection, workspace
 from apps.projects.models import Role, Session
-from apps.runners import executions, placement, transport
+from apps.runners import executions, placement
 from apps.runners.daemon.process import LOG_HALF
 from apps.runners.daemon.wire import Job
 from apps.runners.health import Unreachable
@@ -100,13 +100,16 @@ def get_command(caller: Caller, command_id: str, role: Role = Role.VIEWER) -> Ex
 def wait_briefly(command: Execution, seconds: float) -> Execution:
     """While its machine is away, it is given as it was last seen."""
     deadline = patience.deadline(seconds)
+
+    def has_ended() -> bool:
+        executions.collect(command)  # so that it needs no supervisor
+        return command.state not in Execution.LIVE
+
     with contextlib.suppress(Unreachable, OSError):
         if command.state == Execution.State.NEW:
-            executions.start_or_end(command, min(seconds, 1))
-        executions.collect(command)
-        while command.state in Execution.LIVE and (left := deadline - time.monotonic()) > 0:
-            transport.connect(command.runner).wait(command.id, min(left, 2))
-            executions.collect(command)
+            executions.start_or_end(command, min(seconds, 1))  # a quick one ends within this call to its Runner
+        if command.state in Execution.LIVE:
+            waiting.until(has_ended, deadline - time.monotonic(), [command.subject])
     return command
 
 

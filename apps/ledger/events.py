@@ -32,6 +32,6 @@ def append(stream: str, subject: str, kind: str, by: Caller | None = None, **dat
 
 
 def announce(stream: str, subject: str, kind: str) -> None:
-    """Tell open pages to look again. By itself, this is for progress that is not worth a record."""
+    """Tell open pages and waiting requests to look again. By itself, it is for progress that is not worth a record."""
     message = {"type": "changed", "stream": stream, "subject": subject, "kind": kind}
     pubsub.publish({stream, subject}, message)

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import logging
 import socket
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
@@ -29,6 +29,41 @@ def publish(groups: Iterable[str], message: dict[str, Any]) -> None:
             pipeline.execute()
 
     after_commit(send)
+
+
+class Subscription:
+    """Listens to some groups' messages. While Redis is absent, or once it has failed, `wait` does nothing."""
+
+    def __init__(self, groups: Collection[str]) -> None:
+        self._pubsub: Any = None
+        if groups and redis_is_listening():
+            with self._closed_on_failure():
+                # A client of its own, so that waiting requests cannot use up the publisher's pool of connections.
+                self._pubsub = _client(settings.REDIS_URL).pubsub()
+                self._pubsub.subscribe(*map(_channel, groups))
+            self.wait(1)  # for Redis to confirm, after which no message is missed
+
+    def wait(self, seconds: float) -> None:
+        """Until there is a message, at the longest for this long. All that have arrived are then discarded."""
+        if self._pubsub:
+            with self._closed_on_failure():
+                while self._pubsub.get_message(timeout=seconds):
+                    seconds = 0
+
+    def close(self) -> None:
+        if self._pubsub:
+            self._pubsub.close()
+            self._pubsub = None
+
+    @contextlib.contextmanager
+    def _closed_on_failure(self) -> Iterator[None]:
+        from redis import RedisError
+
+        try:
+            yield
+        except RedisError as error:
+            logger.warning("A subscription to Redis failed: %s", error)
+            self.close()
 
 
 def redis_is_listening() -> bool:

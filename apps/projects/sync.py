@@ -14,7 +14,7 @@ from apps import patience
 from apps.accounts.users import Caller
 from apps.documents import storable
 from apps.errors import Conflict, Forbidden, Invalid, NotFound, Refusal, Unavailable
-from apps.ledger import events, leases, queue
+from apps.ledger import events, leases, queue, waiting
 from apps.projects import access, locations, organise, overwriting, private_paths, selection, workspace
 from apps.projects.documents import PushArguments, SyncArguments
 from apps.projects.models import Session, Sync
@@ -71,7 +71,7 @@ def get_sync(caller: Caller, sync_id: str) -> Sync:
 
 def wait_briefly(sync: Sync, seconds: float = patience.LONGEST_WAIT_SECONDS) -> Sync:
     running = Sync.objects.filter(pk=sync.pk, state=Sync.State.RUNNING)
-    patience.until(lambda: not running.exists(), patience.deadline(seconds), 0.05)
+    waiting.until(lambda: not running.exists(), seconds, [sync.session_id])
     sync.refresh_from_db()
     return sync
 

@@ -2,13 +2,12 @@
 
 import contextlib
 import re
-import time
 
 from django.db import transaction
 
 from apps.documents import storable
 from apps.errors import NotFound, Refusal
-from apps.ledger import events, queue
+from apps.ledger import events, queue, waiting
 from apps.runners import access, executions, logs, pins, recipes, transport
 from apps.runners.daemon import wire
 from apps.runners.health import Unreachable
@@ -23,11 +22,13 @@ def folder_of(environment: Environment) -> str:
 
 def wait_briefly(revision: Revision, seconds: float) -> Revision:
     """It needs no worker."""
-    deadline = time.monotonic() + seconds
-    while revision.state == Revision.State.BUILDING and time.monotonic() < deadline:
-        time.sleep(0.3)
+
+    def is_settled() -> bool:
         settle(revision.id)
         revision.refresh_from_db()
+        return revision.state != Revision.State.BUILDING
+
+    waiting.until(is_settled, seconds, [revision.environment_id])
     return revision
 
 

@@ -1,4 +1,3 @@
-from collections.abc import Callable
 from typing import Annotated
 
 from pydantic import Field
@@ -14,6 +13,7 @@ from apps.campaigns.models import Attempt
 from apps.documents import Arguments, Document, Line
 from apps.errors import NotFound
 from apps.experiments.access import visible_experiments
+from apps.ledger import waiting
 
 
 class Wanted(Arguments):
@@ -28,16 +28,16 @@ class Outcomes(Document):
     pending: list[str]
 
 
-def wait(caller: Caller, wanted: Wanted, each_round: Callable[[], None] = lambda: None) -> Outcomes:
+def wait(caller: Caller, wanted: Wanted) -> Outcomes:
     ids, pending = list(dict.fromkeys(wanted.ids)), set[str]()
 
     def is_over() -> bool:
         nonlocal pending
-        each_round()
         pending = _pending(caller, ids)
         return len(pending) < len(ids) if wanted.any else not pending
 
-    done = patience.until(is_over, patience.deadline(wanted.wait_seconds), 0.3)
+    campaigns = Attempt.objects.filter(pk__in=ids).values_list("campaign", flat=True)  # the subject of their events
+    done = waiting.until(is_over, wanted.wait_seconds, {*ids, *campaigns})
     ended = [_result(caller, thing) for thing in ids if thing not in pending]
     return Outcomes(done=done, results=ended, pending=[thing for thing in ids if thing in pending])
 

@@ -11,6 +11,7 @@ from apps.experiments import status as experiment_status
 from apps.experiments.arguments import ByHand, RegisterByHand
 from apps.experiments.documents import ExperimentRecord
 from apps.experiments.models import Experiment
+from apps.ledger import waiting
 from apps.projects import organise
 from apps.projects.organise import named_project
 from apps.runners import supervise
@@ -97,7 +98,8 @@ class LocalWork:
         return usage.csv(named_project(self.caller, project_id).id, days)
 
     def wait(self, wanted: dict[str, Any]) -> Reply:
-        return results.wait(self.caller, results.Wanted.parse(wanted, spell), watch.stand_in).plain()
+        with waiting.standing_in(watch.stand_in):
+            return results.wait(self.caller, results.Wanted.parse(wanted, spell)).plain()
 
     def is_up(self) -> bool:
         return supervise.is_running()

@@ -49,7 +49,8 @@ def test_an_attempt_waits_for_its_machine_and_nothing_runs_here_instead(bench, b
 @pytest.mark.parametrize("runner", ["local", "box"])
 def test_a_campaign_keeps_its_revision_while_the_environment_changes(sandboxed, conda, bench, box, runner):
     def built(revision):
-        assert revisions.wait_briefly(revision, 60).state == "ready"
+        sample.eventually(lambda: revisions.wait_briefly(revision, 20).state != "building")
+        assert revision.state == "ready"
         return revision.environment
 
     made = environments.create(

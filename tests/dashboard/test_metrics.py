@@ -1,5 +1,3 @@
-import subprocess
-import tempfile
 from datetime import timedelta
 
 from celery import Celery
@@ -8,9 +6,6 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from apps.agents.models import Notification
 from apps.experiments.models import Resource
-from apps.ledger import pubsub
-from tests import sample
-from tests.programs import need
 
 SCRAPER = {"Accept": "application/openmetrics-text;version=1.0.0;q=0.5,text/plain;version=0.0.4;q=0.3"}
 
@@ -42,27 +37,12 @@ def test_lag_and_undelivered_news_follow_the_database(api, desk):
     assert scrape(api).items() >= {"notifications_undelivered": 0, "notification_age_seconds": 0}.items()
 
 
-def test_queue_depth_is_what_celery_sent_and_unknown_without_redis(api, settings):
-    with tempfile.TemporaryDirectory() as folder:
-        settings.REDIS_URL = f"unix://{folder}/socket"
-        command = [
-            need("redis-server", "valkey-server"),
-            "--port",
-            "0",
-            "--unixsocket",
-            f"{folder}/socket",
-            "--save",
-            "",
-        ]
-        with subprocess.Popen(command, stdout=subprocess.DEVNULL) as redis:
-            try:
-                sample.eventually(pubsub.redis_is_listening)
-                with Celery(broker=f"redis+socket://{folder}/socket", set_as_current=False) as app:
-                    for queue in ("measure", "measure", "default"):
-                        app.send_task("any", queue=queue)
-                depths = {"queue_depth default": 1, "queue_depth measure": 2, "queue_depth turns": 0, "redis_up": 1}
-                assert scrape(api).items() >= depths.items()
-            finally:
-                redis.terminate()
+def test_queue_depth_is_what_celery_sent_and_unknown_without_redis(api, redis, settings):
+    with Celery(broker=settings.REDIS_URL.replace("unix:", "redis+socket:"), set_as_current=False) as app:
+        for queue in ("measure", "measure", "default"):
+            app.send_task("any", queue=queue)
+    depths = {"queue_depth default": 1, "queue_depth measure": 2, "queue_depth turns": 0, "redis_up": 1}
+    assert scrape(api).items() >= depths.items()
+    redis.terminate(), redis.wait()
     without = scrape(api)
     assert (without["redis_up"], without.keys() & depths.keys()) == (0, {"redis_up"})

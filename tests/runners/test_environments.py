@@ -11,6 +11,7 @@ from apps.projects import organise
 from apps.runners import micromamba, revisions
 from apps.runners.arguments import PackageChange
 from apps.runners.models import Execution, Revision
+from tests import sample
 from tests.programs import need
 
 
@@ -23,7 +24,8 @@ def envs(api, console, box):
             reply = api.post(route + path, body).json()
             if "code" in reply:
                 return reply
-            revision = revisions.wait_briefly(Revision.objects.get(pk=reply["latestRevision"]["id"]), 900)
+            revision = Revision.objects.get(pk=reply["latestRevision"]["id"])
+            sample.eventually(lambda: revisions.wait_briefly(revision, 20).state != "building", 900)
             return api.get(f"{route}/{reply['id']}/revisions/{revision.number}").json()
 
         def run(self, *args, environment="e", runner="box", **more):
