@@ -109,6 +109,16 @@ INSTALLED_APPS = [
     "apps.methods",
     "apps.dashboard",
 ]
+# How lower apps reach higher ones. The keys are ids' prefixes; see apps/ledger/work.py.
+WORK_KINDS = {
+    "att": "apps.campaigns.work.Attempts",
+    "exp": "apps.experiments.work.Experiments",
+    "mjb": "apps.methods.work.Jobs",
+    "res": "apps.experiments.work.Experiments",
+    "rev": "apps.runners.work.Builds",
+    "tsk": "apps.agents.work.Tasks",
+}
+CREDENTIAL_MASK = "apps.agents.credentials.mask_for"
 MIDDLEWARE = [
     "django.middleware.security.SecurityMiddleware",
     "whitenoise.middleware.WhiteNoiseMiddleware",

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 from urllib.parse import quote, quote_plus
 
+from django.conf import settings
 from django.utils.module_loading import import_string
 
 PLACEHOLDER = "[masked]"
@@ -16,8 +17,6 @@ MAX_INDEXED_CHARACTERS = 200_000  # past this, secrets are only matched whole
 _STRIDE = PIECE_LENGTH // 2
 # Tokens and turns' keys are stored hashed, so they are known by their form.
 _OWN_TOKEN = re.compile(r"sd[amt]?_(?=[\w-]{0,42}[A-Z])[\w-]{43}(?![\w-])", re.ASCII)
-
-_source = ""
 
 
 class Mask:
@@ -76,15 +75,9 @@ class Mask:
                         yield start, start + PIECE_LENGTH
 
 
-def set_source(function: str) -> None:
-    """`function(project_id)` gives a Project's Mask. The credentials are kept by an app above this one."""
-    global _source
-    _source = function
-
-
 def for_project(project_id: str | None) -> Mask:
     """For text that a Project's editors, agents or jobs wrote. With no Project, only harnesses' keys are known."""
-    mask: Mask = import_string(_source)(project_id)
+    mask: Mask = import_string(settings.CREDENTIAL_MASK)(project_id)
     return mask
 
 

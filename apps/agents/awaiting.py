@@ -6,19 +6,20 @@ from django.db.models import Max, QuerySet
 from django.utils import timezone
 
 from apps.accounts.users import Caller
-from apps.agents import course, kinds, receipts, state
+from apps.agents import course, receipts, state
 from apps.agents.arguments import DeferArguments
 from apps.agents.documents import Deferred
 from apps.agents.models import Awaited, Task
 from apps.errors import Conflict, NotFound
-from apps.ledger import events
+from apps.ledger import events, work
 
 MOST_AWAITED = 20_000
 
 
 def progress(awaited: Awaited) -> dict[str, Any]:
     trouble = {"query_error": awaited.trouble} if awaited.trouble else {}
-    return {"title": awaited.title, "status": awaited.status, **trouble, **kinds.progress(awaited.thing)}
+    details = work.kind_of(awaited.thing).progress(awaited.thing)
+    return {"title": awaited.title, "status": awaited.status, **trouble, **details}
 
 
 def register(

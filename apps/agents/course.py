@@ -8,9 +8,10 @@ from django.db.models import F, Q, Sum
 from django.utils import timezone
 
 from apps.accounts.users import Caller
-from apps.agents import kinds, receipts, state
+from apps.agents import receipts, slots, state
 from apps.agents.models import Awaited, Notification, Task, Turn
 from apps.agents.rules import waking
+from apps.ledger import queue, work
 
 SUMMARY_CHARACTERS = 2000  # of a sub-agent's summary, in its parent's news
 State, Purpose = Task.State, Turn.Purpose
@@ -36,14 +37,19 @@ def reconsider(task: Task) -> None:
         else:
             state.move(task, State.QUEUED)
             task.queued_at = task.queued_at or now
-            transaction.on_commit(_dispatch, robust=True)
+            transaction.on_commit(dispatch, robust=True)
     elif watched:
         _wait(task, waking.next_check(watched))
-    elif duty := kinds.duty(task.id):
-        message = f"The agent stopped before it had finished {duty.title!r}, and a reminder did not help."
+    elif obligation := work.obligation(task.id):
+        message = f"The agent stopped before it had finished {obligation.title!r}, and a reminder did not help."
         state.ask_for_person(task, "work_unfinished", f"{message} Resume it, with a message if need be, or cancel it.")
     else:  # reminded once, it has stopped again with nothing in the gate's way
         end(task, State.COMPLETED, task.handoff, how="its last message")
+
+
+def dispatch() -> None:
+    """Begin the turns of as many queued Tasks as there are free model slots."""
+    slots.fill(_begin_turn)
 
 
 def purpose(task: Task, watched: list[waking.Watch]) -> Turn.Purpose | None:
@@ -58,7 +64,7 @@ def purpose(task: Task, watched: list[waking.Watch]) -> Turn.Purpose | None:
         return Purpose.CONTINUE
     if watched:
         return None
-    if last and kinds.duty(task.id):  # reminded each time that it stops, but not twice in a row
+    if last and work.obligation(task.id):  # reminded each time that it stops, but not twice in a row
         return None if last.purpose == Purpose.REMINDER and last.number > task.limits_from else Purpose.REMINDER
     return None if Purpose.REMINDER in done else Purpose.REMINDER
 
@@ -144,7 +150,22 @@ def _limit_reached(task: Task) -> tuple[str, str] | None:
     return None
 
 
-def _dispatch() -> None:
-    from apps.agents import slots  # which asks this module what each turn is for
-
-    slots.dispatch()
+def _begin_turn(task: Task) -> None:
+    profile, task.queued_at = task.profile, None
+    assert profile
+    needed = Purpose.WRAP_UP if task.has_ended else purpose(task, watches(task))
+    if needed is None:  # what it queued for has gone away
+        reconsider(task)
+        return
+    turn = Turn.objects.create(
+        task=task,
+        number=task.turns.count() + 1,
+        purpose=needed,
+        resident=profile.resident and task.resident_wanted and not task.has_ended,
+        experiment_mcp=profile.has_experiment_tools and not (task.has_ended or task.experiments_barred),
+    )
+    task.served_at = timezone.now()
+    if not task.has_ended:
+        state.move(task, State.RUNNING, turn=turn.number)
+    if not turn.resident:  # the supervisor looks for those itself
+        queue.enqueue("agents.turn", turn.id)

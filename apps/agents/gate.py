@@ -2,11 +2,11 @@
 
 from django.db.models import Q
 
-from apps.agents import kinds, receipts
+from apps.agents import receipts
 from apps.agents.documents import Obstacle
 from apps.agents.models import Awaited, Task, Turn
 from apps.errors import Conflict
-from apps.ledger import waiting
+from apps.ledger import waiting, work
 
 MOST_NAMED = 20
 PROOF_SECONDS = 5
@@ -16,14 +16,14 @@ UNKNOWN = ("unknown", "submission_unknown")
 def obstacles(task: Task) -> list[Obstacle]:
     rows = receipts.unreceived(task).filter(required=True).defer("facts")
     found = [Obstacle(id=row.thing, title=row.title, link=row.link, reason=_reason(row)) for row in rows]
-    if duty := kinds.duty(task.id):
-        found.append(Obstacle(id=duty.id, title=duty.title, link=duty.link, reason="unfinished"))
+    if obligation := work.obligation(task.id):
+        found.append(Obstacle(id=obligation.id, title=obligation.title, link=obligation.link, reason="unfinished"))
     return found
 
 
 def check(task: Task) -> None:
-    if duty := kinds.duty(task.id):
-        raise Conflict("work_unfinished", f"The Task cannot finish yet. {duty.advice}", id=duty.id)
+    if obligation := work.obligation(task.id):
+        raise Conflict("work_unfinished", f"The Task cannot finish yet. {obligation.advice}", id=obligation.id)
     if not (found := obstacles(task)):
         return
     named = found[:MOST_NAMED]

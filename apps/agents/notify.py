@@ -2,10 +2,11 @@
 
 from django.utils import timezone
 
-from apps.agents import awaiting, course, kinds, receipts, state
+from apps.agents import awaiting, course, receipts, state
 from apps.agents.models import Notification, Profile, Task, Turn
 from apps.agents.rules import messages, waking
 from apps.agents.rules.waking import Reason
+from apps.ledger import work
 from apps.projects import selection
 from apps.runners import transport
 
@@ -21,8 +22,8 @@ def opening(turn: Turn) -> str:
     elif turn.purpose == Turn.Purpose.NOTIFICATION:
         turn.notification = course.pending_notification(task) or _compose(task, turn)
         text = turn.notification.text if turn.notification else messages.CARRY_ON
-    elif turn.purpose == Turn.Purpose.REMINDER and (duty := kinds.duty(task.id)):
-        text = f"Your turn ended with nothing awaited, and the work is not done. {duty.advice}"
+    elif turn.purpose == Turn.Purpose.REMINDER and (obligation := work.obligation(task.id)):
+        text = f"Your turn ended with nothing awaited, and the work is not done. {obligation.advice}"
     else:
         fixed = {Turn.Purpose.REMINDER: messages.REMINDER, Turn.Purpose.WRAP_UP: messages.WRAP_UP}
         text = fixed.get(Turn.Purpose(turn.purpose), messages.CARRY_ON)

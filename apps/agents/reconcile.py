@@ -5,7 +5,7 @@ from datetime import timedelta
 
 from django.utils import timezone
 
-from apps.agents import course, slots, state
+from apps.agents import course, state
 from apps.agents.models import Task, Turn
 from apps.ledger import queue
 
@@ -23,4 +23,4 @@ def scan() -> None:
         except Exception:  # one bad row must not jam the rest
             logger.exception("The Task %s could not be looked at", task.id)
             Task.objects.filter(pk=task.pk).update(due_at=now + timedelta(minutes=1))
-    slots.dispatch()
+    course.dispatch()

@@ -1,22 +1,22 @@
 """Hand the lab's model slots to queued Tasks, fairly between Projects."""
 
 from collections import Counter
+from collections.abc import Callable
 
 from django.conf import settings
 from django.db import transaction
 from django.db.models import Max, Min, Q, QuerySet
-from django.utils import timezone
 
-from apps.agents import course, state
+from apps.agents import state
 from apps.agents.models import Task, Turn
-from apps.ledger import queue
 from apps.ledger.models import Duty
 
 LOCK = "model slots"
 
 
-def dispatch() -> None:
-    while _ready().exists() and _fill_one():
+def fill(begin_turn: Callable[[Task], None]) -> None:
+    """For each free slot, call `begin_turn` with the Task whose turn it is, while that Task is locked."""
+    while _ready().exists() and _fill_one(begin_turn):
         pass
 
 
@@ -29,7 +29,7 @@ def _ready() -> QuerySet[Task]:
 
 
 @transaction.atomic
-def _fill_one() -> bool:
+def _fill_one(begin_turn: Callable[[Task], None]) -> bool:
     """The Project with the fewest live turns goes first, and of those the one that was served longest ago."""
     Duty.objects.select_for_update().get_or_create(name=LOCK)
     live = Counter(Turn.objects.filter(state__in=Turn.LIVE).values_list("task__project", flat=True))
@@ -48,26 +48,5 @@ def _fill_one() -> bool:
     if task := _ready().filter(project=project).order_by("queued_at").first():
         with state.changing(task):
             if task.queued_at:
-                _begin_turn(task)
+                begin_turn(task)
     return True
-
-
-def _begin_turn(task: Task) -> None:
-    profile, task.queued_at = task.profile, None
-    assert profile
-    purpose = Turn.Purpose.WRAP_UP if task.has_ended else course.purpose(task, course.watches(task))
-    if purpose is None:  # what it queued for has gone away
-        course.reconsider(task)
-        return
-    turn = Turn.objects.create(
-        task=task,
-        number=task.turns.count() + 1,
-        purpose=purpose,
-        resident=profile.resident and task.resident_wanted and not task.has_ended,
-        experiment_mcp=profile.has_experiment_tools and not (task.has_ended or task.experiments_barred),
-    )
-    task.served_at = timezone.now()
-    if not task.has_ended:
-        state.move(task, Task.State.RUNNING, turn=turn.number)
-    if not turn.resident:  # the supervisor looks for those itself
-        queue.enqueue("agents.turn", turn.id)

@@ -5,9 +5,10 @@ from collections.abc import Iterable
 from django.conf import settings
 from django.db.models import Count, Q, Sum
 
-from apps.agents import gate, kinds
+from apps.agents import gate
 from apps.agents.documents import Attention, TaskEntry, TaskRecord, Usage
 from apps.agents.models import Awaited, Task
+from apps.ledger import work
 
 MOST_LISTED = 100
 
@@ -54,10 +55,5 @@ def report(task: Task) -> TaskRecord:
 def left_running(task: Task) -> Iterable[Awaited]:
     if not task.has_ended:
         return []
-    return task.awaited.filter(Q(finished_at=None) | Q(thing__in=kinds.left_running(task.id)))[:MOST_LISTED]
-
-
-def progress(task_id: str) -> dict[str, str]:
-    """Of a sub-agent, for its parent."""
-    task = Task.objects.get(pk=task_id)
-    return {"status": task.state} | ({"needs_person": task.attention[:500]} if task.attention else {})
+    left = [thing for kind in work.kinds() for thing in kind.left_running(task.id)]
+    return task.awaited.filter(Q(finished_at=None) | Q(thing__in=left))[:MOST_LISTED]

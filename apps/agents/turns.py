@@ -13,26 +13,14 @@ from django.utils import timezone
 from apps import outages
 from apps.accounts import masking, tokens
 from apps.accounts.users import Caller
-from apps.agents import (
-    course,
-    harness_access,
-    kinds,
-    launch,
-    notify,
-    preferences,
-    receipts,
-    scope,
-    skills,
-    slots,
-    state,
-)
+from apps.agents import course, harness_access, launch, notify, preferences, receipts, scope, skills, state
 from apps.agents.harnesses.interface import ConversationLost, RateLimited, TurnFailed
 from apps.agents.harnesses.pipe import Gone, RpcError
 from apps.agents.models import Activity, Notification, Task, Turn
 from apps.agents.witness import Stopped, Witness
 from apps.documents import storable
 from apps.errors import Forbidden, Refusal
-from apps.ledger import leases
+from apps.ledger import leases, work
 from apps.projects import access
 from apps.projects.models import Role
 
@@ -157,8 +145,8 @@ def _conclude(turn: Turn, lease: leases.Lease, problem: Exception | None, messag
             course.reconsider(task)
         if wrap_up and task.state == Task.State.COMPLETED:
             task.queued_at = timezone.now()
-        transaction.on_commit(slots.dispatch, robust=True)
-        transaction.on_commit(lambda: kinds.turn_ended(task.id), robust=True)
+        transaction.on_commit(course.dispatch, robust=True)
+        transaction.on_commit(lambda: [kind.turn_ended(task.id) for kind in work.kinds()], robust=True)
 
 
 def _outcome(problem: Exception | None) -> Turn.State:

@@ -12,11 +12,12 @@ from apps.campaigns.rules import assess, judge
 from apps.campaigns.rules.reading import Blame, Fault, Reading
 from apps.campaigns.rules.records import Judgement, Order, SavedBlock
 from apps.campaigns.settle import settle
+from apps.campaigns.work import reconciler
 from apps.ledger import leases
 from apps.runners import executions, transport
 from apps.runners.health import Unreachable
 from apps.runners.models import Execution, Revision
-from apps.runners.reconciler import PASSING, Reconciler
+from apps.runners.reconciler import PASSING
 
 INTERRUPTED = (
     "Whatever was driving this attempt stopped before it had a verdict. Every step that began has an exit record, "
@@ -24,12 +25,12 @@ INTERRUPTED = (
 )
 
 logger = logging.getLogger(__name__)
-_reconciler = Reconciler("campaigns.advance", Attempt.objects.filter(verdict=""))
-holding, wake, scan = _reconciler.holding, _reconciler.wake, _reconciler.scan
+
+holding, wake, scan = reconciler.holding, reconciler.wake, reconciler.scan
 
 
 def advance(attempt_id: str) -> None:
-    _reconciler.advance(attempt_id, step)
+    reconciler.advance(attempt_id, step)
 
 
 def step(attempt_id: str, lease: leases.Lease, *, launch: bool = True, give_up: bool = False) -> None:

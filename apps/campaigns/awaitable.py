@@ -1,7 +1,5 @@
 """Attempts as things that a Task can await."""
 
-from typing import Any
-
 from apps.agents import awaiting, course, state
 from apps.agents.models import Task
 from apps.campaigns import status
@@ -38,8 +36,3 @@ def post(attempt: Attempt, campaign: Campaign, judgement: Judgement) -> None:
         "next": advice,
     }
     course.post(attempt.id, assessment.verdict, failed=assessment.verdict is not Verdict.PASS, facts=facts)
-
-
-def progress(attempt_id: str) -> dict[str, Any]:
-    attempt = Attempt.objects.get(pk=attempt_id)
-    return {"campaign_id": attempt.campaign_id, "progress": status.pending_of(attempt).progress}

@@ -180,13 +180,3 @@ class Delivery(models.Model):
 
 def title(kind: Kind, number: int, tries: int) -> str:
     return f"{kind.title()} {number or ''}".strip() + (f", try {tries}" if tries > 1 else "")
-
-
-def is_measuring(session: Session, runner: str) -> bool:
-    return Attempt.objects.filter(verdict="", campaign__session=session, campaign__plan_json__runner=runner).exists()
-
-
-def revisions_in_use() -> list[str]:
-    """Archiving its Session is how a campaign that nobody will finish lets go of its environment."""
-    unfinished = Campaign.objects.exclude(state=Campaign.State.COMPLETED).filter(session__archived=False)
-    return [revision for revision in unfinished.values_list("plan_json__revision_id", flat=True) if revision]

@@ -6,9 +6,7 @@ from django.db.models import Max, Sum
 from django.utils import timezone
 
 from apps.agents import course, launch
-from apps.agents.kinds import Duty
 from apps.agents.models import Task, Turn
-from apps.campaigns import budget, status
 from apps.campaigns.arguments import Usage
 from apps.campaigns.models import Attempt, Campaign, Pilot
 from apps.campaigns.rules.records import Kind
@@ -59,21 +57,3 @@ def spending(attempt: Attempt) -> tuple[Usage | None, int]:
 
 def count(attempt: Attempt, last_turn: int) -> None:
     Pilot.objects.filter(task__awaited__thing=attempt.id, counted__lt=last_turn).update(counted=last_turn)
-
-
-def duty(task_id: str) -> Duty | None:
-    pilot = Pilot.objects.filter(task=task_id).select_related("campaign").first()
-    if pilot is None or not budget.remaining_seconds(campaign := pilot.campaign):
-        return None
-    action, message = status.next_step(campaign)
-    if action in ("report", "start_new"):
-        return None
-    advice = f"The campaign {campaign.id} has budget left, and has not had its final. {message}"
-    return Duty(campaign.id, campaign.name, campaign.get_absolute_url(), advice)
-
-
-def release(task_id: str) -> None:
-    from apps.campaigns import advance  # which asks this module whether to hold back
-
-    for attempt_id in Attempt.objects.filter(verdict="", campaign__pilots__task=task_id).values_list("id", flat=True):
-        advance.wake(attempt_id)

@@ -287,9 +287,3 @@ class Pace(models.Model):
 @functools.lru_cache(256)
 def _config(method: str, sha256: str) -> ScopeConfig:
     return METHODS[method].config.model_validate_json(evidence.read(sha256))
-
-
-def revisions_in_use() -> list[str]:
-    """Archiving its Session is how a scope lets go of its environment."""
-    named = Scope.objects.filter(session__archived=False).values_list("surroundings__revision_id", flat=True)
-    return [revision for revision in named if revision]

@@ -12,20 +12,21 @@ from apps.methods import backend, cluster, stages
 from apps.methods.jobs import CANCELLED, TAIL_CHARACTERS, Failure, Stage, StageResult, Unusable
 from apps.methods.models import Job
 from apps.methods.settle import settle
+from apps.methods.work import reconciler
 from apps.projects import access
 from apps.projects.models import Role
 from apps.runners import executions, logs, transport
 from apps.runners.daemon import endings
 from apps.runners.models import Execution
-from apps.runners.reconciler import PASSING, Reconciler
+from apps.runners.reconciler import PASSING
 
 logger = logging.getLogger(__name__)
-_reconciler = Reconciler("methods.advance", Job.objects.filter(state__in=Job.LIVE))
-wake, scan = _reconciler.wake, _reconciler.scan
+
+wake, scan = reconciler.wake, reconciler.scan
 
 
 def advance(job_id: str) -> None:
-    _reconciler.advance(job_id, _guarded)
+    reconciler.advance(job_id, _guarded)
 
 
 @transaction.atomic

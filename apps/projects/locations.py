@@ -1,6 +1,6 @@
 """A Session's workspace on a remote Runner. Each path on the server has one place in it."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 
 from django.db import transaction
@@ -10,7 +10,7 @@ from django.utils import timezone
 from apps.accounts.users import Caller
 from apps.documents import storable
 from apps.errors import Conflict, Invalid, NotFound, Unavailable
-from apps.ledger import events
+from apps.ledger import events, work
 from apps.projects import access, selection
 from apps.projects.documents import LocationRecord, RunnerFiles, SyncRecord
 from apps.projects.models import Choice, Location, Role, Session, Sync
@@ -21,13 +21,6 @@ from apps.runners.models import LOCAL, Execution
 
 OUTSIDE = ".outside"  # the folder for paths that lie outside the workspace
 SYNCS_SHOWN = 10
-
-_AT_WORK: list[Callable[[Session, str], bool]] = []
-
-
-def kept_while(at_work: Callable[[Session, str], bool]) -> None:
-    """For an app that runs things in a Session's workspace on a Runner."""
-    _AT_WORK.append(at_work)
 
 
 def root(session: Session, runner: str) -> str:
@@ -119,5 +112,5 @@ def _is_busy(session: Session, runner: str) -> bool:
     return (
         session.syncs.filter(runner=runner, state=Sync.State.RUNNING).exists()
         or Execution.objects.filter(owner=session.id, runner=runner, state__in=Execution.LIVE).exists()
-        or any(at_work(session, runner) for at_work in _AT_WORK)
+        or any(kind.uses_workspace(session.id, runner) for kind in work.kinds())
     )

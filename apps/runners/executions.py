@@ -3,7 +3,7 @@
 import base64
 import contextlib
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Literal
 
@@ -13,7 +13,7 @@ from django.utils import timezone
 from apps.accounts.users import Caller
 from apps.documents import storable
 from apps.errors import Conflict
-from apps.ledger import events, evidence
+from apps.ledger import events, evidence, work
 from apps.runners import logs
 from apps.runners.daemon.wire import Block, Ending, Job, Parcel, Status, StepRecord
 from apps.runners.health import Unreachable
@@ -21,19 +21,6 @@ from apps.runners.models import Execution, Revision, Step
 from apps.runners.transport import connect
 
 FILES_IN_A_READ = 32
-
-_ON_END: dict[str, Callable[[str], None]] = {}
-_ON_CHANGE: dict[str, Callable[[str], None]] = {}
-
-
-def on_change(owner_prefix: str, handler: Callable[[str], None]) -> None:
-    """Like `on_end`, for every change of its state, or of what it waits for."""
-    _ON_CHANGE[owner_prefix] = handler
-
-
-def on_end(owner_prefix: str, handler: Callable[[str], None]) -> None:
-    """Have `handler(owner)` called in the transaction that ends an Execution whose owner's id has this prefix."""
-    _ON_END[owner_prefix] = handler
 
 
 def create(
@@ -163,9 +150,8 @@ def _collect(execution: Execution, status: Status | None) -> bool:
             events.announce(execution.stream, execution.subject, "execution.progress")
         else:
             events.append(execution.stream, execution.subject, f"execution.{state}", execution=execution.id)
-        for handlers, applies in ((_ON_CHANGE, has_moved), (_ON_END, ended)):
-            if applies and (handler := handlers.get(execution.owner.partition("_")[0])):
-                handler(execution.owner)
+        if has_moved:
+            work.kind_of(execution.owner).execution_changed(execution.owner, ended=ended)
     for field, value in changes.items():
         setattr(execution, field, value)
     return True

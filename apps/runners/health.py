@@ -1,7 +1,6 @@
 """A machine's state. Every process that fails to reach it writes that down, so the others need not wait to find out."""
 
 import contextlib
-from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
 
@@ -10,7 +9,7 @@ from django.utils import timezone
 
 from apps.documents import storable
 from apps.errors import Conflict, Refusal, Unavailable
-from apps.ledger import events, queue
+from apps.ledger import events, queue, work
 from apps.runners.models import LAB, Host
 from apps.runners.remote.failures import HostKeyRefused, LinkFailed
 
@@ -20,7 +19,6 @@ LONGEST_BACK_OFF_SECONDS = 30
 UNTIL_SOMEONE_MENDS_IT = timedelta(minutes=10)
 LOG_LINES = 40
 _KEY_CODES = {Host.State.KEY_UNTRUSTED: "SSH_HOST_KEY_UNTRUSTED", Host.State.KEY_CHANGED: "SSH_HOST_KEY_CHANGED"}
-_ON_RETURN: list[Callable[[str], None]] = []
 
 
 class Unreachable(Unavailable):
@@ -29,11 +27,6 @@ class Unreachable(Unavailable):
     def __init__(self, host: Host) -> None:
         message = f"The machine {host.name} is not connected. {host.problem}".strip()
         super().__init__("runner_unavailable", message, runner=host.id, state=host.state)
-
-
-def on_return(handler: Callable[[str], None]) -> None:
-    """Have `handler(runner)` called when a machine is connected again."""
-    _ON_RETURN.append(handler)
 
 
 def probe(host: Host, *, afresh: bool = False) -> None:
@@ -63,8 +56,8 @@ def probe(host: Host, *, afresh: bool = False) -> None:
         changes |= {"provisioned": None, "due_at": timezone.now() + timedelta(seconds=5)}
         notes.append("Connected.")
     _save(host, notes, state=Host.State.CONNECTED, problem="", offered_key=None, failures=0, **changes)
-    for handler in _ON_RETURN if reconnecting else ():
-        handler(host.id)
+    for kind in work.kinds() if reconnecting else ():
+        kind.runner_reconnected(host.id)
 
 
 def record_failure(host: Host, failure: LinkFailed, notes: list[str] | None = None) -> None:

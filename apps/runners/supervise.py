@@ -6,9 +6,8 @@ import threading
 import time
 
 from django.db import InterfaceError, OperationalError, connections
-from django.utils.module_loading import import_string
 
-from apps.ledger import leases, queue
+from apps.ledger import leases, queue, work
 from apps.ledger.models import Duty
 from apps.runners import executions
 from apps.runners.health import Unreachable
@@ -22,12 +21,6 @@ BACK_OFF_SECONDS = 30
 logger = logging.getLogger(__name__)
 _left_alone_until: dict[str, float] = {}
 _watchers: dict[str, threading.Thread] = {}
-_other_duties: list[tuple[str, str]] = []
-
-
-def also(step: str, *, on_leaving: str) -> None:
-    """Have the supervisor call a function in each round. They are named, since only its process should import them."""
-    _other_duties.append((step, on_leaving))
 
 
 def is_running() -> bool:
@@ -69,13 +62,13 @@ def run(stop: threading.Event) -> None:
             with leases.hold_duty(DUTY) as lease:
                 while lease and lease.row.exists() and not stop.wait(PERIOD_SECONDS):
                     _watch_all(stop)
-                    for step, _ in _other_duties:
-                        import_string(step)()
+                    for kind in work.kinds():
+                        kind.supervise()
         except (OperationalError, InterfaceError) as error:
             logger.warning("The database is not answering: %s", error)
             connections.close_all()
-        for _, on_leaving in _other_duties:
-            import_string(on_leaving)()
+        for kind in work.kinds():
+            kind.stop_supervising()
         stop.wait(1)
 
 

@@ -1,0 +1,48 @@
+from collections.abc import Iterable
+from typing import Any
+
+from django.db.models import QuerySet
+
+from apps.experiments.models import Account, Experiment, Resource
+from apps.experiments.rules.outcome import LIVE
+from apps.ledger.work import WorkKind
+
+
+class Experiments(WorkKind):
+    """A Task awaits an experiment. Executions are owned by its resource."""
+
+    def execution_changed(self, owner_id: str, *, ended: bool) -> None:
+        from apps.experiments import watch
+
+        watch.wake(owner_id)
+
+    def runner_reconnected(self, runner: str) -> None:
+        from apps.experiments import watch
+
+        watch.end_back_off(Account.objects.filter(name=runner))
+
+    def progress(self, work_id: str) -> dict[str, Any]:
+        from apps.experiments import settle
+
+        return settle.progress(work_id)
+
+    def left_running(self, task_id: str) -> Iterable[str]:
+        """A service goes on after its experiments have ended. The first of them stands for it."""
+        own = Experiment.objects.filter(task=task_id, resource__in=_watched())
+        ended = own.exclude(resource__in=own.filter(status__in=LIVE).values("resource"))
+        return dict(ended.order_by("-created_at").values_list("resource", "id")).values()
+
+    def revisions_in_use(self) -> Iterable[str]:
+        """A Slurm job needs its revision long after the Execution that called sbatch has ended."""
+        return _watched().values_list("environment", flat=True).distinct()
+
+    def uses_runner(self, runner: str) -> bool:
+        return _watched().filter(account__name=runner).exists()
+
+    def uses_workspace(self, session_id: str, runner: str) -> bool:
+        return Resource.objects.filter(due_at__isnull=False, task__session=session_id, task__runner=runner).exists()
+
+
+def _watched() -> QuerySet[Resource]:
+    """One that is no longer watched keeps its last status for ever, and so must hold nothing."""
+    return Resource.objects.filter(status__in=LIVE, due_at__isnull=False).order_by()
