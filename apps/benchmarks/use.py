@@ -11,18 +11,18 @@ from apps.benchmarks import catalogue, dispatch, readiness
 from apps.benchmarks.arguments import PackRunArguments, SessionArguments, ShowArguments
 from apps.benchmarks.documents import PackDetails
 from apps.benchmarks.rules.pack import KIT_JUDGE, Pack
-from apps.campaigns import material, snapshot, start, starter, submit
+from apps.campaigns import material, start, starter, submit
 from apps.campaigns.arguments import StartArguments
 from apps.campaigns.material import Material
 from apps.campaigns.models import Attempt, Campaign
 from apps.campaigns.rules import declared
 from apps.campaigns.rules.plan import Holdout, Origin
-from apps.campaigns.snapshot import Manifest
 from apps.errors import Conflict, Invalid
 from apps.ids import new_id
 from apps.ledger import evidence
-from apps.projects import organise, selection, workspace
+from apps.projects import organise, selection, snapshot, workspace
 from apps.projects.models import Session
+from apps.projects.snapshot import Manifest
 from apps.runners.daemon import transfer
 from apps.runners.daemon.wire import Parcel
 from apps.runners.models import LOCAL
@@ -70,8 +70,7 @@ def start_campaign(caller: Caller, given: SessionArguments) -> Campaign:
     campaign = start.start(caller, settings, frozen)
     if job:
         dispatch.link(caller, job, campaign)
-    task = pack.task.encode()
-    _fill_in(repo, {"TASK.md": snapshot.Entry(evidence.store(task), 0o644, len(task))} | frozen.baseline)
+    _fill_in(repo, {"TASK.md": snapshot.Entry.store(pack.task.encode())} | frozen.baseline)
     return campaign
 
 

@@ -7,13 +7,13 @@ from apps.accounts.users import Caller
 from apps.agents import create
 from apps.agents.access import profile_named
 from apps.agents.arguments import TaskArguments
-from apps.campaigns import drift, guide, snapshot, status
+from apps.campaigns import drift, guide, status
 from apps.campaigns.arguments import AutoArguments
 from apps.campaigns.models import Campaign, Pilot
 from apps.errors import Conflict
 from apps.ids import new_id
 from apps.ledger import events, evidence, requests
-from apps.projects import access
+from apps.projects import access, snapshot
 from apps.projects.models import Role
 
 

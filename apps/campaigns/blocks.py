@@ -7,14 +7,13 @@ from django.db.models import QuerySet
 
 from apps.agents import scope
 from apps.agents.models import Task
-from apps.campaigns import snapshot
 from apps.campaigns.models import Attempt
 from apps.campaigns.rules import commands, orders, pairing
 from apps.campaigns.rules.plan import Plan
 from apps.campaigns.rules.reading import Reading
 from apps.campaigns.rules.records import Kind, Order, Phase, SavedBlock, SavedStep, Side
 from apps.ledger import evidence
-from apps.projects import sandboxes
+from apps.projects import sandboxes, snapshot
 from apps.projects.models import GrantedRoot
 from apps.runners import logs, transport
 from apps.runners.daemon import results, wire

@@ -8,9 +8,9 @@ from pydantic import Field
 from apps.campaigns.arguments import Usage
 from apps.campaigns.rules.plan import Metric
 from apps.campaigns.rules.records import Assessment, Check, Facts, Judgement, Kind, Selection, Verdict
-from apps.campaigns.snapshot import Changes
 from apps.documents import Document
 from apps.knowledge.documents import Citation, Found
+from apps.projects.snapshot import Changes
 
 State = Literal["active", "blocked", "completed"]
 NextAction = Literal["round", "final", "wait", "recover", "resume", "report", "start_new"]

@@ -7,11 +7,12 @@ from pathlib import Path
 from django.db import transaction
 from django.utils import timezone
 
-from apps.campaigns import folder, snapshot
+from apps.campaigns import folder
 from apps.campaigns.models import Campaign
 from apps.campaigns.rules.plan import Plan
 from apps.errors import Invalid, Outage
 from apps.ledger import events, evidence
+from apps.projects import snapshot
 from apps.runners.daemon.files import hash_file
 
 # These tell what is at a path. Any other error, such as a network disk's, tells nothing of the files.

@@ -8,11 +8,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
-from apps.campaigns import drift, folder, patches, snapshot, status
+from apps.campaigns import drift, folder, patches, status
 from apps.campaigns.documents import Patch
 from apps.campaigns.models import Campaign
 from apps.campaigns.rules.records import Verdict
 from apps.errors import Conflict
+from apps.projects import snapshot
 
 
 def patch(campaign: Campaign) -> bytes:

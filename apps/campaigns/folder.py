@@ -11,14 +11,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from apps.campaigns import snapshot
 from apps.campaigns.documents import Observation, Summary
 from apps.campaigns.models import Attempt, Campaign
 from apps.campaigns.rules.plan import FORMAT_VERSION
 from apps.campaigns.rules.records import Kind
 from apps.errors import Invalid, NotFound
 from apps.ledger import evidence
-from apps.projects import files
+from apps.projects import files, snapshot
 from apps.runners.daemon.files import hash_file
 
 # Candidates link their unchanged files to this copy of the baseline. Linked to frozen/ itself, an edit made in

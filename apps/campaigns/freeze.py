@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from apps.accounts.users import Caller
-from apps.campaigns import doubts, environment, snapshot
+from apps.campaigns import doubts, environment
 from apps.campaigns.arguments import StartArguments
 from apps.campaigns.material import Material
 from apps.campaigns.material import cache_dirs as cache_dirs_of
@@ -11,7 +11,7 @@ from apps.campaigns.rules import commands, declared, guards
 from apps.campaigns.rules.plan import RULES_VERSION, InPlace, Metric, Outputs, Plan, Service
 from apps.errors import Invalid
 from apps.ledger import evidence
-from apps.projects import selection, workspace
+from apps.projects import selection, snapshot, workspace
 from apps.projects.models import Session
 from apps.runners import isolation, placement
 from apps.runners.models import LOCAL

@@ -9,14 +9,13 @@ from pathlib import Path
 from django.conf import settings
 
 from apps.accounts.users import Caller
-from apps.campaigns import snapshot
 from apps.campaigns.arguments import StartArguments
 from apps.campaigns.rules import commands, declared
 from apps.campaigns.rules.plan import Holdout, InPlace, Origin
-from apps.campaigns.snapshot import Manifest
 from apps.errors import Invalid
-from apps.projects import files, private_paths, workspace
+from apps.projects import files, private_paths, snapshot, workspace
 from apps.projects.models import Session
+from apps.projects.snapshot import Manifest
 
 
 @dataclass(frozen=True)

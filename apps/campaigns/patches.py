@@ -7,10 +7,10 @@ import tempfile
 from collections.abc import Collection
 from pathlib import Path
 
-from apps.campaigns import snapshot
-from apps.campaigns.snapshot import Manifest
 from apps.documents import MOST_SENT_FILES, storable
 from apps.errors import Invalid, Unavailable
+from apps.projects import snapshot
+from apps.projects.snapshot import Manifest
 
 
 def apply(base: Manifest, patch: str, include: list[str], skip: Collection[str]) -> Manifest:

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from apps.campaigns import snapshot
 from apps.campaigns.documents import AttemptRecord, Context, Observation, Summary
 from apps.campaigns.models import title
 from apps.campaigns.rules.plan import Plan
 from apps.campaigns.rules.records import Assessment, Kind, Verdict
 from apps.errors import Conflict
 from apps.ledger import evidence
+from apps.projects import snapshot
 
 # Gives the bytes with a hash, which lie at a path in the campaign's directory. Raises Conflict if they are damaged.
 Reader = Callable[[str, str], bytes]

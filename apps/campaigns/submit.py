@@ -10,18 +10,18 @@ from django.utils import timezone
 
 from apps.accounts.users import Caller
 from apps.agents.models import Task
-from apps.campaigns import awaitable, budget, drift, earlier, environment, folder, material, patches, piloting, snapshot
+from apps.campaigns import awaitable, budget, drift, earlier, environment, folder, material, patches, piloting
 from apps.campaigns.arguments import FinalArguments, RoundArguments, Usage
 from apps.campaigns.documents import Observation
 from apps.campaigns.models import Attempt, Campaign, Pilot
 from apps.campaigns.rules import declared
 from apps.campaigns.rules.plan import RULES_VERSION
 from apps.campaigns.rules.records import Assessment, Facts, Kind, Rival
-from apps.campaigns.snapshot import Manifest
 from apps.errors import Conflict, Invalid
 from apps.ledger import events, evidence, queue, requests
-from apps.projects import access, selection, workspace
+from apps.projects import access, selection, snapshot, workspace
 from apps.projects.models import Role
+from apps.projects.snapshot import Manifest
 from apps.runners import isolation, placement
 
 MIXED = "mixed"

@@ -10,11 +10,12 @@ from typing import Any, TypeVar
 
 import pydantic
 
-from apps.campaigns import folder, replay, snapshot
+from apps.campaigns import folder, replay
 from apps.campaigns.documents import AttemptRecord, Observation, Problem, Status, Summary, Verification
 from apps.campaigns.rules.plan import FORMAT_VERSION, RULES_VERSION, Plan
 from apps.campaigns.rules.records import Kind, Verdict
 from apps.errors import Invalid, NotFound
+from apps.projects import snapshot
 from apps.runners.daemon.files import hash_file
 
 M = TypeVar("M", bound=pydantic.BaseModel)

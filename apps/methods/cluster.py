@@ -6,7 +6,6 @@ import shlex
 
 from apps.accounts import masking
 from apps.accounts.users import Caller
-from apps.campaigns.snapshot import Entry
 from apps.errors import Conflict, Invalid
 from apps.experiments import by_hand, stop
 from apps.experiments.arguments import ByHand
@@ -19,6 +18,7 @@ from apps.methods import stages
 from apps.methods.jobs import CANCELLED, OUT, TAIL_CHARACTERS, Stage, StageResult, Unusable
 from apps.methods.models import Job, Scope
 from apps.projects import locations, selection
+from apps.projects.snapshot import Entry
 from apps.runners import logs, transport
 from apps.runners.daemon import files
 from apps.runners.models import LOCAL
@@ -76,7 +76,7 @@ def _submit(job: Job, name: str, stage: Stage, done: list[StageResult]) -> Exper
     """Under the stage's name as the request id, so that Slurm hears of it once."""
     scope, caller = job.scope, Caller(job.scope.created_by)
     runner, script = selection.reach(caller, scope.session, scope.surroundings["runner"]), _script(scope, stage)
-    script_file = {SCRIPT: Entry(evidence.store(script), 0o600, len(script))}
+    script_file = {SCRIPT: Entry.store(script, 0o600)}
     stages.put(runner, _folder(scope, name), stages.files_of(stage, done) | script_file)
     ours = [f"--time={math.ceil(stage.seconds / 60)}", f"--chdir={name}", f"--output={LOG}"]
     order = {

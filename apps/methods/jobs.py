@@ -11,8 +11,6 @@ from django.db.models import F
 from django.utils import timezone
 
 from apps.accounts.users import Caller
-from apps.campaigns import snapshot
-from apps.campaigns.snapshot import Entry, Manifest
 from apps.documents import Document
 from apps.errors import Invalid, NotFound, Unavailable
 from apps.ledger import evidence, queue
@@ -20,6 +18,8 @@ from apps.methods.call import Call
 from apps.methods.contract import checking
 from apps.methods.contract.config import Program, fill
 from apps.methods.models import Artifact, Job, Scope
+from apps.projects import snapshot
+from apps.projects.snapshot import Entry, Manifest
 from apps.runners import isolation
 
 IN, OUT, RESULT = "in", "out", "out/result.json"

@@ -6,13 +6,13 @@ from django.urls import reverse
 from django.utils import timezone
 
 from apps.accounts.models import User
-from apps.campaigns import snapshot
 from apps.ids import new_id
 from apps.ledger import evidence
 from apps.ledger.models import Evidence, Leased
 from apps.methods.contract import METHODS
 from apps.methods.contract.config import ScopeConfig
 from apps.methods.contract.terms import Method
+from apps.projects import snapshot
 from apps.projects.models import Session
 
 

@@ -12,7 +12,7 @@ from django.utils import timezone
 
 from apps.accounts import tokens
 from apps.accounts.users import Caller
-from apps.campaigns import environment, snapshot
+from apps.campaigns import environment
 from apps.errors import Conflict, Invalid
 from apps.ledger import events, evidence
 from apps.ledger.models import Event
@@ -24,7 +24,7 @@ from apps.methods.contract import method_named
 from apps.methods.contract.config import ScopeConfig
 from apps.methods.documents import Issued, LedgerEntry, ScopeEntry, ScopeReport
 from apps.methods.models import ActorToken, Scope
-from apps.projects import access, organise, private_paths, selection, workspace
+from apps.projects import access, organise, private_paths, selection, snapshot, workspace
 from apps.projects.models import PrivatePath, Role, Session
 from apps.runners import placement, transport
 from apps.runners.access import environments_on

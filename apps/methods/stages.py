@@ -8,13 +8,12 @@ from django.db import transaction
 
 from apps import outages
 from apps.accounts.users import Caller
-from apps.campaigns import snapshot
-from apps.campaigns.snapshot import Manifest
 from apps.ledger import evidence, leases
 from apps.methods import jobs
 from apps.methods.jobs import IN, OUT, Stage, StageResult, Unusable
 from apps.methods.models import Job
-from apps.projects import sandboxes, selection
+from apps.projects import sandboxes, selection, snapshot
+from apps.projects.snapshot import Manifest
 from apps.runners import executions, transport
 from apps.runners.daemon import transfer, wire
 from apps.runners.models import Execution, Revision

@@ -10,6 +10,7 @@ from pathlib import Path, PurePosixPath
 
 from apps.campaigns.rules import declared
 from apps.errors import Invalid, Refusal
+from apps.projects import snapshot_rules
 from apps.runners.daemon import transfer
 from apps.runners.daemon.wire import Files, Parcel
 from sciencediscovery.cli.remote_files import RemoteFiles
@@ -68,12 +69,12 @@ def _declared(root: Path, include: Collection[str], skip: Collection[str]) -> Fi
     for name in include:
         try:
             found, skipped = transfer.walk(
-                str(root), name, lambda path: path in skip or declared.is_litter(path.rpartition("/")[2])
+                str(root), name, lambda path: path in skip or snapshot_rules.is_litter(path.rpartition("/")[2])
             )
         except OSError as error:
             raise Invalid("invalid_path", f"{root / name} cannot be read: {error.strerror}.") from error
         if skipped:
             raise Invalid("link_refused", f"{root / skipped[0]} is a link or a special file. Snapshots hold none.")
         sizes |= found
-        declared.check_size(root, len(sizes), sum(sizes.values()))
+        snapshot_rules.check_size(root, len(sizes), sum(sizes.values()))
     return transfer.describe(str(root), sizes)

@@ -7,9 +7,10 @@ from pathlib import Path
 import pytest
 from django.utils import timezone
 
-from apps.campaigns import advance, resume, snapshot
+from apps.campaigns import advance, resume
 from apps.campaigns.models import Attempt
 from apps.errors import Refusal
+from apps.projects import snapshot
 from apps.runners import environments, revisions
 from apps.runners.arguments import NewEnvironment, PackageChange
 from apps.runners.models import Execution, Host

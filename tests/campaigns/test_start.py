@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from apps.campaigns import config, snapshot
+from apps.campaigns import config
 from apps.campaigns.arguments import StartArguments
 from apps.campaigns.models import Campaign
-from apps.campaigns.rules import declared
 from apps.errors import Conflict, Invalid, Refusal
+from apps.projects import snapshot, snapshot_rules
 from apps.runners.daemon import sandbox
 from apps.runners.models import Execution
 from tests import sample
@@ -111,10 +111,10 @@ def test_a_pipe_and_a_name_that_is_no_text_are_refused(bench):
 
 def test_an_oversized_tree_is_refused_before_it_is_read(bench, home, monkeypatch):
     with (bench.repo / "weights").open("wb") as file:
-        file.truncate(declared.MOST_BYTES + 1)
+        file.truncate(snapshot_rules.MOST_BYTES + 1)
     with pytest.raises(Invalid, match=r"more than 1 GiB.*--input"):
         bench.start(include=["."])
-    monkeypatch.setattr(declared, "MOST_FILES", 1)
+    monkeypatch.setattr(snapshot_rules, "MOST_FILES", 1)
     (bench.repo / "weights").write_text("")
     with pytest.raises(Invalid, match="more than 1 declared files"):
         bench.start(include=["."])

@@ -5,7 +5,6 @@ from datetime import timedelta
 import pytest
 from django.utils import timezone
 
-from apps.campaigns.snapshot import Entry
 from apps.ledger import evidence
 from apps.methods import running
 from apps.methods.coscientist import computing
@@ -13,6 +12,7 @@ from apps.methods.coscientist.drivers import robot_api
 from apps.methods.coscientist.drivers.robot import RobotDriver
 from apps.methods.coscientist.drivers.robot_watch import Progress, Watch
 from apps.methods.models import Job
+from apps.projects.snapshot import Entry
 from tests.methods import robot_mock, simulator
 from tests.methods.cast import Cast
 from tests.methods.chemist import compiled, granted, left, observed, register, volumes

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from apps.benchmarks.rules.manifest import Manifest, Requires
-from apps.campaigns.rules.declared import is_litter
 from apps.errors import Invalid
 from apps.projects import files
+from apps.projects.snapshot_rules import is_litter
 
 KIT = Path(__file__).resolve().parent.parent / "kit"
 KIT_JUDGE = "{python} -I {protocol}/kit/run.py"

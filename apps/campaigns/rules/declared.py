@@ -5,24 +5,9 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from apps.errors import Invalid
-from apps.runners.daemon.transfer import DRAFT
 
 UPLOADS = ".uploads"  # where in a workspace the CLI keeps its copies of a laptop's folders
 HIDDEN = ("holdout", "answers")  # the folders that a candidate's author must not see
-MOST_FILES = 50_000
-MOST_BYTES = 2**30
-_BIG_DATA = "Declare only the code that may change, and give data or weights with --input."
-
-
-def is_litter(name: str) -> bool:
-    return name in (".git", "__pycache__") or name.endswith(".pyc") or name.startswith(DRAFT)
-
-
-def check_size(what: object, files: int, size: int) -> None:
-    if files > MOST_FILES:
-        raise Invalid("snapshot_too_large", f"{what} has more than {MOST_FILES:,} declared files. {_BIG_DATA}")
-    if size > MOST_BYTES:
-        raise Invalid("snapshot_too_large", f"{what} has more than 1 GiB of declared files. {_BIG_DATA}")
 
 
 def within(repo: Path, name: str) -> str:

@@ -5,11 +5,11 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import Field, StrictFloat, StrictStr, ValidationError
 
-from apps.campaigns.snapshot import Entry
 from apps.documents import Document
 from apps.ledger import evidence
 from apps.methods.contract.biomni import Reward
 from apps.methods.jobs import Blame, StageResult, Unusable
+from apps.projects.snapshot import Entry
 
 TRAJECTORIES, REWARDS, WEIGHTS = "trajectories.jsonl", "rewards.jsonl", "weights"
 MOST_MIB = 64

@@ -4,8 +4,6 @@ from typing import Any
 
 from pydantic import Field
 
-from apps.campaigns import snapshot
-from apps.campaigns.snapshot import Entry
 from apps.documents import Document
 from apps.errors import Invalid, NotFound, Unavailable
 from apps.ledger import evidence
@@ -17,6 +15,8 @@ from apps.methods.contract.biomni import TRAIN, Config, Recipe, Step
 from apps.methods.contract.terms import Read
 from apps.methods.jobs import IN, Stage
 from apps.methods.models import Scope
+from apps.projects import snapshot
+from apps.projects.snapshot import Entry
 from apps.runners import placement, transport
 
 LISTED_TASKS = 100
@@ -146,7 +146,7 @@ def stage(scope: Scope, name: str, inputs: Inputs, seed: int, **more: Any) -> St
         cluster.require_usable(scope)
         more["sbatch"] = program.platform_options or []
     files = {
-        f"{IN}/{path}": Entry(evidence.store(content), 0o644, len(content))
+        f"{IN}/{path}": Entry.store(content)
         if isinstance(content, bytes)
         else jobs.entry_of(scope.artifacts.get(pk=content))
         for path, content in inputs.items()

@@ -2,14 +2,13 @@
 
 from importlib import resources
 
-from apps.campaigns.snapshot import Entry, Manifest
-from apps.ledger import evidence
 from apps.methods import jobs
 from apps.methods.call import Call, Cited
 from apps.methods.contract.config import Program
 from apps.methods.contract.coscientist import Config, RunCode
 from apps.methods.jobs import IN, Conclusion, Queued, Stage, StageResult
 from apps.methods.models import Scope
+from apps.projects.snapshot import Entry, Manifest
 from apps.runners import logs
 
 KIND = "code"
@@ -45,4 +44,4 @@ def confined(scope: Scope, name: str, words: list[str], files: Manifest) -> Stag
 
 def own_program(name: str) -> Manifest:
     content = resources.files("apps.methods.coscientist.programs").joinpath(name).read_bytes()
-    return {name: Entry(evidence.store(content), 0o644, len(content))}
+    return {name: Entry.store(content)}

@@ -6,7 +6,6 @@ from typing import Any
 
 from django.utils import timezone
 
-from apps.campaigns import snapshot
 from apps.documents import storable
 from apps.errors import Conflict, Forbidden, NotFound, Unavailable
 from apps.ids import new_id
@@ -24,6 +23,7 @@ from apps.methods.contract.internagent import (
 from apps.methods.internagent.records import Baseline, Candidate, Context, Verification
 from apps.methods.jobs import Conclusion, Queued, Stage, StageResult, Unusable
 from apps.methods.models import Artifact, Job
+from apps.projects import snapshot
 
 
 class Submitted(Queued):

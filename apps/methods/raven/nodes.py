@@ -6,7 +6,6 @@ from typing import Literal
 
 from pydantic import Field
 
-from apps.campaigns.snapshot import Entry, Manifest
 from apps.documents import Document
 from apps.errors import Conflict, Forbidden, NotFound, Unavailable
 from apps.ledger import evidence
@@ -18,6 +17,7 @@ from apps.methods.models import Job
 from apps.methods.raven import roster
 from apps.methods.raven.batches import nodes_of
 from apps.methods.raven.records import MOST_ATTEMPTS, Batch, Judged, Node
+from apps.projects.snapshot import Entry, Manifest
 
 PAYLOAD = "payload.json"
 MOST_STEPS = 100  # in one attempt

@@ -1,12 +1,12 @@
 """Who there is, and what this contract cannot do."""
 
-from apps.campaigns import snapshot
 from apps.documents import Document
 from apps.errors import Unavailable
 from apps.ledger import evidence
 from apps.methods.call import Call
 from apps.methods.contract.raven import ROLES, Config, Tool
 from apps.methods.contract.terms import Read
+from apps.projects import snapshot
 
 STRICT_HOST_LACKS = (
     "ready sets over arbitrary AND dependencies",

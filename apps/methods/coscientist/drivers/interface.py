@@ -3,13 +3,13 @@
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
-from apps.campaigns.snapshot import Entry
 from apps.ledger.leases import Lease
 from apps.methods.contract.coscientist import Device, ExperimentPlan
 from apps.methods.coscientist.records import Compiled
 from apps.methods.coscientist.rules.steps import Account, DeviceMode, Diagnostic, Labelled, Rehearsal, SampleRecord
 from apps.methods.jobs import Failure, Stage, StageResult
 from apps.methods.models import Job, Scope
+from apps.projects.snapshot import Entry
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,6 @@ import os
 from pathlib import PurePosixPath
 from typing import Literal
 
-from apps.campaigns.snapshot import Entry
 from apps.ledger import evidence
 from apps.methods.contract.coscientist import ENVIRONMENT, ExperimentPlan, PlannedSample
 from apps.methods.coscientist import computing
@@ -15,6 +14,7 @@ from apps.methods.coscientist.rules.commands import Analysis
 from apps.methods.coscientist.rules.liquids import Trace
 from apps.methods.coscientist.rules.steps import Account, Diagnostic, Measurement, Rehearsal, SampleRecord
 from apps.methods.jobs import OUT, Stage, StageResult, Unusable
+from apps.projects.snapshot import Entry
 from apps.runners import transport
 from apps.runners.models import LOCAL
 

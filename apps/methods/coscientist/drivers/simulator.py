@@ -1,6 +1,5 @@
 """Opentrons' own simulator. It knows volumes, and measures nothing."""
 
-from apps.campaigns.snapshot import Entry
 from apps.methods.contract.coscientist import ExperimentPlan
 from apps.methods.coscientist.drivers.interface import Report
 from apps.methods.coscientist.drivers.opentrons import SHARED_PROCESS, OpentronsDriver
@@ -9,6 +8,7 @@ from apps.methods.coscientist.rules.commands import departure
 from apps.methods.coscientist.rules.liquids import Trace
 from apps.methods.jobs import Stage, StageResult, Unusable
 from apps.methods.models import Job
+from apps.projects.snapshot import Entry
 
 
 class SimulatorDriver(OpentronsDriver):

@@ -5,7 +5,6 @@ from typing import ClassVar
 
 from django.db import transaction
 
-from apps.campaigns.snapshot import Entry
 from apps.errors import Invalid
 from apps.ledger import evidence
 from apps.ledger.leases import Lease
@@ -18,6 +17,7 @@ from apps.methods.coscientist.rules.steps import Account, Diagnostic, Rehearsal,
 from apps.methods.jobs import CANCELLED, RESULT, Stage, StageResult
 from apps.methods.models import Job
 from apps.methods.records import Stored
+from apps.projects.snapshot import Entry
 
 
 class Lookup(Stored):

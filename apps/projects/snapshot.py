@@ -8,9 +8,9 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from apps.campaigns.rules.declared import check_size, is_litter
 from apps.errors import Invalid
 from apps.ledger import evidence
+from apps.projects.snapshot_rules import check_size, is_litter
 from apps.projects.workspace import relative_path
 from apps.runners import isolation
 from apps.runners.daemon import beneath
@@ -20,6 +20,10 @@ class Entry(NamedTuple):
     sha256: str
     mode: int
     size: int
+
+    @classmethod
+    def store(cls, content: bytes, mode: int = 0o644) -> "Entry":
+        return cls(evidence.store(content), mode, len(content))
 
 
 Manifest = dict[str, Entry]
@@ -90,8 +94,7 @@ def overlay(base: Manifest, files: Mapping[str, str | None], include: list[str],
         if text is None:
             manifest.pop(path, None)
         else:
-            content = text.encode()
-            manifest[path] = Entry(evidence.store(content), base[path].mode if path in base else 0o644, len(content))
+            manifest[path] = Entry.store(text.encode(), base[path].mode if path in base else 0o644)
     return checked(manifest)
 
 
