@@ -21,9 +21,11 @@ from apps.runners.models import LOCAL, Execution
 
 if TYPE_CHECKING:
     from apps.knowledge.rules.encoder import Encoder
+    from apps.knowledge.rules.weights import Array
 
 DUTY = "embedding"
 BATCH = 8
+STORED_AS = "<f2"
 RETRY_AFTER = timedelta(minutes=5)
 _loading = threading.Lock()
 
@@ -40,6 +42,10 @@ def lack() -> str:
 def encoder() -> "Encoder":
     with _loading:
         return _load(settings.EMBEDDING_MODEL)
+
+
+def pack(vector: "Array") -> bytes:
+    return vector.astype(STORED_AS).tobytes()
 
 
 def waiting() -> QuerySet[Document]:
@@ -86,7 +92,7 @@ def _embed_some(document: Document) -> None:
 
 
 def _values(passage: Passage) -> bytes:
-    return encoder().encode_passage(passage.heading, passage.text).astype("<f2").tobytes()
+    return pack(encoder().encode_passage(passage.heading, passage.text))
 
 
 @functools.cache

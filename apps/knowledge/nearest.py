@@ -1,8 +1,8 @@
-"""Semantic search: exact, over vectors that this process keeps in memory. A version's vectors never change."""
+"""Semantic search: exact, in memory. Each process keeps the libraries' vectors, since a version's never change."""
 
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -16,23 +16,33 @@ SHELVES_KEPT = 4
 LOADED_AT_ONCE = 100  # documents
 
 
-class Held(NamedTuple):
+class Index(NamedTuple):
     ids: NDArray[np.int64]
     vectors: NDArray[np.float32]
 
+    @classmethod
+    def of(cls, rows: Iterable[tuple[int, bytes]]) -> "Index":
+        """From at least one pair of an id and its vector, as `embedding.pack` stored it."""
+        ids, packed = zip(*rows, strict=True)
+        vectors = np.frombuffer(b"".join(packed), embedding.STORED_AS).astype(np.float32)
+        return cls(np.array(ids), vectors.reshape(len(ids), -1))
 
-def search(shelf: str, documents: Sequence[str], query: str, limit: int, also: list[int]) -> dict[int, float]:
-    """The similarities of the nearest passages and of `also`, by id. `documents` are all a library's embedded ones."""
-    asked, held = embedding.encoder().encode(query), _hold(shelf, documents)
-    if not held:
+
+def rank(indexes: Sequence[Index], query: str, limit: int, also: Sequence[int] = ()) -> dict[int, float]:
+    """The similarities to the query of the `limit` nearest vectors and of `also`, by id, the nearest first."""
+    asked = embedding.encoder().encode(query)
+    if not indexes:
         return {}
-    ids, similarities = np.concatenate([one.ids for one in held]), np.concatenate([one.vectors @ asked for one in held])
+    ids = np.concatenate([index.ids for index in indexes])
+    similarities = np.concatenate([index.vectors @ asked for index in indexes])
     best = np.argpartition(-similarities, min(limit, len(ids)) - 1)[:limit]
     best = np.union1d(best, np.flatnonzero(np.isin(ids, also)))
+    best = best[np.argsort(-similarities[best], kind="stable")]
     return dict(zip(ids[best].tolist(), similarities[best].tolist(), strict=True))
 
 
-def _hold(shelf: str, documents: Sequence[str]) -> list[Held]:
+def of_library(shelf: str, documents: Sequence[str]) -> list[Index]:
+    """An index for each of `documents`, which are all of a library's embedded ones."""
     kept = _kept(shelf, settings.EMBEDDING_MODEL)
     held = {id: found for id in documents if (found := kept.get(id))}
     lacking = [id for id in documents if id not in held]
@@ -45,16 +55,12 @@ def _hold(shelf: str, documents: Sequence[str]) -> list[Held]:
 
 
 @functools.lru_cache(SHELVES_KEPT)
-def _kept(shelf: str, model: str) -> dict[str, Held]:
+def _kept(shelf: str, model: str) -> dict[str, Index]:
     return {}
 
 
-def _load(documents: Sequence[str]) -> dict[str, Held]:
+def _load(documents: Sequence[str]) -> dict[str, Index]:
     vectors = Vector.objects.filter(passage__document__in=documents, model=settings.EMBEDDING_MODEL)
     rows = vectors.order_by("passage__document_id").values_list("passage__document", "passage", "values")
-    held = {}
-    for document, group in itertools.groupby(rows.iterator(), lambda row: row[0]):
-        _, ids, values = zip(*group, strict=True)
-        matrix = np.frombuffer(b"".join(values), "<f2").astype(np.float32).reshape(len(ids), -1)
-        held[document] = Held(np.array(ids), matrix)
-    return held
+    by_document = itertools.groupby(rows.iterator(), lambda row: row[0])
+    return {document: Index.of((id, values) for _, id, values in group) for document, group in by_document}

@@ -25,7 +25,7 @@ def search(project: Project, query: str, method: Method, limit: int) -> Found:
     if used != "lexical":
         from apps.knowledge import nearest  # which needs the extra
 
-        near = nearest.search(project.id, embedded, query, DEPTH, also=list(matching))
+        near = nearest.rank(nearest.of_library(project.id, embedded), query, DEPTH, also=list(matching))
         if behind := len(documents) - len(embedded):
             note = f"Semantic search does not yet cover {behind} of the {len(documents)} documents."
     ids = _fused(near, matching)[:limit]

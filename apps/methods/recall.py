@@ -30,18 +30,15 @@ def put(memories: Sequence[Memory]) -> None:
 def nearest(shelves: Sequence[str], query: str, limit: int) -> Recalled:
     if lack := embedding.lack():
         raise Unavailable("embedding_unavailable", lack)
-    import numpy as np
+    from apps.knowledge.nearest import Index, rank  # which needs the extra
 
     rows = Memory.objects.filter(shelf__in=shelves)
-    asked = embedding.encoder().encode(query)
     _embed(rows, time.monotonic() + CATCH_UP_SECONDS)
     newest = rows.filter(model=settings.EMBEDDING_MODEL).order_by("-id")[:MOST_ON_A_SHELF]
     held = list(newest.values_list("id", "vector"))
-    vectors = np.frombuffer(b"".join(vector for _, vector in held), "<f2").reshape(len(held), len(asked))
-    similarities = vectors.astype(np.float32) @ asked
-    best = {held[index][0]: round(float(similarities[index]), 4) for index in np.argsort(-similarities)[:limit]}
+    best = rank([Index.of(held)] if held else [], query, limit)
     found = rows.select_related("artifact", "scope").defer("vector").in_bulk(best)
-    return Recalled([(found[key], similarity) for key, similarity in best.items()], rows.count() - len(held))
+    return Recalled([(found[key], round(similarity, 4)) for key, similarity in best.items()], rows.count() - len(held))
 
 
 def catch_up() -> None:
@@ -61,7 +58,7 @@ def _waiting(rows: QuerySet[Memory]) -> QuerySet[Memory]:
 def _embed(rows: QuerySet[Memory], deadline: float) -> bool:
     """Whether time ran out first."""
     for key, text in _waiting(rows).order_by("-id").values_list("id", "text")[:500]:
-        vector = embedding.encoder().encode(text).astype("<f2").tobytes()
+        vector = embedding.pack(embedding.encoder().encode(text))
         Memory.objects.filter(pk=key).update(model=settings.EMBEDDING_MODEL, vector=vector)
         if time.monotonic() > deadline:
             return True
