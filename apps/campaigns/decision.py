@@ -122,6 +122,11 @@ def looks(max_pairs: int) -> tuple[int, ...]:
     return (*(look for look in planned if look <= 0.85 * max_pairs), max_pairs)
 
 
+def cost(value: float, direction: Direction, scale: Scale) -> float:
+    """What adds up over many runs. For a rate, that is the time for each unit of work."""
+    return value if direction == "minimize" else 1 / value if scale == "ratio" else -value
+
+
 class _Gains:
     """Each pair's gain on an additive scale, on which better is positive."""
 
@@ -137,6 +142,7 @@ class _Gains:
         self.values = [self.sign * (axis(c) - axis(b)) for b, c in zip(baseline, candidate, strict=True)]
         self.rounding = ROUNDING * (1 if self.ratio else max(map(abs, samples), default=0) / 1000)
         self.baseline, self.candidate = baseline, candidate
+        self.cost = functools.partial(cost, direction=direction, scale=scale)
 
     def reported(self, gain: float) -> float:
         return (100 * self.sign * math.expm1(self.sign * gain) if self.ratio else gain) + 0.0
@@ -144,12 +150,8 @@ class _Gains:
     def from_reported(self, gain: float) -> float:
         return self.sign * math.log1p(self.sign * gain / 100) if self.ratio else gain
 
-    def _cost(self, sample: float) -> float:
-        """What adds up over many runs. For a rate, that is the time for each unit of work."""
-        return 1 / sample if self.ratio and self.sign > 0 else -self.sign * sample
-
     def total_loss(self) -> float:
-        return math.fsum(self._cost(c) - self._cost(b) for b, c in zip(self.baseline, self.candidate, strict=True))
+        return math.fsum(self.cost(c) - self.cost(b) for b, c in zip(self.baseline, self.candidate, strict=True))
 
     def stalls(self, typical: float) -> bool:
         """Noise strikes both sides alike. Did the candidate, more than once, fall far below the baseline's worst?"""

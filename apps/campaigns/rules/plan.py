@@ -1,7 +1,7 @@
 import math
 from typing import Any, Literal
 
-from apps.campaigns.decision import Direction, Scale, looks
+from apps.campaigns.decision import Direction, Scale, cost, looks
 from apps.campaigns.rules import commands
 from apps.campaigns.rules.units import Timing, timing_of
 from apps.documents import Document
@@ -40,8 +40,7 @@ class Metric(Document):
         return self.key is None or self.clock == "cpu"
 
     def cost(self, value: float) -> float:
-        """What adds up over many runs. For a rate, that is the time for each unit of work."""
-        return value if self.direction == "minimize" else 1 / value if self.scale == "ratio" else -value
+        return cost(value, self.direction, self.scale)
 
     def gain(self, baseline: float, candidate: float) -> float:
         """On a scale on which pairs can be averaged: the logarithm of the ratio, or the difference."""

@@ -46,9 +46,7 @@ def own_gain(gain: Gain) -> str:
 
 @register.filter
 def number(value: float | None) -> str:
-    if value is None:
-        return UNKNOWN
-    return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.4g}"
+    return UNKNOWN if value is None else show_value(value, "")
 
 
 @register.filter
