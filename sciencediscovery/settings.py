@@ -201,6 +201,7 @@ SCANS = {
     "apps.agents.launch.tidy": 60,
     "apps.agents.reconcile.scan": 2,
     "apps.campaigns.advance.scan": 5,
+    "apps.campaigns.status.scan": 5,
     "apps.experiments.commands.scan": 2,
     "apps.experiments.watch.scan": 1,
     "apps.knowledge.embedding.catch_up": 10,

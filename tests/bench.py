@@ -1,6 +1,8 @@
 """Drives a campaign on the sample project in this process, with the real Runner."""
 
-from apps.campaigns import advance, resume, start, status, submit
+from unittest import mock
+
+from apps.campaigns import advance, resume, start, status, submit, tasks
 from apps.campaigns.arguments import FinalArguments, ResumeArguments, RoundArguments, StartArguments
 from apps.campaigns.models import Attempt, Campaign
 from apps.runners.models import Step
@@ -55,6 +57,11 @@ class Bench:
         """What a worker would do, each time that the reconciler called it."""
         sample.eventually(lambda: self.advance(attempt) or Attempt.objects.get(pk=attempt.id).verdict, 300)
         return status.report(self.campaign, attempt)
+
+    def reconcile(self):
+        """The scan for folders that are due, and the worker that it hands them to."""
+        with mock.patch("apps.ledger.queue.enqueue", lambda task, row: tasks.write_folder(row)):
+            status.scan()
 
     def status(self):
         return status.report(self.campaign)

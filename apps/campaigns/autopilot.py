@@ -3,6 +3,8 @@
 import shutil
 from pathlib import Path
 
+from django.utils import timezone
+
 from apps.accounts.users import Caller
 from apps.agents import create
 from apps.agents.access import profile_named
@@ -33,6 +35,7 @@ def engage(caller: Caller, campaign: Campaign, arguments: AutoArguments) -> Pilo
         finally:
             if receipt is None or receipt["desk"] != desk.name:
                 shutil.rmtree(desk, ignore_errors=True)
+        status.write_folder(campaign)
     return Pilot.objects.get(pk=receipt["pilot"])
 
 
@@ -65,6 +68,7 @@ def _store(caller: Caller, seen: Campaign, arguments: AutoArguments, desk: Path)
         directory=str(desk),
     )
     pilot = Pilot.objects.create(campaign=campaign, task=create.create_task(caller, campaign.session, work))
+    Campaign.objects.filter(pk=campaign.pk).update(folder_due_at=timezone.now())
     events.append(campaign.stream, campaign.id, "campaign.autopilot", caller, task=pilot.task_id)
     return {"pilot": pilot.pk, "desk": desk.name}
 

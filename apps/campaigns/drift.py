@@ -44,11 +44,12 @@ def check(campaign: Campaign, *, thorough: bool) -> str:
     if not cause and signature != campaign.frozen_signature:
         row.update(frozen_signature=signature)
     if campaign.state == Campaign.State.COMPLETED and cause != campaign.blocked_reason:
-        row.update(blocked_reason=cause)  # for lists, which look at no folder
+        row.update(blocked_reason=cause, folder_due_at=timezone.now())  # the reason is for lists, which read no folder
         campaign.blocked_reason = cause
     elif cause:
         with transaction.atomic():
-            blocked = {"state": Campaign.State.BLOCKED, "blocked_reason": cause, "ended_at": timezone.now()}
+            now = timezone.now()
+            blocked = {"state": Campaign.State.BLOCKED, "blocked_reason": cause, "ended_at": now, "folder_due_at": now}
             if row.filter(drifted=False).exclude(state=Campaign.State.COMPLETED).update(drifted=True, **blocked):
                 events.append(campaign.stream, campaign.id, "campaign.drifted", cause=cause)
         campaign.refresh_from_db()

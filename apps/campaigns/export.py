@@ -44,25 +44,33 @@ def described(campaign: Campaign) -> Patch:
 def archive(campaign: Campaign) -> tuple[int, Iterator[bytes]]:
     """The size and the bytes of a .tar.gz of its folder, for `verify`. Links in it are never followed."""
     file = tempfile.TemporaryFile()  # noqa: SIM115 - it is closed when the chunks have been read
-    with _held_still(campaign) as path, tarfile.open(fileobj=file, mode="w:gz", compresslevel=3) as tar:
-        tar.add(path, campaign.id, filter=_ownerless)
+    with (
+        _held_still(campaign) as source,
+        tempfile.TemporaryDirectory() as scratch,
+        tarfile.open(fileobj=file, mode="w:gz", compresslevel=3) as tar,
+    ):
+        # The folder may be behind the database, and a download must not change it.
+        fresh = folder.write_records(source, status.summarise(campaign), Path(scratch))
+        names = {f"{campaign.id}/{name}": Path(scratch, name) for name in fresh}
+        tar.add(source.path, campaign.id, filter=lambda member: None if member.name in names else _ownerless(member))
+        for name, path in names.items():
+            tar.add(path, name, filter=_ownerless)
     return file.tell(), _chunks(file)
 
 
 @contextlib.contextmanager
-def _held_still(campaign: Campaign) -> Iterator[Path]:
-    status.report(campaign)
+def _held_still(campaign: Campaign) -> Iterator[Campaign]:
+    """The campaign with its folder locked, or a copy of it with a temporary folder."""
     with contextlib.ExitStack() as held:
         with contextlib.suppress(FileNotFoundError, NotADirectoryError):
             held.enter_context(folder.writing(campaign))
         if folder.is_present(campaign):
-            yield campaign.path
+            yield campaign
         elif campaign.needs_no_folder:
-            summary, again = status.summarise(campaign), copy.copy(campaign)
+            again = copy.copy(campaign)
             again.directory = held.enter_context(tempfile.TemporaryDirectory())
             folder.write_frozen(again, again.path)
-            folder.write_records(again, summary)
-            yield again.path
+            yield again
         else:
             raise Conflict("directory_missing", f"The campaign's directory {campaign.path} is gone. Put it back first.")
 

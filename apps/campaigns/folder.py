@@ -82,17 +82,19 @@ def writing(campaign: Campaign) -> Iterator[None]:
         yield
 
 
-def write_records(campaign: Campaign, summary: Summary) -> None:
-    """Add the attempts that the directory lacks, and rewrite the two overviews. Call it while `writing`."""
-    lacking = [
-        record.id for record in summary.attempts if record.folder and not (campaign.path / record.folder).exists()
-    ]
+def write_records(campaign: Campaign, summary: Summary, target: Path) -> list[str]:
+    """Write the attempts that the directory lacks and both overviews, while `writing`. Gives their names."""
+    lacking = {
+        one.id: one.folder for one in summary.attempts if one.folder and not (campaign.path / one.folder).exists()
+    }
     for attempt in campaign.attempts.filter(pk__in=lacking):
-        _write_attempt(campaign, attempt)
+        _write_attempt(campaign, attempt, target)
     state = summary.status.model_dump_json(indent=2).encode() + b"\n"
     whole = summary.model_copy(update={"state_sha256": hashlib.sha256(state).hexdigest()}).model_dump_json(indent=2)
-    for name, content in {"state.json": state, "summary.json": seal(whole.encode() + b"\n")}.items():
-        replace(campaign.path / name, content)
+    overviews = {"state.json": state, "summary.json": seal(whole.encode() + b"\n")}
+    for name, content in overviews.items():
+        replace(target / name, content)
+    return [*lacking.values(), *overviews]
 
 
 def replace(path: Path, content: bytes) -> None:
@@ -104,8 +106,8 @@ def replace(path: Path, content: bytes) -> None:
     draft.replace(path)
 
 
-def _write_attempt(campaign: Campaign, attempt: Attempt) -> None:
-    draft = campaign.path / f".{attempt.id}"
+def _write_attempt(campaign: Campaign, attempt: Attempt, target: Path) -> None:
+    draft = target / f".{attempt.id}"
     shutil.rmtree(draft, ignore_errors=True)
     draft.mkdir()
     content = evidence.read(str(attempt.observation_id))
@@ -125,8 +127,8 @@ def _write_attempt(campaign: Campaign, attempt: Attempt) -> None:
                 (draft / "steps" / f"{step['name']}.{suffix}").write_bytes(evidence.read(step[name]))
     if attempt.kind != Kind.CHECK:
         _write_candidate(campaign, attempt, draft / "candidate")
-    (campaign.path / attempt.folder).parent.mkdir(exist_ok=True)
-    draft.rename(campaign.path / attempt.folder)
+    (target / attempt.folder).parent.mkdir(exist_ok=True)
+    draft.rename(target / attempt.folder)
 
 
 def _write_candidate(campaign: Campaign, attempt: Attempt, target: Path) -> None:

@@ -50,6 +50,8 @@ class Campaign(models.Model):
     latest = models.ForeignKey(
         "Attempt", models.PROTECT, null=True, blank=True, related_name="+", help_text="Its last round or final."
     )
+    folder_due_at = models.DateTimeField(null=True, blank=True, db_index=True, help_text="Empty while it is current.")
+    folder_problem = models.TextField(blank=True, help_text="Why the folder could not be written.")
     created_by = models.ForeignKey(User, models.PROTECT, related_name="+")
     created_at = models.DateTimeField(auto_now_add=True, db_index=True)
     ended_at = models.DateTimeField(null=True, blank=True)
@@ -108,7 +110,7 @@ class Attempt(Leased):
     changes = models.JSONField(help_text="How the candidate's manifest differs from the baseline's.")
     facts_json = models.JSONField("facts")
     usage = models.JSONField(null=True, blank=True)
-    due_at = models.DateTimeField(null=True, db_index=True, help_text="When the sweep next looks; empty once settled.")
+    due_at = models.DateTimeField(null=True, db_index=True, help_text="Empty once settled and written to the folder.")
     verdict = models.CharField(max_length=16, blank=True, choices=[(v.value, v.value) for v in Verdict])
     outcome = models.JSONField(null=True, blank=True, help_text="The judgement, without its samples.")
     observation = models.ForeignKey(Evidence, models.PROTECT, null=True, blank=True, related_name="+")

@@ -1,6 +1,7 @@
 """Get a campaign going again: after an inconclusive attempt, or after whatever drove one has died."""
 
 from django.db import transaction
+from django.utils import timezone
 
 from apps.accounts.users import Caller
 from apps.campaigns import advance, drift, status
@@ -32,9 +33,11 @@ def resume(caller: Caller, campaign: Campaign, arguments: ResumeArguments) -> St
             message = f"{campaign.blocked_reason} When you have, resume with --confirm-cleanup."
             raise Conflict("cleanup_unconfirmed", message)
         Attempt.objects.filter(pk=attempt.pk).update(resume_reason=arguments.reason)
-        Campaign.objects.filter(pk=campaign.pk).update(state=Campaign.State.ACTIVE, blocked_reason="")
+        campaign.state, campaign.blocked_reason, campaign.folder_due_at = Campaign.State.ACTIVE, "", timezone.now()
+        campaign.save(update_fields=["state", "blocked_reason", "folder_due_at"])
         events.append(campaign.stream, campaign.id, "campaign.resumed", caller, attempt=attempt.id, **arguments.plain())
-    return status.report(campaign)  # which also takes `blocked` out of its directory's records
+    status.write_folder(campaign)
+    return status.report(campaign)
 
 
 def recover(caller: Caller, campaign: Campaign) -> None:

@@ -48,7 +48,7 @@ def settle(attempt: Attempt, lease: leases.Lease, judgement: Judgement, error: d
         campaign = Campaign.objects.select_for_update().get(pk=attempt.campaign_id)
         now = timezone.now()
         outcome = judgement.model_dump(mode="json", exclude={"pairs", "other_pairs", "head_to_head", "changed_at_end"})
-        lease.update(verdict=assessment.verdict, outcome=outcome, observation=sha256, settled_at=now, due_at=None)
+        lease.update(verdict=assessment.verdict, outcome=outcome, observation=sha256, settled_at=now)
         Attempt.objects.filter(pk=attempt.pk).update(usage=usage and usage.plain())
         if last_turn:
             piloting.count(attempt, last_turn)
@@ -63,6 +63,7 @@ def settle(attempt: Attempt, lease: leases.Lease, judgement: Judgement, error: d
             if judgement.selection and judgement.selection.promoted:
                 campaign.best = attempt
         campaign.waited_seconds += budget.waited_seconds(blocks.executions_of(attempt))
+        campaign.folder_due_at = now
         campaign.save()
         facts: dict[str, Any] = {
             "attempt": attempt.id,
@@ -77,7 +78,7 @@ def settle(attempt: Attempt, lease: leases.Lease, judgement: Judgement, error: d
         for kind in ["attempt.settled", *["campaign.needs_person"] * blocked]:
             webhooks.announce(campaign.stream, kind, page=campaign.get_absolute_url(), **news)
 
-    status.report(campaign)
+    status.write_folder(campaign)
     try:
         for row in rows:
             if row.state in Execution.LIVE:

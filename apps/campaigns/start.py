@@ -5,10 +5,11 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from django.conf import settings
+from django.utils import timezone
 from pydantic.alias_generators import to_snake
 
 from apps.accounts.users import Caller
-from apps.campaigns import config, folder, material, starter
+from apps.campaigns import config, folder, material, starter, status
 from apps.campaigns.arguments import ConfigSource, StartArguments
 from apps.campaigns.freeze import freeze
 from apps.campaigns.material import Material
@@ -59,7 +60,9 @@ def start(
             raise Invalid("directory_unusable", f"{campaign.path} cannot be made: {error.strerror}.") from error
         finally:
             shutil.rmtree(draft, ignore_errors=True)
-    return Campaign.objects.get(pk=receipt["campaign"])
+    campaign = Campaign.objects.get(pk=receipt["campaign"])
+    status.write_folder(campaign)
+    return campaign
 
 
 def read_arguments(caller: Caller, given: object, spell: Callable[[str], str] = str) -> StartArguments:
@@ -75,6 +78,7 @@ def read_arguments(caller: Caller, given: object, spell: Callable[[str], str] = 
 
 
 def _create(caller: Caller, campaign: Campaign, draft: Path) -> requests.Receipt:
+    campaign.folder_due_at = timezone.now()
     campaign.save(force_insert=True)
     events.append(campaign.stream, campaign.id, "campaign.started", caller, name=campaign.name)
     if not campaign.path.is_relative_to(settings.HOME):

@@ -1,11 +1,15 @@
 """Where a campaign stands, and what to do next."""
 
+import contextlib
 import functools
 import logging
 from collections.abc import Sequence
+from datetime import timedelta
 
 from django.conf import settings
+from django.db import OperationalError, transaction
 from django.db.models import Max
+from django.utils import timezone
 
 from apps.accounts.users import Caller
 from apps.agents.models import Task
@@ -14,37 +18,60 @@ from apps.campaigns.documents import AttemptRecord, Best, Listed, NextAction, Pe
 from apps.campaigns.models import Attempt, Campaign, Pilot
 from apps.campaigns.rules.plan import FORMAT_VERSION
 from apps.campaigns.rules.records import Assessment, EvidenceLink, Judgement, Kind, Phase, Verdict
+from apps.documents import storable
 from apps.errors import Refusal
-from apps.ledger import leases
+from apps.ledger import events, leases, queue
 from apps.runners import supervise, transport
 from apps.runners.models import Execution
 
 RUNNER_DELETED = "The campaign's machine was deleted from the catalog. Start a new campaign on another."
+FOLDER_RETRY = timedelta(seconds=30)
 
 logger = logging.getLogger(__name__)
 
 
 def report(campaign: Campaign, attempt: Attempt | None = None, *, to: Caller | None = None) -> Status:
-    """The status with one attempt's assessment, by default the newest's. Also brings the directory up to date.
+    """The status with one attempt's assessment, by default the newest's.
 
     Which earlier finals it lists depends on whom it goes `to`, so the directory has none of them.
     """
-    if folder.is_present(campaign):
-        try:
-            with folder.writing(campaign):
-                summary = summarise(campaign)
-                folder.write_records(campaign, summary)
-        except (OSError, Refusal) as error:
-            logger.warning("The directory of %s is out of date: %s", campaign.id, error)
-            summary = summarise(campaign)
-            summary.status.warnings.append(f"The campaign's directory could not be brought up to date: {error}")
-    else:
-        summary = summarise(campaign)
+    summary = summarise(campaign)
+    if problem := campaign.folder_problem:
+        summary.status.warnings.append(f"The campaign's directory could not be brought up to date: {problem}")
     if attempt:
         _show(summary.status, next(record for record in summary.attempts if record.id == attempt.id))
     if to:
         summary.status.earlier_finals = earlier.listed(campaign, access.visible_campaigns(to))
     return summary.status
+
+
+def write_folder(campaign: Campaign) -> None:
+    """Bring the campaign's folder up to date. A failure is recorded and tried again later, and is not raised.
+
+    A state change sets `folder_due_at` in its transaction, and calls this afterwards. `scan` makes up for a lost call.
+    """
+    row, problem = Campaign.objects.filter(pk=campaign.pk), ""
+    due_at = row.values_list("folder_due_at", flat=True).get()
+    settled = list(campaign.attempts.exclude(verdict="").exclude(due_at=None).values_list("pk", flat=True))
+    try:
+        if is_present := folder.is_present(campaign):
+            with folder.writing(campaign):
+                folder.write_records(campaign, summarise(campaign), campaign.path)
+    except (OSError, Refusal) as error:
+        logger.warning("The directory of %s is out of date: %s", campaign.id, error)
+        is_present, problem = False, storable(str(error))
+    if due_at or problem:
+        # On a full disk this can fail too, and the folder then stays due.
+        with contextlib.suppress(OperationalError), transaction.atomic():
+            again = None if is_present else timezone.now() + FOLDER_RETRY
+            row.filter(folder_due_at=due_at).update(folder_due_at=again, folder_problem=problem)
+            if campaign.attempts.filter(pk__in=settled).update(due_at=None):
+                events.announce(campaign.stream, campaign.id, "campaign.folder_written")
+
+
+def scan() -> None:
+    due = Campaign.objects.filter(folder_due_at__lte=timezone.now()).order_by("folder_due_at")
+    queue.enqueue_due("campaigns.write_folder", due)
 
 
 def summarise(campaign: Campaign) -> Summary:

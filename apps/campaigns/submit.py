@@ -10,7 +10,7 @@ from django.utils import timezone
 
 from apps.accounts.users import Caller
 from apps.agents.models import Task
-from apps.campaigns import awaitable, budget, drift, earlier, environment, folder, material, patches, piloting
+from apps.campaigns import awaitable, budget, drift, earlier, environment, folder, material, patches, piloting, status
 from apps.campaigns.arguments import FinalArguments, RoundArguments, Usage
 from apps.campaigns.documents import Observation
 from apps.campaigns.models import Attempt, Campaign, Pilot
@@ -121,6 +121,7 @@ def _submit(
         facts.keep_apart = sandbox_works and not sandboxed
         facts.agent, facts.model = piloting.maker(campaign, task)
         receipt = requests.once(*request, lambda: _store(caller, attempt, facts, arguments.usage, task))
+        status.write_folder(campaign)
     return campaign.attempts.get(pk=receipt["attempt"])
 
 
@@ -195,8 +196,8 @@ def _store(caller: Caller, attempt: Attempt, facts: Facts, usage: Usage | None, 
     attempt.facts_json, attempt.usage = facts.plain(), usage.plain() if usage else None
     attempt.created_by, attempt.due_at = caller.user, timezone.now()
     attempt.save(force_insert=True)
-    if facts.kind is not Kind.CHECK:
-        Campaign.objects.filter(pk=campaign.pk).update(latest=attempt)
+    latest = campaign.latest_id if facts.kind is Kind.CHECK else attempt.id
+    Campaign.objects.filter(pk=campaign.pk).update(latest=latest, folder_due_at=timezone.now())
     events.append(campaign.stream, campaign.id, "attempt.submitted", caller, attempt=attempt.id, title=str(attempt))
     if task:
         awaitable.register(task, attempt, checked_on=pilot is None)

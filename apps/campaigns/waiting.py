@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 
-from apps.campaigns import advance
+from apps.campaigns import advance, status
 from apps.campaigns.models import Attempt, Campaign
 from apps.ledger import waiting
 from apps.runners import supervise
@@ -14,9 +14,10 @@ def is_pending(attempt_id: str) -> bool:
 
 
 def wait_briefly(campaign: Campaign, seconds: float, attempt: Attempt | None = None) -> None:
-    """For the attempt, or else for whichever is pending."""
-    if awaited := attempt or campaign.pending():
-        waiting.until(lambda: not is_pending(awaited.id), seconds, [campaign.id])
+    """Until the attempt, or else whichever is pending, has its verdict and is in the campaign's folder."""
+    unfinished = campaign.attempts.filter(due_at__isnull=False)
+    if awaited := attempt or unfinished.only("campaign").last():
+        waiting.until(lambda: not unfinished.filter(pk=awaited.pk).exists(), seconds, [campaign.id])
 
 
 def see_through(attempt_id: str, tick: Callable[[], object] = lambda: None) -> None:
@@ -29,6 +30,8 @@ def see_through(attempt_id: str, tick: Callable[[], object] = lambda: None) -> N
                     tick()
                     time.sleep(0.1)
             if not is_pending(attempt_id):
-                return
+                break
         tick()
         time.sleep(0.1)
+    for campaign in Campaign.objects.filter(attempts=attempt_id, attempts__due_at__isnull=False):
+        status.write_folder(campaign)  # whoever settled it has yet to, or died first

@@ -178,7 +178,7 @@ class Job(Leased, Held):
     summary = models.CharField(max_length=300, blank=True)
     seconds = models.FloatField(null=True)
     receipt = models.ForeignKey(Artifact, models.PROTECT, null=True, related_name="+")
-    due_at = models.DateTimeField(null=True, db_index=True, help_text="When the sweep next looks; empty once ended.")
+    due_at = models.DateTimeField(null=True, db_index=True, help_text="When a scan next finds it; empty once ended.")
     created_at = models.DateTimeField(auto_now_add=True)
     ended_at = models.DateTimeField(null=True)
 

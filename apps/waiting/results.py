@@ -45,11 +45,11 @@ def wait(caller: Caller, wanted: Wanted) -> Outcomes:
 def _pending(caller: Caller, ids: list[str]) -> set[str]:
     """A Task that needs a person is not waited for in silence, and neither is an experiment that is lost."""
     tasks = visible_tasks(caller).filter(pk__in=ids).values_list("pk", "state", "attention_code")
-    attempts = Attempt.objects.filter(pk__in=ids, campaign__in=visible_campaigns(caller)).values_list("pk", "verdict")
+    attempts = Attempt.objects.filter(pk__in=ids, campaign__in=visible_campaigns(caller)).values_list("pk", "due_at")
     experiments = visible_experiments(caller).filter(pk__in=ids).values_list("pk", "ended_at", "resource__due_at")
     known = {
         **{pk: state in Task.ENDED or bool(code) for pk, state, code in tasks},
-        **{pk: bool(verdict) for pk, verdict in attempts},
+        **{pk: due is None for pk, due in attempts},
         **{pk: bool(at) or due is None for pk, at, due in experiments},
     }
     if missing := [thing for thing in ids if thing not in known]:

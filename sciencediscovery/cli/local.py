@@ -57,6 +57,7 @@ class LocalLab:
 
     def status(self, which: Which, wait: Progress | None) -> Reply:
         campaign = self._find(which)
+        status.write_folder(campaign)
         attempt = campaign.pending() if wait else None
         return self._follow(attempt, wait) if attempt else status.report(campaign, to=self.caller).plain()
 

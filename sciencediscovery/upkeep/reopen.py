@@ -48,7 +48,7 @@ def reopen(manifest: Manifest) -> Report:
         elif campaign.path.is_relative_to(settings.HOME):
             for path in _later_attempts(campaign):
                 remove(str(path))
-            status.report(campaign)
+            status.write_folder(campaign)
         else:  # not ours to change
             later += map(str, _later_attempts(campaign))
     return Report(

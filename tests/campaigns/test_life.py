@@ -12,7 +12,7 @@ from unittest import mock
 import pytest
 from django.db.models import F
 
-from apps.campaigns import access, advance, drift
+from apps.campaigns import access, advance, drift, status
 from apps.campaigns.models import Campaign
 from apps.errors import Conflict, Invalid, Outage
 from apps.ledger.models import Event, Evidence
@@ -183,6 +183,7 @@ def test_drift_shows_its_cause_and_no_score_and_cannot_be_resumed(bench, cause):
     reply = bench.status()
     assert (reply.state, reply.assessment, reply.next_action) == ("blocked", None, "start_new")
     assert cause in reply.blocked_reason
+    bench.reconcile()
     assert "improvement_pct" not in (bench.directory / "summary.json").read_text()
     for action in (bench.resume, bench.round, bench.final):
         with pytest.raises(Conflict, match="Drift"):
@@ -249,6 +250,8 @@ def test_the_folder_is_a_copy_that_is_rebuilt_and_never_obeyed(bench):
     assert hashlib.sha256(observation.read_bytes()).hexdigest() == reply.assessment.evidence.sha256
     (bench.directory / "state.json").write_text('{"state": "completed"}')
     shutil.rmtree(bench.directory / "rounds")
+    assert (bench.status().state, observation.exists()) == ("active", False)  # reading it changes nothing
+    status.write_folder(bench.campaign)
     assert bench.status().state == json.loads((bench.directory / "state.json").read_text())["state"] == "active"
     assert {path.name for path in observation.parent.iterdir()} == {
         "candidate",

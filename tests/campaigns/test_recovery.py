@@ -1,17 +1,23 @@
 """Whatever dies, and wherever, no step runs twice and no verdict is made up."""
 
+import errno
+import io
 import json
 import os
 import signal
 import sys
+import tarfile
 from datetime import timedelta
+from unittest import mock
 
 import pytest
+from django.db.models import F
 from django.utils import timezone
 
-from apps.campaigns import advance, blocks, resume
-from apps.campaigns.models import Attempt
+from apps.campaigns import advance, blocks, export, folder, resume, status, waiting
+from apps.campaigns.models import Attempt, Campaign
 from apps.campaigns.rules import sampling
+from apps.campaigns.verify import verify
 from apps.errors import Conflict
 from apps.ledger import leases, queue
 from apps.ledger.models import Event
@@ -166,3 +172,36 @@ def test_a_damaged_record_jams_nothing(bench, home, damage, verdict):
 def test_a_file_name_that_is_no_text_is_stored_as_text(bench):
     bench.start(build_command=[sys.executable, "-c", r"open(b'x\xff', 'w')"]).edit(5, r"open(b'x\xff', 'w').write('1')")
     assert "changed the candidate's x?" in bench.round().assessment.message
+
+
+def test_a_folder_write_that_a_crash_lost_holds_back_the_reply_until_the_reconciler_makes_it_up(bench, api, tmp_path):
+    attempt = bench.start().edit(5).submit()
+    with mock.patch.object(status, "write_folder"):
+        bench.finish(attempt)
+
+    def has_ended():
+        return api.post("/api/wait", {"ids": [attempt.id], "waitSeconds": 0}).json()["done"]
+
+    before = (bench.directory / "summary.json").read_bytes()
+    assert api.get(f"/api/campaigns/{bench.id}").json()["completedRounds"] == 1
+    with tarfile.open(fileobj=io.BytesIO(b"".join(export.archive(bench.campaign)[1]))) as archive:
+        assert len(archive.getnames()) == len(set(archive.getnames()))
+        archive.extractall(tmp_path, filter="data")
+    assert (verify(tmp_path / bench.id).problems, (tmp_path / bench.id / "rounds/001").is_dir()) == ([], True)
+    assert (has_ended(), (bench.directory / "summary.json").read_bytes()) == (False, before)
+    assert not (bench.directory / "rounds/001").exists()
+
+    with mock.patch("apps.ledger.pubsub.Subscription.wait", side_effect=lambda seconds: bench.reconcile()):
+        waiting.wait_briefly(bench.campaign, 20)
+    assert (has_ended(), verify(bench.directory).problems) == (True, [])
+    assert ((bench.directory / "rounds/001").is_dir(), Campaign.objects.get().folder_due_at) == (True, None)
+
+
+def test_a_folder_that_cannot_be_written_is_a_warning_and_is_tried_again(bench):
+    bench.start().edit(5)
+    with mock.patch.object(folder, "write_records", side_effect=OSError(errno.ENOSPC, "No space left on device")):
+        assert "No space left" in bench.round().warnings[-1]
+    assert Attempt.objects.get().due_at is None  # so no reply waits for the disk
+    Campaign.objects.update(folder_due_at=F("folder_due_at") - status.FOLDER_RETRY)
+    bench.reconcile()
+    assert ("No space left" in str(bench.status().warnings), (bench.directory / "rounds/001").is_dir()) == (False, True)
