@@ -3,14 +3,21 @@
 from sciencediscovery.asgi import application
 
 # isort: split
-from apps.mcp.server import experiment_tools
-
-from apps.accounts.users import Caller
+from apps.api.declare import operation, operation_of
+from apps.api.mcp.server import experiment_tools
+from apps.api.mcp.tools import Tool
 from apps.documents import Arguments, Document
 
 __all__ = ["application"]
 
 
-@experiment_tools.offer()
-def empty(caller: Caller, arguments: Arguments) -> Document:
+@operation(tool="experiments/empty", role="user", read_only=True)
+class Empty(Arguments):
+    """Do nothing."""
+
+
+def empty(call: object) -> Document:
     return Document()
+
+
+experiment_tools.tools["empty"] = Tool(operation_of(Empty))

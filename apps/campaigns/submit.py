@@ -10,18 +10,18 @@ from django.utils import timezone
 
 from apps.accounts.users import Caller
 from apps.agents.models import Task
-from apps.campaigns import awaitable, budget, drift, earlier, environment, folder, material, patches, piloting, snapshot
+from apps.campaigns import awaitable, budget, drift, earlier, environment, folder, material, patches, piloting, status
 from apps.campaigns.arguments import FinalArguments, RoundArguments, Usage
 from apps.campaigns.documents import Observation
 from apps.campaigns.models import Attempt, Campaign, Pilot
 from apps.campaigns.rules import declared
 from apps.campaigns.rules.plan import RULES_VERSION
 from apps.campaigns.rules.records import Assessment, Facts, Kind, Rival
-from apps.campaigns.snapshot import Manifest
 from apps.errors import Conflict, Invalid
-from apps.ledger import events, evidence, hints, requests
-from apps.projects import access, selection, workspace
+from apps.ledger import events, evidence, queue, requests
+from apps.projects import access, selection, snapshot, workspace
 from apps.projects.models import Role
+from apps.projects.snapshot import Manifest
 from apps.runners import isolation, placement
 
 MIXED = "mixed"
@@ -121,6 +121,7 @@ def _submit(
         facts.keep_apart = sandbox_works and not sandboxed
         facts.agent, facts.model = piloting.maker(campaign, task)
         receipt = requests.once(*request, lambda: _store(caller, attempt, facts, arguments.usage, task))
+        status.write_folder(campaign)
     return campaign.attempts.get(pk=receipt["attempt"])
 
 
@@ -195,10 +196,10 @@ def _store(caller: Caller, attempt: Attempt, facts: Facts, usage: Usage | None, 
     attempt.facts_json, attempt.usage = facts.plain(), usage.plain() if usage else None
     attempt.created_by, attempt.due_at = caller.user, timezone.now()
     attempt.save(force_insert=True)
-    if facts.kind is not Kind.CHECK:
-        Campaign.objects.filter(pk=campaign.pk).update(latest=attempt)
+    latest = campaign.latest_id if facts.kind is Kind.CHECK else attempt.id
+    Campaign.objects.filter(pk=campaign.pk).update(latest=latest, folder_due_at=timezone.now())
     events.append(campaign.stream, campaign.id, "attempt.submitted", caller, attempt=attempt.id, title=str(attempt))
     if task:
         awaitable.register(task, attempt, checked_on=pilot is None)
-    hints.nudge("campaigns.advance", attempt.id)
+    queue.enqueue("campaigns.advance", attempt.id)
     return {"attempt": attempt.id}

@@ -1,6 +1,7 @@
 from celery import shared_task
 
-from apps.campaigns import advance
+from apps.campaigns import advance, status
+from apps.campaigns.models import Campaign
 
 
 @shared_task(name="campaigns.advance")
@@ -8,6 +9,6 @@ def advance_attempt(attempt_id: str) -> None:
     advance.advance(attempt_id)
 
 
-@shared_task(name="campaigns.sweep")
-def sweep() -> None:
-    advance.sweep()
+@shared_task(name="campaigns.write_folder")
+def write_folder(campaign_id: str) -> None:
+    status.write_folder(Campaign.objects.get(pk=campaign_id))

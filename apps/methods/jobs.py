@@ -11,15 +11,15 @@ from django.db.models import F
 from django.utils import timezone
 
 from apps.accounts.users import Caller
-from apps.campaigns import snapshot
-from apps.campaigns.snapshot import Entry, Manifest
 from apps.documents import Document
 from apps.errors import Invalid, NotFound, Unavailable
-from apps.ledger import evidence, hints
+from apps.ledger import evidence, queue
 from apps.methods.call import Call
 from apps.methods.contract import checking
 from apps.methods.contract.config import Program, fill
 from apps.methods.models import Artifact, Job, Scope
+from apps.projects import snapshot
+from apps.projects.snapshot import Entry, Manifest
 from apps.runners import isolation
 
 IN, OUT, RESULT = "in", "out", "out/result.json"
@@ -154,7 +154,7 @@ def submit(call: Call, kind: str, title: str, inputs: dict[str, Any], stages: Se
     )
     described = {"kind": kind, "actor": call.actor, "title": title[:300], "inputs": inputs, **call.hold.columns()}
     job = scope.jobs.create(stages=[stage.plain() for stage in stages], due_at=timezone.now(), **described)
-    hints.nudge("methods.advance", job.id)
+    queue.enqueue("methods.advance", job.id)
     return job
 
 

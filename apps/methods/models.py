@@ -6,13 +6,13 @@ from django.urls import reverse
 from django.utils import timezone
 
 from apps.accounts.models import User
-from apps.campaigns import snapshot
 from apps.ids import new_id
 from apps.ledger import evidence
 from apps.ledger.models import Evidence, Leased
 from apps.methods.contract import METHODS
 from apps.methods.contract.config import ScopeConfig
 from apps.methods.contract.terms import Method
+from apps.projects import snapshot
 from apps.projects.models import Session
 
 
@@ -178,7 +178,7 @@ class Job(Leased, Held):
     summary = models.CharField(max_length=300, blank=True)
     seconds = models.FloatField(null=True)
     receipt = models.ForeignKey(Artifact, models.PROTECT, null=True, related_name="+")
-    due_at = models.DateTimeField(null=True, db_index=True, help_text="When the sweep next looks; empty once ended.")
+    due_at = models.DateTimeField(null=True, db_index=True, help_text="When a scan next finds it; empty once ended.")
     created_at = models.DateTimeField(auto_now_add=True)
     ended_at = models.DateTimeField(null=True)
 
@@ -287,9 +287,3 @@ class Pace(models.Model):
 @functools.lru_cache(256)
 def _config(method: str, sha256: str) -> ScopeConfig:
     return METHODS[method].config.model_validate_json(evidence.read(sha256))
-
-
-def revisions_in_use() -> list[str]:
-    """Archiving its Session is how a scope lets go of its environment."""
-    named = Scope.objects.filter(session__archived=False).values_list("surroundings__revision_id", flat=True)
-    return [revision for revision in named if revision]

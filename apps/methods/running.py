@@ -1,4 +1,4 @@
-"""Move a job on by one step. Safe to call twice, late or never: the sweep calls it too."""
+"""Move a job on by one step. Safe to call twice, late or never: the scan calls it too."""
 
 import contextlib
 import logging
@@ -12,20 +12,21 @@ from apps.methods import backend, cluster, stages
 from apps.methods.jobs import CANCELLED, TAIL_CHARACTERS, Failure, Stage, StageResult, Unusable
 from apps.methods.models import Job
 from apps.methods.settle import settle
+from apps.methods.work import reconciler
 from apps.projects import access
 from apps.projects.models import Role
 from apps.runners import executions, logs, transport
-from apps.runners.agenda import PASSING, Agenda
 from apps.runners.daemon import endings
 from apps.runners.models import Execution
+from apps.runners.reconciler import PASSING
 
 logger = logging.getLogger(__name__)
-_agenda = Agenda("methods.advance", Job.objects.filter(state__in=Job.LIVE))
-wake, sweep = _agenda.wake, _agenda.sweep
+
+wake, scan = reconciler.wake, reconciler.scan
 
 
 def advance(job_id: str) -> None:
-    _agenda.advance(job_id, _guarded)
+    reconciler.advance(job_id, _guarded)
 
 
 @transaction.atomic

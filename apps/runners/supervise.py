@@ -6,9 +6,8 @@ import threading
 import time
 
 from django.db import InterfaceError, OperationalError, connections
-from django.utils.module_loading import import_string
 
-from apps.ledger import hints, leases
+from apps.ledger import leases, queue, work
 from apps.ledger.models import Duty
 from apps.runners import executions
 from apps.runners.health import Unreachable
@@ -22,12 +21,6 @@ BACK_OFF_SECONDS = 30
 logger = logging.getLogger(__name__)
 _left_alone_until: dict[str, float] = {}
 _watchers: dict[str, threading.Thread] = {}
-_other_duties: list[tuple[str, str]] = []
-
-
-def also(step: str, *, on_leaving: str) -> None:
-    """Have the supervisor call a function in each round. They are named, since only its process should import them."""
-    _other_duties.append((step, on_leaving))
 
 
 def is_running() -> bool:
@@ -49,7 +42,7 @@ def watch_once(runner: str = LOCAL) -> None:
             executions.collect(execution, statuses.get(execution.id))
         except (OperationalError, InterfaceError, Unreachable):
             raise
-        except Exception as error:  # one bad row must not jam the loop; its owner's sweep deals with it
+        except Exception as error:  # one bad row must not jam the loop; its owner's scan deals with it
             logger.warning("Could not collect %s: %r", execution.id, error)
             _left_alone_until[execution.id] = time.monotonic() + BACK_OFF_SECONDS
 
@@ -63,19 +56,19 @@ def watch_all_once() -> None:
 
 def run(stop: threading.Event) -> None:
     """A second supervisor stands by, and takes over when the first one's lease ends."""
-    hints.load_queue()
+    queue.load()
     while not stop.is_set():
         try:
             with leases.hold_duty(DUTY) as lease:
                 while lease and lease.row.exists() and not stop.wait(PERIOD_SECONDS):
                     _watch_all(stop)
-                    for step, _ in _other_duties:
-                        import_string(step)()
+                    for kind in work.kinds():
+                        kind.supervise()
         except (OperationalError, InterfaceError) as error:
             logger.warning("The database is not answering: %s", error)
             connections.close_all()
-        for _, on_leaving in _other_duties:
-            import_string(on_leaving)()
+        for kind in work.kinds():
+            kind.stop_supervising()
         stop.wait(1)
 
 

@@ -2,7 +2,6 @@
 
 import re
 
-from apps.mcp.server import experiment_tools, tools
 from django.apps import apps
 from django.contrib import admin
 from django.test import Client
@@ -10,6 +9,7 @@ from django.urls import URLResolver, get_resolver
 
 from apps.accounts import tokens
 from apps.accounts.users import create_user
+from apps.api.mcp.server import experiment_tools, tools
 from apps.dashboard.consumers import websocket_routes
 from apps.projects import organise
 from apps.projects.arguments import ProjectArguments, SessionArguments
@@ -58,7 +58,7 @@ def test_the_table_has_every_route_tool_and_socket():
     for route, view in found.items():
         methods = [name for name in ("get", "post", "put", "patch", "delete") if hasattr(getattr(view, "cls", 0), name)]
         assert {f"{method.upper()} {route}" for method in methods} <= table.ROUTES.keys()
-    assert table.TOOLS.keys() == tools._listing.keys() | experiment_tools._listing.keys()
+    assert table.TOOLS.keys() == tools.tools.keys() | experiment_tools.tools.keys()
     assert table.SOCKETS.keys() == {route for route, _ in routes(websocket_routes)} - {""}
 
 

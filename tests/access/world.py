@@ -96,6 +96,7 @@ class World:
             "runner": "local",
             **dict.fromkeys(["host", "remote-host"], host.id),
             "platform": "runner",
+            "harness": "claude",
             "benchmark": "moe-forward",
             "workspace": session.id,
             "dispatch-job": job.id,
@@ -113,7 +114,7 @@ class World:
 
     def url(self, template):
         def named(found):
-            kind, name = found[1].removesuffix("s"), found[2]
+            kind, name = re.sub("(?<=ss)es$|s$", "", found[1]), found[2]
             kind = "host" if name == "host_id" else "artifact" if name == "artifact_id" else kind
             kind = "scope-job" if kind == "job" else kind
             return f"{found[1]}/{1 if name in ('number', 'secret') else self.ids[kind]}"

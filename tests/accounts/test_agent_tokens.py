@@ -1,3 +1,4 @@
+import functools
 import re
 
 import pytest
@@ -12,7 +13,7 @@ from apps.projects import organise
 from apps.projects.arguments import ProjectArguments
 from apps.projects.models import Role
 from apps.runners.models import Environment
-from sciencediscovery.cli import agent_wait
+from sciencediscovery.cli.transport import agent_wait
 from tests.access.asgi import first_answer
 from tests.desk import call, rpc
 from tests.lab import Lab
@@ -125,12 +126,8 @@ def test_waiting_gathers_more_results_than_one_reply_holds(desk):
     desk.end(*"abcdefghi")
     assert call(secret, "wait", ids=ids, timeout_seconds=0)["not_shown_count"]
 
-    class Tools:
-        def tool(self, name, **arguments):
-            return call(secret, name, **arguments)
-
     for first, done in ((True, True), (False, False)):
-        reply = agent_wait.wait(Tools(), {"ids": ids, "any": first, "wait_seconds": 0})
+        reply = agent_wait.wait(functools.partial(call, secret), {"ids": ids, "any": first, "wait_seconds": 0})
         assert (reply["done"], [one["id"] for one in reply["results"]], reply["pending"]) == (done, ids[:9], ids[9:])
 
 

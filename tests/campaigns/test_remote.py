@@ -7,9 +7,10 @@ from pathlib import Path
 import pytest
 from django.utils import timezone
 
-from apps.campaigns import advance, resume, snapshot
+from apps.campaigns import advance, resume
 from apps.campaigns.models import Attempt
 from apps.errors import Refusal
+from apps.projects import snapshot
 from apps.runners import environments, revisions
 from apps.runners.arguments import NewEnvironment, PackageChange
 from apps.runners.models import Execution, Host
@@ -49,7 +50,8 @@ def test_an_attempt_waits_for_its_machine_and_nothing_runs_here_instead(bench, b
 @pytest.mark.parametrize("runner", ["local", "box"])
 def test_a_campaign_keeps_its_revision_while_the_environment_changes(sandboxed, conda, bench, box, runner):
     def built(revision):
-        assert revisions.wait_briefly(revision, 60).state == "ready"
+        sample.eventually(lambda: revisions.wait_briefly(revision, 20).state != "building")
+        assert revision.state == "ready"
         return revision.environment
 
     made = environments.create(

@@ -188,7 +188,7 @@ def test_a_profile_and_a_task_from_their_forms_to_what_needs_a_person(signed_in,
 
     desk.turn(first, lambda agent: agent.submit("<script>a"))
     assert "has not ended" in signed_in.get(first.get_absolute_url()).text
-    signed_in.post(f"/tasks/{first.id}/steer", {"action": "cancel"})
+    signed_in.post(f"/tasks/{first.id}/cancel")
     pages = [signed_in.get(url).text for url in ("/", first.get_absolute_url(), *made, desk.session.get_absolute_url())]
     assert ("which is cancelled" in pages[0], "Still running" in pages[1], "<svg class" in pages[3]) == (True,) * 3
     assert not [page for page in pages if "<script>p" in page or "<script>a" in page or "<b>Ada" in page]

@@ -236,7 +236,7 @@ def test_a_campaign_from_a_laptop_reaches_its_final_through_a_cut_link_and_kille
 
 def test_what_cannot_be_done_from_a_laptop_says_so(server, laptop):
     assert laptop.run("campaign", "scaffold", "starter")["config"] == "/mnt/starter/campaign.toml"
-    assert laptop.run("project", "list", code=2)["code"] == "remote_unsupported"
+    assert laptop.run("link", code=2)["code"] == "remote_unsupported"
     assert laptop.run("task", "show", "tsk_none", code=2)["code"] == "task_not_found"
     assert laptop.run("workspace", "push", "starter")["files"] == 6
     (laptop.folder / "starter/TASK.md").write_text("edited")

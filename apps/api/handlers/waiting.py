@@ -1,6 +1,5 @@
 """Wait for any mix of experiments, campaign attempts and Tasks, as `sciencediscovery wait` does."""
 
-from apps import patience
 from apps.accounts.users import Caller
 from apps.agents import results
 from apps.agents.access import visible_tasks
@@ -13,6 +12,7 @@ from apps.campaigns.models import Attempt
 from apps.documents import Document
 from apps.errors import NotFound
 from apps.experiments.access import visible_experiments
+from apps.ledger import waiting
 
 
 class Outcomes(Document):
@@ -30,7 +30,8 @@ def wait(call: Call[ops.Wait]) -> Outcomes:
         pending = _pending(caller, ids)
         return len(pending) < len(ids) if wanted.any else not pending
 
-    done = patience.until(is_over, patience.deadline(wanted.wait_seconds), 0.3)
+    campaigns = Attempt.objects.filter(pk__in=ids).values_list("campaign", flat=True)  # the subject of their events
+    done = waiting.until(is_over, wanted.wait_seconds, {*ids, *campaigns})
     ended = [_result(caller, thing) for thing in ids if thing not in pending]
     return Outcomes(done=done, results=ended, pending=[thing for thing in ids if thing in pending])
 
@@ -38,11 +39,11 @@ def wait(call: Call[ops.Wait]) -> Outcomes:
 def _pending(caller: Caller, ids: list[str]) -> set[str]:
     """A Task that needs a person is not waited for in silence, and neither is an experiment that is lost."""
     tasks = visible_tasks(caller).filter(pk__in=ids).values_list("pk", "state", "attention_code")
-    attempts = Attempt.objects.filter(pk__in=ids, campaign__in=visible_campaigns(caller)).values_list("pk", "verdict")
+    attempts = Attempt.objects.filter(pk__in=ids, campaign__in=visible_campaigns(caller)).values_list("pk", "due_at")
     experiments = visible_experiments(caller).filter(pk__in=ids).values_list("pk", "ended_at", "resource__due_at")
     known = {
         **{pk: state in Task.ENDED or bool(code) for pk, state, code in tasks},
-        **{pk: bool(verdict) for pk, verdict in attempts},
+        **{pk: due is None for pk, due in attempts},
         **{pk: bool(at) or due is None for pk, at, due in experiments},
     }
     if missing := [thing for thing in ids if thing not in known]:

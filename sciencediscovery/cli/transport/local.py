@@ -100,7 +100,16 @@ def _work_of_a_server(request: Request) -> Callable[[Request], None] | None:
         return _watch_experiments
     if "/environments" in operation.route:
         return _settle_builds
-    return {"get_sync": _carry_out_sync, "search_library": _embed, "deliver_knowledge": _embed}.get(operation.name)
+    work = {"get_campaign": _write_folder, "get_sync": _carry_out_sync}
+    return (work | dict.fromkeys(["search_library", "deliver_knowledge"], _embed)).get(operation.name)
+
+
+def _write_folder(request: Request) -> None:
+    from apps.campaigns import status
+    from apps.campaigns.models import Campaign
+
+    for campaign in Campaign.objects.filter(pk=request.ids["campaign"], folder_due_at__isnull=False):
+        status.write_folder(campaign)
 
 
 def _watch_experiments(request: Request) -> None:
