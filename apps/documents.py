@@ -56,7 +56,7 @@ class Document(BaseModel):
     def camel(self) -> dict[str, Any]:
         return self.model_dump(mode="json", by_alias=True)
 
-    def has_ended(self) -> bool:
+    def has_outcome(self) -> bool:
         """Of a reply about work that was just begun: whether it has the work's outcome already."""
         return False
 

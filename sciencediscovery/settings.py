@@ -263,6 +263,8 @@ SPECTACULAR_SETTINGS = {
     "SCHEMA_PATH_PREFIX": "/api",
     "ENUM_NAME_OVERRIDES": {
         "CampaignStateEnum": ["active", "blocked", "completed"],
+        "AttemptKindEnum": ["round", "final", "check", "run"],
+        "ProfileRoleEnum": ["worker", "main", "leader"],
         "MetricClockEnum": ["wall", "cpu"],
         "MetricScaleEnum": ["ratio", "difference"],
         "DispatchStateEnum": ["prepared", "dispatched", "bound"],

@@ -99,7 +99,7 @@ class Attention(Document):
     message: str
 
 
-class Usage(Document):
+class TokenUsage(Document):
     """Null where no harness has reported a number."""
 
     input_tokens: int | None
@@ -129,7 +129,7 @@ class TaskRecord(TaskEntry):
     conversation: str | None = Field(description="The harness's own id.")
     generation: int
     turns: int
-    usage: Usage
+    usage: TokenUsage
     context: str
     handoff: str
     summary: str
@@ -195,7 +195,7 @@ class ActivityRecord(Document):
         return cls.model_validate(activity, from_attributes=True)
 
 
-class TurnRecord(Usage):
+class TurnRecord(TokenUsage):
     id: str
     number: int
     purpose: str

@@ -6,7 +6,7 @@ from django.conf import settings
 from django.db.models import Count, Q, Sum
 
 from apps.agents import gate
-from apps.agents.documents import Attention, TaskEntry, TaskRecord, Usage
+from apps.agents.documents import Attention, TaskEntry, TaskRecord, TokenUsage
 from apps.agents.models import Awaited, Task
 from apps.ledger import work
 
@@ -29,7 +29,7 @@ def entry(task: Task) -> TaskEntry:
 
 
 def report(task: Task) -> TaskRecord:
-    totals = task.turns.aggregate(turns=Count("id"), **{f"sum_{name}": Sum(name) for name in Usage.model_fields})
+    totals = task.turns.aggregate(turns=Count("id"), **{f"sum_{name}": Sum(name) for name in TokenUsage.model_fields})
     outstanding = [] if task.has_ended else gate.obstacles(task)
     return TaskRecord(
         **dict(entry(task)),
@@ -41,7 +41,7 @@ def report(task: Task) -> TaskRecord:
         conversation=task.native_id or None,
         generation=task.generation,
         turns=totals["turns"],
-        usage=Usage(**{name: totals[f"sum_{name}"] for name in Usage.model_fields}),
+        usage=TokenUsage(**{name: totals[f"sum_{name}"] for name in TokenUsage.model_fields}),
         context=task.context,
         handoff=task.handoff,
         summary=task.summary,

@@ -21,12 +21,14 @@ SHORT_FLAGS = {"markers": "--marker", "params": "--param", "projects": "--projec
 
 class Options(TypedDict, total=False):
     role: Role  # the least that it takes. By default viewer if it only reads, and otherwise editor
-    status: int  # of a REST reply. A 202 becomes 200 once the result `has_ended`
+    status: int  # of a REST reply. A 202 becomes 200 once the result `has_outcome`
     tool: str  # the MCP group and tool: "campaigns/campaign_round"
     command: str  # the CLI's words, with positional arguments in capitals: "task pause TASK"
     page: bool  # a page's form can post it, to the route without /api
     subject: str  # what the tool acts on, if that is not what the route names
     waits: float  # it takes `wait_seconds`. This is the tool's default; REST's is 0
+    verdict: bool  # its reply may wait for a verdict. This stands for `waits`, `under_task` and, of a POST, a 202
+    undescribed: type[Arguments]  # the tool lists these arguments by name only, since another tool explains them
     under_task: bool  # the tool takes `task_id`
     outside_only: bool  # the tool is not for agents that we start
     read_only: bool  # by default, true of a GET
@@ -99,7 +101,9 @@ def operation(route: str = "", **options: Unpack[Options]) -> Callable[[type[A]]
 
     def declare(arguments: type[A]) -> type[A]:
         method, _, path = route.partition(" ")
-        arguments.__operation__ = Operation(arguments, method, path, options)  # type: ignore[attr-defined]
+        implied = Options(waits=20, under_task=True, status=202 if method == "POST" else 200)
+        whole = implied | options if options.get("verdict") else options
+        arguments.__operation__ = Operation(arguments, method, path, whole)  # type: ignore[attr-defined]
         return arguments
 
     return declare

@@ -69,9 +69,9 @@ class OperationView(APIView):
                 result.size, result.chunks, name=result.name, text=operation.options.get("media_type")
             )
         if isinstance(result, Page):
-            rows = (pages := Pages()).paginate_queryset(result.rows, request) or []  # type: ignore[arg-type]
+            rows = (pages := Pages()).paginate_queryset(result.rows, request) or []
             return pages.get_paginated_response(list(map(dump, result.documents(rows))))
-        return Response(result and dump(result), status=200 if status == 202 and result.has_ended() else status)
+        return Response(result and dump(result), status=200 if status == 202 and result.has_outcome() else status)
 
 
 def routes(operations: Iterable[Operation]) -> list[URLPattern]:
@@ -124,7 +124,7 @@ def _method(operation: Operation) -> Any:
     responses: dict[Any, Any] = {status: None if result is NoneType else result}
     if result is File:
         responses = {(status, operation.options.get("media_type", BYTES)): OpenApiTypes.BINARY}
-    elif status == 202 and result.has_ended is not Document.has_ended:
+    elif status == 202 and result.has_outcome is not Document.has_outcome:
         responses[200] = result
     return extend_schema(
         operation_id=to_camel(operation.name),

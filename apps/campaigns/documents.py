@@ -77,7 +77,7 @@ class Status(Document):
         [], description="Once the final has begun: those of the same baseline, protocol and candidate that you may see."
     )
 
-    def has_ended(self) -> bool:
+    def has_outcome(self) -> bool:
         return not self.pending or self.pending.attempt_id != self.attempt_id
 
 
@@ -191,7 +191,7 @@ class Run(Document):
     root_digest: str | None
     created_at: datetime
 
-    def has_ended(self) -> bool:
+    def has_outcome(self) -> bool:
         return self.verdict is not None
 
 

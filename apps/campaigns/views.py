@@ -35,17 +35,17 @@ from apps.projects.models import Role
 def new_campaign(request: HttpRequest, session_id: str) -> HttpResponse:
     caller = caller_of(request)
     session = projects.get_session(caller, session_id, Role.EDITOR)
-    initial = {"request_id": secrets.token_hex(8)}
+    initial = {}
     if "starter" in request.POST:
         written = scaffold(caller, ScaffoldArguments(directory=f"starter-{secrets.token_hex(2)}", session=session.id))
         for name, value in config.laid_over(Path(written.config), {}).items():
             text = "\n".join(value) if isinstance(value, list) else str(value)
             initial[name] = text.removeprefix(f"{session.workspace}/")
-    form = StartForm(request.POST if request.method == "POST" and len(initial) == 1 else None, initial=initial)
+    form = StartForm(request.POST if request.method == "POST" and not initial else None, initial)
     if form.is_valid():
         try:
             return redirect(
-                start.start(caller, start.read_arguments(caller, {**form.values(), "session": session.id}, label))
+                start.start(caller, start.read_arguments(caller, {**form.given(), "session": session.id}, label))
             )
         except Refusal as refusal:
             form.show(refusal)

@@ -30,7 +30,7 @@ CLEAN_UP_SECONDS = 60
 Steps = list[tuple[str, Callable[[], str]]]
 
 
-class Check(Document):
+class AcceptanceCheck(Document):
     does: str
     passed: bool | None = None  # None: it was not tried
     detail: str = ""
@@ -41,7 +41,7 @@ class AcceptanceReport(Document):
     name: str
     ran: bool
     passed: bool | None
-    checks: list[Check]
+    checks: list[AcceptanceCheck]
     task_id: str | None = None
     left_running: list[str] = []
 
@@ -66,7 +66,7 @@ class Acceptance:
         self._made: dict[str, Experiment] = {}
 
     def plan(self) -> AcceptanceReport:
-        checks = [Check(does=does) for does, _ in self._steps()]
+        checks = [AcceptanceCheck(does=does) for does, _ in self._steps()]
         return AcceptanceReport(platform=self.platform, name=self.name, ran=False, passed=None, checks=checks)
 
     def run(self, tell: Callable[[str], None] = lambda _: None) -> AcceptanceReport:

@@ -5,19 +5,18 @@ from typing import Any
 from django import forms
 
 from apps.accounts.users import Caller
-from apps.doors.forms import RefusableForm
+from apps.doors.forms import ArgumentsForm
 from apps.errors import Invalid
 from apps.experiments import policy
 from apps.experiments.arguments import ByHand
 from apps.experiments.platforms import registry
-from apps.ids import new_id
 from apps.projects import selection
 from apps.projects.models import Session
 from apps.runners import access
 from apps.runners.models import LOCAL
 
 
-class ExperimentForm(RefusableForm):
+class ExperimentForm(ArgumentsForm):
     args = forms.CharField(
         label="Command",
         help_text="As you would type it in a shell. For slurm, what follows sbatch; for inspire, what follows inspire.",
@@ -28,15 +27,11 @@ class ExperimentForm(RefusableForm):
     directory = forms.CharField(
         required=False, help_text="By default, the workspace. On a remote Runner it holds only what was pushed."
     )
-    cpus = forms.FloatField(required=False, label="CPUs", help_text="It queues until they are free.")
-    gpus = forms.FloatField(required=False, label="GPUs", help_text="It sees only those that it asks for.")
-    memory = forms.CharField(required=False, help_text="Such as 4G. It is killed if it uses more.")
-    name = forms.CharField(required=False)
-    group = forms.CharField(required=False, help_text="Experiments of one group are compared in a table.")
-    request_id = forms.CharField(widget=forms.HiddenInput, initial=lambda: new_id("req"))
 
     def __init__(self, data: Any, caller: Caller, session: Session) -> None:
         super().__init__(data, initial={"platform": policy.of(session.project_id).default_platform})
+        shown = ["args", "platform", "place", "directory", "cpus", "gpus", "memory", "name", "group", "request_id"]
+        self.add_fields(ByHand.model_fields, shown)
         self.fields["platform"].widget.choices = [(name, name) for name in registry.usable_names(caller)]
         self.session, places = session, []
         for runner, name in {LOCAL: LOCAL, **{host.id: host.name for host in selection.effective(session)}}.items():

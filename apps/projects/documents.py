@@ -105,7 +105,7 @@ class SyncRecord(Document):
     def of(cls, sync: Sync) -> Self:
         return cls.model_validate(sync, from_attributes=True)
 
-    def has_ended(self) -> bool:
+    def has_outcome(self) -> bool:
         return self.state != Sync.State.RUNNING
 
 

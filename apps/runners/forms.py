@@ -2,7 +2,7 @@ from typing import Any
 
 from django import forms
 
-from apps.doors.forms import RefusableForm
+from apps.doors.forms import ArgumentsForm, LinesField
 from apps.runners.arguments import Credentials, HostChanges, NewHost, SharingChanges
 from apps.runners.models import Host, Sharing
 
@@ -35,7 +35,7 @@ def _secret(label: str, hint: str = "") -> forms.CharField:
     return forms.CharField(label=label, help_text=hint, required=False, strip=False, widget=widget)
 
 
-class HostForm(RefusableForm):
+class HostForm(ArgumentsForm):
     name = _text("Name", "What people and agents will call it.", "gpu-1")
     host = _text("Host", "Its name or IP address.")
     port = forms.IntegerField(required=False)
@@ -104,12 +104,11 @@ class HostForm(RefusableForm):
         }
 
 
-class SharingForm(RefusableForm):
-    read_only_folders = _text(
-        "Read-only folders",
-        "One on each line, such as a data set or a model cache. Every Project's work on this machine can read them.",
-        "/data/datasets",
-        rows=4,
+class SharingForm(ArgumentsForm):
+    read_only_folders = LinesField(
+        required=False,
+        label="Read-only folders",
+        help_text="One on each line, such as a data set or a model cache. Every Project's work here can read them.",
     )
     allow_unsandboxed = forms.BooleanField(
         required=False,
@@ -118,12 +117,11 @@ class SharingForm(RefusableForm):
     )
 
     def __init__(self, data: Any, sharing: Sharing) -> None:
-        folders = "\n".join(sharing.read_only_folders)
+        folders = list(sharing.read_only_folders)
         super().__init__(data, initial={"read_only_folders": folders, "allow_unsandboxed": sharing.allow_unsandboxed})
 
     def changes(self) -> SharingChanges:
-        lines = map(str.strip, self.cleaned_data["read_only_folders"].splitlines())
-        return SharingChanges.parse({**self.cleaned_data, "read_only_folders": list(filter(None, lines))})
+        return SharingChanges.parse(self.cleaned_data)
 
     def field_for(self, where: str) -> str:
         return "read_only_folders"

@@ -25,7 +25,7 @@ def main(*private):
     os.environ.update({f"SCIENCEDISCOVERY_{name}": value for name, value in SETTINGS.items()})
     startup.prepare()
     from sciencediscovery.upkeep.backup import backup
-    from tests.releases import records
+    from tests.releases import records, surface
 
     expected = records.make(ROOT / "work")
     backup(ROOT / "lab.tar.gz")
@@ -36,6 +36,8 @@ def main(*private):
     for name in ("lab.tar.gz", "expected.json"):
         shutil.copyfile(ROOT / name, kept / name)
         print(f"tests/releases/{__version__}/{name}: {(kept / name).stat().st_size:,} bytes")
+    lines = (f"{json.dumps(name)}: {json.dumps(parameters)}" for name, parameters in surface.surface().items())
+    kept.with_name(f"surface-{__version__}.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
 
 
 if __name__ == "__main__":

@@ -96,5 +96,5 @@ def _described(begun: Sync, *, for_agent: bool) -> SyncRecord:
     if not for_agent:
         return SyncRecord.of(begun)
     record = SyncForAgent.of(begun)
-    record.message = "" if record.has_ended() else "It goes on. Call sync_status to wait for it."
+    record.message = "" if record.has_outcome() else "It goes on. Call sync_status to wait for it."
     return record

@@ -11,7 +11,7 @@ from pydantic import Field
 from apps.accounts.users import Caller
 from apps.api.calls import Call, Page, ToolCall, perform, result_type
 from apps.api.declare import Operation
-from apps.documents import Line, PathText
+from apps.documents import Arguments, Line, PathText
 
 PAGE = 10  # rows of a list, which keeps a reply within a few kB
 # What a tool takes besides its operation's own arguments.
@@ -78,7 +78,8 @@ class Tool:
         schema["properties"].pop("only_files", None)  # the CLI's way to push what it has just uploaded
         if self.operation.options.get("unparsed"):
             schema.pop("required", None)
-        for name in schema["properties"].keys() & EXPLAINED_ONCE:
+        explained = {*EXPLAINED_ONCE, *self.operation.options.get("undescribed", Arguments).model_fields}
+        for name in schema["properties"].keys() & explained:
             schema["properties"][name].pop("description", None)
         return schema
 

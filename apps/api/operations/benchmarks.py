@@ -1,13 +1,11 @@
 """Task packs, and dispatch jobs. Once started, a pack's campaign is a campaign like any other."""
 
-from apps.api.declare import Options, operation
-from apps.api.operations.campaigns import MEASURES
+from apps.api.declare import operation
 from apps.benchmarks import arguments
 from apps.campaigns.arguments import Placing
 from apps.documents import Arguments
 
 JOB = "dispatch-jobs/<job>"
-OUTSIDE = Options(outside_only=True)  # the agents that we start hand work on with create_task
 
 
 @operation("GET benchmarks", role="user", tool="benchmarks/benchmark_list", command="benchmarks list")
@@ -35,7 +33,7 @@ class StartPackCampaign(arguments.SessionArguments):
     """
 
 
-@operation("POST benchmark-runs", **MEASURES, tool="benchmarks/benchmark_run", command="benchmarks run")
+@operation("POST benchmark-runs", verdict=True, tool="benchmarks/benchmark_run", command="benchmarks run")
 class RunPack(arguments.PackRunArguments):
     """Measure one candidate for a pack once, with no campaign.
 
@@ -58,7 +56,9 @@ class ListDispatchJobs(Arguments):
     """Your dispatch jobs."""
 
 
-@operation("POST dispatch-jobs", status=201, tool="dispatch/dispatch_prepare", **OUTSIDE, command="agents prepare")
+@operation(
+    "POST dispatch-jobs", status=201, tool="dispatch/dispatch_prepare", outside_only=True, command="agents prepare"
+)
 class PrepareDispatchJob(arguments.PrepareArguments):
     """Write down work for a new conversation of your own kind of agent.
 
@@ -66,7 +66,7 @@ class PrepareDispatchJob(arguments.PrepareArguments):
     """
 
 
-@operation(f"POST {JOB}/dispatch", tool="dispatch/dispatch_claim", **OUTSIDE, command="agents dispatch")
+@operation(f"POST {JOB}/dispatch", tool="dispatch/dispatch_claim", outside_only=True, command="agents dispatch")
 class DispatchJob(Arguments):
     """Ask for leave to open a job's conversation. Only the first call is answered with `may_create: true`.
 
@@ -74,17 +74,19 @@ class DispatchJob(Arguments):
     """
 
 
-@operation(f"POST {JOB}/bind", idempotent=True, tool="dispatch/dispatch_bind", **OUTSIDE, command="agents bind")
+@operation(f"POST {JOB}/bind", idempotent=True, tool="dispatch/dispatch_bind", outside_only=True, command="agents bind")
 class BindDispatchJob(arguments.BindArguments):
     """Tie a job to the conversation that was opened for it. Another conversation is then refused."""
 
 
-@operation(f"POST {JOB}/records", idempotent=True, tool="dispatch/dispatch_record", **OUTSIDE, command="agents record")
+@operation(
+    f"POST {JOB}/records", idempotent=True, tool="dispatch/dispatch_record", outside_only=True, command="agents record"
+)
 class RecordDispatchJob(arguments.RecordArguments):
     """Keep what the host reports of that conversation, with its usage and deliverables."""
 
 
-@operation(f"GET {JOB}", tool="dispatch/dispatch_status", **OUTSIDE, command="agents status")
+@operation(f"GET {JOB}", tool="dispatch/dispatch_status", outside_only=True, command="agents status")
 class GetDispatchJob(Arguments):
     """How a job stands. Only its campaign's `final` is a result: without it, the work is incomplete."""
 

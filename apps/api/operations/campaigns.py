@@ -4,12 +4,11 @@ from typing import Literal
 
 from pydantic import Field
 
-from apps.api.declare import Options, operation
+from apps.api.declare import operation
 from apps.campaigns import arguments
 from apps.documents import Arguments, Line
 
 ONE = "campaigns/<campaign>"
-MEASURES = Options(status=202, waits=20, under_task=True)
 
 
 @operation(
@@ -31,12 +30,12 @@ class StartCampaign(arguments.StartWithConfig):
     """
 
 
-@operation(f"POST {ONE}/check", **MEASURES, page=True, tool="campaigns/campaign_check", command="campaign check")
+@operation(f"POST {ONE}/check", verdict=True, page=True, tool="campaigns/campaign_check", command="campaign check")
 class CheckCampaign(Arguments):
     """Try the protocol without using a round: its noise, the time it needs, and whether it runs the candidate."""
 
 
-@operation(f"POST {ONE}/rounds", **MEASURES, page=True, tool="campaigns/campaign_round", command="campaign round")
+@operation(f"POST {ONE}/rounds", verdict=True, page=True, tool="campaigns/campaign_round", command="campaign round")
 class SubmitRound(arguments.RoundArguments):
     """Measure a candidate against the baseline.
 
@@ -44,12 +43,12 @@ class SubmitRound(arguments.RoundArguments):
     """
 
 
-@operation(f"POST {ONE}/final", **MEASURES, page=True, tool="campaigns/campaign_final", command="campaign final")
+@operation(f"POST {ONE}/final", verdict=True, page=True, tool="campaigns/campaign_final", command="campaign final")
 class SubmitFinal(arguments.FinalArguments):
     """Measure the best candidate afresh, once, and end the campaign. Only this verdict is a claim."""
 
 
-@operation(f"GET {ONE}", waits=20, under_task=True, tool="campaigns/campaign_status", command="campaign status")
+@operation(f"GET {ONE}", verdict=True, tool="campaigns/campaign_status", command="campaign status")
 class GetCampaign(Arguments):
     """Where a campaign stands, with its newest assessment, and what to do next.
 
@@ -129,15 +128,15 @@ class GetReport(Arguments):
     """The offline report: one HTML file."""
 
 
-@operation("POST runs", **MEASURES, tool="campaigns/compare_commands", command="run")
+@operation("POST runs", verdict=True, tool="campaigns/compare_commands", undescribed=arguments.Measuring, command="run")
 class CompareCommands(arguments.RunArguments):
     """Measure two commands against each other once, with no set-up.
 
-    MCP: While `verdict` is null, call comparison_status.
+    MCP: The metric and its sampling are set as in campaign_start. While `verdict` is null, call comparison_status.
     """
 
 
-@operation("GET runs/<run>", waits=20, under_task=True, tool="campaigns/comparison_status")
+@operation("GET runs/<run>", verdict=True, tool="campaigns/comparison_status")
 class GetRun(Arguments):
     """A single comparison, with its verdict once it has one."""
 
