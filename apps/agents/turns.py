@@ -146,7 +146,7 @@ def _conclude(turn: Turn, lease: leases.Lease, problem: Exception | None, messag
         if wrap_up and task.state == Task.State.COMPLETED:
             task.queued_at = timezone.now()
         transaction.on_commit(course.dispatch, robust=True)
-        transaction.on_commit(lambda: [kind.turn_ended(task.id) for kind in work.kinds()], robust=True)
+        transaction.on_commit(lambda: work.turn_ended(task.id), robust=True)
 
 
 def _outcome(problem: Exception | None) -> Turn.State:

@@ -21,7 +21,7 @@ class Index(NamedTuple):
     vectors: NDArray[np.float32]
 
     @classmethod
-    def of(cls, rows: Iterable[tuple[int, bytes]]) -> "Index":
+    def of(cls, rows: Iterable[tuple[int, bytes | memoryview]]) -> "Index":
         """From at least one pair of an id and its vector, as `embedding.pack` stored it."""
         ids, packed = zip(*rows, strict=True)
         vectors = np.frombuffer(b"".join(packed), embedding.STORED_AS).astype(np.float32)

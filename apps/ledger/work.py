@@ -74,3 +74,8 @@ def kinds() -> list[WorkKind]:
 
 def obligation(task_id: str) -> Obligation | None:
     return next(filter(None, (kind.obligation(task_id) for kind in kinds())), None)
+
+
+def turn_ended(task_id: str) -> None:
+    for kind in kinds():
+        kind.turn_ended(task_id)

@@ -8,6 +8,7 @@ from django.utils import timezone
 from apps.errors import Conflict
 from apps.ledger import evidence, leases, requests
 from apps.ledger.models import Duty, Evidence
+from apps.runners.tasks import reconcile
 
 
 def test_a_request_gives_one_receipt_and_a_failure_uses_up_nothing(db):
@@ -59,3 +60,10 @@ def test_a_replaced_holder_can_neither_write_nor_release(db):
         with pytest.raises(leases.LeaseLost):
             old.update(lease_holder="old")
     assert row.get().lease_holder == "elsewhere:1"
+
+
+def test_every_scan_runs_through_the_reconcilers_task(home, settings):
+    for entry in settings.CELERY_BEAT_SCHEDULE.values():
+        assert entry["task"] == reconcile.name
+        reconcile(*entry["args"])
+    assert reconcile("no.such.scan") is None  # a message can name only a scan
