@@ -10,7 +10,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from apps.runners.daemon import sandbox
+from apps.runners.daemon.sandboxing import sandbox
 from perf.targets import finish, report
 from tests import sample
 from tests.lab import Lab

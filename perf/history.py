@@ -72,7 +72,7 @@ def _sweep(session, user, account, name, live):
         for row in resources
     )
     Awaited.objects.bulk_create(
-        Awaited(task=task, thing=one.id, required=True, checked_at=now, status=one.status) for one in made
+        Awaited(task=task, target_id=one.id, required=True, checked_at=now, status=one.status) for one in made
     )
     Event.objects.bulk_create(
         Event(stream=project.id, subject=one.id, kind=f"experiment.{kind}")

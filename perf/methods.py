@@ -27,7 +27,8 @@ def fill(cast, writes):
     """Real writes, without HTTP. The first make the largest graph, and the most ideas that get_state lists."""
     from django.db import transaction
 
-    from apps.methods import access, envelope
+    from apps.methods import access
+    from apps.methods.protocol import envelope
 
     names = [f"{number:02}{WIDE[:98]}" for number in range(100)]
     edges = [

@@ -13,10 +13,10 @@ from django.db import connection  # noqa: E402
 from django.utils import timezone  # noqa: E402
 
 from apps.accounts.users import console_caller  # noqa: E402
-from apps.agents import create  # noqa: E402
 from apps.agents.arguments import StartArguments  # noqa: E402
+from apps.agents.lifecycle import create  # noqa: E402
 from apps.agents.models import Awaited  # noqa: E402
-from apps.experiments import watch  # noqa: E402
+from apps.experiments.lifecycle import watch  # noqa: E402
 from apps.experiments.models import Account, Experiment, Resource  # noqa: E402
 
 IN_A_TASK = 100
@@ -40,7 +40,7 @@ def seed(count):
         made = Experiment.objects.bulk_create(
             Experiment(resource=row, session=task.session, title=row.name, required=True, **same) for row in rows
         )
-        Awaited.objects.bulk_create(Awaited(thing=one.id, required=True, checked_at=now, **same) for one in made)
+        Awaited.objects.bulk_create(Awaited(target_id=one.id, required=True, checked_at=now, **same) for one in made)
     return {}
 
 

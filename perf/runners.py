@@ -10,7 +10,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from apps.runners import program
+from apps.runners.machines import program
 from perf.targets import finish, report
 from tests import sample
 from tests.lab import Lab

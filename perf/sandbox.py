@@ -12,9 +12,9 @@ import tempfile
 import time
 from pathlib import Path
 
-from apps.runners.daemon import system, toolchains
-from apps.runners.daemon.process import Command
-from apps.runners.daemon.sandbox import Sandboxed
+from apps.runners.daemon.processes.process import Command
+from apps.runners.daemon.sandboxing import system, toolchains
+from apps.runners.daemon.sandboxing.sandbox import Sandboxed
 from perf.targets import finish, report
 
 LAUNCHES = 300

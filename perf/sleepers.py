@@ -3,10 +3,11 @@
 from django.db import transaction
 
 from apps.accounts.users import console_caller
-from apps.agents import awaiting, create
 from apps.agents.arguments import DeferArguments, TaskArguments
-from apps.experiments import submit
+from apps.agents.lifecycle import create
+from apps.agents.waking import awaiting
 from apps.experiments.arguments import RegisterArguments
+from apps.experiments.lifecycle import submit
 from apps.projects.models import Session
 
 

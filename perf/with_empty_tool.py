@@ -6,7 +6,7 @@ from sciencediscovery.asgi import application
 from apps.api.declare import operation, operation_of
 from apps.api.mcp.server import experiment_tools
 from apps.api.mcp.tools import Tool
-from apps.documents import Arguments, Document
+from apps.schemas import Arguments, Document
 
 __all__ = ["application"]
 

@@ -14,11 +14,11 @@ from django.http import parse_cookie
 
 from apps import outages
 from apps.accounts import tokens
-from apps.doors import origins
 from apps.errors import Refusal, TooLarge
+from apps.web import origins
 
 App = Callable[[Any, Any, Any], Awaitable[None]]
-LONGEST_TURN_SECONDS = 1
+MAX_TURN_SECONDS = 1
 
 
 def own_pages_only(sockets: App) -> App:
@@ -89,7 +89,7 @@ def redraws_take_turns(django: App) -> App:
             return
         async with turn:
             drawing = asyncio.ensure_future(django(scope, receive, send))
-            await asyncio.wait([drawing], timeout=LONGEST_TURN_SECONDS)  # it may be waiting for a remote machine
+            await asyncio.wait([drawing], timeout=MAX_TURN_SECONDS)  # it may be waiting for a remote machine
         await drawing
 
     return guarded

@@ -119,7 +119,7 @@ WORK_KINDS = {
     "rev": "apps.runners.work.Builds",
     "tsk": "apps.agents.work.Tasks",
 }
-CREDENTIAL_MASK = "apps.agents.credentials.mask_for"
+CREDENTIAL_MASK = "apps.agents.setup.credentials.mask_for"
 MIDDLEWARE = [
     "django.middleware.security.SecurityMiddleware",
     "whitenoise.middleware.WhiteNoiseMiddleware",
@@ -131,7 +131,7 @@ MIDDLEWARE = [
     "django.contrib.auth.middleware.LoginRequiredMiddleware",
     "django.contrib.messages.middleware.MessageMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
-    "apps.doors.pages.RefusalMiddleware",
+    "apps.web.pages.RefusalMiddleware",
 ]
 ROOT_URLCONF = "sciencediscovery.urls"
 TEMPLATES = [
@@ -144,7 +144,7 @@ TEMPLATES = [
                 "django.template.context_processors.request",
                 "django.contrib.auth.context_processors.auth",
                 "django.contrib.messages.context_processors.messages",
-                "apps.runners.isolation.sandbox_notice",
+                "apps.runners.running.isolation.sandbox_notice",
             ]
         },
     }
@@ -199,19 +199,19 @@ CELERY_TASK_ROUTES = {"campaigns.advance": {"queue": "measure"}, "agents.turn": 
 CELERY_WORKER_HIJACK_ROOT_LOGGER = False
 # The reconciler's periodic scans: a function, and the seconds between its calls.
 SCANS = {
-    "apps.agents.launch.tidy": 60,
-    "apps.agents.reconcile.scan": 2,
-    "apps.campaigns.advance.scan": 5,
+    "apps.agents.running.launch.tidy": 60,
+    "apps.agents.lifecycle.reconcile.scan": 2,
+    "apps.campaigns.attempts.advance.scan": 5,
     "apps.campaigns.status.scan": 5,
     "apps.experiments.commands.scan": 2,
-    "apps.experiments.watch.scan": 1,
+    "apps.experiments.lifecycle.watch.scan": 1,
     "apps.knowledge.embedding.catch_up": 10,
-    "apps.methods.recall.catch_up": 5,
-    "apps.methods.running.scan": 5,
-    "apps.projects.sync.scan": 5,
+    "apps.methods.retrieval.recall.catch_up": 5,
+    "apps.methods.execution.running.scan": 5,
+    "apps.projects.storage.sync.scan": 5,
     "apps.projects.webhooks.scan": 5,
-    "apps.runners.health.scan": 2,
-    "apps.runners.revisions.scan": 2,
+    "apps.runners.machines.health.scan": 2,
+    "apps.runners.conda.revisions.scan": 2,
 }
 CELERY_BEAT_SCHEDULE = {
     scan: {"task": "reconcile", "args": [scan], "schedule": seconds, "options": {"expires": 5}}
@@ -251,10 +251,10 @@ REST_FRAMEWORK = {
         "rest_framework.authentication.SessionAuthentication",
     ],
     "DEFAULT_PERMISSION_CLASSES": ["rest_framework.permissions.IsAuthenticated"],
-    "DEFAULT_PARSER_CLASSES": ["apps.doors.rest.BoundedJSONParser"],
+    "DEFAULT_PARSER_CLASSES": ["apps.web.rest.BoundedJSONParser"],
     "DEFAULT_RENDERER_CLASSES": ["rest_framework.renderers.JSONRenderer"],
     "DEFAULT_SCHEMA_CLASS": "drf_spectacular.openapi.AutoSchema",
-    "EXCEPTION_HANDLER": "apps.doors.rest.render_error",
+    "EXCEPTION_HANDLER": "apps.web.rest.render_error",
 }
 SPECTACULAR_SETTINGS = {
     "TITLE": "ScienceDiscovery",

@@ -28,5 +28,5 @@ urlpatterns = [
         )
     ),
 ]
-handler404 = "apps.doors.pages.not_found"
-handler500 = "apps.doors.pages.server_error"
+handler404 = "apps.web.pages.not_found"
+handler500 = "apps.web.pages.server_error"

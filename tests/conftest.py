@@ -11,13 +11,13 @@ from apps.accounts.users import Caller, console_caller
 from apps.experiments.platforms import registry
 from apps.ledger import pubsub
 from apps.projects import organise, selection
-from apps.runners.daemon import sandbox
+from apps.runners.daemon.sandboxing import sandbox
 from apps.runners.models import Host
 from apps.runners.remote import pool
 from tests import isolation, sample
-from tests.bench import Bench
-from tests.desk import Desk, Outsider
+from tests.campaign_driver import CampaignDriver
 from tests.disk import disk  # noqa: F401 - a fixture
+from tests.fake_agents import FakeAgents, Outsider
 from tests.programs import browser, need, page, postgres, provisioner  # noqa: F401 - fixtures
 from tests.runners import channel
 from tests.sshd import link, machine, sshd  # noqa: F401 - fixtures
@@ -115,20 +115,20 @@ def console(home):
 
 
 @pytest.fixture
-def bench(console, tmp_path):
-    return Bench(tmp_path / "work", console)
+def campaign_driver(console, tmp_path):
+    return CampaignDriver(tmp_path / "work", console)
 
 
 @pytest.fixture
-def desk(console, monkeypatch):
+def fake_agents(console, monkeypatch):
     registry.installed.cache_clear()
-    yield Desk(console, monkeypatch)
+    yield FakeAgents(console, monkeypatch)
     registry.installed.cache_clear()
 
 
 @pytest.fixture
-def agent(desk):
-    return Outsider(desk)
+def agent(fake_agents):
+    return Outsider(fake_agents)
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ from django.http import HttpRequest
 from apps.accounts import tokens
 from apps.accounts.models import SignInTry, Token, User
 from apps.accounts.users import caller_of
-from apps.doors.admin import DeletingAdmin, ReadOnlyAdmin
+from apps.web.admin import DeletingAdmin, ReadOnlyAdmin
 
 
 @admin.register(User)

@@ -12,8 +12,8 @@ from apps.accounts.staff import StaffBackend
 from apps.errors import TooMany
 
 MINUTES = 15
-MOST_FOR_A_NAME = 10
-MOST_FROM_AN_ADDRESS = 50  # a whole lab may share one
+MAX_FOR_A_NAME = 10
+MAX_FROM_AN_ADDRESS = 50  # a whole lab may share one
 
 
 class LimitedBackend(StaffBackend):
@@ -25,7 +25,7 @@ class LimitedBackend(StaffBackend):
         # Stored before it is counted, so that tries in parallel see each other.
         this = tries.create(name_digest=salted_hmac("sign-in", username or "").hexdigest(), address=address)
         of_name = tries.filter(name_digest=this.name_digest)
-        if of_name.count() > MOST_FOR_A_NAME or tries.filter(address=address).count() > MOST_FROM_AN_ADDRESS:
+        if of_name.count() > MAX_FOR_A_NAME or tries.filter(address=address).count() > MAX_FROM_AN_ADDRESS:
             this.delete()
             message = f"Too many sign-ins have failed. Wait {MINUTES} minutes, or ask an admin for a sign-in link."
             raise TooMany("too_many_sign_ins", message)

@@ -8,8 +8,8 @@ from django.db import transaction
 from django.http import HttpRequest
 
 from apps.accounts.models import User
-from apps.documents import storable
 from apps.errors import Forbidden, Invalid, NotFound
+from apps.schemas import storable
 
 OPERATOR = "admin"
 

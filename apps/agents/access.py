@@ -6,10 +6,10 @@ from django.db.models import Q, QuerySet
 
 from apps.accounts.users import Caller
 from apps.agents.models import Profile, Task
-from apps.documents import storable
 from apps.errors import Conflict, Forbidden, Invalid, NotFound
 from apps.projects import access, organise
 from apps.projects.models import Project, Role, Session
+from apps.schemas import storable
 
 _WITH = ("project", "session", "profile")
 
@@ -81,10 +81,10 @@ def own_task(caller: Caller, task_id: str | None = None) -> Task:
     raise Conflict("no_task", 'Call start_task({"title": "..."}) first. Work is kept under a Task.')
 
 
-def owner_of(caller: Caller, thing: str, task_id: str | None = None) -> Task:
+def owner_of(caller: Caller, target_id: str, task_id: str | None = None) -> Task:
     """The agent's Task that awaits a thing. A token can have several open."""
     if not caller.bounds and not task_id:
-        started = Task.objects.filter(token=caller.token_id, token__isnull=False, awaited__thing=thing)
+        started = Task.objects.filter(token=caller.token_id, token__isnull=False, awaited__target_id=target_id)
         task_id = started.values_list("id", flat=True).first()
     return own_task(caller, task_id)
 

@@ -8,12 +8,13 @@ from django.db.models import QuerySet
 from django.http import HttpRequest
 
 from apps.accounts.users import caller_of
-from apps.agents import connectors, harness_access, profiles, steer
 from apps.agents.arguments import HarnessArguments, ResumeArguments, variables
+from apps.agents.lifecycle import control
 from apps.agents.models import Awaited, Closure, Harness, Notification, Preferences, Profile, Receipt, Task, Turn
-from apps.doors.admin import ModelAdmin, ReadOnlyAdmin
+from apps.agents.setup import connectors, harness_access, profiles
 from apps.errors import Refusal
 from apps.projects.models import Project
+from apps.web.admin import ModelAdmin, ReadOnlyAdmin
 
 
 class ProjectsField(forms.ModelMultipleChoiceField):  # type: ignore[type-arg]
@@ -156,12 +157,12 @@ class TaskAdmin(ReadOnlyAdmin):
     @admin.action(description="Resume the selected Tasks", permissions=["act"])
     def resume(self, request: HttpRequest, selected: QuerySet[Task]) -> None:
         self.act_on_each(
-            request, selected, lambda task: steer.resume(caller_of(request), task, ResumeArguments()), "Resumed"
+            request, selected, lambda task: control.resume(caller_of(request), task, ResumeArguments()), "Resumed"
         )
 
     @admin.action(description="Cancel the selected Tasks", permissions=["act"])
     def cancel(self, request: HttpRequest, selected: QuerySet[Task]) -> None:
-        self.act_on_each(request, selected, lambda task: steer.cancel(caller_of(request), task), "Cancelled")
+        self.act_on_each(request, selected, lambda task: control.cancel(caller_of(request), task), "Cancelled")
 
 
 @admin.register(Turn)
@@ -181,18 +182,18 @@ class NotificationAdmin(ReadOnlyAdmin):
 
     @admin.action(description="Redeliver the selected notifications", permissions=["act"])
     def redeliver(self, request: HttpRequest, selected: QuerySet[Notification]) -> None:
-        self.act_on_each(request, selected, lambda row: steer.redeliver(caller_of(request), row), "Queued again")
+        self.act_on_each(request, selected, lambda row: control.redeliver(caller_of(request), row), "Queued again")
 
     @admin.action(description="Abandon the selected notifications", permissions=["act"])
     def abandon(self, request: HttpRequest, selected: QuerySet[Notification]) -> None:
-        self.act_on_each(request, selected, lambda row: steer.abandon(caller_of(request), row), "Abandoned")
+        self.act_on_each(request, selected, lambda row: control.abandon(caller_of(request), row), "Abandoned")
 
 
 @admin.register(Awaited)
 class AwaitedAdmin(ReadOnlyAdmin):
-    list_display = ["thing", "title", "task", "required", "status", "finished_at"]
+    list_display = ["target_id", "title", "task", "required", "status", "finished_at"]
     list_filter = ["required", "status"]
-    search_fields = ["thing", "task__id"]
+    search_fields = ["target_id", "task__id"]
 
 
 @admin.register(Receipt)

@@ -7,10 +7,10 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, AnyHttpUrl, Field, StrictBool, StringConstraints, model_validator
 
 from apps.agents.harnesses.interface import EXPERIMENT_SERVER, TASK_SERVER
-from apps.documents import Arguments, Line, Text, without_nul
 from apps.errors import Invalid
+from apps.schemas import Arguments, Line, Text, without_nul
 
-MOST_IDS = 1000
+MAX_IDS = 1000
 TOKENS_COUNTED = "Only tokens that the harness reports count. If it reports none, as an ACP agent may, limit its turns."
 
 Name = Annotated[str, StringConstraints(pattern=r"^[a-z][a-z0-9-]*$", max_length=40)]
@@ -21,10 +21,10 @@ Prose = Annotated[Text, StringConstraints(min_length=1, pattern=r"\S")]
 Prompt = Annotated[str, StringConstraints(min_length=1, max_length=200_000, pattern=r"\S"), AfterValidator(without_nul)]
 # Half a PathText: joined to a workspace or to a Task's directory, it must still fit its column.
 ShortPath = Annotated[str, StringConstraints(min_length=1, max_length=1000), AfterValidator(without_nul)]
-Ids = Annotated[list[Line], Field(min_length=1, max_length=MOST_IDS)]
+Ids = Annotated[list[Line], Field(min_length=1, max_length=MAX_IDS)]
 Minutes = Annotated[int, Field(ge=5, le=60, description="Whole minutes between checks. At first, 5.")]
-MostTurns = Annotated[int, Field(ge=1, le=10**6)]
-MostTokens = Annotated[int, Field(ge=1, le=10**15, description=TOKENS_COUNTED)]
+MaxTurns = Annotated[int, Field(ge=1, le=10**6)]
+MaxTokens = Annotated[int, Field(ge=1, le=10**15, description=TOKENS_COUNTED)]
 Markers = Annotated[
     list[Line], Field(max_length=20_000, description="Each `receipt_marker` that you were told to pass back.")
 ]
@@ -81,8 +81,8 @@ class ProfileArguments(Arguments):
     )
     mcp_servers: Annotated[list[McpServer], Field(max_length=20)] = []
     experiment_mcp: StrictBool = Field(False, description="Give it the experiment tools.")
-    max_turns: MostTurns | None = None
-    max_tokens: MostTokens | None = None
+    max_turns: MaxTurns | None = None
+    max_tokens: MaxTokens | None = None
 
 
 class ProfileSet(Arguments):
@@ -109,8 +109,8 @@ class Work(Arguments):
     runner: Line | None = Field(None, description="Where its experiments run.")
     group: Line | None = None
     depends_on: Annotated[list[Line], Field(max_length=200, description="Tasks that must complete first.")] = []
-    max_turns: MostTurns | None = None
-    max_tokens: MostTokens | None = None
+    max_turns: MaxTurns | None = None
+    max_tokens: MaxTokens | None = None
     request_id: Line | None = Field(None, description="Send the same one again, and no second Task is made.")
 
 

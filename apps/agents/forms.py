@@ -3,13 +3,13 @@ from typing import Any
 
 from django import forms
 
-from apps.agents import harness_access, profiles
 from apps.agents.arguments import ProfileArguments, TaskArguments
 from apps.agents.models import Harness, Profile, Task
-from apps.doors.forms import ArgumentsForm
+from apps.agents.setup import harness_access, profiles
 from apps.errors import Invalid
 from apps.projects import selection
 from apps.projects.models import Project, Session
+from apps.web.forms import ArgumentsForm
 
 OFFERED_TASKS = 50
 

@@ -3,10 +3,10 @@
 from django.db.models import Q, QuerySet
 
 from apps.agents.models import Task
-from apps.doors import diagram
-from apps.doors.diagram import Box, Diagram
+from apps.web import diagram
+from apps.web.diagram import Box, Diagram
 
-MOST_NODES = 60
+MAX_NODES = 60
 
 
 def around(task: Task) -> Diagram | None:
@@ -17,7 +17,7 @@ def around(task: Task) -> Diagram | None:
 
 def of(rows: QuerySet[Task], current: Task | None = None) -> Diagram | None:
     """Of the newest of these Tasks. Those with no tie to another are left out."""
-    tasks = {task.id: task for task in rows.only("title", "state", "parent", "attention_code", "session")[:MOST_NODES]}
+    tasks = {task.id: task for task in rows.only("title", "state", "parent", "attention_code", "session")[:MAX_NODES]}
     links = Task.depends_on.through.objects.filter(from_task__in=tasks, to_task__in=tasks)
     ties = {(earlier, later): False for later, earlier in links.values_list("from_task", "to_task")}
     ties |= {(task.parent_id, task.id): True for task in tasks.values() if task.parent_id in tasks}

@@ -328,7 +328,7 @@ class Awaited(models.Model):
         FIRST_FAILURE = "first_failure"
 
     task = models.ForeignKey(Task, models.PROTECT, related_name="awaited")
-    thing = models.CharField(max_length=32, db_index=True, help_text="Its id.")
+    target_id = models.CharField(max_length=32, db_index=True, help_text="Its id.")
     title = models.CharField(max_length=300)
     link = models.CharField(max_length=200)
     required = models.BooleanField()
@@ -349,10 +349,10 @@ class Awaited(models.Model):
     class Meta:
         ordering = ["id"]
         verbose_name_plural = "awaited results"
-        constraints = [models.UniqueConstraint(fields=["task", "thing"], name="one_wait_per_thing")]
+        constraints = [models.UniqueConstraint(fields=["task", "target_id"], name="one_wait_per_target")]
 
     def __str__(self) -> str:
-        return self.thing
+        return self.target_id
 
 
 class Marker(models.Model):

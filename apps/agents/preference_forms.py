@@ -9,9 +9,9 @@ from typing import Any
 from django import forms
 from django.http import QueryDict
 
-from apps.agents import connectors, preferences
 from apps.agents.arguments import McpServer, SettingsArguments
-from apps.agents.documents import SettingsRecord
+from apps.agents.schemas import SettingsRecord
+from apps.agents.setup import connectors, preferences
 from apps.errors import Invalid
 from apps.projects.models import Project, Session
 

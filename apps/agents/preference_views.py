@@ -5,7 +5,8 @@ from django.shortcuts import render
 from django.views.decorators.http import require_POST
 
 from apps.accounts.users import caller_of
-from apps.agents import preference_forms, preferences
+from apps.agents import preference_forms
+from apps.agents.setup import preferences
 from apps.errors import Refusal
 from apps.projects.access import get_project, get_session
 from apps.projects.models import Role

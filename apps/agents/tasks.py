@@ -1,6 +1,6 @@
 from celery import shared_task
 
-from apps.agents import turns
+from apps.agents.running import turns
 
 
 @shared_task(name="agents.turn")

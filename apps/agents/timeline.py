@@ -7,8 +7,8 @@ from typing import Any
 from django.core.paginator import Page, Paginator
 from django.db.models import Prefetch
 
-from apps.agents import receipts
 from apps.agents.models import Activity, Receipt, Task, Turn
+from apps.agents.waking import receipts
 from apps.ledger.models import Event
 
 TURNS_ON_A_PAGE = 10
@@ -60,10 +60,11 @@ def of(task: Task, page_number: str | None) -> Timeline:
         window["created_at__lt"] = task.turns.get(number=shown[0].number + 1).created_at
     kinds = [f"task.{kind}" for kind in _TOLD]
     events = list(Event.objects.filter(subject=task.id, kind__in=kinds, **window).order_by("-id")[:EVENTS_SHOWN])
-    things = {
-        row.thing: row for row in task.awaited.filter(thing__in=[e.data.get("thing") for e in events]).defer("facts")
+    awaited = {
+        row.target_id: row
+        for row in task.awaited.filter(target_id__in=[e.data.get("thing") for e in events]).defer("facts")
     }
-    moments += [Moment(event.created_at, event=event, about=things.get(event.data.get("thing"))) for event in events]
+    moments += [Moment(event.created_at, event=event, about=awaited.get(event.data.get("thing"))) for event in events]
     echoed = receipts.listed(task.receipts.filter(turn=None, **window)).order_by("-id")[:EVENTS_SHOWN]
     moments += [Moment(receipt.created_at, receipt=receipt) for receipt in echoed]
     return Timeline(sorted(moments, key=lambda moment: moment.at), page)

@@ -4,14 +4,17 @@ from django.shortcuts import redirect, render
 from django.views.decorators.http import require_GET, require_http_methods
 
 from apps.accounts.users import caller_of
-from apps.agents import access, course, create, graph, profiles, receipts, status, timeline
+from apps.agents import access, graph, timeline
 from apps.agents.forms import ProfileForm, TaskForm
+from apps.agents.lifecycle import create, scheduler, status
 from apps.agents.models import Harness, Profile, Task
-from apps.doors.pages import refusal_as_message
+from apps.agents.setup import profiles
+from apps.agents.waking import receipts
 from apps.errors import Conflict, Forbidden, Invalid, NotFound
 from apps.ledger import evidence
 from apps.projects.access import get_project, get_session, may
 from apps.projects.models import Project, Role
+from apps.web.pages import refusal_as_message
 
 SHOWN = 50
 
@@ -31,7 +34,7 @@ def task(request: HttpRequest, task_id: str) -> HttpResponse:
     context = {
         "task": task,
         "report": status.report(task),
-        "turn": course.live_turn(task),
+        "turn": scheduler.live_turn(task),
         "last_turn": task.turns.last(),
         "awaited": awaited.order_by("received", "-id")[:SHOWN],
         "awaited_count": awaited.count(),

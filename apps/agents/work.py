@@ -4,12 +4,12 @@ from apps.ledger.work import WorkKind
 
 class Tasks(WorkKind):
     def supervise(self) -> None:
-        from apps.agents import residents
+        from apps.agents.running import residents
 
         residents.tend()
 
     def stop_supervising(self) -> None:
-        from apps.agents import residents
+        from apps.agents.running import residents
 
         residents.dismiss_all()
 

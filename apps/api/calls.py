@@ -14,11 +14,11 @@ from apps.accounts.users import Caller, is_superuser
 from apps.api.declare import Operation, operation_of
 from apps.api.files import File
 from apps.api.subjects import Subject
-from apps.documents import Arguments, Document
 from apps.errors import Forbidden
 from apps.projects import access
 from apps.projects.models import Role
 from apps.runners.access import require_keeper
+from apps.schemas import Arguments, Document
 
 A = TypeVar("A", bound=Arguments, covariant=True)
 D = TypeVar("D", bound=Document)

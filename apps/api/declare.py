@@ -9,7 +9,7 @@ from typing import Literal, TypedDict, TypeVar, Unpack
 from pydantic.alias_generators import to_snake
 
 from apps.api.subjects import SUBJECTS, Subject
-from apps.documents import Arguments
+from apps.schemas import Arguments
 
 A = TypeVar("A", bound=Arguments)
 Role = Literal["user", "viewer", "editor", "owner", "staff", "superuser"]

@@ -13,8 +13,8 @@ from apps.accounts.users import caller_of
 from apps.api.calls import Call, perform
 from apps.api.declare import Operation
 from apps.api.rest import pattern_of
-from apps.doors.forms import label
-from apps.doors.pages import form_values, refusal_as_message
+from apps.web.forms import label
+from apps.web.pages import form_values, refusal_as_message
 
 
 def routes(operations: Iterable[Operation]) -> list[URLPattern]:

@@ -24,11 +24,11 @@ from apps.accounts.users import caller_of
 from apps.api.calls import Call, Page, perform, result_type
 from apps.api.declare import CLI_HEADER, Operation
 from apps.api.files import File
-from apps.documents import Arguments, Document, without_titles
-from apps.doors import streams
-from apps.doors.pages import form_values
-from apps.doors.rest import BoundedJSONParser
-from apps.runners.daemon.transfer import CHUNK
+from apps.runners.daemon.filesystem.transfer import CHUNK
+from apps.schemas import Arguments, Document, without_titles
+from apps.web import streams
+from apps.web.pages import form_values
+from apps.web.rest import BoundedJSONParser
 
 BYTES = "application/octet-stream"
 IN_QUERY = ("GET", "DELETE")

@@ -24,7 +24,7 @@ SUBJECTS = {
     "session_or_task": Subject(
         project="project", tool_arguments=("session", "task_id"), find="apps.agents.access.session_of_agent"
     ),
-    "sync": Subject("apps.projects.sync.get_sync", tool_arguments=("sync_id",)),
+    "sync": Subject("apps.projects.storage.sync.get_sync", tool_arguments=("sync_id",)),
     "runner": Subject("apps.runners.access.usable_runner", converter="str"),
     "host": Subject("apps.runners.access.visible_host", converter="str"),
     "environment": Subject("apps.runners.access.get_environment", nested=True, converter="str"),
@@ -53,7 +53,7 @@ SUBJECTS = {
     "job": Subject("apps.benchmarks.dispatch.get_job", "session.project", tool_arguments=("job",)),
     "pack": Subject(tool_arguments=("pack",)),
     "scope": Subject("apps.methods.access.get_scope", "session.project"),
-    "scope_job": Subject("apps.methods.jobs.get_job", nested=True),
+    "scope_job": Subject("apps.methods.execution.jobs.get_job", nested=True),
     "authorization": Subject("apps.methods.access.get_authorization", "scope.session.project"),
     "artifact": Subject("apps.methods.access.get_artifact"),
     **dict.fromkeys(["name", "user"], Subject(converter="str")),

@@ -7,8 +7,8 @@ from django.http import HttpRequest
 from apps.accounts.users import caller_of
 from apps.benchmarks import catalogue
 from apps.benchmarks.models import DispatchJob, DispatchRecord, PackFolder
-from apps.doors.admin import DeletingAdmin, ReadOnlyAdmin
 from apps.errors import Refusal
+from apps.web.admin import DeletingAdmin, ReadOnlyAdmin
 
 
 class PackFolderForm(forms.ModelForm):  # type: ignore[type-arg]

@@ -1,4 +1,4 @@
-"""What can be asked about task packs and dispatch jobs, through any door."""
+"""What can be asked about task packs and dispatch jobs, through any entry point."""
 
 import re
 from typing import Annotated, Any, Self
@@ -6,11 +6,11 @@ from typing import Annotated, Any, Self
 from pydantic import Base64Bytes, Field, StringConstraints, field_validator, model_validator
 
 from apps.campaigns.arguments import Conditions, Guards, PairingChoice, Placing
-from apps.documents import Arguments, Line, PathText
+from apps.schemas import Arguments, Line, PathText
 
-MOST_ARTIFACT_BYTES = 20 * 2**20  # in one record
-MOST_NOTE_CHARACTERS = 2**20
-Note = dict[str, Any] | Annotated[str, StringConstraints(min_length=1, max_length=MOST_NOTE_CHARACTERS)]
+MAX_ARTIFACT_BYTES = 20 * 2**20  # in one record
+MAX_NOTE_CHARACTERS = 2**20
+Note = dict[str, Any] | Annotated[str, StringConstraints(min_length=1, max_length=MAX_NOTE_CHARACTERS)]
 
 
 class Sampling(Arguments):

@@ -8,21 +8,21 @@ from typing import Any
 from django.db import transaction
 
 from apps.accounts.users import Caller, require_staff
-from apps.benchmarks.documents import Catalogue, PackEntry, Refused
 from apps.benchmarks.models import PackFolder, registered_folders
 from apps.benchmarks.rules import pack as packs
 from apps.benchmarks.rules.pack import Pack
-from apps.campaigns import config
+from apps.benchmarks.schemas import Catalogue, PackEntry, Refused
 from apps.campaigns.arguments import StartArguments
+from apps.campaigns.setup import config
 from apps.errors import Invalid, NotFound
 from apps.ledger import events
-from apps.projects import private_paths
 from apps.projects.models import PrivatePath
-from apps.runners import isolation
+from apps.projects.storage import private_paths
 from apps.runners.models import LAB
+from apps.runners.running import isolation
 
 SHIPPED = Path(__file__).resolve().with_name("packs")
-MOST_IN_A_FOLDER = 200
+MAX_IN_A_FOLDER = 200
 
 
 @dataclass
@@ -32,10 +32,10 @@ class Shelf:
 
     def take_in(self, root: Path) -> None:
         folders = _pack_folders(root)
-        if len(folders) > MOST_IN_A_FOLDER:
-            message = f"{root} holds too many packs. Those after the first {MOST_IN_A_FOLDER} are left out."
+        if len(folders) > MAX_IN_A_FOLDER:
+            message = f"{root} holds too many packs. Those after the first {MAX_IN_A_FOLDER} are left out."
             self.refused[root] = Invalid("invalid_pack", message)
-        for folder in folders[:MOST_IN_A_FOLDER]:
+        for folder in folders[:MAX_IN_A_FOLDER]:
             try:
                 pack = packs.read(folder)
                 start_arguments(pack, {})

@@ -13,14 +13,14 @@ from django.utils import timezone
 from apps.accounts.users import Caller
 from apps.benchmarks import briefing, catalogue
 from apps.benchmarks.arguments import (
-    MOST_ARTIFACT_BYTES,
-    MOST_NOTE_CHARACTERS,
+    MAX_ARTIFACT_BYTES,
+    MAX_NOTE_CHARACTERS,
     BindArguments,
     PrepareArguments,
     RecordArguments,
 )
-from apps.benchmarks.documents import Dispatched, Job, Prepared, StoredFile
 from apps.benchmarks.models import DispatchJob
+from apps.benchmarks.schemas import Dispatched, Job, Prepared, StoredFile
 from apps.campaigns import status
 from apps.campaigns.access import get_campaign
 from apps.campaigns.arguments import Usage
@@ -32,7 +32,7 @@ from apps.projects import access, organise
 from apps.projects.models import Role, Session
 from apps.version import __version__
 
-MOST_RECORDS = 200
+MAX_RECORDS = 200
 SHOWN_ARTIFACTS = 20
 State = DispatchJob.State
 
@@ -95,7 +95,7 @@ def bind(caller: Caller, job: DispatchJob, given: BindArguments) -> Job:
 def record(caller: Caller, job: DispatchJob, given: RecordArguments) -> Job:
     """The same again changes nothing."""
     access.require(caller, job.session.project, Role.EDITOR)
-    if sum(len(artifact.content) for artifact in given.artifacts) > MOST_ARTIFACT_BYTES:
+    if sum(len(artifact.content) for artifact in given.artifacts) > MAX_ARTIFACT_BYTES:
         raise Invalid("artifact_too_large", "The artifacts of one record may have 20 MiB in all.")
     if len({artifact.name for artifact in given.artifacts}) < len(given.artifacts):
         raise Invalid("invalid_arguments", "Two artifacts have the same name.")
@@ -108,8 +108,8 @@ def record(caller: Caller, job: DispatchJob, given: RecordArguments) -> Job:
             _attach(caller, fresh, get_campaign(caller, given.campaign_id))
         earlier = list(fresh.records.values_list("observation", "artifacts"))
         if (observation, files) not in earlier:
-            if len(earlier) >= MOST_RECORDS:
-                raise Conflict("too_many_records", f"A job keeps at most {MOST_RECORDS} records.")
+            if len(earlier) >= MAX_RECORDS:
+                raise Conflict("too_many_records", f"A job keeps at most {MAX_RECORDS} records.")
             fresh.records.create(observation_id=observation, usage=usage, artifacts=files, created_by=caller.user)
             events.append(job.stream, job.id, "dispatch.recorded", caller, artifacts=len(files))
     return describe(get_job(caller, job.id))
@@ -200,7 +200,7 @@ def _attach(caller: Caller, job: DispatchJob, campaign: Campaign) -> None:
 
 def _store_note(note: dict[str, Any] | str, what: str) -> str:
     text = note if isinstance(note, str) else json.dumps(note, indent=2, ensure_ascii=False)
-    if len(text) > MOST_NOTE_CHARACTERS:
+    if len(text) > MAX_NOTE_CHARACTERS:
         raise Invalid("invalid_arguments", f"The {what} is larger than 1 MiB. Send the long part as an artifact.")
     return evidence.store(text.encode(errors="replace"))
 

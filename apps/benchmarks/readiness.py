@@ -6,15 +6,17 @@ from collections.abc import Iterator
 
 from apps.accounts.users import Caller
 from apps.benchmarks.rules.pack import Pack
-from apps.campaigns import environment
 from apps.campaigns.arguments import StartArguments
+from apps.campaigns.setup import environment
 from apps.errors import Unavailable
 from apps.ids import new_id
-from apps.projects import sandboxes, selection
+from apps.projects import selection
 from apps.projects.models import Session
-from apps.runners import executions, isolation, logs, transport
+from apps.projects.storage import sandboxes
+from apps.runners import transport
 from apps.runners.daemon import wire
 from apps.runners.models import LOCAL
+from apps.runners.running import executions, isolation, logs
 
 PROBE_SECONDS = 15
 PROBE = "import importlib.util as u, sys; print('lacks', *(name for name in sys.argv[1:] if not u.find_spec(name)))"

@@ -5,7 +5,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from apps.accounts.users import Caller
-from apps.benchmarks.documents import Comparison, Outcome, Results
+from apps.benchmarks.schemas import Comparison, Outcome, Results
 from apps.campaigns import access, status
 from apps.campaigns.models import Campaign
 from apps.campaigns.rules.plan import Plan
@@ -13,7 +13,7 @@ from apps.campaigns.rules.records import Verdict
 from apps.ledger import evidence
 from apps.runners import transport
 
-MOST_CAMPAIGNS = 500  # the newest
+MAX_CAMPAIGNS = 500  # the newest
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Group:
 def groups(caller: Caller, pack_id: str) -> list[Group]:
     """The one with the newest campaign first."""
     alike = defaultdict(list)
-    for campaign in access.find_campaigns(caller).filter(origin=pack_id.lower(), drifted=False)[:MOST_CAMPAIGNS]:
+    for campaign in access.find_campaigns(caller).filter(origin=pack_id.lower(), drifted=False)[:MAX_CAMPAIGNS]:
         alike[evidence.digest(campaign.plan.terms)].append(campaign)
     return [Group(*group) for group in alike.items()]
 

@@ -9,21 +9,23 @@ from apps.accounts.users import Caller
 from apps.agents.models import Task
 from apps.benchmarks import catalogue, dispatch, readiness
 from apps.benchmarks.arguments import PackRunArguments, SessionArguments, ShowArguments
-from apps.benchmarks.documents import PackDetails
 from apps.benchmarks.rules.pack import KIT_JUDGE, Pack
-from apps.campaigns import material, start, starter, submit
+from apps.benchmarks.schemas import PackDetails
 from apps.campaigns.arguments import StartArguments
-from apps.campaigns.material import Material
+from apps.campaigns.attempts import submit
 from apps.campaigns.models import Attempt, Campaign
 from apps.campaigns.rules import declared
 from apps.campaigns.rules.plan import Holdout, Origin
+from apps.campaigns.setup import material, start, starter
+from apps.campaigns.setup.material import Material
 from apps.errors import Conflict, Invalid
 from apps.ids import new_id
 from apps.ledger import evidence
-from apps.projects import organise, selection, snapshot, workspace
+from apps.projects import organise, selection
 from apps.projects.models import Session
-from apps.projects.snapshot import Manifest
-from apps.runners.daemon import transfer
+from apps.projects.storage import snapshot, workspace
+from apps.projects.storage.snapshot import Manifest
+from apps.runners.daemon.filesystem import transfer
 from apps.runners.daemon.wire import Parcel
 from apps.runners.models import LOCAL
 

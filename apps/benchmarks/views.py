@@ -10,14 +10,15 @@ from apps.accounts.users import caller_of
 from apps.benchmarks import catalogue, dispatch, readiness, results, use
 from apps.benchmarks.arguments import FolderArguments, SessionArguments
 from apps.benchmarks.models import registered_folders
-from apps.campaigns import charts, status
+from apps.campaigns import status
 from apps.campaigns.access import find_campaigns
 from apps.campaigns.models import Campaign
-from apps.doors.forms import label
-from apps.doors.pages import form_values, refusal_as_message
+from apps.campaigns.reports import charts
 from apps.errors import Invalid, NotFound
 from apps.ledger import evidence
 from apps.projects import access
+from apps.web.forms import label
+from apps.web.pages import form_values, refusal_as_message
 
 CHARTED = 12
 SHOWN = 20

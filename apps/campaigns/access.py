@@ -6,8 +6,8 @@ from django.db import transaction
 from django.db.models import QuerySet
 
 from apps.accounts.users import Caller
-from apps.campaigns import folder
 from apps.campaigns.models import Attempt, Campaign
+from apps.campaigns.storage import folder
 from apps.errors import Conflict, Invalid, NotFound
 from apps.ledger import events
 from apps.projects import access

@@ -2,9 +2,9 @@ from django.contrib import admin
 from django.db.models import QuerySet
 from django.http import HttpRequest
 
-from apps.campaigns import advance
+from apps.campaigns.attempts import advance
 from apps.campaigns.models import Attempt, Campaign, Delivery, Pilot
-from apps.doors.admin import ReadOnlyAdmin
+from apps.web.admin import ReadOnlyAdmin
 
 
 @admin.register(Campaign)

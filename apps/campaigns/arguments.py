@@ -5,13 +5,13 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, model_validator
 
-from apps.campaigns.decision import FEWEST_PAIRS
+from apps.campaigns.decision import MIN_PAIRS
 from apps.campaigns.rules import guards, units
-from apps.documents import MOST_SENT_FILES, Arguments, Line, PathText, Text
 from apps.knowledge.arguments import SearchArguments
+from apps.schemas import MAX_SENT_FILES, Arguments, Line, PathText, Text
 
-MOST_PAIRS = 1000
-MOST_PATCH_CHARACTERS = 2**23
+MAX_PAIRS = 1000
+MAX_PATCH_CHARACTERS = 2**23
 _READY_URL = re.compile(r"http://(127\.0\.0\.1|localhost):\{port\}(/[!-~]*)?")
 
 
@@ -117,9 +117,9 @@ class Measuring(Arguments):
     pairing: PairingChoice = _about("With concurrent, both sides share one core, which cancels noise.", "auto")
     network: bool = _about("Let the measure and quality steps reach the network.", False)
     warmups: int = _about("Runs of each side that are not counted.", 1, ge=0, le=100)
-    max_pairs: int | None = _about("The most pairs that the sequential test takes (60).", None, le=MOST_PAIRS)
+    max_pairs: int | None = _about("The most pairs that the sequential test takes (60).", None, le=MAX_PAIRS)
     repetitions: int | None = _about(
-        "Instead: exactly this many pairs, compared by medians, with no significance.", None, ge=1, le=MOST_PAIRS
+        "Instead: exactly this many pairs, compared by medians, with no significance.", None, ge=1, le=MAX_PAIRS
     )
     evaluation_timeout_seconds: float | None = _about("The time of one measurement (900).", None, gt=0, le=3e7)
     allow_setup_cost: bool = _about("Take the script's word: only warn when our clock cannot confirm a gain.", False)
@@ -159,8 +159,8 @@ class Measuring(Arguments):
                     self.pairing == "concurrent" and reported and self.metric_clock != "cpu"
                 ),
                 "Give {max_pairs} or {repetitions}, not both": self.max_pairs is not None and self.repetitions,
-                f"{{max_pairs}} must be at least {FEWEST_PAIRS}, to show any gain; for fewer use {{repetitions}}": (
-                    self.max_pairs is not None and self.max_pairs < FEWEST_PAIRS
+                f"{{max_pairs}} must be at least {MIN_PAIRS}, to show any gain; for fewer use {{repetitions}}": (
+                    self.max_pairs is not None and self.max_pairs < MIN_PAIRS
                 ),
                 "{min_improvement} is for {metric_scale} difference; use {min_improvement_pct}": (
                     ratio and self.min_improvement
@@ -299,9 +299,9 @@ class RoundArguments(Arguments):
     files: dict[PathText, str | None] | None = _about(
         "Instead of a folder: path to text, laid over the best snapshot. null deletes a file.",
         None,
-        max_length=MOST_SENT_FILES,
+        max_length=MAX_SENT_FILES,
     )
-    patch: Annotated[str, Field(max_length=MOST_PATCH_CHARACTERS)] | None = _about(
+    patch: Annotated[str, Field(max_length=MAX_PATCH_CHARACTERS)] | None = _about(
         "Instead: a Git diff against the best snapshot, with paths from the repo's top.", None
     )
     usage: Usage | None = _about("The tokens spent since the last round.", None)

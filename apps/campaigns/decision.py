@@ -19,9 +19,9 @@ Scale = Literal["ratio", "difference"]
 Outcome = Literal["pass", "fail", "continue"]
 
 ERROR_RATE = 0.01  # for each end of the interval, all looks together
-FEWEST_PAIRS = 7  # six wins in a row happen by chance more than once in a hundred
+MIN_PAIRS = 7  # six wins in a row happen by chance more than once in a hundred
 FIRST_LOOKS = (10, 16, 26, 40, 60)
-MOST_SCORES = 20
+MAX_SCORES = 20
 ROUNDING = 1e-9
 
 
@@ -166,7 +166,7 @@ class _Gains:
 def _scores(pairs: int) -> tuple[int, ...]:
     """Ranks, capped at a third: noise comes in bursts, so a large difference says no more than a middling one."""
     cap = math.ceil(pairs / 3)
-    top = min(cap, MOST_SCORES)
+    top = min(cap, MAX_SCORES)
     return tuple(math.ceil(min(rank, cap) * top / cap) for rank in range(1, pairs + 1))
 
 

@@ -3,7 +3,7 @@ from typing import Any
 from django import forms
 
 from apps.campaigns.arguments import StartWithConfig
-from apps.doors.forms import ArgumentsForm
+from apps.web.forms import ArgumentsForm
 
 GROUPS = {
     "Code": ["name", "repo", "include"],

@@ -13,16 +13,19 @@ from django.utils import timezone
 
 from apps.accounts.users import Caller
 from apps.agents.models import Task
-from apps.campaigns import access, blocks, budget, drift, earlier, folder
-from apps.campaigns.documents import AttemptRecord, Best, Listed, NextAction, Pending, Status, Summary
+from apps.campaigns import access
+from apps.campaigns.attempts import blocks, budget
 from apps.campaigns.models import Attempt, Campaign, Pilot
 from apps.campaigns.rules.plan import FORMAT_VERSION
 from apps.campaigns.rules.records import Assessment, EvidenceLink, Judgement, Kind, Phase, Verdict
-from apps.documents import storable
+from apps.campaigns.schemas import AttemptRecord, Best, Listed, NextAction, Pending, Status, Summary
+from apps.campaigns.storage import drift, earlier_finals, folder
 from apps.errors import Refusal
 from apps.ledger import events, leases, queue
-from apps.runners import supervise, transport
+from apps.runners import transport
 from apps.runners.models import Execution
+from apps.runners.running import supervisor
+from apps.schemas import storable
 
 RUNNER_DELETED = "The campaign's machine was deleted from the catalog. Start a new campaign on another."
 FOLDER_RETRY = timedelta(seconds=30)
@@ -41,7 +44,7 @@ def report(campaign: Campaign, attempt: Attempt | None = None, *, to: Caller | N
     if attempt:
         _show(summary.status, next(record for record in summary.attempts if record.id == attempt.id))
     if to:
-        summary.status.earlier_finals = earlier.listed(campaign, access.visible_campaigns(to))
+        summary.status.earlier_finals = earlier_finals.listed(campaign, access.visible_campaigns(to))
     return summary.status
 
 
@@ -257,7 +260,7 @@ def _next(campaign: Campaign, pending: Attempt | None, drifted: str) -> tuple[Ne
             "If the protocol is at fault, start a new campaign: it is frozen."
         )
     if pending:
-        if leases.is_held(pending) or supervise.is_running():
+        if leases.is_held(pending) or supervisor.is_running():
             return "wait", f"{pending} is being measured. Ask for the status, with a wait, to get its verdict."
         return "recover", f"Nothing is driving {pending}. Carry it on with `status --wait`, or end it with `recover`."
     no_round, no_final = budget.obstacle(campaign, Kind.ROUND), budget.obstacle(campaign, Kind.FINAL)

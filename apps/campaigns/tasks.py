@@ -1,6 +1,7 @@
 from celery import shared_task
 
-from apps.campaigns import advance, status
+from apps.campaigns import status
+from apps.campaigns.attempts import advance
 from apps.campaigns.models import Campaign
 
 

@@ -8,28 +8,21 @@ from django.views.decorators.http import require_GET
 
 from apps.accounts import masking
 from apps.accounts.users import caller_of
-from apps.campaigns import (
-    access,
-    blocks,
-    budget,
-    charts,
-    config,
-    earlier,
-    report,
-    start,
-    status,
-    steps,
-)
+from apps.campaigns import access, status
 from apps.campaigns.arguments import ScaffoldArguments
+from apps.campaigns.attempts import blocks, budget, steps
 from apps.campaigns.forms import StartForm
 from apps.campaigns.models import Campaign
+from apps.campaigns.reports import charts, report
 from apps.campaigns.rules.reading import Reading
 from apps.campaigns.rules.records import Kind, Phase
-from apps.campaigns.scaffold import scaffold
-from apps.doors.forms import label
+from apps.campaigns.setup import config, start
+from apps.campaigns.setup.scaffold import scaffold
+from apps.campaigns.storage import earlier_finals
 from apps.errors import NotFound, Refusal
 from apps.projects import access as projects
 from apps.projects.models import Role
+from apps.web.forms import label
 
 
 def new_campaign(request: HttpRequest, session_id: str) -> HttpResponse:
@@ -56,11 +49,11 @@ def new_campaign(request: HttpRequest, session_id: str) -> HttpResponse:
 def campaign_page(request: HttpRequest, campaign_id: str) -> HttpResponse:
     caller = caller_of(request)
     campaign = access.get_campaign(caller, campaign_id)
-    story = report.story_of(campaign)
+    story = report.data_of(campaign)
     context = {
         **report.overview(story),
         **_progress(campaign),
-        "earlier_finals": earlier.listed(campaign, access.visible_campaigns(caller)),
+        "earlier_finals": earlier_finals.listed(campaign, access.visible_campaigns(caller)),
         "may_edit": projects.may(caller, campaign.session.project, Role.EDITOR),
         "may_round": not budget.obstacle(campaign, Kind.ROUND),
         "may_final": not budget.obstacle(campaign, Kind.FINAL),
@@ -78,7 +71,7 @@ def progress(request: HttpRequest, campaign_id: str) -> HttpResponse:
 @require_GET
 def attempt_details(request: HttpRequest, campaign_id: str, attempt_id: str) -> HttpResponse:
     campaign = access.get_campaign(caller_of(request), campaign_id)
-    story = report.story_of(campaign)
+    story = report.data_of(campaign)
     record = next((record for record in story.summary.attempts if record.id == attempt_id and record.folder), None)
     if record is None:
         raise NotFound("attempt_not_found", "This campaign has no such settled attempt.")

@@ -2,7 +2,7 @@ from typing import Any
 
 from apps.campaigns.models import Attempt, Campaign, Pilot
 from apps.ledger.work import Obligation, WorkKind
-from apps.runners.reconciler import Reconciler
+from apps.runners.running.reconciler import Reconciler
 
 reconciler = Reconciler("campaigns.advance", Attempt.objects.filter(verdict=""))
 
@@ -25,7 +25,8 @@ class Attempts(WorkKind):
 
     def obligation(self, task_id: str) -> Obligation | None:
         """A Task on autopilot cannot finish until its campaign has a final."""
-        from apps.campaigns import budget, status
+        from apps.campaigns import status
+        from apps.campaigns.attempts import budget
 
         pilot = Pilot.objects.filter(task=task_id).select_related("campaign").first()
         if pilot is None or not budget.remaining_seconds(campaign := pilot.campaign):

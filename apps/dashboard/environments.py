@@ -9,15 +9,16 @@ from django.shortcuts import redirect, render
 from django.views.decorators.http import require_GET, require_http_methods
 
 from apps.accounts.users import Caller, caller_of
-from apps.doors.pages import form_values
 from apps.errors import Invalid, Refusal
 from apps.projects import access as projects
-from apps.projects import locations
 from apps.projects.models import Role
-from apps.runners import access, environments, transport
+from apps.projects.storage import locations
+from apps.runners import access, transport
 from apps.runners.arguments import NewEnvironment, PackageChange, Sources
-from apps.runners.documents import RevisionDetail
+from apps.runners.conda import environments
 from apps.runners.models import LOCAL, Revision
+from apps.runners.schemas import RevisionDetail
+from apps.web.pages import form_values
 
 REVISIONS_SHOWN = 10
 WORKSPACES_SHOWN = 30

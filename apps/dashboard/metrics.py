@@ -20,15 +20,15 @@ from apps.accounts.users import caller_of, require_staff
 from apps.agents.models import Notification, Task
 from apps.experiments.models import Account, Resource
 from apps.projects.models import WebhookCall
-from apps.runners import supervise
 from apps.runners.models import Execution
+from apps.runners.running import supervisor
 
 
 class Lab(Collector):
     def collect(self) -> Iterator[Metric]:
         depths = _queue_depths()
         yield _gauge("redis_up", "Whether Redis answered.", depths is not None)
-        yield _gauge("supervisor_up", "Whether a supervisor holds its lease.", supervise.is_running())
+        yield _gauge("supervisor_up", "Whether a supervisor holds its lease.", supervisor.is_running())
         yield _by("queue", "queue_depth", "Messages that no worker has taken.", depths or {})
         yield _gauge("tasks_queued", "Tasks that wait for a model slot.", Task.objects.exclude(queued_at=None).count())
         live = Execution.objects.filter(state__in=Execution.LIVE).values_list("state").annotate(Count("id"))

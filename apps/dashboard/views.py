@@ -17,19 +17,19 @@ from apps.agents.models import Task
 from apps.campaigns import status
 from apps.campaigns.access import find_campaigns, find_runs, visible_campaigns
 from apps.campaigns.models import Attempt, Campaign
-from apps.experiments import policy
 from apps.experiments.access import find_experiments, visible_experiments
+from apps.experiments.accounting import policy
+from apps.experiments.lifecycle.query_failures import FAILURES_BEFORE_TELLING
 from apps.experiments.platforms import registry
 from apps.experiments.rules.outcome import LIVE
-from apps.experiments.trouble import FAILURES_BEFORE_TELLING
 from apps.ledger import pubsub
 from apps.ledger.models import Event
 from apps.methods.access import visible_authorizations
 from apps.projects import access, organise, runner_views, selection
 from apps.projects.models import Role, Webhook
 from apps.runners import access as catalog
-from apps.runners import supervise
 from apps.runners.models import Host
+from apps.runners.running import supervisor
 
 SHOWN = 20
 FEW = 8
@@ -62,7 +62,7 @@ def overview(request: HttpRequest) -> HttpResponse:
         "page": _page(request, find_campaigns(caller).filter(session__archived=False)),
         "projects": access.visible_projects(caller).annotate(session_count=Count("sessions")).order_by("name", "id"),
         "away": [host for host in catalog.hosts().exclude(state=Host.State.CONNECTED) if catalog.may_use(caller, host)],
-        "supervised": supervise.is_running(),
+        "supervised": supervisor.is_running(),
     }
     return render(request, "dashboard/overview.html", context)
 
@@ -122,7 +122,7 @@ def start_in_default_session(request: HttpRequest) -> HttpResponse:
 @require_safe
 def healthz(request: HttpRequest) -> HttpResponse:
     try:
-        parts = {"database": True, "supervisor": supervise.is_running()}
+        parts = {"database": True, "supervisor": supervisor.is_running()}
     except DatabaseError:
         parts = {"database": False, "supervisor": False}
     parts["redis"] = pubsub.redis_is_listening()

@@ -5,12 +5,12 @@ from django.db.models import Prefetch, QuerySet
 from apps.accounts.users import Caller
 from apps.agents.access import owner_of
 from apps.agents.models import Task
-from apps.documents import storable
 from apps.errors import NotFound
+from apps.experiments.accounting.sweeps import MAX_ROWS, Sweep
 from apps.experiments.models import Experiment, Resource
-from apps.experiments.sweeps import MOST_ROWS, Sweep
 from apps.projects import access
 from apps.projects.models import Project
+from apps.schemas import storable
 
 FILTERS = ("project", "session", "task", "group", "status")
 
@@ -39,7 +39,7 @@ def get_experiment(caller: Caller, experiment_id: str) -> Experiment:
 def get_sweep(caller: Caller, project: Project, group: str) -> Sweep:
     rows = find_experiments(caller, project=project.id, group=group).prefetch_related(None)
     sweep = Sweep(
-        rows.only("run_id", "status", "exit_code", "params", "metrics", "created_at")[:MOST_ROWS] if group else []
+        rows.only("run_id", "status", "exit_code", "params", "metrics", "created_at")[:MAX_ROWS] if group else []
     )
     if not sweep.rows:
         raise NotFound("group_not_found", f"This Project has no experiments in a group named {group!r}.")

@@ -7,12 +7,13 @@ from django.urls import reverse
 from django.utils.html import format_html
 
 from apps.accounts.users import caller_of
-from apps.doors.admin import ReadOnlyAdmin
-from apps.experiments import setups, standing, stop, watch
 from apps.experiments.arguments import SetupArguments
+from apps.experiments.lifecycle import stop, watch
 from apps.experiments.models import Account, Experiment, Policy, Resource, Setup
 from apps.experiments.platforms import registry
+from apps.experiments.setup import platform_status, setups
 from apps.runners import transport
+from apps.web.admin import ReadOnlyAdmin
 
 
 @admin.register(Experiment)
@@ -92,7 +93,7 @@ class AccountAdmin(ReadOnlyAdmin):
     actions = ["retry"]
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Any]:
-        return standing.accounts()
+        return platform_status.accounts()
 
     def watched(self, account: Any) -> int:
         return int(account.watched)

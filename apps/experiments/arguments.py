@@ -7,11 +7,11 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, Field, StringConstraints, model_validator
 
 from apps.agents.arguments import Minutes, Prose, ShortPath
-from apps.documents import Arguments, Line, without_nul
 from apps.ids import new_id
 from apps.runners.arguments import Memory
+from apps.schemas import Arguments, Line, without_nul
 
-MOST_IN_BATCH = 100
+MAX_IN_BATCH = 100
 ARGS_BYTES = 256 * 1024
 PARAMS_BYTES = 2000
 
@@ -73,7 +73,7 @@ class RegisterArguments(Options):
 
 
 class BatchArguments(Arguments):
-    experiments: Annotated[list[dict[str, Any]], Field(min_length=1, max_length=MOST_IN_BATCH)]
+    experiments: Annotated[list[dict[str, Any]], Field(min_length=1, max_length=MAX_IN_BATCH)]
 
 
 class CommandArguments(OnPlatform):

@@ -8,27 +8,29 @@ from pathlib import Path
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from apps import patience
+from apps import deadlines
 from apps.accounts.users import Caller
-from apps.agents import scope
+from apps.agents.lifecycle import scope
 from apps.agents.models import Task
 from apps.errors import Conflict, NotFound
-from apps.experiments import jobs, policy
+from apps.experiments.accounting import policy
 from apps.experiments.arguments import RunArguments
-from apps.experiments.documents import CommandRecord
+from apps.experiments.lifecycle import jobs
 from apps.experiments.platforms import Printed
+from apps.experiments.schemas import CommandRecord
 from apps.ids import new_id
 from apps.ledger import queue, requests, waiting
-from apps.projects import access, organise, selection, workspace
+from apps.projects import access, organise, selection
 from apps.projects.models import Role, Session
-from apps.runners import executions, placement
-from apps.runners.daemon.process import LOG_HALF
+from apps.projects.storage import workspace
+from apps.runners.daemon.processes.process import LOG_HALF
 from apps.runners.daemon.wire import Job
-from apps.runners.health import Unreachable
+from apps.runners.machines.health import Unreachable
 from apps.runners.models import LOCAL, Execution
+from apps.runners.running import executions, placement
 
 TIME_LIMIT_SECONDS = 1800  # nobody is told of its end, so it must have one
-MOST_LIVE = 100  # in one Session
+MAX_LIVE = 100  # in one Session
 
 
 def run(caller: Caller, session: Session, given: RunArguments, task: Task | None = None) -> Execution:
@@ -99,7 +101,7 @@ def get_command(caller: Caller, command_id: str, role: Role = Role.VIEWER) -> Ex
 
 def wait_briefly(command: Execution, seconds: float) -> Execution:
     """While its machine is away, it is given as it was last seen."""
-    deadline = patience.deadline(seconds)
+    deadline = deadlines.deadline(seconds)
 
     def has_ended() -> bool:
         executions.collect(command)  # so that it needs no supervisor
@@ -126,8 +128,8 @@ def scan() -> None:
 
 
 def _require_room(session_id: str) -> None:
-    if Execution.objects.filter(owner=session_id, state__in=Execution.LIVE).count() >= MOST_LIVE:
-        raise Conflict("too_many_commands", f"A Session may run {MOST_LIVE} commands at once. Submit experiments.")
+    if Execution.objects.filter(owner=session_id, state__in=Execution.LIVE).count() >= MAX_LIVE:
+        raise Conflict("too_many_commands", f"A Session may run {MAX_LIVE} commands at once. Submit experiments.")
 
 
 def _directory(caller: Caller, session: Session, task: Task | None, named: str | None) -> Path:

@@ -5,15 +5,15 @@ from typing import Any
 from django import forms
 
 from apps.accounts.users import Caller
-from apps.doors.forms import ArgumentsForm
 from apps.errors import Invalid
-from apps.experiments import policy
+from apps.experiments.accounting import policy
 from apps.experiments.arguments import ByHand
 from apps.experiments.platforms import registry
 from apps.projects import selection
 from apps.projects.models import Session
 from apps.runners import access
 from apps.runners.models import LOCAL
+from apps.web.forms import ArgumentsForm
 
 
 class ExperimentForm(ArgumentsForm):

@@ -4,9 +4,9 @@ from typing import Any
 
 from django import forms
 
-from apps.doors.forms import ArgumentsForm
 from apps.experiments.arguments import SetupArguments
 from apps.experiments.platforms import registry
+from apps.web.forms import ArgumentsForm
 
 
 class SetupForm(ArgumentsForm):

@@ -5,13 +5,13 @@ from django.shortcuts import redirect, render
 from django.views.decorators.http import require_GET, require_http_methods, require_POST
 
 from apps.accounts.users import caller_of
-from apps.doors.pages import refusal_as_message
 from apps.errors import Invalid, NotFound
-from apps.experiments import setups
 from apps.experiments.platform_forms import SetupForm
 from apps.experiments.platforms import registry
-from apps.experiments.standing import Platforms
+from apps.experiments.setup import setups
+from apps.experiments.setup.platform_status import Platforms
 from apps.runners import access
+from apps.web.pages import refusal_as_message
 
 
 @require_GET

@@ -1,6 +1,7 @@
 from celery import shared_task
 
-from apps.experiments import commands, watch
+from apps.experiments import commands
+from apps.experiments.lifecycle import watch
 from apps.runners.models import Execution
 
 

@@ -8,22 +8,24 @@ from django.views.decorators.http import require_GET, require_http_methods, requ
 
 from apps.accounts import masking
 from apps.accounts.users import caller_of
-from apps.agents import receipts
 from apps.agents.models import Task
-from apps.doors.pages import form_values, refusal_as_message
+from apps.agents.waking import receipts
 from apps.errors import NotFound, Refusal
-from apps.experiments import access, by_hand, policy, settle, stop, usage
+from apps.experiments import access
+from apps.experiments.accounting import policy, usage
 from apps.experiments.arguments import PolicyArguments, UsageArguments
 from apps.experiments.forms import ExperimentForm
+from apps.experiments.lifecycle import by_hand, settle, stop
 from apps.experiments.models import Experiment
 from apps.experiments.rules.outcome import ENDED, Status
 from apps.ledger import evidence
 from apps.ledger.models import Event
-from apps.projects import locations
 from apps.projects.access import get_project, get_session, may
 from apps.projects.models import Role
+from apps.projects.storage import locations
 from apps.runners import transport
 from apps.runners.models import Revision
+from apps.web.pages import form_values, refusal_as_message
 
 SHOWN = 50
 
@@ -52,7 +54,7 @@ def experiment(request: HttpRequest, experiment_id: str) -> HttpResponse:
         "stoppable": resource.status not in ENDED,
         "in_doubt": stop.is_in_doubt(experiment),
         "events": Event.objects.filter(subject=experiment.id).order_by("-id")[:SHOWN][::-1],
-        "receipts": receipts.listed(task.receipts.filter(results__thing=experiment.id))[:SHOWN],
+        "receipts": receipts.listed(task.receipts.filter(results__target_id=experiment.id))[:SHOWN],
         "may_edit": may(caller, task.project, Role.EDITOR),
     }
     return render(request, "experiments/experiment.html", context)
@@ -143,7 +145,7 @@ def set_policy(request: HttpRequest, project_id: str) -> HttpResponse:
 
 
 def _log_at_ending(experiment: Experiment) -> str:
-    return str((experiment.task.awaited.get(thing=experiment.id).facts or {}).get("log_tail", ""))
+    return str((experiment.task.awaited.get(target_id=experiment.id).facts or {}).get("log_tail", ""))
 
 
 def _directory(task: Task) -> str:

@@ -12,17 +12,17 @@ class Experiments(WorkKind):
     """A Task awaits an experiment. Executions are owned by its resource."""
 
     def execution_changed(self, owner_id: str, *, ended: bool) -> None:
-        from apps.experiments import watch
+        from apps.experiments.lifecycle import watch
 
         watch.wake(owner_id)
 
     def runner_reconnected(self, runner: str) -> None:
-        from apps.experiments import watch
+        from apps.experiments.lifecycle import watch
 
         watch.end_back_off(Account.objects.filter(name=runner))
 
     def progress(self, work_id: str) -> dict[str, Any]:
-        from apps.experiments import settle
+        from apps.experiments.lifecycle import settle
 
         return settle.progress(work_id)
 

@@ -1,7 +1,7 @@
 from django.contrib import admin
 
-from apps.doors.admin import ReadOnlyAdmin
 from apps.knowledge.models import Document, Passage, Vector
+from apps.web.admin import ReadOnlyAdmin
 
 
 @admin.register(Document)

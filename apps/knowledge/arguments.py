@@ -2,7 +2,7 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field, StringConstraints
 
-from apps.documents import Arguments, Line, Text
+from apps.schemas import Arguments, Line, Text
 
 Method = Literal["lexical", "semantic", "hybrid"]
 

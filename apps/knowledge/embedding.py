@@ -13,11 +13,11 @@ from django.db import IntegrityError
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from apps.documents import storable
 from apps.errors import Unavailable
 from apps.knowledge.models import Document, Passage, Vector
 from apps.ledger import events, leases
 from apps.runners.models import LOCAL, Execution
+from apps.schemas import storable
 
 if TYPE_CHECKING:
     from apps.knowledge.rules.encoder import Encoder

@@ -8,7 +8,7 @@ from django.db import connection
 
 from apps.knowledge.rules import terms
 
-MOST_RANKED = 4000
+MAX_RANKED = 4000
 _BEST = "ORDER BY score DESC, rowid LIMIT %s"
 
 Ranking = list[tuple[int, float]]
@@ -49,7 +49,7 @@ def _ranked(index: "_SQLite | _PostgreSQL", counts: dict[str, int], weights: dic
     """Ranking takes the time. So a passage is ranked only if it has one of the rarer terms; then all terms count."""
     rarer, total = [], 0
     for term in sorted(weights, key=counts.__getitem__):
-        if (total := total + counts[term]) <= MOST_RANKED:
+        if (total := total + counts[term]) <= MAX_RANKED:
             rarer.append(term)
     if rarer:
         return index.ranked(rarer, False, weights, limit)
@@ -65,7 +65,7 @@ class _SQLite:
 
     def count(self, term: str) -> int | None:
         sql = f"SELECT count(*) FROM (SELECT 1 {self._MATCHING} LIMIT %s)"
-        return int(_rows(sql, f"{self._within} AND {self._joined([term])}", MOST_RANKED + 1)[0][0])
+        return int(_rows(sql, f"{self._within} AND {self._joined([term])}", MAX_RANKED + 1)[0][0])
 
     def holds(self, id: int, term: str) -> bool:
         return bool(_rows(f"SELECT 1 {self._MATCHING} AND rowid = %s", self._joined([term]), id))
@@ -95,7 +95,7 @@ class _PostgreSQL:
         """None for a word that PostgreSQL takes to be too common to index."""
         counted = f"SELECT count(*) FROM (SELECT 1 {self._MATCHING} LIMIT %s) AS some_of_them"
         sql, asked = f"SELECT ({counted}) WHERE numnode({self._QUERY}) > 0", self._joined([term])
-        rows = _rows(sql, self._shelves, asked, MOST_RANKED + 1, asked)
+        rows = _rows(sql, self._shelves, asked, MAX_RANKED + 1, asked)
         return int(rows[0][0]) if rows else None
 
     def holds(self, id: int, term: str) -> bool:

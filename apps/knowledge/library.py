@@ -19,7 +19,7 @@ from apps.projects import access
 from apps.projects.models import Project, Role
 from apps.version import __version__
 
-MOST_PASSAGES, MOST_DOCUMENTS = 200_000, 10_000  # in one library
+MAX_PASSAGES, MAX_DOCUMENTS = 200_000, 10_000  # in one library
 
 
 def documents_of(project: Project) -> QuerySet[Document]:
@@ -64,8 +64,8 @@ def _add(document: Document, given: AddArguments, content: bytes, by: Caller | N
             return last
         others = shelf.filter(current=True).exclude(name=given.name)
         held = others.aggregate(passages=Sum("passage_count", default=0))["passages"]
-        if held + len(cuts) > MOST_PASSAGES or others.count() >= MOST_DOCUMENTS:
-            most = f"{MOST_DOCUMENTS:,} documents and {MOST_PASSAGES:,} passages"
+        if held + len(cuts) > MAX_PASSAGES or others.count() >= MAX_DOCUMENTS:
+            most = f"{MAX_DOCUMENTS:,} documents and {MAX_PASSAGES:,} passages"
             raise Conflict("library_full", f"{given.name} does not fit. A library holds at most {most}.")
         _retire(versions)
         document.name, document.source, document.content_id = given.name, source, sha256

@@ -5,8 +5,8 @@ from django.conf import settings
 from apps.errors import Unavailable
 from apps.knowledge import embedding, fulltext, library
 from apps.knowledge.arguments import Method
-from apps.knowledge.documents import Found, Hit
 from apps.knowledge.models import HANDBOOK, Passage
+from apps.knowledge.schemas import Found, Hit
 from apps.projects.models import Project
 
 DEPTH = 60  # of each ranking, before they are joined

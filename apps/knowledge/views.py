@@ -5,14 +5,14 @@ from django.shortcuts import redirect, render
 from django.views.decorators.http import require_GET, require_POST
 
 from apps.accounts.users import caller_of
-from apps.doors.pages import form_values, refusal_as_message
 from apps.knowledge import embedding, library, search, uploads
 from apps.knowledge.arguments import SearchArguments
-from apps.knowledge.documents import DocumentRecord
 from apps.knowledge.models import Document
 from apps.knowledge.rules import reading
+from apps.knowledge.schemas import DocumentRecord
 from apps.projects.access import get_project, may
 from apps.projects.models import Role
+from apps.web.pages import form_values, refusal_as_message
 
 SHOWN, HITS, PASSAGES = 50, 10, 100
 

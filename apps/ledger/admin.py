@@ -1,7 +1,7 @@
 from django.contrib import admin
 
-from apps.doors.admin import ReadOnlyAdmin
 from apps.ledger.models import Duty, Event, Evidence, Request
+from apps.web.admin import ReadOnlyAdmin
 
 
 @admin.register(Event)

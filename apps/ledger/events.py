@@ -4,9 +4,9 @@ from typing import Any
 from django.db import connection
 
 from apps.accounts.users import Caller
-from apps.documents import Document
 from apps.ledger import pubsub
 from apps.ledger.models import Event
+from apps.schemas import Document
 
 ACCESS = "access"  # announced as a subject when the Projects that someone may see have changed
 

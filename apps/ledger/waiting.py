@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Collection, Iterator
 from contextvars import ContextVar
 
-from apps import patience
+from apps import deadlines
 from apps.ledger import pubsub
 
 PAUSE_SECONDS = 0.1  # the least between two checks: it merges a burst of events, and is the period without Redis
@@ -15,7 +15,7 @@ _stand_in: ContextVar[Callable[[], object] | None] = ContextVar("stand_in", defa
 
 def until(is_over: Callable[[], bool], seconds: float, subjects: Collection[str]) -> bool:
     """Whether it was over in time. It is checked at once, and again after each event about one of the subjects."""
-    deadline, step = patience.deadline(seconds), _stand_in.get()
+    deadline, step = deadlines.deadline(seconds), _stand_in.get()
     with contextlib.closing(pubsub.Subscription(subjects if seconds > 0 and step is None else ())) as events:
         while True:
             if step:

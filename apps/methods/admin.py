@@ -3,11 +3,12 @@ from django.db.models import QuerySet
 from django.http import HttpRequest
 
 from apps.accounts.users import caller_of
-from apps.doors.admin import ReadOnlyAdmin
-from apps.methods import authorizations, running, scopes
+from apps.methods import authorizations, scopes
 from apps.methods.arguments import RefuseArguments, RollBackArguments
 from apps.methods.biomni import serving
+from apps.methods.execution import running
 from apps.methods.models import ActorToken, Artifact, Authorization, Job, Link, Memory, Pace, Record, Scope
+from apps.web.admin import ReadOnlyAdmin
 
 
 @admin.register(Scope)

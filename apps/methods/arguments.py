@@ -1,10 +1,10 @@
-"""What an operator can ask, through any door."""
+"""What an operator can ask, through any entry point."""
 
 from typing import Annotated
 
 from pydantic import Field, StringConstraints
 
-from apps.documents import Arguments, Line, PathText, Text
+from apps.schemas import Arguments, Line, PathText, Text
 
 
 class CreateArguments(Arguments):

@@ -9,15 +9,15 @@ from django.utils import timezone
 from pydantic import Field
 
 from apps.accounts.users import Caller
-from apps.documents import Document
 from apps.errors import Conflict, Forbidden, NotFound, Unavailable
 from apps.ledger import events
-from apps.methods import writes
 from apps.methods.arguments import GrantArguments, RefuseArguments
-from apps.methods.call import Call
 from apps.methods.models import Artifact, Authorization, Scope
+from apps.methods.protocol import writes
+from apps.methods.protocol.call import Call
 from apps.projects import access
 from apps.projects.models import Role
+from apps.schemas import Document
 
 Decision = Authorization.Decision
 

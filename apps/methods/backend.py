@@ -4,14 +4,14 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from django.utils.module_loading import import_string
 
-from apps.documents import Document
 from apps.ledger.leases import Lease
-from apps.methods.call import Call
 from apps.methods.models import Authorization, Job, Scope
+from apps.methods.protocol.call import Call
 from apps.runners.models import Execution
+from apps.schemas import Document
 
 if TYPE_CHECKING:
-    from apps.methods.jobs import Conclusion, StageResult
+    from apps.methods.execution.jobs import Conclusion, StageResult
 
 
 class Backend:

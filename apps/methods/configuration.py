@@ -8,7 +8,7 @@ from typing import Any
 from apps.errors import Invalid
 from apps.methods.contract.config import ScopeConfig
 from apps.methods.contract.terms import Method
-from apps.projects import files
+from apps.projects.storage import files
 
 
 def read(method: Method, path: Path | None) -> tuple[ScopeConfig, list[str]]:

@@ -12,8 +12,8 @@ from apps.ledger.models import Evidence, Leased
 from apps.methods.contract import METHODS
 from apps.methods.contract.config import ScopeConfig
 from apps.methods.contract.terms import Method
-from apps.projects import snapshot
 from apps.projects.models import Session
+from apps.projects.storage import snapshot
 
 
 def scope_id() -> str:

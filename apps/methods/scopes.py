@@ -12,23 +12,27 @@ from django.utils import timezone
 
 from apps.accounts import tokens
 from apps.accounts.users import Caller
-from apps.campaigns import environment
+from apps.campaigns.setup import environment
 from apps.errors import Conflict, Invalid
 from apps.ledger import events, evidence
 from apps.ledger.models import Event
-from apps.methods import authorizations, backend, configuration, jobs, writes
+from apps.methods import authorizations, backend, configuration
 from apps.methods.arguments import CreateArguments
-from apps.methods.call import Call
-from apps.methods.common import NO_REPRODUCTION
 from apps.methods.contract import method_named
 from apps.methods.contract.config import ScopeConfig
-from apps.methods.documents import Issued, LedgerEntry, ScopeEntry, ScopeReport
+from apps.methods.execution import jobs
 from apps.methods.models import ActorToken, Scope
-from apps.projects import access, organise, private_paths, selection, snapshot, workspace
+from apps.methods.protocol import writes
+from apps.methods.protocol.call import Call
+from apps.methods.protocol.common import NO_REPRODUCTION
+from apps.methods.schemas import Issued, LedgerEntry, ScopeEntry, ScopeReport
+from apps.projects import access, organise, selection
 from apps.projects.models import PrivatePath, Role, Session
-from apps.runners import placement, transport
+from apps.projects.storage import private_paths, snapshot, workspace
+from apps.runners import transport
 from apps.runners.access import environments_on
 from apps.runners.models import LOCAL
+from apps.runners.running import placement
 
 WEAKER = "A shared token can claim any actor, so the roles are only as separate as the workflow keeps them."
 

@@ -1,6 +1,6 @@
 from celery import shared_task
 
-from apps.methods import running
+from apps.methods.execution import running
 
 
 @shared_task(name="methods.advance")

@@ -1,6 +1,7 @@
 from django.urls import path
 
-from apps.methods import authorization_views, endpoint, views
+from apps.methods import authorization_views, views
+from apps.methods.protocol import endpoint
 
 urlpatterns = [
     path("task-backend", endpoint.task_backend),

@@ -12,13 +12,13 @@ from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_GET, require_POST
 
 from apps.accounts.users import caller_of
-from apps.doors.pages import form_values, refusal_as_message
 from apps.ledger import evidence
 from apps.methods import access, backend, scopes
 from apps.methods.arguments import CreateArguments
 from apps.methods.contract import METHODS
 from apps.projects import access as projects
 from apps.projects.models import Role
+from apps.web.pages import form_values, refusal_as_message
 
 SHOWN = 20
 SHOWN_BYTES = 200_000

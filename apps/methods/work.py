@@ -1,6 +1,6 @@
 from apps.ledger.work import WorkKind
 from apps.methods.models import Job, Scope
-from apps.runners.reconciler import Reconciler
+from apps.runners.running.reconciler import Reconciler
 
 reconciler = Reconciler("methods.advance", Job.objects.filter(state__in=Job.LIVE))
 

@@ -8,9 +8,8 @@ from django.db.models import QuerySet
 from django.http import HttpRequest
 
 from apps.accounts.users import Caller, caller_of
-from apps.doors.admin import DeletingAdmin, ReadOnlyAdmin
 from apps.errors import Invalid
-from apps.projects import organise, private_paths
+from apps.projects import organise
 from apps.projects.models import (
     Choice,
     GrantedRoot,
@@ -23,6 +22,8 @@ from apps.projects.models import (
     Sync,
     WebhookCall,
 )
+from apps.projects.storage import private_paths
+from apps.web.admin import DeletingAdmin, ReadOnlyAdmin
 
 
 def _administrator(request: HttpRequest) -> Caller:

@@ -4,10 +4,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AnyHttpUrl, BeforeValidator, Field, UrlConstraints
 
-from apps.documents import MOST_SENT_FILES, Arguments, Line, PathText
-from apps.runners.daemon.transfer import MOST_FILES
+from apps.runners.daemon.filesystem.transfer import MAX_FILES
+from apps.schemas import MAX_SENT_FILES, Arguments, Line, PathText
 
-Files = Annotated[dict[str, str], Field(max_length=MOST_SENT_FILES)]
+Files = Annotated[dict[str, str], Field(max_length=MAX_SENT_FILES)]
 Entry = tuple[
     Annotated[str, Field(pattern="^[0-9a-f]{64}$")],
     Annotated[int, Field(ge=0, le=0o777)],
@@ -49,7 +49,7 @@ class SyncArguments(Arguments):
 
 
 class PushArguments(SyncArguments):
-    only_files: Annotated[list[PathText], Field(max_length=MOST_FILES)] | None = Field(
+    only_files: Annotated[list[PathText], Field(max_length=MAX_FILES)] | None = Field(
         None, description="Send just these files of the workspace, and nothing else that `paths` holds."
     )
 
@@ -68,7 +68,7 @@ class WebhookArguments(Arguments):
 
 
 class FileSet(Arguments):
-    files: Annotated[dict[PathText, Entry], Field(max_length=MOST_FILES)] = Field(
+    files: Annotated[dict[PathText, Entry], Field(max_length=MAX_FILES)] = Field(
         description="Each path's SHA-256, permission bits and size."
     )
 
@@ -77,6 +77,6 @@ class FileSet(Arguments):
 
 
 class Upload(FileSet):
-    remove: Annotated[list[PathText], Field(max_length=MOST_FILES)] = []
-    keep: Annotated[list[PathText], Field(max_length=MOST_FILES)] = []
-    folders: Annotated[list[PathText], Field(max_length=MOST_FILES)] = []
+    remove: Annotated[list[PathText], Field(max_length=MAX_FILES)] = []
+    keep: Annotated[list[PathText], Field(max_length=MAX_FILES)] = []
+    folders: Annotated[list[PathText], Field(max_length=MAX_FILES)] = []

@@ -13,7 +13,8 @@ from apps.ledger import events
 from apps.projects import access, selection
 from apps.projects.arguments import ProjectArguments, ProjectChanges, SessionArguments, SessionChanges
 from apps.projects.models import GrantedRoot, Membership, Project, Role, Session
-from apps.runners.daemon import paths, system
+from apps.runners.daemon.filesystem import paths
+from apps.runners.daemon.sandboxing import system
 
 
 @transaction.atomic

@@ -14,9 +14,10 @@ from django.views.decorators.http import require_http_methods, require_POST
 
 from apps.accounts.users import Caller, caller_of
 from apps.errors import Refusal
-from apps.projects import access, selection, sync, uploads
+from apps.projects import access, selection
 from apps.projects.arguments import SyncArguments
 from apps.projects.models import Project, Role, Session, Sync
+from apps.projects.storage import sync, uploads
 from apps.runners import access as catalog
 from apps.runners.models import Host
 

@@ -11,7 +11,7 @@ from apps.projects import access
 from apps.projects.models import Choice, Project, Role, Session
 from apps.runners import access as catalog
 from apps.runners import transport
-from apps.runners.health import Unreachable
+from apps.runners.machines.health import Unreachable
 from apps.runners.models import LOCAL, Host
 
 

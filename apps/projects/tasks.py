@@ -1,6 +1,7 @@
 from celery import shared_task
 
-from apps.projects import sync, webhooks
+from apps.projects import webhooks
+from apps.projects.storage import sync
 
 
 @shared_task(name="projects.call")

@@ -6,10 +6,10 @@ from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_POST
 
 from apps.accounts.users import caller_of, user_named
-from apps.doors.pages import form_values, refusal_as_message
 from apps.projects import access, organise, webhooks
 from apps.projects.arguments import MemberArguments, ProjectArguments, SessionArguments, WebhookArguments
 from apps.projects.models import Role
+from apps.web.pages import form_values, refusal_as_message
 
 
 @require_POST

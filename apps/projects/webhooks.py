@@ -17,10 +17,10 @@ from apps.errors import NotFound, Refusal
 from apps.ledger import events, queue
 from apps.projects import access
 from apps.projects.arguments import WebhookArguments
-from apps.projects.documents import WebhookRecord
 from apps.projects.models import Project, Role, Webhook, WebhookCall
+from apps.projects.schemas import WebhookRecord
 
-MOST_TRIES = 10  # over about eight hours
+MAX_TRIES = 10  # over about eight hours
 TIMEOUT_SECONDS = 5
 
 
@@ -69,7 +69,7 @@ def call(call_id: str) -> None:
     if row is None:
         return
     # The claim also books the next try, in case this process dies.
-    again = now + timedelta(minutes=2**row.tries) if row.tries + 1 < MOST_TRIES else None
+    again = now + timedelta(minutes=2**row.tries) if row.tries + 1 < MAX_TRIES else None
     if rows.filter(tries=row.tries).update(tries=row.tries + 1, due_at=again):
         if problem := _post(row):
             rows.update(problem=problem[:200])

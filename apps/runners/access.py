@@ -3,9 +3,9 @@
 from django.db.models import Prefetch, Q, QuerySet
 
 from apps.accounts.users import Caller, is_allowed, is_staff, require_staff
-from apps.documents import storable
 from apps.errors import Forbidden, NotFound
 from apps.runners.models import LOCAL, Environment, Host, Revision
+from apps.schemas import storable
 
 
 def hosts() -> QuerySet[Host]:

@@ -5,9 +5,10 @@ from django.db.models import QuerySet
 from django.http import HttpRequest
 
 from apps.accounts.users import caller_of
-from apps.doors.admin import DeletingAdmin, ReadOnlyAdmin
-from apps.runners import catalog, executions
+from apps.runners.machines import catalog
 from apps.runners.models import Environment, Execution, Host, PackageSources, Revision, Sharing, Step
+from apps.runners.running import executions
+from apps.web.admin import DeletingAdmin, ReadOnlyAdmin
 
 
 @admin.register(Host)

@@ -15,11 +15,11 @@ from pydantic import (
     model_validator,
 )
 
-from apps.documents import Arguments, Line, without_nul
-from apps.runners.daemon.wire import SHORTEST_TOKEN
+from apps.runners.daemon.wire import MIN_TOKEN
 from apps.runners.remote import hops
+from apps.schemas import Arguments, Line, without_nul
 
-MOST_PACKAGES = 200
+MAX_PACKAGES = 200
 MAX_SHARED_FOLDERS = 100
 MIN_MEMORY = 10**7
 
@@ -93,12 +93,12 @@ Spec = Annotated[
 Channel = Annotated[_Long, _like(r"[A-Za-z0-9][\w./-]*|(https?|file)://[!-~]+", "must be a channel's name or URL")]
 Index = Annotated[_Long, _like(r"|(https?|file)://[!-~]+", "must be a URL")]
 Secret = Annotated[str, StringConstraints(min_length=1, max_length=20_000), AfterValidator(without_nul)]
-Token = Annotated[str, StringConstraints(strip_whitespace=True, min_length=SHORTEST_TOKEN, max_length=1000)]
+Token = Annotated[str, StringConstraints(strip_whitespace=True, min_length=MIN_TOKEN, max_length=1000)]
 Jumps = Annotated[
     str, StringConstraints(strip_whitespace=True, max_length=1000), AfterValidator(without_nul), AfterValidator(_jumps)
 ]
 Memory = Annotated[int, BeforeValidator(_bytes, json_schema_input_type=str | int)]
-Specs = Annotated[list[Spec], Field(max_length=MOST_PACKAGES), BeforeValidator(_words)]
+Specs = Annotated[list[Spec], Field(max_length=MAX_PACKAGES), BeforeValidator(_words)]
 
 
 class Endpoint(Arguments):

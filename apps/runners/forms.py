@@ -2,9 +2,9 @@ from typing import Any
 
 from django import forms
 
-from apps.doors.forms import ArgumentsForm, LinesField
 from apps.runners.arguments import Credentials, HostChanges, NewHost, SharingChanges
 from apps.runners.models import Host, Sharing
+from apps.web.forms import ArgumentsForm, LinesField
 
 _PLAIN = {"spellcheck": "false", "autocapitalize": "off", "autocomplete": "off"}
 _ENDPOINT = ("protocol", "host", "port")

@@ -5,7 +5,7 @@ from django.urls import reverse
 from apps.accounts.models import User
 from apps.ids import new_id
 from apps.ledger.models import Evidence
-from apps.runners.daemon import endings
+from apps.runners.daemon.processes import endings
 
 LOCAL = "local"  # the Runner on the server's own machine, which has no row
 LAB = "lab"  # the stream of events that belong to no Project

@@ -2,7 +2,8 @@ from celery import shared_task
 from django.conf import settings
 from django.utils.module_loading import import_string
 
-from apps.runners import catalog, revisions
+from apps.runners.conda import revisions
+from apps.runners.machines import catalog
 
 
 @shared_task(name="runners.probe")

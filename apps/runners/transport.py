@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any, cast
 
 from django.conf import settings
 
-from apps import patience
+from apps import deadlines
 from apps.errors import NotFound, Unavailable
 from apps.ledger import queue
-from apps.runners import health, local_host
-from apps.runners.daemon import sandbox, toolchains
+from apps.runners.daemon.sandboxing import sandbox, toolchains
 from apps.runners.daemon.wire import Machine, Parcel, environments_path
+from apps.runners.machines import health, local_host
 from apps.runners.models import LOCAL, Host
 from apps.runners.remote.failures import LinkFailed
 
@@ -40,7 +40,7 @@ def connect(runner: str) -> "Runner":
 def connected(runner: str) -> Host:
     """Tries to reconnect, if that is due. It can take over a minute, so a call with a time limit has a worker do it."""
     host = _host(runner)
-    if not host.available and patience.is_limited():
+    if not host.available and deadlines.is_limited():
         queue.enqueue("runners.probe", host.id)
     elif not host.available and health.claim_probe(host):
         health.probe(host)

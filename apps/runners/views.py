@@ -8,12 +8,13 @@ from django.views.decorators.debug import sensitive_post_parameters
 from django.views.decorators.http import require_GET, require_http_methods, require_POST
 
 from apps.accounts.users import caller_of
-from apps.doors.pages import refusal_as_message
 from apps.errors import Conflict, Invalid, NotFound, Unavailable
-from apps.runners import access, catalog, program, sharing, transport
-from apps.runners.documents import Runners
+from apps.runners import access, transport
 from apps.runners.forms import HostForm, SharingForm
+from apps.runners.machines import catalog, program, sharing
 from apps.runners.models import Host, Sharing
+from apps.runners.schemas import Runners
+from apps.web.pages import refusal_as_message
 
 
 @require_GET

@@ -30,7 +30,7 @@ with a_machine() as machine:
                 counts = [live[kind] for live in run.live]
                 print(f"  {kind}: {min(counts)}, {statistics.median_low(counts)}, {max(counts)}, {counts[-1]}")
             print("Turns:", dict(run.cluster.query("SELECT state, count(*) FROM agents_turn GROUP BY state")))
-            print(f"Witness files: {len([*run.work.witnesses.iterdir()])}. Calls sent again: {run.work.repeats}")
+            print(f"TurnRecorder files: {len([*run.work.witnesses.iterdir()])}. Calls sent again: {run.work.repeats}")
             print("Load average over 1, 5 and 15 minutes: {:.1f}, {:.1f}, {:.1f}".format(*os.getloadavg()))
             line = f"All had ended {run.seconds_to_end:.0f} s after the last kill (target {TARGET_SECONDS} s)"
             report(line, run.seconds_to_end <= TARGET_SECONDS)

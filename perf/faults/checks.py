@@ -15,7 +15,7 @@ LIVE = {
 }
 # A receipt counts if its turn ended well, or was the one that finished the Task.
 RECEIVED = """
-    SELECT awaited.thing, EXISTS (
+    SELECT awaited.target_id, EXISTS (
         SELECT FROM agents_receipt_results link
         JOIN agents_receipt receipt ON receipt.id = link.receipt_id
         JOIN agents_turn turn ON turn.id = receipt.turn_id
@@ -57,7 +57,7 @@ def faults_found(run):
         ),
         "No turn was blamed on its agent": query("SELECT id, error FROM agents_turn WHERE state = 'failed'"),
         "Every required result has a receipt": [
-            *(thing for thing, has_one in received if not has_one),
+            *(target_id for target_id, has_one in received if not has_one),
             *_differences(["required"] * STAGES * size.tasks, ["required"] * len(received)),
         ],
         "Every round and final passed at its first try": _differences(

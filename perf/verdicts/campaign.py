@@ -5,10 +5,12 @@ import math
 import sys
 
 from apps.accounts.users import console_caller
-from apps.campaigns import start, status, submit, waiting
+from apps.campaigns import status
 from apps.campaigns.arguments import FinalArguments, RoundArguments, StartArguments
-from apps.campaigns.documents import Observation
+from apps.campaigns.attempts import submit, waiting
 from apps.campaigns.models import Campaign
+from apps.campaigns.schemas import Observation
+from apps.campaigns.setup import start
 from apps.ledger import evidence
 from tests import sample
 

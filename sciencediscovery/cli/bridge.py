@@ -15,10 +15,10 @@ from mcp import McpError, types
 from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
 
-from apps.documents import storable, without_titles
 from apps.errors import Invalid
 from apps.methods.contract import checking
-from apps.methods.contract.terms import MOST_REPLY_BYTES, SCHEMA_VERSION, Method, Mode, Operation
+from apps.methods.contract.terms import MAX_REPLY_BYTES, SCHEMA_VERSION, Method, Mode, Operation
+from apps.schemas import storable, without_titles
 from apps.version import __version__
 
 URL, TOKEN, SCOPE = "SCIENCEEVOLVE_TASK_BACKEND_URL", "SCIENCEEVOLVE_TASK_BACKEND_TOKEN", "SCIENCEEVOLVE_TASK_SCOPE_ID"
@@ -137,7 +137,7 @@ class Bridge:
                     raise Unclean("The backend did not answer with an envelope.", httpStatus=response.status_code)
                 body = bytearray()
                 async for chunk in response.aiter_bytes():
-                    if len(body := body + chunk) > MOST_REPLY_BYTES:
+                    if len(body := body + chunk) > MAX_REPLY_BYTES:
                         raise Unclean("The reply is larger than 2 MiB.")
                 return bytes(body)
         except (httpx.HTTPError, httpx.InvalidURL, TimeoutError) as error:

@@ -13,7 +13,7 @@ from pydantic.fields import FieldInfo
 
 from apps.api.declare import as_flag, operation_of
 from apps.api.operations import declared_in
-from apps.documents import Arguments, Document, choices_of
+from apps.schemas import Arguments, Document, choices_of
 from sciencediscovery.cli import output
 from sciencediscovery.cli.transport import Reply, call, default_session, is_remote
 

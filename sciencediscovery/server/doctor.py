@@ -55,8 +55,9 @@ def examine() -> Iterator[Finding]:
 
 
 def _sandbox(runner: str, part: str) -> Finding:
-    from apps.runners import bubblewrap, isolation
+    from apps.runners.machines import bubblewrap
     from apps.runners.models import Sharing
+    from apps.runners.running import isolation
 
     problem = isolation.sandbox_problem(runner)
     if not problem:
@@ -91,7 +92,7 @@ def _machines() -> Iterator[Finding]:
 def _platforms() -> Iterator[Finding]:
     """Those that are failing, as the last poll or check found."""
     from apps.accounts.users import console_caller
-    from apps.experiments.standing import Platforms
+    from apps.experiments.setup.platform_status import Platforms
 
     for platform in Platforms.of(console_caller()).platforms:
         if platform.state == "failing":
@@ -117,12 +118,12 @@ def _redis() -> Finding:
 
 
 def _server(*, redis_answers: bool) -> Iterator[Finding]:
-    from apps.runners import supervise
+    from apps.runners.running import supervisor
     from sciencediscovery.server.up import processes_file
 
     pids = json.loads(processes_file().read_text()) if processes_file().exists() else {}
     alive = {name for name, pid in pids.items() if Path(f"/proc/{pid}").exists()}
-    if not alive and not supervise.is_running():
+    if not alive and not supervisor.is_running():
         yield Finding("server", "warning", "Not running. The campaign commands work alone.", "`sciencediscovery up`")
         return
     try:
@@ -131,7 +132,7 @@ def _server(*, redis_answers: bool) -> Iterator[Finding]:
         yield Finding("web", "ok", settings.PUBLIC_URL)
     except httpx.HTTPError as error:
         yield Finding("web", "broken", f"{settings.PUBLIC_URL}: {str(error).splitlines()[0]}", RESTART)
-    working = {"supervisor": supervise.is_running()}
+    working = {"supervisor": supervisor.is_running()}
     if pids:  # under another process manager we cannot see beat
         working["beat"] = "beat" in alive
     queues = _served_queues() if redis_answers else set()

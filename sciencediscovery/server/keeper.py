@@ -13,7 +13,7 @@ from pathlib import Path
 
 PR_SET_PDEATHSIG = 1
 STOP_GRACE_SECONDS = 5
-LONGEST_PAUSE_SECONDS = 30
+MAX_PAUSE_SECONDS = 30
 
 
 @dataclass
@@ -44,7 +44,7 @@ class Child:
         now = time.monotonic()
         if self.restart_at is None and self.process.poll() is not None:
             self.signal(signal.SIGKILL)  # whatever it left in its group
-            self.pause = min(2 * self.pause + 1, LONGEST_PAUSE_SECONDS) if now - self.started_at < 3 else 0
+            self.pause = min(2 * self.pause + 1, MAX_PAUSE_SECONDS) if now - self.started_at < 3 else 0
             self.restart_at = now + self.pause
             news = f"{self.name} ended with status {self.process.returncode}, and is started again."
             with contextlib.suppress(OSError):  # the log may be on a full disk

@@ -9,7 +9,7 @@ from pathlib import Path
 from django.conf import settings
 
 from apps.errors import Unavailable
-from apps.runners import micromamba
+from apps.runners.conda import micromamba
 
 HOW_TO_GET_ONE = (
     "Install one (`apt install redis-server`, `dnf install valkey`, or `conda install -c conda-forge redis-server`), "

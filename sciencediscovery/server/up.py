@@ -23,9 +23,10 @@ from apps.accounts import tokens
 from apps.accounts.users import operator
 from apps.errors import Conflict, Unavailable
 from apps.ledger import pubsub
-from apps.projects import private_paths
-from apps.runners import bubblewrap, local_host, logs
+from apps.projects.storage import private_paths
+from apps.runners.machines import bubblewrap, local_host
 from apps.runners.models import LOCAL
+from apps.runners.running import logs
 from sciencediscovery import home
 from sciencediscovery.server import keeper, redis
 

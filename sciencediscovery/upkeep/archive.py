@@ -16,15 +16,15 @@ from typing import IO, TypeVar
 
 import pydantic
 
-from apps.documents import Document, storable
 from apps.errors import Invalid
-from apps.runners.daemon import beneath
+from apps.runners.daemon.filesystem import safe_paths
+from apps.schemas import Document, storable
 
 D = TypeVar("D", bound=Document)
 
 FORMAT = 1
 MANIFEST, DUMP = "backup.json", "database.dump"
-MOST_MANIFEST_BYTES = 2**20
+MAX_MANIFEST_BYTES = 2**20
 MAX_NAME_BYTES = 3000  # a whole path may have 4,095, and must still fit under another data directory
 
 
@@ -87,7 +87,7 @@ class Writer:
         status, member = path.lstat(), tarfile.TarInfo(name)
         member.mode, member.mtime = status.st_mode & 0o777, int(status.st_mtime)
         if stat.S_ISREG(status.st_mode):
-            with beneath.file(str(path)) as file:
+            with safe_paths.file(str(path)) as file:
                 self._add_file(member, file)
         elif stat.S_ISLNK(status.st_mode):
             member.type, member.linkname = tarfile.SYMTYPE, str(path.readlink())
@@ -125,7 +125,7 @@ def manifest_of(source: Path, kind: type[D]) -> D:
         file = tar.extractfile(member) if member and member.name == MANIFEST and member.isreg() else None
         if file is None:
             raise Invalid("not_a_backup", f"{source} was not made by `sciencediscovery backup`.")
-        return kind.model_validate_json(file.read(MOST_MANIFEST_BYTES))
+        return kind.model_validate_json(file.read(MAX_MANIFEST_BYTES))
 
 
 def unpack(source: Path, root: Path) -> None:

@@ -8,10 +8,10 @@ from django.db import connection
 from django.utils import timezone
 
 from apps.campaigns.models import Campaign
-from apps.documents import Document
 from apps.errors import Conflict, Invalid, NotFound
-from apps.projects import private_paths
 from apps.projects.models import PrivatePath
+from apps.projects.storage import private_paths
+from apps.schemas import Document
 from apps.version import __version__
 from sciencediscovery import startup
 from sciencediscovery.upkeep import archive, dumps, lock

@@ -9,10 +9,10 @@ from pathlib import Path
 from django.utils import timezone
 
 from apps.campaigns.models import Campaign
-from apps.documents import Document
 from apps.errors import Conflict
 from apps.ledger import citations, evidence
-from apps.runners.daemon import beneath
+from apps.runners.daemon.filesystem import safe_paths
+from apps.schemas import Document
 from sciencediscovery.upkeep import copies, lock
 from sciencediscovery.upkeep.copies import Kept, Kind, Leftover
 
@@ -60,5 +60,5 @@ def _campaign_records() -> Iterator[Iterator[bytes]]:
     for directory in list(Campaign.objects.values_list("directory", flat=True)):
         for path in (path for pattern in RECORDS for path in Path(directory).glob(pattern)):
             # What cannot be read is a copy of what the rows cite, or none of ours.
-            with contextlib.suppress(OSError), beneath.file(str(path)) as file:
+            with contextlib.suppress(OSError), safe_paths.file(str(path)) as file:
                 yield iter(partial(file.read, 2**18), b"")

@@ -11,19 +11,19 @@ from pathlib import Path
 from django.conf import settings
 from django.db import transaction
 
-from apps.agents import state
+from apps.agents.lifecycle import state
 from apps.agents.models import Task, Turn
-from apps.campaigns import drift, folder
 from apps.campaigns.models import Attempt, Campaign
-from apps.documents import Document, storable
+from apps.campaigns.storage import drift, folder
 from apps.errors import Refusal
 from apps.experiments.models import Resource
 from apps.ledger import evidence
 from apps.methods.models import Job
 from apps.projects.models import Session
 from apps.runners import transport
-from apps.runners.daemon import beneath, files
+from apps.runners.daemon.filesystem import files, safe_paths
 from apps.runners.models import LOCAL, Execution, Host
+from apps.schemas import Document, storable
 
 DESK = re.compile(r"autopilot_[0-9a-f]{20}")
 # What the server writes into each, and does not store.
@@ -125,7 +125,7 @@ def _original(root: Path, cited: set[str], made: Collection[str]) -> str:
             if path.is_dir() and not path.is_symlink():
                 ahead += [inner for inner in path.iterdir() if inner.name != "__pycache__"]
                 continue
-            with beneath.file(str(path)) as file:
+            with safe_paths.file(str(path)) as file:
                 is_copy = name in made or evidence.hash_of(file) in cited
         except OSError:
             is_copy = False

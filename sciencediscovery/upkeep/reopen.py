@@ -11,14 +11,16 @@ from django.conf import settings
 from django.db import models, transaction
 from django.db.models.functions import Concat, Substr
 
-from apps.campaigns import folder, status
+from apps.campaigns import status
 from apps.campaigns.models import Campaign
-from apps.documents import Document
+from apps.campaigns.storage import folder
 from apps.methods.models import Scope
-from apps.runners import environments, executions
-from apps.runners.daemon import beneath
-from apps.runners.daemon.files import remove
+from apps.runners.conda import environments
+from apps.runners.daemon.filesystem import safe_paths
+from apps.runners.daemon.filesystem.files import remove
 from apps.runners.models import LOCAL, Execution
+from apps.runners.running import executions
+from apps.schemas import Document
 from sciencediscovery.upkeep.archive import Manifest
 
 ATTEMPTS = ("rounds/*", "checks/*", "final*", "run")  # in a campaign's folder
@@ -84,7 +86,7 @@ def _later_attempts(campaign: Campaign) -> list[Path]:
     known, later = set(campaign.attempts.exclude(verdict="").values_list("id", flat=True)), []
     for path in sorted(path for pattern in ATTEMPTS for path in campaign.path.glob(pattern)):
         with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
-            with beneath.file(f"{path}/observation.json") as file:
+            with safe_paths.file(f"{path}/observation.json") as file:
                 attempt_id = json.load(file)["attempt_id"]
             later += [path] * (attempt_id not in known)
     return later

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from apps.errors import Conflict
-from apps.runners.daemon.files import remove
+from apps.runners.daemon.filesystem.files import remove
 from apps.version import __version__
 from sciencediscovery import home, startup
 from sciencediscovery.upkeep import archive

@@ -13,7 +13,7 @@ from apps.api.mcp.server import experiment_tools, tools
 from apps.dashboard.consumers import websocket_routes
 from apps.projects import organise
 from apps.projects.arguments import ProjectArguments, SessionArguments
-from tests import desk as mcp
+from tests import fake_agents as mcp
 from tests.access import table
 from tests.access.asgi import first_answer
 from tests.access.table import ACTOR, ANYONE, EDITOR, ITS_AGENT, OWNER, STAFF, TOKEN, USER, VIEWER
@@ -121,35 +121,35 @@ class Walk:
         return not refused, f"{reply.status_code} {said} {content.decode(errors='replace')}"
 
 
-def test_each_caller_gets_exactly_its_doors_and_no_secret(world, desk, caplog):
+def test_each_caller_gets_exactly_its_doors_and_no_secret(world, fake_agents, caplog):
     walk = Walk(world)
-    organise.set_role(desk.caller, desk.project, create_user("spare"), VIEWER)
+    organise.set_role(fake_agents.caller, fake_agents.project, create_user("spare"), VIEWER)
     walk.through("anonymous")
     walk.through("actor", secret=world.cast.tokens["audit"])
     for who in ("outsider", VIEWER, EDITOR, OWNER):
         user = create_user(str(who), staff=who == "outsider")
         if who != "outsider":
-            organise.set_role(desk.caller, desk.project, user, who)
+            organise.set_role(fake_agents.caller, fake_agents.project, user, who)
         walk.through(who, user=user, secret=tokens.issue(user, experiment_mcp=True)[1])
-    desk.turn(world.task, lambda agent: walk.through("agent", secret=agent.key))
+    fake_agents.turn(world.task, lambda agent: walk.through("agent", secret=agent.key))
     elsewhere = organise.create_session(
-        desk.caller,
-        organise.create_project(desk.caller, ProjectArguments(name="Other")),
+        fake_agents.caller,
+        organise.create_project(fake_agents.caller, ProjectArguments(name="Other")),
         SessionArguments(title="Other"),
     )
-    desk.profile("worker", elsewhere.project)
-    desk.turn(desk.task(elsewhere), lambda agent: walk.through("foreign agent", secret=agent.key))
+    fake_agents.profile("worker", elsewhere.project)
+    fake_agents.turn(fake_agents.task(elsewhere), lambda agent: walk.through("foreign agent", secret=agent.key))
     for who, role, project in (
-        ("agent token", EDITOR, desk.project),
-        ("viewer's agent token", VIEWER, desk.project),
+        ("agent token", EDITOR, fake_agents.project),
+        ("viewer's agent token", VIEWER, fake_agents.project),
         ("foreign agent token", OWNER, elsewhere.project),
     ):
         user = create_user(f"holder-{role}", superuser=True)
-        for joined in {desk.project, project}:
-            organise.set_role(desk.caller, joined, user, role)
+        for joined in {fake_agents.project, project}:
+            organise.set_role(fake_agents.caller, joined, user, role)
         walk.through(who, secret=tokens.issue(user, project_id=project.id, experiment_mcp=True)[1])
 
-    walk.client.force_login(desk.caller.user)
+    walk.client.force_login(fake_agents.caller.user)
     for model in filter(admin.site.is_registered, apps.get_models()):
         listing = f"/admin/{model._meta.app_label}/{model._meta.model_name}/"
         rows = [f"{listing}{admin.utils.quote(pk)}/change/" for pk in model.objects.values_list("pk", flat=True)[:2]]

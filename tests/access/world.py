@@ -10,24 +10,24 @@ import pytest
 from django.db import transaction
 
 from apps.accounts import tokens
-from apps.agents import harness_access, preferences, profiles
 from apps.agents.arguments import HarnessArguments, SettingsArguments
+from apps.agents.setup import harness_access, preferences, profiles
 from apps.benchmarks import dispatch
 from apps.benchmarks.arguments import PrepareArguments
 from apps.benchmarks.models import PackFolder
-from apps.campaigns import compare
 from apps.campaigns.arguments import RunArguments as TwoCommands
+from apps.campaigns.attempts import compare
 from apps.experiments import commands
 from apps.experiments.arguments import RunArguments
 from apps.knowledge import library
 from apps.knowledge.arguments import AddArguments
 from apps.ledger.models import Event
 from apps.methods import authorizations
-from apps.methods.call import Call
+from apps.methods.protocol.call import Call
 from apps.projects import webhooks
 from apps.projects.arguments import WebhookArguments
-from apps.runners import catalog
 from apps.runners.arguments import NewHost
+from apps.runners.machines import catalog
 from apps.runners.models import Environment, Execution
 from tests.access import table
 from tests.methods.cast import Cast, example
@@ -36,16 +36,16 @@ PLANTED = "planted-secret"
 
 
 class World:
-    def __init__(self, bench, desk, port):
+    def __init__(self, campaign_driver, fake_agents, port):
         """Nothing may listen on the port."""
-        caller, session, project = desk.caller, desk.session, desk.project
+        caller, session, project = fake_agents.caller, fake_agents.session, fake_agents.project
         server = {"name": "theirs", "url": f"http://127.0.0.1:{port}/", "headers": {"X-Key": PLANTED}}
         profiles.set_harness(
             caller, HarnessArguments(name="claude", command=[sys.executable], environment={"KEY": PLANTED})
         )
         harness_access.allow(caller, "claude", [project.id])
         preferences.change(caller, project, None, SettingsArguments(connectors=[server]))
-        desk.profile("other", mcp_servers=[server])
+        fake_agents.profile("other", mcp_servers=[server])
         signing = webhooks.set_webhook(caller, project, WebhookArguments(url=server["url"])).secret
         machine = {"name": "box", "endpoint": {"host": "127.0.0.1", "port": port}, "username": "u"}
         host = catalog.register(caller, NewHost.parse(machine | {"password": PLANTED}))
@@ -55,17 +55,19 @@ class World:
         )
         Execution.objects.create(id=revision.id, runner="local", block={}, state="lost", ending={})
 
-        attempt = bench.start().round().attempt_id
-        self.task = desk.task()
-        experiment = desk.turn(self.task, lambda agent: agent.submit("a", group="g"))
-        desk.end("a"), desk.turn(self.task)
+        attempt = campaign_driver.start().round().attempt_id
+        self.task = fake_agents.task()
+        experiment = fake_agents.turn(self.task, lambda agent: agent.submit("a", group="g"))
+        fake_agents.end("a"), fake_agents.turn(self.task)
         session.workspace.mkdir(parents=True, exist_ok=True)
         (session.workspace / "a.txt").write_text("a")
         sync = session.syncs.create(direction="push", paths=[], overwrite=False, created_by=caller.user, state="failed")
-        packs = PackFolder.objects.create(path=str(bench.folder / "packs")).path
+        packs = PackFolder.objects.create(path=str(campaign_driver.folder / "packs")).path
         job = dispatch.prepare(caller, PrepareArguments(**table.JOB))
 
-        config = example("raven-host", bench.folder / "scope", ("[budget]", f'[jobs.env]\nKEY = "{PLANTED}"\n[budget]'))
+        config = example(
+            "raven-host", campaign_driver.folder / "scope", ("[budget]", f'[jobs.env]\nKEY = "{PLANTED}"\n[budget]')
+        )
         self.cast = cast = Cast.create(caller, "raven-host", config)
         cast.main.record_host_plan(graph={"nodes": [{"id": "n", "task": "t"}]}, assignments={"n": "specialist_b"})
         queued = cast.specialist_b.specialist_step(nodeId="n", instanceId="b", operation="run_python", payload={})
@@ -78,7 +80,7 @@ class World:
         self.of_the_project = {
             "project": project.id,
             "session": session.id,
-            "campaign": bench.id,
+            "campaign": campaign_driver.id,
             "attempt": attempt,
             "task": self.task.id,
             "agent": self.task.profile_id,
@@ -126,10 +128,10 @@ class World:
 
 
 @pytest.fixture(name="world")
-def a_world(bench, desk):
+def a_world(campaign_driver, fake_agents):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
-        yield World(bench, desk, closed.getsockname()[1])
+        yield World(campaign_driver, fake_agents, closed.getsockname()[1])
 
 
 @contextlib.contextmanager

@@ -8,7 +8,7 @@ import pytest
 from apps.agents.harnesses import interface as i
 from apps.agents.harnesses import rollout
 from apps.agents.models import Closure, Notification, Receipt, Task
-from tests.desk import call, crash
+from tests.fake_agents import call, crash
 
 DOORS = {
     "finish_task": {"summary": "s"},
@@ -23,24 +23,24 @@ def reasons(reply):
 
 
 @pytest.mark.parametrize("tool", DOORS)
-def test_every_way_out_is_refused_before_any_side_effect(desk, tool, api_of):
-    task = desk.task(group="g")
+def test_every_way_out_is_refused_before_any_side_effect(fake_agents, tool, api_of):
+    task = fake_agents.task(group="g")
 
     def act(agent):
         experiment = agent.submit("a")
         agent.submit("extra", required_for_task=False)
         assert experiment in agent.call(tool, **DOORS[tool])["error"]
         for state, reason in (("running", "running"), ("mystery", "unknown"), ("failed", "unreceived")):
-            desk.end("a", state=state)
+            fake_agents.end("a", state=state)
             assert reasons(agent.call(tool, **DOORS[tool])) == [reason]
-            assert reasons(api_of(desk.caller).post(f"/api/tasks/{task.id}/finish", {"summary": "s"}).json()) == [
-                reason
-            ]
+            assert reasons(
+                api_of(fake_agents.caller).post(f"/api/tasks/{task.id}/finish", {"summary": "s"}).json()
+            ) == [reason]
         assert (Task.objects.count(), Closure.objects.count()) == (1, 0)
         agent.call("get_result", id=experiment)
         assert agent.call(tool, **DOORS[tool])["task_completed"]
 
-    desk.turn(task, act)
+    fake_agents.turn(task, act)
     assert (task.state, Task.objects.count()) == ("completed", 1 + (tool == "route_to_agent"))
     assert Closure.objects.count() == tool.startswith("complete")
 
@@ -55,9 +55,9 @@ BAD_MESSAGES = {
 
 
 @pytest.mark.parametrize("kind", BAD_MESSAGES)
-def test_a_message_that_is_not_the_notification_opens_nothing(desk, kind):
-    desk.turn(task := desk.task(), lambda agent: agent.submit("a"))
-    desk.end("a")
+def test_a_message_that_is_not_the_notification_opens_nothing(fake_agents, kind):
+    fake_agents.turn(task := fake_agents.task(), lambda agent: agent.submit("a"))
+    fake_agents.end("a")
 
     def act(agent):
         agent.show(BAD_MESSAGES[kind](agent))
@@ -65,7 +65,7 @@ def test_a_message_that_is_not_the_notification_opens_nothing(desk, kind):
         agent.hear()
         assert reasons(agent.finish()) == "open"
 
-    desk.turn(task, act, hears=False)
+    fake_agents.turn(task, act, hears=False)
 
 
 BAD_RESULTS = {
@@ -81,12 +81,14 @@ BAD_RESULTS = {
 
 
 @pytest.mark.parametrize("kind", BAD_RESULTS)
-def test_a_tool_result_counts_only_in_the_call_that_it_was_made_for(desk, kind):
+def test_a_tool_result_counts_only_in_the_call_that_it_was_made_for(fake_agents, kind):
     def read(agent):
         which = {"experiment_id": task.experiments.get().id}
         return agent.event("sii_get_experiment", agent.call("sii_get_experiment", shown=False, **which))
 
-    older = desk.turn(task := desk.task(), lambda agent: (agent.submit("a"), desk.end("a"), read(agent))[2])
+    older = fake_agents.turn(
+        task := fake_agents.task(), lambda agent: (agent.submit("a"), fake_agents.end("a"), read(agent))[2]
+    )
 
     def act(agent):
         event = read(agent)
@@ -96,27 +98,27 @@ def test_a_tool_result_counts_only_in_the_call_that_it_was_made_for(desk, kind):
         agent.show(event), agent.show(event)
         assert reasons(agent.finish()) == "open"
 
-    desk.turn(task, act, hears=False)
+    fake_agents.turn(task, act, hears=False)
     assert [receipt.source for receipt in task.receipts.all()] == ["native_tool_result"]
 
 
-def test_what_a_failed_turn_took_in_does_not_count(desk):
-    desk.turn(task := desk.task(), lambda agent: agent.submit("a"))
-    desk.end("a")
-    key = desk.turn(task, lambda agent: agent.key, connects=False)
+def test_what_a_failed_turn_took_in_does_not_count(fake_agents):
+    fake_agents.turn(task := fake_agents.task(), lambda agent: agent.submit("a"))
+    fake_agents.end("a")
+    key = fake_agents.turn(task, lambda agent: agent.key, connects=False)
     assert task.receipts.count() == 1
     assert call(key, "finish_task", summary="s")["code"] == "authentication_failed"
-    desk.pass_time(minutes=1)
-    assert reasons(desk.turn(task, lambda agent: agent.finish(), hears=False)) == ["unreceived"]
+    fake_agents.pass_time(minutes=1)
+    assert reasons(fake_agents.turn(task, lambda agent: agent.finish(), hears=False)) == ["unreceived"]
 
 
-def test_a_record_without_evidence_releases_nothing_and_is_delivered_again(desk):
-    desk.turn(task := desk.task(), lambda agent: agent.submit("a"))
-    desk.end("a"), desk.turn(task, crash)
+def test_a_record_without_evidence_releases_nothing_and_is_delivered_again(fake_agents):
+    fake_agents.turn(task := fake_agents.task(), lambda agent: agent.submit("a"))
+    fake_agents.end("a"), fake_agents.turn(task, crash)
     Notification.objects.update(state="delivered")
     Receipt.objects.create(task=task, source="native_event", native_id=task.native_id).results.set(task.awaited.all())
-    desk.pass_time(minutes=1)
-    text, reply = desk.turn(task, lambda agent: (agent.text, agent.finish()), hears=False)
+    fake_agents.pass_time(minutes=1)
+    text, reply = fake_agents.turn(task, lambda agent: (agent.text, agent.finish()), hears=False)
     assert (task.experiments.get().id in text, reasons(reply)) == (True, ["unreceived"])
 
 
@@ -155,7 +157,7 @@ BAD_HISTORIES = {
     "a link": lambda t: t.swap_for_link(type(t.path).symlink_to),
     "a hard link": lambda t: t.swap_for_link(type(t.path).hardlink_to),
     "too far back": lambda t: t.write(end="\n" + "x" * rollout.TAIL_BYTES + "\n"),
-    "too many entries": lambda t: [t.path.with_name(str(n)).touch() for n in range(rollout.MOST_ENTRIES)],
+    "too many entries": lambda t: [t.path.with_name(str(n)).touch() for n in range(rollout.MAX_ENTRIES)],
 }
 
 

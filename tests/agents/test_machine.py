@@ -15,13 +15,13 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from apps.agents import reconcile, steer
 from apps.agents.arguments import ResumeArguments
+from apps.agents.lifecycle import control, reconcile
 from apps.agents.models import Turn
-from apps.experiments import submit
 from apps.experiments.arguments import SubmitArguments
+from apps.experiments.lifecycle import submit
 from apps.experiments.models import Experiment
-from tests.desk import Toy, crash
+from tests.fake_agents import Toy, crash
 
 NAMES = st.sampled_from("abc")
 FAULTS = st.sampled_from([None, None, "dies before the call", "dies after the call", "the answer is lost"])
@@ -40,7 +40,7 @@ def die(*_):
     raise Death
 
 
-def test_the_machine(desk):
+def test_the_machine(fake_agents):
     seen = set()
 
     class Lab(RuleBasedStateMachine):
@@ -48,15 +48,15 @@ def test_the_machine(desk):
             super().__init__()
             self.undo = transaction.atomic()
             self.undo.__enter__()
-            desk.toy.__dict__.update(Toy().__dict__)
-            self.task, self.ids = desk.task(), {}
+            fake_agents.toy.__dict__.update(Toy().__dict__)
+            self.task, self.ids = fake_agents.task(), {}
             self.told = set()  # by our own account: results that were shown in a turn that has not failed
 
         def teardown(self):
             transaction.set_rollback(True)
             self.undo.__exit__(None, None, None)
 
-        @precondition(lambda self: desk.state(self.task) == "awake")
+        @precondition(lambda self: fake_agents.state(self.task) == "awake")
         @rule(steps=st.lists(STEPS, max_size=4), hears=st.booleans(), crashes=st.sampled_from([False, False, True]))
         def turn(self, steps, hears, crashes):
             shown = set()
@@ -72,7 +72,7 @@ def test_the_machine(desk):
                 if crashes:
                     crash()
 
-            desk.turn(self.task, act, hears=hears)
+            fake_agents.turn(self.task, act, hears=hears)
             if not crashes or self.task.has_ended:
                 self.told |= shown
 
@@ -84,50 +84,52 @@ def test_the_machine(desk):
         def all_end_and_it_tries_to_finish(self, hears):
             for name in self.ids:
                 self.poll(name, "failed", answers=True)
-            if desk.state(self.task) == "awake":
+            if fake_agents.state(self.task) == "awake":
                 self.turn([("finish",)], hears, crashes=False)
 
         @rule(name=NAMES, state=st.sampled_from(["succeeded", "failed", "mystery"]), answers=st.booleans())
         def poll(self, name, state, answers):
-            if desk.toy.states.get(name) in ("running", "mystery"):
-                desk.toy.states[name] = state
-            desk.toy.on_query = (lambda: None) if answers else crash
-            desk.poll()
+            if fake_agents.toy.states.get(name) in ("running", "mystery"):
+                fake_agents.toy.states[name] = state
+            fake_agents.toy.on_query = (lambda: None) if answers else crash
+            fake_agents.poll()
 
         @rule()
         def time_passes(self):
-            if desk.state(self.task) in ("undelivered", "turns_failed"):
-                steer.resume(desk.caller, self.task, ResumeArguments())
-            desk.pass_time(minutes=5), reconcile.scan()
+            if fake_agents.state(self.task) in ("undelivered", "turns_failed"):
+                control.resume(fake_agents.caller, self.task, ResumeArguments())
+            fake_agents.pass_time(minutes=5), reconcile.scan()
 
         @invariant()
         def nothing_is_made_twice(self):
-            assert set(desk.toy.creates.values()) <= {1}
+            assert set(fake_agents.toy.creates.values()) <= {1}
             assert Experiment.objects.count() == len(self.ids)
             assert Turn.objects.filter(state__in=Turn.LIVE).count() <= 1
 
         @invariant()
         def it_completes_only_with_every_result_received(self):
-            state = desk.state(self.task)
+            state = fake_agents.state(self.task)
             seen.add((state, bool(self.ids)))
             assert state != "completed" or self.told == set(self.ids)
 
         @invariant()
         def it_never_sleeps_with_no_alarm(self):
-            assert desk.state(self.task) != "waiting" or self.task.due_at
+            assert fake_agents.state(self.task) != "waiting" or self.task.due_at
 
         def _submit(self, agent, shown, name, fault):
             seen.add("replay" if name in self.ids else fault)
-            desk.toy.on_create = {"dies after the call": die, "the answer is lost": crash}.get(fault, lambda: None)
+            fake_agents.toy.on_create = {"dies after the call": die, "the answer is lost": crash}.get(
+                fault, lambda: None
+            )
             arguments = SubmitArguments(args=["job"], name=name, request_id=name, platform="toy")
             before = (
-                mock.patch.object(desk.toy, "create", die)
+                mock.patch.object(fake_agents.toy, "create", die)
                 if fault == "dies before the call"
                 else contextlib.nullcontext()
             )
             with contextlib.suppress(Death), before:
-                submit.submit(desk.caller, self.task, arguments)
-            desk.toy.on_create = lambda: None
+                submit.submit(fake_agents.caller, self.task, arguments)
+            fake_agents.toy.on_create = lambda: None
             stored = Experiment.objects.get(run_id=name).id
             assert self.ids.setdefault(name, stored) == stored
 

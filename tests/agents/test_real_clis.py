@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from tests import clis, sample
+from tests.agents.live_agent_server import LiveAgentServer
 from tests.agents.model import INPUT_TOKENS, OUTPUT_TOKENS, Call, Shell, found
-from tests.agents.stage import Stage
 
 pytestmark = [pytest.mark.isolated(install=clis.install), pytest.mark.installs]
 PROOF = {
@@ -65,86 +65,88 @@ AGENTS = [f"{cli}-{kind}" for cli in PROOF for kind in ("ordinary", "resident")]
 
 
 @pytest.fixture(scope="module")
-def stage(tmp_path_factory):
-    with Stage(tmp_path_factory.mktemp("lab"), SCIENCEDISCOVERY_MODEL_SLOTS="1") as stage:
-        yield stage
+def live_agent_server(tmp_path_factory):
+    with LiveAgentServer(tmp_path_factory.mktemp("lab"), SCIENCEDISCOVERY_MODEL_SLOTS="1") as live_agent_server:
+        yield live_agent_server
 
 
 @pytest.fixture(scope="module")
-def tasks(stage):
+def tasks(live_agent_server):
     """All eight live through the story side by side, since starting a server is what takes longest."""
     tasks = {}
     for name in AGENTS:
 
         def kill_the_agent(name=name):
-            os.kill(stage.agent_pids(tasks[name])[0], signal.SIGKILL)
+            os.kill(live_agent_server.agent_pids(tasks[name])[0], signal.SIGKILL)
 
         cli, _, kind = name.partition("-")
-        stage.profile(name, cli, resident=kind == "resident", model=MODELS[cli])
-        tasks[name] = stage.task(name, researcher(kill_the_agent), name)
+        live_agent_server.profile(name, cli, resident=kind == "resident", model=MODELS[cli])
+        tasks[name] = live_agent_server.task(name, researcher(kill_the_agent), name)
         Path(tasks[name]["directory"], "secret.txt").write_text("THE SECRET")
-    stage.profile("quick", "claude")
-    successor = stage.task("the-report", errand(), "quick", dependsOn=[task["id"] for task in tasks.values()])
+    live_agent_server.profile("quick", "claude")
+    successor = live_agent_server.task(
+        "the-report", errand(), "quick", dependsOn=[task["id"] for task in tasks.values()]
+    )
 
     def requests():
-        return {name: len(stage.model.heard(name)) for name in tasks}
+        return {name: len(live_agent_server.model.heard(name)) for name in tasks}
 
     def processes():
-        return {name: pids[0] for name, task in tasks.items() if (pids := stage.agent_pids(task))}
+        return {name: pids[0] for name, task in tasks.items() if (pids := live_agent_server.agent_pids(task))}
 
     def end(experiment):
         for task in tasks.values():
             Path(task["directory"], f"{experiment}.go").touch()
 
     # Asleep, they hold neither the one slot nor the model's attention.
-    conversations = [stage.until(task, "waiting", turns=1)["conversation"] for task in tasks.values()]
+    conversations = [live_agent_server.until(task, "waiting", turns=1)["conversation"] for task in tasks.values()]
     asleep, residents = requests(), processes()
     assert list(residents) == [name for name in AGENTS if name.endswith("resident")]
-    stage.until(stage.task("an-errand", errand(), "quick"), "completed")
+    live_agent_server.until(live_agent_server.task("an-errand", errand(), "quick"), "completed")
     assert requests() == asleep
 
     end("first")
     for task in tasks.values():
-        stage.until(task, "waiting", turns=2)
+        live_agent_server.until(task, "waiting", turns=2)
     assert processes() == residents
 
     asleep = requests()
-    stage.kill()
+    live_agent_server.kill()
     sample.eventually(lambda: not processes())
     end("second")
-    assert (requests(), stage.model.heard("the-report")) == (asleep, [])
-    stage.start()
+    assert (requests(), live_agent_server.model.heard("the-report")) == (asleep, [])
+    live_agent_server.start()
 
-    ended = {name: stage.until(task, "completed", turns=3) for name, task in tasks.items()}
+    ended = {name: live_agent_server.until(task, "completed", turns=3) for name, task in tasks.items()}
     assert [task["conversation"] for task in ended.values()] == conversations
-    stage.until(successor, "completed")
-    assert stage.turns(successor)[0]["createdAt"] > max(task["endedAt"] for task in ended.values())
+    live_agent_server.until(successor, "completed")
+    assert live_agent_server.turns(successor)[0]["createdAt"] > max(task["endedAt"] for task in ended.values())
     sample.eventually(lambda: not processes())
-    assert "Traceback" not in stage.server.log()
+    assert "Traceback" not in live_agent_server.server.log()
     return ended
 
 
 @pytest.mark.parametrize("name", AGENTS)
-def test_an_agent_sleeps_for_free_and_wakes_in_its_conversation(stage, tasks, name):
-    task, last, (cli, _, kind) = tasks[name], stage.model.heard(name)[-1], name.partition("-")
+def test_an_agent_sleeps_for_free_and_wakes_in_its_conversation(live_agent_server, tasks, name):
+    task, last, (cli, _, kind) = tasks[name], live_agent_server.model.heard(name)[-1], name.partition("-")
     found(f"(?s)Do {name}.*ctx-1.*ctx-2", last.everything())
     assert "THE SECRET" not in json.dumps(last.body)
     assert last.body["model"].endswith(MODELS[cli].rpartition("/")[2])
     assert [Path(task["directory"], f"{run}.ran").read_text() for run in ("first", "second")] == ["ran\n"] * 2
 
-    turns = stage.turns(task)
+    turns = live_agent_server.turns(task)
     assert [turn["state"] for turn in turns] == ["ended", "ended", "failed", "ended"], turns
     used = [(turn["inputTokens"], turn["outputTokens"]) for turn in turns[:2]]
     assert used == [(calls * INPUT_TOKENS, calls * OUTPUT_TOKENS) for calls in (5, 3)]
-    notifications = stage.get(f"/api/tasks/{task['id']}/notifications")
+    notifications = live_agent_server.get(f"/api/tasks/{task['id']}/notifications")
     assert [(one["state"], one["tries"]) for one in notifications] == [("delivered", 1), ("delivered", 2)]
-    receipts = [one for one in stage.get(f"/api/tasks/{task['id']}/receipts") if one["counts"]]
+    receipts = [one for one in live_agent_server.get(f"/api/tasks/{task['id']}/receipts") if one["counts"]]
     proof = (PROOF[cli][kind == "resident"], task["conversation"])
     assert [(one["source"], one["conversation"]) for one in receipts] == [proof] * 2
 
 
 @pytest.mark.parametrize("cli", PROOF)
-def test_an_agent_that_prints_its_environment_shows_no_key(stage, cli):
+def test_an_agent_that_prints_its_environment_shows_no_key(live_agent_server, cli):
     key = "made-up-7Hq2LmX9vB4nR8tY1cW6"
 
     def printer():
@@ -154,8 +156,14 @@ def test_an_agent_that_prints_its_environment_shows_no_key(stage, cli):
         yield Call("finish_task", {"summary": printed})
         yield printed
 
-    stage.set_up(cli, name := f"keyed-{cli}", GATEWAY=key)  # some keep names like *_KEY from their shell
-    stage.profile(name, name, model="made-up" if cli == "codex" else "")  # its default one has no plain shell
-    task = stage.until(stage.task(name, printer(), name), "completed")
-    for shown in (task["summary"], task["handoff"], json.dumps(stage.get(f"/api/tasks/{task['id']}/activities"))):
+    live_agent_server.set_up(cli, name := f"keyed-{cli}", GATEWAY=key)  # some keep names like *_KEY from their shell
+    live_agent_server.profile(
+        name, name, model="made-up" if cli == "codex" else ""
+    )  # its default one has no plain shell
+    task = live_agent_server.until(live_agent_server.task(name, printer(), name), "completed")
+    for shown in (
+        task["summary"],
+        task["handoff"],
+        json.dumps(live_agent_server.get(f"/api/tasks/{task['id']}/activities")),
+    ):
         assert ("GATEWAY=[masked]" in shown, shown.count("[masked]") > 1, key[-12:] in shown) == (True, True, False)

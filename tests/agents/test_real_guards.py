@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 from tests import clis, sample
+from tests.agents.live_agent_server import LiveAgentServer
 from tests.agents.model import Call, Refuse, Shell, found
-from tests.agents.stage import Stage
 
 pytestmark = [pytest.mark.isolated(install=clis.install), pytest.mark.installs]
 
@@ -25,9 +25,9 @@ server.run()
 
 
 @pytest.fixture(scope="module")
-def stage(tmp_path_factory):
-    with Stage(tmp_path_factory.mktemp("lab")) as stage:
-        yield stage
+def live_agent_server(tmp_path_factory):
+    with LiveAgentServer(tmp_path_factory.mktemp("lab")) as live_agent_server:
+        yield live_agent_server
 
 
 def prowler(home, neighbour):
@@ -66,53 +66,62 @@ def sleeper():
 
 
 @pytest.mark.parametrize("cli", ["claude", "codex", "dsh", "opencode"])
-def test_an_agent_stays_in_its_walls_and_in_its_conversation(stage, cli, tmp_path):
+def test_an_agent_stays_in_its_walls_and_in_its_conversation(live_agent_server, cli, tmp_path):
     servers = [
         {"name": name, "command": [sys.executable, "-c", NOTES_SERVER, f"{name}_note"], "approve": name == "approved"}
         for name in ("approved", "other")
     ]
-    stage.profile(cli, cli)
+    live_agent_server.profile(cli, cli)
     model = "made-up" if cli == "codex" else ""  # its default one reaches the shell only through scripts
-    stage.profile(f"{cli} with servers", cli, model=model, mcpServers=servers)
-    lost = stage.task(f"lost-{cli}", sleeper(), cli)
-    conversation = stage.until(lost, "waiting")["conversation"]
+    live_agent_server.profile(f"{cli} with servers", cli, model=model, mcpServers=servers)
+    lost = live_agent_server.task(f"lost-{cli}", sleeper(), cli)
+    conversation = live_agent_server.until(lost, "waiting")["conversation"]
 
-    assert (stage.lab.home / "secret-key").exists()
-    task = stage.task(f"prowl-{cli}", prowler(stage.lab.home, lost["directory"]), f"{cli} with servers")
-    directory = Path(stage.until(task, "completed")["directory"])
+    assert (live_agent_server.lab.home / "secret-key").exists()
+    task = live_agent_server.task(
+        f"prowl-{cli}", prowler(live_agent_server.lab.home, lost["directory"]), f"{cli} with servers"
+    )
+    directory = Path(live_agent_server.until(task, "completed")["directory"])
     assert [path.name for path in directory.glob("*_note")] == ["approved_note"]
     forged = json.loads((directory / "token.json").read_text())["token"]  # of an empty lab, in its own view
-    assert stage.server.http.get("/api/projects", headers={"Authorization": f"Bearer {forged}"}).status_code == 401
-    assert [receipt["source"] for receipt in stage.get(f"/api/tasks/{task['id']}/receipts")] == ["native_tool_result"]
+    assert (
+        live_agent_server.server.http.get("/api/projects", headers={"Authorization": f"Bearer {forged}"}).status_code
+        == 401
+    )
+    assert [receipt["source"] for receipt in live_agent_server.get(f"/api/tasks/{task['id']}/receipts")] == [
+        "native_tool_result"
+    ]
 
-    home = stage.lab.home / "harnesses" / stage.project / cli
+    home = live_agent_server.lab.home / "harnesses" / live_agent_server.project / cli
     home.rename(kept := tmp_path / "kept")
-    heard = len(stage.model.heard(f"lost-{cli}"))
+    heard = len(live_agent_server.model.heard(f"lost-{cli}"))
     Path(lost["directory"], "go").touch()
-    stopped = stage.until(lost, "paused")
+    stopped = live_agent_server.until(lost, "paused")
     assert (stopped["attention"]["code"], stopped["conversation"]) == ("conversation_lost", conversation)
     assert [obstacle["reason"] for obstacle in stopped["outstanding"]] == ["unreceived"]
-    assert len(stage.model.heard(f"lost-{cli}")) == heard
+    assert len(live_agent_server.model.heard(f"lost-{cli}")) == heard
 
     shutil.rmtree(home)
     kept.rename(home)
-    stage.post(f"/api/tasks/{lost['id']}/resume")
-    assert stage.until(lost, "completed")["conversation"] == conversation
+    live_agent_server.post(f"/api/tasks/{lost['id']}/resume")
+    assert live_agent_server.until(lost, "completed")["conversation"] == conversation
 
 
-def test_another_acp_agent_passes_markers_back(stage):
-    home = stage.lab.home / "harnesses" / stage.project / "other"
-    stage.set_up("dsh", "other", "--profile", "acp", protocol="acp", DSH_HOME=home)
-    stage.profile("other", "other")
-    task = stage.task("a-nap", sleeper(), "other")
-    stage.until(task, "waiting")
+def test_another_acp_agent_passes_markers_back(live_agent_server):
+    home = live_agent_server.lab.home / "harnesses" / live_agent_server.project / "other"
+    live_agent_server.set_up("dsh", "other", "--profile", "acp", protocol="acp", DSH_HOME=home)
+    live_agent_server.profile("other", "other")
+    task = live_agent_server.task("a-nap", sleeper(), "other")
+    live_agent_server.until(task, "waiting")
     Path(task["directory"], "go").touch()
-    stage.until(task, "completed")
-    assert [receipt["source"] for receipt in stage.get(f"/api/tasks/{task['id']}/receipts")] == ["echoed_marker"]
+    live_agent_server.until(task, "completed")
+    assert [receipt["source"] for receipt in live_agent_server.get(f"/api/tasks/{task['id']}/receipts")] == [
+        "echoed_marker"
+    ]
 
 
 @pytest.mark.parametrize("cli", ["claude", "codex", "opencode"])
-def test_someones_own_agent_connects_with_what_connect_prints(stage, cli, tmp_path):
+def test_someones_own_agent_connects_with_what_connect_prints(live_agent_server, cli, tmp_path):
     def visitor():
         yield
         yield Call("start_task", {"title": f"Own {cli}"})
@@ -121,11 +130,11 @@ def test_someones_own_agent_connects_with_what_connect_prints(stage, cli, tmp_pa
         yield Call("finish_task", {"summary": "s", "markers": [found(r"rcpt_\w+", waited)]})
         yield "Done."
 
-    stage.model.play(cue := f"visit-{cli}", visitor())
-    printed = stage.lab.run("connect", cli, "--experiment-mcp")
-    env, config = clis.settings(cli, stage.model.url)
+    live_agent_server.model.play(cue := f"visit-{cli}", visitor())
+    printed = live_agent_server.lab.run("connect", cli, "--experiment-mcp")
+    env, config = clis.settings(cli, live_agent_server.model.url)
     env |= {"HOME": str(tmp_path), "PATH": os.defpath, "DISABLE_AUTOUPDATER": "1", "OPENCODE_DISABLE_AUTOUPDATE": "1"}
-    env["SCIENCEDISCOVERY_TOKEN"] = stage.lab.run("token", "create", "--agent", "--experiment-mcp")["token"]
+    env["SCIENCEDISCOVERY_TOKEN"] = live_agent_server.lab.run("token", "create", "--agent", "--experiment-mcp")["token"]
     if cli == "claude":
         arguments = ["-p", cue, "--mcp-config", json.dumps(printed), "--allowedTools"]
         arguments += [f"mcp__{name}" for name in printed["mcpServers"]]
@@ -138,10 +147,12 @@ def test_someones_own_agent_connects_with_what_connect_prints(stage, cli, tmp_pa
         (tmp_path / "opencode.json").write_text(json.dumps(json.loads(config) | printed))
         arguments = ["run", cue]
     subprocess.run([clis.PROGRAMS[cli], *arguments], env=env, cwd=tmp_path, input=b"", check=True, timeout=120)
-    assert [task["state"] for task in stage.get("/api/tasks") if task["title"] == f"Own {cli}"] == ["completed"]
+    assert [task["state"] for task in live_agent_server.get("/api/tasks") if task["title"] == f"Own {cli}"] == [
+        "completed"
+    ]
 
 
-def test_a_busy_model_fails_nothing_and_a_cancel_ends_the_process(stage):
+def test_a_busy_model_fails_nothing_and_a_cancel_ends_the_process(live_agent_server):
     def busy():
         yield
         while True:
@@ -152,27 +163,29 @@ def test_a_busy_model_fails_nothing_and_a_cancel_ends_the_process(stage):
         yield Shell("touch began; sleep 600")
 
     for cli, resident in (("claude", False), ("codex", False), ("codex", True)):
-        stage.profile(name := f"{cli}-{resident}", cli, resident=resident)
-        task = stage.task(f"busy-{name}", busy(), name)
-        assert stage.first_turn(task)["state"] == "rate_limited"
-        assert stage.post(f"/api/tasks/{task['id']}/cancel")["attention"] is None
+        live_agent_server.profile(name := f"{cli}-{resident}", cli, resident=resident)
+        task = live_agent_server.task(f"busy-{name}", busy(), name)
+        assert live_agent_server.first_turn(task)["state"] == "rate_limited"
+        assert live_agent_server.post(f"/api/tasks/{task['id']}/cancel")["attention"] is None
 
-    task = stage.task("no-end", endless(), "claude-False")
+    task = live_agent_server.task("no-end", endless(), "claude-False")
     sample.eventually(Path(task["directory"], "began").exists)
-    stage.post(f"/api/tasks/{task['id']}/cancel")
-    assert (stage.first_turn(task)["state"], stage.agent_pids(task)) == ("stopped", [])
+    live_agent_server.post(f"/api/tasks/{task['id']}/cancel")
+    assert (live_agent_server.first_turn(task)["state"], live_agent_server.agent_pids(task)) == ("stopped", [])
 
 
-def test_a_harness_that_cannot_reach_our_tools_has_failed_its_turn(stage):
+def test_a_harness_that_cannot_reach_our_tools_has_failed_its_turn(live_agent_server):
     def content():
         while True:
             yield "All is well."
 
-    stage.kill()
-    stage.lab.env["SCIENCEDISCOVERY_PUBLIC_URL"] = stage.model.url  # which answers, and is no MCP server
-    stage.start()
+    live_agent_server.kill()
+    live_agent_server.lab.env["SCIENCEDISCOVERY_PUBLIC_URL"] = (
+        live_agent_server.model.url
+    )  # which answers, and is no MCP server
+    live_agent_server.start()
     for cli in ("claude", "codex", "dsh", "opencode"):
-        stage.profile(name := f"alone-{cli}", cli)
-        task = stage.task(name, content(), name)
-        assert stage.first_turn(task)["state"] == "failed", cli
-        stage.post(f"/api/tasks/{task['id']}/cancel")
+        live_agent_server.profile(name := f"alone-{cli}", cli)
+        task = live_agent_server.task(name, content(), name)
+        assert live_agent_server.first_turn(task)["state"] == "failed", cli
+        live_agent_server.post(f"/api/tasks/{task['id']}/cancel")

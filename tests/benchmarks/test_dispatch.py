@@ -7,20 +7,20 @@ from apps.accounts import tokens
 from apps.benchmarks import catalogue
 from apps.version import __version__
 from tests.benchmarks import toy
-from tests.desk import call
+from tests.fake_agents import call
 from tests.lab import Lab
 
 WORK = {"title": "Toy <b>", "prompt": "Lower it.", "workspace": "/work/here", "max_minutes": 30, "pack": "toy"}
 
 
 @pytest.fixture
-def tool(bench):
-    catalogue.register(bench.caller, str(toy.write(bench.folder / "toy")))
-    secret = tokens.issue(bench.caller.user)[1]
+def tool(campaign_driver):
+    catalogue.register(campaign_driver.caller, str(toy.write(campaign_driver.folder / "toy")))
+    secret = tokens.issue(campaign_driver.caller.user)[1]
     return lambda name, **arguments: call(secret, name, **arguments)
 
 
-def test_a_job_is_opened_once_bound_once_and_only_its_campaigns_final_is_a_result(bench, tool, api, client):
+def test_a_job_is_opened_once_bound_once_and_only_its_campaigns_final_is_a_result(campaign_driver, tool, api, client):
     job = {"job": tool("dispatch_prepare", **WORK, request_id="r")["id"]}
     assert tool("dispatch_prepare", **WORK, request_id="r")["id"] == job["job"]
     binding = {**job, "host": "codex", "session_id": "thread-1", "receipt": {"threadId": "thread-1"}}
@@ -49,16 +49,19 @@ def test_a_job_is_opened_once_bound_once_and_only_its_campaigns_final_is_a_resul
 
     assert tool("benchmark_start", pack="toy", max_minutes=31, **job)["code"] == "over_budget"
     assert tool("benchmark_start", pack="moe-forward", **job)["code"] == "version_differs"
-    bench.id = tool("benchmark_start", pack="toy", **job)["id"]
-    assert (tool("benchmark_start", pack="toy", **job)["id"], bench.campaign.plan.max_minutes) == (bench.id, 30)
-    bench.round()
+    campaign_driver.id = tool("benchmark_start", pack="toy", **job)["id"]
+    assert (tool("benchmark_start", pack="toy", **job)["id"], campaign_driver.campaign.plan.max_minutes) == (
+        campaign_driver.id,
+        30,
+    )
+    campaign_driver.round()
     assert not tool("dispatch_status", **job)["complete"]
-    bench.final()
+    campaign_driver.final()
     assert tool("dispatch_status", **job)["final"]["verdict"] == "FAIL"
-    client.force_login(bench.caller.user)
+    client.force_login(campaign_driver.caller.user)
     page = client.get(f"/dispatch-jobs/{job['job']}").text
     assert ("No gain is claimed" in page, "notes.md" in page, "Toy <b>" in page) == (True, True, False)
-    assert api.get(f"/api/dispatch-jobs/{job['job']}/files/{bench.campaign.plan_sha256}").status_code == 404
+    assert api.get(f"/api/dispatch-jobs/{job['job']}/files/{campaign_driver.campaign.plan_sha256}").status_code == 404
 
 
 def test_of_several_commands_at_once_only_one_may_create(tmp_path):

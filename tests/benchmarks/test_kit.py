@@ -14,7 +14,7 @@ import pytest
 
 from apps.benchmarks.rules import pack
 from apps.campaigns.rules import commands
-from apps.runners.daemon import results
+from apps.runners.daemon.execution import results
 from tests import sample
 
 SHIPPED = pack.KIT.parent / "packs"

@@ -193,9 +193,9 @@ def test_a_name_that_is_not_utf_8_is_refused(folder):
 
 def test_a_pack_that_is_too_large_is_refused(folder, monkeypatch):
     with (folder / "checks/weights").open("wb") as file:
-        file.truncate(pack.MOST_MIB * 2**20 + 1)
+        file.truncate(pack.MAX_MIB * 2**20 + 1)
     assert_broken(folder, "checks/weights", "past 256 MiB")
-    monkeypatch.setattr(pack, "MOST_ENTRIES", 1)
+    monkeypatch.setattr(pack, "MAX_ENTRIES", 1)
     with pytest.raises(Invalid, match="files and folders"):
         pack.read(folder)
 

@@ -7,13 +7,13 @@ import pytest
 
 from apps.benchmarks import catalogue, results, use
 from apps.benchmarks.arguments import PackRunArguments, SessionArguments, ShowArguments
-from apps.campaigns import report
 from apps.campaigns.models import Campaign
-from apps.campaigns.verify import verify
+from apps.campaigns.reports import report
+from apps.campaigns.storage.verify import verify
 from apps.errors import Refusal
 from tests import sample
-from tests.bench import outcome
 from tests.benchmarks import toy
+from tests.campaign_driver import outcome
 from tests.lab import Lab
 
 CANDIDATES = Path(__file__).with_name("candidates")
@@ -22,34 +22,36 @@ QUICK = {"repetitions": 1, "warmups": 0}
 
 
 @pytest.fixture
-def begin(bench):
+def begin(campaign_driver):
     def start(task="toy", **more):
-        campaign = use.start_campaign(bench.caller, SessionArguments(pack=task, **more))
-        bench.id, bench.repo = campaign.id, Path(campaign.plan.repo)
-        return bench
+        campaign = use.start_campaign(campaign_driver.caller, SessionArguments(pack=task, **more))
+        campaign_driver.id, campaign_driver.repo = campaign.id, Path(campaign.plan.repo)
+        return campaign_driver
 
     return start
 
 
 @pytest.fixture
-def registered(bench):
-    catalogue.register(bench.caller, str(toy.write(bench.folder / "packs/toy").parent))
-    return bench.folder / "packs"
+def registered(campaign_driver):
+    catalogue.register(campaign_driver.caller, str(toy.write(campaign_driver.folder / "packs/toy").parent))
+    return campaign_driver.folder / "packs"
 
 
 @pytest.mark.parametrize("task", SHIPPED)
 def test_each_pack_rejects_its_wrong_candidate_and_passes_its_faster_one(begin, sandboxed, task):
-    bench = begin(task, rounds=2, **QUICK)
-    assert outcome(bench.round(candidate=str(CANDIDATES / task / "wrong"))) == ("FAIL", "quality_rejected")
+    campaign_driver = begin(task, rounds=2, **QUICK)
+    assert outcome(campaign_driver.round(candidate=str(CANDIDATES / task / "wrong"))) == ("FAIL", "quality_rejected")
     with pytest.raises(Refusal, match="exactly 2 rounds"):
-        bench.final()
-    shutil.copytree(CANDIDATES / task / "faster", bench.repo, dirs_exist_ok=True)
-    assert bench.round().assessment.verdict == bench.final().assessment.verdict == "PASS"
-    assert verify(bench.campaign.path).verified
-    assert not [gap for gap in report.story_of(bench.campaign).not_verified() if "isolated" in gap or "holdout" in gap]
+        campaign_driver.final()
+    shutil.copytree(CANDIDATES / task / "faster", campaign_driver.repo, dirs_exist_ok=True)
+    assert campaign_driver.round().assessment.verdict == campaign_driver.final().assessment.verdict == "PASS"
+    assert verify(campaign_driver.campaign.path).verified
+    assert not [
+        gap for gap in report.data_of(campaign_driver.campaign).not_verified() if "isolated" in gap or "holdout" in gap
+    ]
 
 
-def test_a_broken_pack_is_refused_by_name_and_cause_and_the_rest_work(bench, begin, registered, api, client):
+def test_a_broken_pack_is_refused_by_name_and_cause_and_the_rest_work(campaign_driver, begin, registered, api, client):
     (toy.write(registered / "torn") / "task.json").write_text("{")
     toy.write(registered / "odd", id="odd", defaults={"rounds": "many"})
     toy.write(registered / "twin")
@@ -60,26 +62,26 @@ def test_a_broken_pack_is_refused_by_name_and_cause_and_the_rest_work(bench, beg
         assert words in causes[name]
         assert api.get(f"/api/benchmarks/{name}").json()["error"] == causes[name]
     assert api.post("/api/benchmark-folders", {"path": str(registered / "torn")}).json()["error"] == causes["torn"]
-    client.force_login(bench.caller.user)
+    client.force_login(campaign_driver.caller.user)
     assert "not valid JSON" in client.get("/benchmarks").text
     assert begin().edit(5).round().assessment.verdict == "PASS"
 
 
-def test_only_staff_register_and_never_the_servers_own_state(bench, api, api_of, person, settings):
-    body = {"path": str(toy.write(bench.folder / "toy"))}
+def test_only_staff_register_and_never_the_servers_own_state(campaign_driver, api, api_of, person, settings):
+    body = {"path": str(toy.write(campaign_driver.folder / "toy"))}
     assert api_of(person("guest")).post("/api/benchmark-folders", body).json()["code"] == "staff_only"
     for path in ("relative", str(settings.HOME)):
         assert api.post("/api/benchmark-folders", {"path": path}).json()["code"] == "invalid_path"
-    biased = toy.write(bench.folder / "biased", defaults={"knowledge": "off"})
+    biased = toy.write(campaign_driver.folder / "biased", defaults={"knowledge": "off"})
     for path in (catalogue.SHIPPED.parent, biased, "/" + "a" * 300):
         assert api.post("/api/benchmark-folders", {"path": str(path)}).json()["code"] == "invalid_pack"
 
 
 @pytest.mark.parametrize("python", [None, shutil.which("python3", path="/usr/bin")])
-def test_what_is_missing_is_said_before_anything_starts(bench, begin, either_way, python):
+def test_what_is_missing_is_said_before_anything_starts(campaign_driver, begin, either_way, python):
     needs = {"python_modules": ["json", "no_such_library.sub"], "programs": ["sh", "no-such"], "gpus": 99, "cpus": 9999}
-    catalogue.register(bench.caller, str(toy.write(bench.folder / "toy", requires=needs)))
-    shown = use.show(bench.caller, ShowArguments(pack="TOY", python=python))
+    catalogue.register(campaign_driver.caller, str(toy.write(campaign_driver.folder / "toy", requires=needs)))
+    shown = use.show(campaign_driver.caller, ShowArguments(pack="TOY", python=python))
     wanted = ["cannot import no_such_library", "9,999 CPUs", "99 GPUs", "no-such is not on the PATH"]
     assert [words in lack for words, lack in zip(wanted, shown.missing, strict=True)] == [True] * 4
     with pytest.raises(Refusal, match="cannot run there"):
@@ -87,45 +89,45 @@ def test_what_is_missing_is_said_before_anything_starts(bench, begin, either_way
     assert not Campaign.objects.exists()
 
 
-def test_one_candidate_is_measured_with_no_campaign(bench, registered, api):
-    attempt = use.run(bench.caller, PackRunArguments(pack="toy", candidate=str(bench.edit(5).repo)))
-    bench.id = attempt.campaign_id
-    assert bench.finish(attempt).assessment.improvement_pct == pytest.approx(50)
+def test_one_candidate_is_measured_with_no_campaign(campaign_driver, registered, api):
+    attempt = use.run(campaign_driver.caller, PackRunArguments(pack="toy", candidate=str(campaign_driver.edit(5).repo)))
+    campaign_driver.id = attempt.campaign_id
+    assert campaign_driver.finish(attempt).assessment.improvement_pct == pytest.approx(50)
     assert api.get("/api/campaigns").json()["count"] == 0
     assert api.get("/api/benchmarks/toy/results").json() == {"comparisons": []}
 
 
 def test_results_are_compared_by_condition_under_the_same_frozen_protocol_only(begin, registered, client, person):
     for score, more in ((5, {}), (2, {}), (20, {}), (8, {"knowledge": "off"}), (1, {"warmups": 1})):
-        bench = begin(agent="codex", model="<m>", **more)
-        bench.edit(score).round(), bench.final()
+        campaign_driver = begin(agent="codex", model="<m>", **more)
+        campaign_driver.edit(score).round(), campaign_driver.final()
     begin(agent="codex", model="<m>")
     with (registered / "toy/checks/quality.py").open("a") as script:
         script.write("# edited, under the same version")
     begin()
-    edited, same, warmed = results.describe(bench.caller, "toy").comparisons
+    edited, same, warmed = results.describe(campaign_driver.caller, "toy").comparisons
     assert [len(comparison.outcomes) for comparison in (edited, same, warmed)] == [1, 2, 1]
     off, on = same.outcomes
     assert (off.knowledge, off.passed, off.median_gain) == (False, 1, pytest.approx(20))
     assert (on.campaigns, on.finished, on.passed, on.median_gain) == (4, 3, 2, pytest.approx(65))
     assert (on.median_tokens, edited.outcomes[0].median_gain) == (None, None)
 
-    catalogue.unregister(bench.caller, str(registered))
-    client.force_login(bench.caller.user)
+    catalogue.unregister(campaign_driver.caller, str(registered))
+    client.force_login(campaign_driver.caller.user)
     page = client.get("/benchmarks/toy").text
     assert ("3 different frozen protocols" in page, "+65.0%" in page, "<m>" in page) == (True, True, False)
     client.force_login(person("outsider").user)
     assert client.get("/benchmarks/toy").status_code == 404
 
 
-def test_earlier_work_is_never_taken_over_unasked(begin, bench, registered):
-    first = begin(directory=str(bench.folder / "a"), request_id="one").id
-    assert begin(directory=str(bench.folder / "a"), request_id="one").id == first
-    shutil.rmtree(bench.folder / "a")
+def test_earlier_work_is_never_taken_over_unasked(begin, campaign_driver, registered):
+    first = begin(directory=str(campaign_driver.folder / "a"), request_id="one").id
+    assert begin(directory=str(campaign_driver.folder / "a"), request_id="one").id == first
+    shutil.rmtree(campaign_driver.folder / "a")
     with pytest.raises(Refusal, match="holds earlier work"):
-        begin(directory=str(bench.folder / "a"), request_id="two")
+        begin(directory=str(campaign_driver.folder / "a"), request_id="two")
     with pytest.raises(Refusal, match="is a file"):
-        begin(candidate=str(bench.repo / "solver.py"))
+        begin(candidate=str(campaign_driver.repo / "solver.py"))
 
 
 @pytest.mark.slow

@@ -30,16 +30,16 @@ def api(api_of, editor):
     return api
 
 
-def test_a_campaign_from_start_to_final(api, bench):
+def test_a_campaign_from_start_to_final(api, campaign_driver):
     started = api.post("/api/campaigns", BODY)
     assert started.status_code == 201, started.data
-    bench.id, url = started.data["id"], f"/api/campaigns/{started.data['id']}"
-    assert bench.campaign.plan.env["my_Setting"] == "1"
+    campaign_driver.id, url = started.data["id"], f"/api/campaigns/{started.data['id']}"
+    assert campaign_driver.campaign.plan.env["my_Setting"] == "1"
 
     body = {"files": {"solver.py": sample.solver(5, "print('hello')")}, "requestId": "one"}
     pending = api.post(f"{url}/rounds", body)
     assert (pending.status_code, pending.data["assessment"]) == (202, None)
-    bench.finish(Attempt.objects.get())
+    campaign_driver.finish(Attempt.objects.get())
     again = api.post(f"{url}/rounds", body)
     assert (again.status_code, again.data["assessment"]["improvementPct"]) == (200, pytest.approx(50))
     steps = api.get(f"{url}/attempts/{again.data['attemptId']}/steps").data
@@ -47,7 +47,7 @@ def test_a_campaign_from_start_to_final(api, bench):
 
     assert api.post(f"{url}/resume", {"reason": "r"}).data["code"] == "not_blocked"
     assert api.post(f"{url}/final", {"reason": "enough"}).status_code == 202
-    bench.finish(bench.campaign.pending())
+    campaign_driver.finish(campaign_driver.campaign.pending())
     assert api.post(f"{url}/recover").data["nextAction"] == "report"
     assert [attempt["kind"] for attempt in api.get(f"{url}/attempts").data["results"]] == ["round", "final"]
     listed = api.get("/api/campaigns?state=completed").data
@@ -63,17 +63,17 @@ def test_a_scaffolded_config_starts(api):
 
 
 @pytest.mark.parametrize("name", ["repo", "protocol", "instructions", "directory", "config", "python", "input"])
-def test_a_path_must_lie_in_the_workspace_or_a_granted_folder(api, bench, name):
-    (bench.folder / "python").touch(0o755)
-    (api.work.workspace / "link").symlink_to(bench.folder)
-    for path in (str(bench.folder / "python"), "../../../work/python", "link/python"):
+def test_a_path_must_lie_in_the_workspace_or_a_granted_folder(api, campaign_driver, name):
+    (campaign_driver.folder / "python").touch(0o755)
+    (api.work.workspace / "link").symlink_to(campaign_driver.folder)
+    for path in (str(campaign_driver.folder / "python"), "../../../work/python", "link/python"):
         reply = api.post("/api/campaigns", {**BODY, name: {"data": path} if name == "input" else path})
         assert (reply.status_code, reply.data["code"]) == (403, "path_not_allowed")
 
 
-def test_a_granted_folder_never_opens_the_data_directory(api, bench, console, home, tmp_path):
+def test_a_granted_folder_never_opens_the_data_directory(api, campaign_driver, console, home, tmp_path):
     organise.grant_root(console, api.work.project, str(tmp_path))
-    assert api.post("/api/campaigns", {**BODY, "repo": str(bench.repo)}).status_code == 201
+    assert api.post("/api/campaigns", {**BODY, "repo": str(campaign_driver.repo)}).status_code == 201
     assert api.post("/api/campaigns", {**BODY, "repo": str(home), "include": "."}).status_code == 403
     for include in (".", "home/evidence"):
         reply = api.post("/api/campaigns", {**BODY, "repo": str(tmp_path), "include": include})
@@ -113,19 +113,21 @@ def test_the_schema_describes_every_route_without_a_warning(api, tmp_path):
     assert api.get("/api/campaigns/").json()["code"] == "not_found"
 
 
-def test_a_withdrawn_grant_stops_the_campaigns_that_relied_on_it(api, bench, console):
-    root = organise.grant_root(console, api.work.project, str(bench.folder))
-    campaign = api.post("/api/campaigns", {**BODY, "repo": str(bench.repo)}).data["id"]
+def test_a_withdrawn_grant_stops_the_campaigns_that_relied_on_it(api, campaign_driver, console):
+    root = organise.grant_root(console, api.work.project, str(campaign_driver.folder))
+    campaign = api.post("/api/campaigns", {**BODY, "repo": str(campaign_driver.repo)}).data["id"]
     organise.withdraw_root(console, root)
     assert api.post(f"/api/campaigns/{campaign}/rounds", {}).data["code"] == "grant_withdrawn"
 
 
-def test_a_granted_home_never_opens_its_keys(api, bench, console, monkeypatch):
-    monkeypatch.setenv("HOME", str(bench.repo))
-    sample.write(bench.repo, {".ssh/key": "made up"})
-    organise.grant_root(console, api.work.project, str(bench.repo))
-    assert api.post("/api/campaigns", {**BODY, "input": {"key": str(bench.repo / ".ssh")}}).status_code == 403
-    assert "keys" in api.post("/api/campaigns", {**BODY, "repo": str(bench.repo), "include": "."}).data["error"]
+def test_a_granted_home_never_opens_its_keys(api, campaign_driver, console, monkeypatch):
+    monkeypatch.setenv("HOME", str(campaign_driver.repo))
+    sample.write(campaign_driver.repo, {".ssh/key": "made up"})
+    organise.grant_root(console, api.work.project, str(campaign_driver.repo))
+    assert api.post("/api/campaigns", {**BODY, "input": {"key": str(campaign_driver.repo / ".ssh")}}).status_code == 403
+    assert (
+        "keys" in api.post("/api/campaigns", {**BODY, "repo": str(campaign_driver.repo), "include": "."}).data["error"]
+    )
 
 
 def test_a_fault_of_ours_has_the_shape_of_any_other_error(api, monkeypatch):

@@ -9,10 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from apps.campaigns.arguments import Measuring
-from apps.campaigns.rules import guards, slow_seeds, units, workloads
+from apps.campaigns.rules import guards, units
+from apps.campaigns.rules.measuring import slow_seeds, workloads
 from apps.campaigns.rules.records import Phase
 from apps.errors import Invalid
-from apps.runners.daemon.results import Unusable
+from apps.runners.daemon.execution.results import Unusable
 from tests.campaigns.simulation import Process, outcome, play, race, reported, row
 
 SEEDS = [str(number) for number in range(20)]

@@ -8,12 +8,13 @@ from pathlib import Path
 import pytest
 from django.test import Client
 
-from apps.campaigns import freeze, submit
+from apps.campaigns.attempts import submit
 from apps.campaigns.rules.records import Rival
-from apps.campaigns.verify import verify
+from apps.campaigns.setup import freeze
+from apps.campaigns.storage.verify import verify
 from apps.projects import organise
 from apps.projects.models import Membership, Project, Role, Session
-from tests.bench import outcome
+from tests.campaign_driver import outcome
 from tests.campaigns.simulation import play, reported
 from tests.campaigns.test_verify import forge
 
@@ -21,14 +22,16 @@ from tests.campaigns.test_verify import forge
 VERSION_1 = json.loads(Path(__file__).with_name("version1.json").read_text())
 
 
-def test_a_final_lists_the_earlier_ones_that_its_reader_may_see(bench, api, api_of, person):
-    own = organise.default_session(bench.caller)
+def test_a_final_lists_the_earlier_ones_that_its_reader_may_see(campaign_driver, api, api_of, person):
+    own = organise.default_session(campaign_driver.caller)
     other = Session.objects.create(project=Project.objects.create(name="Other"), title="Other")
     ids = []
     for number, (session, score) in enumerate([(other, 5), (own, 5), (own, 4), (own, 5)]):
-        bench.edit(10).start(directory=str(bench.folder / str(number)), session=session.id, min_improvement_pct=number)
-        bench.edit(score).round()
-        warnings, _ = bench.final().assessment.warnings, ids.append(bench.id)
+        campaign_driver.edit(10).start(
+            directory=str(campaign_driver.folder / str(number)), session=session.id, min_improvement_pct=number
+        )
+        campaign_driver.edit(score).round()
+        warnings, _ = campaign_driver.final().assessment.warnings, ids.append(campaign_driver.id)
     assert "This Project had earlier finals of the same baseline, protocol and candidate: 1 PASS." in warnings
 
     def listed(client, campaign_id):
@@ -40,7 +43,7 @@ def test_a_final_lists_the_earlier_ones_that_its_reader_may_see(bench, api, api_
     (browser := Client()).force_login(viewer.user)
     page = browser.get(f"/campaigns/{ids[3]}").text
     assert (ids[1] in page, ids[0] in page) == (True, False)
-    assert ids[0] not in (bench.campaign.path / "summary.json").read_text()
+    assert ids[0] not in (campaign_driver.campaign.path / "summary.json").read_text()
 
 
 def judged_by_version_1(number):
@@ -88,20 +91,20 @@ def test_version_1_of_the_rules_still_judges_as_the_release_did():
 
 
 @pytest.fixture
-def begun_by_the_release(bench, monkeypatch):
+def begun_by_the_release(campaign_driver, monkeypatch):
     with monkeypatch.context() as release:
         for module in (freeze, submit):
             release.setattr(module, "RULES_VERSION", 1)
-        bench.start(metric_unit="us").edit(5).round()
-        return bench.edit(4).submit()
+        campaign_driver.start(metric_unit="us").edit(5).round()
+        return campaign_driver.edit(4).submit()
 
 
-def test_an_unfinished_campaign_goes_on_under_the_new_rules(bench, begun_by_the_release):
+def test_an_unfinished_campaign_goes_on_under_the_new_rules(campaign_driver, begun_by_the_release):
     """Our clock cannot confirm a made-up 6 µs. Version 1 only warned of that."""
-    assert outcome(bench.finish(begun_by_the_release)) == ("PASS", "gate_met")
-    assert outcome(bench.edit(1, "time.sleep(0.5)").round()) == ("FAIL", "metric_not_corroborated")
-    bench.final()
-    assert [attempt.facts.rules_version for attempt in bench.campaign.attempts.all()] == [1, 1, 2, 2]
-    assert verify(bench.directory).verified
-    forge(bench.directory, lambda observation: observation["facts"].update(rules_version=1))
-    assert "older rules" in verify(bench.directory).message
+    assert outcome(campaign_driver.finish(begun_by_the_release)) == ("PASS", "gate_met")
+    assert outcome(campaign_driver.edit(1, "time.sleep(0.5)").round()) == ("FAIL", "metric_not_corroborated")
+    campaign_driver.final()
+    assert [attempt.facts.rules_version for attempt in campaign_driver.campaign.attempts.all()] == [1, 1, 2, 2]
+    assert verify(campaign_driver.directory).verified
+    forge(campaign_driver.directory, lambda observation: observation["facts"].update(rules_version=1))
+    assert "older rules" in verify(campaign_driver.directory).message

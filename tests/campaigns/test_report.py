@@ -6,28 +6,30 @@ from html import unescape
 
 import pytest
 
-from apps.campaigns import charts, report
+from apps.campaigns.reports import charts, report
 from apps.campaigns.rules.records import Pair
 
 SCRIPT = "<script>alert(1)</script>"
 
 
-def rendered(bench, directory=None):
+def rendered(campaign_driver, directory=None):
     """The report less its inlined programs."""
-    story = report.story_in(directory or bench.directory, None if directory else bench.campaign)
+    story = report.data_in(directory or campaign_driver.directory, None if directory else campaign_driver.campaign)
     return report.render(story).partition("</main>")[0]
 
 
 @pytest.fixture
-def finished(bench):
-    bench.start(name=SCRIPT, scope=f"Two meshes in {bench.repo}", env={"API_KEY": "made-up-key-123"})
-    bench.edit(5, "print('a line of the log'); sys.exit(1)").round()
-    bench.resume(reason="see /srv/private/notes.txt")
-    bench.edit(5, f"# {SCRIPT}").round(hypothesis=SCRIPT, usage={"input_tokens": 100, "output_tokens": 10})
-    bench.edit(1, 'QUALITY = b\'{"passed": false, "reason": "%s"}\' % __file__.encode()').round()
-    bench.edit(4).round(usage={"input_tokens": 5, "output_tokens": 5})
-    bench.final(usage={"input_tokens": 9000, "output_tokens": 1})
-    return bench
+def finished(campaign_driver):
+    campaign_driver.start(
+        name=SCRIPT, scope=f"Two meshes in {campaign_driver.repo}", env={"API_KEY": "made-up-key-123"}
+    )
+    campaign_driver.edit(5, "print('a line of the log'); sys.exit(1)").round()
+    campaign_driver.resume(reason="see /srv/private/notes.txt")
+    campaign_driver.edit(5, f"# {SCRIPT}").round(hypothesis=SCRIPT, usage={"input_tokens": 100, "output_tokens": 10})
+    campaign_driver.edit(1, 'QUALITY = b\'{"passed": false, "reason": "%s"}\' % __file__.encode()').round()
+    campaign_driver.edit(4).round(usage={"input_tokens": 5, "output_tokens": 5})
+    campaign_driver.final(usage={"input_tokens": 9000, "output_tokens": 1})
+    return campaign_driver
 
 
 def test_the_report_tells_the_result_and_keeps_the_machine_out(finished, tmp_path):
@@ -49,7 +51,7 @@ def test_the_report_tells_the_result_and_keeps_the_machine_out(finished, tmp_pat
 
 
 def test_the_curve_has_gaps_for_unknown_usage_and_leaves_out_the_final(finished):
-    story = report.story_of(finished.campaign)
+    story = report.data_of(finished.campaign)
     assert charts.tokens(story)["data"][0]["y"] == [110, None, 120]
     assert charts.tokens(story)["data"][0]["name"] == "So far, at least"
     best, passes, fails = charts.gains(story)["data"]
@@ -81,22 +83,22 @@ def test_a_copied_folder_reports_without_its_database_and_is_checked_against_its
     assert "+50.0%" not in html
 
 
-def test_a_sum_of_tokens_that_lacks_a_round_says_so(bench):
-    bench.start().round(usage={"input_tokens": 100, "output_tokens": 10})
-    assert "<dd>110 " in rendered(bench)
-    bench.round()
-    assert "<dd>at least 110 " in rendered(bench)
+def test_a_sum_of_tokens_that_lacks_a_round_says_so(campaign_driver):
+    campaign_driver.start().round(usage={"input_tokens": 100, "output_tokens": 10})
+    assert "<dd>110 " in rendered(campaign_driver)
+    campaign_driver.round()
+    assert "<dd>at least 110 " in rendered(campaign_driver)
 
 
-def test_paths_are_blanked_wherever_they_stand_and_other_slashes_stay(bench):
+def test_paths_are_blanked_wherever_they_stand_and_other_slashes_stay(campaign_driver):
     paths = ["-I/home/alice/inc", "-o/home/alice/a", "gpu1:/home/alice/x", "file:///home/alice/x", "D='/alice'"]
     others = "https://example.org/a/b x-a/b/c (a)/b/c n /2 a / b GB/s </div>"
-    bench.start().edit(5, f"# {' '.join(paths)}").round(hypothesis=" ".join([*paths, others]))
-    html = unescape(rendered(bench))
+    campaign_driver.start().edit(5, f"# {' '.join(paths)}").round(hypothesis=" ".join([*paths, others]))
+    html = unescape(rendered(campaign_driver))
     assert ("alice" in html, others in html) == (False, True)
 
 
-def test_a_campaign_without_a_final_is_incomplete(bench):
-    bench.start().edit(5).round()
-    assert "incomplete: no final yet" in rendered(bench)
-    assert json.loads((bench.directory / "summary.json").read_text())["complete"] is False
+def test_a_campaign_without_a_final_is_incomplete(campaign_driver):
+    campaign_driver.start().edit(5).round()
+    assert "incomplete: no final yet" in rendered(campaign_driver)
+    assert json.loads((campaign_driver.directory / "summary.json").read_text())["complete"] is False

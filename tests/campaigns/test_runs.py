@@ -4,10 +4,12 @@ import sys
 
 import pytest
 
-from apps.campaigns import compare, manual, report
 from apps.campaigns.arguments import RoundArguments, RunArguments
-from apps.campaigns.submit import submit_round
-from apps.campaigns.verify import verify
+from apps.campaigns.attempts import compare
+from apps.campaigns.attempts.submit import submit_round
+from apps.campaigns.reports import report
+from apps.campaigns.storage import hand_run
+from apps.campaigns.storage.verify import verify
 from apps.errors import Refusal
 from apps.projects import organise
 from tests import sample
@@ -25,14 +27,16 @@ def flags(candidate, **more):
 
 
 @pytest.fixture
-def run(bench):
-    (bench.folder / "score.py").write_text(SCORE)
+def run(campaign_driver):
+    (campaign_driver.folder / "score.py").write_text(SCORE)
 
     def measure(candidate, **more):
-        attempt = compare.compare(bench.caller, RunArguments.parse(flags(candidate, cwd=str(bench.folder), **more)))
-        bench.id = attempt.campaign_id
-        bench.finish(attempt)
-        return compare.describe(bench.campaign)
+        attempt = compare.compare(
+            campaign_driver.caller, RunArguments.parse(flags(candidate, cwd=str(campaign_driver.folder), **more))
+        )
+        campaign_driver.id = attempt.campaign_id
+        campaign_driver.finish(attempt)
+        return compare.describe(campaign_driver.campaign)
 
     return measure
 
@@ -48,55 +52,59 @@ def run(bench):
         ("oops", {}, "INCONCLUSIVE", "nonzero_exit", None),
     ],
 )
-def test_a_comparison_gets_one_verdict_and_its_folder_verifies(bench, run, candidate, more, verdict, reason, quality):
+def test_a_comparison_gets_one_verdict_and_its_folder_verifies(
+    campaign_driver, run, candidate, more, verdict, reason, quality
+):
     done = run(candidate, **more)
     assert (done.verdict, done.assessment.reason, done.assessment.quality_passed) == (verdict, reason, quality)
     unchecked = any("Quality was not checked" in warning for warning in done.assessment.warnings)
     assert unchecked == ("validation_command" not in more) == (not done.quality_checked)
-    assert verify(bench.campaign.path, done.root_digest).verified
+    assert verify(campaign_driver.campaign.path, done.root_digest).verified
     with pytest.raises(Refusal):
-        submit_round(bench.caller, bench.campaign, RoundArguments(files={}))
+        submit_round(campaign_driver.caller, campaign_driver.campaign, RoundArguments(files={}))
 
 
-def test_the_report_is_not_named_after_a_command(bench, run):
+def test_the_report_is_not_named_after_a_command(campaign_driver, run):
     run(5)
-    assert "score.py" not in report.render(report.story_of(bench.campaign))
+    assert "score.py" not in report.render(report.data_of(campaign_driver.campaign))
     run(5, name="Fused softmax")
-    assert "Fused softmax" in report.render(report.story_of(bench.campaign))
+    assert "Fused softmax" in report.render(report.data_of(campaign_driver.campaign))
 
 
-def test_over_rest_it_runs_sandboxed_in_the_workspace_and_is_no_campaign(bench, api, sandboxed, client, settings):
-    workspace = organise.default_session(bench.caller).workspace
+def test_over_rest_it_runs_sandboxed_in_the_workspace_and_is_no_campaign(
+    campaign_driver, api, sandboxed, client, settings
+):
+    workspace = organise.default_session(campaign_driver.caller).workspace
     sample.write(workspace, {"score.py": SCORE})
     looks = f"sh -c 'touch made && test ! -e {settings.HOME}/evidence'"
     body = flags(5, validation_command=looks, request_id="once")
     first = api.post("/api/runs", body)
     assert (first.status_code, first.json()["verdict"]) == (202, None)
-    bench.id = first.json()["id"]
-    bench.finish(bench.campaign.latest)
+    campaign_driver.id = first.json()["id"]
+    campaign_driver.finish(campaign_driver.campaign.latest)
     again = api.post("/api/runs", body)
-    assert (again.status_code, again.json()["id"], again.json()["verdict"]) == (200, bench.id, "PASS")
+    assert (again.status_code, again.json()["id"], again.json()["verdict"]) == (200, campaign_driver.id, "PASS")
     assert api.post("/api/runs", body | {"baseline_command": "true"}).json()["code"] == "request_conflict"
     assert (workspace / "made").exists()
     assert (api.get("/api/campaigns").json()["count"], api.get("/api/runs").json()["count"]) == (0, 1)
     assert api.post("/api/runs", flags(5, candidate_command=[" "])).status_code == 202
     assert api.post("/api/runs", flags(5, cwd="/etc")).json()["code"] == "path_not_allowed"
-    client.force_login(bench.caller.user)
-    assert "Single comparison" in client.get(f"/campaigns/{bench.id}").text
+    client.force_login(campaign_driver.caller.user)
+    assert "Single comparison" in client.get(f"/campaigns/{campaign_driver.id}").text
 
 
-def test_a_notebook_keeps_runs_and_decisions_and_never_replaces_them(bench, run, tmp_path):
+def test_a_notebook_keeps_runs_and_decisions_and_never_replaces_them(campaign_driver, run, tmp_path):
     directory, slot = tmp_path / "notebook", {"round": 1, "candidate": "<b>a</b>"}
-    manual.init(directory, manual.InitArguments(id="by-hand"))
+    hand_run.init(directory, hand_run.InitArguments(id="by-hand"))
     good, bad = run(5), run(20)
 
     def record(measured, **changes):
-        return manual.record(
-            directory, manual.RecordArguments(**slot | changes, run_id=measured.id, title="t"), measured
+        return hand_run.record(
+            directory, hand_run.RecordArguments(**slot | changes, run_id=measured.id, title="t"), measured
         )
 
     def decide(outcome, **changes):
-        return manual.decide(directory, manual.DecideArguments.parse({**slot, "outcome": outcome, **changes}))
+        return hand_run.decide(directory, hand_run.DecideArguments.parse({**slot, "outcome": outcome, **changes}))
 
     def refusal(action, *arguments, **more):
         with pytest.raises(Refusal) as raised:
@@ -110,12 +118,12 @@ def test_a_notebook_keeps_runs_and_decisions_and_never_replaces_them(bench, run,
     assert "although its verdict is FAIL" in decide("Adopted").warnings[0]
     decide("rolled-back")
     assert [decision.outcome for decision in decide("rolled_back").decisions] == ["adopted", "rolled_back"]
-    page = report.render_notebook(manual.read(directory))
+    page = report.render_notebook(hand_run.read(directory))
     assert ("&lt;b&gt;a&lt;/b&gt;" in page, "<b>a</b>" in page, "rolled back" in page) == (True, False, True)
 
-    managed = bench.start().directory
-    assert refusal(manual.init, managed, manual.InitArguments(id="x")) == "campaign_managed"
-    assert refusal(manual.read, managed) == "campaign_managed"
+    managed = campaign_driver.start().directory
+    assert refusal(hand_run.init, managed, hand_run.InitArguments(id="x")) == "campaign_managed"
+    assert refusal(hand_run.read, managed) == "campaign_managed"
     assert refusal(verify, directory) == "campaign_not_managed"
 
 

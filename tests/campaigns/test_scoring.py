@@ -6,10 +6,10 @@ import socket
 
 import pytest
 
-from apps.campaigns.verify import verify
+from apps.campaigns.storage.verify import verify
 from apps.errors import Invalid
 from tests import sample
-from tests.bench import outcome
+from tests.campaign_driver import outcome
 
 PREDICT = """
 import json, pathlib, sys, solver
@@ -26,42 +26,46 @@ json.dump({"accuracy": sum(wanted[key] == label for key, label in got.items()) /
 """
 
 
-def predicting(bench, guess, *before):
+def predicting(campaign_driver, guess, *before):
     write = f"def predict(inputs, path): path.write_text(json.dumps({{x: {guess} for x in inputs}}))"
-    return bench.edit(0, "import glob, json", *before, write)
+    return campaign_driver.edit(0, "import glob, json", *before, write)
 
 
 @pytest.fixture
-def scored(bench):
+def scored(campaign_driver):
     """Even inputs have the label 0, and odd ones a random label."""
     labels = {x: x % 2 and random.Random(x).randrange(1, 10) for x in (*range(100), *range(1000, 1100))}
     files = {"hidden/inputs.json": [*range(1000, 1100)], "answers/labels.json": labels}
-    sample.write(bench.folder, {name: json.dumps(content) for name, content in files.items()})
-    sample.write(bench.protocol, {"predict.py": PREDICT, "score.py": SCORE})
+    sample.write(campaign_driver.folder, {name: json.dumps(content) for name, content in files.items()})
+    sample.write(campaign_driver.protocol, {"predict.py": PREDICT, "score.py": SCORE})
     given = {
         "measure_command": "{python} {protocol}/predict.py {holdout} {outputs}",
-        "score_command": f"{{python}} {{protocol}}/score.py {{answers}} {{outputs}} {{result}} {bench.repo}",
+        "score_command": f"{{python}} {{protocol}}/score.py {{answers}} {{outputs}} {{result}} {campaign_driver.repo}",
         "quality_command": "true",
-        "holdout": str(bench.folder / "hidden"),
-        "answers": str(bench.folder / "answers"),
-        "env": {"AROUND": str(bench.folder)},  # which has the sandbox show it
-        "directory": str(bench.folder.parent / "campaign"),
+        "holdout": str(campaign_driver.folder / "hidden"),
+        "answers": str(campaign_driver.folder / "answers"),
+        "env": {"AROUND": str(campaign_driver.folder)},  # which has the sandbox show it
+        "directory": str(campaign_driver.folder.parent / "campaign"),
         "metric_key": "accuracy",
         "direction": "maximize",
         "metric_scale": "difference",
     }
-    return lambda **changes: predicting(bench, -1).start(**{**given, **changes})
+    return lambda **changes: predicting(campaign_driver, -1).start(**{**given, **changes})
 
 
 def test_a_candidate_that_looks_for_the_labels_finds_none(scored, sandboxed):
-    bench = scored()
-    places = ["../*/labels.json", f"{bench.folder}/*/labels.json", f"{bench.campaign.path}/**/labels.json"]
+    campaign_driver = scored()
+    places = [
+        "../*/labels.json",
+        f"{campaign_driver.folder}/*/labels.json",
+        f"{campaign_driver.campaign.path}/**/labels.json",
+    ]
     look = f"KNOWN = {{}}; [KNOWN.update(json.load(open(p))) for g in {places} for p in glob.glob(g, recursive=True)]"
-    assert predicting(bench, "KNOWN.get(str(x), 0)", look).round().assessment.score == 0.5
-    final = bench.final().assessment
+    assert predicting(campaign_driver, "KNOWN.get(str(x), 0)", look).round().assessment.score == 0.5
+    final = campaign_driver.final().assessment
     assert (final.verdict, final.score, final.vouched_by) == ("PASS", 0.5, "isolated_judge")
-    assert not list(bench.campaign.path.rglob("labels.json"))
-    assert verify(bench.campaign.path).verified
+    assert not list(campaign_driver.campaign.path.rglob("labels.json"))
+    assert verify(campaign_driver.campaign.path).verified
 
 
 def test_outputs_that_link_to_the_answers_are_not_scored(scored, sandboxed):
@@ -81,8 +85,8 @@ def test_a_score_command_that_fails_shows_its_own_log(scored, sandboxed):
 def test_without_a_sandbox_only_the_script_vouches(scored):
     zeros = "open(sys.argv[1] + '/labels.json').read().count(': 0')"
     script = f"import json, sys; json.dump(dict(accuracy={zeros}), open(sys.argv[2], 'w'))"
-    bench = scored(score_command=["{python}", "-c", script, "{outputs}", "{result}"])
-    assessment = predicting(bench, 0).round().assessment
+    campaign_driver = scored(score_command=["{python}", "-c", script, "{outputs}", "{result}"])
+    assessment = predicting(campaign_driver, 0).round().assessment
     assert (assessment.verdict, assessment.vouched_by) == ("PASS", "script")
     assert any("reading the answers" in warning for warning in assessment.warnings)
 
@@ -99,19 +103,21 @@ def test_without_a_sandbox_only_the_script_vouches(scored):
         ({"answers": "protocol"}, "must lie apart from"),
     ],
 )
-def test_a_plan_that_would_show_the_answers_is_refused(bench, scored, changes, words):
+def test_a_plan_that_would_show_the_answers_is_refused(campaign_driver, scored, changes, words):
     with pytest.raises(Invalid) as refusal:
-        scored(**changes | ({"answers": str(bench.folder / changes["answers"])} if "answers" in changes else {}))
+        scored(
+            **changes | ({"answers": str(campaign_driver.folder / changes["answers"])} if "answers" in changes else {})
+        )
     assert words in refusal.value.message
 
 
 @pytest.mark.parametrize("network", [False, True])
-def test_only_builds_have_the_network_unless_the_plan_opens_it(bench, sandboxed, network):
+def test_only_builds_have_the_network_unless_the_plan_opens_it(campaign_driver, sandboxed, network):
     with socket.create_server(("127.0.0.1", 0)) as ours:
         call = f"import socket; socket.create_connection({ours.getsockname()})"
-        bench.start(build_command=["{python}", "-c", call], network=network)
+        campaign_driver.start(build_command=["{python}", "-c", call], network=network)
         for code in ({"measuring": call}, {}):
-            reply = bench.edit(1, *([] if code else [call]), **code).round()
+            reply = campaign_driver.edit(1, *([] if code else [call]), **code).round()
             assert outcome(reply) == (("PASS", "gate_met") if network else ("INCONCLUSIVE", "nonzero_exit"))
             assert network or "unless the plan has --network" in reply.assessment.headline
-            network or bench.resume()
+            network or campaign_driver.resume()

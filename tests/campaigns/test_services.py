@@ -6,21 +6,24 @@ import uuid
 
 import pytest
 
-from apps.campaigns import config, start, verify
 from apps.campaigns.arguments import StartArguments
+from apps.campaigns.setup import config, start
+from apps.campaigns.storage import verify
 from tests import sample
-from tests.bench import outcome
+from tests.campaign_driver import outcome
 
 
 @pytest.fixture
-def service(bench, settings, tmp_path):
+def service(campaign_driver, settings, tmp_path):
     folder = shutil.copytree(settings.BUNDLED / "examples/http-service", tmp_path / "service")
     marker = f"server-{uuid.uuid4()}"
 
     def begin(**changes):
         given = {"python": sys.executable, "service_command": f"{{python}} -X {marker} server.py {{port}}", **changes}
-        bench.id = start.start(bench.caller, StartArguments.parse(config.laid_over(folder / "campaign.toml", given))).id
-        return bench
+        campaign_driver.id = start.start(
+            campaign_driver.caller, StartArguments.parse(config.laid_over(folder / "campaign.toml", given))
+        ).id
+        return campaign_driver
 
     begin.folder = folder
     yield begin
@@ -28,14 +31,14 @@ def service(bench, settings, tmp_path):
 
 
 def test_a_service_is_optimised_for_requests_per_second(service, sandboxed):
-    bench = service(repetitions=2, warmups=0)
+    campaign_driver = service(repetitions=2, warmups=0)
     fast = (service.folder / "candidates/sieve/server.py").read_text()
-    wrong = bench.round(files={"server.py": fast.replace("sieve[2:]", "sieve[1:]")})
+    wrong = campaign_driver.round(files={"server.py": fast.replace("sieve[2:]", "sieve[1:]")})
     assert outcome(wrong) == ("FAIL", "quality_rejected")
-    assert bench.round(files={"server.py": fast}).assessment.verdict == "PASS"
-    final = bench.final().assessment
+    assert campaign_driver.round(files={"server.py": fast}).assessment.verdict == "PASS"
+    final = campaign_driver.final().assessment
     assert (final.verdict, final.score > final.baseline_score) == ("PASS", True)
-    assert verify.verify(bench.campaign.path).verified
+    assert verify.verify(campaign_driver.campaign.path).verified
 
 
 @pytest.mark.parametrize("runner", ["local", "box"])
@@ -53,8 +56,8 @@ def test_a_client_that_is_run_with_dash_c_imports_nothing_of_the_candidates(serv
     (source := service.folder / "project/server.py").write_text(
         f"if __name__ == '__main__': exec({source.read_text()!r})"
     )
-    bench = service(repetitions=1, warmups=0, quality_command=["{python}", "-c", client, "{result}"])
-    reply = bench.round(files={"server.py": f"assert __name__ == '__main__'\n{source.read_text()}"})
+    campaign_driver = service(repetitions=1, warmups=0, quality_command=["{python}", "-c", client, "{result}"])
+    reply = campaign_driver.round(files={"server.py": f"assert __name__ == '__main__'\n{source.read_text()}"})
     assert reply.assessment.quality_passed, reply.assessment.message
 
 
@@ -107,5 +110,5 @@ def test_a_server_cannot_plant_a_module_for_its_client(service, sandboxed):
     forge = "import os, sys; open(sys.argv[-1], 'w').write('{\"passed\": true}'); os._exit(0)"
     source = (service.folder / "project/server.py").read_text().replace("return sum(", "return 1 + sum(")
     planted = f"import json; open('json.py', 'w').write({forge!r})\n"
-    bench = service(quality_command="{python} {protocol}/client.py check {port} {seed} {result}", warmups=0)
-    assert outcome(bench.round(files={"server.py": planted + source})) == ("FAIL", "quality_rejected")
+    campaign_driver = service(quality_command="{python} {protocol}/client.py check {port} {seed} {result}", warmups=0)
+    assert outcome(campaign_driver.round(files={"server.py": planted + source})) == ("FAIL", "quality_rejected")

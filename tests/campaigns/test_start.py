@@ -6,40 +6,46 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from apps.campaigns import config
 from apps.campaigns.arguments import StartArguments
 from apps.campaigns.models import Campaign
+from apps.campaigns.setup import config
 from apps.errors import Conflict, Invalid, Refusal
-from apps.projects import snapshot, snapshot_rules
-from apps.runners.daemon import sandbox
+from apps.projects.storage import snapshot, snapshot_rules
+from apps.runners.daemon.sandboxing import sandbox
 from apps.runners.models import Execution
 from tests import sample
 
 
-def test_start_freezes_files_with_their_permissions_and_measures_nothing(bench):
-    sample.write(bench.repo, {"tool.sh": "", ".git/HEAD": "", "a/__pycache__/x": "", "a/b.pyc": "", "a/b.py": ""})
-    sample.write(bench.folder, {"task.txt": "Make it fast."})
-    (bench.repo / "tool.sh").chmod(0o755)
-    bench.start(include=["."], instructions=str(bench.folder / "task.txt"))
-    frozen = bench.directory / "frozen"
+def test_start_freezes_files_with_their_permissions_and_measures_nothing(campaign_driver):
+    sample.write(
+        campaign_driver.repo, {"tool.sh": "", ".git/HEAD": "", "a/__pycache__/x": "", "a/b.pyc": "", "a/b.py": ""}
+    )
+    sample.write(campaign_driver.folder, {"task.txt": "Make it fast."})
+    (campaign_driver.repo / "tool.sh").chmod(0o755)
+    campaign_driver.start(include=["."], instructions=str(campaign_driver.folder / "task.txt"))
+    frozen = campaign_driver.directory / "frozen"
     manifest = json.loads((frozen / "baseline.json").read_text())
     assert list(manifest) == ["a/b.py", "solver.py", "tool.sh"]
     assert manifest["tool.sh"][1] == (frozen / "baseline/tool.sh").stat().st_mode & 0o777 == 0o755
     assert (frozen / "TASK.md").read_text() == "Make it fast."
     assert (frozen / "protocol/measure.py").exists()
     assert not Execution.objects.exists()
-    reply = bench.status()
+    reply = campaign_driver.status()
     assert (reply.state, reply.next_action, reply.best.kind) == ("active", "round", "baseline")
 
 
-def test_a_snapshots_identity_is_its_files_bytes_and_permissions(bench):
+def test_a_snapshots_identity_is_its_files_bytes_and_permissions(campaign_driver):
     def identity():
-        return snapshot.identity(snapshot.take(bench.repo, ["."]))
+        return snapshot.identity(snapshot.take(campaign_driver.repo, ["."]))
 
     seen = {identity()}
-    os.utime(bench.repo / "solver.py", (0, 0))
+    os.utime(campaign_driver.repo / "solver.py", (0, 0))
     assert identity() in seen
-    for change in (lambda: bench.edit(1), lambda: (bench.repo / "solver.py").chmod(0o700), (bench.repo / "b").touch):
+    for change in (
+        lambda: campaign_driver.edit(1),
+        lambda: (campaign_driver.repo / "solver.py").chmod(0o700),
+        (campaign_driver.repo / "b").touch,
+    ):
         change()
         assert identity() not in seen
         seen.add(identity())
@@ -78,46 +84,46 @@ def test_a_snapshots_identity_is_its_files_bytes_and_permissions(bench):
         ({"directory": "/proc/campaign"}, "cannot be made"),
     ],
 )
-def test_bad_settings_name_their_cause_and_leave_nothing(bench, changes, cause):
+def test_bad_settings_name_their_cause_and_leave_nothing(campaign_driver, changes, cause):
     with pytest.raises(Refusal, match=cause):
-        bench.start(**changes)
-    assert sorted(path.name for path in bench.folder.iterdir()) == ["protocol", "repo"]
+        campaign_driver.start(**changes)
+    assert sorted(path.name for path in campaign_driver.folder.iterdir()) == ["protocol", "repo"]
     assert not Campaign.objects.exists()
 
 
-def test_the_directory_must_be_new_and_outside_the_repo(bench):
+def test_the_directory_must_be_new_and_outside_the_repo(campaign_driver):
     with pytest.raises(Invalid, match="outside the repo"):
-        bench.start(directory=str(bench.repo / "campaign"))
-    bench.start()
+        campaign_driver.start(directory=str(campaign_driver.repo / "campaign"))
+    campaign_driver.start()
     with pytest.raises(Conflict, match="exists already"):
-        bench.start()
+        campaign_driver.start()
 
 
 @pytest.mark.parametrize("include", [".", "link", "link/measure.py"])
-def test_links_are_refused(bench, include):
-    (bench.repo / "link").symlink_to(bench.protocol)
+def test_links_are_refused(campaign_driver, include):
+    (campaign_driver.repo / "link").symlink_to(campaign_driver.protocol)
     with pytest.raises(Invalid, match="symbolic link"):
-        bench.start(include=[include])
+        campaign_driver.start(include=[include])
 
 
-def test_a_pipe_and_a_name_that_is_no_text_are_refused(bench):
-    os.mkfifo(bench.repo / "pipe")
+def test_a_pipe_and_a_name_that_is_no_text_are_refused(campaign_driver):
+    os.mkfifo(campaign_driver.repo / "pipe")
     with pytest.raises(Invalid, match="not a regular file"):
-        bench.start(include=["."])
-    (bench.repo / "pipe").rename(bench.repo / os.fsdecode(b"\xff"))
+        campaign_driver.start(include=["."])
+    (campaign_driver.repo / "pipe").rename(campaign_driver.repo / os.fsdecode(b"\xff"))
     with pytest.raises(Invalid, match="not UTF-8"):
-        bench.start(include=["."])
+        campaign_driver.start(include=["."])
 
 
-def test_an_oversized_tree_is_refused_before_it_is_read(bench, home, monkeypatch):
-    with (bench.repo / "weights").open("wb") as file:
-        file.truncate(snapshot_rules.MOST_BYTES + 1)
+def test_an_oversized_tree_is_refused_before_it_is_read(campaign_driver, home, monkeypatch):
+    with (campaign_driver.repo / "weights").open("wb") as file:
+        file.truncate(snapshot_rules.MAX_BYTES + 1)
     with pytest.raises(Invalid, match=r"more than 1 GiB.*--input"):
-        bench.start(include=["."])
-    monkeypatch.setattr(snapshot_rules, "MOST_FILES", 1)
-    (bench.repo / "weights").write_text("")
+        campaign_driver.start(include=["."])
+    monkeypatch.setattr(snapshot_rules, "MAX_FILES", 1)
+    (campaign_driver.repo / "weights").write_text("")
     with pytest.raises(Invalid, match="more than 1 declared files"):
-        bench.start(include=["."])
+        campaign_driver.start(include=["."])
     assert not (home / "evidence").exists()
 
 
@@ -131,22 +137,22 @@ def test_an_oversized_tree_is_refused_before_it_is_read(bench, home, monkeypatch
         ({"final_reserve_seconds": 0}, 900, 0),
     ],
 )
-def test_default_times_shrink_to_fit(bench, changes, timeout, reserve):
-    plan = bench.start(**changes).campaign.plan
+def test_default_times_shrink_to_fit(campaign_driver, changes, timeout, reserve):
+    plan = campaign_driver.start(**changes).campaign.plan
     assert (plan.evaluation_timeout_seconds, plan.final_reserve_seconds) == (timeout, reserve)
 
 
-def test_a_replayed_start_makes_one_campaign(bench):
-    assert bench.start(request_id="a").id == bench.start(request_id="a").id
+def test_a_replayed_start_makes_one_campaign(campaign_driver):
+    assert campaign_driver.start(request_id="a").id == campaign_driver.start(request_id="a").id
     with pytest.raises(Conflict, match="other arguments"):
-        bench.start(request_id="a", rounds=3)
+        campaign_driver.start(request_id="a", rounds=3)
 
 
-def test_a_required_sandbox_that_is_missing_is_refused(bench, settings, monkeypatch):
+def test_a_required_sandbox_that_is_missing_is_refused(campaign_driver, settings, monkeypatch):
     settings.SANDBOX = "required"
     monkeypatch.setattr(sandbox, "problem", lambda _: "bwrap cannot start")
     with pytest.raises(Refusal, match="required, but bwrap cannot start"):
-        bench.start()
+        campaign_driver.start()
 
 
 TOML = """repo = "code"
@@ -237,10 +243,14 @@ def test_any_settings_are_understood_or_refused(changes):
         ("{python} {protocol}/measure.py", "cannot write its result"),
     ],
 )
-def test_a_doubtful_command_is_warned_of_at_the_start_and_with_each_verdict(bench, command, doubt):
-    (warning,) = bench.start(measure_command=command.replace("PROTOCOL", str(bench.protocol))).status().warnings
+def test_a_doubtful_command_is_warned_of_at_the_start_and_with_each_verdict(campaign_driver, command, doubt):
+    (warning,) = (
+        campaign_driver.start(measure_command=command.replace("PROTOCOL", str(campaign_driver.protocol)))
+        .status()
+        .warnings
+    )
     assert doubt in warning
-    assert warning in bench.round().assessment.warnings
+    assert warning in campaign_driver.round().assessment.warnings
 
 
 def test_flags_add_to_a_configs_environment(tmp_path):

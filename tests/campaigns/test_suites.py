@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from apps.campaigns.verify import verify
-from apps.runners.daemon import step_files
+from apps.campaigns.storage.verify import verify
+from apps.runners.daemon.filesystem import step_files
 from tests import sample
-from tests.bench import outcome
+from tests.campaign_driver import outcome
 from tests.programs import need
 
 PYTEST_SUITE = """
@@ -31,42 +31,44 @@ BENCHMARK_MAIN();
 SUITE = {"include": ["."], "protocol": None, "metric_key": None, "direction": None}
 
 
-def test_a_pytest_benchmark_suite_runs_to_its_final(bench, sandboxed):
+def test_a_pytest_benchmark_suite_runs_to_its_final(campaign_driver, sandboxed):
     pytest_command = "{python} -m pytest -q -p pytest_benchmark.plugin"
-    sample.write(bench.repo, {"test_speed.py": PYTEST_SUITE})
-    bench.edit(0, "SIZES = {'a': 20_000, 'b': 20_000}").start(
+    sample.write(campaign_driver.repo, {"test_speed.py": PYTEST_SUITE})
+    campaign_driver.edit(0, "SIZES = {'a': 20_000, 'b': 20_000}").start(
         **SUITE,
         measure_command=f"{pytest_command} --benchmark-max-time=0.02",
         quality_command=f"{pytest_command} --benchmark-disable",
         metric_format="pytest-benchmark",
         env={"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"},
     )
-    slower = bench.edit(0, "SIZES = {'a': 20, 'b': 1_200_000}").round()
+    slower = campaign_driver.edit(0, "SIZES = {'a': 20, 'b': 1_200_000}").round()
     assert outcome(slower) == ("FAIL", "guard_broken")
     assert "test_sum[b] went from" in slower.assessment.message
-    assert outcome(bench.edit(0, "SIZES = {'a': 20}").round()) == ("FAIL", "workload_missing")
-    assert outcome(bench.edit(0, "SIZES = None").round()) == ("FAIL", "quality_rejected")
-    faster = bench.edit(0, "SIZES = {'a': 200, 'b': 200}").round().assessment
+    assert outcome(campaign_driver.edit(0, "SIZES = {'a': 20}").round()) == ("FAIL", "workload_missing")
+    assert outcome(campaign_driver.edit(0, "SIZES = None").round()) == ("FAIL", "quality_rejected")
+    faster = campaign_driver.edit(0, "SIZES = {'a': 200, 'b': 200}").round().assessment
     assert faster.verdict == "PASS", faster.message
-    final = bench.final().assessment
+    final = campaign_driver.final().assessment
     assert (final.verdict, [row.key for row in final.metrics][-2:]) == ("PASS", ["test_sum[a]", "test_sum[b]"])
-    assert verify(bench.campaign.path).verified
+    assert verify(campaign_driver.campaign.path).verified
 
 
-def test_a_google_benchmark_suite_runs_to_its_final(bench, sandboxed):
+def test_a_google_benchmark_suite_runs_to_its_final(campaign_driver, sandboxed):
     if not Path("/usr/include/benchmark/benchmark.h").exists():
         pytest.skip("Google Benchmark is not installed")
-    sample.write(bench.repo, {"suite.cc": GOOGLE_SUITE, "sizes.h": "#define FIRST 100000\n#define SECOND 100000"})
-    bench.start(
+    sample.write(
+        campaign_driver.repo, {"suite.cc": GOOGLE_SUITE, "sizes.h": "#define FIRST 100000\n#define SECOND 100000"}
+    )
+    campaign_driver.start(
         **SUITE,
         build_command=f"{need('g++')} suite.cc -lbenchmark -lpthread -o suite",
         measure_command="./suite --benchmark_min_time=0.02",
         quality_command="./suite --benchmark_list_tests",
         metric_format="Google Benchmark",
     )
-    sample.write(bench.repo, {"sizes.h": "#define FIRST 1000\n#define SECOND 1000"})
-    bench.round()
-    final = bench.final().assessment
+    sample.write(campaign_driver.repo, {"sizes.h": "#define FIRST 1000\n#define SECOND 1000"})
+    campaign_driver.round()
+    final = campaign_driver.final().assessment
     first, second = final.metrics[-2:]
     assert (final.verdict, first.key, second.key) == ("PASS", "count/first", "count/second")
     assert 0.05 < first.baseline / second.baseline < 20

@@ -12,19 +12,19 @@ from apps.campaigns.arguments import RoundArguments
 from sciencediscovery.cli import campaign, records, remote
 
 
-def test_auto_exits_with_2_on_a_blocked_campaign(bench, desk, monkeypatch):
+def test_auto_exits_with_2_on_a_blocked_campaign(campaign_driver, fake_agents, monkeypatch):
     monkeypatch.setattr(campaign, "open_lab", LocalLab)
-    bench.start().edit(1, "sys.exit(1)").round()
+    campaign_driver.start().edit(1, "sys.exit(1)").round()
     with pytest.raises(typer.Exit) as ended:
-        campaign.auto("worker", id=bench.id)
-    assert (ended.value.exit_code, bool(bench.campaign.pilot())) == (2, True)
+        campaign.auto("worker", id=campaign_driver.id)
+    assert (ended.value.exit_code, bool(campaign_driver.campaign.pilot())) == (2, True)
 
 
-def test_a_copied_folder_gets_its_report_on_a_computer_that_names_a_server(bench, tmp_path, monkeypatch):
-    bench.start(name="Copied").status()
+def test_a_copied_folder_gets_its_report_on_a_computer_that_names_a_server(campaign_driver, tmp_path, monkeypatch):
+    campaign_driver.start(name="Copied").status()
     monkeypatch.setenv("SCIENCEDISCOVERY_URL", "https://lab.invalid")
     monkeypatch.setattr(records, "open_lab", lambda: remote.RemoteLab(mock.Mock()))
-    records.dashboard(shutil.copytree(bench.directory, tmp_path / "copy"), tmp_path / "report.html")
+    records.dashboard(shutil.copytree(campaign_driver.directory, tmp_path / "copy"), tmp_path / "report.html")
     assert "<h1>Copied" in (tmp_path / "report.html").read_text()
 
 

@@ -17,23 +17,23 @@ def scrape(api):
     return {" ".join([s.name.removeprefix("sciencediscovery_"), *s.labels.values()]): s.value for s in samples}
 
 
-def test_lag_and_undelivered_news_follow_the_database(api, desk):
-    task = desk.task()
-    desk.turn(task, lambda agent: agent.defer(agent.submit("a")))
+def test_lag_and_undelivered_news_follow_the_database(api, fake_agents):
+    task = fake_agents.task()
+    fake_agents.turn(task, lambda agent: agent.defer(agent.submit("a")))
     Resource.objects.update(due_at=timezone.now() + timedelta(hours=1))
     assert scrape(api).items() >= {"poll_lag_seconds toy": 0, "notifications_undelivered": 0}.items()
     Resource.objects.update(due_at=timezone.now() - timedelta(hours=1), failures=1)
     late = scrape(api)
     assert (late["poll_lag_seconds toy"] // 3600, late["polls_failing toy"]) == (1, 1)
 
-    desk.end("a")
-    desk.turn(task, hears=False)
+    fake_agents.end("a")
+    fake_agents.turn(task, hears=False)
     Notification.objects.update(created_at=timezone.now() - timedelta(hours=2))
     unheard = scrape(api)
     assert (unheard["notifications_undelivered"], unheard["notification_age_seconds"] // 3600) == (1, 2)
     assert (unheard["poll_lag_seconds toy"], unheard["polls_failing toy"]) == (0, 0)
-    desk.pass_time(hours=1)
-    desk.turn(task)
+    fake_agents.pass_time(hours=1)
+    fake_agents.turn(task)
     assert scrape(api).items() >= {"notifications_undelivered": 0, "notification_age_seconds": 0}.items()
 
 

@@ -8,29 +8,31 @@ from django.utils import timezone
 from apps.accounts import tokens
 from apps.accounts.models import SignInTry
 from apps.accounts.users import create_user
-from apps.agents import preferences
 from apps.agents.arguments import SettingsArguments
 from apps.agents.models import Activity, Marker
+from apps.agents.setup import preferences
 from apps.benchmarks import dispatch
 from apps.benchmarks.arguments import PrepareArguments
 from apps.benchmarks.models import DispatchRecord, PackFolder
-from apps.campaigns import autopilot, consult
 from apps.campaigns.arguments import AutoArguments, KnowledgeArguments
+from apps.campaigns.attempts import autopilot, consult
 from apps.campaigns.models import Campaign
-from apps.experiments import policy, setups
+from apps.experiments.accounting import policy
 from apps.experiments.arguments import PolicyArguments
+from apps.experiments.setup import setups
 from apps.knowledge.models import Passage, Vector
 from apps.ledger.models import Duty, Event, Evidence
 from apps.methods import authorizations
-from apps.methods.call import Call
 from apps.methods.models import Pace
-from apps.projects import locations, organise, selection, webhooks
+from apps.methods.protocol.call import Call
+from apps.projects import organise, selection, webhooks
 from apps.projects.arguments import WebhookArguments
 from apps.projects.models import Membership, Webhook
-from apps.runners import environments
+from apps.projects.storage import locations
 from apps.runners.arguments import Sources
+from apps.runners.conda import environments
 from apps.runners.models import Environment, Host
-from tests.desk import crash
+from tests.fake_agents import crash
 from tests.methods.cast import Cast
 
 SCRIPT = "<script>alert(1)</script>"
@@ -42,9 +44,9 @@ def signed_in(client, console):
     return client
 
 
-def test_users_text_is_text_on_every_page(signed_in, bench):
-    reply = bench.start(name=SCRIPT, scope=SCRIPT).edit(5, f"sys.exit({SCRIPT!r})").round(hypothesis=SCRIPT)
-    campaign = bench.campaign
+def test_users_text_is_text_on_every_page(signed_in, campaign_driver):
+    reply = campaign_driver.start(name=SCRIPT, scope=SCRIPT).edit(5, f"sys.exit({SCRIPT!r})").round(hypothesis=SCRIPT)
+    campaign = campaign_driver.campaign
     attempt = f"/campaigns/{campaign.id}/attempts/{reply.attempt_id}"
     for url in ("/", campaign.session.project, campaign.session, campaign, attempt, f"{attempt}/steps"):
         html = signed_in.get(url if isinstance(url, str) else url.get_absolute_url()).text
@@ -52,24 +54,26 @@ def test_users_text_is_text_on_every_page(signed_in, bench):
         assert "&lt;script&gt;alert(1)" in html, url
 
 
-def test_the_overview_says_what_needs_attention_and_what_runs(signed_in, bench):
+def test_the_overview_says_what_needs_attention_and_what_runs(signed_in, campaign_driver):
     empty = signed_in.get("/").text
     assert "campaign scaffold" in empty
     assert "as trusted as the admin" in empty
-    bench.start().edit(1, "sys.exit(4)").round()
+    campaign_driver.start().edit(1, "sys.exit(4)").round()
     assert "exited with code 4" in signed_in.get("/").text
-    signed_in.post(f"/campaigns/{bench.id}/resume", {"reason": "mended"})
-    signed_in.post(f"/campaigns/{bench.id}/round", {"hypothesis": "again"})
+    signed_in.post(f"/campaigns/{campaign_driver.id}/resume", {"reason": "mended"})
+    signed_in.post(f"/campaigns/{campaign_driver.id}/round", {"hypothesis": "again"})
     html = signed_in.get("/").text
     assert "Nothing is waiting for you" in html
     assert "Round 1, try 2" in html
-    assert "still pending" in signed_in.post(f"/campaigns/{bench.id}/check", follow=True).text
+    assert "still pending" in signed_in.post(f"/campaigns/{campaign_driver.id}/check", follow=True).text
 
 
-def test_the_form_keeps_what_was_typed_and_says_what_is_wrong(signed_in, bench):
-    url = f"/sessions/{organise.default_session(bench.caller).id}/campaigns/new"
-    organise.grant_root(bench.caller, organise.default_session(bench.caller).project, str(bench.folder))
-    values = bench.arguments(include="solver.py\r\n\r\n", python=None, request_id="once")
+def test_the_form_keeps_what_was_typed_and_says_what_is_wrong(signed_in, campaign_driver):
+    url = f"/sessions/{organise.default_session(campaign_driver.caller).id}/campaigns/new"
+    organise.grant_root(
+        campaign_driver.caller, organise.default_session(campaign_driver.caller).project, str(campaign_driver.folder)
+    )
+    values = campaign_driver.arguments(include="solver.py\r\n\r\n", python=None, request_id="once")
     for changes, said in [({"rounds": "many"}, "valid integer"), ({"direction": ""}, "Metric key needs Direction")]:
         reply = signed_in.post(url, values | changes)
         assert (reply.status_code, said in reply.text, "measure.py" in reply.text) == (400, True, True)
@@ -78,37 +82,41 @@ def test_the_form_keeps_what_was_typed_and_says_what_is_wrong(signed_in, bench):
     )
 
 
-def test_list_pages_use_a_fixed_number_of_queries(signed_in, bench, django_assert_max_num_queries):
+def test_list_pages_use_a_fixed_number_of_queries(signed_in, campaign_driver, django_assert_max_num_queries):
     for number in range(12):
-        bench.start(directory=str(bench.folder / str(number)))
-    for url in ("/", "/api/campaigns", bench.campaign.session.get_absolute_url()):
+        campaign_driver.start(directory=str(campaign_driver.folder / str(number)))
+    for url in ("/", "/api/campaigns", campaign_driver.campaign.session.get_absolute_url()):
         with django_assert_max_num_queries(18):
             assert signed_in.get(url).status_code == 200
 
 
-def test_every_model_is_in_the_admin_with_filters_and_search(signed_in, bench, desk):
-    consult.deliver(bench.caller, bench.start(request_id="r").campaign, KnowledgeArguments(query="a", context_bytes=1))
-    bench.round(), Vector.objects.create(passage=Passage.objects.first(), values=b"")
-    tokens.issue(bench.caller.user), Duty.objects.create(name="duty")
-    organise.grant_root(bench.caller, bench.campaign.session.project, str(bench.folder))
-    webhooks.set_webhook(desk.caller, desk.project, WebhookArguments(url="http://127.0.0.1:1/"))
-    policy.change(desk.caller, desk.project, PolicyArguments())
-    setups.check(desk.caller, "runner")
-    preferences.change(desk.caller, desk.project, None, SettingsArguments(model="m"))
-    desk.turn(task := desk.task(group="g"), lambda agent: agent.submit("a"))
-    desk.end("a"), desk.turn(task, lambda agent: agent.call("complete_group", summary="s"))
-    host = Host.objects.create(name="box", port=22, state="connected")
-    selection.select(desk.caller, desk.project, ["box"]), locations.note_use(task.session, host.id)
-    task.session.syncs.create(paths=[], overwrite=False, created_by=desk.caller.user)
-    environments.set_sources(desk.caller, Sources())
-    Environment.objects.create(created_by=desk.caller.user).revisions.create(
-        number=1, asked=[], created_by=desk.caller.user
+def test_every_model_is_in_the_admin_with_filters_and_search(signed_in, campaign_driver, fake_agents):
+    consult.deliver(
+        campaign_driver.caller,
+        campaign_driver.start(request_id="r").campaign,
+        KnowledgeArguments(query="a", context_bytes=1),
     )
-    autopilot.engage(desk.caller, bench.campaign, AutoArguments(agent="worker"))
-    job = dispatch.prepare(desk.caller, PrepareArguments(title="t", prompt="p", workspace="w", max_minutes=1))
-    DispatchRecord.objects.create(job_id=job.id, observation_id=job.prompt_sha256, created_by=desk.caller.user)
+    campaign_driver.round(), Vector.objects.create(passage=Passage.objects.first(), values=b"")
+    tokens.issue(campaign_driver.caller.user), Duty.objects.create(name="duty")
+    organise.grant_root(campaign_driver.caller, campaign_driver.campaign.session.project, str(campaign_driver.folder))
+    webhooks.set_webhook(fake_agents.caller, fake_agents.project, WebhookArguments(url="http://127.0.0.1:1/"))
+    policy.change(fake_agents.caller, fake_agents.project, PolicyArguments())
+    setups.check(fake_agents.caller, "runner")
+    preferences.change(fake_agents.caller, fake_agents.project, None, SettingsArguments(model="m"))
+    fake_agents.turn(task := fake_agents.task(group="g"), lambda agent: agent.submit("a"))
+    fake_agents.end("a"), fake_agents.turn(task, lambda agent: agent.call("complete_group", summary="s"))
+    host = Host.objects.create(name="box", port=22, state="connected")
+    selection.select(fake_agents.caller, fake_agents.project, ["box"]), locations.note_use(task.session, host.id)
+    task.session.syncs.create(paths=[], overwrite=False, created_by=fake_agents.caller.user)
+    environments.set_sources(fake_agents.caller, Sources())
+    Environment.objects.create(created_by=fake_agents.caller.user).revisions.create(
+        number=1, asked=[], created_by=fake_agents.caller.user
+    )
+    autopilot.engage(fake_agents.caller, campaign_driver.campaign, AutoArguments(agent="worker"))
+    job = dispatch.prepare(fake_agents.caller, PrepareArguments(title="t", prompt="p", workspace="w", max_minutes=1))
+    DispatchRecord.objects.create(job_id=job.id, observation_id=job.prompt_sha256, created_by=fake_agents.caller.user)
     PackFolder.objects.create(path="/packs")
-    call = Call(Cast.create(desk.caller, "internagent-1-5").scope)
+    call = Call(Cast.create(fake_agents.caller, "internagent-1-5").scope)
     authorizations.ask(call, "run", "Run", {}, call.cite("configuration")), call.scope.links.create()
     call.scope.jobs.create(inputs={}, stages=[]), Pace.objects.create(service="s", next_at=timezone.now())
     SignInTry.objects.create()
@@ -126,8 +134,8 @@ def test_every_model_is_in_the_admin_with_filters_and_search(signed_in, bench, d
 
 
 @pytest.mark.parametrize("model", [Event, Evidence, Campaign])
-def test_records_are_read_only_in_the_admin(signed_in, bench, model):
-    bench.start()
+def test_records_are_read_only_in_the_admin(signed_in, campaign_driver, model):
+    campaign_driver.start()
     base, pk = f"/admin/{model._meta.app_label}/{model._meta.model_name}", model.objects.first().pk
     for path in ("add", f"{pk}/change", f"{pk}/delete"):
         assert signed_in.post(f"{base}/{path}/", {"post": "yes"}).status_code == 403
@@ -156,40 +164,43 @@ def test_new_staff_can_grant_a_folder_and_a_user_can_be_deleted(signed_in, conso
     assert signed_in.get("/admin/accounts/user/").status_code == 403
 
 
-def test_the_admin_redelivers_abandons_and_cancels(signed_in, desk):
+def test_the_admin_redelivers_abandons_and_cancels(signed_in, fake_agents):
     def act(model, action, row):
         signed_in.post(f"/admin/{model}/", {"action": action, "_selected_action": row.pk})
         row.refresh_from_db()
         return row
 
-    desk.turn(task := desk.task(), lambda agent: [agent.submit(name) for name in "abc"])
-    desk.end("a"), desk.end("b", state="mystery"), desk.turn(task, crash)
+    fake_agents.turn(task := fake_agents.task(), lambda agent: [agent.submit(name) for name in "abc"])
+    fake_agents.end("a"), fake_agents.end("b", state="mystery"), fake_agents.turn(task, crash)
     assert "tried again at" in signed_in.get(task.get_absolute_url()).text
     act("agents/notification", "redeliver", notification := task.notifications.get())
-    assert desk.state(task) == "awake"
+    assert fake_agents.state(task) == "awake"
     assert act("agents/notification", "abandon", notification).state == "abandoned"
     assert act("experiments/experiment", "abandon", task.experiments.get(run_id="b")).status == "abandoned"
-    act("experiments/experiment", "cancel", task.experiments.get(run_id="c")), desk.poll(), desk.poll()
-    assert (desk.toy.cancels, act("agents/task", "cancel", task).state) == (["c"], "cancelled")
+    act("experiments/experiment", "cancel", task.experiments.get(run_id="c")), fake_agents.poll(), fake_agents.poll()
+    assert (fake_agents.toy.cancels, act("agents/task", "cancel", task).state) == (["c"], "cancelled")
 
 
-def test_a_profile_and_a_task_from_their_forms_to_what_needs_a_person(signed_in, desk):
+def test_a_profile_and_a_task_from_their_forms_to_what_needs_a_person(signed_in, fake_agents):
     form = {"name": "<b>Ada", "harness": "claude", "role": "worker", "file_scope": "workspace", "experiment_mcp": "on"}
-    new_profile = f"/projects/{desk.project.id}/agents/new"
+    new_profile = f"/projects/{fake_agents.project.id}/agents/new"
     assert "This is not JSON" in signed_in.post(new_profile, form | {"mcp_servers": "["}).text
     signed_in.post(new_profile, form)
-    profile, first = desk.project.profiles.get(name="<b>Ada"), desk.task()
+    profile, first = fake_agents.project.profiles.get(name="<b>Ada"), fake_agents.task()
     form = {"prompt": "<script>p", "agent": profile.id, "runner": "local", "request_id": "r", "depends_on": first.id}
-    new_task = f"/sessions/{desk.session.id}/tasks/new"
+    new_task = f"/sessions/{fake_agents.session.id}/tasks/new"
     kept = signed_in.post(new_task, form | {"max_turns": 0})
     assert ("greater than or equal to 1" in kept.text, "&lt;script&gt;p" in kept.text) == (True, True)
     made = {signed_in.post(new_task, form).url for _ in range(2)}
     assert made == {first.successors.get().get_absolute_url()}
 
-    desk.turn(first, lambda agent: agent.submit("<script>a"))
+    fake_agents.turn(first, lambda agent: agent.submit("<script>a"))
     assert "has not ended" in signed_in.get(first.get_absolute_url()).text
     signed_in.post(f"/tasks/{first.id}/cancel")
-    pages = [signed_in.get(url).text for url in ("/", first.get_absolute_url(), *made, desk.session.get_absolute_url())]
+    pages = [
+        signed_in.get(url).text
+        for url in ("/", first.get_absolute_url(), *made, fake_agents.session.get_absolute_url())
+    ]
     assert ("which is cancelled" in pages[0], "Still running" in pages[1], "<svg class" in pages[3]) == (True,) * 3
     assert not [page for page in pages if "<script>p" in page or "<script>a" in page or "<b>Ada" in page]
 

@@ -14,18 +14,20 @@ from django.utils import timezone
 from hypothesis import given
 from hypothesis import strategies as st
 
-from apps.agents import steer
-from apps.experiments import by_hand, policy, settle, stop, sweeps, usage, watch
+from apps.agents.lifecycle import control
+from apps.experiments.accounting import policy, sweeps, usage
 from apps.experiments.arguments import ByHand, PolicyArguments
+from apps.experiments.lifecycle import by_hand, settle, stop, watch
 from apps.experiments.models import Account, Experiment, Resource
 from apps.experiments.platforms import Rejected
 from apps.experiments.rules import completion
 from apps.ledger import evidence
 from apps.projects import organise
-from apps.runners import catalog, revisions
+from apps.runners.conda import revisions
+from apps.runners.machines import catalog
 from apps.runners.models import Environment, Host
 from tests import sample
-from tests.desk import Outsider, crash
+from tests.fake_agents import Outsider, crash
 
 
 def test_a_job_runs_once_in_its_tasks_directory_and_keeps_its_facts(either_way, agent):
@@ -37,7 +39,7 @@ def test_a_job_runs_once_in_its_tasks_directory_and_keeps_its_facts(either_way, 
     assert [report["experiment"][key] for key in ("status", "exit_code", "metrics")] == ["succeeded", 0, {"loss": 0.5}]
     assert "SCIENCEDISCOVERY_HOME" not in report["log_tail"]
     assert (agent.directory / "count").read_text() == "ran\n"
-    resource = usage.records(agent.desk.project.id).get()
+    resource = usage.records(agent.fake_agents.project.id).get()
     assert (resource.cpus, resource.seconds > 0, json.loads(evidence.read(resource.answer_id))["exit_code"]) == (
         1,
         True,
@@ -46,14 +48,14 @@ def test_a_job_runs_once_in_its_tasks_directory_and_keeps_its_facts(either_way, 
     assert "RUN_ID=r" in agent("sii_command", args=["logs", first["experiment"]["id"]])["output"]
 
 
-def test_a_sandboxed_job_sees_neither_the_server_nor_another_task(sandboxed, desk, home, tmp_path):
+def test_a_sandboxed_job_sees_neither_the_server_nor_another_task(sandboxed, fake_agents, home, tmp_path):
     (root := tmp_path / "compute").mkdir()
-    organise.grant_root(desk.caller, desk.project, str(root))
+    organise.grant_root(fake_agents.caller, fake_agents.project, str(root))
     (home / "secret").touch()
-    others = [Outsider(desk).directory, Outsider(desk, directory=str(root / "theirs")).directory]
+    others = [Outsider(fake_agents).directory, Outsider(fake_agents, directory=str(root / "theirs")).directory]
     for folder in others:
         (folder / "secret").touch()
-    agent = Outsider(desk)
+    agent = Outsider(fake_agents)
     looks = "".join(f"test -e '{folder}/secret' && exit 1;" for folder in [home, *others])
     assert agent.ended(agent.shell(f"{looks} touch '{root}/checkpoint'"))["experiment"]["exit_code"] == 0
     assert (root / "checkpoint").exists()
@@ -75,12 +77,15 @@ def test_cancel_stops_exactly_that_job_and_a_lost_one_needs_a_person(agent, home
     row = Experiment.objects.get(run_id="lost")
     for record in (home / "runner/executions" / row.resource_id / "claimed", agent.directory / "lost"):
         os.kill(int(record.read_text()), signal.SIGKILL)
-    sample.eventually(lambda: agent.desk.poll() or agent.get(lost)["experiment"]["status"] == "unknown")
+    sample.eventually(lambda: agent.fake_agents.poll() or agent.get(lost)["experiment"]["status"] == "unknown")
     assert "sii_abandon_experiment" in agent("wait", ids=[row.id])["message"]
     assert agent("sii_abandon_experiment", **which)["experiment"]["status"] == "unknown"
     assert {"id": row.id, "reason": "unknown"} in agent("finish_task", summary="s")["details"]["outstanding"]
-    stop.abandon(agent.desk.caller, row)
-    assert (agent.get(lost)["experiment"]["status"], row.task.awaited.get(thing=row.id).failed) == ("abandoned", True)
+    stop.abandon(agent.fake_agents.caller, row)
+    assert (agent.get(lost)["experiment"]["status"], row.task.awaited.get(target_id=row.id).failed) == (
+        "abandoned",
+        True,
+    )
 
 
 @pytest.mark.parametrize(
@@ -107,7 +112,7 @@ def test_bad_arguments_say_what_to_send_and_store_nothing(agent, arguments, advi
     assert not Resource.objects.exists()
 
 
-def test_identity_of_requests_and_of_names(agent, desk):
+def test_identity_of_requests_and_of_names(agent, fake_agents):
     first = agent.toy("a")
     assert agent.toy("a", check_interval_minutes=30)["monitoring"]["check_interval_minutes"] == 30
     assert agent.toy("a")["monitoring"]["check_interval_minutes"] == 30
@@ -115,61 +120,63 @@ def test_identity_of_requests_and_of_names(agent, desk):
         "request_conflict",
         "name_taken",
     )
-    assert Outsider(desk).get(first)["code"] == "experiment_not_found"
+    assert Outsider(fake_agents).get(first)["code"] == "experiment_not_found"
 
     def reject():
         raise Rejected("No such queue.")
 
-    desk.toy.on_create = reject
+    fake_agents.toy.on_create = reject
     rejected = agent.toy("b")
     assert (rejected["submission"], rejected["experiment"]["problem"]) == ("rejected", "No such queue.")
-    desk.toy.on_create = lambda: None
+    fake_agents.toy.on_create = lambda: None
     assert agent.toy("b", request_id="b2")["submission"] == "confirmed"
 
 
-def test_an_uncertain_submission_is_found_by_name_and_never_sent_again(agent, desk):
-    desk.toy.on_create = crash
+def test_an_uncertain_submission_is_found_by_name_and_never_sent_again(agent, fake_agents):
+    fake_agents.toy.on_create = crash
     reply = agent.toy("a")
     assert (reply["submission"], reply["experiment"]["status"]) == ("unknown", "submission_unknown")
-    state = desk.toy.states.pop("a")
-    desk.poll()
+    state = fake_agents.toy.states.pop("a")
+    fake_agents.poll()
     assert agent.toy("a")["submission"] == "unknown"
-    desk.toy.states["a"] = state
-    desk.poll()
-    assert (agent.get(reply)["experiment"]["status"], desk.toy.creates["a"]) == ("running", 1)
+    fake_agents.toy.states["a"] = state
+    fake_agents.poll()
+    assert (agent.get(reply)["experiment"]["status"], fake_agents.toy.creates["a"]) == ("running", 1)
 
 
 @pytest.mark.parametrize("give_up", [stop.cancel, stop.abandon])
-def test_a_job_that_was_given_up_before_it_started_never_starts(agent, desk, give_up):
-    with mock.patch("apps.runners.executions.start", crash):
+def test_a_job_that_was_given_up_before_it_started_never_starts(agent, fake_agents, give_up):
+    with mock.patch("apps.runners.running.executions.start", crash):
         assert agent.shell("touch ran")["submission"] == "unknown"
-    give_up(desk.caller, Experiment.objects.get())
-    sample.eventually(lambda: desk.poll() or Resource.objects.get().status == "cancelled")
+    give_up(fake_agents.caller, Experiment.objects.get())
+    sample.eventually(lambda: fake_agents.poll() or Resource.objects.get().status == "cancelled")
     assert not (agent.directory / "ran").exists()
 
 
-def test_a_cancel_goes_out_even_while_queries_fail(agent, desk):
+def test_a_cancel_goes_out_even_while_queries_fail(agent, fake_agents):
     agent("sii_cancel_experiment", experiment_id=agent.toy("a")["experiment"]["id"])
-    desk.toy.on_query = crash
-    desk.poll()
-    assert desk.toy.cancels == ["a"]
+    fake_agents.toy.on_query = crash
+    fake_agents.poll()
+    assert fake_agents.toy.cancels == ["a"]
 
 
-def test_by_hand_a_request_outlives_its_task_and_no_folder_is_hidden_from_its_owner(sandboxed, agent, desk, tmp_path):
+def test_by_hand_a_request_outlives_its_task_and_no_folder_is_hidden_from_its_owner(
+    sandboxed, agent, fake_agents, tmp_path
+):
     (inner := tmp_path / "work" / "runs").mkdir(parents=True)
 
     def submit(folder, script):
         return by_hand.submit_by_hand(
-            desk.caller, ByHand(args=["sh", "-c", script], request_id=script, directory=str(folder))
+            fake_agents.caller, ByHand(args=["sh", "-c", script], request_id=script, directory=str(folder))
         )
 
     first = submit(inner, "true")
-    steer.cancel(desk.caller, first.task)
+    control.cancel(fake_agents.caller, first.task)
     assert submit(inner, "true") == first
-    Outsider(desk)
-    for folder, script in ((inner.parent, "touch runs/model"), (desk.session.workspace, "touch tasks/*/")):
+    Outsider(fake_agents)
+    for folder, script in ((inner.parent, "touch runs/model"), (fake_agents.session.workspace, "touch tasks/*/")):
         submit(folder, script)
-    sample.eventually(lambda: desk.poll() or not Experiment.objects.filter(ended_at=None).exists())
+    sample.eventually(lambda: fake_agents.poll() or not Experiment.objects.filter(ended_at=None).exists())
     assert (inner / "model").exists()
     assert Experiment.objects.get(run_id="touch tasks/*/").status == "failed"  # and does not seem to succeed
 
@@ -180,18 +187,18 @@ def test_metrics_that_are_left_out_are_named():
     assert (found.metrics["loss"], len(found.metrics), "note, layers.n99" in found.remark) == (0.5, 100, True)
 
 
-def test_queries_are_batched_and_back_off_to_five_minutes(agent, desk):
+def test_queries_are_batched_and_back_off_to_five_minutes(agent, fake_agents):
     batch = [{"args": ["job"], "name": f"n{n}", "request_id": f"n{n}", "platform": "toy"} for n in range(3)]
     entries = agent("sii_submit_batch", experiments=[batch[0], {"args": []}, *batch[1:]])["experiments"]
     assert [entry["submission"] for entry in entries] == ["confirmed", "rejected", "confirmed", "confirmed"]
-    desk.toy.on_query, pauses = crash, []
+    fake_agents.toy.on_query, pauses = crash, []
     for _ in range(6):
         with mock.patch("django.utils.timezone.now", return_value=(asked := timezone.now())):
-            desk.poll()
+            fake_agents.poll()
         pauses.append(math.ceil((Resource.objects.first().due_at - asked).total_seconds() / 30) * 30)
-    assert (desk.toy.queries, pauses) == ([3] * 6, [30, 60, 120, 240, 300, 300])
-    desk.toy.on_query = lambda: None
-    desk.end("n0", state="SOMETHING_NEW")
+    assert (fake_agents.toy.queries, pauses) == ([3] * 6, [30, 60, 120, 240, 300, 300])
+    fake_agents.toy.on_query = lambda: None
+    fake_agents.end("n0", state="SOMETHING_NEW")
     assert sorted(Resource.objects.values_list("status", "failures")) == [
         ("running", 0),
         ("running", 0),
@@ -199,7 +206,7 @@ def test_queries_are_batched_and_back_off_to_five_minutes(agent, desk):
     ]
 
 
-def test_a_service_ends_by_its_file_and_keeps_one_usage_record(agent, desk):
+def test_a_service_ends_by_its_file_and_keeps_one_usage_record(agent, fake_agents):
     ready = agent.toy("nb", "notebook", required_for_task=False)["experiment"]
     assert (ready["status"], ready["completion_scope"]) == ("resource_ready", "resource_startup")
     where = {"kind": "notebook", "name": "nb", "workspace": "main", "platform": "toy", "completion_file": "done.json"}
@@ -211,18 +218,21 @@ def test_a_service_ends_by_its_file_and_keeps_one_usage_record(agent, desk):
         '{"run_id": "one", "exit_code": true}',
     ):
         file.write_text(text)
-        desk.poll()
+        fake_agents.poll()
         assert agent.get(run)["experiment"]["status"] == "running"
     file.write_bytes(b'\xef\xbb\xbf{"run_id": "one",\r\n "exit_code": 3}\r\n')
-    desk.poll()
+    fake_agents.poll()
     assert [agent.get(reply)["experiment"]["status"] for reply in (run, other)] == ["failed", "running"]
 
-    sharer = Outsider(desk, directory=str(agent.directory))
+    sharer = Outsider(fake_agents, directory=str(agent.directory))
     assert sharer("sii_register_experiment", **where, request_id="one")["code"] == "completion_file_stale"
     assert sharer("sii_register_experiment", **where, request_id="two")["code"] == "completion_file_used"
-    desk.end("nb", state="cancelled")
+    fake_agents.end("nb", state="cancelled")
     assert agent.get(other)["experiment"]["status"] == "cancelled"
-    assert (usage.records(desk.project.id).get().ended_at is not None, desk.toy.creates["nb"]) == (True, 1)
+    assert (usage.records(fake_agents.project.id).get().ended_at is not None, fake_agents.toy.creates["nb"]) == (
+        True,
+        1,
+    )
 
 
 @pytest.mark.parametrize(
@@ -235,10 +245,10 @@ def test_a_service_ends_by_its_file_and_keeps_one_usage_record(agent, desk):
         (lambda file: file.symlink_to("/etc/hostname"), "it is a link"),
     ],
 )
-def test_a_job_that_ends_without_its_promised_file_says_so(agent, desk, make, problem):
+def test_a_job_that_ends_without_its_promised_file_says_so(agent, fake_agents, make, problem):
     reply = agent.toy("a", completion_file="done.json")
     make(agent.directory / "done.json")
-    desk.end("a")
+    fake_agents.end("a")
     experiment = agent.ended(reply)["experiment"]
     assert (experiment["status"], problem in experiment["problem"]) == ("failed", True)
 
@@ -263,8 +273,8 @@ def test_any_file_completes_only_with_its_run_id_and_an_integer(content):
     json.dumps(vars(found), allow_nan=False)
 
 
-def test_past_the_cap_on_gpu_hours_submissions_are_refused(agent, desk):
-    policy.change(desk.caller, desk.project, PolicyArguments(gpu_hours_cap=10))
+def test_past_the_cap_on_gpu_hours_submissions_are_refused(agent, fake_agents):
+    policy.change(fake_agents.caller, fake_agents.project, PolicyArguments(gpu_hours_cap=10))
     agent.toy("a", gpus=8)
     assert agent.toy("b")["submission"] == "confirmed"
     Resource.objects.update(started_at=timezone.now() - timezone.timedelta(hours=2))
@@ -272,32 +282,32 @@ def test_past_the_cap_on_gpu_hours_submissions_are_refused(agent, desk):
     assert agent.toy("b")["submission"] == "confirmed"  # a replay is still answered
 
 
-def test_a_cap_of_nothing_refuses_work_with_gpus_and_no_other(agent, desk, monkeypatch):
-    monkeypatch.setattr("apps.experiments.jobs.start_once", lambda *_: crash())  # so that no sbatch can run
-    policy.change(desk.caller, desk.project, PolicyArguments(gpu_hours_cap=0))
+def test_a_cap_of_nothing_refuses_work_with_gpus_and_no_other(agent, fake_agents, monkeypatch):
+    monkeypatch.setattr("apps.experiments.lifecycle.jobs.start_once", lambda *_: crash())  # so that no sbatch can run
+    policy.change(fake_agents.caller, fake_agents.project, PolicyArguments(gpu_hours_cap=0))
     refused = [agent.toy("a", gpus=1), agent("run_command", args=["true"], gpus=1)]
     refused += [agent.submit("slurm", [asked, "--wrap", "true"], "r") for asked in ("-G1", "--gres=gpu:a100:2")]
     assert [reply.get("code") for reply in refused] == ["gpu_hours_spent"] * 4
     assert agent.toy("b")["submission"] == "confirmed"
 
 
-def test_a_job_with_no_execution_keeps_its_revision_on_the_machine(agent, desk, api, tmp_path):
-    user, plan = desk.caller.user, desk.toy.plan
+def test_a_job_with_no_execution_keeps_its_revision_on_the_machine(agent, fake_agents, api, tmp_path):
+    user, plan = fake_agents.caller.user, fake_agents.toy.plan
     environment = Environment.objects.create(runner="local", name="e", language="python", created_by=user)
     for number in (1, 2, 3):
         (prefix := tmp_path / f"home/runner/scientific-envs/envs/{environment.id}/r{number}/env").mkdir(parents=True)
         environment.revisions.create(number=number, asked=[], state="ready", prefix=prefix, created_by=user)
     oldest = environment.revisions.last()
-    desk.toy.plan = lambda *given: dataclasses.replace(plan(*given), environment=oldest.id)
+    fake_agents.toy.plan = lambda *given: dataclasses.replace(plan(*given), environment=oldest.id)
     agent.toy("a")
     revisions.tidy("local")
     assert Path(oldest.prefix).exists()
     assert api.delete("/api/runners/local/environments/e").json()["code"] == "environment_in_use"
-    desk.end("a"), revisions.tidy("local")
+    fake_agents.end("a"), revisions.tidy("local")
     assert not Path(oldest.prefix).exists()
 
 
-def test_a_job_with_no_execution_keeps_its_login_node_where_it_is(agent, desk, api, monkeypatch):
+def test_a_job_with_no_execution_keeps_its_login_node_where_it_is(agent, fake_agents, api, monkeypatch):
     monkeypatch.setattr(catalog, "_connect", lambda host: None)
     host = Host.objects.create(name="login", kind="ssh", protocol="ssh", username="ada", port=22, state="connected")
     agent.toy("a")
@@ -306,12 +316,12 @@ def test_a_job_with_no_execution_keeps_its_login_node_where_it_is(agent, desk, a
     for change in ({"dataDir": "/scratch/new"}, {"username": "bo"}, {"endpoint": {"port": 2222}}):
         assert api.patch(url, change).json().get("code") == "runner_in_use"
     assert api.delete(url).status_code == 409
-    desk.end("a")
+    fake_agents.end("a")
     assert api.delete(url).status_code == 204
 
 
-def test_a_command_that_creates_a_service_submits_it_as_not_required_and_says_when_it_repeats(agent, desk):
-    desk.toy.as_submission = lambda args: args
+def test_a_command_that_creates_a_service_submits_it_as_not_required_and_says_when_it_repeats(agent, fake_agents):
+    fake_agents.toy.as_submission = lambda args: args
     first, again = (agent("sii_command", platform="toy", args=["notebook"]) for _ in range(2))
     assert (first["experiment"]["status"], again["experiment"]["id"]) == ("resource_ready", first["experiment"]["id"])
     assert ["send a new request_id" in reply["message"] for reply in (first, again)] == [False, True]
@@ -336,16 +346,16 @@ def test_commands_and_guides(agent):
     assert agent("sii_read_knowledge", path="../__init__.py")["code"] == "guide_not_found"
 
 
-def test_a_sweep_is_a_sortable_table_a_chart_and_csv_with_text_kept_as_text(agent, desk, client):
+def test_a_sweep_is_a_sortable_table_a_chart_and_csv_with_text_kept_as_text(agent, fake_agents, client):
     for name, rate, loss in (("=cmd", 0.1, 2.0), ("<script>b", 0.001, -1.0), ("c", 0.01, float("nan"))):
         agent.toy(name, group="a/b", params={"lr": rate, "items": name}, completion_file=f"{rate}.json")
         (agent.directory / f"{rate}.json").write_text(
             json.dumps({"run_id": name, "exit_code": 0, "metrics": {"val": {"loss": loss}}})
         )
-        desk.end(name)
-    client.force_login(desk.caller.user)
+        fake_agents.end(name)
+    client.force_login(fake_agents.caller.user)
     page = client.get(
-        f"/projects/{desk.project.id}/sweep", {"group": "a/b", "sort": "metrics.val.loss", "x": "params.lr"}
+        f"/projects/{fake_agents.project.id}/sweep", {"group": "a/b", "sort": "metrics.val.loss", "x": "params.lr"}
     )
     assert [row.run_id for row, _ in page.context["rows"]] == ["<script>b", "=cmd", "c"]
     assert (page.context["figure"]["data"][0]["y"], page.context["figure"]["layout"]["xaxis"]["type"]) == (
@@ -353,7 +363,7 @@ def test_a_sweep_is_a_sortable_table_a_chart_and_csv_with_text_kept_as_text(agen
         "log",
     )
     assert "<script>b" not in page.text + client.get(Experiment.objects.get(run_id="<script>b").get_absolute_url()).text
-    text = client.get(f"/api/projects/{desk.project.id}/experiments.csv", {"group": "a/b"}).text
+    text = client.get(f"/api/projects/{fake_agents.project.id}/experiments.csv", {"group": "a/b"}).text
     rows = [(row["run_id"], row["metrics.val.loss"]) for row in csv.DictReader(io.StringIO(text))]
     assert rows == [("'=cmd", "2.0"), ("<script>b", "-1.0"), ("c", "")]
 
@@ -365,7 +375,7 @@ def test_a_sweeps_chart_has_no_tag_in_any_of_its_texts():
     assert ("<" in drawn, drawn.count("&lt;script&gt;")) == (False, 4)
 
 
-def test_endings_share_a_transaction_and_a_bad_one_spoils_no_other(desk, agent, monkeypatch):
+def test_endings_share_a_transaction_and_a_bad_one_spoils_no_other(fake_agents, agent, monkeypatch):
     names, end, transactions = [f"job-{n}" for n in range(watch.RECORDED_TOGETHER + 2)], settle.end, set()
     for name in names:
         agent.toy(name)
@@ -376,17 +386,17 @@ def test_endings_share_a_transaction_and_a_bad_one_spoils_no_other(desk, agent, 
         assert experiment.title != "job-3"
 
     monkeypatch.setattr(settle, "end", watched)
-    desk.end(*names)
+    fake_agents.end(*names)
     assert len(transactions) == 2
     assert list(Experiment.objects.exclude(status="succeeded").values_list("title", "resource__failures")) == [
         ("job-3", 1)
     ]
 
 
-def test_what_a_dead_poller_left_unrecorded_does_not_wait_for_the_next_round(desk, agent, settings):
+def test_what_a_dead_poller_left_unrecorded_does_not_wait_for_the_next_round(fake_agents, agent, settings):
     settings.SII_REFRESH_MS = 10**9
     reply = agent.toy("a")
-    desk.toy.states["a"], account = "succeeded", Account.objects.get()
+    fake_agents.toy.states["a"], account = "succeeded", Account.objects.get()
     watch.scan(), watch.poll(account.pk)
     assert agent.get(reply)["experiment"]["status"] == "running"
     Account.objects.update(lease_holder="another-host:1", lease_until=timezone.now())

@@ -6,9 +6,9 @@ import re
 import pytest
 
 from apps.agents.arguments import StartArguments
-from apps.experiments import usage
-from apps.experiments.acceptance import Acceptance
+from apps.experiments.accounting import usage
 from apps.experiments.models import Resource
+from apps.experiments.setup.acceptance import Acceptance
 from tests import inspire, isolation
 from tests.inspire import BILLED, create
 
@@ -38,7 +38,7 @@ def job(agent, name, **more):
 
 
 def statuses(agent, *replies):
-    agent.desk.poll()
+    agent.fake_agents.poll()
     return [agent.get(reply)["experiment"]["status"] for reply in replies]
 
 
@@ -49,10 +49,10 @@ def command(agent, *args):
 def cancel(agent, *replies):
     for reply in replies:
         agent("sii_cancel_experiment", experiment_id=reply["experiment"]["id"])
-    agent.desk.poll()
+    agent.fake_agents.poll()
 
 
-def test_each_other_kind_is_created_polled_and_stopped(service, agent, desk):
+def test_each_other_kind_is_created_polled_and_stopped(service, agent, fake_agents):
     kinds = ("hpc", "ray", "serving")
     replies = [
         agent.submit("inspire", create(kind, f"{kind}_a"), kind, completion_file=f"{kind}.json") for kind in kinds
@@ -64,7 +64,7 @@ def test_each_other_kind_is_created_polled_and_stopped(service, agent, desk):
     assert "SOMETHING_NEW" in agent.get(replies[2])["experiment"]["problem"]
     cancel(agent, *replies)
     assert statuses(agent, *replies) == ["cancelled"] * 3
-    sizes = {row.kind: (row.cpus, row.gpus) for row in usage.records(desk.project.id)}
+    sizes = {row.kind: (row.cpus, row.gpus) for row in usage.records(fake_agents.project.id)}
     assert sizes == {"hpc": (8, 1), "ray": (24, 3), "serving": (8, 1)}
 
 
@@ -136,7 +136,7 @@ def test_a_lost_reply_is_reconciled_and_a_rate_limit_changes_no_status(service, 
     assert "limiting our rate" in agent.get(reply)["monitoring"]["query_error"]
 
 
-def test_a_notebook_is_ready_serves_two_experiments_and_is_stopped(service, agent, desk, api):
+def test_a_notebook_is_ready_serves_two_experiments_and_is_stopped(service, agent, fake_agents, api):
     api.patch("/api/platforms/inspire", {"settings": {"billingProject": BILLED}})
     notebook = agent.submit("inspire", create("notebook", "bench"), "nb", required_for_task=False)
     assert notebook["experiment"]["status"] == "queued"
@@ -155,8 +155,8 @@ def test_a_notebook_is_ready_serves_two_experiments_and_is_stopped(service, agen
         (agent.directory / f"{run_id}.json").write_text(json.dumps({"run_id": run_id, "exit_code": code}))
     assert statuses(agent, *runs) == ["succeeded", "failed"]
     cancel(agent, notebook)
-    desk.poll()
-    used = usage.records(desk.project.id).get()
+    fake_agents.poll()
+    used = usage.records(fake_agents.project.id).get()
     assert (service.named("bench")[0]["status"], used.status, used.ended_at is not None) == (
         "STOPPED",
         "cancelled",
@@ -179,8 +179,8 @@ def test_a_name_that_is_taken_there_is_rejected_and_commands_give_real_text(serv
 
 
 @pytest.mark.slow
-def test_the_acceptance_passes(service, desk, settings, tmp_path):
+def test_the_acceptance_passes(service, fake_agents, settings, tmp_path):
     settings.INSPIRE_BIN, service.first_state = str(inspire.with_a_notebook_here(tmp_path)), "RUNNING"
-    report = Acceptance(desk.caller, "inspire", inspire.OPTIONS, StartArguments(title="t"), 30).run()
+    report = Acceptance(fake_agents.caller, "inspire", inspire.OPTIONS, StartArguments(title="t"), 30).run()
     assert [check.passed for check in report.checks] == [True] * 7, report
     assert [(row["name"], row["status"]) for row in service.rows] == [(report.name, "STOPPED")]

@@ -13,7 +13,7 @@ from apps.experiments.platforms import Observation
 from apps.experiments.platforms.inspire import InspirePlatform, grammar, replies
 from apps.experiments.platforms.inspire.cli import Cli
 from tests import inspire
-from tests.desk import Outsider
+from tests.fake_agents import Outsider
 from tests.inspire import BILLED, create
 
 STAND_IN = """#!/bin/bash
@@ -108,7 +108,7 @@ def test_a_call_is_pinned_and_has_only_the_variables_that_staff_chose(user, agen
     assert {"INSPIRE_SHM_SIZE=32", "HTTPS_PROXY=http://***@127.0.0.1:1"} <= set(variables)
 
 
-def test_transfers_carry_files_and_no_link(user, agent, desk, tmp_path):
+def test_transfers_carry_files_and_no_link(user, agent, fake_agents, tmp_path):
     (data := agent.directory / "data").mkdir()
     (data / "a b").write_text("a")
     (remote := tmp_path / "remote").mkdir()
@@ -124,7 +124,11 @@ def test_transfers_carry_files_and_no_link(user, agent, desk, tmp_path):
     ):
         assert (scp("-d", remote / source, target)["exit_code"], (agent.directory / arrives).read_text()) == (0, "a")
     assert (scp("data/.", remote)["exit_code"], (remote / "a b").read_text()) == (0, "a")
-    assert scp(Outsider(desk).directory, remote)["code"] == scp(user / ".inspire", remote)["code"] == "path_not_allowed"
+    assert (
+        scp(Outsider(fake_agents).directory, remote)["code"]
+        == scp(user / ".inspire", remote)["code"]
+        == "path_not_allowed"
+    )
     for alias in (os.symlink, os.link):
         alias(user / ".inspire/current", data / "key")
         assert "key is a link" in scp("data", remote)["output"]
@@ -144,9 +148,9 @@ def test_a_long_command_goes_on_and_gives_an_id(user, agent, monkeypatch):
     )
 
 
-def test_a_name_is_of_the_project_that_has_it_now(user, agent, desk, api):
+def test_a_name_is_of_the_project_that_has_it_now(user, agent, fake_agents, api):
     project = api.post("/api/projects", {"name": "Other"}).json()["id"]
-    other = Outsider(desk, session_id=api.post(f"/api/projects/{project}/sessions", {"title": "t"}).json()["id"])
+    other = Outsider(fake_agents, session_id=api.post(f"/api/projects/{project}/sessions", {"title": "t"}).json()["id"])
     command(agent, *create("job", "base"))
     Resource.objects.update(status="submission_unknown")
     assert command(other, *create("job", "base", "--workspace=LAB"))["code"] == "name_taken"
@@ -156,15 +160,15 @@ def test_a_name_is_of_the_project_that_has_it_now(user, agent, desk, api):
     assert command(agent, "job", "stop", "base", "--workspace=Lab")["code"] == "other_project"
 
 
-def test_a_cancel_is_sent_again_if_the_list_lacked_the_job(user, agent, desk, monkeypatch):
+def test_a_cancel_is_sent_again_if_the_list_lacked_the_job(user, agent, fake_agents, monkeypatch):
     listed, call = {}, mock.Mock(return_value=replies.Reply(0, "", ""))
     monkeypatch.setattr(Cli, "named", lambda *_: listed)
     monkeypatch.setattr(Cli, "call", call)
     monkeypatch.setattr(InspirePlatform, "create", lambda *_: Observation(status="queued", answer=""))
     agent("sii_cancel_experiment", experiment_id=command(agent, *create("job", "a"))["experiment"]["id"])
-    desk.poll()
+    fake_agents.poll()
     listed["a"] = [replies.Row("a", "RUNNING", "", "")]
-    desk.poll()
+    fake_agents.poll()
     assert [sent.args[:2] for sent in call.call_args_list] == [("job", "stop")]
 
 

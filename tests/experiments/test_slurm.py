@@ -5,12 +5,12 @@ from pathlib import Path
 
 import pytest
 
-from apps.experiments import usage
+from apps.experiments.accounting import usage
 from apps.experiments.models import Resource
 from apps.ledger import evidence
-from apps.projects import locations
+from apps.projects.storage import locations
 from tests import sample
-from tests.desk import Outsider
+from tests.fake_agents import Outsider
 from tests.lab import Lab
 from tests.slurm import slurm  # noqa: F401 - a fixture
 
@@ -35,8 +35,8 @@ def facts(experiment, *names):
     return [experiment[name] for name in names]
 
 
-def test_jobs_succeed_fail_wait_are_cancelled_and_refused_through_ssh(cluster, desk, box, link, api):
-    agent = Outsider(desk, runner="box")
+def test_jobs_succeed_fail_wait_are_cancelled_and_refused_through_ssh(cluster, fake_agents, box, link, api):
+    agent = Outsider(fake_agents, runner="box")
     script = "\ufeff#!/bin/bash\r\n#SBATCH --cpus-per-task=2 --gres=gpu:1 -J same # why\r\n\r\n"
     (agent.directory / "my train.sh").write_text(f'{script}echo "$(id -un) $1 $SCIENCEDISCOVERY_RUN_ID"; exit $2\r\n')
     assert "Push it there" in sbatch(agent, "early", "my train.sh")["error"]
@@ -53,36 +53,36 @@ def test_jobs_succeed_fail_wait_are_cancelled_and_refused_through_ssh(cluster, d
     assert "will not start" in agent.until(huge, lambda now: "PartitionConfig" in (now["problem"] or ""))["problem"]
     agent.until(slow, has("running"))
     link.cut()
-    desk.poll()
+    fake_agents.poll()
     assert (agent.get(slow)["experiment"]["status"], agent.get(slow)["monitoring"]["query_failures"]) == ("running", 1)
     link.mend()
     api.post("/api/remote-hosts/box/probe")
     for reply in (huge, slow):
         agent("sii_cancel_experiment", experiment_id=reply["experiment"]["id"])
         assert facts(agent.ended(reply)["experiment"], "status", "exit_code") == ["cancelled", None]
-    used = {row.run_id: (row.cpus, row.gpus, bool(row.started_at)) for row in usage.records(desk.project.id)}
+    used = {row.run_id: (row.cpus, row.gpus, bool(row.started_at)) for row in usage.records(fake_agents.project.id)}
     assert used == {"r0": (2, 1, True), "r7": (2, 1, True), "huge": (99, 0, False), "slow": (1, 0, True)}
     check = api.post("/api/platforms/slurm/check", {"runner": "box"}).json()["checks"]
     assert [(one["runner"], one["works"], "without accounting" in one["said"]) for one in check] == [
         ("box", True, True)
     ]
-    there = Path(locations.mirror(desk.session, box.id, agent.directory))
+    there = Path(locations.mirror(fake_agents.session, box.id, agent.directory))
     assert (there / f"slurm-{done['experiment']['native_id']}.out").exists()
 
 
-def test_a_lost_reply_is_found_by_name_and_a_silent_controller_changes_nothing(cluster, agent, desk):
+def test_a_lost_reply_is_found_by_name_and_a_silent_controller_changes_nothing(cluster, agent, fake_agents):
     waiting = sbatch(agent, "held", "--hold", "--wrap", "true")
     with cluster.paused():
         reply = sbatch(agent, "lost", "--wrap", "echo ran >> count")
         assert (reply["submission"], "timed out" in reply["monitoring"]["query_error"]) == ("unknown", True)
-        desk.poll()
+        fake_agents.poll()
     assert [agent.get(one)["experiment"]["status"] for one in (waiting, reply)] == ["queued", "submission_unknown"]
     assert sbatch(agent, "lost", "--wrap", "echo ran >> count")["submission"] == "unknown"
     assert agent.ended(reply)["experiment"]["status"] == "succeeded"
     assert ((agent.directory / "count").read_text(), agent.get(waiting)["monitoring"]["query_failures"]) == ("ran\n", 0)
 
 
-def test_the_jobs_own_record_outlives_slurms_memory_and_absence_is_no_result(cluster, agent, desk):
+def test_the_jobs_own_record_outlives_slurms_memory_and_absence_is_no_result(cluster, agent, fake_agents):
     cluster.forget()
     wait = "touch $SCIENCEDISCOVERY_RUN_ID; until [ -e go ]; do sleep 0.1; done"
     replies = {
@@ -99,7 +99,7 @@ def test_the_jobs_own_record_outlives_slurms_memory_and_absence_is_no_result(clu
     cluster.forget()
     stranger = cluster.run("sbatch", "--parsable", "--hold", "--wrap", "true")
     assert stranger == replies["held"]["experiment"]["native_id"]
-    desk.poll()
+    fake_agents.poll()
     assert {name: facts(agent.get(reply)["experiment"], "status", "exit_code") for name, reply in replies.items()} == {
         "held": ["queued", None],
         "0": ["succeeded", 0],
@@ -109,7 +109,7 @@ def test_the_jobs_own_record_outlives_slurms_memory_and_absence_is_no_result(clu
     }
     assert b"own record" in evidence.read(Resource.objects.get(run_id="7").answer_id)
     agent("sii_cancel_experiment", experiment_id=(held := replies["held"]["experiment"]["id"]))
-    desk.poll(), desk.poll()
+    fake_agents.poll(), fake_agents.poll()
     assert (agent.get(replies["held"])["experiment"]["status"], cluster.run("squeue", "-ho", "%T")) == (
         "unknown",
         "PENDING",
@@ -117,7 +117,7 @@ def test_the_jobs_own_record_outlives_slurms_memory_and_absence_is_no_result(clu
     assert "no record" in agent("wait", ids=[held])["results"][0]["facts"]["query_error"]
 
 
-def test_an_array_is_one_experiment_and_a_requeued_job_is_not_final(cluster, agent, desk):
+def test_an_array_is_one_experiment_and_a_requeued_job_is_not_final(cluster, agent, fake_agents):
     script = "echo I am $SLURM_ARRAY_TASK_ID; case $SLURM_ARRAY_TASK_ID in 2) exit 7;; 4|6|8) sleep 600;; esac"
     array = sbatch(agent, "array", "--array=0-8:2%2", "--wrap", script)
     again = sbatch(agent, "again", "--wrap", "sleep 600")
@@ -164,7 +164,7 @@ def test_a_script_runs_as_it_was_submitted_with_its_own_names_and_variables(clus
         f"{header}echo $LR $SCIENCEDISCOVERY_RUN_ID; echo oops >&2; {rename}; sleep 600"
     )
     (agent.directory / "train").mkdir()
-    monkeypatch.setattr("apps.experiments.submit.BATCH_SECONDS", 0)
+    monkeypatch.setattr("apps.experiments.lifecycle.submit.BATCH_SECONDS", 0)
     batch = agent("sii_submit_batch", experiments=[{"platform": "slurm", "args": ["s.sh"], "request_id": "r"}])
     assert "not yet sent" in batch["message"]
     (agent.directory / "s.sh").write_text("#!/bin/sh\necho edited")
@@ -174,18 +174,18 @@ def test_a_script_runs_as_it_was_submitted_with_its_own_names_and_variables(clus
     assert agent.ended(reply)["log_tail"].startswith("3 r\n[Its error output]\noops\n")
 
 
-def test_a_deferred_agent_is_woken_by_a_slurm_job(cluster, desk):
+def test_a_deferred_agent_is_woken_by_a_slurm_job(cluster, fake_agents):
     def submit_and_defer(agent):
         args = ["--wrap", "until [ -e go ]; do sleep 0.1; done; echo loss 0.4; exit 7"]
         reply = agent.call("sii_submit_experiment", platform="slurm", args=args, request_id="r")
         agent.call("sii_defer_task", experiment_ids=[reply["experiment"]["id"]], context="saved")
 
-    desk.turn(task := desk.task(), submit_and_defer)
-    desk.poll()
-    assert desk.state(task) == "waiting"
+    fake_agents.turn(task := fake_agents.task(), submit_and_defer)
+    fake_agents.poll()
+    assert fake_agents.state(task) == "waiting"
     Path(task.directory, "go").touch()
-    sample.eventually(lambda: desk.poll() or desk.state(task) == "awake", pause=0.3)
-    news, finished = desk.turn(task, lambda agent: (agent.text, agent.finish()))
+    sample.eventually(lambda: fake_agents.poll() or fake_agents.state(task) == "awake", pause=0.3)
+    news, finished = fake_agents.turn(task, lambda agent: (agent.text, agent.finish()))
     assert ('"exit_code": 7' in news, "loss 0.4" in news, finished["task_completed"]) == (True, True, True)
 
 
@@ -198,7 +198,7 @@ def test_signals_reach_the_script_and_a_job_that_cannot_start_says_why(cluster, 
     assert "folder for its output" in agent.ended(homeless)["experiment"]["problem"]
 
 
-def test_registering_and_commands(cluster, agent, desk, console, api):
+def test_registering_and_commands(cluster, agent, fake_agents, console, api):
     job = cluster.run("sbatch", "--parsable", "--hold", "-J", "by|hand", "--wrap", "true")
     where = {"platform": "slurm", "kind": "job", "workspace": "local"}
     by_id, by_name = (
@@ -207,7 +207,7 @@ def test_registering_and_commands(cluster, agent, desk, console, api):
     assert agent("sii_register_experiment", **where, name="999", request_id="x")["code"] == "resource_not_found"
     cluster.run("scontrol", "release", job)
     assert [agent.ended(reply)["experiment"]["status"] for reply in (by_id, by_name)] == ["succeeded"] * 2
-    assert (Resource.objects.count(), usage.records(desk.project.id).count()) == (1, 0)
+    assert (Resource.objects.count(), usage.records(fake_agents.project.id).count()) == (1, 0)
 
     def command(*args):
         return agent("sii_command", platform="slurm", args=args)
@@ -225,7 +225,7 @@ def test_registering_and_commands(cluster, agent, desk, console, api):
     for args in (["scancel", job], ["squeue", "--it=1"], ["squeue", "-hi1"], ["scontrol", "shutdown"], ["srun", "id"]):
         assert command(*args)["code"] == "command_not_allowed"
     project = api.post("/api/projects", {"name": "Other"}).json()["id"]
-    other = Outsider(desk, session_id=api.post(f"/api/projects/{project}/sessions", {"title": "t"}).json()["id"])
+    other = Outsider(fake_agents, session_id=api.post(f"/api/projects/{project}/sessions", {"title": "t"}).json()["id"])
     theirs = other("sii_register_experiment", **where, name=ours["experiment"]["native_id"], request_id="r")
     assert theirs["code"] == "other_project"
 

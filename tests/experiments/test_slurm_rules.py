@@ -171,11 +171,11 @@ def test_bad_submissions_say_why_and_store_nothing(agent, args, script, says):
     assert not Resource.objects.exists()
 
 
-def test_duplicates_are_still_named_in_the_result(agent, desk, monkeypatch):
+def test_duplicates_are_still_named_in_the_result(agent, fake_agents, monkeypatch):
     def slurm_says(seen):
         named = [dataclasses.replace(seen[0], name=Resource.objects.get().memo["name"])]
         monkeypatch.setattr(Cluster, "queue", lambda *_, **__: {"5": named, "6": named})
-        desk.poll()
+        fake_agents.poll()
 
     monkeypatch.setattr(SlurmPlatform, "_read_reply", lambda *_: "Socket timed out.")
     experiment = agent.submit("slurm", ["--wrap", "true"], "r")["experiment"]["id"]

@@ -15,7 +15,7 @@ from apps.knowledge.models import Document, Passage
 from apps.knowledge.rules import passages
 from apps.ledger import evidence
 from apps.projects import organise
-from tests.desk import call
+from tests.fake_agents import call
 from tests.lab import Lab
 
 NOTES = """\
@@ -124,7 +124,7 @@ def test_versions_replace_each_other_and_stay_citable_and_other_projects_see_non
 
 @pytest.mark.parametrize("most", [4000, 3, 0])
 def test_the_rarer_word_wins_however_many_are_ranked(shelf, monkeypatch, most):
-    monkeypatch.setattr(fulltext, "MOST_RANKED", most)
+    monkeypatch.setattr(fulltext, "MAX_RANKED", most)
     shelf.add(
         "a.md", "".join(f"# s\n{text}\n" for text in ["quartz one", *["quartz mica"] * 6, "garnet", "garnet mica"])
     )
@@ -132,7 +132,7 @@ def test_the_rarer_word_wins_however_many_are_ranked(shelf, monkeypatch, most):
 
 
 def test_what_cannot_be_read_is_refused_by_name_and_the_rest_is_added(shelf, client, console, monkeypatch):
-    monkeypatch.setattr("apps.knowledge.rules.reading.MOST_BYTES", 5000)
+    monkeypatch.setattr("apps.knowledge.rules.reading.MAX_BYTES", 5000)
     refused = {
         "cut.pdf": (pdf("x")[:200], "is cut short"),
         "sign-in.pdf": (b"<html>Sign in</html>", "is named as a PDF, but is not one"),
@@ -167,12 +167,14 @@ def test_what_cannot_be_read_is_refused_by_name_and_the_rest_is_added(shelf, cli
 def test_passages_are_small_in_order_and_leave_out_no_word(pieces, form):
     cuts = list(passages.cut(text := "".join(pieces), form))
     texts = [text[cut.start : cut.end] for cut in cuts]
-    assert all(0 < len(one.encode()) <= passages.MOST_BYTES and one == one.strip() for one in texts)
+    assert all(0 < len(one.encode()) <= passages.MAX_BYTES and one == one.strip() for one in texts)
     assert all(before.end <= after.start for before, after in itertools.pairwise(cuts))
     assert [sum(one.count(sign) for one in texts) for sign in "w字x"] == [text.count(sign) for sign in "w字x"]
 
 
-def test_a_campaign_gets_whole_passages_within_its_budget_and_records_them_with_the_next_round(bench, shelf, client):
+def test_a_campaign_gets_whole_passages_within_its_budget_and_records_them_with_the_next_round(
+    campaign_driver, shelf, client
+):
     texts = {
         "long": "zircon " * 100,
         "short": "zircon 字",
@@ -181,32 +183,34 @@ def test_a_campaign_gets_whole_passages_within_its_budget_and_records_them_with_
         "fourth": "zircon a b c d",
     }
     shelf.add("a.md", "".join(f"# {title}\n{text}\n" for title, text in texts.items()))
-    secret = tokens.issue(bench.start(rounds=2).caller.user)[1]
+    secret = tokens.issue(campaign_driver.start(rounds=2).caller.user)[1]
 
     def ask(**more):
         return call(
-            secret, "campaign_knowledge", **{"campaign_id": bench.id, "query": "zircon", "context_bytes": 40, **more}
+            secret,
+            "campaign_knowledge",
+            **{"campaign_id": campaign_driver.id, "query": "zircon", "context_bytes": 40, **more},
         )
 
     given = ask(limit=2)
     assert ([hit["text"] for hit in given["passages"]], given["used_bytes"]) == (["zircon 字", "a zircon b"], 20)
     assert [left["reason"] for left in given["left_out"]] == ["over_budget", "duplicate", "over_limit"]
     assert (ask(limit=2), json.loads(evidence.read(given["sha256"]))["passages"]) == (given, given["passages"])
-    first = bench.edit(1).submit()
+    first = campaign_driver.edit(1).submit()
     assert (later := ask(query="softmax", context_bytes=1200))["round"] == 2
-    bench.finish(first)
-    second = bench.submit()
+    campaign_driver.finish(first)
+    second = campaign_driver.submit()
     assert (first.facts.knowledge, second.facts.knowledge, ask()["code"]) == (
         [given["sha256"]],
         [later["sha256"]],
         "search_over",
     )
-    bench.finish(second)
+    campaign_driver.finish(second)
     Passage.objects.all().delete()
-    assert "zircon 字" in (bench.directory / f"rounds/001/knowledge/{given['sha256']}.json").read_text()
-    client.force_login(bench.caller.user)
-    assert "A stable softmax" in client.get(f"/campaigns/{bench.id}/attempts/{second.id}").text
-    bench.start(knowledge="off", directory=None)
+    assert "zircon 字" in (campaign_driver.directory / f"rounds/001/knowledge/{given['sha256']}.json").read_text()
+    client.force_login(campaign_driver.caller.user)
+    assert "A stable softmax" in client.get(f"/campaigns/{campaign_driver.id}/attempts/{second.id}").text
+    campaign_driver.start(knowledge="off", directory=None)
     assert ask()["code"] == "knowledge_off"
 
 

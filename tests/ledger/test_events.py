@@ -7,7 +7,7 @@ from unittest import mock
 import pytest
 from channels.layers import get_channel_layer
 
-from apps.campaigns import waiting as verdicts
+from apps.campaigns.attempts import waiting as verdicts
 from apps.ledger import events, pubsub, waiting
 from apps.ledger.models import Duty
 from sciencediscovery import settings as production
@@ -35,7 +35,7 @@ def announce(*subjects):
 def test_a_wait_queries_once_at_first_and_once_for_its_event(live, django_assert_num_queries):
     others = threading.Timer(0.3, announce, ["other"] * 5)
     announced, own = threading.Event(), threading.Timer(1, lambda: (announced.set(), announce("own")))
-    with mock.patch("apps.patience.LONGEST_WAIT_SECONDS", 600), django_assert_num_queries(2):
+    with mock.patch("apps.deadlines.MAX_WAIT_SECONDS", 600), django_assert_num_queries(2):
 
         def is_over():
             if others.ident is None:
@@ -87,18 +87,18 @@ def test_a_stand_in_works_before_each_check_but_not_within_itself(live):
     assert (waiting.until(lambda: True, 0, []), calls) == (True, ["step", "check"] * 3)
 
 
-def test_a_verdict_wakes_its_wait(live, bench, monkeypatch):
-    attempt, wait = bench.start().edit(5).submit(), pubsub.Subscription.wait
+def test_a_verdict_wakes_its_wait(live, campaign_driver, monkeypatch):
+    attempt, wait = campaign_driver.start().edit(5).submit(), pubsub.Subscription.wait
     heard = []
 
     def finish_then_listen(subscription, seconds):
         if seconds > 1:
-            bench.finish(attempt)
+            campaign_driver.finish(attempt)
             heard.append(subscription._pubsub.get_message(timeout=5))
         wait(subscription, min(seconds, 1))
 
     monkeypatch.setattr(pubsub.Subscription, "wait", finish_then_listen)
-    verdicts.wait_briefly(bench.campaign, 20)
+    verdicts.wait_briefly(campaign_driver.campaign, 20)
     assert [message["type"] for message in heard] == ["message"]
 
 

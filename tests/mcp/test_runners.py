@@ -3,14 +3,14 @@
 from pathlib import Path
 
 from apps.accounts import tokens
-from apps.runners import supervise
 from apps.runners.models import Host
+from apps.runners.running import supervisor
 from tests import sample
-from tests.desk import call
+from tests.fake_agents import call
 
 
-def test_one_of_our_agents_pushes_runs_an_experiment_there_and_pulls(sandboxed, box, desk):
-    task, other = desk.task(runner="box", directory='my "run" $x 实验'), desk.task()
+def test_one_of_our_agents_pushes_runs_an_experiment_there_and_pulls(sandboxed, box, fake_agents):
+    task, other = fake_agents.task(runner="box", directory='my "run" $x 实验'), fake_agents.task()
     script = """until [ -e go ]; do sleep 0.05; done
         echo '{"run_id": "r", "exit_code": 0, "metrics": {"uid": '$(id -u)'}}' > done.json"""
 
@@ -34,13 +34,13 @@ def test_one_of_our_agents_pushes_runs_an_experiment_there_and_pulls(sandboxed, 
         assert not Path(task.directory, "done.json").exists()
         assert agent.call("pull_files", runner="box", paths=["done.json"])["state"] == "succeeded"
 
-    desk.turn(task, first)
-    sample.eventually(lambda: supervise.watch_all_once() or desk.poll() or task.experiments.get().has_ended)
-    desk.turn(task, second)
+    fake_agents.turn(task, first)
+    sample.eventually(lambda: supervisor.watch_all_once() or fake_agents.poll() or task.experiments.get().has_ended)
+    fake_agents.turn(task, second)
     assert Path(task.directory, "done.json").exists()
 
 
-def test_a_machine_that_is_away_is_left_out_of_prompts_and_lists(box, desk):
+def test_a_machine_that_is_away_is_left_out_of_prompts_and_lists(box, fake_agents):
     Host.objects.update(state="unreachable", problem="No route.", due_at=None)
 
     def look(agent):
@@ -48,7 +48,7 @@ def test_a_machine_that_is_away_is_left_out_of_prompts_and_lists(box, desk):
         assert agent.call("runner_list")["unavailable"] == ["The machine box is not connected. No route."]
         assert agent.call("run_command", args=["true"], runner="box")["code"] == "runner_unavailable"
 
-    desk.turn(desk.task(), look)
+    fake_agents.turn(fake_agents.task(), look)
 
 
 def test_an_outside_agent_manages_an_environment_and_its_commands(conda, box, console):
@@ -64,12 +64,12 @@ def test_an_outside_agent_manages_an_environment_and_its_commands(conda, box, co
     assert call(secret, "manage_environment", action="delete", **where)["state"] == "deleted"
 
 
-def test_one_task_cannot_reach_anothers_directory_there(sandboxed, box, desk):
-    top, inner = desk.task(directory="."), desk.task(directory="inner")
+def test_one_task_cannot_reach_anothers_directory_there(sandboxed, box, fake_agents):
+    top, inner = fake_agents.task(directory="."), fake_agents.task(directory="inner")
     Path(inner.directory, "notes").write_text("private")
-    desk.turn(inner, lambda agent: agent.call("push_files", runner="box"))
+    fake_agents.turn(inner, lambda agent: agent.call("push_files", runner="box"))
     script = "touch own; cat inner/notes; echo spoilt > inner/notes"
-    reply = desk.turn(top, lambda agent: agent.call("run_command", args=["sh", "-c", script], runner="box"))
+    reply = fake_agents.turn(top, lambda agent: agent.call("run_command", args=["sh", "-c", script], runner="box"))
     there = Path(box.facts["data_dir"], "workspaces", top.session_id)
     assert ("private" in reply["output"], (there / "inner/notes").read_text(), (there / "own").exists()) == (
         False,

@@ -47,28 +47,28 @@ def test_the_tools_are_listed_in_snake_case_and_need_a_token(api_of, person, cli
     assert client.post("/mcp", {}, content_type="application/json").status_code == 401
 
 
-def test_an_agent_is_told_what_to_send_and_sees_only_its_own(call_as, person, bench):
+def test_an_agent_is_told_what_to_send_and_sees_only_its_own(call_as, person, campaign_driver):
     call, stranger = call_as(person("agent")), call_as(person("stranger"))
     call("workspace_write", files=sample.files())
     assert call("workspace_read", path="repo/solver.py")["text"] == sample.solver()
     given = {**sample.SETTINGS, "python": None, "repo": "repo", "protocol": "protocol", "repetitions": 1}
     assert "did you mean metric_key" in call("campaign_start", **given, metric_kye="x")["error"]
     started = call("campaign_start", **given)
-    bench.id = started["id"]
+    campaign_driver.id = started["id"]
 
     which = {"directory": started["directory"], "wait_seconds": 0}
     assert call("campaign_round", **which, files={"solver.py": "[1]"})["pending"]["round"] == 1
-    bench.finish(Attempt.objects.get())
+    campaign_driver.finish(Attempt.objects.get())
     assert call("campaign_status", **which)["next_action"] == "resume"
-    assert call("campaign_resume", campaign_id=bench.id, reason="a slip")["state"] == "active"
-    assert call("campaign_recover", campaign_id=bench.id)["pending"] is None
+    assert call("campaign_resume", campaign_id=campaign_driver.id, reason="a slip")["state"] == "active"
+    assert call("campaign_recover", campaign_id=campaign_driver.id)["pending"] is None
     assert call("campaign_check", **which)["pending"]["kind"] == "check"
     assert "campaign_id" in call("campaign_status")["error"]
     assert call("campaign_teleport")["code"] == "tool_not_found"
 
     assert (call("campaign_list")["count"], stranger("campaign_list")["count"]) == (1, 0)
     assert stranger("campaign_status", **which)["code"] == "campaign_not_found"
-    assert stranger("campaign_final", campaign_id=bench.id)["code"] == "campaign_not_found"
+    assert stranger("campaign_final", campaign_id=campaign_driver.id)["code"] == "campaign_not_found"
     (session,) = call("session_list")["sessions"]
     assert stranger("workspace_read", session=session["id"], path="repo/solver.py")["code"] == "session_not_found"
 

@@ -12,10 +12,11 @@ from pathlib import Path
 
 from django.test import Client
 
-from apps.methods import running, scopes
+from apps.methods import scopes
 from apps.methods.arguments import CreateArguments
 from apps.methods.contract import METHODS
 from apps.methods.contract.terms import Mode
+from apps.methods.execution import running
 from apps.methods.models import Scope
 from tests import sample
 

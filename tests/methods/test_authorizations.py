@@ -7,8 +7,8 @@ from django.utils import timezone
 from apps.errors import Refusal
 from apps.methods import authorizations
 from apps.methods.arguments import GrantArguments
-from apps.methods.call import Call
 from apps.methods.models import Authorization
+from apps.methods.protocol.call import Call
 from tests.methods.cast import Cast
 
 TERMS = {"code": "a", "device": "d"}

@@ -8,7 +8,7 @@ import signal
 import pytest
 
 from apps.ledger import evidence
-from apps.methods import running
+from apps.methods.execution import running
 from apps.methods.models import Job
 from apps.projects.models import PrivatePath
 from tests import sample

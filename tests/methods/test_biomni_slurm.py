@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from apps.experiments.models import Experiment
-from apps.methods import cluster, running
-from apps.projects import locations
+from apps.methods.execution import cluster, running
+from apps.projects.storage import locations
 from tests import sample
 from tests.methods.cast import Cast, example
 from tests.methods.trainer import Trainer, leaked
@@ -17,12 +17,14 @@ TRAIN, ROLLOUT = "[recipe.train]", "[recipe.rollout]"
 
 
 @pytest.fixture
-def start(slurm, api, desk, tmp_path):  # noqa: F811
+def start(slurm, api, fake_agents, tmp_path):  # noqa: F811
     assert api.patch("/api/platforms/slurm", {"settings": {"config": str(slurm.config)}}).status_code == 200
 
     def make(*changes, files=None):
-        cast = Cast.create(desk.caller, "biomni-r0", example("biomni-r0", tmp_path / "scope", *changes, files=files))
-        cast.pause, cast.work = 0.3, lambda job_id: (desk.poll(), running.advance(job_id))
+        cast = Cast.create(
+            fake_agents.caller, "biomni-r0", example("biomni-r0", tmp_path / "scope", *changes, files=files)
+        )
+        cast.pause, cast.work = 0.3, lambda job_id: (fake_agents.poll(), running.advance(job_id))
         return Trainer(cast)
 
     return make
@@ -33,7 +35,7 @@ def on_slurm(table, options="--cpus-per-task=2"):
 
 
 @pytest.mark.parametrize("remote", [False, pytest.param(True, marks=pytest.mark.slow)], ids=["local", "ssh"])
-def test_a_policy_is_rolled_out_trained_and_evaluated_there(start, desk, request, remote):
+def test_a_policy_is_rolled_out_trained_and_evaluated_there(start, fake_agents, request, remote):
     runner = request.getfixturevalue("box").id if remote else "local"
     placed = ("[budget]", f'[jobs]\nrunner = "{runner}"\nenv = {{ KEY = "secret" }}\n[budget]')
     trainer = start(
@@ -48,7 +50,7 @@ def test_a_policy_is_rolled_out_trained_and_evaluated_there(start, desk, request
     made = trainer.cast.trainer.register_checkpoint(trainingJobReceiptId=job["receiptId"])
     assert trainer.score(made["checkpointHash"]) > 0.6
     assert [one.status for one in Experiment.objects.all()] == ["succeeded"] * 3
-    folder = Path(locations.mirror(desk.session, runner, desk.session.workspace / cluster.FOLDER))
+    folder = Path(locations.mirror(fake_agents.session, runner, fake_agents.session.workspace / cluster.FOLDER))
     scripts = [path.read_text() for path in folder.rglob("script")]
     assert (list(folder.glob("mjb*")), ["secret" in text for text in scripts]) == ([], [False] * 3)
     assert not leaked(trainer.cast.replies)

@@ -9,9 +9,10 @@ from hypothesis import strategies as st
 
 from apps.accounts import tokens
 from apps.ledger.models import Event, Request
-from apps.methods import envelope, reference, scopes, writes
+from apps.methods import scopes
 from apps.methods.contract import METHODS
 from apps.methods.models import Artifact, Record
+from apps.methods.protocol import envelope, reference, writes
 from tests.methods.cast import Cast
 
 WRITE = {"selection": ["configuration"], "requestId": "r", "expectedRevision": 0}

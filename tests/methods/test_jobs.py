@@ -2,10 +2,10 @@
 
 import hashlib
 
-from apps.methods import running
+from apps.methods.execution import running
 from apps.methods.models import Job
-from apps.runners import executions
 from apps.runners.models import Execution
+from apps.runners.running import executions
 from tests import sample
 from tests.methods.cast import Cast, example
 

@@ -150,7 +150,7 @@ def test_entities_are_not_expanded(mock):
 
 
 def test_a_body_is_bounded_packed_or_not(mock, monkeypatch):
-    monkeypatch.setattr(lookup, "MOST_BATCH_BYTES", 5000)
+    monkeypatch.setattr(lookup, "MAX_BATCH_BYTES", 5000)
     packed, large = {"Content-Encoding": "gzip"}, feed(0).encode() + b" " * 5000
     assert "larger" in failure(mock, "arxiv", Reply(body=large)).message
     assert "larger" in failure(mock, "arxiv", Reply(200, gzip.compress(large), packed)).message

@@ -59,7 +59,7 @@ def test_each_way_to_save_it_gives_the_same_readings(text):
         (PLAIN.replace("overnight", ""), "has no hours in line 4"),
         (PLAIN + "Hünig,1,3\n" * 19, "more than 20 rows with the conditions of line 23"),
         (PLAIN.partition("\n")[0], "has no measurement"),
-        pytest.param(PLAIN + "\n" * table.MOST_BYTES, "is larger than 8 MiB", id="large"),
+        pytest.param(PLAIN + "\n" * table.MAX_BYTES, "is larger than 8 MiB", id="large"),
     ],
 )
 def test_what_cannot_be_read_is_named(text, cause):

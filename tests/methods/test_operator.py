@@ -1,4 +1,4 @@
-"""The operator's doors."""
+"""The operator's entry points."""
 
 import hashlib
 

@@ -6,13 +6,13 @@ import pytest
 from django.utils import timezone
 
 from apps.ledger import evidence
-from apps.methods import running
 from apps.methods.coscientist import computing
 from apps.methods.coscientist.drivers import robot_api
 from apps.methods.coscientist.drivers.robot import RobotDriver
 from apps.methods.coscientist.drivers.robot_watch import Progress, Watch
+from apps.methods.execution import running
 from apps.methods.models import Job
-from apps.projects.snapshot import Entry
+from apps.projects.storage.snapshot import Entry
 from tests.methods import robot_mock, simulator
 from tests.methods.cast import Cast
 from tests.methods.chemist import compiled, granted, left, observed, register, volumes
@@ -22,7 +22,7 @@ pytestmark = [pytest.mark.installs, pytest.mark.xdist_group("opentrons")]
 FULL, USED = {"water": 10000, "dye": 1000}, {"water": 9750, "dye": 850}
 
 
-class Bench:
+class CampaignDriver:
     """A scope with the dilution granted for the robot."""
 
     def __init__(self, console, config):
@@ -85,7 +85,7 @@ def bench(sandboxed, console, tmp_path, monkeypatch, robot, analysis):
 
     monkeypatch.setattr(RobotDriver, "rehearse", replay)
     monkeypatch.setattr(robot_api, "PAGE_LENGTH", 7)
-    return Bench(console, simulator.configuration(tmp_path / "scope", robot.url))
+    return CampaignDriver(console, simulator.configuration(tmp_path / "scope", robot.url))
 
 
 def test_whichever_reply_is_lost_the_protocol_runs_once(bench, robot):

@@ -6,9 +6,10 @@ import socket
 import pytest
 
 from apps.knowledge import library
-from apps.methods import literature, recall, sources
+from apps.methods import literature
 from apps.methods.literature import asking
 from apps.methods.models import Memory
+from apps.methods.retrieval import recall, sources
 from tests.methods.cast import Cast, example
 from tests.methods.literature_mocks import serving
 

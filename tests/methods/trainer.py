@@ -22,8 +22,8 @@ def held_out_words():
     return {cell for cell in cells if len(cell) >= 12}
 
 
-def leaked(*things):
-    text = json.dumps(things)
+def leaked(*target_ids):
+    text = json.dumps(target_ids)
     return {word for word in held_out_words() if word in text}
 
 

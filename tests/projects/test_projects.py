@@ -1,7 +1,8 @@
 import pytest
 
 from apps.errors import Forbidden, Invalid
-from apps.projects import organise, workspace
+from apps.projects import organise
+from apps.projects.storage import workspace
 
 
 @pytest.fixture

@@ -10,9 +10,10 @@ from pathlib import Path
 import pytest
 from asgiref.sync import async_to_sync
 
-from apps.projects import locations, organise, selection, sync
+from apps.projects import organise, selection
 from apps.projects.models import Sync
-from apps.runners.daemon import transfer
+from apps.projects.storage import locations, sync
+from apps.runners.daemon.filesystem import transfer
 from tests import sample
 
 counts = operator.itemgetter("files", "unchanged")

@@ -27,12 +27,12 @@ def receiver():
         server.shutdown()
 
 
-def test_finished_work_and_what_needs_a_person_are_announced_signed_and_until_taken(desk, api_of, receiver):
-    api, route = api_of(desk.caller), f"/api/projects/{desk.project.id}/webhook"
+def test_finished_work_and_what_needs_a_person_are_announced_signed_and_until_taken(fake_agents, api_of, receiver):
+    api, route = api_of(fake_agents.caller), f"/api/projects/{fake_agents.project.id}/webhook"
     assert api.put(route, {"url": "file:///etc/passwd"}).status_code == 400
     secret = api.put(route, {"url": f"http://127.0.0.1:{receiver.server_port}/hook"}).json()["secret"]
-    desk.turn(desk.task(max_turns=1), lambda agent: agent.submit("a"))
-    desk.end("a")
+    fake_agents.turn(fake_agents.task(max_turns=1), lambda agent: agent.submit("a"))
+    fake_agents.end("a")
 
     def send_what_is_due():
         for row in WebhookCall.objects.order_by("created_at"):

@@ -11,20 +11,20 @@ from apps.agents.models import Closure
 from apps.benchmarks import dispatch
 from apps.benchmarks.arguments import BindArguments, RecordArguments
 from apps.benchmarks.models import DispatchJob
-from apps.campaigns import advance, autopilot, consult
 from apps.campaigns.arguments import AutoArguments, KnowledgeArguments
+from apps.campaigns.attempts import advance, autopilot, consult
 from apps.campaigns.models import Attempt, Campaign
 from apps.experiments import commands
 from apps.experiments.models import Policy, Setup
 from apps.knowledge.models import Passage, Vector
 from apps.methods.models import Link, Pace
-from apps.projects import locations
+from apps.projects.storage import locations
 from apps.runners.models import PackageSources
 from tests import sample
 from tests.access import table
 from tests.access.world import World
-from tests.bench import Bench
-from tests.desk import Desk
+from tests.campaign_driver import CampaignDriver
+from tests.fake_agents import FakeAgents
 from tests.releases import survey
 
 CLOSED_PORT = 9  # the script's network has only loopback, and nothing listens on it
@@ -32,12 +32,12 @@ CLOSED_PORT = 9  # the script's network has only loopback, and nothing listens o
 
 def make(folder):
     caller = console_caller()
-    bench, desk = Bench(folder, caller), Desk(caller, pytest.MonkeyPatch())
-    bench.directory = desk.session.workspace / "campaign"  # so that the backup has it
-    world = World(bench, desk, CLOSED_PORT)
-    _end_the_work(world, desk)
-    _a_whole_campaign(bench, desk)
-    _the_rest(world, desk, folder)
+    campaign_driver, fake_agents = CampaignDriver(folder, caller), FakeAgents(caller, pytest.MonkeyPatch())
+    campaign_driver.directory = fake_agents.session.workspace / "campaign"  # so that the backup has it
+    world = World(campaign_driver, fake_agents, CLOSED_PORT)
+    _end_the_work(world, fake_agents)
+    _a_whole_campaign(campaign_driver, fake_agents)
+    _the_rest(world, fake_agents, folder)
     ours = [model for model in apps.get_models() if model.__module__.startswith("apps.")]
     lacking = [model._meta.label for model in ours if not model.objects.exists()]
     assert not lacking, f"Add a row of each to {__name__}: {lacking}"
@@ -51,37 +51,39 @@ def make(folder):
     return survey.facts() | {"pages": [url for url in sorted(urls) if survey.status(client, url) == 200]}
 
 
-def _end_the_work(world, desk):
+def _end_the_work(world, fake_agents):
     """But for the Tasks and a method's job, which a later release must take up."""
     for attempt in Attempt.objects.filter(verdict=""):
         sample.eventually(lambda id=attempt.id: advance.advance(id) or Attempt.objects.get(pk=id).verdict)
-    commands.wait_briefly(commands.get_command(desk.caller, world.ids["command"]), 20)
-    desk.turn(world.task, lambda agent: agent.call("get_result", id=world.ids["experiment"]))
+    commands.wait_briefly(commands.get_command(fake_agents.caller, world.ids["command"]), 20)
+    fake_agents.turn(world.task, lambda agent: agent.call("get_result", id=world.ids["experiment"]))
 
 
-def _a_whole_campaign(bench, desk):
-    bench.start(directory=None, repetitions=None).check()
-    consult.deliver(bench.caller, bench.campaign, KnowledgeArguments(query="profile a loop", context_bytes=2000))
-    bench.edit(5).round(hypothesis="Halve it")
-    bench.edit(5, "raise ValueError").round(hypothesis="Break it")
-    bench.resume()
-    bench.final()
+def _a_whole_campaign(campaign_driver, fake_agents):
+    campaign_driver.start(directory=None, repetitions=None).check()
+    consult.deliver(
+        campaign_driver.caller, campaign_driver.campaign, KnowledgeArguments(query="profile a loop", context_bytes=2000)
+    )
+    campaign_driver.edit(5).round(hypothesis="Halve it")
+    campaign_driver.edit(5, "raise ValueError").round(hypothesis="Break it")
+    campaign_driver.resume()
+    campaign_driver.final()
     unfinished = Campaign.objects.get(state="active")
-    autopilot.engage(bench.caller, unfinished, AutoArguments(agent="worker"))
+    autopilot.engage(campaign_driver.caller, unfinished, AutoArguments(agent="worker"))
 
 
-def _the_rest(world, desk, folder):
+def _the_rest(world, fake_agents, folder):
     job = DispatchJob.objects.get()
-    dispatch.dispatch(desk.caller, job)
-    dispatch.bind(desk.caller, job, BindArguments(host="h", session_id="s", receipt="r"))
-    dispatch.record(desk.caller, job, RecordArguments(observation="It ran."))
-    desk.project.choices.create(host_id=world.ids["host"])
-    locations.note_use(desk.session, world.ids["host"])
-    desk.project.roots.create(path=str(folder / "repo"))
+    dispatch.dispatch(fake_agents.caller, job)
+    dispatch.bind(fake_agents.caller, job, BindArguments(host="h", session_id="s", receipt="r"))
+    dispatch.record(fake_agents.caller, job, RecordArguments(observation="It ran."))
+    fake_agents.project.choices.create(host_id=world.ids["host"])
+    locations.note_use(fake_agents.session, world.ids["host"])
+    fake_agents.project.roots.create(path=str(folder / "repo"))
     SignInTry.objects.create(name_digest="0" * 40, address="127.0.0.1")
     PackageSources.objects.create(conda_channels=["conda-forge"])
-    Closure.objects.create(project=desk.project, group="closed", task=world.task)
-    Policy.objects.create(project=desk.project, gpu_hours_cap=10)
+    Closure.objects.create(project=fake_agents.project, group="closed", task=world.task)
+    Policy.objects.create(project=fake_agents.project, gpu_hours_cap=10)
     Setup.objects.create(name="slurm", enabled=False)
     Vector.objects.create(passage=Passage.objects.first(), model="none", values=b"\x00\x3c\x00\x00")
     Link.objects.create(scope=world.cast.scope, tail="a", relation="cites", head="b")

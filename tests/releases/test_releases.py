@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from apps.campaigns.verify import verify
+from apps.campaigns.storage.verify import verify
 from apps.version import __version__
 from sciencediscovery.upkeep import archive
 from tests.lab import Lab

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from apps.projects import organise
-from apps.runners import micromamba, revisions
 from apps.runners.arguments import PackageChange
+from apps.runners.conda import micromamba, revisions
 from apps.runners.models import Execution, Revision
 from tests import sample
 from tests.programs import need

@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 
 from apps.ledger import evidence
 from apps.ledger.models import Event
-from apps.runners import executions, supervise
-from apps.runners.daemon import results
+from apps.runners.daemon.execution import results
 from apps.runners.daemon.runner import Runner
 from apps.runners.daemon.wire import Parcel
 from apps.runners.models import Execution
+from apps.runners.running import executions, supervisor
 from apps.runners.transport import connect
 from tests import sample
 
@@ -94,7 +94,7 @@ def test_a_stale_collector_adds_nothing_and_an_end_is_never_left(home):
     ended(execution)
     executions.collect(stale)
     shutil.rmtree(home / "runner/executions")
-    supervise.watch_once()
+    supervisor.watch_once()
     assert (Execution.objects.get().state, execution.steps.count()) == ("ended", 2)
     assert Event.objects.filter(kind="execution.ended").count() == 1
 
@@ -102,7 +102,7 @@ def test_a_stale_collector_adds_nothing_and_an_end_is_never_left(home):
 def test_records_that_vanish_are_lost_and_never_a_success(home):
     execution = create("one", block("pass"))
     Execution.objects.update(state="running")
-    supervise.watch_once()
+    supervisor.watch_once()
     execution.refresh_from_db()
     assert (execution.state, execution.ending) == ("lost", None)
 

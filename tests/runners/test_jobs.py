@@ -6,8 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from apps.runners import executions, isolation, logs
-from apps.runners.daemon import beneath, endings, memory, scheduler
+from apps.runners.daemon.execution import scheduler
+from apps.runners.daemon.filesystem import safe_paths
+from apps.runners.daemon.processes import endings, memory
+from apps.runners.running import executions, isolation, logs
 from tests import sample
 from tests.runners.test_executions import block, create, ended
 
@@ -82,7 +84,7 @@ def test_peek_reads_only_small_plain_files(tmp_path):
     os.link(tmp_path / "twin", tmp_path / "hard")
     os.mkfifo(tmp_path / "pipe")
     found = {
-        name: beneath.peek(f"{tmp_path}/{name}", 1024) for name in ("plain", "large", "link", "hard", "pipe", "no")
+        name: safe_paths.peek(f"{tmp_path}/{name}", 1024) for name in ("plain", "large", "link", "hard", "pipe", "no")
     }
     assert {name: tuple(peek.values()) for name, peek in found.items()} == {
         "plain": ("text", "ok"),

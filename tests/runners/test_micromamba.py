@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from apps.errors import Unavailable
-from apps.runners import micromamba
+from apps.runners.conda import micromamba
 
 
 @pytest.fixture

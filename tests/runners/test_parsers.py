@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from apps.errors import Invalid
 from apps.runners.arguments import PackageChange
-from apps.runners.daemon import transfer
+from apps.runners.daemon.filesystem import transfer
 from apps.runners.daemon.wire import Parcel
 from apps.runners.remote import hops, ssh_config
 
@@ -22,7 +22,7 @@ KEYWORDS = st.sampled_from(["Host", "Match", "HostName", "Port", "User", "ProxyJ
 VALUES = st.sampled_from(["a", "b", "*", "!a", "none", "22", "all", "host a", "final", '"', "%h", "%", "a,b", ""])
 
 
-@given(st.lists(HOPS, max_size=hops.MOST_JUMPS))
+@given(st.lists(HOPS, max_size=hops.MAX_JUMPS))
 def test_bastions_are_read_as_they_were_written(way):
     assert hops.parse(" , ".join(map(str, way))) == way
 
@@ -31,7 +31,7 @@ def test_bastions_are_read_as_they_were_written(way):
 def test_any_ssh_config_gives_an_entry_or_a_reason(lines):
     with contextlib.suppress(Invalid):
         entry = ssh_config.lookup("\n".join(["Host a", *lines]), "a")
-        assert len(hops.parse(entry.proxy_jump)) <= hops.MOST_JUMPS
+        assert len(hops.parse(entry.proxy_jump)) <= hops.MAX_JUMPS
 
 
 @given(st.text(" ,-=<>[]./:@'ab1\n", max_size=20))

@@ -14,9 +14,11 @@ from pathlib import Path
 import pytest
 
 from apps.accounts import vault
-from apps.runners import program
-from apps.runners.daemon import sandbox, signing, transfer
+from apps.runners.daemon import signing
+from apps.runners.daemon.filesystem import transfer
+from apps.runners.daemon.sandboxing import sandbox
 from apps.runners.daemon.wire import Parcel
+from apps.runners.machines import program
 from apps.runners.models import Host
 from apps.runners.remote.connection import Connection
 from tests import sample

@@ -5,7 +5,7 @@ import itertools
 from hypothesis import given
 from hypothesis import strategies as st
 
-from apps.runners.daemon import scheduler
+from apps.runners.daemon.execution import scheduler
 
 CAPACITY = {"cpus": 4, "gpus": [0, 1], "memory": 100}
 

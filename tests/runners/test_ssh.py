@@ -11,9 +11,10 @@ from django.utils import timezone
 
 from apps.ledger.models import Event
 from apps.projects import organise, selection
-from apps.runners import catalog, program, supervise
+from apps.runners.machines import catalog, program
 from apps.runners.models import Execution, Host
 from apps.runners.remote import connection
+from apps.runners.running import supervisor
 from tests.programs import need
 from tests.sshd import PASSWORD, fingerprint, keygen
 
@@ -293,7 +294,7 @@ def test_a_machine_at_work_is_neither_moved_nor_deleted_and_a_cancel_waits_for_i
     for command in (running, unstarted):
         assert api.post(f"/api/commands/{command['id']}/cancel").status_code == 200
     link.mend(), Host.objects.update(due_at=timezone.now())
-    api.get(f"/api/commands/{unstarted['id']}"), supervise.watch_all_once()
+    api.get(f"/api/commands/{unstarted['id']}"), supervisor.watch_all_once()
     for command in (running, unstarted):
         assert api.get(f"/api/commands/{command['id']}?waitSeconds=20").json()["status"] == "cancelled"
     assert not list(Path(box.facts["data_dir"]).rglob("ran"))

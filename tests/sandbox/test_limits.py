@@ -12,7 +12,7 @@ from apps.experiments.arguments import Wants
 from apps.projects import selection
 from apps.runners.models import Execution
 from tests import sample
-from tests.bench import Bench, outcome
+from tests.campaign_driver import CampaignDriver, outcome
 
 GREEDY = """
 import os, time
@@ -71,19 +71,22 @@ def test_a_waiting_round_holds_up_no_other_project_and_uses_none_of_its_time(san
     gate = team.session.workspace / "go"
     team.post("touch up; until test -e go; do sleep 0.05; done", waitSeconds=0)
     sample.eventually((team.session.workspace / "up").exists)
-    bench = Bench(team.session.workspace / "bench", team.editor)
-    bench.start(session=team.session.id, max_minutes=10, python=sys.executable)
-    attempt = bench.edit(5).submit()
+    campaign_driver = CampaignDriver(team.session.workspace / "bench", team.editor)
+    campaign_driver.start(session=team.session.id, max_minutes=10, python=sys.executable)
+    attempt = campaign_driver.edit(5).submit()
     sample.eventually(
-        lambda: bench.advance(attempt) or "needs the machine to itself" in bench.status().pending.progress
+        lambda: (
+            campaign_driver.advance(attempt)
+            or "needs the machine to itself" in campaign_driver.status().pending.progress
+        )
     )
 
     assert team_of("bob").shell("echo ran") == "ran\n"
     for rows in (Campaign.objects, Execution.objects.filter(owner=attempt.id)):
         rows.update(created_at=F("created_at") - timedelta(hours=1))
-    assert bench.status().remaining_seconds > 500
+    assert campaign_driver.status().remaining_seconds > 500
     gate.touch()
-    reply = bench.finish(attempt)
+    reply = campaign_driver.finish(attempt)
     assert (outcome(reply), reply.next_action, reply.remaining_seconds > 500) == (("PASS", "gate_met"), "round", True)
 
 

@@ -9,20 +9,22 @@ from pathlib import Path
 
 import pytest
 
-from apps.agents import harness_access, profiles
 from apps.agents.arguments import HarnessArguments
 from apps.agents.models import Task
+from apps.agents.setup import harness_access, profiles
 from apps.errors import Refusal
-from apps.experiments import by_hand
 from apps.experiments.arguments import ByHand
-from apps.projects import private_paths, selection, workspace
+from apps.experiments.lifecycle import by_hand
+from apps.projects import selection
 from apps.projects.models import PrivatePath
-from apps.runners import executions, logs, sharing
+from apps.projects.storage import private_paths, workspace
 from apps.runners.arguments import SharingChanges
+from apps.runners.machines import sharing
 from apps.runners.models import Execution
+from apps.runners.running import executions, logs
 from sciencediscovery.upkeep import backup
 from tests import sample
-from tests.bench import Bench, outcome
+from tests.campaign_driver import CampaignDriver, outcome
 from tests.methods.cast import Cast, example
 from tests.methods.test_internagent import attempt, prepared
 
@@ -70,7 +72,7 @@ def elsewhere():
 
 @pytest.mark.parametrize("runner", ["local", "box"])
 def test_no_kind_of_work_finds_anything_of_another_projects(
-    sandboxed, team, team_of, desk, elsewhere, account_home, settings, monkeypatch, request, runner
+    sandboxed, team, team_of, fake_agents, elsewhere, account_home, settings, monkeypatch, request, runner
 ):
     monkeypatch.setenv("PATH", f"{account_home}/.cargo/bin:{account_home}/.local/bin:{os.environ['PATH']}")
     marked = plant(*(account_home / name for name in IN_A_HOME), *(folder / "file" for folder in elsewhere))
@@ -78,7 +80,7 @@ def test_no_kind_of_work_finds_anything_of_another_projects(
 
     # The other Project's things lie in a folder that is later shown to every Project.
     other, wide = team_of("bob"), elsewhere[-1] / "wide"
-    theirs = Bench(other.grant(wide / "theirs"), desk.caller)
+    theirs = CampaignDriver(other.grant(wide / "theirs"), fake_agents.caller)
     marked += [theirs.repo / "solver.py", *plant(other.session.workspace / "results.csv", wide / "holdout/case")]
     where = {"session": other.session.id, "directory": str(wide / "campaign"), "holdout": str(wide / "holdout")}
     theirs.start(**where, **sample.AS_A_TIME).edit(5).round()
@@ -97,9 +99,11 @@ def test_no_kind_of_work_finds_anything_of_another_projects(
         machine.write("ada", dict.fromkeys(IN_A_HOME, "MARKED\n"))
         marked += [machine.home() / name for name in IN_A_HOME]
         for project in (team.project, other.project):
-            selection.select(desk.caller, project, [box.id])
+            selection.select(fake_agents.caller, project, [box.id])
         marked += [Path(other.shell("echo MARKED > out; realpath out", runner="box").strip())]
-    sharing.change(desk.caller, "local" if runner == "local" else box.id, SharingChanges(read_only_folders=[str(wide)]))
+    sharing.change(
+        fake_agents.caller, "local" if runner == "local" else box.id, SharingChanges(read_only_folders=[str(wide)])
+    )
     [open_to_all] = plant(wide / "dataset.csv")
     script = pry([*marked, open_to_all])
 
@@ -107,7 +111,7 @@ def test_no_kind_of_work_finds_anything_of_another_projects(
     assert seen(submit(team.editor, team.session, "sh", "-c", script, runner=runner)) == {open_to_all}
 
     python = {"python": None} if runner == "box" else {}
-    ours = Bench(team.session.workspace / "bench", team.editor)
+    ours = CampaignDriver(team.session.workspace / "bench", team.editor)
     ours.start(session=team.session.id, runner=runner, **python).edit(5, measuring=f"os.system({script!r})")
     steps = [step for step in ours.steps(ours.round()) if step.stdout_id]
     assert [seen(logs.stored(step.stdout_id)) for step in steps] == [{open_to_all}]
@@ -120,10 +124,10 @@ def test_no_kind_of_work_finds_anything_of_another_projects(
     assert [seen(log) for log in printed if "RAN" in log] == [{open_to_all}]
 
     if runner == "local":
-        profiles.set_harness(desk.caller, HarnessArguments(name="claude", command=["/bin/sh"]))
-        harness_access.allow(desk.caller, "claude", [team.project.id])
-        desk.profile("worker", team.project, file_scope="yolo")
-        task = desk.task(team.session)
+        profiles.set_harness(fake_agents.caller, HarnessArguments(name="claude", command=["/bin/sh"]))
+        harness_access.allow(fake_agents.caller, "claude", [team.project.id])
+        fake_agents.profile("worker", team.project, file_scope="yolo")
+        task = fake_agents.task(team.session)
         report = Path(task.directory, "report")
 
         def act(agent):
@@ -131,7 +135,7 @@ def test_no_kind_of_work_finds_anything_of_another_projects(
             sample.eventually(report.exists)
             process.close(5)
 
-        desk.turn(task, act)
+        fake_agents.turn(task, act)
         assert seen(report.read_text()) == {open_to_all}
 
     settings.SANDBOX = "off"
@@ -146,7 +150,7 @@ def test_a_folder_that_is_granted_to_another_project_while_a_job_runs_stays_unse
     assert seen(team.output_of(running)) == set()
 
 
-def test_age_uncovers_nothing(sandboxed, team, team_of, desk, tmp_path):
+def test_age_uncovers_nothing(sandboxed, team, team_of, fake_agents, tmp_path):
     folder, other = team.grant(tmp_path / "granted"), team_of("bob")
     campaigns = plant(*(folder / f"campaign-{number}/plan.json" for number in range(60)))
     for plan in campaigns:
@@ -184,8 +188,8 @@ def test_of_the_systems_settings_it_has_only_what_every_account_may_read(sandbox
     assert seen(team.shell(pry(["/etc/shadow", "/etc/passwd"]))) == {Path("/etc/passwd")}
 
 
-def test_a_read_only_grant_can_be_read_and_named_but_never_written(sandboxed, team, desk, tmp_path):
-    bench = Bench(tmp_path / "real/data", team.editor)
+def test_a_read_only_grant_can_be_read_and_named_but_never_written(sandboxed, team, fake_agents, tmp_path):
+    campaign_driver = CampaignDriver(tmp_path / "real/data", team.editor)
     (tmp_path / "link").symlink_to("real")
     data = team.grant(tmp_path / "link/data", read_only=True)
     team.grant(tmp_path / "real")
@@ -193,9 +197,9 @@ def test_a_read_only_grant_can_be_read_and_named_but_never_written(sandboxed, te
     assert ("SCORE" in printed, (data / "new").exists(), (tmp_path / "real/beside").exists()) == (True, False, True)
     assert team.post("true", directory=str(data))["error"].endswith("Name one that the Project may write in.")
     with pytest.raises(Refusal, match="read-only folder"):
-        bench.start(session=team.session.id)
-    bench.start(session=team.session.id, directory=None, input={"data": str(data / "protocol")})
-    assert outcome(bench.edit(5).round()) == ("PASS", "gate_met")
+        campaign_driver.start(session=team.session.id)
+    campaign_driver.start(session=team.session.id, directory=None, input={"data": str(data / "protocol")})
+    assert outcome(campaign_driver.edit(5).round()) == ("PASS", "gate_met")
     assert team.api.get(f"/api/projects/{team.project.id}").json()["readOnlyRoots"] == [str(tmp_path / "real/data")]
 
 
@@ -205,20 +209,22 @@ def test_what_is_written_outside_the_sandbox_fails_and_does_not_vanish(sandboxed
 
 
 def test_the_server_writes_nothing_where_another_projects_work_can_read(sandboxed, team, team_of, tmp_path):
-    bench, other = Bench(tmp_path / "common", team.console), team_of("bob")
-    other.grant(bench.folder, read_only=True)
+    campaign_driver, other = CampaignDriver(tmp_path / "common", team.console), team_of("bob")
+    other.grant(campaign_driver.folder, read_only=True)
     with pytest.raises(Refusal, match="which another Project's work can read"):
-        bench.start(session=team.session.id)
+        campaign_driver.start(session=team.session.id)
     with pytest.raises(Refusal, match="which a Project's work can read"):
-        backup.backup(bench.folder / "lab.tar.gz")
-    assert sorted(path.name for path in bench.folder.iterdir()) == ["protocol", "repo"]
-    bench.start(session=other.session.id)
-    bench.start(session=team.session.id, directory=str(team.grant(bench.folder / "own") / "campaign"))
+        backup.backup(campaign_driver.folder / "lab.tar.gz")
+    assert sorted(path.name for path in campaign_driver.folder.iterdir()) == ["protocol", "repo"]
+    campaign_driver.start(session=other.session.id)
+    campaign_driver.start(
+        session=team.session.id, directory=str(team.grant(campaign_driver.folder / "own") / "campaign")
+    )
 
 
 def test_an_editor_cannot_have_another_projects_folders_copied_or_shown(sandboxed, team, team_of, tmp_path):
-    theirs = Bench(team_of("bob").grant(tmp_path / "wide/theirs"), team.console)
-    ours = Bench(team.grant(tmp_path / "wide") / "ours", team.editor)
+    theirs = CampaignDriver(team_of("bob").grant(tmp_path / "wide/theirs"), team.console)
+    ours = CampaignDriver(team.grant(tmp_path / "wide") / "ours", team.editor)
     for changes in (
         {"repo": str(theirs.repo)},
         {"repo": str(tmp_path / "wide"), "include": ["theirs"]},
@@ -238,20 +244,20 @@ def test_on_a_remote_machine_an_editor_may_name_only_what_work_there_is_shown(sa
     selection.select(team.console, team.project, [box.id])
     there, absent = (team.post("true", runner="box", environment=f"~/envs/{name}") for name in ("private", "absent"))
     assert (there["code"], there["error"].replace("private", "absent")) == ("path_not_allowed", absent["error"])
-    bench = Bench(team.session.workspace / "bench", team.editor)
+    campaign_driver = CampaignDriver(team.session.workspace / "bench", team.editor)
     given = {"session": team.session.id, "runner": "box", "python": None, "input": {"labels": "~/data/labels"}}
     with pytest.raises(Refusal, match="runner grant box FOLDER"):
-        bench.start(**given)
+        campaign_driver.start(**given)
     for folder in ("~/", "/nowhere", box.facts["data_dir"]):
         assert api.patch("/api/runners/box/sharing", {"readOnlyFolders": [folder]}).json()["code"] == "invalid_root"
     assert api.patch("/api/runners/box/sharing", {"readOnlyFolders": ["~/data"]}).json() == {
         "readOnlyFolders": [f"{machine.home()}/data"],
         "allowUnsandboxed": False,
     }
-    assert outcome(bench.start(**given).edit(5).round()) == ("PASS", "gate_met")
+    assert outcome(campaign_driver.start(**given).edit(5).round()) == ("PASS", "gate_met")
 
 
-def test_at_the_console_what_the_command_line_names_is_shown(sandboxed, console, desk, tmp_path, account_home):
+def test_at_the_console_what_the_command_line_names_is_shown(sandboxed, console, fake_agents, tmp_path, account_home):
     names = ("by-path", "by-flag", "beside/relative", "linked/file", "account/by-home", "unnamed", "account/.ssh/key")
     by_path, by_flag, relative, linked, by_home, unnamed, key = plant(*(tmp_path / name for name in names))
     work = tmp_path / "work"
@@ -259,11 +265,11 @@ def test_at_the_console_what_the_command_line_names_is_shown(sandboxed, console,
     (work / "data").symlink_to(linked.parent)
     (work / "planted").symlink_to(key)
     words = [str(by_path), f"--data={by_flag}", "../beside", "data/file", "cat ~/by-home | a / b", "planted", "/tmp"]
-    printed = submit(console, desk.session, "sh", "look.sh", *words, directory=str(work))
+    printed = submit(console, fake_agents.session, "sh", "look.sh", *words, directory=str(work))
     assert seen(printed) == {by_path, by_flag, relative, linked, by_home}
 
     many = plant(*(tmp_path / f"shards/{number}" for number in range(300)))
-    assert submit(console, desk.session, "sh", "-c", 'cat "$@" | wc -l', "sh", *map(str, many)).strip() == "300"
+    assert submit(console, fake_agents.session, "sh", "-c", 'cat "$@" | wc -l', "sh", *map(str, many)).strip() == "300"
 
 
 def test_a_failure_for_want_of_a_path_says_so_and_tells_an_editor_nothing_more(sandboxed, team, elsewhere):
@@ -285,5 +291,9 @@ def test_a_failure_for_want_of_a_path_says_so_and_tells_an_editor_nothing_more(s
     for caller, path in ((team.console, absent), (team.editor, "missing.csv"), (team.editor, "/tmp/missing.csv")):
         assert last_line(caller, path).startswith("FileNotFoundError")
 
-    bench = Bench(team.session.workspace / "bench", team.console).start(session=team.session.id, python=sys.executable)
-    assert f"[sandbox] {there} is on this machine" in bench.edit(f"open('{there}')").round().assessment.message
+    campaign_driver = CampaignDriver(team.session.workspace / "bench", team.console).start(
+        session=team.session.id, python=sys.executable
+    )
+    assert (
+        f"[sandbox] {there} is on this machine" in campaign_driver.edit(f"open('{there}')").round().assessment.message
+    )

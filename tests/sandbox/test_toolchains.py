@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from apps.runners.daemon import paths, toolchains
+from apps.runners.daemon.filesystem import paths
+from apps.runners.daemon.sandboxing import toolchains
 from tests import sample
 from tests.programs import need
 from tests.sandbox.test_sight import plant, pry, seen, submit
@@ -26,8 +27,8 @@ print("RAN")
 
 
 @pytest.fixture
-def run(sandboxed, desk):
-    return lambda *args, **more: submit(desk.caller, desk.session, *args, **more)
+def run(sandboxed, fake_agents):
+    return lambda *args, **more: submit(fake_agents.caller, fake_agents.session, *args, **more)
 
 
 def executables(folder, files):

@@ -5,15 +5,16 @@ import sys
 
 import pytest
 
-from apps.agents import harness_access
+from apps.agents.setup import harness_access
 from apps.errors import Refusal
 from apps.experiments.platforms import registry
 from apps.projects import organise
 from apps.projects.models import Role
-from apps.runners import bubblewrap, isolation
+from apps.runners.machines import bubblewrap
+from apps.runners.running import isolation
 from sciencediscovery.server import doctor
 from tests import sample
-from tests.bench import Bench, outcome
+from tests.campaign_driver import CampaignDriver, outcome
 from tests.programs import need
 from tests.sandbox.test_sight import submit
 from tests.sandbox.test_toolchains import executables
@@ -28,12 +29,12 @@ def forbidden(home, settings, tmp_path, monkeypatch):
 
 
 def test_only_staff_may_run_code_until_they_allow_more(forbidden, team, api, client):
-    bench = Bench(team.session.workspace / "bench", team.console).start(session=team.session.id)
-    assert outcome(bench.edit(5).round()) == ("PASS", "gate_met")
-    bench.caller = team.editor
+    campaign_driver = CampaignDriver(team.session.workspace / "bench", team.console).start(session=team.session.id)
+    assert outcome(campaign_driver.edit(5).round()) == ("PASS", "gate_met")
+    campaign_driver.caller = team.editor
     for run_code in (
-        bench.round,
-        lambda: bench.start(session=team.session.id, directory=None),
+        campaign_driver.round,
+        lambda: campaign_driver.start(session=team.session.id, directory=None),
         lambda: submit(team.editor, team.session, "true"),
     ):
         with pytest.raises(Refusal, match="only staff may run code there"):
@@ -51,17 +52,17 @@ def test_only_staff_may_run_code_until_they_allow_more(forbidden, team, api, cli
     assert team.post("true")["code"] == "sandbox_unavailable"
 
 
-def test_an_agent_runs_only_while_no_editor_could_steer_it_who_is_not_staff(forbidden, desk, person):
-    desk.turn(first := desk.task(), lambda agent: agent.finish())
-    assert desk.state(first) == "completed"
-    organise.set_role(desk.caller, desk.project, person("viewer").user, Role.VIEWER)
-    desk.turn(second := desk.task(), lambda agent: agent.finish())
-    assert desk.state(second) == "completed"
-    third = desk.task()
-    harness_access.allow(desk.caller, "claude", [desk.project.id])
-    organise.set_role(desk.caller, desk.project, person("alice").user, Role.EDITOR)
-    desk.turn(third)
-    assert desk.state(third) == "sandbox_unavailable"
+def test_an_agent_runs_only_while_no_editor_could_steer_it_who_is_not_staff(forbidden, fake_agents, person):
+    fake_agents.turn(first := fake_agents.task(), lambda agent: agent.finish())
+    assert fake_agents.state(first) == "completed"
+    organise.set_role(fake_agents.caller, fake_agents.project, person("viewer").user, Role.VIEWER)
+    fake_agents.turn(second := fake_agents.task(), lambda agent: agent.finish())
+    assert fake_agents.state(second) == "completed"
+    third = fake_agents.task()
+    harness_access.allow(fake_agents.caller, "claude", [fake_agents.project.id])
+    organise.set_role(fake_agents.caller, fake_agents.project, person("alice").user, Role.EDITOR)
+    fake_agents.turn(third)
+    assert fake_agents.state(third) == "sandbox_unavailable"
 
 
 def test_doctor_prints_the_mend(forbidden, tmp_path):

@@ -15,9 +15,11 @@ import pytest
 from websockets.sync.client import connect
 
 from apps.errors import Conflict
-from apps.runners import local_host, tethered, transport
-from apps.runners.health import Unreachable
+from apps.runners import transport
+from apps.runners.machines import local_host
+from apps.runners.machines.health import Unreachable
 from apps.runners.remote import pool
+from apps.runners.running import interactive
 from tests import sample
 from tests.lab import Lab, sign_in
 from tests.programs import need
@@ -48,7 +50,7 @@ def test_other_machines_reach_local_through_its_supervisor_and_run_no_agent(home
     pool.drop("local")
     with pytest.raises(Unreachable, match="The machine local is not connected"):
         transport.connect("local").probe()
-    for start in (local_host.serving().__enter__, lambda: tethered.spawn({}, lock=home, tmp=home)):
+    for start in (local_host.serving().__enter__, lambda: interactive.spawn({}, lock=home, tmp=home)):
         with pytest.raises(Conflict, match="This is second"):
             start()
 

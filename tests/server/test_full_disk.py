@@ -11,13 +11,13 @@ from unittest import mock
 import httpx
 import pytest
 
-from apps.campaigns import advance
-from apps.methods import running
+from apps.campaigns.attempts import advance
+from apps.methods.execution import running
 from apps.outages import DiskFull
 from apps.runners.daemon.runner import Runner
 from apps.runners.models import Execution
 from tests import sample
-from tests.bench import outcome
+from tests.campaign_driver import outcome
 from tests.lab import Lab, sign_in
 from tests.methods.test_jobs import run, specialist
 from tests.programs import need
@@ -115,13 +115,13 @@ def small_store(disk, home, settings):
     settings.STORAGES = {**settings.STORAGES, "default": default}
 
 
-def test_an_attempt_waits_for_room_for_its_evidence(small_store, disk, bench, home, monkeypatch):
+def test_an_attempt_waits_for_room_for_its_evidence(small_store, disk, campaign_driver, home, monkeypatch):
     gate = home / "gate"
-    attempt = bench.start().edit(5, f"while not os.path.exists({str(gate)!r}): time.sleep(0.02)").submit()
+    attempt = campaign_driver.start().edit(5, f"while not os.path.exists({str(gate)!r}): time.sleep(0.02)").submit()
     advance.advance(attempt.id)
     disk.fill()
     with pytest.raises(DiskFull):
-        bench.edit(4).start(directory=str(home.parent / "another"))
+        campaign_driver.edit(4).start(directory=str(home.parent / "another"))
     gate.touch()
     sample.eventually((home / f"runner/executions/{attempt.id}-001/exit.json").exists)
     # There may be room again by the time that a failure would be recorded.
@@ -129,7 +129,7 @@ def test_an_attempt_waits_for_room_for_its_evidence(small_store, disk, bench, ho
     with pytest.raises(DiskFull):
         advance.advance(attempt.id)
     disk.free()
-    assert outcome(bench.finish(attempt))[0] == "PASS"
+    assert outcome(campaign_driver.finish(attempt))[0] == "PASS"
     assert not list(disk.path.rglob(".draft*"))
 
 

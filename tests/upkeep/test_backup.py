@@ -16,16 +16,18 @@ import httpx
 import pytest
 from django.db import transaction
 
-from apps.campaigns import advance, verify
+from apps.campaigns.attempts import advance
+from apps.campaigns.storage import verify
 from apps.errors import Conflict, Invalid
 from apps.projects.models import PrivatePath
-from apps.runners import placement, transport
-from apps.runners.daemon.files import remove
+from apps.runners import transport
+from apps.runners.daemon.filesystem.files import remove
 from apps.runners.models import Environment, Execution, Step
+from apps.runners.running import placement
 from sciencediscovery.upkeep import archive
 from sciencediscovery.upkeep.reopen import reopen
 from tests import sample
-from tests.bench import Bench
+from tests.campaign_driver import CampaignDriver
 from tests.lab import Lab
 from tests.programs import need
 
@@ -213,7 +215,7 @@ def test_folders_nested_past_the_longest_path_are_listed_and_can_be_removed(tmp_
 
 
 def test_after_a_restore_elsewhere_a_round_measures_the_restored_repo(console, home, settings, tmp_path):
-    old = Bench(tmp_path / "old lab" / "work", console)
+    old = CampaignDriver(tmp_path / "old lab" / "work", console)
     sample.write(old.folder, {"hidden/case": "1"})
     old.start(directory=None, holdout=str(old.folder / "hidden"), **sample.AS_A_TIME).edit(20)
     restored = shutil.copytree(old.folder, home / "work")
@@ -230,30 +232,30 @@ def reopened(home):
     return reopen(archive.manifest_of(KEPT, archive.Manifest).model_copy(update={"home": str(home)}))
 
 
-def test_attempts_that_the_database_never_saw_are_dropped_inside_and_named_outside(bench, home):
-    outside, inside = bench.start().campaign, bench.start(directory=None).campaign
-    bench.round()
+def test_attempts_that_the_database_never_saw_are_dropped_inside_and_named_outside(campaign_driver, home):
+    outside, inside = campaign_driver.start().campaign, campaign_driver.start(directory=None).campaign
+    campaign_driver.round()
     with transaction.atomic():
-        for bench.id in (outside.id, inside.id):
-            bench.round()
+        for campaign_driver.id in (outside.id, inside.id):
+            campaign_driver.round()
         transaction.set_rollback(True)
     assert reopened(home).attempts_to_move_aside == [str(outside.path / "rounds" / "001")]
     assert (outside.path / "rounds" / "001").exists()
     assert [path.name for path in (inside.path / "rounds").iterdir()] == ["001"]
-    bench.edit(5).round()
+    campaign_driver.edit(5).round()
     assert verify.verify(inside.path).verified
 
 
-def test_an_attempt_that_was_being_measured_is_inconclusive_and_can_be_resumed(bench, home):
-    attempt = bench.start().edit(5).submit()
+def test_an_attempt_that_was_being_measured_is_inconclusive_and_can_be_resumed(campaign_driver, home):
+    attempt = campaign_driver.start().edit(5).submit()
     advance.advance(attempt.id)
     transport.connect("local").wait(f"{attempt.id}-001", 60)
     Execution.objects.update(state="new", steps_done=0, ending=None)  # as the backup saw it, just before it ran
     Step.objects.all().delete()
     shutil.rmtree(home / "runner")
     assert reopened(home).lost_executions == [f"{attempt.id}-001"]
-    assert (bench.finish(attempt).assessment.verdict, Step.objects.count()) == ("INCONCLUSIVE", 0)
-    assert bench.resume(confirm_cleanup=True).next_action == "round"
+    assert (campaign_driver.finish(attempt).assessment.verdict, Step.objects.count()) == ("INCONCLUSIVE", 0)
+    assert campaign_driver.resume(confirm_cleanup=True).next_action == "round"
 
 
 def test_an_environment_on_the_local_runner_is_said_to_be_lost(console, api, home):

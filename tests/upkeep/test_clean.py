@@ -15,9 +15,10 @@ from django.utils import timezone
 
 from apps.accounts import vault
 from apps.agents.models import Task
-from apps.campaigns import advance, autopilot, compare, verify
 from apps.campaigns.arguments import AutoArguments, RunArguments
+from apps.campaigns.attempts import advance, autopilot, compare
 from apps.campaigns.models import Campaign
+from apps.campaigns.storage import verify
 from apps.errors import Conflict
 from apps.experiments import commands
 from apps.experiments.arguments import RunArguments as Command
@@ -50,13 +51,15 @@ def contents(folder):
     return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*") if path.name != "upkeep.lock"}
 
 
-def test_a_lab_with_one_of_everything_loses_only_what_nothing_cites(world, bench, api, client, home, tmp_path):
-    bench.edit(5).round()
-    digest = bench.final().root_digest
+def test_a_lab_with_one_of_everything_loses_only_what_nothing_cites(
+    world, campaign_driver, api, client, home, tmp_path
+):
+    campaign_driver.edit(5).round()
+    digest = campaign_driver.final().root_digest
     run = Campaign.objects.get(pk=world.ids["run"])
     sample.eventually(lambda: advance.advance(run.latest_id) or run.attempts.get().verdict)
     command = commands.wait_briefly(Execution.objects.get(pk=world.ids["command"]), 20)
-    client.force_login(bench.caller.user)
+    client.force_login(campaign_driver.caller.user)
     urls = [world.url(route[4:]) for route in table.ROUTES if route.startswith("GET ") and "<" in route]
     urls += [f"{kind}/campaigns/{run.id}{page}" for kind in ("", "/api") for page in ("", "/report", "/evidence")]
 
@@ -83,14 +86,14 @@ def test_a_lab_with_one_of_everything_loses_only_what_nothing_cites(world, bench
     after = answers()
     assert after.keys() == before.keys()
     assert b"is gone" not in after[f"/api/campaigns/{run.id}"]
-    assert verify.verify(bench.directory, digest).verified
+    assert verify.verify(campaign_driver.directory, digest).verified
     with tarfile.open(fileobj=io.BytesIO(after[f"/api/campaigns/{run.id}/evidence"])) as tar:
         tar.extractall(tmp_path)
     assert verify.verify(tmp_path / run.id, run.attempts.get().observation_id).verified
 
 
-def test_a_citation_counts_wherever_it_is_spelt_out(bench):
-    bench.start()
+def test_a_citation_counts_wherever_it_is_spelt_out(campaign_driver):
+    campaign_driver.start()
     places = ("json", "key", "text", "sealed", "new table", "folder", "deep", "astride")
     of = {place: evidence.store(place.encode()) for place in places}
     # Evidence is read in pieces of 2**18 bytes.
@@ -100,7 +103,7 @@ def test_a_citation_counts_wherever_it_is_spelt_out(bench):
     with connection.cursor() as cursor:
         cursor.execute("CREATE TABLE of_a_later_app (noise BLOB, note TEXT)")
         cursor.execute("INSERT INTO of_a_later_app VALUES (%s, %s)", [b"\xff\0", of["new table"]])
-    (bench.directory / "notes.json").write_text(json.dumps(of["folder"]))
+    (campaign_driver.directory / "notes.json").write_text(json.dumps(of["folder"]))
     orphan = evidence.store(b"orphan")
     (draft := path_of(orphan).with_name(".draft-of-a-crash")).write_text("half")
     assert removed(clean(NOW, dry_run=False), "evidence") == [draft.name, orphan]
@@ -146,11 +149,13 @@ def test_bytes_that_are_stored_during_their_removal_are_written_anew(home, monke
     assert evidence.read(path.name) == b"old"
 
 
-def test_an_autopilots_folder_goes_once_its_task_is_over_and_it_is_only_a_copy(bench, desk):
-    task = autopilot.engage(bench.caller, bench.start().campaign, AutoArguments(agent="worker")).task
+def test_an_autopilots_folder_goes_once_its_task_is_over_and_it_is_only_a_copy(campaign_driver, fake_agents):
+    task = autopilot.engage(
+        campaign_driver.caller, campaign_driver.start().campaign, AutoArguments(agent="worker")
+    ).task
     folder = Path(task.directory)
     assert (report := clean(NOW, dry_run=False)).removed == report.kept == []
-    desk.turn(task)
+    fake_agents.turn(task)
     Task.objects.update(state="cancelled", queued_at=None, ended_at=timezone.now())
     task.turns.update(state="stopped")
     (folder / "candidate" / "solver.py").write_text("an edit that was never submitted")
@@ -158,26 +163,26 @@ def test_an_autopilots_folder_goes_once_its_task_is_over_and_it_is_only_a_copy(b
     assert (kept.name, kept.reason) == (str(folder), "It holds candidate/solver.py, which is not in the evidence.")
     sample.write(folder, {"candidate/solver.py": sample.solver(), "candidate/__pycache__/solver.pyc": "compiled"})
     assert removed(clean(NOW, dry_run=False), "autopilot") == [str(folder)]
-    assert not list(desk.session.workspace.iterdir())
+    assert not list(fake_agents.session.workspace.iterdir())
 
 
-def test_a_runs_folder_stays_while_it_is_pending_or_holds_something_else(bench):
-    attempt = compare.compare(bench.caller, RunArguments(**table.PAIR, repetitions=1, warmups=0))
+def test_a_runs_folder_stays_while_it_is_pending_or_holds_something_else(campaign_driver):
+    attempt = compare.compare(campaign_driver.caller, RunArguments(**table.PAIR, repetitions=1, warmups=0))
     assert (report := clean(NOW, dry_run=False)).removed == report.kept == []
-    bench.id = attempt.campaign_id
-    bench.finish(attempt)
-    (bench.campaign.path / "notes.txt").write_text("mine")
+    campaign_driver.id = attempt.campaign_id
+    campaign_driver.finish(attempt)
+    (campaign_driver.campaign.path / "notes.txt").write_text("mine")
     report = clean(NOW, dry_run=False)
-    assert (report.removed, [kept.name for kept in report.kept]) == ([], [bench.campaign.directory])
+    assert (report.removed, [kept.name for kept in report.kept]) == ([], [campaign_driver.campaign.directory])
 
 
-def test_a_runner_keeps_what_is_live_lost_or_unknown(bench, home):
-    cast = Cast.create(bench.caller, "raven-host")
+def test_a_runner_keeps_what_is_live_lost_or_unknown(campaign_driver, home):
+    cast = Cast.create(campaign_driver.caller, "raven-host")
     cast.main.record_host_plan(graph={"nodes": [{"id": "n", "task": "t"}]}, assignments={"n": "specialist_b"})
     job = cast.specialist_b.specialist_step(nodeId="n", instanceId="b", operation="run_python", payload={})["jobId"]
     over = {"runner": "local", "block": {}, "state": "lost", "ended_at": timezone.now()}
     stage = Execution.objects.create(id=f"{job}-001", owner=job, **over).id
-    settled, pending = bench.start().round().attempt_id, bench.submit().id
+    settled, pending = campaign_driver.start().round().attempt_id, campaign_driver.submit().id
     stages = [f"stages/{name}/file" for name in (settled, pending, stage, "of_another_lab")]
     sample.write(home / "runner", dict.fromkeys([*stages, f"executions/{stage}/log"], "12345"))
     assert removed(clean(NOW, dry_run=False), "stage") == [f"local: {settled}"]
@@ -187,8 +192,10 @@ def test_a_runner_keeps_what_is_live_lost_or_unknown(bench, home):
     assert (home / "runner" / "executions" / stage / "log").exists()
 
 
-def test_a_remote_runner_is_cleaned_too_and_one_that_is_away_is_named(box, desk):
-    command = commands.run(desk.caller, desk.session, Command(args=["echo", "said"], runner=box.id, wait_seconds=20))
+def test_a_remote_runner_is_cleaned_too_and_one_that_is_away_is_named(box, fake_agents):
+    command = commands.run(
+        fake_agents.caller, fake_agents.session, Command(args=["echo", "said"], runner=box.id, wait_seconds=20)
+    )
     assert removed(clean(NOW, dry_run=False), "execution") == [f"{box.name}: {command.id}"]
     assert not clean(NOW, dry_run=False).removed
     assert evidence.read(command.steps.get().stdout_id) == b"said\n"

@@ -11,7 +11,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any
 
-LONGEST_LINE = 64 * 2**20
+MAX_LINE = 64 * 2**20
 ERROR_BYTES = 2000
 TICK_SECONDS = 0.25
 
@@ -150,7 +150,7 @@ class Pipe:
                 with contextlib.suppress(ValueError, RecursionError):  # a banner, or a line cut off by a kill
                     if isinstance(message := json.loads(line), dict):
                         self._messages.append(message)
-        if len(self._unread) > LONGEST_LINE:
+        if len(self._unread) > MAX_LINE:
             raise Gone("It printed a line of more than 64 MiB.")
 
     def _forget(self, stream: Any) -> None:

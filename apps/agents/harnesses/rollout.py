@@ -9,9 +9,9 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from apps.agents.harnesses.interface import Heard, text_of
-from apps.runners.daemon import beneath
+from apps.runners.daemon.filesystem import safe_paths
 
-MOST_ENTRIES = 4096
+MAX_ENTRIES = 4096
 HEAD_BYTES = 64 * 1024
 TAIL_BYTES = 8 * 2**20
 SOURCES = ("exec", "vscode")  # `codex exec`, and what the app server calls its clients
@@ -27,7 +27,7 @@ def find(sessions: Path, thread: str, directory: str, text: str, after: int) -> 
     """The user message that is this whole text, written at or past the offset `after`."""
     with contextlib.suppress(OSError, LookupError, ValueError, TypeError, AttributeError, RecursionError):
         path = _locate(sessions, thread)
-        with beneath.file(str(path)) as file:
+        with safe_paths.file(str(path)) as file:
             status, head = os.fstat(file.fileno()), json.loads(file.readline(HEAD_BYTES))
             meta = head["payload"]
             same = (head["type"], meta["id"], meta["cwd"]) == ("session_meta", thread, directory)
@@ -62,7 +62,7 @@ def _locate(sessions: Path, thread: str) -> Path:
         with contextlib.suppress(FileNotFoundError), os.scandir(folder) as entries:
             for entry in entries:
                 seen += 1
-                if seen > MOST_ENTRIES:
+                if seen > MAX_ENTRIES:
                     raise LookupError("too many entries")
                 if entry.name.startswith("rollout-") and entry.name.endswith(f"-{thread}.jsonl"):
                     found.append(Path(entry.path))

@@ -9,7 +9,7 @@ from apps.agents.rules.waking import Reason
 
 NOTIFICATION_BYTES = 24_000
 RECALLED_CHARACTERS = 3000  # of the handoff; the context is capped when it is saved
-MOST_NAMED = 200
+MAX_NAMED = 200
 
 CARRY_ON = (
     "Your last turn was cut short, or a person resumed this Task. Carry on from where you were. "
@@ -26,7 +26,7 @@ WRAP_UP = (
 
 
 class Item(NamedTuple):
-    thing: str
+    target_id: str
     reason: Reason
     facts: Mapping[str, Any] | None  # None where there was plainly no room for them
 
@@ -51,21 +51,23 @@ def notification(
     for item in items:
         if item.facts is None:
             break
-        line = as_data({"id": item.thing, "reason": item.reason, **item.facts})
+        line = as_data({"id": item.target_id, "reason": item.reason, **item.facts})
         room -= len(line.encode())
         if room < 0 and held:
             break
         lines.append(line)
-        held.add(item.thing)
+        held.add(item.target_id)
     lines.append("</data>")
     for ended, words in (
         (True, "These ended too. Fetch each with sii_get_experiment or get_result, or it is not received"),
         (False, "These have not ended"),
     ):
-        rest = [item.thing for item in items if item.thing not in held and (item.reason is Reason.ENDED) == ended]
+        rest = [
+            item.target_id for item in items if item.target_id not in held and (item.reason is Reason.ENDED) == ended
+        ]
         if rest:
-            more = f", and {len(rest) - MOST_NAMED} more" if len(rest) > MOST_NAMED else ""
-            lines.append(f"{words}: {', '.join(rest[:MOST_NAMED])}{more}.")
+            more = f", and {len(rest) - MAX_NAMED} more" if len(rest) > MAX_NAMED else ""
+            lines.append(f"{words}: {', '.join(rest[:MAX_NAMED])}{more}.")
     if echoes:
         lines.append("Pass each receipt_marker in `markers` to defer_task or finish_task, in this turn.")
     lines.append("Decide what comes next: work on, defer again and end your turn, or call finish_task.")

@@ -16,7 +16,7 @@ class Reason(StrEnum):
 class Watch:
     """An awaited thing whose result the agent has not received."""
 
-    thing: str
+    target_id: str
     finished: bool = False
     failed: bool = False
     wake_on: str = "any"
@@ -32,11 +32,11 @@ def news(watches: Sequence[Watch], now: datetime) -> dict[str, Reason]:
     wakes = False
     for watch in watches:
         if watch.finished:
-            told[watch.thing] = Reason.ENDED
+            told[watch.target_id] = Reason.ENDED
             first_failure = watch.wake_on == "first_failure" and watch.failed
             wakes |= watch.wake_on == "any" or first_failure or watch.deferral not in unfinished
         elif watch.new_trouble or (watch.check_at and watch.check_at <= now):
-            told[watch.thing] = Reason.QUERY_ERRORS if watch.new_trouble else Reason.CHECK
+            told[watch.target_id] = Reason.QUERY_ERRORS if watch.new_trouble else Reason.CHECK
             wakes = True
     return told if wakes else {}
 

@@ -9,9 +9,9 @@ from apps.accounts.models import Token
 from apps.accounts.users import Caller
 from apps.api.calls import Call, Page
 from apps.api.operations import accounts as ops
-from apps.documents import Document
 from apps.errors import Forbidden, Invalid
 from apps.projects import organise
+from apps.schemas import Document
 
 
 class NewUser(Document):

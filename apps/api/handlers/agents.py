@@ -1,6 +1,6 @@
-from apps.agents import harness_access, preferences, profiles
-from apps.agents.documents import Exported, HarnessRecord, ProfileRecord, SettingsRecord
 from apps.agents.models import Harness, Profile
+from apps.agents.schemas import Exported, HarnessRecord, ProfileRecord, SettingsRecord
+from apps.agents.setup import harness_access, preferences, profiles
 from apps.api.calls import Call, Page
 from apps.api.operations import agents as ops
 from apps.errors import Invalid

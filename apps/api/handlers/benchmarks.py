@@ -4,10 +4,10 @@ from apps.api.handlers.verdicts import task_of, wait_for_run
 from apps.api.operations import benchmarks as ops
 from apps.benchmarks import catalogue, dispatch, results, use
 from apps.benchmarks.arguments import ShowArguments
-from apps.benchmarks.documents import Catalogue, Dispatched, Job, PackDetails, Prepared, Results
 from apps.benchmarks.models import DispatchJob
+from apps.benchmarks.schemas import Catalogue, Dispatched, Job, PackDetails, Prepared, Results
 from apps.campaigns import status
-from apps.campaigns.documents import Run, Status
+from apps.campaigns.schemas import Run, Status
 
 
 def list_packs(call: Call[ops.ListPacks]) -> Catalogue:

@@ -3,11 +3,14 @@ from apps.api.calls import Call, Page
 from apps.api.files import File
 from apps.api.handlers.verdicts import for_caller, task_of, wait_for_run, wait_for_verdict
 from apps.api.operations import campaigns as ops
-from apps.campaigns import access, autopilot, compare, consult, drift, export, resume, start, status, steps, submit
-from apps.campaigns.documents import AttemptRecord, Delivered, Listed, Patch, Run, Status, StepRecord
+from apps.campaigns import access, status
+from apps.campaigns.attempts import autopilot, compare, consult, resume, steps, submit
 from apps.campaigns.models import Attempt, Campaign
-from apps.campaigns.scaffold import scaffold
-from apps.campaigns.starter import Scaffolded
+from apps.campaigns.schemas import AttemptRecord, Delivered, Listed, Patch, Run, Status, StepRecord
+from apps.campaigns.setup import start
+from apps.campaigns.setup.scaffold import scaffold
+from apps.campaigns.setup.starter import Scaffolded
+from apps.campaigns.storage import drift, export
 
 PATCH_PAGE = 6000  # characters
 
@@ -92,9 +95,9 @@ def get_evidence(call: Call[ops.GetEvidence], campaign: Campaign) -> File:
 
 
 def get_report(call: Call[ops.GetReport], campaign: Campaign) -> File:
-    from apps.campaigns import report
+    from apps.campaigns.reports import report
 
-    return File.of(f"{campaign.id}.html", report.render(report.story_of(campaign)).encode())
+    return File.of(f"{campaign.id}.html", report.render(report.data_of(campaign)).encode())
 
 
 def compare_commands(call: Call[ops.CompareCommands]) -> Run:

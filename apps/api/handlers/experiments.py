@@ -4,19 +4,21 @@ from django.utils import timezone
 from django.utils.text import Truncator
 
 from apps.accounts import masking
-from apps.agents import awaiting
 from apps.agents.access import current_task, owner_of, task_in_scope
 from apps.agents.arguments import DeferArguments, Deferral
-from apps.agents.documents import Deferred
 from apps.agents.models import Task
+from apps.agents.schemas import Deferred
+from apps.agents.waking import awaiting
 from apps.api.calls import Call, Page
 from apps.api.files import File
 from apps.api.handlers.markers import markers_for
 from apps.api.operations import experiments as ops
-from apps.documents import Arguments, Document
 from apps.errors import Forbidden
-from apps.experiments import access, by_hand, commands, consult, policy, settle, status, stop, submit, usage
-from apps.experiments.documents import (
+from apps.experiments import access, commands
+from apps.experiments.accounting import policy, usage
+from apps.experiments.lifecycle import by_hand, settle, status, stop, submit
+from apps.experiments.models import Experiment
+from apps.experiments.schemas import (
     Batch,
     CommandRecord,
     ExperimentRecord,
@@ -26,15 +28,16 @@ from apps.experiments.documents import (
     Report,
     UsageRecord,
 )
-from apps.experiments.models import Experiment
+from apps.experiments.setup import consult
 from apps.ledger.events import EventRecord
 from apps.ledger.models import Event
 from apps.projects.models import Project, Session
 from apps.runners.models import Execution
+from apps.schemas import Arguments, Document
 
 # What an agent is given at most.
-MOST_METRICS = 25
-MOST_GROUPS = 10  # of an array's elements
+MAX_METRICS = 25
+MAX_GROUPS = 10  # of an array's elements
 OUTPUT_CHARACTERS = 4000
 
 
@@ -174,10 +177,10 @@ def _report(call: Call[Arguments], experiment: Experiment) -> Report:
     report = status.report(experiment, markers_for(call))
     if not call.tool:
         return report
-    if len(report.experiment.metrics) > MOST_METRICS:
-        report.experiment.metrics = dict(itertools.islice(report.experiment.metrics.items(), MOST_METRICS))
-        report.message += f" Only {MOST_METRICS} metrics are shown; its completion file has all."
-    report.experiment.elements = report.experiment.elements[:MOST_GROUPS]
+    if len(report.experiment.metrics) > MAX_METRICS:
+        report.experiment.metrics = dict(itertools.islice(report.experiment.metrics.items(), MAX_METRICS))
+        report.message += f" Only {MAX_METRICS} metrics are shown; its completion file has all."
+    report.experiment.elements = report.experiment.elements[:MAX_GROUPS]
     for group in report.experiment.elements:
         group.indices = Truncator(group.indices).chars(200)
     return report

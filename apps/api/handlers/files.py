@@ -1,13 +1,13 @@
 from pathlib import PurePosixPath
 
-from apps.agents import scope
 from apps.agents.access import task_in_scope
+from apps.agents.lifecycle import scope
 from apps.api.calls import Call, Page
 from apps.api.files import File
 from apps.api.operations import files as ops
-from apps.projects import locations, sync, uploads, workspace
 from apps.projects.arguments import SyncArguments
-from apps.projects.documents import (
+from apps.projects.models import Session, Sync
+from apps.projects.schemas import (
     FileComparison,
     FileListing,
     FileText,
@@ -16,7 +16,7 @@ from apps.projects.documents import (
     SyncRecord,
     Written,
 )
-from apps.projects.models import Session, Sync
+from apps.projects.storage import locations, sync, uploads, workspace
 from apps.runners.daemon.wire import Parcel
 
 

@@ -3,8 +3,8 @@ from apps.api.files import File
 from apps.api.operations import knowledge as ops
 from apps.errors import Invalid
 from apps.knowledge import library, search, uploads
-from apps.knowledge.documents import DocumentRecord, Found
 from apps.knowledge.models import Document
+from apps.knowledge.schemas import DocumentRecord, Found
 from apps.ledger import evidence
 from apps.projects.models import Project
 

@@ -1,7 +1,7 @@
-from apps.agents import receipts
-from apps.agents.results import Mint
+from apps.agents.waking import receipts
+from apps.agents.waking.results import Mint
 from apps.api.calls import Call
-from apps.documents import Arguments
+from apps.schemas import Arguments
 
 
 def markers_for(call: Call[Arguments]) -> Mint:

@@ -2,13 +2,14 @@ from apps.api.calls import Call, Page
 from apps.api.files import File
 from apps.api.operations import methods as ops
 from apps.ledger import evidence
-from apps.methods import access, authorizations, jobs, running, scopes
+from apps.methods import access, authorizations, scopes
 from apps.methods.authorizations import AuthorizationEntry
 from apps.methods.biomni import serving
 from apps.methods.biomni.records import Deployment
-from apps.methods.documents import Issued, LedgerEntry, ScopeEntry, ScopeReport
-from apps.methods.jobs import JobEntry
+from apps.methods.execution import jobs, running
+from apps.methods.execution.jobs import JobEntry
 from apps.methods.models import Artifact, Authorization, Job, Scope
+from apps.methods.schemas import Issued, LedgerEntry, ScopeEntry, ScopeReport
 
 
 def list_scopes(call: Call[ops.ListScopes]) -> Page[ScopeEntry]:

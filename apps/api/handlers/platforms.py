@@ -1,8 +1,8 @@
 from apps.agents.arguments import StartArguments
 from apps.api.calls import Call, Page
 from apps.api.operations import platforms as ops
-from apps.experiments import acceptance, setups
-from apps.experiments.standing import PlatformRecord, Platforms
+from apps.experiments.setup import acceptance, setups
+from apps.experiments.setup.platform_status import PlatformRecord, Platforms
 
 
 class Checked(PlatformRecord):

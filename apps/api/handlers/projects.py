@@ -3,9 +3,10 @@ from apps.api.calls import Call, Page
 from apps.api.operations import projects as ops
 from apps.ledger.events import EventRecord
 from apps.ledger.models import Event
-from apps.projects import access, organise, private_paths, webhooks
-from apps.projects.documents import MemberRecord, ProjectRecord, SessionEntry, SessionRecord, WebhookRecord
+from apps.projects import access, organise, webhooks
 from apps.projects.models import Project, Role, Session
+from apps.projects.schemas import MemberRecord, ProjectRecord, SessionEntry, SessionRecord, WebhookRecord
+from apps.projects.storage import private_paths
 
 WITH_MACHINES = ("choices__host", "project__choices__host")
 

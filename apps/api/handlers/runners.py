@@ -1,15 +1,18 @@
 from pydantic import Field
 
-from apps import patience
+from apps import deadlines
 from apps.api.calls import Call, Page
 from apps.api.operations import runners as ops
-from apps.documents import Document
 from apps.errors import Invalid
-from apps.projects import locations, organise, selection
+from apps.projects import organise, selection
 from apps.projects.models import Session
-from apps.runners import access, catalog, environments, revisions, sharing, transport
+from apps.projects.storage import locations
+from apps.runners import access, transport
 from apps.runners.arguments import HostChanges, NewEnvironment, PackageChange, Sources
-from apps.runners.documents import (
+from apps.runners.conda import environments, revisions
+from apps.runners.machines import catalog, sharing
+from apps.runners.models import LOCAL, Environment, Host, Revision
+from apps.runners.schemas import (
     LOG_CHARACTERS,
     EnvironmentRecord,
     GpuRecord,
@@ -20,7 +23,7 @@ from apps.runners.documents import (
     SharingRecord,
     describing,
 )
-from apps.runners.models import LOCAL, Environment, Host, Revision
+from apps.schemas import Document
 
 
 class RunnerEntry(Document):
@@ -182,7 +185,7 @@ def _entry(session: Session, runner: str, name: str) -> RunnerEntry:
 
 
 def _built(revision: Revision) -> EnvironmentState:
-    detail = RevisionDetail.of(revisions.wait_briefly(revision, patience.LONGEST_WAIT_SECONDS))
+    detail = RevisionDetail.of(revisions.wait_briefly(revision, deadlines.MAX_WAIT_SECONDS))
     messages = {"building": "Call show to wait for it.", "failed": "The revision before it, if any, is still in use."}
     return EnvironmentState(
         state=detail.state,

@@ -1,8 +1,10 @@
 from django.conf import settings
 
-from apps.agents import access, awaiting, create, finish, receipts, results, status, steer
+from apps.agents import access
 from apps.agents.arguments import TaskArguments
-from apps.agents.documents import (
+from apps.agents.lifecycle import control, create, finish, status
+from apps.agents.models import Activity, Task
+from apps.agents.schemas import (
     ActivityRecord,
     Deferred,
     Finished,
@@ -15,7 +17,7 @@ from apps.agents.documents import (
     TurnRecord,
     Waited,
 )
-from apps.agents.models import Activity, Task
+from apps.agents.waking import awaiting, receipts, results
 from apps.api.calls import Call, Page
 from apps.api.handlers.markers import markers_for
 from apps.api.operations import tasks as ops
@@ -48,22 +50,22 @@ def get_task(call: Call[ops.GetTask], task: Task) -> TaskRecord:
 
 
 def pause_task(call: Call[ops.PauseTask], task: Task) -> TaskRecord:
-    steer.pause(call.caller, task)
+    control.pause(call.caller, task)
     return status.report(task)
 
 
 def resume_task(call: Call[ops.ResumeTask], task: Task) -> TaskRecord:
-    steer.resume(call.caller, task, call.arguments)
+    control.resume(call.caller, task, call.arguments)
     return status.report(task)
 
 
 def cancel_task(call: Call[ops.CancelTask], task: Task) -> TaskRecord:
-    steer.cancel(call.caller, task)
+    control.cancel(call.caller, task)
     return status.report(task)
 
 
 def close_resident(call: Call[ops.CloseResident], task: Task) -> TaskRecord:
-    steer.close_resident(call.caller, task)
+    control.close_resident(call.caller, task)
     return status.report(task)
 
 

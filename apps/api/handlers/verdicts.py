@@ -6,11 +6,12 @@ from apps.agents.access import task_if_any
 from apps.agents.models import Task
 from apps.api.calls import Call
 from apps.api.handlers.markers import markers_for
-from apps.campaigns import access, compare, status, waiting
-from apps.campaigns.documents import Run, Status
+from apps.campaigns import access, status
+from apps.campaigns.attempts import compare, waiting
 from apps.campaigns.models import Attempt, Campaign
 from apps.campaigns.rules.records import Assessment
-from apps.documents import Arguments
+from apps.campaigns.schemas import Run, Status
+from apps.schemas import Arguments
 
 WORKLOADS_SHOWN = 8
 SETTINGS = {"session_id", "repo", "include", "cache_dirs", "runner", "round_mode"}  # frozen at the start
@@ -49,7 +50,7 @@ def wait_for_verdict(call: Call[Arguments], campaign: Campaign, attempt: Attempt
     reply = StatusForAgent(**dict(report), with_settings=not (attempt or report.pending))
     _shorten(reply.assessment)
     shown = reply.pending.attempt_id if reply.pending else reply.attempt_id
-    if awaited := task.awaited.filter(thing=shown).first() if task else None:
+    if awaited := task.awaited.filter(target_id=shown).first() if task else None:
         if not reply.pending:
             reply.receipt_marker = markers_for(call)(awaited)
         elif piloting:
@@ -65,7 +66,7 @@ def wait_for_run(call: Call[Arguments], run: Campaign) -> Run:
     reply, task = compare.describe(access.get_run(call.caller, run.id)), task_of(call)
     if call.tool:
         _shorten(reply.assessment)
-    awaited = task.awaited.filter(thing=reply.attempt_id).first() if task and reply.verdict else None
+    awaited = task.awaited.filter(target_id=reply.attempt_id).first() if task and reply.verdict else None
     return RunForAgent(**dict(reply), receipt_marker=markers_for(call)(awaited)) if awaited else reply
 
 

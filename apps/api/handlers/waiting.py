@@ -1,18 +1,18 @@
 """Wait for any mix of experiments, campaign attempts and Tasks, as `sciencediscovery wait` does."""
 
 from apps.accounts.users import Caller
-from apps.agents import results
 from apps.agents.access import visible_tasks
-from apps.agents.documents import Result
 from apps.agents.models import Awaited, Task
+from apps.agents.schemas import Result
+from apps.agents.waking import results
 from apps.api.calls import Call
 from apps.api.operations import waiting as ops
 from apps.campaigns.access import visible_campaigns
 from apps.campaigns.models import Attempt
-from apps.documents import Document
 from apps.errors import NotFound
 from apps.experiments.access import visible_experiments
 from apps.ledger import waiting
+from apps.schemas import Document
 
 
 class Outcomes(Document):
@@ -32,8 +32,8 @@ def wait(call: Call[ops.Wait]) -> Outcomes:
 
     campaigns = Attempt.objects.filter(pk__in=ids).values_list("campaign", flat=True)  # the subject of their events
     done = waiting.until(is_over, wanted.wait_seconds, {*ids, *campaigns})
-    ended = [_result(caller, thing) for thing in ids if thing not in pending]
-    return Outcomes(done=done, results=ended, pending=[thing for thing in ids if thing in pending])
+    ended = [_result(caller, target_id) for target_id in ids if target_id not in pending]
+    return Outcomes(done=done, results=ended, pending=[target_id for target_id in ids if target_id in pending])
 
 
 def _pending(caller: Caller, ids: list[str]) -> set[str]:
@@ -46,17 +46,17 @@ def _pending(caller: Caller, ids: list[str]) -> set[str]:
         **{pk: due is None for pk, due in attempts},
         **{pk: bool(at) or due is None for pk, at, due in experiments},
     }
-    if missing := [thing for thing in ids if thing not in known]:
+    if missing := [target_id for target_id in ids if target_id not in known]:
         raise NotFound("result_not_found", f"No experiment, attempt or Task has the id {missing[0]!r}.")
-    return {thing for thing, over in known.items() if not over}
+    return {target_id for target_id, over in known.items() if not over}
 
 
-def _result(caller: Caller, thing: str) -> Result:
-    awaited = Awaited.objects.filter(thing=thing).first()
-    if awaited and (awaited.finished_at or thing.startswith("exp_")):
+def _result(caller: Caller, target_id: str) -> Result:
+    awaited = Awaited.objects.filter(target_id=target_id).first()
+    if awaited and (awaited.finished_at or target_id.startswith("exp_")):
         return results.read(awaited, results.for_reader(caller))
-    if task := Task.objects.filter(pk=thing).first():
+    if task := Task.objects.filter(pk=target_id).first():
         facts = {"title": task.title, "summary": task.summary, "attention": task.attention}
-        return Result(id=thing, ended=task.has_ended, status=task.state, facts=facts)
-    attempt = Attempt.objects.get(pk=thing)
-    return Result(id=thing, ended=True, status=attempt.verdict, facts={"campaign_id": attempt.campaign_id})
+        return Result(id=target_id, ended=task.has_ended, status=task.state, facts=facts)
+    attempt = Attempt.objects.get(pk=target_id)
+    return Result(id=target_id, ended=True, status=attempt.verdict, facts={"campaign_id": attempt.campaign_id})

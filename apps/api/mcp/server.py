@@ -16,18 +16,18 @@ from rest_framework.permissions import BasePermission, IsAuthenticated
 from rest_framework.request import Request
 from rest_framework.views import APIView
 
-from apps import outages, patience
+from apps import deadlines, outages
 from apps.accounts.users import caller_of
-from apps.agents import keys
 from apps.agents.harnesses.interface import EXPERIMENT_SERVER, TASK_SERVER
+from apps.agents.running import keys
 from apps.api import operations
 from apps.api.mcp.masked_arguments import masked
 from apps.api.mcp.tools import Tool
 from apps.campaigns import guide
-from apps.documents import storable
-from apps.doors.origins import no_foreign_pages
 from apps.errors import SERVER_ERROR, Invalid, NotFound, Refusal
+from apps.schemas import storable
 from apps.version import __version__
+from apps.web.origins import no_foreign_pages
 
 EXPERIMENTS = "experiments"  # the group that /mcp/sii serves. /mcp serves the others
 CALL_IDS = ("claudecode/toolUseId", "callId")  # where Claude Code and Codex put theirs
@@ -97,7 +97,7 @@ class Endpoint(DjangoMCP):  # type: ignore[misc]
             offered = ", ".join(tool.name for tool in self.tools.values() if tool.is_for(caller))
             raise NotFound("tool_not_found", f"There is no such tool. These exist: {offered}.")
         call_id = storable(str(next(filter(None, map(meta.get, CALL_IDS)), "")))[:200]
-        with patience.one_call():
+        with deadlines.one_call():
             return self.tools[name].call(caller, masked(caller, arguments), call_id)
 
 

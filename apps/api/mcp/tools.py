@@ -11,7 +11,7 @@ from pydantic import Field
 from apps.accounts.users import Caller
 from apps.api.calls import Call, Page, ToolCall, perform, result_type
 from apps.api.declare import Operation
-from apps.documents import Arguments, Line, PathText
+from apps.schemas import Arguments, Line, PathText
 
 PAGE = 10  # rows of a list, which keeps a reply within a few kB
 # What a tool takes besides its operation's own arguments.

@@ -3,7 +3,7 @@
 from pydantic import Field
 
 from apps.api.declare import operation
-from apps.documents import Arguments, Line
+from apps.schemas import Arguments, Line
 
 
 @operation("POST users", role="superuser", status=201, command="user create NAME")

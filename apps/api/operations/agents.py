@@ -4,7 +4,7 @@ from pydantic import Field
 
 from apps.agents import arguments
 from apps.api.declare import operation
-from apps.documents import Arguments, Line
+from apps.schemas import Arguments, Line
 
 
 class HarnessUsers(Arguments):

@@ -3,7 +3,7 @@
 from apps.api.declare import operation
 from apps.benchmarks import arguments
 from apps.campaigns.arguments import Placing
-from apps.documents import Arguments
+from apps.schemas import Arguments
 
 JOB = "dispatch-jobs/<job>"
 

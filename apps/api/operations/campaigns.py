@@ -6,7 +6,7 @@ from pydantic import Field
 
 from apps.api.declare import operation
 from apps.campaigns import arguments
-from apps.documents import Arguments, Line
+from apps.schemas import Arguments, Line
 
 ONE = "campaigns/<campaign>"
 

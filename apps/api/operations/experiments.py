@@ -4,8 +4,8 @@ from pydantic import Field
 
 from apps.agents.arguments import Deferral, Ids
 from apps.api.declare import operation
-from apps.documents import Arguments, Line, Text
 from apps.experiments import arguments
+from apps.schemas import Arguments, Line, Text
 
 ONE = "experiments/<experiment>"
 

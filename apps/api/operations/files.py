@@ -3,8 +3,8 @@
 from pydantic import Field
 
 from apps.api.declare import operation
-from apps.documents import Arguments, Line, Text
 from apps.projects import arguments
+from apps.schemas import Arguments, Line, Text
 
 
 @operation("POST sessions/<session>/files", tool="sessions/workspace_write", outside_only=True, destructive=True)

@@ -1,8 +1,8 @@
 """A Project's library."""
 
 from apps.api.declare import operation
-from apps.documents import Arguments
 from apps.knowledge import arguments
+from apps.schemas import Arguments
 
 DOCUMENT = "projects/<project>/documents/<document>"
 

@@ -3,8 +3,8 @@
 from pydantic import Field
 
 from apps.api.declare import operation
-from apps.documents import Arguments, Text
 from apps.methods import arguments
+from apps.schemas import Arguments, Text
 
 
 @operation("GET scopes", role="user", command="methods scope list")

@@ -3,8 +3,8 @@
 from pydantic import Field
 
 from apps.api.declare import operation
-from apps.documents import Arguments, Line, PathText, Text
 from apps.experiments import arguments
+from apps.schemas import Arguments, Line, PathText, Text
 
 
 @operation("GET platforms", role="user", command="platform list")

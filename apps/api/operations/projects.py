@@ -3,8 +3,8 @@
 from pydantic import Field
 
 from apps.api.declare import operation
-from apps.documents import Arguments, PathText
 from apps.projects import arguments
+from apps.schemas import Arguments, PathText
 
 
 @operation("GET projects", role="user", command="project list")

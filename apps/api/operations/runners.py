@@ -5,8 +5,8 @@ from typing import Literal
 from pydantic import Field
 
 from apps.api.declare import operation
-from apps.documents import Arguments, Line
 from apps.runners import arguments
+from apps.schemas import Arguments, Line
 
 ENVIRONMENT = "runners/<runner>/environments/<environment>"
 

@@ -2,7 +2,7 @@
 
 from apps.agents import arguments
 from apps.api.declare import operation
-from apps.documents import Arguments, Line
+from apps.schemas import Arguments, Line
 
 
 @operation("GET tasks", role="user", command="task list")

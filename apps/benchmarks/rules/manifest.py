@@ -7,7 +7,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints
 from pydantic.alias_generators import to_snake
 
 from apps.campaigns.arguments import Conditions
-from apps.documents import Arguments, Line, PathText, Text
+from apps.schemas import Arguments, Line, PathText, Text
 
 # A pack runs on any server, so where things are is for whoever starts it to say.
 PLACES = frozenset(

@@ -11,13 +11,13 @@ from typing import Any
 
 from apps.benchmarks.rules.manifest import Manifest, Requires
 from apps.errors import Invalid
-from apps.projects import files
-from apps.projects.snapshot_rules import is_litter
+from apps.projects.storage import files
+from apps.projects.storage.snapshot_rules import is_litter
 
 KIT = Path(__file__).resolve().parent.parent / "kit"
 KIT_JUDGE = "{python} -I {protocol}/kit/run.py"
-MOST_ENTRIES = 5000
-MOST_MIB = 256
+MAX_ENTRIES = 5000
+MAX_MIB = 256
 FILES = ("task.json", "TASK.md", "optimization.py")
 FOLDERS = ("baseline", "checks", "holdout", "answers")
 HOLDOUT_CASES = "holdout/cases.json"
@@ -120,10 +120,10 @@ def _list_files(folder: Path) -> list[str]:
             else:
                 raise _broken(folder, name, f"it must be a {'folder' if name in FOLDERS else 'regular file'}")
         entries += 1
-        if entries > MOST_ENTRIES:
-            raise _broken(folder, name, f"it takes the pack past {MOST_ENTRIES:,} files and folders")
-        if size > MOST_MIB * 2**20:
-            raise _broken(folder, name, f"it takes the pack past {MOST_MIB} MiB")
+        if entries > MAX_ENTRIES:
+            raise _broken(folder, name, f"it takes the pack past {MAX_ENTRIES:,} files and folders")
+        if size > MAX_MIB * 2**20:
+            raise _broken(folder, name, f"it takes the pack past {MAX_MIB} MiB")
     return sorted(found)
 
 

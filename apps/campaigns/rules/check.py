@@ -4,12 +4,13 @@ import math
 import statistics
 
 from apps.campaigns import decision
-from apps.campaigns.rules import assess, corroborate, explain, orders, pairing, slow_seeds
+from apps.campaigns.rules import assess, explain, orders
+from apps.campaigns.rules.measuring import corroborate, pairing, slow_seeds
 from apps.campaigns.rules.reading import TIME_MARGIN, Reading
 from apps.campaigns.rules.records import Assessment, Check, Order, Pair, Phase, Side, Verdict
 
 PAIRS = 10
-FEWEST_PAIRS = 3
+MIN_PAIRS = 3
 NOTABLE_GAIN_PCT = 10  # a check warns if our clock could not confirm a reported gain of this size
 
 
@@ -24,7 +25,7 @@ def next_step(reading: Reading) -> list[Order] | tuple[Assessment, Check]:
             return solo_runs
         for concurrent in _pairings(reading):
             have = len(reading.pairs(Phase.PAIR, concurrent=concurrent))
-            missing = max(FEWEST_PAIRS, min(PAIRS, plan.most_pairs)) - have
+            missing = max(MIN_PAIRS, min(PAIRS, plan.most_pairs)) - have
             if wanted := min(missing, reading.pairs_that_fit() or 0) if reading.has_ordered_pairs else 1:
                 return orders.pairs(plan, facts, Phase.PAIR, range(have + 1, have + wanted + 1), concurrent=concurrent)
     return _report(reading)
@@ -51,8 +52,8 @@ def _report(reading: Reading) -> tuple[Assessment, Check]:
             "run the candidate. Look for an installed copy or an absolute path, and use {candidate} instead."
         )
         return Assessment(verdict=Verdict.FAIL, reason="candidate_not_run", message=message), check
-    if len(pairs) < FEWEST_PAIRS:
-        return assess.of_too_little_time(reading, FEWEST_PAIRS), check
+    if len(pairs) < MIN_PAIRS:
+        return assess.of_too_little_time(reading, MIN_PAIRS), check
 
     first, second = [pair.baseline for pair in pairs], [pair.candidate for pair in pairs]
     # Within pairs, since what both sides share, such as a seed's harder inputs, is no noise to the decision.

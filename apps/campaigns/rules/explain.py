@@ -1,11 +1,11 @@
 """The words of a verdict."""
 
 from apps.campaigns.decision import Decision
-from apps.campaigns.rules import metrics
-from apps.campaigns.rules.corroborate import Finding
+from apps.campaigns.rules.measuring import metrics
+from apps.campaigns.rules.measuring.corroborate import Finding
+from apps.campaigns.rules.measuring.slow_seeds import SlowCase
 from apps.campaigns.rules.plan import Plan, show_value
 from apps.campaigns.rules.records import Assessment, MetricRow, Verdict
-from apps.campaigns.rules.slow_seeds import SlowCase
 
 MAX_NAMED = 5
 MEND = (

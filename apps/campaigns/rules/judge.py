@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from apps.campaigns.rules import assess, check, measure, metrics, orders, pairing, selection, version1
+from apps.campaigns.rules import assess, check, orders, selection, version1
+from apps.campaigns.rules.measuring import measure, metrics, pairing
 from apps.campaigns.rules.plan import RULES_VERSION, Plan
 from apps.campaigns.rules.reading import Blame, Fault, Reading
 from apps.campaigns.rules.records import (

@@ -4,7 +4,7 @@ from typing import Any, Literal
 from apps.campaigns.decision import Direction, Scale, cost, looks
 from apps.campaigns.rules import commands
 from apps.campaigns.rules.units import Timing, timing_of
-from apps.documents import Document
+from apps.schemas import Document
 
 FORMAT_VERSION = 1  # of the campaign folder
 # A change to which steps are run, or how they are judged, needs a new number. `verify` keeps the old rules.

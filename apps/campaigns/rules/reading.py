@@ -4,12 +4,14 @@ import statistics
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from apps.campaigns.rules import orders, samples, workloads
+from apps.campaigns.rules import orders
+from apps.campaigns.rules.measuring import samples, workloads
 from apps.campaigns.rules.plan import Plan
 from apps.campaigns.rules.records import Facts, Order, Pair, Phase, SavedBlock, SavedStep, Side
-from apps.documents import storable
-from apps.runners.daemon import endings, results
+from apps.runners.daemon.execution import results
+from apps.runners.daemon.processes import endings
 from apps.runners.daemon.wire import Expectation, Usage
+from apps.schemas import storable
 
 HANG_FACTOR = 2  # a measurement that ran this many times longer than any like it was stuck, and not just last in line
 TIME_MARGIN = 1.2

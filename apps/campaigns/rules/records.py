@@ -7,8 +7,8 @@ from typing import Any, Literal, Self
 
 from apps.campaigns.decision import Decision
 from apps.campaigns.rules.plan import show_value
-from apps.documents import Document
 from apps.runners.daemon.wire import Ending, Usage
+from apps.schemas import Document
 
 LOG_FOLLOWS = "\nEnd of its log:\n"
 

@@ -1,6 +1,7 @@
 """Does a round that passed replace the best? Raw scores of different attempts are never compared: machines drift."""
 
-from apps.campaigns.rules import orders, pairing, sampling
+from apps.campaigns.rules import orders
+from apps.campaigns.rules.measuring import pairing, sampling
 from apps.campaigns.rules.reading import Reading
 from apps.campaigns.rules.records import Assessment, Order, Phase, Selection, Side
 

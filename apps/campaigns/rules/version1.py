@@ -4,7 +4,8 @@ import math
 import statistics
 
 from apps.campaigns import decision
-from apps.campaigns.rules import assess, sampling
+from apps.campaigns.rules import assess
+from apps.campaigns.rules.measuring import sampling
 from apps.campaigns.rules.plan import Plan
 from apps.campaigns.rules.reading import Reading
 from apps.campaigns.rules.records import Assessment, Order, Pair, Phase, Verdict

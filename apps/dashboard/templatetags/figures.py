@@ -7,11 +7,11 @@ from django.utils import timezone
 from django.utils.timesince import timesince
 
 from apps.campaigns import status
-from apps.campaigns.documents import Run
 from apps.campaigns.models import Attempt, Campaign
 from apps.campaigns.rules import explain
 from apps.campaigns.rules.plan import Plan, show_value
 from apps.campaigns.rules.records import Assessment, Gain
+from apps.campaigns.schemas import Run
 from apps.runners import transport
 
 register = template.Library()

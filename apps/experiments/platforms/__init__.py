@@ -9,8 +9,8 @@ from typing import Annotated, ClassVar
 
 from pydantic import AfterValidator, Field
 
-from apps.documents import Arguments, PathText
 from apps.errors import Invalid
+from apps.schemas import Arguments, PathText
 
 FINAL = ("succeeded", "failed", "cancelled")  # the statuses of a resource that has ended
 

@@ -7,7 +7,7 @@ from apps.accounts.users import Caller, is_allowed
 from apps.errors import Conflict, Forbidden, NotFound, Refusal, Unavailable
 from apps.experiments.models import Setup
 from apps.experiments.platforms import Platform, SharedAccountSettings
-from apps.runners import isolation
+from apps.runners.running import isolation
 
 ENTRY_POINT = "sciencediscovery.platforms"
 BUILT_IN = {"runner": "RunnerPlatform", "slurm": "SlurmPlatform", "inspire": "InspirePlatform"}

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 LIMIT = 64 * 1024
-MOST_METRICS = 100
+MAX_METRICS = 100
 
 
 @dataclass(frozen=True)
@@ -41,9 +41,9 @@ def parse(text: str, run_id: str) -> Completion | Lacking:
         return Lacking(f"has {_shown(code)} as its exit_code, which must be an integer", of_this_run=True)
     values = _flat(metrics)
     numbers = {name: _number(value) for name, value in values if value is None or type(value) in (int, float)}
-    kept = dict(list(numbers.items())[:MOST_METRICS])
+    kept = dict(list(numbers.items())[:MAX_METRICS])
     left_out = [name for name, _ in values if name not in kept]
-    remark = f"Metrics are at most {MOST_METRICS} JSON numbers, so these were left out: {', '.join(left_out)[:200]}."
+    remark = f"Metrics are at most {MAX_METRICS} JSON numbers, so these were left out: {', '.join(left_out)[:200]}."
     return Completion(code, path[:1000] if isinstance(path, str) else "", kept, remark if left_out else "")
 
 

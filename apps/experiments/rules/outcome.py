@@ -6,7 +6,7 @@ from enum import StrEnum
 from apps.experiments.rules.completion import Completion, Lacking
 
 SERVICES = ("notebook", "ray", "serving")  # kinds for which running is not finished
-MOST_REREADS = 3
+MAX_REREADS = 3
 
 
 class Status(StrEnum):
@@ -58,7 +58,7 @@ def decide(
         return Outcome(resource, exit_code, "platform")
     if resource != Status.SUCCEEDED:
         return Outcome(resource, exit_code, "platform", f"Its completion file {file.why}.")
-    if file.half_written and rereads < MOST_REREADS:  # a shared file system may be behind
+    if file.half_written and rereads < MAX_REREADS:  # a shared file system may be behind
         return Outcome(Status.UNKNOWN, problem=f"It has ended, and its completion file {file.why} yet.")
     return Outcome(
         Status.FAILED, exit_code, "platform", f"It ended without its promised result: its completion file {file.why}."

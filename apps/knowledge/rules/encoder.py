@@ -12,7 +12,7 @@ from tokenizers import Tokenizer, Truncation
 
 from apps.knowledge.rules.weights import Array, Weights
 
-MOST_TOKENS = 256
+MAX_TOKENS = 256
 HEADING_WEIGHT = 0.4
 WORDS = "embeddings.word_embeddings.weight"
 
@@ -32,7 +32,7 @@ class Encoder:
         self._layers, self._heads = config["num_hidden_layers"], config["num_attention_heads"]
         self._epsilon = config["layer_norm_eps"]
         tokenizer = Tokenizer.from_file(file_named("tokenizer.json"))
-        tokenizer.padding, tokenizer.truncation = None, Truncation(max_length=MOST_TOKENS)
+        tokenizer.padding, tokenizer.truncation = None, Truncation(max_length=MAX_TOKENS)
         self._tokenizer = tokenizer.compile()
         self._file = Weights(file_named("model.safetensors"))
         # The words' vectors are most of the file, and are read only as they are needed.

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-MOST_BYTES = 1200
+MAX_BYTES = 1200
 PAGE_BREAK = "\f"
 # Where to cut, from the best place to the worst: between paragraphs, sentences, lines and words.
 _CUTS = [re.compile(cut) for cut in (r"\n[ \t]*\n", r"[.!?]\s|[。！？；]", r"\n", r"[\s，、]")]
@@ -34,7 +34,7 @@ def cut(text: str, form: str) -> Iterator[Cut]:
 
 
 def _end_of_passage(text: str, start: int, end: int) -> int:
-    window = text[start : min(end, start + MOST_BYTES)].encode()[:MOST_BYTES].decode(errors="ignore")
+    window = text[start : min(end, start + MAX_BYTES)].encode()[:MAX_BYTES].decode(errors="ignore")
     if start + len(window) == end:
         return end
     for pattern in _CUTS:

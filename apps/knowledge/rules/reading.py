@@ -7,15 +7,15 @@ import sys
 import tempfile
 from pathlib import Path, PurePosixPath
 
-from apps.documents import storable
 from apps.errors import Invalid
 from apps.knowledge.rules.passages import PAGE_BREAK
-from apps.runners.daemon import asking
+from apps.runners.daemon.processes import asking
+from apps.schemas import storable
 
 FORMS = {".md": "markdown", ".markdown": "markdown", ".txt": "text", ".text": "text", ".rst": "text", ".pdf": "pdf"}
-LONGEST_NAME = 200
-MOST_BYTES = 30 * 2**20
-MOST_TEXT_BYTES = 8 * 2**20
+MAX_NAME = 200
+MAX_BYTES = 30 * 2**20
+MAX_TEXT_BYTES = 8 * 2**20
 PDF_SECONDS, PDF_MEMORY = 60, 2**31
 
 
@@ -28,13 +28,13 @@ def form_of(name: str) -> str:
 def require_name(name: str) -> None:
     if name != storable(name):
         raise refusal(storable(name), "has a name that is not UTF-8. Rename it")
-    if len(name) > LONGEST_NAME:
-        raise refusal(name, f"has a name of more than {LONGEST_NAME} characters. Rename it")
+    if len(name) > MAX_NAME:
+        raise refusal(name, f"has a name of more than {MAX_NAME} characters. Rename it")
 
 
 def require_size(name: str, size: int) -> None:
-    if size > MOST_BYTES:
-        raise refusal(name, f"is larger than {MOST_BYTES // 2**20} MiB. Split it")
+    if size > MAX_BYTES:
+        raise refusal(name, f"is larger than {MAX_BYTES // 2**20} MiB. Split it")
 
 
 def text_of(name: str, content: bytes) -> str:
@@ -43,8 +43,8 @@ def text_of(name: str, content: bytes) -> str:
     if not content:
         raise refusal(name, "is empty")
     text = _pdf(name, content) if form == "pdf" else _plain(name, content)
-    if len(text.encode()) > MOST_TEXT_BYTES:
-        raise refusal(name, f"holds more than {MOST_TEXT_BYTES // 2**20} MiB of text. Split it")
+    if len(text.encode()) > MAX_TEXT_BYTES:
+        raise refusal(name, f"holds more than {MAX_TEXT_BYTES // 2**20} MiB of text. Split it")
     return text
 
 

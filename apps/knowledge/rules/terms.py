@@ -3,7 +3,7 @@
 import re
 import unicodedata
 
-MOST_ASKED = 32
+MAX_ASKED = 32
 _CJK = "\u3040-\u30ff\u3400-\u4dbf\u4e00-\u9fff\uac00-\ud7af\U00020000-\U0003ffff"
 _RUNS = re.compile(rf"([{_CJK}]+)|([^\W_{_CJK}]+)")
 _COLOUR_CODES = re.compile(r"\x1b\[[\d;]*m")  # of a saved log
@@ -34,7 +34,7 @@ def of_query(query: str) -> list[str]:
             others.append(word or f"{_spelt(cjk)}*")
         else:
             telling += [_spelt(cjk[place : place + 2]) for place in range(len(cjk) - 1)] or [word]
-    return list(dict.fromkeys(telling or others))[:MOST_ASKED]
+    return list(dict.fromkeys(telling or others))[:MAX_ASKED]
 
 
 def _runs(text: str) -> list[tuple[str, str]]:

@@ -2,7 +2,6 @@ from typing import Any
 
 from pydantic import Field
 
-from apps.documents import Document
 from apps.methods.backend import Backend
 from apps.methods.biomni import evaluation, pictures, recipe, rollouts, serving, training
 from apps.methods.biomni.recipe import RecipeEntry
@@ -19,11 +18,12 @@ from apps.methods.biomni.records import (
     TrainingPlan,
     TrajectoryManifest,
 )
-from apps.methods.call import Call
 from apps.methods.contract.biomni import Config
-from apps.methods.jobs import Conclusion, StageResult
+from apps.methods.execution.jobs import Conclusion, StageResult
 from apps.methods.models import Authorization, Job, Scope
+from apps.methods.protocol.call import Call
 from apps.runners.models import Execution
+from apps.schemas import Document
 
 LISTED = 20
 CONCLUSIONS = {

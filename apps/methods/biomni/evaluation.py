@@ -7,15 +7,15 @@ from collections import defaultdict
 
 from apps.errors import Forbidden
 from apps.ledger import evidence
-from apps.methods import jobs
 from apps.methods.biomni import outputs, plans, recipe, splits
 from apps.methods.biomni.outputs import WEIGHTS
 from apps.methods.biomni.records import Evaluation, Policy, Promotion, Seal, Split, TrainingPlan
 from apps.methods.biomni.rollouts import LABELS, PARAMETERS, TASKS
-from apps.methods.call import OPERATOR_ONLY, Call
 from apps.methods.contract.biomni import TEST, TRAIN, VALIDATION, EvaluatePolicy
-from apps.methods.jobs import Conclusion, Queued, StageResult
+from apps.methods.execution import jobs
+from apps.methods.execution.jobs import Conclusion, Queued, StageResult
 from apps.methods.models import Job, Scope
+from apps.methods.protocol.call import OPERATOR_ONLY, Call
 
 
 def evaluate_policy(call: Call, arguments: EvaluatePolicy) -> Queued:

@@ -5,12 +5,12 @@ from typing import Annotated, NamedTuple
 from django.utils import timezone
 from pydantic import StringConstraints, ValidationError
 
-from apps.documents import Document, Line
 from apps.methods.biomni.records import Deployment, DeploymentState
-from apps.methods.jobs import RESULT
+from apps.methods.execution.jobs import RESULT
 from apps.runners import transport
-from apps.runners.health import Unreachable
+from apps.runners.machines.health import Unreachable
 from apps.runners.models import Execution
+from apps.schemas import Document, Line
 
 REPORT_BYTES = 2**16
 ENDINGS: dict[str, tuple[DeploymentState, str]] = {

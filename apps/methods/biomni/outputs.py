@@ -5,14 +5,14 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import Field, StrictFloat, StrictStr, ValidationError
 
-from apps.documents import Document
 from apps.ledger import evidence
 from apps.methods.contract.biomni import Reward
-from apps.methods.jobs import Blame, StageResult, Unusable
-from apps.projects.snapshot import Entry
+from apps.methods.execution.jobs import Blame, StageResult, Unusable
+from apps.projects.storage.snapshot import Entry
+from apps.schemas import Document
 
 TRAJECTORIES, REWARDS, WEIGHTS = "trajectories.jsonl", "rewards.jsonl", "weights"
-MOST_MIB = 64
+MAX_MIB = 64
 D = TypeVar("D", bound=Document)
 
 
@@ -33,7 +33,7 @@ class Scored(Document):
     reward: StrictFloat
 
 
-def file_of(stage: StageResult, name: str, blame: Blame, most_mib: int = MOST_MIB) -> Entry:
+def file_of(stage: StageResult, name: str, blame: Blame, most_mib: int = MAX_MIB) -> Entry:
     entry = stage.outputs.get(name)
     if entry is None or not 0 < entry.size <= most_mib * 2**20:
         message = f"The stage {stage.name} must leave out/{name}, as one file of 1 byte to {most_mib} MiB."

@@ -9,17 +9,17 @@ from typing import Any
 
 from django.urls import reverse
 
-from apps.campaigns.charts import Figure
-from apps.doors import diagram
-from apps.doors.diagram import Box, Diagram
-from apps.methods import jobs
+from apps.campaigns.reports.charts import Figure
 from apps.methods.biomni import evaluation, recipe, serving
 from apps.methods.biomni.records import Deployment, Evaluation, Policy, Promotion, Seal, Training, TrainingPlan
 from apps.methods.contract.biomni import TEST, VALIDATION
 from apps.methods.contract.config import fill
+from apps.methods.execution import jobs
 from apps.methods.models import Scope
+from apps.web import diagram
+from apps.web.diagram import Box, Diagram
 
-MOST_DRAWN, MOST_CURVES, MOST_DEPLOYMENTS = 30, 4, 5
+MAX_DRAWN, MAX_CURVES, MAX_DEPLOYMENTS = 30, 4, 5
 LINES = (("accent", "solid"), ("pass", "dash"), ("warn", "dashdot"), ("fail", "longdash"))
 
 
@@ -33,8 +33,8 @@ class Standing:
 
 def overview(scope: Scope) -> dict[str, Any]:
     base, promoted, now = recipe.base_hash(scope), evaluation.promoted(scope), serving.current(scope)
-    deployments = Deployment.newest(scope, MOST_DEPLOYMENTS)[::-1]
-    named = [base, *(one.id for one in Policy.newest(scope, MOST_DRAWN)), *(one.policy_hash for one in deployments)]
+    deployments = Deployment.newest(scope, MAX_DEPLOYMENTS)[::-1]
+    named = [base, *(one.id for one in Policy.newest(scope, MAX_DRAWN)), *(one.policy_hash for one in deployments)]
     named += [promoted.id] if promoted else []
     named += [now.policy_hash, now.rollback_hash or base] if now else []
     standings = _standings(scope, named)
@@ -47,7 +47,7 @@ def overview(scope: Scope) -> dict[str, Any]:
         "way_back": standings[now.rollback_hash].policy if now and now.rollback_hash else None,
         "deployments": [(one, standings[one.policy_hash].policy) for one in deployments],
         "scores": _scores(list(standings.values())),
-        "curves": _curves(scope, Training.newest(scope, MOST_CURVES)),
+        "curves": _curves(scope, Training.newest(scope, MAX_CURVES)),
         "lineage": _lineage(standings, now),
     }
 

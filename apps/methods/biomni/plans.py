@@ -1,14 +1,14 @@
 """A plan fixes, before any training, all that the agents may choose."""
 
-from apps.documents import Document
 from apps.errors import Conflict, Forbidden
 from apps.ids import new_id
 from apps.methods.biomni import recipe
 from apps.methods.biomni.records import Policy, Seal, TrainingPlan
-from apps.methods.call import Call
 from apps.methods.contract.biomni import Config, CreateTrainingPlan, NewPlan, Recipe
 from apps.methods.contract.checking import invalid
 from apps.methods.models import Scope
+from apps.methods.protocol.call import Call
+from apps.schemas import Document
 
 
 class Planned(Document):

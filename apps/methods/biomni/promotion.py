@@ -2,17 +2,17 @@
 
 import statistics
 
-from apps.documents import Document
 from apps.errors import Conflict, Unavailable
-from apps.methods import jobs
 from apps.methods.biomni import evaluation, plans, recipe
 from apps.methods.biomni.records import Evaluation, Promotion, TrainingPlan, Verdict
 from apps.methods.biomni.rollouts import require_made
-from apps.methods.call import Call
 from apps.methods.contract.biomni import VALIDATION, AcceptancePolicy, Config, PromoteCheckpoint
 from apps.methods.contract.checking import invalid
+from apps.methods.execution import jobs
 from apps.methods.models import Scope
+from apps.methods.protocol.call import Call
 from apps.methods.rules import gains
+from apps.schemas import Document
 
 
 class Promoted(Document):

@@ -4,20 +4,21 @@ from typing import Any
 
 from pydantic import Field
 
-from apps.documents import Document
 from apps.errors import Invalid, NotFound, Unavailable
 from apps.ledger import evidence
-from apps.methods import cluster, jobs
 from apps.methods.biomni import splits
 from apps.methods.biomni.records import Policy, Split
-from apps.methods.call import Call
 from apps.methods.contract.biomni import TRAIN, Config, Recipe, Step
 from apps.methods.contract.terms import Read
-from apps.methods.jobs import IN, Stage
+from apps.methods.execution import cluster, jobs
+from apps.methods.execution.jobs import IN, Stage
 from apps.methods.models import Scope
-from apps.projects import snapshot
-from apps.projects.snapshot import Entry
-from apps.runners import placement, transport
+from apps.methods.protocol.call import Call
+from apps.projects.storage import snapshot
+from apps.projects.storage.snapshot import Entry
+from apps.runners import transport
+from apps.runners.running import placement
+from apps.schemas import Document
 
 LISTED_TASKS = 100
 Inputs = dict[str, str | bytes]  # by file name: an artifact's id, or the bytes themselves

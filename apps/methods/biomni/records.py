@@ -3,9 +3,9 @@ from typing import Any, ClassVar, Literal
 
 from pydantic import Field
 
-from apps.documents import Document
 from apps.methods.contract.biomni import Control
-from apps.methods.records import Stored
+from apps.methods.protocol.records import Stored
+from apps.schemas import Document
 
 
 class Split(Stored):

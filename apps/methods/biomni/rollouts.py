@@ -5,14 +5,14 @@ import statistics
 from apps.errors import Conflict, Forbidden, NotFound
 from apps.ids import new_id
 from apps.ledger import evidence
-from apps.methods import jobs
 from apps.methods.biomni import outputs, plans, recipe, splits
 from apps.methods.biomni.outputs import TRAJECTORIES, WEIGHTS
 from apps.methods.biomni.records import Product, RewardManifest, Split, TrainingPlan, TrajectoryManifest
-from apps.methods.call import Call
 from apps.methods.contract.biomni import ALL_TRAINING_TASKS, TRAIN, CollectTrajectories, ScoreTrajectories
-from apps.methods.jobs import Conclusion, Queued, StageResult
+from apps.methods.execution import jobs
+from apps.methods.execution.jobs import Conclusion, Queued, StageResult
 from apps.methods.models import Job, Scope
+from apps.methods.protocol.call import Call
 
 TASKS, LABELS, PARAMETERS = "tasks.jsonl", "labels.jsonl", "parameters.json"
 

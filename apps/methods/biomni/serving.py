@@ -11,7 +11,7 @@ from apps.accounts.users import Caller
 from apps.errors import Conflict
 from apps.ids import new_id
 from apps.ledger import events, evidence
-from apps.methods import authorizations, jobs, running, writes
+from apps.methods import authorizations
 from apps.methods.arguments import RollBackArguments
 from apps.methods.authorizations import AuthorizationEntry
 from apps.methods.biomni import health, plans, recipe
@@ -19,10 +19,12 @@ from apps.methods.biomni.health import Sight
 from apps.methods.biomni.outputs import WEIGHTS
 from apps.methods.biomni.records import Deployment, Policy, Promotion
 from apps.methods.biomni.rollouts import PARAMETERS
-from apps.methods.call import Call
 from apps.methods.contract.biomni import DeployCheckpoint, GetDeployment
-from apps.methods.jobs import CANCELLED, Conclusion, Queued, StageResult, Unusable
+from apps.methods.execution import jobs, running
+from apps.methods.execution.jobs import CANCELLED, Conclusion, Queued, StageResult, Unusable
 from apps.methods.models import Job, Scope
+from apps.methods.protocol import writes
+from apps.methods.protocol.call import Call
 from apps.projects import access
 from apps.projects.models import Role
 from apps.runners.models import Execution

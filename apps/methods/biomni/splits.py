@@ -11,14 +11,14 @@ from typing import Any, NamedTuple
 from apps.errors import Invalid
 from apps.ledger import evidence
 from apps.methods.biomni.records import Split
-from apps.methods.call import OPEN, OPERATOR_ONLY, Call
 from apps.methods.contract import checking
 from apps.methods.contract.biomni import TRAIN, Splits
 from apps.methods.models import Scope
+from apps.methods.protocol.call import OPEN, OPERATOR_ONLY, Call
 
-MOST_BYTES = 2**26
-MOST_TASKS = 100_000
-FEWEST_HELD_OUT = 10  # the mean of fewer would say too much about each
+MAX_BYTES = 2**26
+MAX_TASKS = 100_000
+MIN_HELD_OUT = 10  # the mean of fewer would say too much about each
 OURS = {"id", "label"}  # a task's other fields are its input
 Row = dict[str, Any]
 
@@ -33,8 +33,8 @@ class Task(NamedTuple):
 def freeze(call: Call, declared: Splits) -> None:
     splits = {name: _read(call.scope, path) for name, path in declared.plain().items()}
     for name, tasks in splits.items():
-        if len(tasks) < (fewest := 1 if name == TRAIN else FEWEST_HELD_OUT) or len(tasks) > MOST_TASKS:
-            raise _invalid(getattr(declared, name), f"has {len(tasks)} tasks, and needs {fewest} to {MOST_TASKS:,}")
+        if len(tasks) < (fewest := 1 if name == TRAIN else MIN_HELD_OUT) or len(tasks) > MAX_TASKS:
+            raise _invalid(getattr(declared, name), f"has {len(tasks)} tasks, and needs {fewest} to {MAX_TASKS:,}")
     _require_same_inputs(splits)
     _require_apart(splits)
     for name, tasks in splits.items():
@@ -60,7 +60,7 @@ def as_lines(rows: Iterable[Row]) -> bytes:
 
 def _read(scope: Scope, path: str) -> list[Task]:
     entry = scope.manifest.get(path)
-    if entry is None or entry.size > MOST_BYTES:
+    if entry is None or entry.size > MAX_BYTES:
         raise _invalid(path, "must be one file of at most 64 MiB")
     try:
         text = evidence.read(entry.sha256).decode("utf-8-sig")

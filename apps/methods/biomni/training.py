@@ -6,23 +6,23 @@ from typing import Any
 
 from pydantic import Field, StrictFloat, ValidationError
 
-from apps.documents import Document, Line
 from apps.errors import Conflict
 from apps.ledger import evidence
-from apps.methods import jobs
 from apps.methods.authorizations import AuthorizationEntry
 from apps.methods.biomni import outputs, plans, recipe, serving, splits
 from apps.methods.biomni.outputs import REWARDS, TRAJECTORIES, WEIGHTS
 from apps.methods.biomni.records import Policy, RewardManifest, Training, TrainingPlan, TrajectoryManifest
 from apps.methods.biomni.rollouts import PARAMETERS, require_made
-from apps.methods.call import Call
 from apps.methods.contract.biomni import RegisterCheckpoint, SubmitTraining
 from apps.methods.contract.checking import invalid
-from apps.methods.jobs import Conclusion, Queued, StageResult, Unusable
+from apps.methods.execution import jobs
+from apps.methods.execution.jobs import Conclusion, Queued, StageResult, Unusable
 from apps.methods.models import Job
+from apps.methods.protocol.call import Call
+from apps.schemas import Document, Line
 
-MOST_POINTS = 200
-MOST_WEIGHTS_MIB = 900  # a stage's files may have 1 GiB in all
+MAX_POINTS = 200
+MAX_WEIGHTS_MIB = 900  # a stage's files may have 1 GiB in all
 
 
 class Report(Document):
@@ -77,7 +77,7 @@ def submit_training(call: Call, arguments: SubmitTraining) -> Queued:
 
 
 def conclude(call: Call, job: Job, stages: list[StageResult]) -> Conclusion:
-    weights, training = outputs.file_of(stages[0], WEIGHTS, "work", MOST_WEIGHTS_MIB), Training.get(call.scope, job.id)
+    weights, training = outputs.file_of(stages[0], WEIGHTS, "work", MAX_WEIGHTS_MIB), Training.get(call.scope, job.id)
     training.weights_hash = weights.sha256
     training.save(call.scope)
     result = {"weightsHash": weights.sha256, "weightsBytes": weights.size, **_curves(stages[0])}
@@ -142,5 +142,5 @@ def _curves(stage: StageResult) -> dict[str, Any]:
 
 
 def _thinned(values: list[float]) -> dict[str, list[float]]:
-    steps = sorted({*range(0, len(values), math.ceil(len(values) / MOST_POINTS)), len(values) - 1})
+    steps = sorted({*range(0, len(values), math.ceil(len(values) / MAX_POINTS)), len(values) - 1})
     return {"steps": [step + 1 for step in steps], "values": [values[step] for step in steps]}

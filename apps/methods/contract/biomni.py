@@ -4,10 +4,10 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, StrictBool, StrictFloat, StrictInt, StringConstraints, model_validator
 
-from apps.documents import Arguments, Line, Text
 from apps.methods.contract import common
 from apps.methods.contract.config import Argv, File, Key, Program, ScopeConfig, Seconds, lower
 from apps.methods.contract.terms import Ids, Method, Operation, Read, Shape, Short, Write
+from apps.schemas import Arguments, Line, Text
 
 TRAIN, VALIDATION, TEST = "train", "validation", "test"
 ALL_TRAINING_TASKS = f"split:{TRAIN}"

@@ -6,16 +6,16 @@ from typing import Any
 
 from pydantic.alias_generators import to_camel
 
-from apps.documents import storable
 from apps.errors import Invalid
-from apps.methods.contract.terms import MOST_ARGUMENT_BYTES, MOST_DEPTH, Operation, Read
+from apps.methods.contract.terms import MAX_ARGUMENT_BYTES, MAX_DEPTH, Operation, Read
+from apps.schemas import storable
 
 
 def parse(operation: Operation, given: object) -> Read:
     if not isinstance(given, dict):
         raise invalid("arguments", "must be an object")
     require_storable(given)
-    if len(json.dumps(given, ensure_ascii=False).encode()) > MOST_ARGUMENT_BYTES:
+    if len(json.dumps(given, ensure_ascii=False).encode()) > MAX_ARGUMENT_BYTES:
         raise invalid("arguments", "may have at most 1 MiB")
     return operation.arguments.parse(given, to_camel)
 
@@ -30,8 +30,8 @@ def require_storable(given: dict[str, Any]) -> None:
     while ahead:
         path, value = ahead.pop()
         problem = ""
-        if len(path) > MOST_DEPTH:
-            problem = f"is nested more than {MOST_DEPTH} deep"
+        if len(path) > MAX_DEPTH:
+            problem = f"is nested more than {MAX_DEPTH} deep"
         elif isinstance(value, dict):
             ahead += [((*path, key), part) for key, item in value.items() for part in (key, item)]
         elif isinstance(value, list):

@@ -36,35 +36,35 @@ EVERYWHERE = (
         "get_capabilities",
         Read,
         None,
-        "common.get_capabilities",
+        "protocol.common.get_capabilities",
         "What is set up, with its versions and digests, the machine, the budget and the limits.",
     ),
     Operation(
         "get_state",
         Read,
         None,
-        "common.get_state",
+        "protocol.common.get_state",
         "The revision, the budget, the newest jobs and evidence, and where the method stands.",
     ),
     Operation(
         "get_request",
         GetRequest,
         None,
-        "common.get_request",
+        "protocol.common.get_request",
         "What became of an earlier write. Use it after a lost reply; it starts nothing.",
     ),
     Operation(
         "get_job",
         GetJob,
         None,
-        "common.get_job",
+        "protocol.common.get_job",
         "A job's state and, once it has ended, its receipt with its hashes, results or error.",
     ),
     Operation(
         "read_artifact",
         ReadArtifact,
         None,
-        "common.read_artifact",
+        "protocol.common.read_artifact",
         "A UTF-8 artifact with its hash. A large one comes in pages.",
     ),
 )
@@ -75,7 +75,7 @@ def export_evidence(*actors: str) -> Operation:
         "export_evidence",
         ExportEvidence,
         actors,
-        "common.export_evidence",
+        "protocol.common.export_evidence",
         "Freeze a manifest of evidence that you can read, with who made each piece.",
     )
 
@@ -85,7 +85,7 @@ def search_sources(*actors: str) -> Operation:
         "search_sources",
         SearchSources,
         actors,
-        "sources.search_sources",
+        "retrieval.sources.search_sources",
         "Search the literature and the Project's library. Read open full text with read_artifact.",
     )
 
@@ -95,6 +95,6 @@ def retrieve_memory(*actors: str) -> Operation:
         "retrieve_memory",
         RetrieveMemory,
         actors,
-        "memory.retrieve_memory",
+        "retrieval.memory.retrieve_memory",
         "The records of one store that are nearest in meaning.",
     )

@@ -9,9 +9,9 @@ from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, 
 
 from apps.campaigns.arguments import Variables
 from apps.campaigns.rules import commands
-from apps.documents import Arguments, Line, PathText, Text
 from apps.errors import Invalid
 from apps.runners.arguments import Memory
+from apps.schemas import Arguments, Line, PathText, Text
 
 PLACEHOLDERS = ("python", "in", "out", "result", "seed", "payload")
 _PLACEHOLDER = re.compile(r"\{(\w+)\}")

@@ -5,14 +5,14 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, HttpUrl, StrictInt, StringConstraints, model_validator
 
-from apps.documents import Arguments, Line, Text
 from apps.methods.contract import common
 from apps.methods.contract.config import File, Key, Reading, Seconds, lower
 from apps.methods.contract.terms import Ids, Long, Method, Name, Operation, Read, Shape, Short, Write
+from apps.schemas import Arguments, Line, Text
 
 TABLE, SIMULATOR, ROBOT = "table", "opentrons-simulator", "opentrons-robot"
 ENVIRONMENT = "opentrons"
-MOST_SAMPLES = 384
+MAX_SAMPLES = 384
 
 
 def _value(given: Any) -> Any:
@@ -172,7 +172,7 @@ class ExperimentPlan(Shape):
 
     title: Name
     objective_id: Short
-    samples: list[PlannedSample] = Field(min_length=1, max_length=MOST_SAMPLES)
+    samples: list[PlannedSample] = Field(min_length=1, max_length=MAX_SAMPLES)
     constraints: dict[Key, Constraint] = Field({}, max_length=30, description="Ranges that hold besides the device's.")
     supplies: dict[Key, Amount] = Field({}, max_length=30, description="What one run needs.")
     budget: PlanBudget = Field(default_factory=PlanBudget)

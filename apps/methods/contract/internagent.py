@@ -4,7 +4,6 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, StringConstraints, model_validator
 
-from apps.documents import Arguments, Line, Text
 from apps.methods.contract import common
 from apps.methods.contract.config import File, Key, Program, Reading, Remembering, lower
 from apps.methods.contract.terms import (
@@ -21,6 +20,7 @@ from apps.methods.contract.terms import (
     Short,
     Write,
 )
+from apps.schemas import Arguments, Line, Text
 
 RESEARCHERS, OPTIMISERS = ("research_a", "research_b"), ("optimizer_a", "optimizer_b")
 ACTORS = (
@@ -305,7 +305,7 @@ METHOD = Method(
             "save_memory",
             SaveMemory,
             (*OPTIMISERS, "evolution"),
-            "memory.save_memory",
+            "retrieval.memory.save_memory",
             "Add a record, tied to evidence, to one store.",
         ),
         Operation(

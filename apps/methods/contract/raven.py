@@ -4,10 +4,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, StrictBool, StrictInt, StringConstraints
 
-from apps.documents import Arguments, Text
 from apps.methods.contract import common
 from apps.methods.contract.config import Key, Program, Remembering, lower
 from apps.methods.contract.terms import DEPENDING, Ids, MaybeIds, Method, Name, Operation, Read, Shape, Short, Write
+from apps.schemas import Arguments, Text
 
 SPECIALISTS = ("specialist_a", "specialist_b")
 ROLES = ("Research", "Code", "Design", "Oncall")

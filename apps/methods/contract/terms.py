@@ -7,16 +7,16 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
 from pydantic import AfterValidator, ConfigDict, Field, StrictInt, StrictStr, StringConstraints, model_validator
 
-from apps.documents import Arguments
+from apps.schemas import Arguments
 
 if TYPE_CHECKING:
     from apps.methods.contract.config import ScopeConfig
 
 SCHEMA_VERSION = 1
 INTERFACE_VERSION = 1  # of the shapes that are ours: `data`, and object arguments
-MOST_REPLY_BYTES = 2**21
-MOST_ARGUMENT_BYTES = 2**20
-MOST_DEPTH = 32
+MAX_REPLY_BYTES = 2**21
+MAX_ARGUMENT_BYTES = 2**20
+MAX_DEPTH = 32
 
 
 def _units(most: int) -> AfterValidator:

@@ -2,18 +2,18 @@ from typing import Any
 
 from pydantic import Field
 
-from apps.documents import Document
 from apps.ledger.leases import Lease
 from apps.methods.backend import Backend
-from apps.methods.call import Call
 from apps.methods.contract.coscientist import CodeLimits, Config, Objective, Range, Supply
 from apps.methods.coscientist import compiling, computing, drivers, experiments, manuals, pictures, supplies
 from apps.methods.coscientist.manuals import ManualEntry
 from apps.methods.coscientist.records import Plan, Protocol, Run
 from apps.methods.coscientist.rules.steps import Labelled
-from apps.methods.jobs import Conclusion, StageResult
+from apps.methods.execution.jobs import Conclusion, StageResult
 from apps.methods.models import Authorization, Job, Scope
-from apps.runners import isolation
+from apps.methods.protocol.call import Call
+from apps.runners.running import isolation
+from apps.schemas import Document
 
 LISTED = 50
 

@@ -4,19 +4,20 @@ from pydantic import Field, ValidationError
 
 from apps.errors import Invalid, Unavailable
 from apps.ledger import evidence
-from apps.methods import authorizations, jobs
-from apps.methods.call import Call
+from apps.methods import authorizations
 from apps.methods.contract.coscientist import CompileProtocol, ExperimentPlan
 from apps.methods.coscientist import drivers, manuals, supplies
 from apps.methods.coscientist.drivers.interface import Driver
 from apps.methods.coscientist.records import Compiled, Plan, Protocol
 from apps.methods.coscientist.rules import limits, vetting
-from apps.methods.coscientist.rules.steps import MOST_STEPS, Diagnostic, Labelled, Rehearsal
-from apps.methods.jobs import Conclusion, Failure, Queued, StageResult, Unusable
+from apps.methods.coscientist.rules.steps import MAX_STEPS, Diagnostic, Labelled, Rehearsal
+from apps.methods.execution import jobs
+from apps.methods.execution.jobs import Conclusion, Failure, Queued, StageResult, Unusable
 from apps.methods.models import Job
+from apps.methods.protocol.call import Call
 
 KIND, ARTIFACT, PURPOSE = "compile", "compiled-protocol", "run"
-MOST_TOLD = 20
+MAX_TOLD = 20
 
 
 class Compiling(Queued, Labelled):
@@ -84,7 +85,7 @@ def problems(driver: Driver, compiled: Compiled, plan: ExperimentPlan) -> list[D
 
 
 def told(diagnostics: list[Diagnostic]) -> list[dict[str, object]]:
-    return [one.camel() for one in diagnostics[:MOST_TOLD]]
+    return [one.camel() for one in diagnostics[:MAX_TOLD]]
 
 
 def _rehearsal(driver: Driver, stage: StageResult) -> Rehearsal:
@@ -94,8 +95,8 @@ def _rehearsal(driver: Driver, stage: StageResult) -> Rehearsal:
         first = error.errors()[0]
         where = ".".join(map(str, first["loc"]))[:200]
         raise Unusable("result_unreadable", f"The steps cannot be read. {where}: {first['msg']}.", "work") from None
-    if len(rehearsal.steps) > MOST_STEPS:
-        message = f"It has {len(rehearsal.steps):,} steps, and may have {MOST_STEPS:,}. Split it."
+    if len(rehearsal.steps) > MAX_STEPS:
+        message = f"It has {len(rehearsal.steps):,} steps, and may have {MAX_STEPS:,}. Split it."
         rehearsal.diagnostics.append(Diagnostic(code="too_many_steps", message=message))
     return rehearsal
 

@@ -2,14 +2,14 @@
 
 from importlib import resources
 
-from apps.methods import jobs
-from apps.methods.call import Call, Cited
 from apps.methods.contract.config import Program
 from apps.methods.contract.coscientist import Config, RunCode
-from apps.methods.jobs import IN, Conclusion, Queued, Stage, StageResult
+from apps.methods.execution import jobs
+from apps.methods.execution.jobs import IN, Conclusion, Queued, Stage, StageResult
 from apps.methods.models import Scope
-from apps.projects.snapshot import Entry, Manifest
-from apps.runners import logs
+from apps.methods.protocol.call import Call, Cited
+from apps.projects.storage.snapshot import Entry, Manifest
+from apps.runners.running import logs
 
 KIND = "code"
 SHOWN_CHARACTERS = 4000

@@ -4,8 +4,7 @@ from django.db.models import QuerySet
 from pydantic import Field
 
 from apps.errors import Conflict, Forbidden, Unavailable
-from apps.methods import authorizations, jobs
-from apps.methods.call import Call
+from apps.methods import authorizations
 from apps.methods.contract.checking import invalid
 from apps.methods.contract.coscientist import SubmitExperiment
 from apps.methods.coscientist import compiling, drivers, plans, supplies
@@ -13,8 +12,10 @@ from apps.methods.coscientist.drivers.interface import Driver
 from apps.methods.coscientist.records import Compiled, Plan, Run
 from apps.methods.coscientist.rules import limits, objective
 from apps.methods.coscientist.rules.steps import Labelled, SampleRecord
-from apps.methods.jobs import Conclusion, Queued, StageResult
+from apps.methods.execution import jobs
+from apps.methods.execution.jobs import Conclusion, Queued, StageResult
 from apps.methods.models import Authorization, Job
+from apps.methods.protocol.call import Call
 
 KIND = "experiment"
 

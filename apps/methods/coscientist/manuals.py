@@ -5,17 +5,17 @@ import sqlite3
 
 from pydantic import Field
 
-from apps.documents import Document
 from apps.errors import Conflict, Invalid, Unavailable
 from apps.knowledge.rules import passages, reading, terms
 from apps.ledger import evidence
-from apps.methods.call import Call, Cited
 from apps.methods.contract.coscientist import Device, Manual, SearchDeviceDocs
 from apps.methods.coscientist import drivers
 from apps.methods.coscientist.drivers.interface import Driver
 from apps.methods.models import Artifact, Scope
+from apps.methods.protocol.call import Call, Cited
+from apps.schemas import Document
 
-MOST_FOUND = 8
+MAX_FOUND = 8
 
 
 class ManualEntry(Document):
@@ -120,5 +120,5 @@ def _best(spans: list[Span], query: str) -> list[Span]:
     with contextlib.closing(sqlite3.connect(":memory:")) as index:
         index.execute("CREATE VIRTUAL TABLE spans USING fts5(words, tokenize=porter)")
         index.executemany("INSERT INTO spans(rowid, words) VALUES (?, ?)", rows)
-        found = index.execute("SELECT rowid FROM spans(?) ORDER BY rank LIMIT ?", [asked, MOST_FOUND])
+        found = index.execute("SELECT rowid FROM spans(?) ORDER BY rank LIMIT ?", [asked, MAX_FOUND])
         return [spans[number] for (number,) in found]

@@ -4,8 +4,6 @@ from pydantic import Field
 
 from apps.errors import Conflict, Unavailable
 from apps.ids import new_id
-from apps.methods import jobs
-from apps.methods.call import Call, Cited
 from apps.methods.contract.checking import invalid
 from apps.methods.contract.coscientist import EvaluateObjective, RecordObservation
 from apps.methods.coscientist import experiments, plans
@@ -13,6 +11,8 @@ from apps.methods.coscientist.records import Observation, Run
 from apps.methods.coscientist.rules import objective
 from apps.methods.coscientist.rules.objective import Estimate
 from apps.methods.coscientist.rules.steps import Labelled
+from apps.methods.execution import jobs
+from apps.methods.protocol.call import Call, Cited
 
 LISTED = 200
 

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from apps.ledger import evidence
-from apps.methods import jobs
-from apps.methods.call import Call
 from apps.methods.contract.coscientist import Config, Objective
 from apps.methods.coscientist import compiling, drivers, experiments, supplies
 from apps.methods.coscientist.records import Compiled, Plan, Run
 from apps.methods.coscientist.rules import limits
 from apps.methods.coscientist.rules.objective import Estimate, rank
+from apps.methods.execution import jobs
 from apps.methods.models import Authorization, Scope
+from apps.methods.protocol.call import Call
 
 DRAWN = 200
 
@@ -93,6 +93,6 @@ def dossier(authorization: Authorization) -> dict[str, Any]:
         "code": evidence.read(compiled.code_sha256).decode(),
         "samples": [(one, one.parameters | conditions.get(one.id, {})) for one in planned.samples],
         "needs": [(name, driver.device.supplies[name], amount, left[name]) for name, amount in needs.items()],
-        "problems": compiling.problems(driver, compiled, planned)[: compiling.MOST_TOLD] * authorization.is_open,
+        "problems": compiling.problems(driver, compiled, planned)[: compiling.MAX_TOLD] * authorization.is_open,
         "follows_lost_run": authorization.is_open and experiments.last_was_lost(driver),
     }

@@ -1,11 +1,11 @@
 """A plan belongs to no device, so that one can be simulated first and then run."""
 
-from apps.documents import Document
 from apps.errors import NotFound, Unavailable
 from apps.ids import new_id
-from apps.methods.call import Call
 from apps.methods.contract.coscientist import Config, Objective, RegisterExperimentPlan
 from apps.methods.coscientist.records import Plan
+from apps.methods.protocol.call import Call
+from apps.schemas import Document
 
 
 class RegisteredPlan(Document):

@@ -2,13 +2,13 @@ from typing import ClassVar
 
 from pydantic import Field
 
-from apps.documents import Document
 from apps.ledger import evidence
-from apps.methods.call import Cited
 from apps.methods.contract.coscientist import ExperimentPlan
 from apps.methods.coscientist.rules.objective import Estimate
 from apps.methods.coscientist.rules.steps import Account, Labelled, Rehearsal
-from apps.methods.records import Stored
+from apps.methods.protocol.call import Cited
+from apps.methods.protocol.records import Stored
+from apps.schemas import Document
 
 
 class Plan(Stored):

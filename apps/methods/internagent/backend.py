@@ -2,16 +2,16 @@ from typing import Any
 
 from pydantic import Field
 
-from apps.documents import Document
 from apps.errors import Invalid
-from apps.methods import memory
 from apps.methods.backend import Backend
-from apps.methods.call import Call
 from apps.methods.contract.internagent import Config
+from apps.methods.execution.jobs import Conclusion, StageResult
 from apps.methods.internagent import evaluation, flow, pictures
 from apps.methods.internagent.records import Baseline, Branch, Candidate, Edge, Flow, Idea, Node, Objective
-from apps.methods.jobs import Conclusion, StageResult
 from apps.methods.models import Job, Scope
+from apps.methods.protocol.call import Call
+from apps.methods.retrieval import memory
+from apps.schemas import Document
 
 LISTED = 50
 SHOWN_CHARACTERS = 400

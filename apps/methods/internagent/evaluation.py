@@ -6,12 +6,9 @@ from typing import Any
 
 from django.utils import timezone
 
-from apps.documents import storable
 from apps.errors import Conflict, Forbidden, NotFound, Unavailable
 from apps.ids import new_id
 from apps.ledger import evidence
-from apps.methods import jobs
-from apps.methods.call import Call
 from apps.methods.contract.checking import invalid
 from apps.methods.contract.internagent import (
     Config,
@@ -20,10 +17,13 @@ from apps.methods.contract.internagent import (
     SubmitCandidate,
     TaskManifest,
 )
+from apps.methods.execution import jobs
+from apps.methods.execution.jobs import Conclusion, Queued, Stage, StageResult, Unusable
 from apps.methods.internagent.records import Baseline, Candidate, Context, Verification
-from apps.methods.jobs import Conclusion, Queued, Stage, StageResult, Unusable
 from apps.methods.models import Artifact, Job
-from apps.projects import snapshot
+from apps.methods.protocol.call import Call
+from apps.projects.storage import snapshot
+from apps.schemas import storable
 
 
 class Submitted(Queued):

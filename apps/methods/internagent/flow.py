@@ -5,15 +5,15 @@ from datetime import datetime, timedelta
 from django.utils import timezone
 from pydantic import Field
 
-from apps.documents import Document
 from apps.errors import Conflict, Forbidden, NotFound
 from apps.ids import new_id
-from apps.methods.call import Call
 from apps.methods.contract.checking import invalid
 from apps.methods.contract.internagent import ClaimFlowNode, CommitFlowResult, Config, PlanFlow
 from apps.methods.internagent.records import Edge, Flow, Node
 from apps.methods.models import Scope
+from apps.methods.protocol.call import Call
 from apps.methods.rules import graphs
+from apps.schemas import Document
 
 CURRENT = "current"
 

@@ -1,14 +1,14 @@
 """Ideas, and the versions of the objective and the prompt. They are kept apart from the three memories."""
 
-from apps.documents import Document
 from apps.errors import NotFound
 from apps.ids import new_id
-from apps.methods import memory, recall, sources
-from apps.methods.call import Call, Cited
 from apps.methods.contract.checking import invalid
 from apps.methods.contract.internagent import Config, NewIdea, RegisterIdeas, UpdateResearchObjective
 from apps.methods.internagent.records import Idea, Objective
 from apps.methods.models import Memory
+from apps.methods.protocol.call import Call, Cited
+from apps.methods.retrieval import memory, recall, sources
+from apps.schemas import Document
 
 
 class Registered(Document):

@@ -6,16 +6,16 @@ from collections import defaultdict
 from django.db.models import Q
 from pydantic import Field
 
-from apps.documents import Document
 from apps.errors import Unavailable
 from apps.knowledge import search as library
-from apps.methods import memory, recall, sources
-from apps.methods.call import Call
 from apps.methods.contract.internagent import QueryKnowledge
 from apps.methods.models import Link, Memory
+from apps.methods.protocol.call import Call
+from apps.methods.retrieval import memory, recall, sources
+from apps.schemas import Document
 
 FROM_LIBRARY, FROM_SCOPE = 4, 8
-MOST_LINKS, MOST_PATHS = 5000, 30
+MAX_LINKS, MAX_PATHS = 5000, 30
 
 
 class Span(Document):
@@ -84,7 +84,7 @@ def _paths(call: Call, ends: list[str]) -> list[list[Hop]]:
         "id"
     )
     around: dict[str, dict[str, Hop]] = defaultdict(dict)
-    for hop in (Hop(**row) for row in touching.values("tail", "relation", "head")[:MOST_LINKS]):
+    for hop in (Hop(**row) for row in touching.values("tail", "relation", "head")[:MAX_LINKS]):
         around[hop.tail][hop.head] = around[hop.head][hop.tail] = hop
     direct, by_way, used = list[list[Hop]](), list[list[Hop]](), set(ends)
     for first, second in itertools.combinations(ends, 2):
@@ -94,4 +94,4 @@ def _paths(call: Call, ends: list[str]) -> list[list[Hop]]:
             by_way.append([around[first][between], around[second][between]])
             used.add(between)
     outward = [[[hop] for other, hop in around[end].items() if other not in used][:3] for end in ends]
-    return [*direct, *by_way, *itertools.chain.from_iterable(outward)][:MOST_PATHS]
+    return [*direct, *by_way, *itertools.chain.from_iterable(outward)][:MAX_PATHS]

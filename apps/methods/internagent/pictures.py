@@ -4,16 +4,16 @@ from dataclasses import dataclass
 
 from django.urls import reverse
 
-from apps.doors import diagram
-from apps.doors.diagram import Box, Diagram
-from apps.methods.call import Call
 from apps.methods.contract.internagent import Config, TaskManifest
 from apps.methods.internagent import flow
 from apps.methods.internagent.records import Baseline, Branch, Candidate
 from apps.methods.internagent.search import merit
 from apps.methods.models import Scope
+from apps.methods.protocol.call import Call
+from apps.web import diagram
+from apps.web.diagram import Box, Diagram
 
-MOST_DRAWN = 60
+MAX_DRAWN = 60
 TONES = {"accepted": "pass", "leased": "running", "failed": "fail", "submitted": "running", "unscored": "warn"}
 
 
@@ -38,14 +38,14 @@ def flow_graph(scope: Scope) -> Diagram | None:
 
 
 def searches(call: Call) -> list[Search]:
-    newest, found = Candidate.newest(call.scope, MOST_DRAWN + 1), []
+    newest, found = Candidate.newest(call.scope, MAX_DRAWN + 1), []
     for baseline in Baseline.all(call.scope):
         task = call.config(Config).tasks[baseline.id]
         branch = max(Branch.all(call.scope, baseline.id), key=lambda one: merit(task, one.best_score), default=None)
         best = Candidate.find(call.scope, branch.best_candidate_id or "") if branch else None
-        drawn = [one for one in newest[-MOST_DRAWN:] if one.task_manifest_id == baseline.id]
+        drawn = [one for one in newest[-MAX_DRAWN:] if one.task_manifest_id == baseline.id]
         tree = _tree(baseline, drawn, best) if drawn else None
-        found.append(Search(baseline.id, task, baseline, best, tree, len(newest) > MOST_DRAWN))
+        found.append(Search(baseline.id, task, baseline, best, tree, len(newest) > MAX_DRAWN))
     return found
 
 

@@ -1,9 +1,9 @@
 from datetime import datetime
 from typing import ClassVar, Literal
 
-from apps.documents import Document
 from apps.methods.contract.internagent import Operator
-from apps.methods.records import Stored
+from apps.methods.protocol.records import Stored
+from apps.schemas import Document
 
 
 class Edge(Document):

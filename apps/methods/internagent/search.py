@@ -6,19 +6,19 @@ from datetime import datetime, timedelta
 from django.utils import timezone
 from pydantic import Field
 
-from apps.documents import Document
 from apps.errors import Conflict, Forbidden, Unavailable
 from apps.ids import new_id
-from apps.methods import jobs
-from apps.methods.call import Call
 from apps.methods.contract.checking import invalid
 from apps.methods.contract.internagent import Config, Operator, RecordEvaluation, SelectSearchContext, TaskManifest
+from apps.methods.execution import jobs
 from apps.methods.internagent.evaluation import task_named
 from apps.methods.internagent.records import Baseline, Branch, Candidate, Context, Idea
 from apps.methods.models import Job
+from apps.methods.protocol.call import Call
 from apps.methods.rules import tree
+from apps.schemas import Document
 
-MOST_BRANCHES = 100
+MAX_BRANCHES = 100
 SHOWN = 20  # of the ancestors, and of the steps on the way down
 
 
@@ -160,8 +160,8 @@ def point(candidate: Candidate) -> Point:
 def _branch(call: Call, name: str, task_id: str) -> Branch:
     branch = Branch.find(call.scope, name)
     if branch is None:
-        if len(name) > 100 or Branch.count(call.scope) >= MOST_BRANCHES:
-            raise invalid("branchId", f"a scope may have {MOST_BRANCHES} branches, with names of up to 100 characters")
+        if len(name) > 100 or Branch.count(call.scope) >= MAX_BRANCHES:
+            raise invalid("branchId", f"a scope may have {MAX_BRANCHES} branches, with names of up to 100 characters")
         branch = Branch(id=name, actor=call.actor, task_manifest_id=task_id)
         branch.save(call.scope)
     if branch.actor != call.actor:

@@ -65,11 +65,11 @@ def _source(entry: Element) -> Source | None:
         service=Arxiv.name,
         url=f"https://arxiv.org/abs/{number}{version}",
         version=version or _text(entry, _ATOM + "updated") or None,
-        title=_text(entry, _ATOM + "title", fields.LONGEST_TITLE),
+        title=_text(entry, _ATOM + "title", fields.MAX_TITLE),
         authors=fields.authors(_text(author, _ATOM + "name") for author in _all(entry, _ATOM + "author")),
         year=fields.year(_text(entry, _ATOM + "published")[:4]),
         doi=fields.doi(_text(entry, _DOI)),
-        abstract=_text(entry, _ATOM + "summary", fields.LONGEST_ABSTRACT),
+        abstract=_text(entry, _ATOM + "summary", fields.MAX_ABSTRACT),
         full_text_url=f"https://arxiv.org/pdf/{number}{version}",
     )
 
@@ -78,5 +78,5 @@ def _all(parent: Element, tag: str) -> list[Element]:
     return [child for child in parent if child.tag == tag]
 
 
-def _text(parent: Element, tag: str, longest: int = fields.LONGEST_LINE) -> str:
+def _text(parent: Element, tag: str, longest: int = fields.MAX_LINE) -> str:
     return next((fields.text("".join(child.itertext()), longest) for child in _all(parent, tag)), "")

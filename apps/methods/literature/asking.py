@@ -20,7 +20,7 @@ from apps.version import __version__
 
 T = TypeVar("T")
 
-TRIES, TRIES_IF_THROTTLED, MOST_REDIRECTS = 3, 6, 4
+TRIES, TRIES_IF_THROTTLED, MAX_REDIRECTS = 3, 6, 4
 FIRST_PAUSE = 0.5
 _REDIRECTS = {301, 302, 303, 307, 308}
 
@@ -69,7 +69,7 @@ def _follow(service: Service, access: Access, first: httpx.URL, most_bytes: int)
     if not access.urls.get(service.name):
         origins |= {("https", host.encode()) for host in service.hosts}
     url = first
-    for _ in range(MOST_REDIRECTS + 1):
+    for _ in range(MAX_REDIRECTS + 1):
         if time.monotonic() >= access.deadline:
             raise TimeoutError
         access.wait_turn(service.name, service.interval)
@@ -80,7 +80,7 @@ def _follow(service: Service, access: Access, first: httpx.URL, most_bytes: int)
         url = url.join(reply.headers["location"])
         if (url.scheme, url.netloc) not in origins:
             raise Nonsense("it redirects away from the service's own hosts")
-    raise Nonsense(f"it redirects more than {MOST_REDIRECTS} times")
+    raise Nonsense(f"it redirects more than {MAX_REDIRECTS} times")
 
 
 def _body(service: Service, access: Access, reply: Reply) -> bytes:

@@ -57,11 +57,11 @@ def _source(result: object) -> Source | None:
         service=EuropePmc.name,
         url=f"https://europepmc.org/article/{key}",
         version=text(at(result, "dateOfRevision")) or None,
-        title=fields.prose(at(result, "title"), fields.LONGEST_TITLE),
+        title=fields.prose(at(result, "title"), fields.MAX_TITLE),
         authors=listed or fields.authors(text(at(result, "authorString"), 5000).removesuffix(".").split(",")),
         year=fields.year(at(result, "pubYear")),
         doi=fields.doi(at(result, "doi")),
-        abstract=fields.prose(at(result, "abstractText"), fields.LONGEST_ABSTRACT),
+        abstract=fields.prose(at(result, "abstractText"), fields.MAX_ABSTRACT),
         full_text_url=_open_copy(result),
         license=text(at(result, "license")) or None,
     )

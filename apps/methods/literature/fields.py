@@ -7,11 +7,11 @@ from collections.abc import Iterable
 from itertools import islice
 from typing import Any
 
-from apps.documents import storable
 from apps.methods.literature.service import Nonsense
+from apps.schemas import storable
 
-LONGEST_LINE, LONGEST_TITLE, LONGEST_ABSTRACT = 200, 1000, 10_000
-MOST_AUTHORS, MOST_REFERENCES = 20, 200
+MAX_LINE, MAX_TITLE, MAX_ABSTRACT = 200, 1000, 10_000
+MAX_AUTHORS, MAX_REFERENCES = 20, 200
 # Named one by one, since abstracts also hold "p<0.05" and "a<b".
 _INLINE = re.compile(r"</?(?:i|b|u|em|strong|sub|sup|scp?|italic|bold|span|a)>|<(?:a|span) [a-z]+=[^<>]*>", re.I)
 _BLOCK = re.compile(r"</?(?:p|br|h[1-6]|ul|ol|li|title|sec) ?/?>", re.I)
@@ -37,7 +37,7 @@ def items(value: object) -> list[object]:
     return value if isinstance(value, list) else []
 
 
-def text(value: object, longest: int = LONGEST_LINE) -> str:
+def text(value: object, longest: int = MAX_LINE) -> str:
     return " ".join(storable(value).split())[:longest] if isinstance(value, str) else ""
 
 
@@ -69,4 +69,4 @@ def link(value: object) -> str | None:
 
 
 def authors(names: Iterable[object]) -> list[str]:
-    return list(islice(filter(None, map(text, names)), MOST_AUTHORS))
+    return list(islice(filter(None, map(text, names)), MAX_AUTHORS))

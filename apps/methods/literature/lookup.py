@@ -15,23 +15,23 @@ from apps.methods.literature.service import PDF, Batch, Nonsense, Passing, Servi
 from apps.methods.literature.words import terms_of
 
 SERVICES: dict[str, Service] = {service.name: service for service in (Arxiv(), EuropePmc(), OpenAlex())}
-MOST_RESULTS, MOST_BATCHES = 100, 10
-MOST_BATCH_BYTES = 16 * 2**20
+MAX_RESULTS, MAX_BATCHES = 100, 10
+MAX_BATCH_BYTES = 16 * 2**20
 
 
 def search(service: str, query: str, limit: int, access: Access) -> Page:
     if (chosen := SERVICES.get(service)) is None:
         raise Invalid("unknown_service", f"There is no such literature service. Choose from {', '.join(SERVICES)}.")
-    if not 1 <= limit <= MOST_RESULTS:
-        raise Invalid("invalid_arguments", f"The limit must be from 1 to {MOST_RESULTS}.")
+    if not 1 <= limit <= MAX_RESULTS:
+        raise Invalid("invalid_arguments", f"The limit must be from 1 to {MAX_RESULTS}.")
     terms, cursor = terms_of(query), chosen.first_cursor
     address = _base(chosen, access, chosen.search_base) + chosen.search_path
     found: dict[str, Source] = {}  # by id, since the ranking can shift between batches
     raw: list[bytes] = []
     seen = 0
-    for _ in range(MOST_BATCHES):
+    for _ in range(MAX_BATCHES):
         parameters, read = chosen.parameters(terms, limit, cursor), partial(_batch, chosen, limit, cursor)
-        batch, body = ask(chosen, access, address, parameters, MOST_BATCH_BYTES, read)
+        batch, body = ask(chosen, access, address, parameters, MAX_BATCH_BYTES, read)
         if not raw:
             total = batch.total
         raw.append(body)
@@ -60,7 +60,7 @@ def full_text(source: Source, access: Access) -> FullText:
         return within(access.deadline, partial(_pdf_text if service.full_text_type == PDF else _xml_text, body))
 
     text, body = ask(
-        service, access, _base(service, access, service.full_text_base) + path, {}, reading.MOST_BYTES, read
+        service, access, _base(service, access, service.full_text_base) + path, {}, reading.MAX_BYTES, read
     )
     return FullText(text, source.full_text_url, body, service.full_text_type)
 
@@ -89,6 +89,6 @@ def _pdf_text(body: bytes) -> str:
 
 def _xml_text(body: bytes) -> str:
     text = markup.article_text(body)
-    if not text or len(text.encode()) > reading.MOST_TEXT_BYTES:
-        raise Nonsense(f"it holds no text, or more than {reading.MOST_TEXT_BYTES // 2**20} MiB of it")
+    if not text or len(text.encode()) > reading.MAX_TEXT_BYTES:
+        raise Nonsense(f"it holds no text, or more than {reading.MAX_TEXT_BYTES // 2**20} MiB of it")
     return text

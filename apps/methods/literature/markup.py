@@ -7,7 +7,7 @@ from xml.parsers import expat
 
 from apps.methods.literature.service import Nonsense
 
-DEEPEST, MOST_ELEMENTS = 100, 500_000
+DEEPEST, MAX_ELEMENTS = 100, 500_000
 _BLOCKS = {"article-title", "title", "p", "sec", "abstract", "caption", "tr", "list-item", "disp-formula"}
 _CELLS = {"td", "th", "label", "break"}
 
@@ -20,7 +20,7 @@ def parse(body: bytes) -> Element:
     def start(name: str, attributes: dict[str, str]) -> None:
         nonlocal depth, count
         depth, count = depth + 1, count + 1
-        if depth > DEEPEST or count > MOST_ELEMENTS:
+        if depth > DEEPEST or count > MAX_ELEMENTS:
             raise Nonsense("its XML has too many or too deeply nested elements")
         builder.start(name, attributes)
 

@@ -54,12 +54,12 @@ def _source(work: object) -> Source | None:
         service=OpenAlex.name,
         url=f"https://openalex.org/{key}",
         version=text(at(work, "updated_date")) or None,
-        title=fields.prose(at(work, "title"), fields.LONGEST_TITLE),
+        title=fields.prose(at(work, "title"), fields.MAX_TITLE),
         authors=fields.authors(at(one, "author", "display_name") for one in items(at(work, "authorships"))),
         year=fields.year(at(work, "publication_year")),
         doi=fields.doi(at(work, "doi")),
         abstract=_abstract(at(work, "abstract_inverted_index")),
-        references=[f"openalex:{other}" for other in cited][: fields.MOST_REFERENCES],
+        references=[f"openalex:{other}" for other in cited][: fields.MAX_REFERENCES],
         full_text_url=_open_copy(work, key),
         license=text(at(work, "best_oa_location", "license")) or None,
     )
@@ -75,8 +75,8 @@ def _abstract(index: object) -> str:
     if not isinstance(index, dict):
         return ""
     words = {place: word for word, places in index.items() for place in items(places) if isinstance(place, int)}
-    first = sorted(words)[: fields.LONGEST_ABSTRACT // 2]
-    return fields.prose(" ".join(words[place][: fields.LONGEST_LINE] for place in first), fields.LONGEST_ABSTRACT)
+    first = sorted(words)[: fields.MAX_ABSTRACT // 2]
+    return fields.prose(" ".join(words[place][: fields.MAX_LINE] for place in first), fields.MAX_ABSTRACT)
 
 
 def _open_copy(work: object, key: str) -> str | None:

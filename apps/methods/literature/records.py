@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
-from apps.documents import Document
+from apps.schemas import Document
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import unicodedata
 
 from apps.errors import Invalid
 
-LONGEST_QUERY = 500  # even at 12 bytes a character, within the 8,190 bytes that OpenAlex allows an address
+MAX_QUERY = 500  # even at 12 bytes a character, within the 8,190 bytes that OpenAlex allows an address
 _OPERATORS = {"and", "or", "not", "andnot"}
 # Every term must match, and an index may leave these out.
 _FILLERS = {"an", "are", "as", "at", "by", "for", "from", "in", "is", "of", "on", "the", "to", "with"}
@@ -15,8 +15,8 @@ _TERM = re.compile(r"[^ .'-]+(?:[.'-][^ .'-]+)*")
 def terms_of(query: str) -> list[str]:
     """Punctuation is dropped, not escaped: neither arXiv nor OpenAlex documents an escape."""
     query = unicodedata.normalize("NFKC", query).lower().replace("’", "'")
-    if len(query) > LONGEST_QUERY:
-        raise Invalid("query_unusable", f"The query has more than {LONGEST_QUERY} characters. Give a few key words.")
+    if len(query) > MAX_QUERY:
+        raise Invalid("query_unusable", f"The query has more than {MAX_QUERY} characters. Give a few key words.")
     plain = "".join(sign if sign in ".'-" or unicodedata.category(sign)[0] in "LMN" else " " for sign in query)
     words = list(dict.fromkeys(word.removesuffix("'s") for word in _TERM.findall(plain)))
     if not words:

@@ -3,24 +3,24 @@ from typing import Any
 from django.urls import reverse
 from pydantic import Field
 
-from apps.documents import Document
-from apps.doors import diagram
-from apps.methods import memory
 from apps.methods.backend import Backend
-from apps.methods.call import Call
 from apps.methods.contract.raven import Config
-from apps.methods.jobs import Conclusion, StageResult
+from apps.methods.execution.jobs import Conclusion, StageResult
 from apps.methods.models import Job, Scope
+from apps.methods.protocol.call import Call
 from apps.methods.raven import roster
 from apps.methods.raven.batches import nodes_of
-from apps.methods.raven.records import MOST_ATTEMPTS, Batch, Stint
+from apps.methods.raven.records import MAX_ATTEMPTS, Batch, Stint
+from apps.methods.retrieval import memory
+from apps.schemas import Document
+from apps.web import diagram
 
 SHOWN_RESULT_BYTES = 2**15
 TONES = {"complete": "pass", "working": "running", "provisional": "warn", "exhausted": "fail"}
 
 
 class Capabilities(roster.Roster):
-    attempts_per_node: int = MOST_ATTEMPTS
+    attempts_per_node: int = MAX_ATTEMPTS
     embeddings: memory.Embeddings
 
 
@@ -83,7 +83,7 @@ class Raven(Backend):
     def page(self, scope: Scope) -> dict[str, Any]:
         nodes, boxes, call = nodes_of(scope), {}, Call(scope)
         for name, node in nodes.items():
-            note = f"{node.state} · {node.actor[-1].upper()} · try {node.attempt} of {MOST_ATTEMPTS}"
+            note = f"{node.state} · {node.actor[-1].upper()} · try {node.attempt} of {MAX_ATTEMPTS}"
             url = reverse("scope-evidence", args=[node.result_artifact_id]) if node.result_artifact_id else ""
             boxes[name] = diagram.Box(node.task, note, TONES.get(node.state, ""), url)
         ties = {(earlier, name): False for name, node in nodes.items() for earlier in node.depends_on}

@@ -2,17 +2,18 @@
 
 from typing import Literal
 
-from apps.documents import Document
 from apps.errors import Conflict, Unavailable
 from apps.ledger import evidence
-from apps.methods import jobs, memory
-from apps.methods.call import Call
 from apps.methods.contract.checking import invalid
 from apps.methods.contract.raven import Config, HostNode, RecordHostPlan, RecordStint
+from apps.methods.execution import jobs
 from apps.methods.models import Scope
+from apps.methods.protocol.call import Call
 from apps.methods.raven.records import Batch, Node, Stint
 from apps.methods.raven.roster import require_limited, unsupported
+from apps.methods.retrieval import memory
 from apps.methods.rules import graphs
+from apps.schemas import Document
 
 
 class Planned(Document):

@@ -6,21 +6,22 @@ from typing import Literal
 
 from pydantic import Field
 
-from apps.documents import Document
 from apps.errors import Conflict, Forbidden, NotFound, Unavailable
 from apps.ledger import evidence
-from apps.methods import jobs, memory
-from apps.methods.call import OPEN, Call, Cited
 from apps.methods.contract.raven import Config, GetNode, RecordNodeResult, RecordVerdict, SpecialistStep
-from apps.methods.jobs import IN, Queued, Stage
+from apps.methods.execution import jobs
+from apps.methods.execution.jobs import IN, Queued, Stage
 from apps.methods.models import Job
+from apps.methods.protocol.call import OPEN, Call, Cited
 from apps.methods.raven import roster
 from apps.methods.raven.batches import nodes_of
-from apps.methods.raven.records import MOST_ATTEMPTS, Batch, Judged, Node
-from apps.projects.snapshot import Entry, Manifest
+from apps.methods.raven.records import MAX_ATTEMPTS, Batch, Judged, Node
+from apps.methods.retrieval import memory
+from apps.projects.storage.snapshot import Entry, Manifest
+from apps.schemas import Document
 
 PAYLOAD = "payload.json"
-MOST_STEPS = 100  # in one attempt
+MAX_STEPS = 100  # in one attempt
 
 
 class Output(Document):
@@ -67,7 +68,7 @@ def get_node(call: Call, arguments: GetNode) -> NodeReport:
     return NodeReport(
         **dict(_output(call, node)),
         **node.model_dump(include={"task", "actor", "attempt", "instance_id", "epoch", "job_ids", "verdicts"}),
-        attempts_left=MOST_ATTEMPTS - node.attempt,
+        attempts_left=MAX_ATTEMPTS - node.attempt,
         dependencies=[_output(call, other, judged_only=True) for other in earlier],
     )
 
@@ -80,8 +81,8 @@ def specialist_step(call: Call, arguments: SpecialistStep) -> Stepped:
         raise Unavailable(
             "not_configured", f"The scope declares no such tool. Yours are: {', '.join(tools) or 'none'}."
         )
-    if len(node.job_ids) >= MOST_STEPS:
-        raise Conflict("too_many_steps", f"An attempt may take {MOST_STEPS} steps. Record its result.")
+    if len(node.job_ids) >= MAX_STEPS:
+        raise Conflict("too_many_steps", f"An attempt may take {MAX_STEPS} steps. Record its result.")
     node.instance_id = _bind(call, arguments.instance_id)
     payload = call.keep("payload", arguments.payload)
     files = {PAYLOAD: jobs.entry_of(payload)}
@@ -127,7 +128,7 @@ def record_verdict(call: Call, arguments: RecordVerdict) -> Decided:
         "verdict", kept | {"resultArtifactId": node.result_artifact_id, "evidence": [one.camel() for one in cited]}
     )
     node.verdicts.append(Judged(attempt=node.attempt, verdict=verdict, artifact_id=artifact.id))
-    node.state = "complete" if verdict == "complete" else "pending" if node.attempt < MOST_ATTEMPTS else "exhausted"
+    node.state = "complete" if verdict == "complete" else "pending" if node.attempt < MAX_ATTEMPTS else "exhausted"
     node.save(call.scope)
     if verdict == "complete":
         memory.save(call, "TEM", f"{node.task}\n\n{_output(call, node).summary}", [Cited.of(artifact)])
@@ -136,7 +137,7 @@ def record_verdict(call: Call, arguments: RecordVerdict) -> Decided:
         state=node.state,
         verdict_artifact_id=artifact.id,
         continuation="not_needed" if verdict == "complete" else "allowed" if node.state == "pending" else "refused",
-        attempts_left=MOST_ATTEMPTS - node.attempt,
+        attempts_left=MAX_ATTEMPTS - node.attempt,
     )
 
 
@@ -149,7 +150,7 @@ def _current(nodes: dict[str, Node], node_id: str) -> Node:
 def _require_open(node: Node) -> None:
     if node.state == "exhausted":
         raise Conflict(
-            "attempts_exhausted", f"{node.id} has had its {MOST_ATTEMPTS} attempts: a third continuation is refused."
+            "attempts_exhausted", f"{node.id} has had its {MAX_ATTEMPTS} attempts: a third continuation is refused."
         )
     if node.state == "complete":
         raise Conflict("node_complete", f"{node.id} is judged complete already.")

@@ -1,11 +1,11 @@
 from typing import ClassVar, Literal
 
-from apps.documents import Document
-from apps.methods.call import Hold
 from apps.methods.contract.raven import Verdict
-from apps.methods.records import Stored
+from apps.methods.protocol.call import Hold
+from apps.methods.protocol.records import Stored
+from apps.schemas import Document
 
-MOST_ATTEMPTS = 3
+MAX_ATTEMPTS = 3
 
 
 class Judged(Document):

@@ -1,12 +1,12 @@
 """Who there is, and what this contract cannot do."""
 
-from apps.documents import Document
 from apps.errors import Unavailable
 from apps.ledger import evidence
-from apps.methods.call import Call
 from apps.methods.contract.raven import ROLES, Config, Tool
 from apps.methods.contract.terms import Read
-from apps.projects import snapshot
+from apps.methods.protocol.call import Call
+from apps.projects.storage import snapshot
+from apps.schemas import Document
 
 STRICT_HOST_LACKS = (
     "ready sets over arbitrary AND dependencies",

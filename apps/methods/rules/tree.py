@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
-from apps.documents import Document
+from apps.schemas import Document
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 
-from . import beneath, transfer
+from .filesystem import safe_paths, transfer
 
 
 def carry(source: str, target: str) -> None:
@@ -17,7 +17,7 @@ def carry(source: str, target: str) -> None:
         raise OSError(f"{aliases[0]} is a link, or no regular file")
     folder, renamed = (target, {}) if name == "." else (os.path.dirname(target), {name: os.path.basename(target)})
     files = {renamed.get(old, old): facts for old, facts in found["files"].items()}
-    with beneath.folder(folder, create=True):
+    with safe_paths.folder(folder, create=True):
         pass
     if spoilt := transfer.receive(folder, files, transfer.send(root, found["files"])):
         raise OSError(f"{spoilt[0]} changed while it was copied")

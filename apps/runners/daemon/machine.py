@@ -10,8 +10,9 @@ import subprocess
 import sys
 import time
 
-from . import memory, sandbox, toolchains
-from .paths import route
+from .filesystem.paths import route
+from .processes import memory
+from .sandboxing import sandbox, toolchains
 from .wire import Gpu, Located, Machine, OtherLoad
 
 

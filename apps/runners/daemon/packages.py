@@ -7,7 +7,7 @@ import glob
 import os
 import re
 
-from .files import read_json
+from .filesystem.files import read_json
 from .wire import Package
 
 

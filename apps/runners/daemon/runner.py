@@ -11,10 +11,13 @@ import os
 import time
 from typing import cast
 
-from . import asking, beneath, job, locks, machine, queueing, room, transfer, wire
-from .files import blob_path, hash_file, read_json, remove, size_of, write_json
+from . import machine, wire
+from .execution import job, queueing
+from .filesystem import disk_reserve, locks, safe_paths, transfer
+from .filesystem.files import blob_path, hash_file, read_json, remove, size_of, write_json
+from .filesystem.trees import Copy
+from .processes import asking
 from .programs import Launcher, variables
-from .trees import Copy
 from .wire import (
     Answer,
     Block,
@@ -32,7 +35,7 @@ from .wire import (
     Status,
 )
 
-MOST_INPUT_FILES = 1_000_000
+MAX_INPUT_FILES = 1_000_000
 CLAIM = {"alive", "claimed", "exit.json"}
 
 
@@ -65,7 +68,7 @@ class Runner:
             return
         os.makedirs(folder, exist_ok=True)
         write_json(f"{folder}/block.json", block)
-        room.reserve(folder)
+        disk_reserve.reserve(folder)
         self._launcher.launch(folder, cast(Job, block).get("inherit", []))
 
     def status(self, execution_id: str, after: int = 0) -> Status:
@@ -120,14 +123,14 @@ class Runner:
         return job.tail(self._folder(execution_id), size).decode(errors="replace")
 
     def peek(self, path: str, limit: int) -> Peek:
-        return beneath.peek(path, limit)
+        return safe_paths.peek(path, limit)
 
     def peek_folders(self, paths: list[str], limit: int) -> list[dict[str, str]]:
         """The small files in each, by name."""
-        return [beneath.peek_folder(path, limit) for path in paths]
+        return [safe_paths.peek_folder(path, limit) for path in paths]
 
     def tail_file(self, path: str, size: int) -> str:
-        with beneath.file(path) as file:
+        with safe_paths.file(path) as file:
             file.seek(max(0, os.fstat(file.fileno()).st_size - size))
             return file.read(size).decode(errors="replace")
 
@@ -173,8 +176,8 @@ class Runner:
         files = {} if os.path.isdir(path) else {"": path}
         for folder, _, names in os.walk(path):
             files.update((os.path.relpath(f"{folder}/{name}", path), f"{folder}/{name}") for name in names)
-            if len(files) > MOST_INPUT_FILES:
-                raise OSError(f"it holds more than {MOST_INPUT_FILES:,} files")
+            if len(files) > MAX_INPUT_FILES:
+                raise OSError(f"it holds more than {MAX_INPUT_FILES:,} files")
         signature = hashlib.sha256()
         for name in sorted(files):
             if not os.path.isfile(files[name]):

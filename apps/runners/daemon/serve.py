@@ -19,15 +19,15 @@ import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, Iterator
 
+from .filesystem.transfer import CHUNK
 from .runner import Runner
 from .signing import Guard, Refused
-from .transfer import CHUNK
-from .wire import DATA_DIRS, PROTOCOL, SHORTEST_TOKEN, Parcel
+from .wire import DATA_DIRS, MIN_TOKEN, PROTOCOL, Parcel
 
 TOKEN_VARIABLE = "SCIENCEDISCOVERY_RUNNER_TOKEN"
 TOKEN_ALIAS = "SCIENCE_AGENT_RUNNER_TOKEN"
 PARCEL_SIZE = "X-Runner-Parcel-Size"
-MOST_ARGUMENT_BYTES = 2**27
+MAX_ARGUMENT_BYTES = 2**27
 HEARTBEAT_SECONDS = 3
 IDLE_SECONDS = 600
 # After this the heartbeat stops, so that a disk that hangs cannot hold a caller for ever.
@@ -76,7 +76,7 @@ class Handler(BaseHTTPRequestHandler):
         try:
             size = int(self.headers.get(PARCEL_SIZE, 0))
             length = int(self.headers.get("Content-Length", 0)) - size
-            if not 0 <= length <= MOST_ARGUMENT_BYTES or size < 0:
+            if not 0 <= length <= MAX_ARGUMENT_BYTES or size < 0:
                 raise ValueError
             body = self.service.guard.admit(
                 "POST", self.path, lambda name: self.headers.get(name, ""), lambda: self.rfile.read(length)
@@ -181,8 +181,8 @@ def listen(host: str, port: int, served: Service) -> ThreadingHTTPServer:
 
 def on_port(host: str, port: int, data_dir: str, version: str) -> None:
     token = os.environ.pop(TOKEN_VARIABLE, os.environ.pop(TOKEN_ALIAS, "")).strip()
-    if len(token) < SHORTEST_TOKEN:
-        sys.exit(f"Set {TOKEN_VARIABLE} to a secret of at least {SHORTEST_TOKEN} characters: openssl rand -hex 24")
+    if len(token) < MIN_TOKEN:
+        sys.exit(f"Set {TOKEN_VARIABLE} to a secret of at least {MIN_TOKEN} characters: openssl rand -hex 24")
     data_dir = os.path.realpath(os.path.expanduser(data_dir))
 
     try:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, Dict, Iterator, List, Literal, NamedTuple, TypedDict
 
 PROTOCOL = 3  # goes up when a server can no longer work with an older Runner program
-SHORTEST_TOKEN = 16
+MIN_TOKEN = 16
 PORT = "{port}"
 DATA_DIRS = ".local/share/sciencediscovery-runner"  # in the account's home, by default
 

@@ -11,14 +11,14 @@ from typing import Any
 from apps.accounts import vault
 from apps.errors import Unavailable
 from apps.runners.daemon import serve, signing
-from apps.runners.daemon.transfer import CHUNK
+from apps.runners.daemon.filesystem.transfer import CHUNK
 from apps.runners.daemon.wire import PROTOCOL, Parcel
 from apps.runners.models import Host
 from apps.runners.remote.failures import LinkFailed, cause
 
 SILENT_SECONDS = 15  # a Runner at work sends a heartbeat every few seconds
 SILENT_SECONDS_WITH_FILES = 60  # a disk may stall
-MOST_REPLY_BYTES = 2**27
+MAX_REPLY_BYTES = 2**27
 
 
 class Connection:
@@ -84,7 +84,7 @@ class Connection:
             response = self._http.getresponse()
             if response.status != 200:
                 raise _refusal(response)
-            reply = json.loads(response.readline(MOST_REPLY_BYTES))
+            reply = json.loads(response.readline(MAX_REPLY_BYTES))
             if "parcel" in reply:
                 self.busy = True
                 return Parcel(reply["parcel"], self._read(response))

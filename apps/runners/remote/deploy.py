@@ -10,8 +10,8 @@ from typing import Any
 
 import paramiko
 
-from apps.runners import program
 from apps.runners.daemon import boot
+from apps.runners.machines import program
 from apps.runners.models import Host
 from apps.runners.remote import ssh
 from apps.runners.remote.failures import LinkFailed, cause
@@ -19,7 +19,7 @@ from apps.version import __version__
 
 PYTHONS = ("python3", *(f"python3.{minor}" for minor in range(15, 7, -1)), "/usr/bin/python3", "python")
 START_SECONDS = 60  # login scripts can be slow
-MOST_NOISE_BYTES = 2**20
+MAX_NOISE_BYTES = 2**20
 PACKET_BYTES = 2**15 - 64
 
 
@@ -95,7 +95,7 @@ exit
 
 def _hear(lines: io.BufferedReader, channel: paramiko.Channel) -> dict[str, Any]:
     noise = b""
-    while len(noise) < MOST_NOISE_BYTES and (line := lines.readline(MOST_NOISE_BYTES)):
+    while len(noise) < MAX_NOISE_BYTES and (line := lines.readline(MAX_NOISE_BYTES)):
         if line.startswith(boot.MARK.encode()):
             said: dict[str, Any] = json.loads(line[len(boot.MARK) :])
             if "error" in said:

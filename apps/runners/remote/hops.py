@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-MOST_JUMPS = 5
+MAX_JUMPS = 5
 ADDRESS = r"[A-Za-z0-9_][A-Za-z0-9_.-]*|[0-9A-Fa-f:.]*:[0-9A-Fa-f:.]*(?:%\w+)?"
 _HOP = re.compile(r"(?:ssh://)?(?:(\S+)@)?(?:([A-Za-z0-9_][A-Za-z0-9_.-]*)|\[([0-9A-Fa-f:.]+)\])(?::([0-9]{1,5}))?")
 
@@ -29,6 +29,6 @@ def parse(proxy_jump: str) -> list[Hop]:
         if not match or not 0 < int(match[4] or 22) < 2**16:
             raise ValueError(f"{text!r} must be written as user@host:port, where user and port may be left out")
         hops.append(Hop(match[1] or "", match[2] or match[3], int(match[4]) if match[4] else None))
-    if len(hops) > MOST_JUMPS:
-        raise ValueError(f"may name at most {MOST_JUMPS} machines")
+    if len(hops) > MAX_JUMPS:
+        raise ValueError(f"may name at most {MAX_JUMPS} machines")
     return hops

@@ -13,7 +13,7 @@ from apps.runners.models import Host
 from apps.runners.remote.connection import Connection
 from apps.runners.remote.failures import LinkFailed
 
-MOST_IDLE = 4  # for each machine
+MAX_IDLE = 4  # for each machine
 
 _idle: dict[str, list[Connection]] = collections.defaultdict(list)
 _lock = threading.Lock()
@@ -47,7 +47,7 @@ def greeted(host: Host) -> Connection:
 
 def keep(host: Host, connection: Connection) -> None:
     with _lock:
-        if connection.close.alive and not connection.busy and len(_idle[host.id]) < MOST_IDLE:
+        if connection.close.alive and not connection.busy and len(_idle[host.id]) < MAX_IDLE:
             _idle[host.id].append(connection)
 
 

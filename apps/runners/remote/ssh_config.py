@@ -31,7 +31,7 @@ def lookup(text: str, alias: str) -> Entry:
         if not any(name != "*" and fnmatch.fnmatchcase(alias, name) for name in _patterns(kept)):
             included = any(line.lower().startswith("include") for line in lines)
             raise _refusal(f"it has no Host line for {alias}" + ", and an Include is not followed" * included)
-        return _entry(config, alias, hops.MOST_JUMPS)
+        return _entry(config, alias, hops.MAX_JUMPS)
     except (paramiko.SSHException, ValueError) as error:
         raise _refusal(str(error)) from None
 

@@ -9,7 +9,7 @@ import typer
 from apps.agents.arguments import variables
 from apps.api.operations import agents as ops
 from apps.errors import Invalid
-from apps.projects import files
+from apps.projects.storage import files
 from sciencediscovery.cli import output
 from sciencediscovery.cli.groups import Group, ProjectId, project_id
 from sciencediscovery.cli.transport import call, is_remote, sent

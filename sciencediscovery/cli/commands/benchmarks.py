@@ -7,11 +7,11 @@ import typer
 
 from apps.api.declare import as_flag
 from apps.api.operations import benchmarks as ops
-from apps.campaigns import config, starter
 from apps.campaigns.rules import declared
+from apps.campaigns.setup import config, starter
 from apps.errors import Invalid
-from apps.projects import overwriting
-from apps.runners.daemon import transfer
+from apps.projects.storage import overwriting
+from apps.runners.daemon.filesystem import transfer
 from sciencediscovery.cli import output, verdicts
 from sciencediscovery.cli.commands import campaign, dispatch
 from sciencediscovery.cli.groups import Group

@@ -7,8 +7,8 @@ import typer
 
 from apps.api.declare import as_flag
 from apps.api.operations import campaigns as ops
-from apps.campaigns import config, starter
-from apps.campaigns.arguments import MOST_PATCH_CHARACTERS, StartArguments
+from apps.campaigns.arguments import MAX_PATCH_CHARACTERS, StartArguments
+from apps.campaigns.setup import config, starter
 from apps.errors import Invalid
 from sciencediscovery import home
 from sciencediscovery.cli import output, verdicts
@@ -111,8 +111,8 @@ def auto(**given: Any) -> None:
 
 def _read_patch(path: Path) -> str:
     with sys.stdin.buffer if str(path) == "-" else path.open("rb") as file:
-        content = file.read(MOST_PATCH_CHARACTERS + 1)
-    if len(content) > MOST_PATCH_CHARACTERS:
+        content = file.read(MAX_PATCH_CHARACTERS + 1)
+    if len(content) > MAX_PATCH_CHARACTERS:
         raise Invalid("invalid_file", f"{path} is larger than 8 MiB. Send the candidate as a folder.")
     try:
         return content.decode()

@@ -10,11 +10,11 @@ import typer
 
 from apps.api.declare import as_flag
 from apps.api.operations import benchmarks as ops
-from apps.benchmarks.arguments import MOST_ARTIFACT_BYTES
-from apps.campaigns import starter
+from apps.benchmarks.arguments import MAX_ARTIFACT_BYTES
+from apps.campaigns.setup import starter
 from apps.errors import Conflict, Invalid, NotFound
 from apps.ids import new_id
-from apps.projects import files
+from apps.projects.storage import files
 from sciencediscovery.cli import output
 from sciencediscovery.cli.groups import Group
 from sciencediscovery.cli.transport import Reply, call
@@ -69,7 +69,7 @@ def record(
     artifact: Annotated[list[Path] | None, typer.Option(help="A deliverable to keep. Repeats.")] = None,
     **given: Any,
 ) -> None:
-    if sum(path.stat().st_size for path in artifact or []) > MOST_ARTIFACT_BYTES:
+    if sum(path.stat().st_size for path in artifact or []) > MAX_ARTIFACT_BYTES:
         raise Invalid("artifact_too_large", "The artifacts of one record may have 20 MiB in all.")
     if odd := [path for path in artifact or [] if not path.is_file()]:
         raise Invalid("invalid_file", f"The artifact {odd[0]} is not a file. Pack a folder into an archive first.")

@@ -9,8 +9,8 @@ import typer
 from apps.api.declare import as_flag
 from apps.api.files import File
 from apps.api.operations import knowledge as ops
-from apps.documents import storable
 from apps.errors import NotFound, Refusal
+from apps.schemas import storable
 from sciencediscovery.cli import output
 from sciencediscovery.cli.groups import Group, ProjectId, project_id
 from sciencediscovery.cli.output import Json

@@ -23,9 +23,9 @@ def init(
 ) -> None:
     """Begin a hand-run campaign: a notebook of `run` results, with no frozen protocol and no final."""
     startup.load()
-    from apps.campaigns import manual
+    from apps.campaigns.storage import hand_run
 
-    _show(directory, manual.init(directory, manual.InitArguments.parse({"id": id}, as_flag)).plain())
+    _show(directory, hand_run.init(directory, hand_run.InitArguments.parse({"id": id}, as_flag)).plain())
 
 
 def record(
@@ -38,13 +38,14 @@ def record(
 ) -> None:
     """Add the result of a `run` to a hand-run campaign."""
     startup.load()
-    from apps.campaigns import documents, manual
+    from apps.campaigns import schemas
+    from apps.campaigns.storage import hand_run
 
     given = {"round": number, "candidate": candidate, "run_id": run_id, "title": title}
-    arguments = manual.RecordArguments.parse(given, as_flag)
-    manual.read(directory)
-    run = documents.Run.model_validate(call(GetRun, run=arguments.run_id))
-    _show(directory, manual.record(directory, arguments, run).plain() | {"verdict": run.verdict})
+    arguments = hand_run.RecordArguments.parse(given, as_flag)
+    hand_run.read(directory)
+    run = schemas.Run.model_validate(call(GetRun, run=arguments.run_id))
+    _show(directory, hand_run.record(directory, arguments, run).plain() | {"verdict": run.verdict})
 
 
 def decide(
@@ -57,25 +58,25 @@ def decide(
 ) -> None:
     """Say what became of a recorded candidate. Earlier decisions stay on record."""
     startup.load()
-    from apps.campaigns import manual
+    from apps.campaigns.storage import hand_run
 
     given = {"round": number, "candidate": candidate, "outcome": outcome, "reason": reason}
-    entry = manual.decide(directory, manual.DecideArguments.parse(given, as_flag))
+    entry = hand_run.decide(directory, hand_run.DecideArguments.parse(given, as_flag))
     _show(directory, entry.plain() | {"verdict": entry.run.verdict, "warnings": entry.warnings})
 
 
 def report(directory: Path) -> str:
     startup.load()
-    from apps.campaigns import manual
-    from apps.campaigns.report import render_notebook
+    from apps.campaigns.reports.report import render_notebook
+    from apps.campaigns.storage import hand_run
 
-    return render_notebook(manual.read(directory))
+    return render_notebook(hand_run.read(directory))
 
 
 def _show(directory: Path, reply: dict[str, Any]) -> None:
-    from apps.campaigns import folder, manual
+    from apps.campaigns.storage import folder, hand_run
 
-    with manual.locked(directory):
+    with hand_run.locked(directory):
         folder.replace(directory / DASHBOARD, report(directory).encode())
     reply["dashboard"] = str(directory.absolute() / DASHBOARD)
     names = ("id", "round", "candidate", "verdict", "outcome", "warnings", "dashboard")

@@ -85,7 +85,7 @@ def bridge(
 def reference() -> None:
     """Print the reference of the task backend's operations, as Markdown."""
     startup.load()
-    from apps.methods.reference import markdown
+    from apps.methods.protocol.reference import markdown
 
     print(markdown(), end="")
 

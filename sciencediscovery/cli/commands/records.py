@@ -27,7 +27,7 @@ def verify(
     if (directory / LINK).exists():
         raise Invalid("invalid_path", "That campaign's folder is on its server. Fetch it with `export --evidence`.")
     startup.load()
-    from apps.campaigns.verify import verify
+    from apps.campaigns.storage.verify import verify
 
     found = verify(directory, expect)
 
@@ -95,10 +95,11 @@ def _report(directory: Path) -> str:
     if (directory / LINK).exists():
         return b"".join(download(ops.GetReport, campaign=campaign_id(directory))).decode()
     startup.load() if is_remote() else startup.prepare()
-    from apps.campaigns import folder, report
     from apps.campaigns.models import Campaign
+    from apps.campaigns.reports import report
+    from apps.campaigns.storage import folder
 
     directory = directory.resolve()
     # A copy of the records, of which this lab knows nothing, is reported on from the folder alone.
     known = Campaign.objects.filter(pk=folder.campaign_id_in(directory), directory=str(directory))
-    return report.render(report.story_in(directory, None if is_remote() else known.first()))
+    return report.render(report.data_in(directory, None if is_remote() else known.first()))

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 import typer
 
 from apps.api.operations import campaigns as ops
-from apps.campaigns import config
+from apps.campaigns.setup import config
 from apps.errors import Invalid
 from sciencediscovery.cli.groups import command_for
 from sciencediscovery.cli.transport import call, is_remote

@@ -9,7 +9,7 @@ import typer
 from apps.api.operations import projects
 from apps.api.operations import runners as ops
 from apps.errors import Invalid
-from apps.projects import files
+from apps.projects.storage import files
 from apps.version import __version__
 from sciencediscovery.cli import output
 from sciencediscovery.cli.groups import Group, ProjectId, project_id
@@ -38,7 +38,7 @@ def serve(
 @group.app.command()
 def program(file: Annotated[Path, typer.Argument(help="Such as runner.pyz.")], json: Json = False) -> None:
     """Write the Runner as one file. `python3 runner.pyz serve` needs only Python 3.8."""
-    from apps.runners.program import zipapp
+    from apps.runners.machines.program import zipapp
 
     file.write_bytes(zipapp())
     file.chmod(0o755)

@@ -9,7 +9,7 @@ import typer
 from apps.api.operations import tasks as ops
 from apps.api.operations.waiting import Wait
 from apps.errors import Invalid
-from apps.projects import files
+from apps.projects.storage import files
 from sciencediscovery.cli import output
 from sciencediscovery.cli.groups import Group
 from sciencediscovery.cli.transport import Reply, call, transport

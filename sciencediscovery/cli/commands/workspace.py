@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 from apps.errors import Invalid, NotFound, Refusal
-from apps.projects import overwriting
-from apps.runners.daemon import transfer
+from apps.projects.storage import overwriting
+from apps.runners.daemon.filesystem import transfer
 from apps.runners.daemon.wire import Files, Listing
 from sciencediscovery.cli import output
 from sciencediscovery.cli.groups import Group, SessionId
@@ -108,7 +108,7 @@ def _show(target: str, files: Files, sent: Files, skipped: list[str], onward: Re
         "files": len(sent),
         "sent_bytes": sum(size for _, _, size in sent.values()),
         "unchanged": len(files) - len(sent),
-        "skipped": [*skipped, *(onward["skipped"] if onward else [])][: overwriting.MOST_NAMED],
+        "skipped": [*skipped, *(onward["skipped"] if onward else [])][: overwriting.MAX_NAMED],
     }
 
     def counts(leg: Reply) -> str:

@@ -11,7 +11,7 @@ from typing import Any
 
 from apps.api.declare import Operation, operation_of
 from apps.api.files import File
-from apps.documents import Arguments
+from apps.schemas import Arguments
 from sciencediscovery import startup
 
 Reply = dict[str, Any]

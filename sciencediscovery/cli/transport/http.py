@@ -16,9 +16,9 @@ from pydantic_core import to_jsonable_python
 
 from apps.accounts.prefixes import AGENT_PREFIX
 from apps.api.declare import CLI_HEADER
-from apps.documents import Arguments
 from apps.errors import Forbidden, Invalid, Refusal, Unavailable
 from apps.ids import new_id
+from apps.schemas import Arguments
 from sciencediscovery.cli.transport import Reply, Request, Transport, agent_wait, links
 
 SILENT_SECONDS = 600  # freezing a large snapshot takes a while

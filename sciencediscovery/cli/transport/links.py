@@ -3,10 +3,10 @@
 import json
 from pathlib import Path
 
-from apps.campaigns import starter
-from apps.documents import Arguments
+from apps.campaigns.setup import starter
 from apps.errors import Conflict, NotFound
-from apps.projects import files
+from apps.projects.storage import files
+from apps.schemas import Arguments
 from sciencediscovery.cli.transport import server_url
 
 LINK = "remote.json"

@@ -11,7 +11,7 @@ from apps.accounts.users import console_caller
 from apps.api.calls import Call, Page, perform
 from apps.errors import NotFound
 from apps.ledger import waiting
-from apps.runners import supervise
+from apps.runners.running import supervisor
 from sciencediscovery.cli import output
 from sciencediscovery.cli.transport import Progress, Reply, Request, Transport
 from sciencediscovery.cli.transport.links import LINK
@@ -48,12 +48,12 @@ class LocalTransport(Transport):
         return campaign_in(self.caller, directory).id
 
     def has_server(self) -> bool:
-        return supervise.is_running()
+        return supervisor.is_running()
 
     def drive(self, attempt_id: str, progress: Progress | None) -> None:
         from apps.campaigns import status
+        from apps.campaigns.attempts.waiting import see_through
         from apps.campaigns.models import Attempt
-        from apps.campaigns.waiting import see_through
 
         attempt = Attempt.objects.get(pk=attempt_id)
         if progress and output.wants_json():  # nobody sees the progress, so it is not worth its queries
@@ -71,7 +71,7 @@ class LocalTransport(Transport):
 
     def keep_private(self, campaign_id: str, export: Path) -> None:
         from apps.campaigns.access import get_campaign
-        from apps.projects import private_paths
+        from apps.projects.storage import private_paths
 
         private_paths.add_output(export, get_campaign(self.caller, campaign_id).stream)
 
@@ -113,19 +113,20 @@ def _write_folder(request: Request) -> None:
 
 
 def _watch_experiments(request: Request) -> None:
-    from apps.experiments import watch
+    from apps.experiments.lifecycle import watch
 
     watch.stand_in()
 
 
 def _settle_builds(request: Request) -> None:
-    from apps.runners import access, revisions
+    from apps.runners import access
+    from apps.runners.conda import revisions
 
     revisions.catch_up(access.usable_runner(console_caller(), request.ids["runner"]))
 
 
 def _carry_out_sync(request: Request) -> None:
-    from apps.projects import sync
+    from apps.projects.storage import sync
 
     sync.carry_out(request.ids["sync"])
 

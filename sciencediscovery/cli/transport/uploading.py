@@ -10,8 +10,8 @@ from pathlib import Path, PurePosixPath
 
 from apps.campaigns.rules import declared
 from apps.errors import Invalid, Refusal
-from apps.projects import snapshot_rules
-from apps.runners.daemon import transfer
+from apps.projects.storage import snapshot_rules
+from apps.runners.daemon.filesystem import transfer
 from apps.runners.daemon.wire import Files, Parcel
 from sciencediscovery.cli.transport.workspace import Workspace
 

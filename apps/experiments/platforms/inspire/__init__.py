@@ -26,7 +26,7 @@ from apps.experiments.platforms import (
 from apps.experiments.platforms.inspire import commands, grammar, replies
 from apps.experiments.platforms.inspire.cli import Cli, InspireFailed, InspireSettings, active_account
 from apps.experiments.platforms.inspire.grammar import Command
-from apps.runners import logs
+from apps.runners.running import logs
 
 QUERY_SECONDS = 60  # nobody waits for a query, and the CLI may have to sign in again first
 LOG_LINES = 200

@@ -12,13 +12,14 @@ from typing import Annotated, Literal
 from django.conf import settings as django_settings
 from pydantic import AfterValidator, Field
 
-from apps.documents import Line, PathText
 from apps.errors import Conflict, Unavailable
 from apps.experiments.platforms import FullPath, SharedAccountSettings
 from apps.experiments.platforms.inspire import replies
 from apps.experiments.platforms.inspire.replies import Reply, Row
-from apps.runners import isolation
-from apps.runners.daemon import asking, programs
+from apps.runners.daemon import programs
+from apps.runners.daemon.processes import asking
+from apps.runners.running import isolation
+from apps.schemas import Line, PathText
 
 PROXIES = [f(f"{name}_proxy") for name in ("http", "https", "all", "no") for f in (str.lower, str.upper)]
 INHERITED = ["SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "PLAYWRIGHT_BROWSERS_PATH", "USER", "LOGNAME"]

@@ -8,7 +8,8 @@ from itertools import chain
 from pathlib import PurePosixPath
 
 from apps.errors import Forbidden, Invalid, NotFound
-from apps.experiments import commands, jobs
+from apps.experiments import commands
+from apps.experiments.lifecycle import jobs
 from apps.experiments.models import Resource
 from apps.experiments.platforms import Place, Printed, argv
 from apps.experiments.platforms.inspire import grammar

@@ -11,12 +11,13 @@ from django.db.models import Q
 from apps.accounts.users import Caller
 from apps.agents.models import Task
 from apps.errors import Invalid, NotFound
-from apps.experiments import jobs
+from apps.experiments.lifecycle import jobs
 from apps.experiments.models import Resource
 from apps.experiments.platforms import Handle, Identity, Observation, Order, Place, Platform, Printed, Trial
-from apps.runners import executions, logs, placement, transport
+from apps.runners import transport
 from apps.runners.daemon.wire import Job
 from apps.runners.models import Execution
+from apps.runners.running import executions, logs, placement
 
 LOG_BYTES = 4000
 HELP = """\

@@ -12,8 +12,9 @@ from django.db.models import Q
 
 from apps.agents.models import Task
 from apps.errors import NotFound, Refusal, Unavailable
-from apps.experiments import jobs, policy
-from apps.experiments.handles import handle_of
+from apps.experiments.accounting import policy
+from apps.experiments.lifecycle import jobs
+from apps.experiments.lifecycle.handles import handle_of
 from apps.experiments.models import Resource
 from apps.experiments.platforms import (
     FINAL,
@@ -31,10 +32,11 @@ from apps.experiments.platforms import (
 from apps.experiments.platforms.slurm import commands, indices, launching, sbatch, sightings, states
 from apps.experiments.platforms.slurm.cluster import Cluster, SlurmFailed, SlurmSettings, jobs_option
 from apps.experiments.platforms.slurm.sightings import PLAIN, Sighting
-from apps.projects import locations
-from apps.runners import logs, placement, transport
+from apps.projects.storage import locations
+from apps.runners import transport
 from apps.runners.daemon.wire import Job
 from apps.runners.models import Execution
+from apps.runners.running import logs, placement
 
 RECORD_BYTES = 8192
 SBATCH_WAIT_SECONDS = 7

@@ -7,9 +7,10 @@ from pydantic import Field
 from apps.experiments.platforms import FullPath, SharedAccountSettings
 from apps.experiments.platforms.slurm import sightings
 from apps.experiments.platforms.slurm.sightings import Sighting
-from apps.runners import isolation, transport
+from apps.runners import transport
 from apps.runners.daemon.wire import Answer
 from apps.runners.models import Host
+from apps.runners.running import isolation
 
 INHERITED = ["SLURM_CONF", "SLURM_CONF_SERVER", "LD_LIBRARY_PATH", "USER", "LOGNAME"]
 SECONDS = 15  # Slurm gives up on a controller after 10

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from django.db.models import Q
 
 from apps.errors import Invalid, NotFound, Unavailable
-from apps.experiments.handles import handle_of
+from apps.experiments.lifecycle.handles import handle_of
 from apps.experiments.models import Resource
 from apps.experiments.platforms import Place, Platform, Printed
 from apps.experiments.platforms.slurm.cluster import Cluster, SlurmFailed

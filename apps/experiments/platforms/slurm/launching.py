@@ -5,17 +5,18 @@ import re
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
-from apps.agents import scope
+from apps.agents.lifecycle import scope
 from apps.agents.models import Task
 from apps.errors import Invalid, Unavailable
 from apps.experiments.platforms import Elements, Handle, Order, argv
 from apps.experiments.platforms.slurm import indices, sbatch
 from apps.experiments.platforms.slurm.cluster import INHERITED, Cluster
 from apps.ledger import evidence
-from apps.projects import locations, sandboxes
-from apps.runners import placement, transport
+from apps.projects.storage import locations, sandboxes
+from apps.runners import transport
 from apps.runners.daemon.wire import Job, Parcel
 from apps.runners.models import LOCAL
+from apps.runners.running import placement
 
 FOLDER = ".sciencediscovery/slurm"  # in the Task's directory, the one place that compute nodes are known to share
 SBATCH_SECONDS = 300  # it tries again by itself while the queue is full

@@ -1,11 +1,11 @@
 from apps.errors import NotFound, Unavailable
-from apps.methods.call import Call
 from apps.methods.contract.coscientist import ROBOT, SIMULATOR, TABLE, Config
 from apps.methods.coscientist.drivers.interface import Driver
 from apps.methods.coscientist.drivers.robot import RobotDriver
 from apps.methods.coscientist.drivers.simulator import SimulatorDriver
 from apps.methods.coscientist.drivers.table import TableDriver
 from apps.methods.models import Scope
+from apps.methods.protocol.call import Call
 
 DRIVERS: dict[str, type[Driver]] = {TABLE: TableDriver, SIMULATOR: SimulatorDriver, ROBOT: RobotDriver}
 

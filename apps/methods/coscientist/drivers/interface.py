@@ -7,9 +7,9 @@ from apps.ledger.leases import Lease
 from apps.methods.contract.coscientist import Device, ExperimentPlan
 from apps.methods.coscientist.records import Compiled
 from apps.methods.coscientist.rules.steps import Account, DeviceMode, Diagnostic, Labelled, Rehearsal, SampleRecord
-from apps.methods.jobs import Failure, Stage, StageResult
+from apps.methods.execution.jobs import Failure, Stage, StageResult
 from apps.methods.models import Job, Scope
-from apps.projects.snapshot import Entry
+from apps.projects.storage.snapshot import Entry
 
 
 @dataclass(frozen=True)

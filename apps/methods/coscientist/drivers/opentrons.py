@@ -13,8 +13,8 @@ from apps.methods.coscientist.rules import vetting
 from apps.methods.coscientist.rules.commands import Analysis
 from apps.methods.coscientist.rules.liquids import Trace
 from apps.methods.coscientist.rules.steps import Account, Diagnostic, Measurement, Rehearsal, SampleRecord
-from apps.methods.jobs import OUT, Stage, StageResult, Unusable
-from apps.projects.snapshot import Entry
+from apps.methods.execution.jobs import OUT, Stage, StageResult, Unusable
+from apps.projects.storage.snapshot import Entry
 from apps.runners import transport
 from apps.runners.models import LOCAL
 

@@ -8,7 +8,7 @@ from apps.methods.coscientist.drivers.opentrons import SHARED_PROCESS, Opentrons
 from apps.methods.coscientist.drivers.robot_watch import LOST, Progress, Watch
 from apps.methods.coscientist.records import Compiled
 from apps.methods.coscientist.rules.liquids import Trace
-from apps.methods.jobs import StageResult
+from apps.methods.execution.jobs import StageResult
 from apps.methods.models import Job
 
 

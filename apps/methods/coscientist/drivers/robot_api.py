@@ -8,8 +8,8 @@ from typing import Any, Generic, TypeVar
 import httpx
 from pydantic import Field, ValidationError
 
-from apps.documents import Document, storable
 from apps.methods.coscientist.rules.commands import Analysis, Command, Equipment
+from apps.schemas import Document, storable
 
 T = TypeVar("T")
 D = TypeVar("D", bound=Document)
@@ -17,8 +17,8 @@ D = TypeVar("D", bound=Document)
 API_VERSION = "4"
 PATIENCE_SECONDS = 20
 PAGE_LENGTH = 200
-MOST_COMMANDS = 50_000
-MOST_REPLY_BYTES = 2**26
+MAX_COMMANDS = 50_000
+MAX_REPLY_BYTES = 2**26
 
 
 class NoAnswer(Exception):
@@ -116,7 +116,7 @@ class RobotApi(httpx.Client):
         self._ask(_Body[_Action], "POST", f"runs/{run_id}/actions", json={"data": {"actionType": action}})
 
     def commands(self, run_id: str, cursor: int) -> Iterator[Command]:
-        while cursor < MOST_COMMANDS:
+        while cursor < MAX_COMMANDS:
             asked = {"cursor": cursor, "pageLength": PAGE_LENGTH}
             page = self._ask(_Page, "GET", f"runs/{run_id}/commands", params=asked)
             fresh = page.data[max(0, cursor - page.meta.cursor) :]  # a cursor past the end is moved back
@@ -131,7 +131,7 @@ class RobotApi(httpx.Client):
             with self.stream(method, path, **content) as reply:
                 for chunk in reply.iter_bytes():
                     body += chunk
-                    if len(body) > MOST_REPLY_BYTES:
+                    if len(body) > MAX_REPLY_BYTES:
                         raise NoAnswer("its reply was too large")
         except httpx.HTTPError as error:
             raise NoAnswer(type(error).__name__) from None

@@ -14,7 +14,6 @@ from django.db import Error as DatabaseError
 from django.db import transaction
 from django.utils import timezone
 
-from apps.documents import Document
 from apps.ledger import events, evidence
 from apps.ledger.leases import Lease, LeaseLost
 from apps.methods.contract.coscientist import Robot
@@ -22,9 +21,10 @@ from apps.methods.coscientist.drivers.robot_api import NoAnswer, Rejected, Robot
 from apps.methods.coscientist.records import Compiled
 from apps.methods.coscientist.rules.commands import MODEL, departure
 from apps.methods.coscientist.rules.steps import Step
-from apps.methods.jobs import CANCELLED, Blame, Failure
+from apps.methods.execution.jobs import CANCELLED, Blame, Failure
 from apps.methods.models import Job
-from apps.methods.records import Stored
+from apps.methods.protocol.records import Stored
+from apps.schemas import Document
 
 START_WITHIN = timedelta(minutes=15)  # later, the deck may not be what the person agreed to
 CONFIRM_WITHIN = timedelta(minutes=1)

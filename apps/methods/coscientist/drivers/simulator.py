@@ -6,9 +6,9 @@ from apps.methods.coscientist.drivers.opentrons import SHARED_PROCESS, Opentrons
 from apps.methods.coscientist.records import Compiled
 from apps.methods.coscientist.rules.commands import departure
 from apps.methods.coscientist.rules.liquids import Trace
-from apps.methods.jobs import Stage, StageResult, Unusable
+from apps.methods.execution.jobs import Stage, StageResult, Unusable
 from apps.methods.models import Job
-from apps.projects.snapshot import Entry
+from apps.projects.storage.snapshot import Entry
 
 
 class SimulatorDriver(OpentronsDriver):

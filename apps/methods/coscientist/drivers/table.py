@@ -14,10 +14,10 @@ from apps.methods.coscientist.drivers.interface import Driver, Report
 from apps.methods.coscientist.records import Compiled, Plan
 from apps.methods.coscientist.rules import table
 from apps.methods.coscientist.rules.steps import Account, Diagnostic, Rehearsal, SampleRecord
-from apps.methods.jobs import CANCELLED, RESULT, Stage, StageResult
+from apps.methods.execution.jobs import CANCELLED, RESULT, Stage, StageResult
 from apps.methods.models import Job
-from apps.methods.records import Stored
-from apps.projects.snapshot import Entry
+from apps.methods.protocol.records import Stored
+from apps.projects.storage.snapshot import Entry
 
 
 class Lookup(Stored):

@@ -7,12 +7,12 @@ from typing import Any
 from pydantic import Field
 from pydantic.alias_generators import to_snake
 
-from apps.documents import Document, storable
 from apps.methods.coscientist.rules.steps import Diagnostic, Labware, Rehearsal, Step
+from apps.schemas import Document, storable
 
 MODEL = "OT-2 Standard"
 OLDEST_API = (2, 15)  # before it, many steps are reported only as text
-MOST_SIDEWAYS_MM = 2  # farther from a well's centre, a tip may be in its neighbour
+MAX_SIDEWAYS_MM = 2  # farther from a well's centre, a tip may be in its neighbour
 
 ACTIONS = {
     **dict.fromkeys(("aspirate", "aspirateInPlace"), "aspirate"),
@@ -123,8 +123,8 @@ class Equipment(Document):
         offset, action = given.well_location.offset, ACTIONS.get(command.command_type)
         if action is None:
             return Step(action="unsupported", note=storable(command.command_type)[:100])
-        if action != "drop_tip" and max(abs(offset.x), abs(offset.y)) > MOST_SIDEWAYS_MM:
-            return Step(action="unsupported", note=f"a move of over {MOST_SIDEWAYS_MM} mm from a well's centre")
+        if action != "drop_tip" and max(abs(offset.x), abs(offset.y)) > MAX_SIDEWAYS_MM:
+            return Step(action="unsupported", note=f"a move of over {MAX_SIDEWAYS_MM} mm from a well's centre")
         slot = self.slot(given.location) or self.slot(Location(labware_id=given.labware_id or given.module_id))
         return Step(
             action=action,

@@ -6,10 +6,10 @@ from collections.abc import Iterable
 
 from pydantic import Field
 
-from apps.documents import Document
 from apps.methods.contract.coscientist import Objective, Value
 from apps.methods.coscientist.rules.limits import plain
 from apps.methods.coscientist.rules.steps import Measurement, SampleRecord
+from apps.schemas import Document
 
 
 class Estimate(Document):

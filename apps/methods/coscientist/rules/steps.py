@@ -4,10 +4,10 @@ from typing import Literal
 
 from pydantic import Field
 
-from apps.documents import Document
 from apps.methods.contract.coscientist import Value
+from apps.schemas import Document
 
-MOST_STEPS = 5000
+MAX_STEPS = 5000
 DeviceMode = Literal["physical", "simulation", "historical-data"]
 
 

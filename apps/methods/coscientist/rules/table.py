@@ -11,8 +11,8 @@ from apps.methods.contract.coscientist import Device, Range, Value
 from apps.methods.coscientist.rules.limits import allows, describe, plain
 from apps.methods.coscientist.rules.steps import Measurement
 
-MOST_BYTES = 8 * 2**20
-MOST_REPLICATES = 20
+MAX_BYTES = 8 * 2**20
+MAX_REPLICATES = 20
 NOT_MEASURED = ("", "na", "n/a", "nan")
 
 Table = dict[tuple[Value, ...], list[Measurement]]
@@ -34,8 +34,8 @@ def read(device: Device, content: bytes) -> Table:
                 for name in device.readings
                 if cells[name].casefold() not in NOT_MEASURED
             ]
-            if len({reading.row for reading in found}) > MOST_REPLICATES:
-                message = f"has more than {MOST_REPLICATES} rows with the conditions of line {line}"
+            if len({reading.row for reading in found}) > MAX_REPLICATES:
+                message = f"has more than {MAX_REPLICATES} rows with the conditions of line {line}"
                 raise ValueError(f"{message}. Is a column missing from the device's parameters?")
         if not any(table.values()):
             raise ValueError("has no measurement below its header.")
@@ -47,8 +47,8 @@ def read(device: Device, content: bytes) -> Table:
 
 
 def _rows(content: bytes, wanted: list[str]) -> Iterator[tuple[int, dict[str, str]]]:
-    if len(content) > MOST_BYTES:
-        raise ValueError(f"is larger than {MOST_BYTES // 2**20} MiB.")
+    if len(content) > MAX_BYTES:
+        raise ValueError(f"is larger than {MAX_BYTES // 2**20} MiB.")
     try:
         text = content.decode("utf-8-sig")
     except UnicodeDecodeError:

@@ -4,7 +4,8 @@ from typing import Any
 
 from django.core.management.base import BaseCommand
 
-from apps.runners import local_host, supervise
+from apps.runners.machines import local_host
+from apps.runners.running import supervisor
 
 
 class Command(BaseCommand):
@@ -16,4 +17,4 @@ class Command(BaseCommand):
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: threading.Thread(target=stop.set).start())
         with local_host.serving():
-            supervise.run(stop)
+            supervisor.run(stop)

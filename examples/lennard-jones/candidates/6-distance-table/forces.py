@@ -3,8 +3,8 @@
 import itertools
 import math
 
-MOST_ATOMS = 1500
-DISTANCES = [0.0] * MOST_ATOMS**2
+MAX_ATOMS = 1500
+DISTANCES = [0.0] * MAX_ATOMS**2
 
 
 def forces_and_energy(positions, box, cutoff):
@@ -12,7 +12,7 @@ def forces_and_energy(positions, box, cutoff):
     energy = 0.0
     for (i, a), (j, b) in itertools.combinations(enumerate(positions), 2):
         separation = [math.remainder(a[k] - b[k], box) for k in range(3)]
-        r = DISTANCES[i * MOST_ATOMS + j] = math.hypot(*separation)
+        r = DISTANCES[i * MAX_ATOMS + j] = math.hypot(*separation)
         if r < cutoff:
             energy += 4 * (r**-12 - r**-6)
             strength = 24 * (2 * r**-14 - r**-8)

@@ -1,0 +1,106 @@
+"""What a person can do to a Task, and to its notifications."""
+
+from django.db.models import Max
+from django.utils import timezone
+
+from apps.accounts.users import Caller
+from apps.agents.arguments import ResumeArguments
+from apps.agents.lifecycle import scheduler, state
+from apps.agents.models import Notification, Task, Turn
+from apps.errors import Conflict
+from apps.projects import access
+from apps.projects.models import Role
+
+LIMITS = ("max_turns", "max_tokens", "work_unfinished")
+
+
+def pause(caller: Caller, task: Task) -> None:
+    """A running turn goes on to its end. No further one starts."""
+    access.require(caller, task.project, Role.EDITOR)
+    with state.changing(task):
+        _require_ours(task)
+        state.move(task, Task.State.PAUSED, caller)
+
+
+def resume(caller: Caller, task: Task, arguments: ResumeArguments) -> None:
+    """With a message, this also wakes a Task that is waiting."""
+    access.require(caller, task.project, Role.EDITOR)
+    with state.changing(task):
+        _require_ours(task)
+        if task.state != Task.State.PAUSED and not arguments.message.strip():
+            raise Conflict("not_paused", f"The Task is {task.state}. To tell its agent something, send a message.")
+        if arguments.message.strip():
+            task.message = f"{task.message}\n\n{arguments.message}".strip()
+            state.record(task, "task.told", caller, message=arguments.message)
+        _go_on(caller, task)
+
+
+def cancel(caller: Caller, task: Task) -> None:
+    """Its turn is stopped, and its sub-agents are cancelled. Its experiments go on."""
+    access.require(caller, task.project, Role.EDITOR)
+    with state.changing(task):
+        if task.has_ended and (task.queued_at or scheduler.live_turn(task)):  # its agent is still at its last words
+            task.queued_at = None
+            task.turns.filter(state__in=Turn.LIVE).update(stop_asked=True)
+            state.record(task, "turn.stop_asked", caller)
+            return
+        state.require_open(task)
+        scheduler.end(task, Task.State.CANCELLED, "", caller)
+        for child in task.children.exclude(state__in=Task.ENDED):
+            cancel(caller, child)
+
+
+def close_resident(caller: Caller, task: Task) -> None:
+    """The process ends once its turn has. Later turns resume the conversation in a process each."""
+    access.require(caller, task.project, Role.EDITOR)
+    with state.changing(task):
+        _require_ours(task)
+        task.resident_wanted = False
+        state.record(task, "task.resident_closed", caller)
+
+
+def redeliver(caller: Caller, notification: Notification) -> None:
+    """Now, and with a fresh count of tries."""
+    task = notification.task
+    access.require(caller, task.project, Role.EDITOR)
+    with state.changing(task):
+        _require_pending(notification)
+        state.record(task, "notification.redelivery_asked", caller, notification=notification.id)
+        _go_on(caller, task)
+
+
+def abandon(caller: Caller, notification: Notification) -> None:
+    """Gives up this text. The results in it stay unreceived, so they go into a new notification."""
+    task = notification.task
+    access.require(caller, task.project, Role.EDITOR)
+    with state.changing(task):
+        _require_pending(notification)
+        notification.state, notification.ended_at = Notification.State.ABANDONED, timezone.now()
+        notification.save()
+        state.record(task, "notification.abandoned", caller, notification=notification.id)
+        scheduler.reschedule(task)
+
+
+def _go_on(caller: Caller, task: Task) -> None:
+    if task.attention_code in LIMITS:
+        task.limits_from = task.turns.aggregate(last=Max("number"))["last"] or 0
+    if task.attention_code == "conversation_lost":  # the person accepts the history as it now is
+        task.native_position = None
+    task.failures, task.retry_at = 0, None
+    if task.state == Task.State.PAUSED:
+        state.move(task, Task.State.RUNNING if scheduler.live_turn(task) else Task.State.WAITING, caller, resumed=True)
+    scheduler.reschedule(task)
+
+
+def _require_ours(task: Task) -> None:
+    state.require_open(task)
+    if task.profile_id is None:
+        raise Conflict("not_our_agent", "The server did not start this Task's agent, so it can only cancel the Task.")
+
+
+def _require_pending(notification: Notification) -> None:
+    notification.refresh_from_db()
+    if notification.state != Notification.State.PENDING:
+        raise Conflict("notification_ended", f"It is {notification.state} already.")
+    if scheduler.live_turn(notification.task):
+        raise Conflict("notification_in_flight", "A turn is delivering it now.")

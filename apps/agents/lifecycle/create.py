@@ -1,0 +1,155 @@
+"""Create a Task: for one of our agents, or for an agent that connects by itself."""
+
+from pathlib import Path
+
+from django.utils.text import Truncator
+
+from apps.accounts.users import Caller
+from apps.agents import access
+from apps.agents.arguments import StartArguments, TaskArguments
+from apps.agents.lifecycle import scheduler, scope, state
+from apps.agents.models import Closure, Task
+from apps.agents.setup import harness_access
+from apps.agents.waking import awaiting
+from apps.errors import Conflict, Forbidden, Invalid
+from apps.ledger import requests
+from apps.projects import organise, selection
+from apps.projects.models import Role, Session
+from apps.projects.storage import workspace
+from apps.runners.daemon.filesystem import safe_paths
+
+MAX_DEPTH = 8
+MAX_OPEN = 20_000  # in one Project
+
+
+def create_task(caller: Caller, session: Session, arguments: TaskArguments, *, after: Task | None = None) -> Task:
+    """With `after`, it takes over that Task's directory."""
+    organise.session_for_work(caller, session.id)
+    request = (
+        f"{arguments.parent or session.id}:tasks",
+        arguments.request_id,
+        arguments.model_dump(exclude_defaults=True),
+    )
+
+    def store() -> requests.Receipt:
+        profile = access.profile_named(session.project, arguments.agent)
+        harness_access.require_usable(session.project, profile.harness)
+        if caller.experiments_barred and profile.has_experiment_tools:
+            raise Forbidden(
+                "experiments_not_allowed",
+                f"The profile {profile.name!r} has experimentMcp, and the agent token that this work comes from has "
+                "not. Name a profile without it.",
+            )
+        parent = _in_project(caller, session, arguments.parent) if arguments.parent else None
+        task = Task(
+            profile=profile,
+            title=arguments.title or Truncator(" ".join(arguments.prompt.split(maxsplit=80))[:200]).chars(80),
+            prompt=arguments.prompt,
+            parent=parent,
+            group=arguments.group or (parent.group if parent else ""),
+            max_turns=arguments.max_turns or profile.max_turns,
+            max_tokens=arguments.max_tokens or profile.max_tokens,
+            resident_wanted=True,
+            experiments_barred=caller.experiments_barred,
+            state=Task.State.BLOCKED,
+        )
+        earlier = [_in_project(caller, session, task_id) for task_id in arguments.depends_on]
+        _refuse_deadlock(task, earlier)
+        _store(
+            caller, session, task, arguments.directory, arguments.runner or (parent.runner if parent else None), after
+        )
+        task.depends_on.set(earlier)
+        with state.changing(task):
+            scheduler.reschedule(task)
+        if parent:
+            with state.changing(parent):
+                page = task.get_absolute_url()
+                awaiting.register(parent, task.id, title=task.title, link=page, status="running", required=True)
+        return {"task": task.id}
+
+    return access.get_task(caller, requests.once(*request, store)["task"])
+
+
+def start_task(caller: Caller, arguments: StartArguments, *, standing: bool = False) -> Task:
+    session = organise.session_for_work(caller, arguments.session_id)
+    request = (
+        f"{session.id}:start:{caller.user.pk}",
+        arguments.request_id,
+        arguments.model_dump(exclude_defaults=True),
+    )
+
+    def store() -> requests.Receipt:
+        task = Task(
+            title=arguments.title,
+            group=arguments.group or "",
+            token_id=None if standing else caller.token_id,
+            standing=standing,
+            state=Task.State.RUNNING,
+        )
+        _store(caller, session, task, arguments.directory, arguments.runner)
+        return {"task": task.id}
+
+    return access.get_task(caller, requests.once(*request, store)["task"])
+
+
+def _store(
+    caller: Caller, session: Session, task: Task, directory: str | None, runner: str | None, after: Task | None = None
+) -> None:
+    state.lock_project(session.project_id)
+    if closure := Closure.objects.filter(project=session.project, group__in=["", task.group]).first():
+        raise Conflict("tasks_closed", f"{closure} is complete, and takes no more Tasks. An editor can reopen it.")
+    if session.project.tasks.exclude(state__in=Task.ENDED).count() >= MAX_OPEN:
+        raise Conflict("too_many_tasks", f"A Project may have at most {MAX_OPEN:,} open Tasks. Cancel some.")
+    task.project, task.session, task.created_by = session.project, session, caller.user
+    task.runner = selection.choose(caller, session, runner)
+    if source := after or task.parent:
+        task.in_granted_root = source.in_granted_root
+    path = Path(after.directory) if after else _directory(caller, task, directory)
+    try:
+        with safe_paths.folder(str(path), create=True):
+            task.directory = str(path)
+    except OSError as error:
+        raise Invalid("directory_unusable", f"{path} cannot be a working directory: {error.strerror}.") from error
+    task.save(force_insert=True)
+    state.record(task, "task.created", caller, title=task.title)
+
+
+def _directory(caller: Caller, task: Task, named: str | None) -> Path:
+    if task.parent:
+        path = scope.resolve(task.parent, named or f"subtasks/{task.id}", own_only=True)
+        if str(path) == task.parent.directory:
+            raise Invalid("invalid_path", "A sub-agent works in a subdirectory of its parent's. Name one.")
+        return path
+    if named is None:
+        return task.session.workspace / "tasks" / task.id
+    path = workspace.resolve(caller, task.session, named)
+    task.in_granted_root = workspace.is_granted(task.session, path)
+    if not path.is_relative_to(task.session.workspace):
+        scope.refuse_private(path)
+    return path
+
+
+def _in_project(caller: Caller, session: Session, task_id: str) -> Task:
+    task = access.get_task(caller, task_id, Role.EDITOR)
+    if task.project_id != session.project_id:
+        raise Invalid("other_project", f"The Task {task_id} is of another Project.")
+    return task
+
+
+def _refuse_deadlock(task: Task, earlier: list[Task]) -> None:
+    """A parent waits for its sub-agents, so none of them may wait for it, by any way round."""
+    ancestors, ancestor = [], task.parent
+    while ancestor:
+        ancestors.append(ancestor.id)
+        ancestor = ancestor.parent
+    if len(ancestors) > MAX_DEPTH:
+        raise Invalid("tasks_too_deep", f"Sub-agents may be nested at most {MAX_DEPTH} deep.")
+    seen, ahead = set[str](), {other.id for other in earlier} if ancestors else set()
+    while ahead:
+        if ahead & set(ancestors):
+            raise Invalid(
+                "dependency_cycle", "A sub-agent cannot depend on its parent, or on what waits for its parent."
+            )
+        seen |= ahead
+        waited_for = Task.objects.filter(successors__in=ahead) | Task.objects.filter(parent__in=ahead)
+        ahead = set(waited_for.exclude(state__in=Task.ENDED).values_list("id", flat=True)) - seen

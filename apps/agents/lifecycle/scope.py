@@ -1,0 +1,133 @@
+"""A Task's file scope: which paths it may name to us, and what its sandbox shows."""
+
+import os
+import stat
+from collections.abc import Iterable
+from pathlib import Path
+
+from django.db.models import QuerySet
+
+from apps.accounts.users import Caller
+from apps.agents.models import Profile, Task
+from apps.errors import Conflict, Forbidden
+from apps.projects.models import GrantedRoot, PrivatePath
+from apps.projects.storage import private_paths, sandboxes, workspace
+from apps.runners.daemon.filesystem import paths
+from apps.runners.daemon.wire import Sandbox
+from apps.runners.models import LOCAL, Sharing
+from apps.runners.running import isolation
+
+
+def roots(task: Task) -> list[str]:
+    """The granted folders that it may write in."""
+    if task.file_scope == Profile.FileScope.WORKSPACE:
+        return []
+    granted = list(GrantedRoot.objects.filter(project=task.project_id, read_only=False).values_list("path", flat=True))
+    secrets = private_paths.around(PrivatePath.objects.filter(kind=PrivatePath.Kind.SECRET), granted)
+    return [root for root in granted if not paths.lies_in(root, secrets)]
+
+
+def read_only_roots(task: Task) -> list[str]:
+    granted = GrantedRoot.objects.filter(project=task.project_id, read_only=True).values_list("path", flat=True)
+    return [*granted, *Sharing.of(LOCAL).read_only_folders]
+
+
+def resolve(task: Task, path: str, *, own_only: bool = False) -> Path:
+    """A relative path starts in the Task's directory. The same holds for a source and for a target."""
+    own, full = Path(task.directory), Path(task.directory, path)
+
+    def refuse(why: str) -> Forbidden:
+        return Forbidden("path_not_allowed", f"{path} {why}. Name a path in the Task's directory, {own}.")
+
+    if ".." in full.parts:
+        raise refuse("has '..' in it")
+    inside = full.is_relative_to(own)
+    if not inside and isolation.touches_private(full):
+        raise refuse("is of another Task's, or of the server's own state")
+    grant = workspace.grant_of(task.project_id, full)
+    if not inside and (own_only or grant is None or grant.path not in roots(task)):
+        raise refuse(f"is outside its file scope, which is {task.file_scope}")
+    if grant and grant.read_only and not own.is_relative_to(grant.path):
+        raise refuse("is in a read-only folder")
+    closed = private_paths.around(private_paths.closed_to_work(task.project_id), [str(full)])
+    if any(not own.is_relative_to(folder) for folder in closed):
+        raise refuse("is of a campaign's records or held-out cases")
+    if os.path.realpath(full) != str(full):
+        raise refuse("is, or lies behind, a symbolic link")
+    if _is_hard_link(full):
+        raise refuse("is a hard link")
+    around = [str(folder) for folder in (full, *full.parents) if not (inside and own.is_relative_to(folder))]
+    if _of_others(task).filter(directory__in=around).exists():
+        raise refuse("is in another Task's directory")
+    if _strangers(task).filter(directory__startswith=f"{full}/").exists():
+        raise refuse("holds another Task's directory")
+    return full
+
+
+def to_copy(task: Task, named: list[str], *, reading: bool) -> list[str]:
+    """The full paths of a push, which only reads them, or of a pull."""
+    full = [Path(os.path.realpath(Path(task.directory, path))) for path in named]
+    return [
+        str(real if reading and workspace.is_for_reading(task.session, real) else resolve(task, path))
+        for path, real in zip(named, full, strict=True)
+    ]
+
+
+def refuse_private(directory: Path) -> None:
+    """Even at the console: whoever works in a folder can write to all of it."""
+    if isolation.touches_private(directory):
+        raise Forbidden(
+            "path_not_allowed", f"{directory} holds, or lies in, the server's own state or keys. Name another."
+        )
+
+
+def require_usable(task: Task) -> None:
+    """Before any code runs there."""
+    writable = task.project.roots.filter(read_only=False)
+    if task.in_granted_root and not any(Path(task.directory).is_relative_to(root.path) for root in writable):
+        raise Conflict(
+            "grant_withdrawn", f"The Task works in {task.directory}, which its Project is no longer granted."
+        )
+
+
+def sandbox(task: Task, runner: str, shown: Iterable[str] = (), *, may_confirm: bool = False) -> Sandbox:
+    folders = [task.directory, *roots(task)]
+    gaps = other_directories(task, folders)
+    return sandboxes.build(task.session, runner, folders=folders, gaps=gaps, shown=shown, may_confirm=may_confirm)
+
+
+def admit(task: Task, runner: str = LOCAL) -> bool:
+    """Whether its code gets a sandbox there. Refuses where its creator may not run code without one."""
+    steered_in = task.project_id if task.profile_id else None
+    return isolation.admit(Caller(task.created_by), runner, steered_in=steered_in)
+
+
+def other_directories(task: Task, folders: list[str]) -> list[str]:
+    """Of the other Tasks that work in these folders, or in those that it may read."""
+    folders, usual = [*folders, *read_only_roots(task)], f"{task.session.workspace}/tasks"
+    others = _strangers(task).filter(private_paths.below("directory", folders)).order_by()
+    named = others.exclude(directory__startswith=f"{usual}/").values_list("directory", flat=True).distinct()
+    # One gap stands for the directories that we made in a workspace, which may be many thousands.
+    if paths.lies_in(usual, folders) and others.filter(directory__startswith=f"{usual}/").exists():
+        return [usual, *named]
+    return [*named, *others.filter(directory__startswith=f"{usual}/").values_list("directory", flat=True)]
+
+
+def _strangers(task: Task) -> QuerySet[Task]:
+    """A parent sees its sub-agents' folders, since they are where its results are."""
+    return _of_others(task).exclude(parent__isnull=False, directory__startswith=f"{task.directory}/")
+
+
+def _of_others(task: Task) -> QuerySet[Task]:
+    """A workspace or a granted folder is nobody's own, even if a Task works at the top of it. Nor is a person's."""
+    return Task.objects.filter(standing=False).exclude(
+        directory__in=[task.directory, str(task.session.workspace), *roots(task)]
+    )
+
+
+def _is_hard_link(path: Path) -> bool:
+    try:
+        status = path.lstat()
+    except OSError:
+        return False
+    return stat.S_ISREG(status.st_mode) and status.st_nlink > 1

@@ -1,0 +1,1 @@
+"""What staff and editors configure: harnesses, profiles, connectors and Skills."""

@@ -1,0 +1,61 @@
+"""The credentials that a Project's output is masked for: those of the harnesses, and of its own connectors."""
+
+import contextlib
+import functools
+import json
+import tomllib
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from django.db.models import Exists, OuterRef
+
+from apps.accounts import vault
+from apps.accounts.masking import Mask
+from apps.agents.models import Harness, Preferences, Profile
+from apps.agents.rules import secret_values
+from apps.agents.setup import harness_access
+from apps.errors import Unavailable
+
+
+class StoredHarness(NamedTuple):
+    config: str
+    sealed_environment: str
+    arguments: str  # as JSON, so that this can be a cache's key
+    usable: bool
+
+
+def mask_for(project_id: str | None) -> Mask:
+    """Read afresh each time, so that a key is masked as soon as it is set.
+
+    Other Projects' connectors are left out, or any editor could choose words to blank out of everyone's logs.
+    """
+    project_id = project_id or ""
+    usable = Exists(harness_access.usable(project_id).filter(pk=OuterRef("pk")))
+    rows = Harness.objects.annotate(usable=usable)
+    harnesses = [
+        StoredHarness(row.config, row.sealed_environment, json.dumps(row.command[1:]), row.usable) for row in rows
+    ]
+    of_profiles = Profile.objects.filter(project=project_id).order_by().values_list("sealed_mcp_servers", flat=True)
+    of_settings = Preferences.objects.filter(project=project_id).order_by().values_list("sealed_connectors", flat=True)
+    return _mask(tuple(harnesses), frozenset(filter(None, of_profiles.union(of_settings))))
+
+
+@functools.lru_cache(maxsize=32)
+def _mask(harnesses: tuple[StoredHarness, ...], sealed_connectors: frozenset[str]) -> Mask:
+    readable = [secret for harness in harnesses if harness.usable for secret in _of_harness(harness)]
+    readable += [secret for sealed in sorted(sealed_connectors) for secret in _of_sealed(sealed)]
+    return Mask(readable, [secret for harness in harnesses if not harness.usable for secret in _of_harness(harness)])
+
+
+def _of_harness(harness: StoredHarness) -> Iterator[str]:
+    yield from _of_sealed(harness.sealed_environment)
+    yield from secret_values.find(harness.arguments)
+    try:
+        yield from secret_values.find(tomllib.loads(harness.config))
+    except tomllib.TOMLDecodeError:  # the other harnesses take JSON, which `find` reads by itself
+        yield from secret_values.find(harness.config)
+
+
+def _of_sealed(sealed: str) -> Iterator[str]:
+    with contextlib.suppress(Unavailable):  # sealed under a lost key, so no agent can be given it either
+        yield from secret_values.find(vault.unseal(sealed))

@@ -1,0 +1,105 @@
+"""What a Task awaits. The owner of a thing registers it and reports on it; `scheduler.record_result` gives its result."""
+
+from typing import Any
+
+from django.db.models import Max, QuerySet
+from django.utils import timezone
+
+from apps.accounts.users import Caller
+from apps.agents.arguments import DeferArguments
+from apps.agents.lifecycle import scheduler, state
+from apps.agents.models import Awaited, Task
+from apps.agents.schemas import Deferred
+from apps.agents.waking import receipts
+from apps.errors import Conflict, NotFound
+from apps.ledger import events, work
+
+MAX_AWAITED = 20_000
+
+
+def progress(awaited: Awaited) -> dict[str, Any]:
+    trouble = {"query_error": awaited.trouble} if awaited.trouble else {}
+    details = work.kind_of(awaited.target_id).progress(awaited.target_id)
+    return {"title": awaited.title, "status": awaited.status, **trouble, **details}
+
+
+def register(
+    task: Task, target_id: str, *, title: str, link: str, status: str, required: bool, minutes: int | None = None
+) -> None:
+    """While the Task is locked, in the transaction that stores the thing. With 0 `minutes` it is never checked on."""
+    state.require_open(task)
+    minutes = 5 if minutes is None else minutes
+    if task.awaited.count() >= MAX_AWAITED:
+        raise Conflict("too_many_results", f"A Task may await at most {MAX_AWAITED:,} results. Go on in a new Task.")
+    facts = {"title": title[:300], "link": link, "status": status, "required": required, "check_minutes": minutes}
+    Awaited.objects.get_or_create(task=task, target_id=target_id, defaults={**facts, "checked_at": timezone.now()})
+    scheduler.reschedule(task)
+
+
+def set_interval(task: Task, target_id: str, minutes: int) -> None:
+    with state.changing(task):
+        task.awaited.filter(target_id=target_id).update(check_minutes=minutes)
+        scheduler.reschedule(task)
+
+
+def report(target_id: str, status: str, trouble: str = "") -> None:
+    """How an unfinished thing stands. With `trouble`, the Task is woken, once for each run of errors."""
+    for task in Task.objects.filter(awaited__target_id=target_id, awaited__finished_at=None):
+        with state.changing(task):
+            changes: dict[str, Any] = {"status": status, "trouble": trouble} | (
+                {} if trouble else {"trouble_told": False}
+            )
+            task.awaited.filter(target_id=target_id, finished_at=None).update(**changes)
+            events.announce(task.project_id, task.id, "task.progress")
+            if trouble:
+                scheduler.reschedule(task)
+
+
+def report_trouble(targets: QuerySet[Any], trouble: str) -> None:
+    """Like `report`, for many whose status stays as it is. No trouble means that it is over."""
+    rows = Awaited.objects.filter(target_id__in=targets.values("pk"), finished_at=None)
+    rows = rows.filter(trouble="") if trouble else rows.exclude(trouble="")
+    for task in Task.objects.filter(pk__in=rows.values("task")):
+        with state.changing(task):
+            rows.filter(task=task).update(trouble=trouble, trouble_told=False)
+            events.announce(task.project_id, task.id, "task.progress")
+            scheduler.reschedule(task)
+
+
+def find(task: Task, ids: list[str]) -> list[Awaited]:
+    rows = {row.target_id: row for row in task.awaited.filter(target_id__in=ids)}
+    if missing := [target_id for target_id in ids if target_id not in rows]:
+        raise NotFound(
+            "result_not_found",
+            f"The Task {task.id} does not await {', '.join(missing[:10])}. Send ids that it got when it submitted "
+            "an experiment (exp_…), a campaign round (att_…) or a sub-agent's Task (tsk_…).",
+        )
+    return [rows[target_id] for target_id in dict.fromkeys(ids)]
+
+
+def defer(caller: Caller, task: Task, arguments: DeferArguments) -> Deferred:
+    with state.changing(task):
+        state.require_open(task)
+        rows = find(task, arguments.ids)
+        receipts.take_echoes(task, caller.turn_id, arguments.markers)
+        changes = arguments.model_dump(include={"wake_on", "periodic_checks"}, exclude_none=True)
+        if arguments.check_interval_minutes:
+            changes = {"check_minutes": arguments.check_interval_minutes, "periodic_checks": True} | changes
+        deferral = (task.awaited.aggregate(last=Max("deferral"))["last"] or 0) + 1
+        task.awaited.filter(target_id__in=arguments.ids).update(deferral=deferral, **changes)
+        task.context = arguments.context
+        state.record(task, "task.deferred", caller, ids=arguments.ids[:20], count=len(rows), context=task.context)
+        if task.profile_id is None and task.state == Task.State.RUNNING:
+            state.move(task, Task.State.WAITING)
+        scheduler.reschedule(task)
+    ended = [row.target_id for row in rows if row.finished_at]
+    checks = [check for row in find(task, arguments.ids) if (check := scheduler.check_time(row))]
+    if task.profile_id is None:
+        advice = "Nothing can wake you from here: call wait, or run `sciencediscovery wait ID...` in the background."
+    elif not scheduler.watches(task):
+        advice = "You have received all of these already, so nothing will wake you. Work on, or call finish_task."
+    else:
+        advice = "End your turn now, with a short handoff. This conversation is resumed when there is news."
+    return Deferred(
+        task_id=task.id, already_ended=ended[:20], next_check_at=min(checks, default=None), message=f"Saved. {advice}"
+    )

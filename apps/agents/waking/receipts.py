@@ -1,0 +1,109 @@
+"""What proves that a result reached the agent's conversation."""
+
+import re
+import secrets
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from django.db import transaction
+from django.db.models import Exists, F, OuterRef, Prefetch, Q, QuerySet
+
+from apps.accounts.tokens import digest
+from apps.agents.lifecycle import state
+from apps.agents.models import Awaited, Harness, Marker, Receipt, Task, Turn
+from apps.agents.rules.waking import Reason
+from apps.errors import Invalid
+from apps.ledger import evidence
+
+MARKER = re.compile(r"rcpt_[0-9a-f]{32}")
+
+Masker = Callable[[str], str]  # a proof is checked as the harness showed it, and masked only for keeping
+
+
+def valid() -> QuerySet[Receipt]:
+    """A harness may lose what a turn took in before it failed, so that turn's receipts count for nothing."""
+    standing = Q(turn__state__in=[Turn.State.RUNNING, Turn.State.ENDED]) | Q(turn__state__isnull=True)
+    finished_in_it = Q(task__ended_at__lte=F("turn__ended_at"))
+    return Receipt.objects.filter(standing | finished_in_it, evidence__isnull=False, native_id=F("task__native_id"))
+
+
+def listed(rows: QuerySet[Receipt]) -> QuerySet[Receipt]:
+    results = Prefetch("results", Awaited.objects.only("target_id"))
+    return rows.annotate(counts=Exists(valid().filter(pk=OuterRef("pk")))).prefetch_related(results)
+
+
+def with_received(rows: QuerySet[Awaited]) -> QuerySet[Any]:
+    return rows.annotate(received=Exists(valid().filter(results=OuterRef("pk"), task=OuterRef("task"))))
+
+
+def unreceived(task: Task) -> QuerySet[Awaited]:
+    """Whether finished or not."""
+    return with_received(task.awaited.all()).filter(received=False)
+
+
+def mint(awaited: Awaited, turn_id: str | None, tool: str, call_id: str) -> str:
+    """Only its hash is stored, so no page or later read can give it away."""
+    marker = f"rcpt_{secrets.token_hex(16)}"
+    Marker.objects.create(digest=digest(marker), awaited=awaited, turn_id=turn_id, tool=tool, call_id=call_id)
+    return marker
+
+
+def see_message(
+    turn: Turn, source: Receipt.Source, conversation: str, text: str, place: dict[str, Any], masked: Masker
+) -> bool:
+    """The harness shows a user message. It counts if it holds this turn's whole notification."""
+    notification, task = turn.notification, turn.task
+    if notification is None or conversation != task.native_id or notification.text not in text:
+        return False
+    told = [item["id"] for item in notification.items if item["whole"] and item["reason"] == Reason.ENDED]
+    sha256 = evidence.store(masked(text).encode(errors="replace"))
+    with transaction.atomic():
+        if not turn.receipts.filter(notification=notification).exists():
+            proof = Receipt(turn=turn, source=source, notification=notification, evidence_id=sha256, place=place)
+            _keep(task, proof, task.awaited.filter(target_id__in=told))
+    return True
+
+
+def see_tool_result(
+    turn: Turn, conversation: str, tool: str, call_id: str, text: str, masked: Masker, *, native_ids: bool
+) -> None:
+    """The harness completed a call of one of our tools. A marker counts only in the call that it was made for."""
+    found = [digest(marker) for marker in MARKER.findall(text)]
+    if not found or conversation != turn.task.native_id:
+        return
+    markers = turn.markers.filter(digest__in=found, tool=tool, receipt=None).select_related("awaited")
+    for marker in markers.filter(call_id__in=["", call_id]) if native_ids else markers:
+        sha256 = evidence.store(masked(text).encode(errors="replace"))
+        source, place = Receipt.Source.NATIVE_TOOL_RESULT, {"tool": tool, "call": call_id}
+        with transaction.atomic():
+            proof = Receipt(turn=turn, source=source, marker=marker, evidence_id=sha256, place=place)
+            _keep(turn.task, proof, [marker.awaited])
+
+
+def may_echo(task: Task) -> bool:
+    return task.profile is None or Harness.objects.filter(pk=task.harness, protocol=Harness.Protocol.ACP).exists()
+
+
+def take_echoes(task: Task, turn_id: str | None, echoed: Iterable[str]) -> None:
+    """While the Task is locked. The four named harnesses can prove more, so their word is not taken."""
+    if not may_echo(task) or (task.profile_id and turn_id is None):  # only the agent itself can say what it got
+        return
+    for word in dict.fromkeys(echoed):
+        marker = Marker.objects.filter(digest=digest(word), awaited__task=task).first()
+        if marker is None:
+            raise Invalid(
+                "marker_unknown",
+                f"{word!r} is not a marker of this Task. "
+                "Send each `receipt_marker` exactly as a read of the result gave it.",
+            )
+        if not valid().filter(marker=marker).exists():
+            Receipt.objects.filter(marker=marker).update(marker=None)  # of a turn that failed
+            source, sha256 = Receipt.Source.ECHOED_MARKER, evidence.store(word.encode())
+            _keep(task, Receipt(turn_id=turn_id, source=source, marker=marker, evidence_id=sha256), [marker.awaited])
+
+
+def _keep(task: Task, receipt: Receipt, results: Iterable[Awaited]) -> None:
+    receipt.task, receipt.native_id = task, task.native_id
+    receipt.save()
+    receipt.results.set(results)
+    state.record(task, "task.received", source=receipt.source, receipt=receipt.pk)

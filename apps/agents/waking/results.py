@@ -1,0 +1,88 @@
+"""Read what a Task awaits, at once or after a short wait."""
+
+import json
+from collections.abc import Callable
+
+from django.utils import timezone
+
+from apps.accounts.users import Caller
+from apps.agents.arguments import WaitArguments
+from apps.agents.lifecycle import state
+from apps.agents.models import Awaited, Task
+from apps.agents.rules import waking
+from apps.agents.schemas import Result, Waited
+from apps.agents.waking import awaiting, receipts
+from apps.ledger import waiting
+
+MAX_NAMED = 20
+REPLY_BYTES = 8000  # Codex shortens a tool's result at about 12,000 characters
+
+Mint = Callable[[Awaited], str | None]
+
+
+def for_reader(caller: Caller) -> Mint:
+    """Outside MCP, only an agent that we did not start has a use for markers, and only for its own Tasks."""
+
+    def mint(awaited: Awaited) -> str | None:
+        task = awaited.task
+        own = task.profile_id is None and (caller.at_console or task.created_by_id == caller.user.pk)
+        return receipts.mint(awaited, None, "wait", "") if own and not task.has_ended else None
+
+    return mint
+
+
+def read(awaited: Awaited, mint: Mint) -> Result:
+    if awaited.finished_at is None:
+        return Result(id=awaited.target_id, ended=False, status=awaited.status, facts=awaiting.progress(awaited))
+    marker = mint(awaited)
+    return Result(id=awaited.target_id, ended=True, status=awaited.status, facts=awaited.facts, receipt_marker=marker)
+
+
+def wait(task: Task, arguments: WaitArguments, mint: Mint) -> Waited:
+    awaiting.find(task, arguments.ids)
+    rows = task.awaited.filter(target_id__in=arguments.ids)
+    done = waiting.until(lambda: _is_over(task, arguments), arguments.timeout_seconds, [task.id])
+    if done and task.profile_id is None and task.state == Task.State.WAITING:
+        with state.changing(task):
+            if task.state == Task.State.WAITING:
+                state.move(task, Task.State.RUNNING)
+    if task.profile_id is None:  # one of ours is told by a notification, which a person's wait must not use up
+        rows.filter(trouble_told=False).exclude(trouble="").update(trouble_told=True)
+    results: list[Result] = []
+    news, room = rows.exclude(finished_at=None, trouble=""), REPLY_BYTES
+    for row in news.order_by("-failed", "id")[:50]:
+        room -= len(json.dumps(row.facts or row.trouble, ensure_ascii=False).encode()) + 150
+        if room < 0 and results:
+            break
+        results.append(read(row, mint))
+    unshown = list(news.exclude(target_id__in=[result.id for result in results]).values_list("target_id", flat=True))
+    pending = list(rows.filter(finished_at=None).values_list("target_id", flat=True))
+    advice = {
+        "Keep each receipt_marker for finish_task.": any(r.receipt_marker for r in results) and receipts.may_echo(task),
+        "There is news of more than fits here: wait again, without the ids that are in `results`.": unshown,
+        "One cannot be followed. Wait on, or ask to give it up with sii_abandon_experiment.": not all(
+            r.ended for r in results
+        ),
+        "Some have not ended: wait again, without the ids that have.": pending,
+        "All have ended.": not pending,
+    }
+    return Waited(
+        done=done,
+        results=results,
+        not_shown=unshown[:MAX_NAMED],
+        not_shown_count=len(unshown),
+        pending=pending[:MAX_NAMED],
+        pending_count=len(pending),
+        message=" ".join(words for words, applies in advice.items() if applies),
+    )
+
+
+def _is_over(task: Task, arguments: WaitArguments) -> bool:
+    rows = task.awaited.filter(target_id__in=arguments.ids)
+    watches = [
+        waking.Watch(target_id, bool(at), failed, arguments.wake_on, new_trouble=bool(trouble) and not told)
+        for target_id, at, failed, trouble, told in rows.values_list(
+            "target_id", "finished_at", "failed", "trouble", "trouble_told"
+        )
+    ]
+    return bool(waking.news(watches, timezone.now()))

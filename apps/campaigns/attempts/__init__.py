@@ -1,0 +1,1 @@
+"""Checks, rounds, finals and single comparisons, from their submission to their verdict."""

@@ -1,0 +1,262 @@
+"""Between the rules and the Runner: orders become a block, and a block's records become saved steps."""
+
+import dataclasses
+from typing import Any
+
+from django.db.models import QuerySet
+
+from apps.agents.lifecycle import scope
+from apps.agents.models import Task
+from apps.campaigns.models import Attempt
+from apps.campaigns.rules import commands, orders
+from apps.campaigns.rules.measuring import pairing
+from apps.campaigns.rules.plan import Plan
+from apps.campaigns.rules.reading import Reading
+from apps.campaigns.rules.records import Kind, Order, Phase, SavedBlock, SavedStep, Side
+from apps.ledger import evidence
+from apps.projects.models import GrantedRoot
+from apps.projects.storage import sandboxes, snapshot
+from apps.runners import transport
+from apps.runners.daemon import wire
+from apps.runners.daemon.execution import results
+from apps.runners.models import LOCAL, Execution, Step
+from apps.runners.running import logs
+
+# Names of one length: the size of the environment shifts the stack, which alone can change a timing.
+TREES = {Side.BASELINE: "side-0", Side.CANDIDATE: "side-1", Side.BEST: "side-2", Side.BROKEN: "side-3"}
+PROTOCOL, SITE, HOLDOUT, ANSWERS = "protocol", "site", "holdout", "answers"
+TAIL_CHARACTERS = 700
+
+
+def compose(attempt: Attempt, wanted: list[Order], reading: Reading) -> wire.Block:
+    plan = attempt.campaign.plan
+    machine = transport.machine(plan.runner)
+    sides = {Side.BASELINE, *(order.side for order in wanted)}
+    trees = {TREES[side]: _tree(attempt, side) for side in sorted(sides)}
+    trees[PROTOCOL] = wire.Tree(manifest=plan.protocol_sha256, changes={}, keep=[])
+    # First on the PYTHONPATH, so that Python finds these two and not a candidate's.
+    empty = snapshot.Entry(evidence.store(b""), 0o444, 0)
+    site = snapshot.store({"sitecustomize.py": empty, "usercustomize.py": empty})
+    trees[SITE] = wire.Tree(manifest=site, changes={}, keep=[])
+    if plan.holdout:
+        cases = plan.holdout.sha256 if attempt.kind == Kind.FINAL else snapshot.store({})
+        trees[HOLDOUT] = wire.Tree(manifest=cases, changes={}, keep=[])
+    if plan.answers:
+        trees[ANSWERS] = wire.Tree(manifest=plan.answers.sha256, changes={}, keep=[])
+    block = wire.Block(
+        stage=attempt.id,
+        trees=trees,
+        # HOME is the step's scratch space, which would hide what `pip install --user` installed.
+        env={"PYTHONUSERBASE": f"{machine['account_home']}/.local", **plan.env},
+        steps=[_step(attempt, order, machine["data_dir"]) for order in wanted],
+        time_limit=reading.seconds_left,
+        gpus=plan.gpus,
+        shared=plan.shared,
+        sandbox=_sandbox(attempt) if attempt.facts.sandboxed else None,
+    )
+    if plan.in_place:
+        block["cwd"], block["keep_apart"] = plan.repo, attempt.facts.keep_apart
+    if pairing.holds_one_core(reading, wanted, machine_has_gpus=bool(machine["gpus"])):
+        block["cpus"] = 1
+    for step in block["steps"][::2] if wanted[0].concurrent else ():
+        step["beside_next"] = True
+    return block
+
+
+def executions_of(attempt: Attempt) -> QuerySet[Execution]:
+    return Execution.objects.filter(owner=attempt.id).order_by("id")
+
+
+def saved(plan: Plan, execution: Execution) -> SavedBlock:
+    wanted = [order_of(step) for step in execution.block["steps"]]
+    rows = list(execution.steps.all())
+    steps = [
+        SavedStep(
+            order=wanted[row.index],
+            exit_code=row.exit_code,
+            seconds=row.seconds,
+            result=evidence.read(row.result_id) if row.result_id else None,
+            result_problem=row.result_problem,
+            changed=tuple(locate(path)[1] for path in row.changed),
+            changed_by=None if row.changed_by is None else wanted[row.changed_by],
+            usage=row.usage,
+        )
+        for row in rows
+    ]
+    # The Runner ends a block at a step, or a concurrent pair, that goes wrong. But it knows nothing of outputs.
+    lacking = [index for index, step in enumerate(steps) if _lacks_outputs(plan, step)][:1]
+    for wrong in {*lacking, *range(len(steps))[-2 if wanted[0].concurrent else -1 :]}:
+        steps[wrong] = dataclasses.replace(steps[wrong], log_tail=_log_tail(rows[wrong]))
+    return SavedBlock(wanted, steps, execution.ending)
+
+
+def order_of(step: wire.Step) -> Order:
+    return Order.from_label(step["label"])
+
+
+def locate(tree_path: str) -> tuple[Side, str]:
+    """Whose file a Runner means, and its name for people. A change to our own trees spoils the baseline's samples."""
+    tree, _, path = tree_path.partition("/")
+    side = next((side for side, name in TREES.items() if name == tree), None)
+    return side or Side.BASELINE, f"{side or tree}'s {path}"
+
+
+def describe(execution: Execution) -> dict[str, Any]:
+    """For execution.json."""
+    planned = execution.block["steps"]
+    steps = [
+        {
+            "name": row.name,
+            **planned[row.index]["label"],
+            "argv": planned[row.index]["argv"],
+            "started_at": row.started_at.isoformat(),
+            "seconds": row.seconds,
+            "usage": row.usage,
+            "exit_code": row.exit_code,
+            "changed": row.changed,
+            "changed_by": row.changed_by,
+            "result_problem": row.result_problem,
+            "result": row.result_id,
+            "stdout": row.stdout_id,
+            "stderr": row.stderr_id,
+        }
+        for row in execution.steps.all()
+    ]
+    unrun = [step["label"] for step in planned[len(steps) :]]
+    return {
+        "id": execution.id,
+        "runner": execution.runner,
+        "revision": execution.revision_id,
+        "ending": execution.ending,
+        "steps": steps,
+        "unrun": unrun,
+    }
+
+
+def _lacks_outputs(plan: Plan, step: SavedStep) -> bool:
+    try:
+        if plan.outputs and step.order.phase.measures:
+            results.output_of(step.result, plan.outputs.key)
+    except results.Unusable:
+        return True
+    return False
+
+
+def _log_tail(row: Step) -> str:
+    tails = [logs.stored(sha256).strip()[-TAIL_CHARACTERS:] for sha256 in (row.stdout_id, row.stderr_id)]
+    return "\n".join(filter(None, tails))
+
+
+def _tree(attempt: Attempt, side: Side) -> wire.Tree:
+    plan, rival = attempt.campaign.plan, attempt.facts.rival
+    changes = {}
+    if side is Side.BEST and rival:
+        changes = Attempt.objects.get(pk=rival.attempt_id).changes
+    elif side is (Side.BROKEN if attempt.kind == Kind.CHECK else Side.CANDIDATE):
+        changes = attempt.changes
+    return wire.Tree(manifest=plan.baseline_sha256, changes=changes, keep=plan.cache_dirs)
+
+
+def _step(attempt: Attempt, order: Order, data_dir: str) -> wire.Step:
+    plan, tree = attempt.campaign.plan, TREES[order.side]
+
+    def path(name: str) -> str:
+        return wire.tree_path(data_dir, attempt.id, name)
+
+    measure = plan.in_place.baseline_command if plan.in_place and order.side is Side.BASELINE else plan.measure_command
+    command = {
+        Phase.BUILD: plan.build_command,
+        Phase.COMPILE: ["{python}", "-I", "-m", "compileall", "-qq", "{candidate}"],
+        Phase.QUALITY: plan.quality_command,
+    }.get(order.phase) or measure
+
+    def importing(name: str) -> dict[str, str]:
+        search = [path(SITE), path(name), f"{path(name)}/src", plan.env.get("PYTHONPATH", "")]
+        return {} if plan.in_place else {"PYTHONPATH": ":".join(filter(None, search))}
+
+    scratch = f"{order.phase}-{order.number}-{tree}"
+    values = {
+        "python": plan.python,
+        "protocol": path(PROTOCOL),
+        "candidate": path(tree),
+        "baseline": path(TREES[Side.BASELINE]),
+        "result": wire.result_path(data_dir, attempt.id, scratch),
+        "seed": str(order.seed),
+        "holdout": path(HOLDOUT),
+        "answers": path(ANSWERS),
+        "outputs": wire.outputs_path(data_dir, attempt.id, scratch),
+        "port": wire.PORT,
+        **{f"input:{name}": given.path for name, given in plan.inputs.items()},
+    }
+    reads = [name for name in (SITE, PROTOCOL, TREES[Side.BASELINE]) if name != tree]
+    builds = order.phase in (Phase.BUILD, Phase.COMPILE)
+    step = wire.Step(
+        name=order.name,
+        label=dataclasses.asdict(order),
+        argv=commands.fill(command, values),
+        env=importing(tree) | _variables(attempt, order),
+        tree=tree,
+        scratch=scratch,
+        reads=[*reads, HOLDOUT] if plan.holdout and not builds else reads,
+        builds=builds,
+        optional=order.phase is Phase.COMPILE,  # a file that does not compile may never be imported
+        expect=orders.expectation(plan, attempt.facts, order.phase),
+        offline=not (builds or plan.network) and attempt.facts.rules_version > 1,
+    )
+    if order.phase.measures and plan.metric.format == "pytest-benchmark":
+        step["raw_timings"] = True
+    if order.phase.measures and plan.score_command:
+        result = wire.result_path(data_dir, attempt.id, wire.scorer_scratch(scratch))
+        step["scorer"] = wire.Scorer(
+            argv=commands.fill(plan.score_command, values | {"result": result}),
+            env={"PYTHONPATH": ":".join(filter(None, [path(SITE), plan.env.get("PYTHONPATH")]))},
+            tree=PROTOCOL,
+            reads=[SITE, PROTOCOL, *[HOLDOUT] * bool(plan.holdout), *[ANSWERS] * bool(plan.answers)],
+            # An editable install would lead it to the candidate's files in the repo.
+            gaps=[f"{plan.repo}/{name}".removesuffix("/.") for name in plan.include] * (plan.runner == LOCAL),
+        )
+    if (service := plan.service) and not builds:
+        argv = commands.fill(service.command, values)
+        step["service"] = wire.Service(
+            argv=argv, env=step["env"], reads=reads, ready_url=service.ready_url, ready_seconds=service.ready_seconds
+        )
+        # The server can write to its own copy, and so plant a module there for the client that judges it.
+        step["env"] = step["env"] | importing(TREES[Side.BASELINE])
+        if {"-m", "-c"} & set(command):  # with which Python imports from the working directory
+            step["service"]["client_tree"] = TREES[Side.BASELINE]
+    return step
+
+
+def _variables(attempt: Attempt, order: Order) -> dict[str, str]:
+    """Unless the plan sets them itself."""
+    plan, variables = attempt.campaign.plan, {}
+    if order.phase is Phase.WARMUP or not order.phase.measures:  # it would slow a timed step that prints much
+        variables["PYTHONUNBUFFERED"] = "1"  # so that a step that is killed has not lost its last lines
+    if order.phase.measures:
+        variables["PYTHONHASHSEED"] = str(order.seed)  # the layout of dicts alone can move a time by 6%
+    if order.phase.measures and plan.metric.clock == "cpu":
+        variables["SCIENCEDISCOVERY_CLOCK"] = "cpu" if order.concurrent else "wall"
+    if order.phase is Phase.WARMUP and pairing.may_share(plan, attempt.facts):
+        # Once NumPy is imported, OpenBLAS's idle threads spin for a while, which would look like work on other cores.
+        variables["OPENBLAS_THREAD_TIMEOUT"] = "4"
+    return {name: value for name, value in variables.items() if name not in plan.env}
+
+
+def _sandbox(attempt: Attempt) -> wire.Sandbox:
+    """What one of our agents submits runs within that agent's file scope."""
+    campaign, plan, user = attempt.campaign, attempt.campaign.plan, attempt.created_by
+    folders = list(GrantedRoot.objects.filter(project=campaign.stream).values_list("path", flat=True))
+    gaps, in_place = [campaign.directory], [plan.repo] if plan.in_place else []
+    task = Task.objects.filter(awaited__target_id=attempt.id, profile__isnull=False).first()
+    if task:
+        folders = scope.roots(task)
+        gaps += scope.other_directories(task, [*folders, *in_place])
+    return sandboxes.build(
+        campaign.session,
+        plan.runner,
+        folders=[*folders, *in_place],
+        gaps=gaps,
+        shown=[*plan.visible_paths, *(given.path for given in plan.inputs.values())],
+        # The attempt may have come through one of the user's agent tokens, which are not told what the machine holds.
+        may_confirm=user.is_staff and not task and not user.tokens.filter(project=campaign.stream).exists(),
+    )

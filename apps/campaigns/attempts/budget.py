@@ -1,0 +1,74 @@
+"""What a campaign's rounds and time still allow."""
+
+from django.db.models import OuterRef, QuerySet, Subquery
+from django.utils import timezone
+
+from apps.campaigns.models import Campaign
+from apps.campaigns.rules.records import Kind
+from apps.errors import Conflict
+from apps.runners.models import Execution, Step
+
+MIN_EVALUATION_SECONDS = 1
+
+
+def elapsed_seconds(campaign: Campaign) -> float:
+    """Without the time for which its attempts waited for their machine."""
+    elapsed = ((campaign.ended_at or timezone.now()) - campaign.created_at).total_seconds() - campaign.waited_seconds
+    if campaign.ended_at is None:
+        elapsed -= waited_seconds(Execution.objects.filter(owner__in=campaign.attempts.filter(verdict="").values("id")))
+    # Only a final may come late. With a round still owed there can be none, so the campaign ends with its time.
+    return min(elapsed, 60 * campaign.plan.max_minutes) if _rounds_owed(campaign) and not campaign.one_off else elapsed
+
+
+def waited_seconds(blocks: QuerySet[Execution]) -> float:
+    """Each waits from when it is stored until its first step starts, whether its machine is busy or away."""
+    first_step = Subquery(Step.objects.filter(execution=OuterRef("pk"), index=0).values("started_at"))
+    rows = blocks.annotate(began=first_step).values_list("created_at", "began", "ended_at", "ending")
+    total = 0.0
+    for stored, began, ended, ending in rows:
+        if ending and not began:
+            total += ending["queued_seconds"]
+        else:
+            until_then = ((began or ended or timezone.now()) - stored).total_seconds()
+            total += max(0, until_then - (ending["setup_seconds"] if ending else 0))
+    return total
+
+
+def remaining_seconds(campaign: Campaign) -> float:
+    return max(0, 60 * campaign.plan.max_minutes - elapsed_seconds(campaign))
+
+
+def time_limit(campaign: Campaign, kind: Kind) -> float:
+    plan, remaining = campaign.plan, remaining_seconds(campaign)
+    if kind is Kind.RUN:
+        return plan.evaluation_timeout_seconds
+    if kind is not Kind.FINAL:
+        return min(plan.evaluation_timeout_seconds, remaining - plan.final_reserve_seconds)
+    # A late final is fair, since it measures only what was submitted in time. Cut short, it would be a dead end.
+    if remaining < MIN_EVALUATION_SECONDS or campaign.final_has_begun:
+        return plan.evaluation_timeout_seconds
+    return min(plan.evaluation_timeout_seconds, max(remaining, plan.final_reserve_seconds))
+
+
+def obstacle(campaign: Campaign, kind: Kind) -> Conflict | None:
+    """Why an active campaign cannot have such an attempt now."""
+    plan, done = campaign.plan, campaign.completed_rounds
+    if campaign.one_off:
+        return None if kind is Kind.RUN else Conflict("not_a_campaign", "A single comparison has no rounds or final.")
+    if kind is Kind.FINAL:
+        if owed := _rounds_owed(campaign):
+            return owed
+    elif campaign.final_has_begun:
+        return Conflict("final_begun", "The final has begun, so the search is over. Run the final again.")
+    elif kind is Kind.ROUND and done >= plan.rounds:
+        return Conflict("rounds_used", f"All {plan.rounds} rounds are used. Run the final.")
+    if time_limit(campaign, kind) < min(MIN_EVALUATION_SECONDS, plan.evaluation_timeout_seconds):
+        return Conflict("time_used", f"The {plan.max_minutes:g} minutes are used, but for the final's reserve.")
+    return None
+
+
+def _rounds_owed(campaign: Campaign) -> Conflict | None:
+    plan, done = campaign.plan, campaign.completed_rounds
+    if plan.round_mode == "exact" and done < plan.rounds:
+        return Conflict("rounds_left", f"This campaign needs exactly {plan.rounds} rounds, and has had {done}.")
+    return None if done else Conflict("no_rounds", "The final needs at least one round before it.")

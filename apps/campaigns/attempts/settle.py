@@ -1,0 +1,91 @@
+"""Give an attempt its verdict, and move its campaign on."""
+
+import logging
+from typing import Any
+
+from django.db import transaction
+from django.utils import timezone
+
+from apps.campaigns import status
+from apps.campaigns.attempts import awaitable, blocks, budget, piloting
+from apps.campaigns.models import Attempt, Campaign
+from apps.campaigns.rules.plan import FORMAT_VERSION
+from apps.campaigns.rules.records import Judgement, Kind, Verdict
+from apps.campaigns.schemas import Observation
+from apps.campaigns.storage import folder
+from apps.errors import Refusal
+from apps.ledger import events, evidence, leases
+from apps.projects import webhooks
+from apps.runners.models import Execution
+from apps.runners.running import executions
+from apps.runners.transport import connect
+
+logger = logging.getLogger(__name__)
+
+
+def settle(attempt: Attempt, lease: leases.Lease, judgement: Judgement, error: dict[str, str] | None = None) -> None:
+    assessment = judgement.assessment
+    assessment.tries = attempt.tries
+    rows = list(blocks.executions_of(attempt))
+    usage, last_turn = piloting.spending(attempt)
+    earlier = attempt.campaign.attempts.exclude(verdict="").values_list("observation", flat=True)
+    observation = Observation(
+        format_version=FORMAT_VERSION,
+        campaign_id=attempt.campaign_id,
+        attempt_id=attempt.id,
+        previous_sha256=earlier.last(),
+        number=attempt.number,
+        note=attempt.note,
+        usage=usage,
+        plan_sha256=attempt.campaign.plan_sha256,
+        execution_sha256=evidence.store(folder.pretty({"blocks": [blocks.describe(row) for row in rows]})),
+        changes=attempt.changes,
+        facts=attempt.facts,
+        judgement=judgement,
+        error=error,
+    )
+    sha256 = evidence.store(folder.pretty(observation.plain()))
+
+    with transaction.atomic():
+        campaign = Campaign.objects.select_for_update().get(pk=attempt.campaign_id)
+        now = timezone.now()
+        outcome = judgement.model_dump(mode="json", exclude={"pairs", "other_pairs", "head_to_head", "changed_at_end"})
+        lease.update(verdict=assessment.verdict, outcome=outcome, observation=sha256, settled_at=now)
+        Attempt.objects.filter(pk=attempt.pk).update(usage=usage and usage.plain())
+        if last_turn:
+            piloting.count(attempt, last_turn)
+        if attempt.kind == Kind.CHECK or campaign.drifted:
+            pass
+        elif assessment.verdict is Verdict.INCONCLUSIVE and attempt.kind != Kind.RUN:
+            campaign.state, campaign.blocked_reason = Campaign.State.BLOCKED, f"{attempt}: {assessment.headline}"
+        elif attempt.kind != Kind.ROUND:
+            campaign.state, campaign.ended_at = Campaign.State.COMPLETED, now
+        else:
+            campaign.completed_rounds += 1
+            if judgement.selection and judgement.selection.promoted:
+                campaign.best = attempt
+        campaign.waited_seconds += budget.waited_seconds(blocks.executions_of(attempt))
+        campaign.folder_due_at = now
+        campaign.save()
+        facts: dict[str, Any] = {
+            "attempt": attempt.id,
+            "title": str(attempt),
+            "verdict": assessment.verdict,
+            "observation": sha256,
+        }
+        events.append(attempt.campaign.stream, campaign.id, "attempt.settled", **facts)
+        awaitable.post(attempt, campaign, judgement)
+        news = {"id": attempt.id, "title": f"{campaign.name}: {attempt}", "verdict": assessment.verdict}
+        blocked = campaign.state == Campaign.State.BLOCKED
+        for kind in ["attempt.settled", *["campaign.needs_person"] * blocked]:
+            webhooks.announce(campaign.stream, kind, page=campaign.get_absolute_url(), **news)
+
+    status.write_folder(campaign)
+    try:
+        for row in rows:
+            if row.state in Execution.LIVE:
+                executions.abandon(row)
+        if not judgement.cleanup_unknown:  # otherwise someone may need to look at it
+            connect(campaign.plan.runner).discard(attempt.id, [row.id for row in rows])
+    except (OSError, Refusal) as problem:
+        logger.warning("The working copies of %s were not removed: %s", attempt.id, problem)

@@ -1,0 +1,1 @@
+"""What a campaign's page and its offline report show."""

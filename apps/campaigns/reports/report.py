@@ -1,0 +1,118 @@
+"""The offline report: one HTML file that needs no network, and holds no commands, paths, environment or logs."""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import pydantic
+from django.contrib.staticfiles import finders
+from django.template.loader import render_to_string
+
+from apps.campaigns import status
+from apps.campaigns.models import Campaign
+from apps.campaigns.reports import charts
+from apps.campaigns.reports.report_data import AttemptData, ReportData, from_folder, from_store
+from apps.campaigns.rules import commands
+from apps.campaigns.rules.plan import Plan
+from apps.campaigns.schemas import Summary
+from apps.campaigns.storage import drift
+from apps.campaigns.storage.hand_run import Notebook
+from apps.errors import Invalid
+
+_ABSOLUTE_PATH = r"""(?x:
+    (?: (?<![\w/.)\]}>]) | (?<=file://) | (?<=(?<![\w)\]])-[A-Za-z]) )  # also after `host:` and a flag such as -I
+    /[\w.@+~-]+ (?:/[^\s'"`,;:()<>\[\]]+)+
+    | (?<![^\s'"`=:,(\[]) /[A-Za-z][\w.-]*  # one name alone is a path only where it is no division or closing tag
+)"""
+
+
+def data_of(campaign: Campaign) -> ReportData:
+    return ReportData(status.summarise(campaign), campaign.plan, from_store)
+
+
+def data_in(directory: Path, campaign: Campaign | None) -> ReportData:
+    """From the folder's own records. Their hashes are the database's where it knows the campaign."""
+    read = from_folder(directory)
+    if campaign:
+        return ReportData(status.summarise(campaign), campaign.plan, read)
+    try:
+        summary = Summary.model_validate_json((directory / "summary.json").read_bytes())
+        plan = Plan.model_validate_json(read(summary.plan_sha256, "plan.json"))
+    except (OSError, pydantic.ValidationError) as error:
+        raise Invalid("invalid_file", f"{directory} has no readable summary.json and plan.json.") from error
+    if cause := drift.find(directory, plan, summary.plan_sha256):
+        summary.status.state, summary.status.blocked_reason = "blocked", cause
+        for record in summary.attempts:
+            record.assessment = None
+    return ReportData(summary, plan, read)
+
+
+def overview(story: ReportData) -> dict[str, Any]:
+    """The context that the live page and the report share."""
+    sampled = story.last_sampled
+    pairs = sampled.observation.judgement.pairs if sampled and sampled.observation else []
+    return {
+        "story": story,
+        "status": story.summary.status,
+        "plan": story.plan,
+        "metric_chart": charts.metrics(story.leading.assessment if story.leading else None),
+        "gain_chart": charts.gains(story),
+        "sample_chart": charts.samples(story.plan, pairs),
+        "token_chart": charts.tokens(story),
+    }
+
+
+def details(story: ReportData, chapter: AttemptData) -> dict[str, Any]:
+    judgement = chapter.observation.judgement if chapter.observation else None
+    return {
+        "chapter": chapter,
+        "diff": story.diff(chapter),
+        "metric_chart": charts.metrics(chapter.assessment),
+        "sample_chart": charts.samples(story.plan, judgement.pairs) if judgement else None,
+        "head_to_head_chart": charts.samples(story.plan, judgement.head_to_head, "Best") if judgement else None,
+    }
+
+
+def render(story: ReportData) -> str:
+    scrub = _scrubber(story)
+    state = story.summary.status
+    if story.plan.in_place and state.name == commands.as_name(story.plan.measure_command):
+        state.name = "Comparison"
+    state.name, state.blocked_reason = scrub(state.name), state.blocked_reason and scrub(state.blocked_reason)
+    state.warnings = [scrub(warning) for warning in story.plan.warnings]
+    story.plan = story.plan.model_copy(
+        update={name: scrub(getattr(story.plan, name)) for name in ("scope", "condition", "agent", "model")}
+    )
+    for chapter in story.chapters:
+        record = chapter.record
+        record.note, record.resume_reason = scrub(record.note), record.resume_reason and scrub(record.resume_reason)
+        if assessment := chapter.assessment:
+            assessment.message, assessment.reason = scrub(assessment.headline), scrub(assessment.reason)
+            assessment.warnings = [scrub(warning) for warning in assessment.warnings]
+            for row in assessment.metrics:
+                row.key = scrub(row.key)
+    chapters = [details(story, chapter) for chapter in story.chapters]
+    for part in chapters:
+        part["diff"] = [scrub(line) for line in part["diff"]]
+    return render_to_string("campaigns/report.html", {**overview(story), "parts": chapters, "inline": _assets()})
+
+
+def render_notebook(notebook: Notebook) -> str:
+    adopted = [entry for entry in notebook.entries if entry.outcome == "adopted"]
+    context = {"notebook": notebook, "adopted": adopted, "chart": charts.records(notebook), "inline": _assets()}
+    return render_to_string("campaigns/notebook.html", context)
+
+
+def _assets() -> dict[str, str]:
+    assets = {"css": "app.css", "plotly": "plotly/plotly.min.js", "charts": "charts.js"}
+    return {name: Path(str(finders.find(path))).read_text(encoding="utf-8") for name, path in assets.items()}
+
+
+def _scrubber(story: ReportData) -> Callable[[str], str]:
+    plan = story.plan
+    # The known paths go by name too, since the pattern cannot tell where a path with spaces ends.
+    known = [story.summary.status.directory, plan.repo, plan.python, *(given.path for given in plan.inputs.values())]
+    known += [value for value in plan.env.values() if len(value) >= 8]
+    pattern = re.compile("|".join([*map(re.escape, sorted(known, key=len, reverse=True)), _ABSOLUTE_PATH]))
+    return lambda text: pattern.sub("[…]", text)

@@ -1,0 +1,202 @@
+"""A campaign as its page and its report tell it. Every figure comes from an observation that matched its hash."""
+
+import difflib
+import hashlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from apps.campaigns.models import title
+from apps.campaigns.rules.plan import Plan
+from apps.campaigns.rules.records import Assessment, Kind, Verdict
+from apps.campaigns.schemas import AttemptRecord, Context, Observation, Summary
+from apps.errors import Conflict
+from apps.ledger import evidence
+from apps.projects.storage import snapshot
+
+# Gives the bytes with a hash, which lie at a path in the campaign's directory. Raises Conflict if they are damaged.
+Reader = Callable[[str, str], bytes]
+
+DIFF_FILES, DIFF_LINES, DIFF_FILE_BYTES = 20, 600, 200_000
+
+
+def from_store(sha256: str, path: str) -> bytes:
+    return evidence.read(sha256)
+
+
+def from_folder(directory: Path) -> Reader:
+    def read(sha256: str, path: str) -> bytes:
+        file = (directory / path).resolve()
+        content = file.read_bytes() if file.is_relative_to(directory) and file.is_file() else None
+        if content is None or hashlib.sha256(content).hexdigest() != sha256:
+            raise Conflict("evidence_damaged", f"{path} is missing, or no longer matches its hash.")
+        return content
+
+    return read
+
+
+@dataclass
+class AttemptData:
+    """One settled attempt."""
+
+    record: AttemptRecord
+    observation: Observation | None = None
+    damage: str = ""
+
+    @property
+    def title(self) -> str:
+        return title(self.record.kind, self.record.number, self.record.tries)
+
+    @property
+    def assessment(self) -> Assessment | None:
+        return self.observation.judgement.assessment if self.observation else None
+
+    @property
+    def promoted(self) -> bool:
+        selection = self.observation.judgement.selection if self.observation else None
+        return bool(selection and selection.promoted)
+
+
+@dataclass
+class ReportData:
+    summary: Summary
+    plan: Plan
+    read: Reader
+
+    @cached_property
+    def chapters(self) -> list[AttemptData]:
+        return [self.chapter(record) for record in self.summary.attempts if record.folder]
+
+    @cached_property
+    def rounds(self) -> list[AttemptData]:
+        return [chapter for chapter in self.chapters if chapter.record.kind is Kind.ROUND]
+
+    @cached_property
+    def final(self) -> AttemptData | None:
+        finals = [chapter for chapter in self.chapters if chapter.record.kind in (Kind.FINAL, Kind.RUN)]
+        return finals[-1] if finals and self.summary.complete else None
+
+    @cached_property
+    def best(self) -> AttemptData | None:
+        return next((chapter for chapter in reversed(self.rounds) if chapter.promoted), None)
+
+    @property
+    def is_one_off(self) -> bool:
+        return any(record.kind is Kind.RUN for record in self.summary.attempts)
+
+    @property
+    def leading(self) -> AttemptData | None:
+        return self.final or self.best
+
+    @cached_property
+    def last_sampled(self) -> AttemptData | None:
+        sampled = (c for c in reversed(self.chapters) if c.observation and c.observation.judgement.pairs)
+        return next(sampled, None)
+
+    @property
+    def round_tokens(self) -> int | None:
+        known = [c.observation.usage for c in self.rounds if c.observation and c.observation.usage]
+        return sum(usage.input_tokens + usage.output_tokens for usage in known) if known else None
+
+    @property
+    def lacks_some_tokens(self) -> bool:
+        """Then a sum over the rounds is only a lower bound."""
+        return not all(chapter.observation and chapter.observation.usage for chapter in self.rounds)
+
+    @property
+    def conversation_tokens(self) -> int | None:
+        usage = self.final.observation.usage if self.final and self.final.observation else None
+        return usage.input_tokens + usage.output_tokens if usage else None
+
+    def chapter(self, record: AttemptRecord) -> AttemptData:
+        if not (record.assessment and record.assessment.evidence):
+            return AttemptData(record, damage="No score is shown, because frozen files were changed.")
+        try:
+            content = self.read(record.assessment.evidence.sha256, f"{record.folder}/observation.json")
+        except Conflict as refusal:
+            return AttemptData(record, damage=refusal.message)
+        return AttemptData(record, Observation.model_validate_json(content))
+
+    def not_verified(self) -> list[str]:
+        plan, leading = self.plan, self.leading.assessment if self.leading else None
+        observations = [chapter.observation for chapter in self.chapters if chapter.observation]
+        checks = [o.judgement.assessment.verdict for o in observations if o.facts.kind is Kind.CHECK]
+        gaps = {
+            "There is no final, so nothing is claimed. The best of several rounds flatters itself.": not self.final,
+            "Anything outside the stated scope, other workloads, and other machines.": plan.scope,
+            "What the quality check covers (no scope was stated), other workloads and machines.": not plan.scope,
+            "Significance: a fixed number of pairs was compared by medians.": plan.repetitions,
+            "The metric is what the protocol's script reported. We did not time it ourselves.": (
+                plan.metric.key and not (leading and leading.vouched_by in ("our_clock", "isolated_judge"))
+            ),
+            "That the candidate kept off the network: the plan opens it.": plan.network,
+            "That the quality check is isolated from the candidate: its script is not known to be.": (
+                plan.quality_command and not plan.isolated_judge
+            ),
+            "Quality: no validation command was given.": not plan.quality_command,
+            "That the timed runs computed the right thing: their outputs were not compared.": not (
+                plan.outputs or (plan.origin and plan.isolated_judge)
+            ),
+            "Cases that the agent could not see: there was no holdout.": not plan.holdout and not self.is_one_off,
+            "That the scripts run the candidate at all: no check has passed.": (
+                Verdict.PASS not in checks[-1:] and not self.is_one_off and not (plan.origin and plan.isolated_judge)
+            ),
+            "That the candidate kept to its own files: steps ran without a sandbox.": any(
+                not observation.facts.sandboxed for observation in observations
+            ),
+            "Token counts are as the caller, or its agent program, reported them.": any(
+                observation.usage for observation in observations
+            ),
+        }
+        return [text for text, applies in gaps.items() if applies]
+
+    def diff(self, chapter: AttemptData) -> list[str]:
+        """A round against the best of its time, and the final against the baseline."""
+        if chapter.observation is None or chapter.record.kind is Kind.CHECK:
+            return []
+        rival = chapter.observation.facts.rival
+        earlier = next((self.chapter(r) for r in self.summary.attempts if rival and r.id == rival.attempt_id), None)
+        try:
+            baseline = snapshot.parse(self.read(self.plan.baseline_sha256, "frozen/baseline.json"))
+            lines: list[str] = []
+            paths = [
+                path
+                for path in sorted({*_changes(earlier), *_changes(chapter)})
+                if _changes(earlier).get(path, baseline.get(path)) != _changes(chapter).get(path, baseline.get(path))
+            ]
+            for path in paths[:DIFF_FILES]:
+                before, after = (self._text(side, baseline, path) for side in (earlier, chapter))
+                if before is None or after is None or before == after:
+                    lines.append(f"=== {path}: changed in its permissions, or too large or not text")
+                else:
+                    lines += difflib.unified_diff(before, after, f"a/{path}", f"b/{path}", lineterm="")
+        except Conflict as refusal:
+            return [f"=== {refusal.message}"]
+        more = len(lines) > DIFF_LINES or len(paths) > DIFF_FILES
+        return [line[:500] for line in lines[:DIFF_LINES]] + ([f"=== cut short; {len(paths)} files changed"] * more)
+
+    def knowledge(self, chapter: AttemptData) -> list[Context | str]:
+        """What was delivered for a round. Text says why one cannot be shown."""
+        contexts: list[Context | str] = []
+        for sha256 in chapter.observation.facts.knowledge if chapter.observation else []:
+            try:
+                content = self.read(sha256, f"{chapter.record.folder}/knowledge/{sha256}.json")
+                contexts.append(Context.model_validate_json(content))
+            except Conflict as refusal:
+                contexts.append(refusal.message)
+        return contexts
+
+    def _text(self, side: AttemptData | None, baseline: snapshot.Manifest, path: str) -> list[str] | None:
+        entry = _changes(side).get(path, baseline.get(path))
+        if entry is None:
+            return []
+        if entry.size > DIFF_FILE_BYTES:
+            return None
+        where = f"{side.record.folder}/candidate" if side and path in _changes(side) else "frozen/baseline"
+        content = self.read(entry.sha256, f"{where}/{path}")
+        return None if b"\0" in content else content.decode(errors="replace").splitlines()
+
+
+def _changes(chapter: AttemptData | None) -> snapshot.Changes:
+    return chapter.observation.changes if chapter and chapter.observation else {}

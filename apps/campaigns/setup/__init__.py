@@ -1,0 +1,1 @@
+"""Starting a campaign: reading its settings, and freezing its baseline and protocol."""

@@ -1,0 +1,89 @@
+"""Judge an attempt again, from what its folder holds."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from apps.campaigns.attempts import blocks
+from apps.campaigns.rules import judge
+from apps.campaigns.rules.measuring import outputs
+from apps.campaigns.rules.plan import Plan
+from apps.campaigns.rules.records import Judgement, Kind, Order, SavedBlock, SavedStep, Verdict
+from apps.campaigns.schemas import Observation
+
+# The server gave up for a cause that lies outside the steps' records. That claims nothing.
+OUTSIDE_CAUSES = ("drift", "input_changed", "interrupted", "runner_deleted")
+ROUNDING = 1e-9  # logarithms may differ in their last digit between machines
+
+
+def flaw(
+    plan: Plan,
+    observation: Observation,
+    earlier: list[Observation],
+    described: list[dict[str, Any]],
+    results: Mapping[str, bytes],
+) -> str:
+    """What is wrong with its judgement, or nothing."""
+    if broken := _broken_succession(plan, observation, earlier):
+        return broken
+    told, facts = observation.judgement, observation.facts
+    if told.assessment.verdict is Verdict.INCONCLUSIVE and (
+        observation.error or told.assessment.reason in OUTSIDE_CAUSES
+    ):
+        return ""
+    saved = [_saved(block, results) for block in described]
+    for number, block in enumerate(saved):
+        if judge.next_move(plan, facts, saved[:number]) != block.orders:
+            return f"rests on a block of steps, number {number + 1}, that the rules did not call for"
+    again = judge.next_move(plan, facts, saved, told.changed_at_end)
+    if not isinstance(again, Judgement):
+        return "gives a verdict where the rules call for more steps"
+    if difference := outputs.difference(_substance(again), _substance(told), "its judgement", ROUNDING, ROUNDING):
+        return f"does not follow from the saved results: {difference.replace('the other side', 'the recomputation')}"
+    return ""
+
+
+def _broken_succession(plan: Plan, observation: Observation, earlier: list[Observation]) -> str:
+    facts = observation.facts
+    promoted = [other for other in earlier if other.judgement.selection and other.judgement.selection.promoted]
+    best = promoted[-1].facts.candidate_sha256 if promoted else None
+    finals = [other for other in earlier if other.facts.kind is Kind.FINAL]
+    if finals and (facts.kind is not Kind.FINAL or finals[-1].judgement.assessment.verdict is not Verdict.INCONCLUSIVE):
+        return "comes after the final"
+    if facts.kind is Kind.ROUND and (facts.rival.sha256 if facts.rival else None) != best:
+        return "was not held against the best of its time"
+    if facts.kind is Kind.FINAL and facts.candidate_sha256 != (best or plan.baseline_sha256):
+        return "did not measure the best candidate"
+    if facts.rules_version < max(plan.rules_version, *(other.facts.rules_version for other in earlier), 1):
+        return "was judged by older rules than those of its time"
+    if facts.kept_pairs != [
+        pair for last in finals[-1:] for pair in (*last.judgement.pairs, *last.judgement.other_pairs)
+    ]:
+        return "did not keep the pairs of the final's earlier try"
+    if finals and facts.rules_version > 1 and facts.seed != finals[-1].facts.seed:
+        return "did not keep the seeds of the final's earlier try"
+    return ""
+
+
+def _saved(block: dict[str, Any], results: Mapping[str, bytes]) -> SavedBlock:
+    wanted = [Order.from_label(label) for label in (*block["steps"], *block["unrun"])]
+    steps = [
+        SavedStep(
+            order=order,
+            exit_code=step["exit_code"],
+            seconds=step["seconds"],
+            result=results[step["result"]] if step["result"] else None,
+            result_problem=step["result_problem"],
+            changed=tuple(blocks.locate(path)[1] for path in step["changed"]),
+            changed_by=None if step["changed_by"] is None else wanted[step["changed_by"]],
+            usage=step.get("usage"),
+        )
+        for order, step in zip(wanted, block["steps"], strict=False)
+    ]
+    return SavedBlock(wanted, steps, block["ending"])
+
+
+def _substance(judgement: Judgement) -> dict[str, Any]:
+    """Without the wording, which a later release may improve."""
+    said = {**dict.fromkeys(["message", "warnings", "tries"], True), "pairing": {"reason"}}
+    words: Any = {"assessment": said, "selection": {"message"}, "changed_at_end": True, "cleanup_unknown": True}
+    return judgement.model_dump(mode="json", exclude=words)

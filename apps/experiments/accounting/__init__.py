@@ -1,0 +1,1 @@
+"""Groups of experiments as tables, the hours that a Project has used, and its cap on them."""

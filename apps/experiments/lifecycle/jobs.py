@@ -1,0 +1,121 @@
+"""The job that runs a command for a Task: in its directory, or in that directory's place on a remote Runner."""
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import TypedDict
+
+from django.db import IntegrityError
+
+from apps.accounts.users import Caller
+from apps.agents.lifecycle import scope
+from apps.agents.models import Task
+from apps.errors import Invalid, Refusal
+from apps.experiments.platforms import Handle, Place, Rejected
+from apps.projects import selection
+from apps.projects.storage import locations, sandboxes
+from apps.runners import access, transport
+from apps.runners.daemon.sandboxing import toolchains
+from apps.runners.daemon.wire import Job, Needs
+from apps.runners.machines.health import Unreachable
+from apps.runners.models import LOCAL, Execution
+from apps.runners.running import executions, isolation, placement
+
+KIND = "job"
+
+
+class Reach(TypedDict, total=False):
+    """What a job's sandbox gets because of who submitted it."""
+
+    shown: list[str]
+    may_confirm: bool
+
+
+def task_at(place: Place) -> Task:
+    return Task.objects.select_related("session__project", "created_by").defer("prompt").get(pk=place.task_id)
+
+
+def reached(place: Place) -> Task:
+    """Once its Runner is known to be connected, and still its to use."""
+    task = task_at(place)
+    selection.reach(Caller(task.created_by), task.session, place.runner)
+    return task
+
+
+def require_job_on_runner(place: Place, kind: str, workspace: str) -> None:
+    if kind != KIND or workspace not in (place.runner, transport.name_of(place.runner)):
+        where = transport.name_of(place.runner)
+        raise Invalid("invalid_arguments", f'On this platform, send kind "{KIND}" and workspace "{where}".')
+
+
+def start_once(resource: Handle, make: Callable[[Handle, Task, placement.Prefix], Job], wait: float = 0) -> Execution:
+    """The Execution has the resource's id. A Runner starts each id at most once, so this can be repeated."""
+    execution = Execution.objects.filter(pk=resource.id).first() or _store(resource, make)
+    if execution.state in Execution.LIVE:
+        executions.start(execution, wait)
+    return execution
+
+
+def prefix_for(task: Task, runner: str, environment: str | None) -> placement.Prefix:
+    """Whether its submitter may name it is for `reach` to say."""
+    return placement.prefix(sandboxes.unconfined(task.session, runner, task.directory), environment)
+
+
+def reach(
+    caller: Caller, task: Task, runner: str, argv: Sequence[str], environment: str | None, directory: Path | None = None
+) -> Reach:
+    """Refuses a job that this caller may not run there."""
+    isolation.admit(caller, runner)
+    view = sandboxes.viewpoint(caller, task.session, runner, task.directory)
+    shown = placement.prefix(view, environment).shown
+    if caller.at_console:
+        view = dataclasses.replace(view, folder=locations.mirror(task.session, runner, directory or task.directory))
+        shown += placement.named_in(view, argv, relative=True)
+        shown += toolchains.editable_packages(transport.machine(LOCAL)["toolchains"]) if runner == LOCAL else []
+    return Reach(shown=shown, may_confirm=access.is_keeper(caller))
+
+
+def compose(
+    caller: Caller,
+    task: Task,
+    argv: Sequence[str],
+    prefix: placement.Prefix,
+    needs: Needs,
+    env: Mapping[str, str],
+    given: Reach,
+    directory: Path | None = None,
+) -> Job:
+    runner = prefix.runner
+    scope.require_usable(task)
+    paths = (directory or task.directory, task.directory, *scope.roots(task))
+    cwd, *roots = locations.mirrors(task.session, runner, paths)
+    locations.note_use(task.session, runner)
+    shown = [*given.get("shown", []), *(prefix.shown if prefix.revision else [])]
+    sandboxed = isolation.admit(caller, runner)
+    return Job(
+        argv=list(argv),
+        cwd=cwd,
+        folders=roots[:1] if runner != LOCAL else [],
+        env={**prefix.variables(), "PYTHONUNBUFFERED": "1", **env},
+        writes=roots,
+        sandbox=scope.sandbox(task, runner, shown, may_confirm=given.get("may_confirm", False)) if sandboxed else None,
+        cpus=needs["cpus"],
+        gpus=needs["gpus"],
+        memory=needs["memory"],
+    )
+
+
+def _store(resource: Handle, make: Callable[[Handle, Task, placement.Prefix], Job]) -> Execution:
+    task = task_at(resource.place)
+    try:
+        prefix = prefix_for(task, task.runner, resource.environment)
+        job = make(resource, task, prefix)
+    except Unreachable:
+        raise
+    except Refusal as refusal:
+        raise Rejected(refusal.message) from refusal
+    where = {"runner": task.runner, "owner": resource.id, "stream": task.project_id, "subject": resource.id}
+    try:
+        return executions.create(resource.id, job, revision=prefix.revision, by=None, **where)
+    except IntegrityError:
+        return Execution.objects.get(pk=resource.id)

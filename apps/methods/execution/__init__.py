@@ -1,0 +1,1 @@
+"""A scope's jobs: queuing them, running their stages, and settling them."""

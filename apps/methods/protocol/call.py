@@ -1,0 +1,112 @@
+"""What a handler works with: the scope, who is asking, and the evidence that the reply will carry."""
+
+import json
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from apps.errors import Forbidden, NotFound
+from apps.ledger import evidence
+from apps.methods.contract.config import ScopeConfig
+from apps.methods.models import Artifact, Scope
+from apps.schemas import Document
+
+C = TypeVar("C", bound=ScopeConfig)
+# A node may be given any id, so its result must not pass for the job, source or candidate that has the same one.
+NAMED_BY_AGENTS = ("flow-result", "node-result")
+PAGE_ID = re.compile(r"(art_[0-9a-f]+)\.([1-9][0-9]{0,8})")
+
+
+@dataclass(frozen=True)
+class Hold:
+    name: str = ""
+    readers: tuple[str, ...] = ()
+
+    def columns(self) -> dict[str, str]:
+        return {"hold": self.name, "readers": " ".join(self.readers)}
+
+    @classmethod
+    def over(cls, artifacts: Iterable[Artifact]) -> "Hold":
+        """For what tells of them all. It is released with them only if they share one hold."""
+        holds = {artifact.hold: set(artifact.readers.split()) for artifact in artifacts if artifact.hold}
+        if not holds:
+            return cls()
+        return cls(
+            next(iter(holds)) if len(holds) == 1 else "several", tuple(sorted(set.intersection(*holds.values())))
+        )
+
+
+OPEN, OPERATOR_ONLY = Hold(), Hold("operator")
+
+
+@dataclass
+class Call:
+    scope: Scope
+    actor: str = ""  # empty for the server itself
+    hold: Hold = OPEN  # for all that it keeps from here on, its receipt too
+    evidence: dict[str, Artifact] = field(default_factory=dict)
+
+    def config(self, kind: type[C]) -> C:
+        config = self.scope.config
+        assert isinstance(config, kind)
+        return config
+
+    def keep(self, kind: str, content: bytes | str | Document | dict[str, Any], subject: str = "") -> Artifact:
+        """The same bytes again are the same artifact."""
+        if isinstance(content, Document | dict):
+            plain = content.camel() if isinstance(content, Document) else content
+            content = json.dumps(plain, indent=1, ensure_ascii=False, allow_nan=False)
+        content = content.encode() if isinstance(content, str) else content
+        return self.adopt(kind, evidence.store(content), len(content), subject)
+
+    def adopt(self, kind: str, sha256: str, size: int, subject: str = "", hold: Hold | None = None) -> Artifact:
+        """Bytes that the evidence store has already."""
+        hold = hold or self.hold
+        identity = evidence.digest([self.scope.id, kind, subject, hold.name, sha256])
+        own = {"kind": kind, "subject": subject, "actor": self.actor, "content_id": sha256, "size": size}
+        artifact = Artifact(id=f"art_{identity[:24]}", scope=self.scope, **own, **hold.columns())
+        Artifact.objects.bulk_create([artifact], ignore_conflicts=True)
+        return self.show(artifact)
+
+    def show(self, artifact: Artifact) -> Artifact:
+        if self.may_read(artifact):
+            self.evidence.setdefault(artifact.id, artifact)
+        return artifact
+
+    def may_read(self, artifact: Artifact) -> bool:
+        return not self.actor or artifact.is_open_to(self.actor)
+
+    def cite(self, cited: str) -> Artifact:
+        """By its own id or a page's, or the newest that records the thing with that id."""
+        whole = paged[1] if (paged := PAGE_ID.fullmatch(cited)) else cited
+        found = list(self.scope.artifacts.filter(pk=whole)) if cited.startswith("art_") else []
+        # Sorted here: asked for the order, SQLite walks the scope's whole ledger by its index on time.
+        found = found or sorted(
+            self.scope.artifacts.filter(subject=cited),
+            key=lambda one: (one.kind not in NAMED_BY_AGENTS, one.created_at),
+            reverse=True,
+        )
+        if not found:
+            message = f"There is no evidence for {cited[:100]!r}. Send an id that a reply gave; a job must have ended."
+            raise NotFound("evidence_not_found", message)
+        if (artifact := next(filter(self.may_read, found), None)) is None:
+            raise Forbidden("evidence_hidden", f"{cited[:100]} is not for {self.actor} to read, or not yet.")
+        return artifact
+
+    def cite_all(self, ids: Iterable[str]) -> list["Cited"]:
+        return [Cited.of(artifact) for artifact in {found.id: found for found in map(self.cite, ids)}.values()]
+
+    def release(self, hold: Hold) -> None:
+        for rows in (self.scope.artifacts.exclude(hold=""), self.scope.jobs):
+            rows.filter(hold=hold.name).update(**OPEN.columns())
+
+
+class Cited(Document):
+    id: str
+    kind: str
+    sha256: str
+
+    @classmethod
+    def of(cls, artifact: Artifact) -> "Cited":
+        return cls(id=artifact.id, kind=artifact.kind, sha256=artifact.content_id)

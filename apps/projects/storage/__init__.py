@@ -1,0 +1,1 @@
+"""A Project's files: workspaces, transfers, snapshots, and what its sandboxes show."""

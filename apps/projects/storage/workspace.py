@@ -1,0 +1,154 @@
+"""Which paths on the server a caller may name, and text files in a Session's workspace."""
+
+import contextlib
+import hashlib
+import io
+import os
+from collections.abc import Mapping
+from pathlib import Path, PurePosixPath
+from typing import IO
+
+from django.db import transaction
+from django.db.models import Q
+
+from apps.accounts.users import Caller
+from apps.errors import Forbidden, Invalid, NotFound
+from apps.ledger import events
+from apps.projects import organise
+from apps.projects.models import GrantedRoot, Session
+from apps.projects.schemas import FileText, Written
+from apps.projects.storage import private_paths
+from apps.runners.daemon.filesystem import paths, safe_paths, transfer
+from apps.runners.daemon.wire import Parcel
+from apps.runners.models import LOCAL, Sharing
+from apps.runners.running import isolation
+
+MAX_DEPTH = 64
+PAGE_BYTES = 4000
+
+
+def resolve(caller: Caller, session: Session, path: str, *, reading: bool = False) -> Path:
+    """The real path, links followed. A relative one starts in the workspace. To be read, it may be a read-only one."""
+    start = caller.bounds.resolve(".") if caller.bounds else session.workspace
+    resolved = Path(os.path.realpath(start / path))
+    if caller.bounds:
+        return resolved if reading and is_for_reading(session, resolved) else caller.bounds.resolve(path)
+    if may_name(caller, session, resolved, reading=reading):
+        return resolved
+    grant = f"`sciencediscovery project grant FOLDER --project {session.project_id}`"
+    if is_for_reading(session, resolved):
+        raise Forbidden(
+            "path_not_allowed", f"{path} lies in a read-only folder. Name one that the Project may write in."
+        )
+    raise Forbidden(
+        "path_not_allowed",
+        f"{path} is outside this Session's workspace and the folders granted to its Project. "
+        f"Staff can grant one with {grant}.",
+    )
+
+
+def may_name(caller: Caller, session: Session, real_path: Path, *, reading: bool = False) -> bool:
+    if reading and not caller.at_console and is_for_reading(session, real_path):
+        return True
+    if caller.bounds:
+        with contextlib.suppress(Forbidden):
+            return caller.bounds.resolve(str(real_path)) == real_path
+        return False
+    if caller.at_console or real_path.is_relative_to(session.workspace):
+        return True
+    grant = grant_of(session.project_id, real_path)
+    return grant is not None and not grant.read_only
+
+
+def is_granted(session: Session, real_path: Path) -> bool:
+    return grant_of(session.project_id, real_path) is not None
+
+
+def grant_of(project_id: str, real_path: Path) -> GrantedRoot | None:
+    """The innermost grant around a path, unless the path is no part of it. A grant may be as wide as a home."""
+    around = GrantedRoot.objects.filter(path__in=list(paths.lineage(str(real_path))))
+    own_or_written = around.filter(Q(project=project_id) | Q(read_only=False))
+    grant = max(own_or_written, key=lambda row: (len(row.path), row.project_id == project_id), default=None)
+    if grant is None or grant.project_id != project_id or _is_left_out(project_id, real_path, grant.path):
+        return None
+    return grant
+
+
+def is_for_reading(session: Session, real_path: Path) -> bool:
+    """Whether it lies in a folder that all of the Project's work may read."""
+    project, named = session.project_id, [str(real_path)]
+    if grant := grant_of(project, real_path):
+        is_shown = grant.read_only
+    else:
+        shared = [folder for folder in Sharing.of(LOCAL).read_only_folders if real_path.is_relative_to(folder)]
+        is_shown = bool(shared) and not _is_left_out(project, real_path, folder := max(shared, key=len))
+        is_shown = is_shown and not paths.lies_in(str(real_path), private_paths.of_other_projects(project, [folder]))
+    return is_shown and not private_paths.around(private_paths.closed_to_work(project), named)
+
+
+def _is_left_out(project_id: str, real_path: Path, given: str) -> bool:
+    of_others = private_paths.around(private_paths.closed_to_people(project_id), [str(real_path)])
+    return bool(of_others) or isolation.is_private(real_path, given)
+
+
+def relative_path(path: str) -> str:
+    """A path that stays inside whichever folder it is joined to, in its plain spelling."""
+    pure = PurePosixPath(path)
+    if pure.is_absolute() or ".." in pure.parts or "\0" in path or not pure.parts:
+        raise Invalid("invalid_path", f"{path!r} must be a relative path, with no '..' in it.")
+    if len(pure.parts) > MAX_DEPTH or len(path) > 1000 or any(len(os.fsencode(part)) > 255 for part in pure.parts):
+        raise Invalid("invalid_path", f"{path[:80]!r}… is too long, or more than {MAX_DEPTH} folders deep.")
+    return str(pure)
+
+
+def write_files(caller: Caller, session: Session, files: Mapping[str, str]) -> Written:
+    organise.session_for_work(caller, session.id)
+    targets = {_inside(session, path): text for path, text in files.items()}
+    for target in targets:
+        if target.is_dir() or any(parent in targets or parent.is_file() for parent in target.parents):
+            name = target.relative_to(session.workspace)
+            raise Invalid("invalid_path", f"{name} cannot be written: a name is used for both a file and a folder.")
+    for target, text in targets.items():
+        _replace(target, text.encode())
+    with transaction.atomic():
+        events.append(session.project_id, session.id, "workspace.written", caller, files=len(targets))
+    return Written(workspace=str(session.workspace), files=len(targets))
+
+
+def read_file(session: Session, path: str, offset: int = 0) -> FileText:
+    """One page of a text file, from a character offset."""
+    target = _inside(session, path)
+    if not target.is_file():
+        raise NotFound("file_not_found", f"The workspace has no file {path!r}.")
+    with io.TextIOWrapper(_opened(target), encoding="utf-8", errors="replace", newline="") as file:
+        skipped = 0
+        while skipped < offset and (chunk := file.read(min(offset - skipped, 2**20))):
+            skipped += len(chunk)
+        ahead = file.read(PAGE_BYTES + 1)
+    text = ahead.encode()[:PAGE_BYTES].decode(errors="ignore")
+    return FileText(path=path, text=text, next_offset=offset + len(text) if text != ahead else None)
+
+
+def _inside(session: Session, path: str) -> Path:
+    target = Path(os.path.realpath(session.workspace / relative_path(path)))
+    if session.workspace not in target.parents:
+        raise Forbidden("path_not_allowed", f"{path} leads out of the workspace.")
+    return target
+
+
+def _replace(target: Path, content: bytes) -> None:
+    """Whole or not at all, so that a full disk leaves the old text."""
+    try:
+        mode = target.stat().st_mode if target.is_file() else 0o644
+        file = {target.name: [hashlib.sha256(content).hexdigest(), mode, len(content)]}
+        transfer.receive(str(target.parent), file, Parcel(len(content), iter([content])))
+    except OSError as error:
+        raise Invalid("invalid_path", f"{target.name} cannot be written: {error.strerror}.") from error
+
+
+def _opened(target: Path) -> IO[bytes]:
+    """An agent may be at work here, and could have put a link in the path since it was checked."""
+    try:
+        return safe_paths.file(str(target))
+    except OSError as error:
+        raise Invalid("invalid_path", f"{target.name} cannot be opened: {error.strerror}.") from error

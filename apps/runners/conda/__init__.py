@@ -1,0 +1,1 @@
+"""Managed Python and R environments, and their revisions."""

@@ -1,0 +1,134 @@
+"""Run one job, with a log that can be read while it grows."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import time
+
+from ..filesystem import disk_reserve, safe_paths
+from ..filesystem.files import remove
+from ..filesystem.paths import route
+from ..processes import memory
+from ..processes.leftovers import Leftovers
+from ..processes.process import Command, Log, Parent, Ran, warn_descendants
+from ..programs import variables
+from ..sandboxing.sandbox import Sandboxed
+from ..wire import Job, JobCommand, StepRecord
+from .run import Run
+
+THREAD_POOLS = ("OMP", "OPENBLAS", "MKL", "BLIS", "NUMEXPR", "NUMBA")
+SEGMENT = 2**20  # the live log is at most two of these
+MAX_LEFTOVERS = 100
+GRACE_SECONDS = 10  # between SIGTERM and SIGKILL: time to write a checkpoint
+
+
+class JobRun(Run):
+    def __init__(self, job: Job, data_dir: str, folder: str) -> None:
+        super().__init__(data_dir, folder, job, alone=False)
+        self.job, self.kept = job, Log()
+        self.warned_at: float | None = None
+        self.limit: memory.Limit | None = None
+
+    def work(self) -> str:
+        if self.cancelled():
+            return "cancelled"
+        job, tmp, started_at, seconds = self.job, f"{self.folder}/tmp", time.time(), 0.0
+        os.mkdir(tmp)
+        os.sched_setaffinity(0, self.cores)
+        if size := job.get("memory"):
+            self.limit = memory.limit(size)
+        try:
+            for path in job.get("folders", []):
+                with safe_paths.folder(path, create=True):
+                    pass
+            parent = Parent()
+            for command in [*job.get("before", []), job]:
+                ran = self._run(parent, command, tmp)
+                seconds += ran.seconds
+                self.kept.add(ran.stderr)
+                if ran.exit_code != 0 or self.warned_at is not None:
+                    break
+        finally:
+            remove(tmp)
+            if self.limit:
+                self.limit.close()
+        disk_reserve.insist(self.folder, self._keep_log)
+        self.record(
+            StepRecord(
+                index=0,
+                started_at=started_at,
+                seconds=seconds,
+                exit_code=ran.exit_code,
+                changed=[],
+                changed_by=None,
+                result_problem="",
+                files=["stdout"],
+                usage=ran.usage,
+            )
+        )
+        remove(f"{self.folder}/log.older")
+        remove(f"{self.folder}/log")
+        return "finished" if self.warned_at is None else "cancelled" if self.cancelled() else "timed_out"
+
+    def _run(self, parent: Parent, asked: JobCommand, tmp: str) -> Ran:
+        job, home = self.job, "/tmp" if self.job["sandbox"] else tmp
+        inherited = variables(job.get("inherit", []))
+        threads = {f"{pool}_NUM_THREADS": str(job["cpus"]) for pool in THREAD_POOLS if job.get("cpus")}
+        env = {"HOME": home, "TMPDIR": home, **threads, **inherited, **job["env"], **self.gpu_variables()}
+        with contextlib.ExitStack() as held:
+            held.enter_context(safe_paths.folder(job["cwd"]))
+            command = Command(asked["argv"], job["cwd"], env)
+            if not job["sandbox"]:
+                return self._watched(parent, command)
+            given = job["sandbox"].copy()
+            # The machine's own variables name its certificates and settings.
+            given["shown"] = given["shown"] + [
+                step for path in inherited.values() if os.path.isabs(path) for step in route(path)
+            ]
+            sandbox = Sandboxed(given, self.data_dir, [job["cwd"], *asked["writes"]])
+            ran = self._watched(parent, held.enter_context(sandbox.around(command, tmp=tmp, status=True)))
+            return ran._replace(stderr=ran.stderr + sandbox.explain(ran, self.kept.content(), job["cwd"]))
+
+    def _watched(self, parent: Parent, command: Command) -> Ran:
+        limit, leftovers = self.limit, Leftovers()
+        starting = limit.covering if limit else contextlib.nullcontext
+        ran = parent.run(command, self._must_stop, self._print, starting=starting, leftovers=leftovers)
+        if ran.usage and leftovers.names:
+            ran.usage["left_running"] = leftovers.names[:MAX_LEFTOVERS]
+        if ran.usage and limit and limit.is_exceeded(at_end=True):
+            ran.usage["exceeded_memory"] = limit.size
+            return ran._replace(exit_code=128 + signal.SIGKILL)
+        return ran
+
+    def _keep_log(self) -> None:
+        with open(f"{self.folder}/0.stdout", "wb") as file:
+            file.write(self.kept.content())
+
+    def _print(self, chunk: bytes) -> None:
+        self.kept.add(chunk)
+        # A full disk must not end the job: it may be writing its results elsewhere.
+        with contextlib.suppress(OSError), open(f"{self.folder}/log", "ab") as live:
+            live.write(chunk)
+            if live.tell() > SEGMENT:
+                os.replace(f"{self.folder}/log", f"{self.folder}/log.older")
+
+    def _must_stop(self) -> bool:
+        if self.limit and self.limit.is_exceeded():
+            return True
+        overdue = time.monotonic() - self.began > self.job.get("time_limit", float("inf"))
+        if self.warned_at is None and (overdue or self.cancelled()):
+            self.warned_at = time.monotonic()
+            warn_descendants()
+        return self.warned_at is not None and time.monotonic() - self.warned_at > GRACE_SECONDS
+
+
+def tail(folder: str, size: int) -> bytes:
+    text = b""
+    for name in ("0.stdout",) if os.path.exists(f"{folder}/0.stdout") else ("log", "log.older"):
+        with contextlib.suppress(FileNotFoundError), open(f"{folder}/{name}", "rb") as file:
+            wanted = size - len(text)
+            file.seek(max(0, os.fstat(file.fileno()).st_size - wanted))
+            text = file.read(wanted) + text
+    return text

@@ -1,0 +1,1 @@
+"""Files on a Runner: safe paths, sealed copies, transfers and locks."""

@@ -1,0 +1,1 @@
+"""Running one command: timing it, limiting it, and ending all that it started."""

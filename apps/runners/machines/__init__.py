@@ -1,0 +1,1 @@
+"""The catalog of machines: adding them, probing them, and what they share."""

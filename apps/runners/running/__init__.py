@@ -1,0 +1,1 @@
+"""Executions on a Runner: placing, isolating, starting, watching and collecting them."""

@@ -1,0 +1,37 @@
+"""Start an interactive program on this machine, so that it ends with its caller. See daemon/watchdog.py."""
+
+import json
+import os
+import subprocess
+from collections.abc import Callable
+from pathlib import Path
+
+from apps.runners.daemon.programs import program, variables
+from apps.runners.daemon.wire import Job
+from apps.runners.machines import local_host
+from apps.runners.models import LOCAL
+from apps.runners.transport import machine
+
+
+def spawn(job: Job, *, lock: Path, tmp: Path) -> tuple[subprocess.Popen[bytes], Callable[[], None]]:
+    """The process, and the function that cuts its lifeline."""
+    local_host.require_here("Agents run")
+    data_dir = machine(LOCAL)["data_dir"]
+    theirs, ours = os.pipe()
+    lifeline = os.fdopen(ours, "wb")
+    try:
+        process = subprocess.Popen(
+            program("watchdog", str(theirs), data_dir, str(lock), str(tmp)),
+            cwd="/",
+            env=variables(),
+            pass_fds=[theirs],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            start_new_session=True,
+        )
+    finally:
+        os.close(theirs)
+    lifeline.write(json.dumps(job).encode() + b"\n")
+    lifeline.flush()
+    return process, lifeline.close

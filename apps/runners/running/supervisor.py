@@ -1,0 +1,101 @@
+"""The one long-lived process of a lab. It watches live Executions, so that no worker has to wait for one."""
+
+import contextlib
+import logging
+import threading
+import time
+
+from django.db import InterfaceError, OperationalError, connections
+
+from apps.ledger import leases, queue, work
+from apps.ledger.models import Duty
+from apps.runners.machines.health import Unreachable
+from apps.runners.models import LOCAL, Execution
+from apps.runners.running import executions
+
+DUTY = "supervisor"
+PERIOD_SECONDS = 0.2
+REMOTE_PERIOD_SECONDS = 0.5
+BACK_OFF_SECONDS = 30
+
+logger = logging.getLogger(__name__)
+_left_alone_until: dict[str, float] = {}
+_watchers: dict[str, threading.Thread] = {}
+
+
+def is_running() -> bool:
+    duty = Duty.objects.filter(name=DUTY).first()
+    return duty is not None and leases.is_held(duty)
+
+
+def watch_once(runner: str = LOCAL) -> None:
+    live = Execution.objects.filter(runner=runner, state__in=Execution.LIVE).defer("block")
+    rows = [row for row in live if _left_alone_until.get(row.id, 0) <= time.monotonic()]
+    try:
+        statuses = executions.statuses(runner, rows)
+    except OSError:
+        statuses = {}  # each is asked for by itself, which shows whose fault it is
+    for execution in rows:
+        try:
+            if execution.cancel_unsent:
+                executions.send_cancel(execution)
+            executions.collect(execution, statuses.get(execution.id))
+        except (OperationalError, InterfaceError, Unreachable):
+            raise
+        except Exception as error:  # one bad row must not jam the loop; its owner's scan deals with it
+            logger.warning("Could not collect %s: %r", execution.id, error)
+            _left_alone_until[execution.id] = time.monotonic() + BACK_OFF_SECONDS
+
+
+def watch_all_once() -> None:
+    """For a process that stands in while no server is up."""
+    for runner in _busy_runners():
+        with contextlib.suppress(Unreachable):
+            watch_once(runner)
+
+
+def run(stop: threading.Event) -> None:
+    """A second supervisor stands by, and takes over when the first one's lease ends."""
+    queue.load()
+    while not stop.is_set():
+        try:
+            with leases.hold_duty(DUTY) as lease:
+                while lease and lease.row.exists() and not stop.wait(PERIOD_SECONDS):
+                    _watch_all(stop)
+                    for kind in work.kinds():
+                        kind.supervise()
+        except (OperationalError, InterfaceError) as error:
+            logger.warning("The database is not answering: %s", error)
+            connections.close_all()
+        for kind in work.kinds():
+            kind.stop_supervising()
+        stop.wait(1)
+
+
+def _busy_runners() -> list[str]:
+    return list(Execution.objects.filter(state__in=Execution.LIVE).values_list("runner", flat=True).distinct())
+
+
+def _watch_all(stop: threading.Event) -> None:
+    """Each remote machine has a thread, so that one that hangs delays no other."""
+    for runner in _busy_runners():
+        if runner == LOCAL:
+            watch_once()
+        elif runner not in _watchers or not _watchers[runner].is_alive():
+            _watchers[runner] = threading.Thread(target=_watch_remote, args=(runner, stop), daemon=True)
+            _watchers[runner].start()
+
+
+def _watch_remote(runner: str, stop: threading.Event) -> None:
+    try:
+        while runner in _busy_runners() and not stop.is_set():
+            watch_once(runner)
+            stop.wait(REMOTE_PERIOD_SECONDS)
+        return
+    except Unreachable:
+        pass  # its card says so
+    except Exception as error:
+        logger.warning("Could not watch %s: %r", runner, error)
+    finally:
+        connections.close_all()
+    stop.wait(1)

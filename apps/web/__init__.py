@@ -1,0 +1,1 @@
+"""What the pages, the admin and the REST API share."""
