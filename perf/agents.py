@@ -76,7 +76,8 @@ def sleeping(live_agent_server):
         "/api/experiments", args=["sleep", "3600"], name="long", session=live_agent_server.session
     )["experiment"]
     processes, share = load(live_agent_server)
-    seed = f"from perf.sleepers import put_to_sleep; put_to_sleep({SLEEPERS}, {live_agent_server.session!r}, {job['name']!r})"
+    arguments = (SLEEPERS, live_agent_server.session, job["name"])
+    seed = f"from perf.sleepers import put_to_sleep; put_to_sleep{arguments!r}"
     subprocess.run(
         [*live_agent_server.lab.program, "manage", "shell", "-v0", "-c", seed],
         env=live_agent_server.lab.env,

@@ -14,8 +14,10 @@ from apps.projects import organise, selection
 from apps.runners.daemon.sandboxing import sandbox
 from apps.runners.models import Host
 from apps.runners.remote import pool
+from sciencediscovery.cli import transport
 from tests import isolation, sample
 from tests.campaign_driver import CampaignDriver
+from tests.command_line import CommandLine
 from tests.disk import disk  # noqa: F401 - a fixture
 from tests.fake_agents import FakeAgents, Outsider
 from tests.programs import browser, need, page, postgres, provisioner  # noqa: F401 - fixtures
@@ -129,6 +131,12 @@ def fake_agents(console, monkeypatch):
 @pytest.fixture
 def agent(fake_agents):
     return Outsider(fake_agents)
+
+
+@pytest.fixture
+def cli(console, monkeypatch, capsys):
+    yield CommandLine(monkeypatch, capsys)
+    transport.transport.cache_clear()
 
 
 @pytest.fixture

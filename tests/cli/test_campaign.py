@@ -1,39 +1,27 @@
-"""The campaign commands' own logic, called in this process."""
+"""The campaign commands' own logic, in this process."""
 
 import shutil
-from unittest import mock
 
-import pytest
-import typer
-from sciencediscovery.cli.lab import Which
-from sciencediscovery.cli.local import LocalLab
-
-from apps.campaigns.arguments import RoundArguments
-from sciencediscovery.cli import campaign, records, remote
+from apps.campaigns.models import Attempt
+from tests import sample
 
 
-def test_auto_exits_with_2_on_a_blocked_campaign(campaign_driver, fake_agents, monkeypatch):
-    monkeypatch.setattr(campaign, "open_lab", LocalLab)
+def test_auto_exits_with_2_on_a_blocked_campaign(campaign_driver, fake_agents, cli):
     campaign_driver.start().edit(1, "sys.exit(1)").round()
-    with pytest.raises(typer.Exit) as ended:
-        campaign.auto("worker", id=campaign_driver.id)
-    assert (ended.value.exit_code, bool(campaign_driver.campaign.pilot())) == (2, True)
+    assert cli.run("campaign", "auto", "--agent=worker", "--id", campaign_driver.id, code=2)["pilot_task_id"]
 
 
-def test_a_copied_folder_gets_its_report_on_a_computer_that_names_a_server(campaign_driver, tmp_path, monkeypatch):
-    campaign_driver.start(name="Copied").status()
-    monkeypatch.setenv("SCIENCEDISCOVERY_URL", "https://lab.invalid")
-    monkeypatch.setattr(records, "open_lab", lambda: remote.RemoteLab(mock.Mock()))
-    records.dashboard(shutil.copytree(campaign_driver.directory, tmp_path / "copy"), tmp_path / "report.html")
+def test_a_copied_folder_gets_its_report_on_a_computer_that_names_a_server(campaign_driver, cli, console, tmp_path):
+    copy = shutil.copytree(campaign_driver.start(name="Copied").directory, tmp_path / "copy")
+    cli.on_laptop(console.user).run("dashboard", "--input", copy, "--output", tmp_path / "report.html")
     assert "<h1>Copied" in (tmp_path / "report.html").read_text()
 
 
-def test_a_declared_file_that_a_laptop_deleted_is_removed_on_the_server(tmp_path, monkeypatch):
-    (tmp_path / "kept.py").touch()
-    client, workspace = mock.Mock(), mock.MagicMock()
-    client.get.return_value = {"session_id": "s", "include": ["kept.py", "old.py"], "cache_dirs": []}
-    client.post.return_value = {"attempt_id": "a"}
-    workspace.listing = lambda target: {"files": {f"{target}/old.py": ("0" * 64, 0o644, 1)}}
-    monkeypatch.setattr(remote, "RemoteFiles", lambda *_: workspace)
-    remote.RemoteLab(client).round(Which(id="c", directory=None), RoundArguments(candidate=str(tmp_path)), None)
-    assert [name.rpartition("/")[2] for name in workspace.receive.call_args.kwargs["remove"]] == ["old.py"]
+def test_a_declared_file_that_a_laptop_deleted_is_removed_on_the_server(cli, console, tmp_path):
+    sample.write(tmp_path, {"repo/kept.py": "", "repo/old.py": ""})
+    which, commands = ("--directory", tmp_path / "campaign"), ("--measure-command=true", "--quality-command=true")
+    declared = ("--repo", tmp_path / "repo", "--include=kept.py", "--include=old.py")
+    cli.on_laptop(console.user).run("campaign", "start", *which, *declared, *commands)
+    (tmp_path / "repo/old.py").unlink()
+    cli.run("campaign", "round", *which, "--no-wait")
+    assert Attempt.objects.get().changes == {"old.py": None}

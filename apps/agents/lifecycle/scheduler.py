@@ -120,7 +120,7 @@ def end(task: Task, outcome: Task.State, summary: str, by: Caller | None = None,
     pending = task.notifications.filter(state=Notification.State.PENDING).exclude(turns__state__in=Turn.LIVE)
     pending.update(state=Notification.State.ABANDONED, ended_at=timezone.now())
     facts = {"title": task.title, "status": outcome, "summary": summary[:SUMMARY_CHARACTERS]}
-    post(task.id, outcome, failed=outcome != State.COMPLETED, facts=facts | {"directory": task.directory})
+    record_result(task.id, outcome, failed=outcome != State.COMPLETED, facts=facts | {"directory": task.directory})
     for successor in task.successors.all():
         with state.changing(successor):
             reschedule(successor)

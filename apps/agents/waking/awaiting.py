@@ -1,4 +1,4 @@
-"""What a Task awaits. The owner of a thing registers it and reports on it; `scheduler.record_result` gives its result."""
+"""What a Task awaits. The app that owns the work registers it here, and ends it with `scheduler.record_result`."""
 
 from typing import Any
 
