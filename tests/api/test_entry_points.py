@@ -90,8 +90,14 @@ class EntryPoints:
     """Each method gives the reply in snake_case, or None if the operation does not have that entry point."""
 
     def __init__(self, world, outsider, cli, api, client):
-        self.outsider, self.cli, self.api, self.client, self.user = outsider, cli, api, client, outsider.caller.user
-        running = {"task": outsider.task_id, "experiment": outsider.submit("running")}
+        self.outsider, self.cli, self.api, self.client, self.user = (
+            outsider,
+            cli,
+            api,
+            client,
+            outsider.fake_agents.caller.user,
+        )
+        running = {"task": outsider.task_id, "experiment": outsider.toy("running")["experiment"]["id"]}
         self.ids = world.ids | running
         client.force_login(self.user)
 

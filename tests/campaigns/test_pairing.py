@@ -8,11 +8,11 @@ import sys
 import pytest
 
 from apps.campaigns.arguments import RunArguments
-from apps.campaigns.attempts import compare, steps
+from apps.campaigns.attempts import compare
 from apps.campaigns.storage.verify import verify
 from apps.runners.daemon.processes.usage import Meter
 from apps.runners.models import Execution, Step
-from apps.runners.running import executions
+from apps.runners.running import executions, logs
 from tests import sample
 from tests.campaign_driver import outcome
 from tests.programs import need
@@ -28,7 +28,7 @@ def spinning(campaign_driver, seconds, *more):
 
 
 def printed(campaign_driver, reply, prefix):
-    return [steps.record_of(step).stdout for step in campaign_driver.steps(reply) if step.name.startswith(prefix)]
+    return [logs.stored(step.stdout_id) for step in campaign_driver.steps(reply) if step.name.startswith(prefix)]
 
 
 @pytest.mark.parametrize("runner", ["local", "box"])

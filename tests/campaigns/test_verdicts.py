@@ -13,7 +13,8 @@ import types
 
 import pytest
 
-from apps.campaigns.attempts import steps, submit
+from apps.campaigns.attempts import submit
+from apps.runners.running import logs
 from tests import sample
 from tests.campaign_driver import CampaignDriver, outcome
 from tests.programs import need
@@ -163,7 +164,7 @@ def test_a_flood_of_bytes_leaves_a_short_tail_and_flat_memory(campaign_driver):
     assert "\0" not in reply.assessment.message
     assert int(reply.assessment.message.split()[-2]) < 5000
     assert ours < 20e6
-    assert "bytes left out" in steps.record_of(campaign_driver.steps(reply)[-1]).stdout
+    assert "bytes left out" in logs.stored(campaign_driver.steps(reply)[-1].stdout_id)
 
 
 def test_an_edit_that_keeps_size_and_time_runs_despite_a_stale_cache(campaign_driver):

@@ -121,17 +121,18 @@ def test_a_bad_setting_gets_its_cause(tmp_path, name, value, cause):
     assert cause in Lab(tmp_path, **{name: value}).run("campaign", "list", code=2)["error"]
 
 
-def test_people_projects_and_tokens(lab):
-    assert "/sign-in/" in lab.run("user", "create", "guest")["sign_in_url"]
-    assert "already exists" in lab.run("user", "create", "guest", code=2)["error"]
-    project = ("--project", lab.run("project", "create", "Fluids")["id"])
-    assert lab.run("project", "member", "guest", "--role", "editor", *project)["role"] == "editor"
-    assert lab.run("project", "grant", ".", *project)["roots"] == [str(lab.folder)]
-    assert lab.run("session", "create", "First", *project) in lab.run("session", "list")["sessions"]
-    assert "Fluids" in [row["name"] for row in lab.run("project", "list")["projects"]]
-    token = lab.run("token", "create", "--user", "guest", "--expires-in-days", 2)
-    lab.run("token", "revoke", token["id"])
-    assert lab.run("token", "list")["tokens"][0]["revoked_at"]
+def test_people_projects_and_tokens(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert "/sign-in/" in cli.run("user", "create", "guest")["sign_in_url"]
+    assert "already exists" in cli.run("user", "create", "guest", code=2)["error"]
+    project = ("--project", cli.run("project", "create", "Fluids")["id"])
+    assert cli.run("project", "member", "guest", "--role", "editor", *project)["role"] == "editor"
+    assert cli.run("project", "grant", ".", *project)["roots"] == [str(tmp_path)]
+    assert cli.run("session", "create", "First", *project).items() <= cli.run("session", "list")["sessions"][0].items()
+    assert "Fluids" in [row["name"] for row in cli.run("project", "list")["projects"]]
+    token = cli.run("token", "create", "--user", "guest", "--expires-in-days", 2)
+    cli.run("token", "revoke", token["id"])
+    assert cli.run("token", "list")["tokens"][0]["revoked_at"]
 
 
 def test_connect_prints_each_agents_configuration(lab):

@@ -3,6 +3,7 @@
 import json
 import sys
 
+from apps.agents.models import Harness
 from tests.lab import Lab
 
 
@@ -23,20 +24,20 @@ def test_an_experiment_is_submitted_waited_for_and_read(tmp_path):
     assert lab.run("wait", "exp_none", code=2)["code"] == "result_not_found"
 
 
-def test_a_harness_a_profile_and_a_task(tmp_path):
-    lab = Lab(tmp_path, SOME_KEY="hush")
-    assert lab.run("harness", "set", "codex", "--program=/no/such", code=2)["code"] == "program_not_found"
-    harness = lab.run("harness", "set", "codex", "--program", sys.executable, "--env=SOME_KEY")
-    assert (harness["environment"], b"hush" in (lab.home / "db.sqlite3").read_bytes()) == (["SOME_KEY"], False)
+def test_a_harness_a_profile_and_a_task(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path), monkeypatch.setenv("SOME_KEY", "hush")
+    assert cli.run("harness", "set", "codex", "--program=/no/such", code=2)["code"] == "program_not_found"
+    harness = cli.run("harness", "set", "codex", "--program", sys.executable, "--env=SOME_KEY")
+    assert (harness["environment"], "hush" in str(Harness.objects.values())) == (["SOME_KEY"], False)
 
-    lab.run("profile", "set", "a", "--harness=codex", "--experiment-mcp")
+    cli.run("profile", "set", "a", "--harness=codex", "--experiment-mcp")
     (tmp_path / "agents.json").write_text(
-        json.dumps(lab.run("profile", "export"), indent=1), "utf-8-sig", newline="\r\n"
+        json.dumps(cli.run("profile", "export"), indent=1), "utf-8-sig", newline="\r\n"
     )
-    assert lab.run("profile", "import", "agents.json")["agents"][0]["experiment_mcp"] is True
+    assert cli.run("profile", "import", "agents.json")["agents"][0]["experiment_mcp"] is True
 
     (tmp_path / "prompt.txt").write_bytes(b"\xef\xbb\xbfOne.\r\nTwo.")
-    task = lab.run("task", "create", "--agent=a", "--prompt-file=prompt.txt")
+    task = cli.run("task", "create", "--agent=a", "--prompt-file=prompt.txt")
     assert (task["prompt"], task["title"]) == ("One.\nTwo.", "One. Two.")
-    assert lab.run("task", "cancel", task["id"])["state"] == "cancelled"
-    assert lab.run("task", "resume", task["id"], code=2)["code"] == "task_ended"
+    assert cli.run("task", "cancel", task["id"])["state"] == "cancelled"
+    assert cli.run("task", "resume", task["id"], code=2)["code"] == "task_ended"

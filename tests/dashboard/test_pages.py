@@ -31,7 +31,7 @@ from apps.projects.models import Membership, Webhook
 from apps.projects.storage import locations
 from apps.runners.arguments import Sources
 from apps.runners.conda import environments
-from apps.runners.models import Environment, Host
+from apps.runners.models import Environment, Host, Sharing
 from tests.fake_agents import crash
 from tests.methods.cast import Cast
 
@@ -119,7 +119,7 @@ def test_every_model_is_in_the_admin_with_filters_and_search(signed_in, campaign
     call = Call(Cast.create(fake_agents.caller, "internagent-1-5").scope)
     authorizations.ask(call, "run", "Run", {}, call.cite("configuration")), call.scope.links.create()
     call.scope.jobs.create(inputs={}, stages=[]), Pace.objects.create(service="s", next_at=timezone.now())
-    SignInTry.objects.create()
+    SignInTry.objects.create(), Sharing.objects.create(runner="local")
     ours = {model for model in apps.get_models() if model.__module__.startswith("apps.")}
     for model in ours - {Activity, Marker, Webhook}:  # the Task's page shows the first; the others are secrets
         options, name = admin.site.get_model_admin(model), f"admin:{model._meta.app_label}_{model._meta.model_name}"

@@ -1,7 +1,9 @@
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
-from django.db import transaction
+
+from apps.accounts.users import Boundsfrom django.db import transaction
 from django.utils import timezone
 
 from apps.errors import Refusal
@@ -55,7 +57,7 @@ def test_no_token_grants_but_one_can_refuse_or_revoke(call, api, console, signed
     named = ask(call)
     assert api.post(f"/api/authorizations/{named}/grant", {}).json()["code"] == "person_only"
     assert api.post(f"/authorizations/{named}/grant").url.startswith("/sign-in")
-    for caller in (console, replace(console, at_console=False, bounds=object())):
+    for caller in (console, replace(console, at_console=False, bounds=Bounds(call.scope.stream, "", "", "", Path))):
         with pytest.raises(Refusal, match="Only a person"):
             authorizations.grant(caller, Authorization.objects.get(), GrantArguments())
     api.post(f"/api/authorizations/{named}/refuse", {"reason": "Too hot"})

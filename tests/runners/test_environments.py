@@ -128,10 +128,10 @@ def test_what_cannot_be_done_is_refused_and_leaves_no_revision(conda, envs, api,
 def test_an_existing_prefix_can_be_named_but_not_the_runners_own_files(sandboxed, envs, machine, box):
     machine.write("ada", {"venv/bin/tool": "#!/bin/sh\necho mine"}, 0o755)
     assert envs.run("tool", environment="~/venv")["output"] == "mine\n"
-    named = ("/nowhere", box.facts["data_dir"], "~/.ssh", "../ses_other")
+    named = ("/nowhere", "~/.ssh", box.facts["data_dir"], "../ses_other")
     assert [envs.run("true", environment=path)["code"] for path in named] == [
-        "invalid_environment",
-        *["path_not_allowed"] * 3,
+        *["invalid_environment"] * 2,
+        *["path_not_allowed"] * 2,
     ]
 
 

@@ -213,10 +213,10 @@ def test_a_measurement_has_the_machine_or_if_shared_only_its_gpus(runner):
     runner.block("alone", "true")
     assert runner.states("alone") == ["queued"]
     runner.job("late", "true")
-    assert runner.states("late") == ["queued"]  # or a stream of jobs would keep the measurement waiting for ever
+    late = runner.until("late", "ended")["steps"][0]  # a waiting measurement does not idle the machine
     (runner.work / "go").touch()
-    alone, late = (runner.until(name, "ended")["steps"][0] for name in ("alone", "late"))
-    assert alone["started_at"] + alone["seconds"] < late["started_at"]
+    alone = runner.until("alone", "ended")["steps"][0]
+    assert late["started_at"] + late["seconds"] < alone["started_at"]
 
 
 def test_files_travel_both_ways_and_a_damaged_one_does_not_arrive(runner, tmp_path):

@@ -75,7 +75,7 @@ def test_a_newcomer_goes_from_a_bare_machine_to_a_result(server, lab_page, sshd)
     expect(card).to_contain_text(sshd.fingerprint)
     card.get_by_role("button", name="Accept this fingerprint").click()
     expect(card.locator(".badge").first).to_have_text("connected")
-    expect(card).to_contain_text("can read each other's files")
+    expect(card).to_contain_text("bubblewrap")
 
     page.get_by_role("link", name="Scientific environments").click()
     page.get_by_role("link", name="gpu-1").click()

@@ -268,4 +268,4 @@ def test_an_environment_on_the_local_runner_is_said_to_be_lost(console, api, hom
     record = api.get("/api/runners/local/environments/env").json()
     assert (record["state"], record["currentRevision"]) == ("lost", None)
     with pytest.raises(Conflict, match="no longer on the machine"):
-        placement.prefix("local", environment.current_id, "")
+        placement.managed_prefix("local", environment.current_id)
