@@ -265,6 +265,7 @@ SPECTACULAR_SETTINGS = {
         "CampaignStateEnum": ["active", "blocked", "completed"],
         "AttemptKindEnum": ["round", "final", "check", "run"],
         "ProfileRoleEnum": ["worker", "main", "leader"],
+        "TokenKindEnum": ["agent", "personal"],
         "MetricClockEnum": ["wall", "cpu"],
         "MetricScaleEnum": ["ratio", "difference"],
         "DispatchStateEnum": ["prepared", "dispatched", "bound"],

@@ -15,7 +15,6 @@ from apps.ledger.models import Event
 from apps.projects import organise
 from apps.projects.arguments import ProjectArguments, SessionArguments
 from apps.projects.models import Role
-from tests.lab import Lab
 
 
 def usable(project):
@@ -118,22 +117,21 @@ def test_the_admin_sets_the_list_and_the_profile_form_offers_what_is_allowed(fak
     assert [kind.removeprefix("harness.") for kind, *_ in trail()] == ["allowed", "withdrawn"] * 2
 
 
-def test_the_commands_allow_list_and_withdraw(tmp_path):
-    lab = Lab(tmp_path)
-    first, second = (lab.run("project", "create", name)["id"] for name in "AB")
+def test_the_commands_allow_list_and_withdraw(cli):
+    first, second = (cli.run("project", "create", name)["id"] for name in "AB")
     set_it = ("harness", "set", "codex", "--program", sys.executable)
-    assert lab.run(*set_it, "--project=prj_none", code=2)["code"] == "project_not_found"
-    assert lab.run("harness", "allow", "codex", "--project", first, code=2)["code"] == "harness_not_found"
-    assert lab.run(*set_it, "--project", first)["projects"] == [first]
-    assert lab.run("harness", "allow", "codex", code=2)["code"] == "invalid_arguments"
-    lab.run("harness", "allow", "codex", "--project", second, "--every-project")
-    kept = lab.run(*set_it)
+    assert cli.run(*set_it, "--project=prj_none", code=2)["code"] == "project_not_found"
+    assert cli.run("harness", "allow", "codex", "--project", first, code=2)["code"] == "harness_not_found"
+    assert cli.run(*set_it, "--project", first)["projects"] == [first]
+    assert cli.run("harness", "allow", "codex", code=2)["code"] == "invalid_arguments"
+    cli.run("harness", "allow", "codex", "--project", second, "--every-project")
+    kept = cli.run(*set_it)
     assert (kept["projects"], kept["every_project"]) == ([first, second], True)
     withdraw = ("harness", "withdraw", "codex", "--project", first)
-    assert lab.run(*withdraw, code=2)["code"] == "every_project_allowed"
-    lab.run(*withdraw, "--every-project")
-    assert lab.run(*withdraw, code=2)["code"] == "project_not_allowed"
-    (listed,) = lab.run("harness", "list")["harnesses"]
+    assert cli.run(*withdraw, code=2)["code"] == "every_project_allowed"
+    cli.run(*withdraw, "--every-project")
+    assert cli.run(*withdraw, code=2)["code"] == "project_not_allowed"
+    (listed,) = cli.run("harness", "list")["harnesses"]
     assert (listed["projects"], listed["every_project"]) == ([second], False)
 
 

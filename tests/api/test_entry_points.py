@@ -82,7 +82,7 @@ TABLE = [
     Row(knowledge.RemoveDocument, {}, {}, "document.removed"),
     Row(methods.GetScope, {}, {"method": "raven-host"}),
     Row(methods.RenewScopeTokens, {}, {"shared_token": None}),
-    Row(methods.RefuseAuthorization, {"reason": "No."}, {"state": "refused"}, "authorization.refused"),
+    Row(methods.RefuseAuthorization, {"reason": "No."}, {"state": "refused"}, "scope.authorization_refused"),
 ]
 
 

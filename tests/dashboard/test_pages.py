@@ -61,7 +61,7 @@ def test_the_overview_says_what_needs_attention_and_what_runs(signed_in, campaig
     campaign_driver.start().edit(1, "sys.exit(4)").round()
     assert "exited with code 4" in signed_in.get("/").text
     signed_in.post(f"/campaigns/{campaign_driver.id}/resume", {"reason": "mended"})
-    signed_in.post(f"/campaigns/{campaign_driver.id}/round", {"hypothesis": "again"})
+    signed_in.post(f"/campaigns/{campaign_driver.id}/rounds", {"hypothesis": "again"})
     html = signed_in.get("/").text
     assert "Nothing is waiting for you" in html
     assert "Round 1, try 2" in html

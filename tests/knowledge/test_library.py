@@ -114,7 +114,7 @@ def test_versions_replace_each_other_and_stay_citable_and_other_projects_see_non
     other = Shelf(api, api.post("/api/projects", {"name": "Other"}).json()["id"])
     assert (other.texts("hafnium"), api.get(f"{other.base}/documents/{second['id']}").status_code) == ([], 404)
     assert api.delete(f"{shelf.base}/documents/{second['id']}").status_code == 204
-    assert (shelf.texts("hafnium"), api.get(f"{shelf.base}/documents/{first['id']}/content").getvalue()) == (
+    assert (shelf.texts("hafnium"), b"".join(api.get(f"{shelf.base}/documents/{first['id']}/content"))) == (
         [],
         b"zirconium",
     )

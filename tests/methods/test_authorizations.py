@@ -2,10 +2,10 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-
-from apps.accounts.users import Boundsfrom django.db import transaction
+from django.db import transaction
 from django.utils import timezone
 
+from apps.accounts.users import Bounds
 from apps.errors import Refusal
 from apps.methods import authorizations
 from apps.methods.arguments import GrantArguments

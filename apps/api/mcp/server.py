@@ -46,12 +46,13 @@ class Endpoint(DjangoMCP):  # type: ignore[misc]
         self._experiments = experiments
         every = (Tool(operation) for operation in operations.every() if "tool" in operation.options)
         self.tools = {tool.name: tool for tool in every if (tool.group == EXPERIMENTS) == experiments}
+        self._all_listed = [tool.listed(for_our_agent=False) for tool in self.tools.values()]
         self.groups = sorted({tool.group for tool in self.tools.values()})
 
     async def list_tools(self) -> list[types.Tool]:
         request = django_request_ctx.get()
         if request.data.get("method") != "tools/list":  # the SDK also asks for itself, before a call
-            return []
+            return self._all_listed
         caller, groups = caller_of(request), _groups_in(request) or self.groups
         await sync_to_async(keys.note_listing)(caller, experiments=self._experiments)
         barred = ("run_command",) if caller.experiments_barred and not caller.experiment_mcp else ()

@@ -13,50 +13,9 @@ from apps.api.declare import Operation, operation_of
 from apps.api.files import File
 from apps.schemas import Arguments
 from sciencediscovery import startup
+from sciencediscovery.cli.transport.base import Progress, Reply, Request, Transport, is_remote, server_url
 
-Reply = dict[str, Any]
-Progress = Callable[[str], None]
-
-
-@dataclass(frozen=True)
-class Request:
-    operation: Operation
-    ids: dict[str, Any]  # of its subjects
-    arguments: Arguments | dict[str, Any]  # a dict if the handler completes them
-    wait_seconds: float = 0
-    file: File | None = None
-    max_rows: int | None = None
-    progress: Progress = lambda line: None
-
-
-class Transport(ABC):
-    @abstractmethod
-    def call(self, request: Request) -> Reply:
-        """A list comes whole, or up to `max_rows`, as its `count` and its rows under their own name."""
-
-    @abstractmethod
-    def download(self, request: Request) -> Iterator[bytes]: ...
-
-    @abstractmethod
-    def campaign_in(self, directory: Path) -> str:
-        """The id of the campaign whose directory this is."""
-
-    def has_server(self) -> bool:
-        return True
-
-    def drive(self, attempt_id: str, progress: Progress | None) -> None:  # noqa: B027 - a server does it by itself
-        """If no server will, see an attempt through: here, or with no `progress` in the background."""
-
-    def keep_private(self, campaign_id: str, export: Path) -> None:  # noqa: B027 - no job runs on a laptop
-        """Keep a file that is about to be written from other Projects' work."""
-
-
-def server_url() -> str:
-    return os.environ.get("SCIENCEDISCOVERY_URL", "").strip()
-
-
-def is_remote() -> bool:
-    return bool(server_url())
+__all__ = ["Progress", "Reply", "call", "default_session", "download", "is_remote", "sent", "server_url", "transport"]
 
 
 @functools.cache

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from sciencediscovery.cli.transport import Reply
+from sciencediscovery.cli.transport.base import Reply
 
 
 def wait(tool: Callable[..., Reply], wanted: dict[str, Any]) -> Reply:

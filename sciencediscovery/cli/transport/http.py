@@ -19,7 +19,8 @@ from apps.api.declare import CLI_HEADER
 from apps.errors import Forbidden, Invalid, Refusal, Unavailable
 from apps.ids import new_id
 from apps.schemas import Arguments
-from sciencediscovery.cli.transport import Reply, Request, Transport, agent_wait, links
+from sciencediscovery.cli.transport import agent_wait, links
+from sciencediscovery.cli.transport.base import Reply, Request, Transport
 
 SILENT_SECONDS = 600  # freezing a large snapshot takes a while
 RETRY_SECONDS = 300  # for a server that has answered before, and may be restarting

@@ -7,7 +7,7 @@ from apps.campaigns.setup import starter
 from apps.errors import Conflict, NotFound
 from apps.projects.storage import files
 from apps.schemas import Arguments
-from sciencediscovery.cli.transport import server_url
+from sciencediscovery.cli.transport.base import server_url
 
 LINK = "remote.json"
 

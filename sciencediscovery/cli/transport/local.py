@@ -9,11 +9,12 @@ from typing import Any
 
 from apps.accounts.users import console_caller
 from apps.api.calls import Call, Page, perform
+from apps.api.declare import operation_of
 from apps.errors import NotFound
 from apps.ledger import waiting
 from apps.runners.running import supervisor
 from sciencediscovery.cli import output
-from sciencediscovery.cli.transport import Progress, Reply, Request, Transport
+from sciencediscovery.cli.transport.base import Progress, Reply, Request, Transport
 from sciencediscovery.cli.transport.links import LINK
 
 # After these, a server would at once ask the platform again.
@@ -31,9 +32,8 @@ class LocalTransport(Transport):
             return {"count": result.count(), request.operation.collection: rows}
         if request.operation.name in NEWS_FOLLOWS:
             from apps.api.operations.experiments import GetExperiment
-            from sciencediscovery.cli.transport import call
 
-            return call(GetExperiment, experiment=result.experiment.id)
+            return self.call(Request(operation_of(GetExperiment), {"experiment": result.experiment.id}, {}))
         return result.plain() if result else {}
 
     def download(self, request: Request) -> Iterator[bytes]:
