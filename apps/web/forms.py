@@ -77,7 +77,8 @@ def _field(name: str, argument: FieldInfo) -> forms.Field:
         others = [(choice, choice) for choice in choices if choice != default]
         return forms.CharField(widget=forms.Select(choices=[("", default or "—"), *others]), **common)
     if get_origin(argument.annotation) in (list, dict):
-        return LinesField(**common | {"help_text": f"{common['help_text']} One on each line.".strip()})
+        common["help_text"] = f"{common['help_text']} One on each line.".strip()
+        return LinesField(**common)
     attributes = {"placeholder": default, "spellcheck": "false"}
     widget = forms.Textarea({"rows": LONG_TEXT[name]}) if name in LONG_TEXT else forms.TextInput(attributes)
     return forms.CharField(widget=widget, **common)

@@ -75,9 +75,8 @@ class Walk:
     def expect(self, who, entry_point, allowed, passed, text):
         hidden = self.world.secrets
         if who in ("anonymous", "outsider", "foreign agent", "foreign agent token") and passed:
-            lists_grants = (
-                "api/harnesses" in entry_point
-            )  # staff see which Projects may use one, as they do in the admin
+            # Staff see which Projects may use a harness, as they do in the admin.
+            lists_grants = "api/harnesses" in entry_point
             hidden = hidden if lists_grants else [*hidden, *self.world.of_the_project.values()]
         if passed != allowed or "server_error" in text or [word for word in hidden if word in text]:
             self.wrong.append(f"{who}: {entry_point}: {' '.join(text.split())[:200]}")

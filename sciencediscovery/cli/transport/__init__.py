@@ -2,15 +2,10 @@
 
 import functools
 import itertools
-import os
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Iterator
 from typing import Any
 
-from apps.api.declare import Operation, operation_of
-from apps.api.files import File
+from apps.api.declare import operation_of
 from apps.schemas import Arguments
 from sciencediscovery import startup
 from sciencediscovery.cli.transport.base import Progress, Reply, Request, Transport, is_remote, server_url
