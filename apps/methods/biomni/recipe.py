@@ -8,8 +8,7 @@ from apps.errors import Invalid, NotFound, Unavailable
 from apps.ledger import evidence
 from apps.methods.biomni import splits
 from apps.methods.biomni.records import Policy, Split
-from apps.methods.contract.biomni import TRAIN, Config, Recipe, Step
-from apps.methods.contract.terms import Read
+from apps.methods.contract.biomni import TRAIN, Config, ReadTrainingRecipe, Recipe, Step
 from apps.methods.execution import cluster, jobs
 from apps.methods.execution.jobs import IN, Stage
 from apps.methods.models import Scope
@@ -49,7 +48,7 @@ class RecipeEntry(Document):
     digests: dict[str, str] = Field(description="Of the whole recipe, and of each command with its files.")
 
 
-def read_training_recipe(call: Call, arguments: Read) -> RecipeEntry:
+def read_training_recipe(call: Call, arguments: ReadTrainingRecipe) -> RecipeEntry:
     call.show(call.cite("configuration"))
     return describe(call)
 

@@ -123,29 +123,43 @@ class NewPlan(Shape):
     control: Control | None = Field(None, description="Its training gets the rewards in a random order.")
 
 
+class ReadTrainingRecipe(Read):
+    """The recipe with its source, open points, base weights, splits, reward and digests."""
+
+
 class CreateTrainingPlan(Write):
+    """Freeze a seed, parameters and an acceptance policy."""
+
     recipe_id: Short
     plan: NewPlan
 
 
 class EvaluatePolicy(Write):
+    """Queue a job that gives a policy's mean reward on a split. Using the test split ends all training."""
+
     policy_hash: Short
     split_id: Short = Field(description="train, validation or test.")
     plan_id: Short
 
 
 class CollectTrajectories(Write):
+    """Queue a job in which one frozen policy acts on training tasks."""
+
     policy_hash: Short
     task_ids: Ids = Field(description=f"Of the train split. `{ALL_TRAINING_TASKS}` stands for all of it.")
     plan_id: Short
 
 
 class ScoreTrajectories(Write):
+    """Queue a job in which the recipe's scorer gives each trajectory its reward."""
+
     trajectory_manifest_id: Short
     reward_recipe_id: Short
 
 
 class SubmitTraining(Write):
+    """Queue a job that trains a policy on its own scored trajectories."""
+
     base_policy_hash: Short
     recipe_id: Short
     trajectory_manifest_id: Short
@@ -153,19 +167,27 @@ class SubmitTraining(Write):
 
 
 class RegisterCheckpoint(Write):
+    """Accept a finished training job's weights with their lineage, and ask a person for leave to deploy them."""
+
     training_job_receipt_id: Short = Field(description="The `receiptId` that get_job gives once the job has ended.")
 
 
 class DeployCheckpoint(Write):
+    """Start serving a checkpoint. The earlier deployment is stopped once this one has loaded the right bytes."""
+
     checkpoint_hash: Short
     authorization_id: Short
 
 
 class GetDeployment(Read):
+    """Whether its process lives now, the hash that it has loaded, and the weights to roll back to."""
+
     deployment_id: Short
 
 
 class PromoteCheckpoint(Write):
+    """Promote a checkpoint whose gain over the policy in force is established on the validation split."""
+
     checkpoint_hash: Short
     evaluation_receipt_id: Short = Field(description="Of its evaluation on the validation split.")
     policy_id: Short = Field(description="The acceptance policy that its plan named.")
@@ -182,75 +204,15 @@ METHOD = Method(
     operations=(
         *common.EVERYWHERE,
         common.export_evidence(*_WORKERS),
-        Operation(
-            "read_training_recipe",
-            Read,
-            ("main", "preflight", "curator", "reward", "trainer", "audit"),
-            "biomni.recipe.read_training_recipe",
-            "The recipe with its source, open points, base weights, splits, reward and digests.",
-        ),
-        Operation(
-            "create_training_plan",
-            CreateTrainingPlan,
-            ("curator",),
-            "biomni.plans.create_training_plan",
-            "Freeze a seed, parameters and an acceptance policy.",
-        ),
-        Operation(
-            "evaluate_policy",
-            EvaluatePolicy,
-            ("curator", "evaluator", "audit"),
-            "biomni.evaluation.evaluate_policy",
-            "Queue a job that gives a policy's mean reward on a split. Using the test split ends all training.",
-        ),
-        Operation(
-            "collect_trajectories",
-            CollectTrajectories,
-            ("rollout",),
-            "biomni.rollouts.collect_trajectories",
-            "Queue a job in which one frozen policy acts on training tasks.",
-        ),
-        Operation(
-            "score_trajectories",
-            ScoreTrajectories,
-            ("reward",),
-            "biomni.rollouts.score_trajectories",
-            "Queue a job in which the recipe's scorer gives each trajectory its reward.",
-        ),
-        Operation(
-            "submit_training",
-            SubmitTraining,
-            ("trainer",),
-            "biomni.training.submit_training",
-            "Queue a job that trains a policy on its own scored trajectories.",
-        ),
-        Operation(
-            "register_checkpoint",
-            RegisterCheckpoint,
-            ("trainer",),
-            "biomni.training.register_checkpoint",
-            "Accept a finished training job's weights with their lineage, and ask a person for leave to deploy them.",
-        ),
-        Operation(
-            "deploy_checkpoint",
-            DeployCheckpoint,
-            ("deployer",),
-            "biomni.serving.deploy_checkpoint",
-            "Start serving a checkpoint. The earlier deployment is stopped once this one has loaded the right bytes.",
-        ),
-        Operation(
-            "get_deployment",
-            GetDeployment,
-            ("rollout", "deployer", "evaluator", "audit"),
-            "biomni.serving.get_deployment",
-            "Whether its process lives now, the hash that it has loaded, and the weights to roll back to.",
-        ),
-        Operation(
-            "promote_checkpoint",
-            PromoteCheckpoint,
-            ("evaluator",),
-            "biomni.promotion.promote_checkpoint",
-            "Promote a checkpoint whose gain over the policy in force is established on the validation split.",
-        ),
+        Operation(ReadTrainingRecipe, "biomni.recipe", ("main", "preflight", "curator", "reward", "trainer", "audit")),
+        Operation(CreateTrainingPlan, "biomni.plans", ("curator",)),
+        Operation(EvaluatePolicy, "biomni.evaluation", ("curator", "evaluator", "audit")),
+        Operation(CollectTrajectories, "biomni.rollouts", ("rollout",)),
+        Operation(ScoreTrajectories, "biomni.rollouts", ("reward",)),
+        Operation(SubmitTraining, "biomni.training", ("trainer",)),
+        Operation(RegisterCheckpoint, "biomni.training", ("trainer",)),
+        Operation(DeployCheckpoint, "biomni.serving", ("deployer",)),
+        Operation(GetDeployment, "biomni.serving", ("rollout", "deployer", "evaluator", "audit")),
+        Operation(PromoteCheckpoint, "biomni.promotion", ("evaluator",)),
     ),
 )

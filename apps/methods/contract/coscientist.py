@@ -134,11 +134,15 @@ class Config(Reading):
 
 
 class SearchDeviceDocs(Read):
+    """The best passages of the manuals that match a device's version, with their addresses and hashes."""
+
     device_id: Short
     query: Short
 
 
 class RunCode(Write):
+    """Queue a Python program, in a sandbox with no network and with limits on time, memory and files."""
+
     code: Long = Field(description="Python. It has no network, and what it saves in out/ is kept.")
     input_artifact_ids: Ids = Field(
         description="Their paths are in sys.argv[1:], in this order. `configuration` is one."
@@ -186,11 +190,18 @@ class ExperimentPlan(Shape):
 
 
 class RegisterExperimentPlan(Write):
+    """Store a plan with its samples, objective, constraints and budget. It never changes."""
+
     plan: ExperimentPlan
     evidence_ids: Ids
 
 
 class CompileProtocol(Write):
+    """Queue a rehearsal of the code for one device and plan. Nothing moves.
+
+    Its result has the diagnostics, or the compiled artifact and the authorisation that a person must grant.
+    """
+
     code: Long
     device_id: Short
     plan_id: Short
@@ -198,6 +209,8 @@ class CompileProtocol(Write):
 
 
 class SubmitExperiment(Write):
+    """Queue one run, if it is authorised, within every range, and the supplies suffice."""
+
     compiled_artifact_id: Short
     device_id: Short
     plan_id: Short
@@ -209,11 +222,15 @@ class Interpretation(Shape):
 
 
 class RecordObservation(Write):
+    """Attach an interpretation to the record of a run that has ended, however it ended."""
+
     job_receipt_id: Short
     interpretation: Interpretation = Field(description="Kept beside the readings. It never changes or adds one.")
 
 
 class EvaluateObjective(Read):
+    """The objective and its uncertainty for each set of conditions, from the readings of one device."""
+
     observation_ids: Ids
     objective_id: Short
 
@@ -232,55 +249,12 @@ METHOD = Method(
         *common.EVERYWHERE,
         common.export_evidence("web_search", "documentation", "code", "experiment", "optimization", "audit"),
         common.search_sources("web_search"),
-        Operation(
-            "search_device_docs",
-            SearchDeviceDocs,
-            ("preflight", "documentation"),
-            "coscientist.manuals.search_device_docs",
-            "The best passages of the manuals that match a device's version, with their addresses and hashes.",
-        ),
-        Operation(
-            "run_code",
-            RunCode,
-            ("code",),
-            "coscientist.computing.run_code",
-            "Queue a Python program, in a sandbox with no network and with limits on time, memory and files.",
-        ),
-        Operation(
-            "register_experiment_plan",
-            RegisterExperimentPlan,
-            ("planner",),
-            "coscientist.plans.register_experiment_plan",
-            "Store a plan with its samples, objective, constraints and budget. It never changes.",
-        ),
-        Operation(
-            "compile_protocol",
-            CompileProtocol,
-            ("code",),
-            "coscientist.compiling.compile_protocol",
-            "Queue a rehearsal of the code for one device and plan. Nothing moves. Its result has the diagnostics, "
-            "or the compiled artifact and the authorisation that a person must grant.",
-        ),
-        Operation(
-            "submit_experiment",
-            SubmitExperiment,
-            ("experiment",),
-            "coscientist.experiments.submit_experiment",
-            "Queue one run, if it is authorised, within every range, and the supplies suffice.",
-        ),
-        Operation(
-            "record_observation",
-            RecordObservation,
-            ("experiment",),
-            "coscientist.observations.record_observation",
-            "Attach an interpretation to the record of a run that has ended, however it ended.",
-        ),
-        Operation(
-            "evaluate_objective",
-            EvaluateObjective,
-            ("planner", "optimization", "audit"),
-            "coscientist.observations.evaluate_objective",
-            "The objective and its uncertainty for each set of conditions, from the readings of one device.",
-        ),
+        Operation(SearchDeviceDocs, "coscientist.manuals", ("preflight", "documentation")),
+        Operation(RunCode, "coscientist.computing", ("code",)),
+        Operation(RegisterExperimentPlan, "coscientist.plans", ("planner",)),
+        Operation(CompileProtocol, "coscientist.compiling", ("code",)),
+        Operation(SubmitExperiment, "coscientist.experiments", ("experiment",)),
+        Operation(RecordObservation, "coscientist.observations", ("experiment",)),
+        Operation(EvaluateObjective, "coscientist.observations", ("planner", "optimization", "audit")),
     ),
 )

@@ -23,17 +23,7 @@ from apps.methods.contract.terms import (
 from apps.schemas import Arguments, Line, Text
 
 RESEARCHERS, OPTIMISERS = ("research_a", "research_b"), ("optimizer_a", "optimizer_b")
-ACTORS = (
-    "main",
-    "preflight",
-    "flow_planner",
-    *RESEARCHERS,
-    "generation",
-    *OPTIMISERS,
-    "verification",
-    "evolution",
-    "audit",
-)
+_THINKERS = ("preflight", "flow_planner", *RESEARCHERS, "generation")
 Researcher = Literal["research_a", "research_b"]
 Operator = Literal["primary", "intra_branch", "cross_branch", "multi_branch"]
 Seed = Annotated[int, Field(ge=0, lt=2**63)]
@@ -116,6 +106,8 @@ class Assignment(Shape):
 
 
 class PlanFlow(Write):
+    """Check and store a new version of the FlowGraph."""
+
     graph: FlowGraph
     assignments: dict[
         Name,
@@ -129,10 +121,14 @@ class PlanFlow(Write):
 
 
 class QueryKnowledge(Read):
+    """Passages of sources and ideas with their spans, and the paths between them by citation, author and idea."""
+
     query: Short
 
 
 class ClaimFlowNode(Write):
+    """Lease a node of yours whose dependencies are accepted, and get their results."""
+
     node_id: Short
     instance_id: Short
 
@@ -144,6 +140,8 @@ class FlowResult(Shape):
 
 
 class CommitFlowResult(Write):
+    """Store a node's result under its lease. A complete one is accepted; a failed one waits for a new plan."""
+
     node_id: Short
     lease_id: Short
     result: FlowResult
@@ -159,32 +157,44 @@ class NewIdea(Shape):
 
 
 class RegisterIdeas(Write):
+    """Store ideas, each with its sources and a plan to test it."""
+
     ideas: list[NewIdea] = Field(min_length=1, max_length=20)
 
 
 class EvaluateBaseline(Write):
+    """Queue a job that scores a task's declared baseline, which is the root of its search."""
+
     baseline_artifact_id: Short
     task_manifest_id: Short
 
 
 class SelectSearchContext(Write):
+    """Lease the place in the search from which to write one candidate, with the numbers behind the pick."""
+
     idea_id: Short
     branch_id: Short = Field(description="Your name for it. A new one is yours from then on.")
     operator: Operator
 
 
 class SubmitCandidate(Write):
+    """Store a candidate under its context, and queue a job that scores it."""
+
     context_id: Short
     source: Long
     task_manifest_id: Short
 
 
 class RecordEvaluation(Write):
+    """Pass the job's score, or its failure, up the candidate's parent edges."""
+
     candidate_id: Short
     job_receipt_id: Short = Field(description="The `receiptId` that get_job gives once the job has ended.")
 
 
 class ReevaluateCandidate(Write):
+    """Queue a job that scores the same bytes on each seed of a declared plan."""
+
     candidate_id: Short
     task_manifest_id: Short
     repeat_plan_id: Short
@@ -196,6 +206,8 @@ class MemoryRecord(Shape):
 
 
 class SaveMemory(Write):
+    """Add a record, tied to evidence, to one store."""
+
     memory_type: MemoryType
     record: MemoryRecord
 
@@ -214,106 +226,35 @@ class NewObjective(Shape):
 
 
 class UpdateResearchObjective(Write):
+    """Store a new version of the objective and the prompt, and link ideas."""
+
     objective: NewObjective
     evidence_ids: Ids
 
 
-_THINKERS = ("preflight", "flow_planner", *RESEARCHERS, "generation")
 METHOD = Method(
     id="internagent-1-5",
     title="InternAgent 1.5",
     prefix="SCIENCEEVOLVE_INTERNAGENT",
-    actors=ACTORS,
+    actors=("main", *_THINKERS, *OPTIMISERS, "verification", "evolution", "audit"),
     config=Config,
     backend="internagent.backend.InternAgent",
     operations=(
         *common.EVERYWHERE,
         common.export_evidence(*RESEARCHERS, *OPTIMISERS, "verification", "evolution", "audit"),
         common.search_sources(*RESEARCHERS),
-        Operation(
-            "query_knowledge",
-            QueryKnowledge,
-            (*_THINKERS, "verification", "audit"),
-            "internagent.knowledge.query_knowledge",
-            "Passages of sources and ideas with their spans, and the paths between them by citation, author and idea.",
-        ),
+        Operation(QueryKnowledge, "internagent.knowledge", (*_THINKERS, "verification", "audit")),
         common.retrieve_memory(*_THINKERS, "evolution", "audit"),
-        Operation(
-            "plan_flow",
-            PlanFlow,
-            ("flow_planner",),
-            "internagent.flow.plan_flow",
-            "Check and store a new version of the FlowGraph.",
-        ),
-        Operation(
-            "claim_flow_node",
-            ClaimFlowNode,
-            RESEARCHERS,
-            "internagent.flow.claim_flow_node",
-            "Lease a node of yours whose dependencies are accepted, and get their results.",
-        ),
-        Operation(
-            "commit_flow_result",
-            CommitFlowResult,
-            RESEARCHERS,
-            "internagent.flow.commit_flow_result",
-            "Store a node's result under its lease. A complete one is accepted; a failed one waits for a new plan.",
-        ),
-        Operation(
-            "register_ideas",
-            RegisterIdeas,
-            ("generation",),
-            "internagent.ideas.register_ideas",
-            "Store ideas, each with its sources and a plan to test it.",
-        ),
-        Operation(
-            "evaluate_baseline",
-            EvaluateBaseline,
-            ("generation",),
-            "internagent.evaluation.evaluate_baseline",
-            "Queue a job that scores a task's declared baseline, which is the root of its search.",
-        ),
-        Operation(
-            "select_search_context",
-            SelectSearchContext,
-            OPTIMISERS,
-            "internagent.search.select_search_context",
-            "Lease the place in the search from which to write one candidate, with the numbers behind the pick.",
-        ),
-        Operation(
-            "submit_candidate",
-            SubmitCandidate,
-            OPTIMISERS,
-            "internagent.evaluation.submit_candidate",
-            "Store a candidate under its context, and queue a job that scores it.",
-        ),
-        Operation(
-            "record_evaluation",
-            RecordEvaluation,
-            OPTIMISERS,
-            "internagent.search.record_evaluation",
-            "Pass the job's score, or its failure, up the candidate's parent edges.",
-        ),
-        Operation(
-            "reevaluate_candidate",
-            ReevaluateCandidate,
-            ("verification",),
-            "internagent.evaluation.reevaluate_candidate",
-            "Queue a job that scores the same bytes on each seed of a declared plan.",
-        ),
-        Operation(
-            "save_memory",
-            SaveMemory,
-            (*OPTIMISERS, "evolution"),
-            "retrieval.memory.save_memory",
-            "Add a record, tied to evidence, to one store.",
-        ),
-        Operation(
-            "update_research_objective",
-            UpdateResearchObjective,
-            ("evolution",),
-            "internagent.ideas.update_research_objective",
-            "Store a new version of the objective and the prompt, and link ideas.",
-        ),
+        Operation(PlanFlow, "internagent.flow", ("flow_planner",)),
+        Operation(ClaimFlowNode, "internagent.flow", RESEARCHERS),
+        Operation(CommitFlowResult, "internagent.flow", RESEARCHERS),
+        Operation(RegisterIdeas, "internagent.ideas", ("generation",)),
+        Operation(EvaluateBaseline, "internagent.evaluation", ("generation",)),
+        Operation(SelectSearchContext, "internagent.search", OPTIMISERS),
+        Operation(SubmitCandidate, "internagent.evaluation", OPTIMISERS),
+        Operation(RecordEvaluation, "internagent.search", OPTIMISERS),
+        Operation(ReevaluateCandidate, "internagent.evaluation", ("verification",)),
+        Operation(SaveMemory, "retrieval.memory", (*OPTIMISERS, "evolution")),
+        Operation(UpdateResearchObjective, "internagent.ideas", ("evolution",)),
     ),
 )

@@ -57,16 +57,26 @@ class HostGraph(Shape):
     reuse_instances: StrictBool = Field(False, description="Of an earlier graph. Unsupported.")
 
 
+class GetRoster(Read):
+    """The specialists with their roles and tools, the roles that nobody has, and what is unsupported."""
+
+
 class RecordHostPlan(Write):
+    """Store a graph as a new batch. Nothing is scheduled."""
+
     graph: HostGraph
     assignments: dict[Name, SpecialistName] = Field(description="From each node's id to its specialist.")
 
 
 class GetNode(Read):
+    """A node's attempt, instance and epoch, and the results of it and its dependencies that you may see."""
+
     node_id: Short
 
 
 class SpecialistStep(Write):
+    """Queue one of your tools as a job, for a node whose dependencies are judged complete."""
+
     node_id: Short
     instance_id: Short = Field(description="Your one id for the whole batch, which no earlier batch had.")
     operation: Short = Field(description="The name of one of your tools: see get_roster.")
@@ -79,11 +89,15 @@ class NodeResult(Shape):
 
 
 class RecordNodeResult(Write):
+    """End an attempt with a result, which is hidden until it is judged complete."""
+
     node_id: Short
     result: NodeResult
 
 
 class RecordVerdict(Write):
+    """Judge an attempt. Any verdict but complete allows a continuation, twice in the node's life."""
+
     node_id: Short
     verdict: Verdict = Field(
         description="incomplete: work is left. unavailable: it could not be done or judged. invalid: it is wrong."
@@ -104,6 +118,8 @@ class NewStint(Shape):
 
 
 class RecordStint(Write):
+    """Record a round with the budget that it used, why it stopped, and any graph to follow."""
+
     stint: NewStint
     evidence_ids: Ids
 
@@ -119,54 +135,12 @@ METHOD = Method(
         *common.EVERYWHERE,
         common.export_evidence(*SPECIALISTS, "judge", "audit"),
         common.retrieve_memory("main", *SPECIALISTS),
-        Operation(
-            "get_roster",
-            Read,
-            ("main", "preflight", *SPECIALISTS, "audit"),
-            "raven.roster.get_roster",
-            "The specialists with their roles and tools, the roles that nobody has, and what is unsupported.",
-        ),
-        Operation(
-            "record_host_plan",
-            RecordHostPlan,
-            ("main",),
-            "raven.batches.record_host_plan",
-            "Store a graph as a new batch. Nothing is scheduled.",
-        ),
-        Operation(
-            "get_node",
-            GetNode,
-            (*SPECIALISTS, "judge", "audit"),
-            "raven.nodes.get_node",
-            "A node's attempt, instance and epoch, and the results of it and its dependencies that you may see.",
-        ),
-        Operation(
-            "specialist_step",
-            SpecialistStep,
-            SPECIALISTS,
-            "raven.nodes.specialist_step",
-            "Queue one of your tools as a job, for a node whose dependencies are judged complete.",
-        ),
-        Operation(
-            "record_node_result",
-            RecordNodeResult,
-            SPECIALISTS,
-            "raven.nodes.record_node_result",
-            "End an attempt with a result, which is hidden until it is judged complete.",
-        ),
-        Operation(
-            "record_verdict",
-            RecordVerdict,
-            ("judge",),
-            "raven.nodes.record_verdict",
-            "Judge an attempt. Any verdict but complete allows a continuation, twice in the node's life.",
-        ),
-        Operation(
-            "record_stint",
-            RecordStint,
-            ("main",),
-            "raven.batches.record_stint",
-            "Record a round with the budget that it used, why it stopped, and any graph to follow.",
-        ),
+        Operation(GetRoster, "raven.roster", ("main", "preflight", *SPECIALISTS, "audit")),
+        Operation(RecordHostPlan, "raven.batches", ("main",)),
+        Operation(GetNode, "raven.nodes", (*SPECIALISTS, "judge", "audit")),
+        Operation(SpecialistStep, "raven.nodes", SPECIALISTS),
+        Operation(RecordNodeResult, "raven.nodes", SPECIALISTS),
+        Operation(RecordVerdict, "raven.nodes", ("judge",)),
+        Operation(RecordStint, "raven.batches", ("main",)),
     ),
 )

@@ -1,11 +1,13 @@
 """The vocabulary in which operations are declared. Existing bridges fix these names and types."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
 from pydantic import AfterValidator, ConfigDict, Field, StrictInt, StrictStr, StringConstraints, model_validator
+from pydantic.alias_generators import to_snake
 
 from apps.schemas import Arguments
 
@@ -38,10 +40,14 @@ DEPENDING = ("dependsOn", "dependencies", "deps", "requires", "needs", "after") 
 MemoryType = Literal["SPM", "TEM", "SKM"]
 
 
-class Read(Arguments):
-    """An operation's arguments. Each is required, in camelCase, and no other is taken."""
+def _drop_description(schema: dict[str, Any]) -> None:
+    schema.pop("description", None)  # the docstring is the tool's own description, so its schema need not repeat it
 
-    model_config = ConfigDict(validate_by_name=False)
+
+class Read(Arguments):
+    """An operation's arguments. Each is required and in camelCase, and any other key is refused."""
+
+    model_config = ConfigDict(validate_by_name=False, json_schema_extra=_drop_description)
 
 
 class Write(Read):
@@ -82,11 +88,19 @@ class Mode(StrEnum):
 
 @dataclass(frozen=True)
 class Operation:
-    name: str
+    """One operation of the task backend. Its arguments' class gives its name and, by its docstring, its purpose."""
+
     arguments: type[Read]
-    actors: Sequence[str] | None  # None for every actor of the method
-    handler: str  # under apps.methods. It is named, so that the bridge needs neither Django nor a database
-    purpose: str
+    module: str  # under apps.methods, with a handler of the operation's name. A string, so the bridge needs no Django
+    actors: Sequence[str] | None = None  # None for every actor of the method
+
+    @functools.cached_property
+    def name(self) -> str:
+        return to_snake(self.arguments.__name__)
+
+    @property
+    def purpose(self) -> str:
+        return " ".join(str(self.arguments.__doc__).split())
 
     @property
     def mode(self) -> Mode:

@@ -10,8 +10,7 @@ from apps.ledger import evidence, requests
 from apps.methods import authorizations, backend
 from apps.methods.authorizations import AuthorizationEntry
 from apps.methods.contract import terms
-from apps.methods.contract.common import ExportEvidence, GetJob, GetRequest, ReadArtifact
-from apps.methods.contract.terms import Read
+from apps.methods.contract.common import ExportEvidence, GetCapabilities, GetJob, GetRequest, GetState, ReadArtifact
 from apps.methods.execution import jobs
 from apps.methods.execution.jobs import Budget, JobEntry
 from apps.methods.models import Artifact, Job
@@ -103,7 +102,7 @@ class Exported(Document):
     entries: int
 
 
-def get_capabilities(call: Call, arguments: Read) -> Capabilities:
+def get_capabilities(call: Call, arguments: GetCapabilities) -> Capabilities:
     scope, method = call.scope, backend.of(call.scope)
     call.show(call.cite("configuration"))
     runner = scope.surroundings["runner"]
@@ -145,7 +144,7 @@ def get_capabilities(call: Call, arguments: Read) -> Capabilities:
     return found
 
 
-def get_state(call: Call, arguments: Read) -> State:
+def get_state(call: Call, arguments: GetState) -> State:
     scope = call.scope
     newest = scope.artifacts.order_by("-created_at")[: 4 * LISTED]
     readable = [artifact for artifact in newest if call.may_read(artifact)][:LISTED]

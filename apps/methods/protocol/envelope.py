@@ -60,7 +60,7 @@ def answer(token: ActorToken, request: dict[str, Any]) -> bytes:
 
 
 def handler_of(operation: Operation) -> Callable[[Call, Any], Document]:
-    return import_string(f"apps.methods.{operation.handler}")  # type: ignore[no-any-return]
+    return import_string(f"apps.methods.{operation.module}.{operation.name}")  # type: ignore[no-any-return]
 
 
 def _perform(token: ActorToken, operation: Operation | None, request: dict[str, Any]) -> writes.Answer:

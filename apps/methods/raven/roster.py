@@ -2,8 +2,7 @@
 
 from apps.errors import Unavailable
 from apps.ledger import evidence
-from apps.methods.contract.raven import ROLES, Config, Tool
-from apps.methods.contract.terms import Read
+from apps.methods.contract.raven import ROLES, Config, GetRoster, Tool
 from apps.methods.protocol.call import Call
 from apps.projects.storage import snapshot
 from apps.schemas import Document
@@ -42,7 +41,7 @@ class Roster(Document):
     strict_host_lacks: list[str]
 
 
-def get_roster(call: Call, arguments: Read) -> Roster:
+def get_roster(call: Call, arguments: GetRoster) -> Roster:
     require_limited(call)
     return describe(call)
 
