@@ -77,8 +77,7 @@ class _SQLite:
         return _rows(f"SELECT rowid, -bm25(knowledge_words, 0, 1) AS score {self._MATCHING} {_BEST}", match, limit)
 
     def _joined(self, some: Iterable[str], every: bool = False) -> str:
-        quoted = (f'"{term[:-1]}"*' if term.endswith("*") else f'"{term}"' for term in some)
-        return f"words:({(' AND ' if every else ' OR ').join(quoted)})"
+        return f"words:({(' AND ' if every else ' OR ').join(map(terms.quote_for_fts5, some))})"
 
 
 class _PostgreSQL:

@@ -1,5 +1,4 @@
 from django.db import models
-from django.urls import reverse
 
 from apps.accounts.models import User
 from apps.ids import new_id
@@ -41,9 +40,6 @@ class Document(models.Model):
 
     def __str__(self) -> str:
         return self.name
-
-    def url_in(self, project_id: str) -> str:
-        return reverse("document", args=[project_id, self.id])
 
 
 class Passage(models.Model):

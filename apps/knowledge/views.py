@@ -2,6 +2,7 @@ from django.contrib import messages
 from django.core.paginator import Paginator
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
+from django.urls import reverse
 from django.views.decorators.http import require_GET, require_POST
 
 from apps.accounts.users import caller_of
@@ -43,14 +44,11 @@ def library_page(request: HttpRequest, project_id: str) -> HttpResponse:
 @require_POST
 def add(request: HttpRequest, project_id: str) -> HttpResponse:
     """One that is refused stops no other."""
-    project, added = get_project(caller_of(request), project_id, Role.EDITOR), []
+    caller = caller_of(request)
+    project, fields, added = get_project(caller, project_id, Role.EDITOR), form_values(request), []
     for file in request.FILES.getlist("files"):
         with refusal_as_message(request):
-            added.append(
-                uploads.add(
-                    caller_of(request), project, file.name or "", file.size or 0, file.chunks(), form_values(request)
-                )
-            )
+            added.append(uploads.add(caller, project, file.name or "", file.size or 0, file.chunks(), fields))
     if added:
         messages.success(request, f"In the library: {', '.join(f'{one} (version {one.version})' for one in added)}.")
     return redirect("library", project.id)
@@ -73,7 +71,7 @@ def document(request: HttpRequest, project_id: str, document_id: str) -> HttpRes
 @require_GET
 def passage(request: HttpRequest, project_id: str, document_id: str, number: int) -> HttpResponse:
     project = get_project(caller_of(request), project_id)
-    url = library.get_document(project, document_id).url_in(project.id)
+    url = reverse("document", args=[project.id, library.get_document(project, document_id).id])
     return redirect(f"{url}?page={(number - 1) // PASSAGES + 1}#passage-{number}")
 
 

@@ -64,9 +64,7 @@ def _valid_tokens() -> QuerySet[ActorToken]:
 
 def artifact_for(token: ActorToken, artifact_id: str) -> Artifact:
     artifact = token.scope.artifacts.filter(pk=artifact_id).first()
-    if artifact is None or not any(
-        map(artifact.is_open_to, [token.actor] if token.actor else token.scope.contract.actors)
-    ):
+    if artifact is None or not any(map(artifact.is_open_to, token.actors)):
         raise _no_artifact(artifact_id)
     return artifact
 

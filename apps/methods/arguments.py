@@ -19,10 +19,6 @@ class CreateArguments(Arguments):
     session: Line | None = Field(None, description="The Session's id. By default, your default Session.")
 
 
-class TokenArguments(Arguments):
-    shared_token: bool = Field(False, description="Also make one token for all actors. That is weaker.")
-
-
 class RollBackArguments(Arguments):
     deployment_id: Line | None = Field(None, description="The one to undo. With it, sending this again undoes no more.")
 

@@ -26,6 +26,5 @@ def page(request: HttpRequest, authorization_id: str) -> HttpResponse:
 
 @require_POST
 def ask_again(request: HttpRequest, authorization_id: str) -> HttpResponse:
-    return redirect(
-        authorizations.ask_again(caller_of(request), access.get_authorization(caller_of(request), authorization_id))
-    )
+    caller = caller_of(request)
+    return redirect(authorizations.ask_again(caller, access.get_authorization(caller, authorization_id)))

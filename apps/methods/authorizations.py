@@ -10,7 +10,6 @@ from pydantic import Field
 
 from apps.accounts.users import Caller
 from apps.errors import Conflict, Forbidden, NotFound, Unavailable
-from apps.ledger import events
 from apps.methods.arguments import GrantArguments, RefuseArguments
 from apps.methods.models import Artifact, Authorization, Scope
 from apps.methods.protocol import writes
@@ -112,7 +111,7 @@ def _ask(
     if same and same.is_open:
         return same
     made = scope.authorizations.create(purpose=purpose, title=title[:300], terms=terms, subject=subject)
-    events.append(scope.stream, scope.id, "scope.authorization_asked", by, authorization=made.id, title=made.title)
+    scope.append_event("scope.authorization_asked", by, authorization=made.id, title=made.title)
     return made
 
 
@@ -131,4 +130,4 @@ def _decide(caller: Caller, authorization: Authorization, decision: str, reason:
     record = describe(authorization).camel() | {"subjectSha256": authorization.subject.content_id}
     kept = Call(scope).keep("authorization", record, authorization.id)
     facts = {"authorization": authorization.id, "title": authorization.title, "sha256": kept.content_id}
-    events.append(scope.stream, scope.id, f"scope.authorization_{decision}", caller, **facts)
+    scope.append_event(f"scope.authorization_{decision}", caller, **facts)

@@ -1,17 +1,15 @@
 """What a method adds to the common operations, to its jobs' receipts and to its page."""
 
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 from django.utils.module_loading import import_string
 
 from apps.ledger.leases import Lease
+from apps.methods.execution.jobs import Conclusion, StageResult
 from apps.methods.models import Authorization, Job, Scope
 from apps.methods.protocol.call import Call
 from apps.runners.models import Execution
 from apps.schemas import Document
-
-if TYPE_CHECKING:
-    from apps.methods.execution.jobs import Conclusion, StageResult
 
 
 class Backend:
@@ -45,11 +43,11 @@ class Backend:
         """Move on what follows a job's stages, outside any transaction. Asked every few seconds until that is over."""
         return True
 
-    def conclude(self, call: Call, job: Job, stages: list["StageResult"]) -> "Conclusion":
+    def conclude(self, call: Call, job: Job, stages: list[StageResult]) -> Conclusion:
         """What a job whose stages all exited with 0 has shown. The scope is locked. Raises jobs.Unusable."""
         raise NotImplementedError
 
-    def job_ended(self, call: Call, job: Job, conclusion: "Conclusion | None") -> None:
+    def job_ended(self, call: Call, job: Job, conclusion: Conclusion | None) -> None:
         """After its receipt is stored, however it ended. The scope is locked."""
 
     def page(self, scope: Scope) -> dict[str, Any]:

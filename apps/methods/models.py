@@ -1,4 +1,7 @@
 import functools
+import json
+from collections.abc import Sequence
+from typing import Any, TypeVar
 
 from django.conf import settings
 from django.db import models
@@ -6,14 +9,17 @@ from django.urls import reverse
 from django.utils import timezone
 
 from apps.accounts.models import User
+from apps.accounts.users import Caller
 from apps.ids import new_id
-from apps.ledger import evidence
+from apps.ledger import events, evidence
 from apps.ledger.models import Evidence, Leased
 from apps.methods.contract import METHODS
-from apps.methods.contract.config import ScopeConfig
+from apps.methods.contract.config import Program, ScopeConfig
 from apps.methods.contract.terms import Method
 from apps.projects.models import Session
 from apps.projects.storage import snapshot
+
+C = TypeVar("C", bound=ScopeConfig)
 
 
 def scope_id() -> str:
@@ -69,6 +75,12 @@ class Scope(models.Model):
     def config(self) -> ScopeConfig:
         return _config(self.method, self.configuration_id)
 
+    def config_as(self, kind: type[C]) -> C:
+        """The configuration, typed as its method's own class."""
+        config = self.config
+        assert isinstance(config, kind)
+        return config
+
     @functools.cached_property
     def manifest(self) -> snapshot.Manifest:
         return snapshot.load(self.files_id)
@@ -77,6 +89,13 @@ class Scope(models.Model):
         """The frozen files at or below paths of the configuration."""
         inside = tuple(f"{path}/" for path in paths)
         return {name: entry for name, entry in self.manifest.items() if f"{name}/".startswith(inside)}
+
+    def digest_of(self, program: Program) -> str:
+        """The digest of a configured command together with its frozen files."""
+        return evidence.digest([program.command, snapshot.identity(self.files_at(*program.files))])
+
+    def append_event(self, kind: str, by: Caller | None = None, **data: Any) -> None:
+        events.append(self.stream, self.id, kind, by, **data)
 
 
 class ActorToken(models.Model):
@@ -93,6 +112,10 @@ class ActorToken(models.Model):
 
     def __str__(self) -> str:
         return self.actor or "shared (weaker)"
+
+    @property
+    def actors(self) -> Sequence[str]:
+        return [self.actor] if self.actor else self.scope.contract.actors
 
 
 class Held(models.Model):
@@ -133,6 +156,13 @@ class Artifact(Held):
     @property
     def uri(self) -> str:
         return f"{settings.PUBLIC_URL}/task-backend/evidence/{self.id}"
+
+    @staticmethod
+    def page_url(artifact_id: str | None) -> str:
+        return reverse("scope-evidence", args=[artifact_id]) if artifact_id else ""
+
+    def read_json(self) -> Any:
+        return json.loads(evidence.read(self.content_id))
 
 
 class Record(models.Model):

@@ -14,7 +14,7 @@ from apps.accounts import tokens
 from apps.accounts.users import Caller
 from apps.campaigns.setup import environment
 from apps.errors import Conflict, Invalid
-from apps.ledger import events, evidence
+from apps.ledger import evidence
 from apps.ledger.models import Event
 from apps.methods import authorizations, backend, configuration
 from apps.methods.arguments import CreateArguments
@@ -51,7 +51,8 @@ def create(caller: Caller, given: CreateArguments) -> Issued:
     scope = Scope(name=given.scope_id, method=method.id, run_id=given.run_id or given.scope_id, session=session)
     scope.created_by, scope.surroundings = caller.user, _surroundings(caller, session, config)
     withheld = [str(path.parent / name) for name in config.private_paths()] if path else []
-    withheld += [str(path)] * bool(path and config.private_settings())
+    if path and config.private_settings():
+        withheld.append(str(path))
     scope.configuration_id = scope.head = evidence.store(evidence.canonical(config.plain()))
     scope.files_id = snapshot.store(files)
     scope.surroundings |= backend.of(scope).survey(scope)
@@ -69,7 +70,7 @@ def create(caller: Caller, given: CreateArguments) -> Issued:
         hidden = {"jobs": {"env"}} | config.private_settings()  # its variables may hold keys
         call.keep("configuration", config.model_dump(mode="json", exclude=hidden), "configuration")
         backend.of(scope).prepare(call)
-        events.append(scope.stream, scope.id, "scope.created", caller, name=scope.name)
+        scope.append_event("scope.created", caller, name=scope.name)
         return _issue(scope, given.shared_token)
 
 
@@ -88,7 +89,7 @@ def renew_tokens(caller: Caller, scope: Scope, *, shared: bool) -> Issued:
 def revoke(caller: Caller, token: ActorToken) -> None:
     access.require(caller, token.scope.session.project, Role.EDITOR)
     if ActorToken.objects.filter(pk=token.pk, revoked_at=None).update(revoked_at=timezone.now()):
-        events.append(token.scope.stream, token.scope_id, "scope.token_revoked", caller, title=str(token))
+        token.scope.append_event("scope.token_revoked", caller, title=str(token))
 
 
 def entry(scope: Scope) -> ScopeEntry:
@@ -99,6 +100,7 @@ def entry(scope: Scope) -> ScopeEntry:
 def report(scope: Scope) -> ScopeReport:
     method, shared = backend.of(scope), scope.tokens.filter(actor="").exists()
     obstacle = method.obstacle(scope)
+    notes = [*(obstacle[1:] if obstacle else ()), NO_REPRODUCTION, *method.departures]
     return ScopeReport(
         **dict(entry(scope)),
         head=scope.head,
@@ -107,7 +109,7 @@ def report(scope: Scope) -> ScopeReport:
         jobs=[jobs.describe(job) for job in scope.jobs.defer("stages", "done")[:20]],
         authorizations=authorizations.newest(scope, 20),
         state=method.state(Call(scope)),
-        notes=[*(obstacle[1:] if obstacle else ()), NO_REPRODUCTION, *method.departures, *[WEAKER] * shared],
+        notes=[*notes, WEAKER] if shared else notes,
     )
 
 
@@ -140,7 +142,8 @@ def _surroundings(caller: Caller, session: Session, config: ScopeConfig) -> dict
 
 
 def _issue(scope: Scope, shared: bool) -> Issued:
-    made = {actor: f"sdm_{secrets.token_urlsafe(32)}" for actor in (*scope.contract.actors, *[""] * shared)}
+    actors = [*scope.contract.actors, ""] if shared else scope.contract.actors
+    made = {actor: f"sdm_{secrets.token_urlsafe(32)}" for actor in actors}
     ActorToken.objects.bulk_create(ActorToken(scope=scope, actor=a, digest=tokens.digest(s)) for a, s in made.items())
     prefix, for_all = scope.contract.prefix, made.pop("", None)
     variables = {"BACKEND_URL": f"{settings.PUBLIC_URL}/task-backend", "BACKEND_TOKEN": for_all, "SCOPE_ID": scope.name}

@@ -6,7 +6,9 @@ from email.utils import formatdate
 import pytest
 
 from apps.errors import Invalid, Unavailable
-from apps.methods.literature import SERVICES, Access, asking, can_fetch, full_text, lookup, search
+from apps.methods.literature import asking, lookup
+from apps.methods.literature.lookup import SERVICES, can_fetch, full_text, search
+from apps.methods.literature.records import Access
 from tests.methods.literature_mocks import KEY, Reply, Work, arxiv_error, feed, serving, throttled
 
 each_service = pytest.mark.parametrize("service", SERVICES)

@@ -6,8 +6,7 @@ import socket
 import pytest
 
 from apps.knowledge import library
-from apps.methods import literature
-from apps.methods.literature import asking
+from apps.methods.literature import asking, lookup
 from apps.methods.models import Memory
 from apps.methods.retrieval import recall, sources
 from tests.methods.cast import Cast, example
@@ -19,7 +18,7 @@ EVERYWHERE = ["arxiv.org", "Europe PMC", "https://openalex.org/"]
 @pytest.fixture
 def mock(settings, monkeypatch):
     monkeypatch.setattr(asking, "FIRST_PAUSE", 0.001)
-    for service in literature.SERVICES.values():
+    for service in lookup.SERVICES.values():
         monkeypatch.setattr(service, "interval", 0)
     with serving() as services:
         settings.LITERATURE_URLS, settings.LITERATURE_KEYS = services.urls, services.keys

@@ -37,6 +37,10 @@ def of_query(query: str) -> list[str]:
     return list(dict.fromkeys(telling or others))[:MAX_ASKED]
 
 
+def quote_for_fts5(term: str) -> str:
+    return f'"{term[:-1]}"*' if term.endswith("*") else f'"{term}"'
+
+
 def _runs(text: str) -> list[tuple[str, str]]:
     folded = unicodedata.normalize("NFKC", _COLOUR_CODES.sub("", text)).casefold()
     return [(cjk, _without_accents(word)[:60]) for cjk, word in _RUNS.findall(folded)]

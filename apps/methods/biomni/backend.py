@@ -3,21 +3,8 @@ from typing import Any
 from pydantic import Field
 
 from apps.methods.backend import Backend
-from apps.methods.biomni import evaluation, pictures, recipe, rollouts, serving, training
+from apps.methods.biomni import evaluation, pictures, recipe, records, rollouts, serving, training
 from apps.methods.biomni.recipe import RecipeEntry
-from apps.methods.biomni.records import (
-    Deployment,
-    Evaluation,
-    Policy,
-    Product,
-    Promotion,
-    RewardManifest,
-    Seal,
-    Split,
-    Training,
-    TrainingPlan,
-    TrajectoryManifest,
-)
 from apps.methods.contract.biomni import Config
 from apps.methods.execution.jobs import Conclusion, StageResult
 from apps.methods.models import Authorization, Job, Scope
@@ -33,11 +20,11 @@ CONCLUSIONS = {
     "evaluation": evaluation.conclude,
     "serving": serving.conclude,
 }
-PRODUCTS: dict[str, type[Product]] = {
-    "rollout": TrajectoryManifest,
-    "scoring": RewardManifest,
-    "training": Training,
-    "evaluation": Evaluation,
+PRODUCTS: dict[str, type[records.Product]] = {
+    "rollout": records.TrajectoryManifest,
+    "scoring": records.RewardManifest,
+    "training": records.Training,
+    "evaluation": records.Evaluation,
 }
 
 
@@ -50,15 +37,15 @@ class State(Document):
     promoted_hash: str | None
     current_deployment_id: str | None = Field(description="The last that took over. get_deployment has its health.")
     test_opened: bool
-    splits: list[Split]
-    plans: list[TrainingPlan] = Field(description="The newest 20, as in each list that follows.")
-    policies: list[Policy]
-    trajectory_manifests: list[TrajectoryManifest]
-    reward_manifests: list[RewardManifest]
-    trainings: list[Training]
-    evaluations: list[Evaluation]
-    promotions: list[Promotion]
-    deployments: list[Deployment]
+    splits: list[records.Split]
+    plans: list[records.TrainingPlan] = Field(description="The newest 20, as in each list that follows.")
+    policies: list[records.Policy]
+    trajectory_manifests: list[records.TrajectoryManifest]
+    reward_manifests: list[records.RewardManifest]
+    trainings: list[records.Training]
+    evaluations: list[records.Evaluation]
+    promotions: list[records.Promotion]
+    deployments: list[records.Deployment]
 
 
 class Biomni(Backend):
@@ -71,7 +58,7 @@ class Biomni(Backend):
     )
 
     def prepare(self, call: Call) -> None:
-        if declared := call.config(Config).recipe:
+        if declared := call.scope.config_as(Config).recipe:
             recipe.freeze(call, declared)
 
     def obstacle(self, scope: Scope) -> tuple[str, str] | None:
@@ -87,16 +74,16 @@ class Biomni(Backend):
             base_policy_hash=None if self.obstacle(scope) else recipe.base_hash(scope),
             promoted_hash=promoted.id if promoted else None,
             current_deployment_id=deployed.id if deployed else None,
-            test_opened=Seal.last(scope) is not None,
-            splits=Split.all(scope),
-            plans=TrainingPlan.newest(scope, LISTED),
-            policies=Policy.newest(scope, LISTED),
-            trajectory_manifests=TrajectoryManifest.newest(scope, LISTED),
-            reward_manifests=RewardManifest.newest(scope, LISTED),
-            trainings=Training.newest(scope, LISTED),
-            evaluations=Evaluation.newest(scope, LISTED),
-            promotions=Promotion.newest(scope, LISTED),
-            deployments=Deployment.newest(scope, LISTED),
+            test_opened=records.Seal.last(scope) is not None,
+            splits=records.Split.all(scope),
+            plans=records.TrainingPlan.newest(scope, LISTED),
+            policies=records.Policy.newest(scope, LISTED),
+            trajectory_manifests=records.TrajectoryManifest.newest(scope, LISTED),
+            reward_manifests=records.RewardManifest.newest(scope, LISTED),
+            trainings=records.Training.newest(scope, LISTED),
+            evaluations=records.Evaluation.newest(scope, LISTED),
+            promotions=records.Promotion.newest(scope, LISTED),
+            deployments=records.Deployment.newest(scope, LISTED),
         )
 
     def watch(self, job: Job, execution: Execution) -> None:
@@ -117,4 +104,4 @@ class Biomni(Backend):
         return {} if self.obstacle(scope) else pictures.overview(scope)
 
     def dossier(self, authorization: Authorization) -> dict[str, Any]:
-        return pictures.dossier(authorization.scope, Policy.get(authorization.scope, authorization.terms["checkpoint"]))
+        return pictures.dossier(authorization)

@@ -1,6 +1,5 @@
 """A policy acts on a split in one stage, which has no labels, and the scorer judges it in another."""
 
-import json
 import math
 import statistics
 from collections import defaultdict
@@ -66,7 +65,7 @@ def conclude(call: Call, job: Job, stages: list[StageResult]) -> Conclusion:
     scores = {task: statistics.fmean(rewards[task]) for task in asked}
     Call(scope, hold=OPERATOR_ONLY).keep("task-scores", scores, _scores_of(job.id))
     evaluation.score = statistics.fmean(scores.values())
-    evaluation.standard_error = statistics.stdev(scores.values()) / math.sqrt(len(asked)) if asked[1:] else None
+    evaluation.standard_error = statistics.stdev(scores.values()) / math.sqrt(len(asked)) if len(asked) > 1 else None
     evaluation.save(scope)
     result = {"score": evaluation.score, "standardError": evaluation.standard_error, "tasks": len(asked)}
     return Conclusion(f"score {evaluation.score:.3g}", result)
@@ -74,7 +73,7 @@ def conclude(call: Call, job: Job, stages: list[StageResult]) -> Conclusion:
 
 def task_scores(scope: Scope, evaluation: Evaluation) -> dict[str, float]:
     """For the server alone: whether an answer was right gives its label away."""
-    return dict(json.loads(evidence.read(Call(scope).cite(_scores_of(evaluation.job_id)).content_id)))
+    return dict(Call(scope).cite(_scores_of(evaluation.job_id)).read_json())
 
 
 def promoted(scope: Scope) -> Promotion | None:

@@ -66,7 +66,8 @@ def _records(stage: StageResult, name: str, kind: type[D], blame: Blame) -> list
     found = []
     for number, line in enumerate(evidence.read(file_of(stage, name, blame).sha256).splitlines(), 1):
         try:
-            found += [kind.model_validate_json(line)] if line.strip() else []
+            if line.strip():
+                found.append(kind.model_validate_json(line))
         except ValidationError as error:
             field = ".".join(map(str, error.errors()[0]["loc"])) or "JSON object"
             raise Unusable("output_invalid", f"Line {number} of {name} has no valid {field}.", blame) from None

@@ -7,15 +7,13 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
-from django.urls import reverse
-
 from apps.campaigns.reports.charts import Figure
 from apps.methods.biomni import evaluation, recipe, serving
 from apps.methods.biomni.records import Deployment, Evaluation, Policy, Promotion, Seal, Training, TrainingPlan
 from apps.methods.contract.biomni import TEST, VALIDATION
 from apps.methods.contract.config import fill
 from apps.methods.execution import jobs
-from apps.methods.models import Scope
+from apps.methods.models import Artifact, Authorization, Scope
 from apps.web import diagram
 from apps.web.diagram import Box, Diagram
 
@@ -52,7 +50,9 @@ def overview(scope: Scope) -> dict[str, Any]:
     }
 
 
-def dossier(scope: Scope, checkpoint: Policy) -> dict[str, Any]:
+def dossier(authorization: Authorization) -> dict[str, Any]:
+    scope = authorization.scope
+    checkpoint = Policy.get(scope, authorization.terms["checkpoint"])
     now, declared, parent = serving.current(scope), recipe.of(scope), str(checkpoint.parent_hash)
     standings = _standings(scope, [checkpoint.id, parent, *([now.policy_hash] if now else [])])
     return {
@@ -106,7 +106,7 @@ def _curves(scope: Scope, trainings: list[Training]) -> list[tuple[str, Figure]]
     for training, (colour, dash) in zip(trainings, LINES, strict=False):
         if training.weights_hash:
             job = jobs.get_job(scope, training.job_id)
-            name = f"{'control ' * bool(job.inputs['control'])}{training.weights_hash[:8]}"
+            name = ("control " if job.inputs["control"] else "") + training.weights_hash[:8]
             line = {"name": name, "meta": colour, "mode": "lines", "line": {"dash": dash}}
             for title, curve in jobs.receipt_of(job)["result"]["curves"].items():
                 traces[title].append({**line, "x": curve["steps"], "y": curve["values"]})
@@ -123,12 +123,15 @@ def _lineage(standings: dict[str, Standing], now: Deployment | None) -> Diagram 
     for key, one in standings.items():
         is_served = bool(now and now.state == "serving" and now.policy_hash == key)
         notes = [f"{one.validation.score:.3g}" if one.validation else "no score"]
-        notes += ["reference"] * (one.policy.origin == "reference") + ["serving"] * is_served
+        if one.policy.origin == "reference":
+            notes.append("reference")
+        if is_served:
+            notes.append("serving")
         tone = ""
         if one.promotion:
             tone, word = ("warn", "rolled back") if one.promotion.withdrawn else ("pass", "promoted")
             notes.append(word)
-        url = reverse("scope-evidence", args=[one.policy.lineage_artifact_id or one.policy.weights_artifact_id])
+        url = Artifact.page_url(one.policy.lineage_artifact_id or one.policy.weights_artifact_id)
         boxes[key] = Box(one.policy.name, " · ".join(notes), tone, url, current=is_served)
     ties = {(one.policy.parent_hash or "", key): bool(one.policy.control) for key, one in standings.items()}
     return diagram.lay_out(boxes, ties, "Weights, each to the right of those that it was trained from")

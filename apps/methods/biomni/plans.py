@@ -67,11 +67,11 @@ def _check_parameters(declared: Recipe, asked: NewPlan) -> None:
         least, most = declared.tunable[name]
         whole = isinstance(default, int) and isinstance(least, int) and isinstance(most, int)
         if isinstance(value, bool | str) or (whole and isinstance(value, float)) or not least <= value <= most:
-            raise invalid(field, f"must be a {'whole ' * whole}number from {least} to {most}")
+            raise invalid(field, f"must be a {'whole number' if whole else 'number'} from {least} to {most}")
 
 
 def _acceptance_policy(call: Call, named: str | None) -> str | None:
-    declared = call.config(Config).acceptance_policies
+    declared = call.scope.config_as(Config).acceptance_policies
     if named is None and len(declared) < 2:
         return next(iter(declared), None)
     if named not in declared:

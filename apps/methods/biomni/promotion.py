@@ -21,7 +21,7 @@ class Promoted(Document):
 
 
 def promote_checkpoint(call: Call, arguments: PromoteCheckpoint) -> Promoted:
-    scope, declared = call.scope, call.config(Config).acceptance_policies
+    scope, declared = call.scope, call.scope.config_as(Config).acceptance_policies
     recipe.of(scope)
     plans.require_unfinished(scope)
     checkpoint = plans.checkpoint(scope, arguments.checkpoint_hash)
@@ -30,7 +30,7 @@ def promote_checkpoint(call: Call, arguments: PromoteCheckpoint) -> Promoted:
     if arguments.policy_id != named:
         raise invalid("policyId", f"must be the one that the checkpoint's plan named, {named}")
     if earlier := Promotion.find(scope, checkpoint.id):
-        raise Conflict("already_promoted", f"It has been promoted{', and rolled back' * earlier.withdrawn}.")
+        raise Conflict("already_promoted", f"It has been promoted{', and rolled back' if earlier.withdrawn else ''}.")
     measured = _measured(scope, checkpoint.id, arguments.evaluation_receipt_id)
     verdict = _judge(scope, measured, _incumbent(scope), declared[named])
     if not verdict.accepted:

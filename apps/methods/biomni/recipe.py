@@ -1,5 +1,6 @@
 """The operator's recipe: checked when the scope is made, shown to the agents, and turned into stages."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from pydantic import Field
@@ -13,14 +14,13 @@ from apps.methods.execution import cluster, jobs
 from apps.methods.execution.jobs import IN, Stage
 from apps.methods.models import Scope
 from apps.methods.protocol.call import Call
-from apps.projects.storage import snapshot
 from apps.projects.storage.snapshot import Entry
 from apps.runners import transport
 from apps.runners.running import placement
 from apps.schemas import Document
 
 LISTED_TASKS = 100
-Inputs = dict[str, str | bytes]  # by file name: an artifact's id, or the bytes themselves
+Inputs = Mapping[str, str | bytes]  # by file name: an artifact's id, or the bytes themselves
 
 
 class RewardRecipe(Document):
@@ -65,28 +65,26 @@ def describe(call: Call) -> RecipeEntry:
         splits=Split.all(scope),
         training_task_ids=[task["id"] for task in tasks[:LISTED_TASKS]],
         reward=RewardRecipe(reward_recipe_id=recipe.reward.id, **recipe.reward.model_dump(exclude={"id"})),
-        acceptance_policies={name: one.camel() for name, one in call.config(Config).acceptance_policies.items()},
+        acceptance_policies={name: one.camel() for name, one in scope.config_as(Config).acceptance_policies.items()},
         platforms={name: getattr(program, "platform", "runner") for name, program in recipe.programs.items()},
         digests=digests(scope),
     )
 
 
 def obstacle(scope: Scope) -> tuple[str, str] | None:
-    recipe = Call(scope).config(Config).recipe
+    recipe = scope.config_as(Config).recipe
     if recipe is None:
         return "recipe_missing", "The scope declares no training recipe, and we never fill in an algorithm or a reward."
     if not recipe.verified:
-        return (
-            "recipe_unverified",
-            "The recipe is not verified. An operator says so with `verified = true`, in a new scope.",
-        )
+        message = "The recipe is not verified. An operator says so with `verified = true`, in a new scope."
+        return "recipe_unverified", message
     return None
 
 
 def of(scope: Scope, named: str | None = None) -> Recipe:
     if found := obstacle(scope):
         raise Unavailable(*found)
-    recipe = Call(scope).config(Config).recipe
+    recipe = scope.config_as(Config).recipe
     assert recipe
     if named not in (None, recipe.id):
         raise NotFound("recipe_not_found", f"The scope's recipe is {recipe.id}.")
@@ -119,10 +117,7 @@ def base_hash(scope: Scope) -> str:
 
 def digests(scope: Scope) -> dict[str, str]:
     recipe = of(scope)
-    programs = {
-        name: evidence.digest([program.command, snapshot.identity(scope.files_at(*program.files))])
-        for name, program in recipe.programs.items()
-    }
+    programs = {name: scope.digest_of(program) for name, program in recipe.programs.items()}
     data = [base_hash(scope), *(split.digest for split in Split.all(scope))]
     return {"recipe": evidence.digest([recipe.plain(), programs, data]), **programs}
 

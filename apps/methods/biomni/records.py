@@ -1,5 +1,5 @@
 from datetime import datetime
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal
 
 from pydantic import Field
 
@@ -9,7 +9,7 @@ from apps.schemas import Document
 
 
 class Split(Stored):
-    kind: ClassVar[str] = "split"
+    kind = "split"
     tasks: int
     digest: str = Field(description="Of its tasks and labels, however the file spelt them.")
     tasks_artifact_id: str = Field(description="Without labels. Only that of the train split can be read.")
@@ -19,7 +19,7 @@ class Split(Stored):
 class Policy(Stored):
     """Weights, under the SHA-256 of their bytes."""
 
-    kind: ClassVar[str] = "policy"
+    kind = "policy"
     origin: Literal["base", "reference", "checkpoint"]
     name: str
     weights_artifact_id: str
@@ -35,7 +35,7 @@ class Policy(Stored):
 
 
 class TrainingPlan(Stored):
-    kind: ClassVar[str] = "plan"
+    kind = "plan"
     sha256: str
     seed: int
     parameters: dict[str, Any]
@@ -56,7 +56,7 @@ class Product(Stored):
 
 
 class TrajectoryManifest(Product):
-    kind: ClassVar[str] = "trajectory_manifest"
+    kind = "trajectory_manifest"
     plan_id: str
     policy_hash: str
     trajectories: int | None = None
@@ -64,7 +64,7 @@ class TrajectoryManifest(Product):
 
 
 class RewardManifest(Product):
-    kind: ClassVar[str] = "reward_manifest"
+    kind = "reward_manifest"
     trajectory_manifest_id: str
     mean: float | None = None
     standard_deviation: float | None = None
@@ -72,14 +72,14 @@ class RewardManifest(Product):
 
 
 class Training(Product):
-    kind: ClassVar[str] = "training"
+    kind = "training"
     plan_id: str
     base_policy_hash: str
     weights_hash: str | None = None
 
 
 class Evaluation(Product):
-    kind: ClassVar[str] = "evaluation"
+    kind = "evaluation"
     policy_hash: str
     split_id: str
     is_audit: bool = Field(description="A second measurement, which promotes nothing.")
@@ -89,13 +89,13 @@ class Evaluation(Product):
 
     @staticmethod
     def key(split_id: str, policy_hash: str, *, is_audit: bool = False) -> str:
-        return f"{split_id}:{policy_hash}{':audit' * is_audit}"
+        return f"{split_id}:{policy_hash}{':audit' if is_audit else ''}"
 
 
 class Seal(Stored):
     """It exists once the test split has been opened."""
 
-    kind: ClassVar[str] = "seal"
+    kind = "seal"
     policy_hash: str
 
 
@@ -112,7 +112,7 @@ class Verdict(Document):
 class Promotion(Stored):
     """Under its checkpoint's hash."""
 
-    kind: ClassVar[str] = "promotion"
+    kind = "promotion"
     acceptance_policy_id: str
     evaluation_receipt_id: str
     verdict: Verdict
@@ -127,7 +127,7 @@ DeploymentState = Literal["starting", "serving", "replaced", "stopped", "expired
 
 
 class Deployment(Stored):
-    kind: ClassVar[str] = "deployment"
+    kind = "deployment"
     job_id: str
     policy_hash: str
     environment: dict[str, str]

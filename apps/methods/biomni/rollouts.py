@@ -31,11 +31,8 @@ def collect_trajectories(call: Call, arguments: CollectTrajectories) -> RollingO
     plan, policy = TrainingPlan.get(scope, arguments.plan_id), plans.trainable(scope, arguments.policy_hash)
     chosen = _training_tasks(scope, arguments.task_ids)
     tasks = call.keep("tasks", splits.as_lines(chosen))
-    given: recipe.Inputs = {
-        WEIGHTS: policy.weights_artifact_id,
-        TASKS: tasks.id,
-        PARAMETERS: evidence.canonical(plan.parameters),
-    }
+    parameters = evidence.canonical(plan.parameters)
+    given: recipe.Inputs = {WEIGHTS: policy.weights_artifact_id, TASKS: tasks.id, PARAMETERS: parameters}
     inputs = {
         "trajectoryManifestId": key,
         "planId": plan.id,
@@ -72,11 +69,7 @@ def score_trajectories(call: Call, arguments: ScoreTrajectories) -> Scoring:
     manifest = TrajectoryManifest.get(scope, arguments.trajectory_manifest_id)
     require_made(manifest)
     trajectories, train = call.cite(str(manifest.trajectories_artifact_id)), Split.get(scope, TRAIN)
-    given: recipe.Inputs = {
-        TRAJECTORIES: trajectories.id,
-        TASKS: train.tasks_artifact_id,
-        LABELS: train.labels_artifact_id,
-    }
+    given = {TRAJECTORIES: trajectories.id, TASKS: train.tasks_artifact_id, LABELS: train.labels_artifact_id}
     stage = recipe.stage(scope, "score", given, recipe.of(scope).evaluation_seed, blame="machinery", private=True)
     inputs = {
         "rewardManifestId": key,

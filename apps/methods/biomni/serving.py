@@ -10,7 +10,7 @@ from pydantic import Field
 from apps.accounts.users import Caller
 from apps.errors import Conflict
 from apps.ids import new_id
-from apps.ledger import events, evidence
+from apps.ledger import evidence
 from apps.methods import authorizations
 from apps.methods.arguments import RollBackArguments
 from apps.methods.authorizations import AuthorizationEntry
@@ -72,7 +72,7 @@ def roll_back(caller: Caller, scope: Scope, given: RollBackArguments) -> Deploym
         raise Conflict("deployment_replaced", f"The current deployment is {now.id}. Look at it, and decide again.")
     back = _way_back(Deployment.find(scope, now.previous_id or ""))
     made = _start(Call(scope), Policy.get(scope, now.rollback_hash), rolled_back_by=caller.user.username, **back)
-    events.append(scope.stream, scope.id, "scope.roll_back_asked", caller, deployment=now.id, title=made.policy_hash)
+    scope.append_event("scope.roll_back_asked", caller, deployment=now.id, title=made.policy_hash)
     return made
 
 
@@ -162,9 +162,7 @@ def _record(scope: Scope, deployment: Deployment, sight: Sight) -> None:
     deployment = deployment.model_copy(update=sight._asdict())
     deployment.save(scope)
     kept = Call(scope).keep("deployment", deployment, deployment.id)
-    events.append(
-        scope.stream, scope.id, f"scope.deployment_{sight.state}", title=deployment.id, sha256=kept.content_id
-    )
+    scope.append_event(f"scope.deployment_{sight.state}", title=deployment.id, sha256=kept.content_id)
 
 
 def _stop(job_id: str) -> None:

@@ -14,7 +14,7 @@ from apps.methods.biomni.records import Split
 from apps.methods.contract import checking
 from apps.methods.contract.biomni import TRAIN, Splits
 from apps.methods.models import Scope
-from apps.methods.protocol.call import OPEN, OPERATOR_ONLY, Call
+from apps.methods.protocol.call import OPERATOR_ONLY, Call
 
 MAX_BYTES = 2**26
 MAX_TASKS = 100_000
@@ -37,16 +37,14 @@ def freeze(call: Call, declared: Splits) -> None:
             raise _invalid(getattr(declared, name), f"has {len(tasks)} tasks, and needs {fewest} to {MAX_TASKS:,}")
     _require_same_inputs(splits)
     _require_apart(splits)
+    hidden = Call(call.scope, hold=OPERATOR_ONLY)
     for name, tasks in splits.items():
-        shown = Call(call.scope, hold=OPEN if name == TRAIN else OPERATOR_ONLY)
+        shown = Call(call.scope) if name == TRAIN else hidden
         asked = shown.keep("tasks", as_lines({"id": t.id, "input": t.input} for t in tasks), f"split:{name}")
-        labels = Call(call.scope, hold=OPERATOR_ONLY).keep(
-            "labels", as_lines({"id": t.id, "label": t.label} for t in tasks), f"labels:{name}"
-        )
-        digest, kept = evidence.digest([asked.content_id, labels.content_id]), (asked.id, labels.id)
-        Split(id=name, tasks=len(tasks), digest=digest, tasks_artifact_id=kept[0], labels_artifact_id=kept[1]).save(
-            call.scope
-        )
+        labels = hidden.keep("labels", as_lines({"id": t.id, "label": t.label} for t in tasks), f"labels:{name}")
+        digest = evidence.digest([asked.content_id, labels.content_id])
+        kept = {"tasks_artifact_id": asked.id, "labels_artifact_id": labels.id}
+        Split(id=name, tasks=len(tasks), digest=digest, **kept).save(call.scope)
 
 
 def rows_in(scope: Scope, artifact_id: str) -> list[Row]:

@@ -2,13 +2,16 @@
 
 import json
 import math
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, TypeVar
 
 from pydantic.alias_generators import to_camel
 
-from apps.errors import Invalid
+from apps.errors import Invalid, NotFound, Unavailable
 from apps.methods.contract.terms import MAX_ARGUMENT_BYTES, MAX_DEPTH, Operation, Read
 from apps.schemas import storable
+
+T = TypeVar("T")
 
 
 def parse(operation: Operation, given: object) -> Read:
@@ -22,6 +25,15 @@ def parse(operation: Operation, given: object) -> Read:
 
 def invalid(field: str, problem: str) -> Invalid:
     return Invalid("invalid_arguments", f"{field}: {problem}.", fields={field: problem})
+
+
+def declared(options: Mapping[str, T], name: str, what: str, consequence: str = "") -> T:
+    """Look up a name in a table of the scope's configuration. `what` is an entry's kind, such as "repeat plan"."""
+    if not options:
+        raise Unavailable("not_configured", f"The scope declares no {what}{consequence}.")
+    if name not in options:
+        raise NotFound(f"{what.replace(' ', '_')}_not_found", f"The scope's {what}s are: {', '.join(options)}.")
+    return options[name]
 
 
 def require_storable(given: dict[str, Any]) -> None:

@@ -45,6 +45,10 @@ def _listed(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
 
+def _upper(value: Any) -> Any:
+    return value.upper() if isinstance(value, str) else value
+
+
 def lower(value: Any) -> Any:
     return value.strip().lower().replace("ise", "ize") if isinstance(value, str) else value
 
@@ -53,6 +57,7 @@ Key = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63
 File = Annotated[PathText, AfterValidator(_declared)]
 Files = Annotated[list[File], Field(max_length=200), BeforeValidator(_listed)]
 Argv = Annotated[list[Text], Field(min_length=1, max_length=200), BeforeValidator(_split), AfterValidator(_spelt_right)]
+SourceName = Annotated[str, BeforeValidator(lower), Field(pattern="^(arxiv|europepmc|openalex|library)$")]
 Seconds = Annotated[float, Field(gt=0, le=30 * 86400)]
 
 
@@ -91,9 +96,7 @@ class Placement(Arguments):
 
 class Recollection(Arguments):
     text: Annotated[Text, StringConstraints(min_length=1, max_length=4000)]
-    type: Annotated[
-        str, BeforeValidator(lambda v: v.upper() if isinstance(v, str) else v), Field(pattern="^(SPM|SKM)$")
-    ] = "SKM"
+    type: Annotated[str, BeforeValidator(_upper), Field(pattern="^(SPM|SKM)$")] = "SKM"
 
 
 class ScopeConfig(Arguments):
@@ -131,7 +134,5 @@ class Remembering(ScopeConfig):
 class Reading(ScopeConfig):
     """For a method that searches the literature."""
 
-    literature: list[Annotated[str, BeforeValidator(lower), Field(pattern="^(arxiv|europepmc|openalex|library)$")]] = [
-        *("arxiv", "europepmc", "openalex", "library")
-    ]
+    literature: list[SourceName] = ["arxiv", "europepmc", "openalex", "library"]
     results_per_service: int = Field(8, ge=1, le=100)

@@ -105,19 +105,18 @@ class Assignment(Shape):
     instance_id: Name | None = Field(None, description="If given, only this instance may claim the node.")
 
 
+def _assignment(given: object) -> object:
+    return {"actor": given} if isinstance(given, str) else given
+
+
+AssignmentOrActor = Annotated[Assignment, BeforeValidator(_assignment, json_schema_input_type=Researcher | Assignment)]
+
+
 class PlanFlow(Write):
     """Check and store a new version of the FlowGraph."""
 
     graph: FlowGraph
-    assignments: dict[
-        Name,
-        Annotated[
-            Assignment,
-            BeforeValidator(
-                lambda v: {"actor": v} if isinstance(v, str) else v, json_schema_input_type=Researcher | Assignment
-            ),
-        ],
-    ] = Field(description="From each node's id to its researcher.")
+    assignments: dict[Name, AssignmentOrActor] = Field(description="From each node's id to its researcher.")
 
 
 class QueryKnowledge(Read):

@@ -62,7 +62,7 @@ class Coscientist(Backend):
         }
 
     def capabilities(self, call: Call) -> Capabilities:
-        config, devices = call.config(Config), []
+        config, devices = call.scope.config_as(Config), []
         no_sandbox = isolation.sandbox_problem(call.scope.surroundings["runner"])
         for driver in drivers.every(call.scope).values():
             device, matching = driver.device, manuals.entries(call, driver)

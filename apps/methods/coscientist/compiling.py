@@ -1,5 +1,6 @@
 """Tie one source to one device and one plan, by rehearsing it. No device is spoken to."""
 
+from django.template.defaultfilters import pluralize
 from pydantic import Field, ValidationError
 
 from apps.errors import Invalid, Unavailable
@@ -42,7 +43,7 @@ def compile_protocol(call: Call, arguments: CompileProtocol) -> Compiling:
         "codeArtifactId": code.id,
         "codeSha256": code.content_id,
         "codeSize": code.size,
-        "manuals": [manual.camel() for manual in read],
+        "manuals": read,
     }
     title = f"Compile “{plan.title}” for {driver.id}"
     job = jobs.submit(call, KIND, title, inputs, [driver.rehearse(jobs.entry_of(code))])
@@ -74,8 +75,8 @@ def conclude(call: Call, job: Job, stage: StageResult) -> Conclusion:
         "supplies": limits.needs(driver.device, planned, compiled.account),
         "problems": told(found),
     }
-    count = len(rehearsal.steps)
-    return Conclusion(f"{count} step{'s' * (count != 1)}" + ", but it cannot be run" * bool(found), result)
+    summary = f"{len(rehearsal.steps)} step{pluralize(rehearsal.steps)}"
+    return Conclusion(f"{summary}, but it cannot be run" if found else summary, result)
 
 
 def problems(driver: Driver, compiled: Compiled, plan: ExperimentPlan) -> list[Diagnostic]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import sqlite3
+from typing import Any
 
 from pydantic import Field
 
@@ -12,7 +13,7 @@ from apps.methods.contract.coscientist import Device, Manual, SearchDeviceDocs
 from apps.methods.coscientist import drivers
 from apps.methods.coscientist.drivers.interface import Driver
 from apps.methods.models import Artifact, Scope
-from apps.methods.protocol.call import Call, Cited
+from apps.methods.protocol.call import Call
 from apps.schemas import Document
 
 MAX_FOUND = 8
@@ -70,9 +71,9 @@ def entries(call: Call, driver: Driver) -> list[ManualEntry]:
     ]
 
 
-def require_matching(call: Call, driver: Driver, ids: list[str]) -> list[Cited]:
+def require_matching(call: Call, driver: Driver, ids: list[str]) -> list[dict[str, Any]]:
     own, cited = {entry.artifact_id for entry in _required(call, driver)}, call.cite_all(ids)
-    if other := [one.id for one in cited if one.id not in own]:
+    if other := [one["id"] for one in cited if one["id"] not in own]:
         message = f"{other[0]} is no manual of {driver.id} at version {driver.device.version}. Its manuals are: "
         raise Conflict("manual_mismatch", f"{message}{', '.join(sorted(own))}.")
     return cited
@@ -113,7 +114,7 @@ def _artifact(call: Call, manual: Manual) -> Artifact:
 
 def _best(spans: list[Span], query: str) -> list[Span]:
     """By BM25. A device's manuals are few, so the index is made for each query."""
-    asked = " OR ".join(f'"{term.rstrip("*")}"{"*" * term.endswith("*")}' for term in terms.of_query(query))
+    asked = " OR ".join(map(terms.quote_for_fts5, terms.of_query(query)))
     if not asked:
         return []
     rows = [(number, " ".join(terms.of_text(f"{one.heading}\n{one.text}"))) for number, one in enumerate(spans)]

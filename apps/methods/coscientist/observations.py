@@ -12,7 +12,7 @@ from apps.methods.coscientist.rules import objective
 from apps.methods.coscientist.rules.objective import Estimate
 from apps.methods.coscientist.rules.steps import Labelled
 from apps.methods.execution import jobs
-from apps.methods.protocol.call import Call, Cited
+from apps.methods.protocol.call import Call, citation
 
 LISTED = 200
 
@@ -43,7 +43,7 @@ def record_observation(call: Call, arguments: RecordObservation) -> Observed:
     named = {"observation_id": key, "job_id": job.id, "job_state": job.state, **dict(run.label)}
     record = run.label.camel() | {
         "jobState": job.state,
-        "jobReceipt": Cited.of(call.show(job.receipt)).camel(),
+        "jobReceipt": citation(call.show(job.receipt)),
         "interpretation": arguments.interpretation.as_sent(),
     }
     artifact = call.keep("observation", record, key)

@@ -13,7 +13,6 @@ from apps.methods.coscientist.rules import limits
 from apps.methods.coscientist.rules.objective import Estimate, rank
 from apps.methods.execution import jobs
 from apps.methods.models import Authorization, Scope
-from apps.methods.protocol.call import Call
 
 DRAWN = 200
 
@@ -65,7 +64,7 @@ class Course:
 
 
 def scope_page(scope: Scope) -> dict[str, Any]:
-    objectives, runs = Call(scope).config(Config).objectives, Run.newest(scope, DRAWN)
+    objectives, runs = scope.config_as(Config).objectives, Run.newest(scope, DRAWN)
     courses: dict[tuple[str, str], Course] = {}
     for run in runs:
         if run.best:
@@ -86,6 +85,7 @@ def dossier(authorization: Authorization) -> dict[str, Any]:
     driver, plan = drivers.of(scope, compiled.device_id), Plan.get(scope, compiled.plan_id)
     planned, left, conditions = plan.read(), supplies.left(driver), compiled.account.conditions
     needs = limits.needs(driver.device, planned, compiled.account)
+    problems = compiling.problems(driver, compiled, planned) if authorization.is_open else []
     return {
         "compiled": compiled,
         "driver": driver,
@@ -93,6 +93,6 @@ def dossier(authorization: Authorization) -> dict[str, Any]:
         "code": evidence.read(compiled.code_sha256).decode(),
         "samples": [(one, one.parameters | conditions.get(one.id, {})) for one in planned.samples],
         "needs": [(name, driver.device.supplies[name], amount, left[name]) for name, amount in needs.items()],
-        "problems": compiling.problems(driver, compiled, planned)[: compiling.MAX_TOLD] * authorization.is_open,
+        "problems": problems[: compiling.MAX_TOLD],
         "follows_lost_run": authorization.is_open and experiments.last_was_lost(driver),
     }

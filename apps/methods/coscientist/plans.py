@@ -1,7 +1,7 @@
 """A plan belongs to no device, so that one can be simulated first and then run."""
 
-from apps.errors import NotFound, Unavailable
 from apps.ids import new_id
+from apps.methods.contract import checking
 from apps.methods.contract.coscientist import Config, Objective, RegisterExperimentPlan
 from apps.methods.coscientist.records import Plan
 from apps.methods.protocol.call import Call
@@ -19,7 +19,7 @@ def register_experiment_plan(call: Call, arguments: RegisterExperimentPlan) -> R
     record = {
         "plan": given.as_sent(),
         "objective": objective_named(call, given.objective_id).camel(),
-        "evidence": [cited.camel() for cited in call.cite_all(arguments.evidence_ids)],
+        "evidence": call.cite_all(arguments.evidence_ids),
     }
     artifact = call.keep("plan", record, key)
     stored = {"artifact_id": artifact.id, "sha256": artifact.content_id}
@@ -29,8 +29,4 @@ def register_experiment_plan(call: Call, arguments: RegisterExperimentPlan) -> R
 
 
 def objective_named(call: Call, name: str) -> Objective:
-    if not (objectives := call.config(Config).objectives):
-        raise Unavailable("not_configured", "The scope declares no objective.")
-    if name not in objectives:
-        raise NotFound("objective_not_found", f"The scope's objectives are: {', '.join(objectives)}.")
-    return objectives[name]
+    return checking.declared(call.scope.config_as(Config).objectives, name, "objective")

@@ -1,4 +1,4 @@
-from typing import ClassVar
+import json
 
 from pydantic import Field
 
@@ -8,11 +8,10 @@ from apps.methods.coscientist.rules.objective import Estimate
 from apps.methods.coscientist.rules.steps import Account, Labelled, Rehearsal
 from apps.methods.protocol.call import Cited
 from apps.methods.protocol.records import Stored
-from apps.schemas import Document
 
 
 class Plan(Stored):
-    kind: ClassVar[str] = "plan"
+    kind = "plan"
     title: str
     objective_id: str
     artifact_id: str
@@ -21,11 +20,7 @@ class Plan(Stored):
     runs_used: int = 0
 
     def read(self) -> ExperimentPlan:
-        return _PlanFile.model_validate_json(evidence.read(self.sha256)).plan
-
-
-class _PlanFile(Document):
-    plan: ExperimentPlan
+        return ExperimentPlan.model_validate(json.loads(evidence.read(self.sha256))["plan"])
 
 
 class Compiled(Labelled):
@@ -55,7 +50,7 @@ class Compiled(Labelled):
 class Protocol(Stored, Labelled):
     """Under the id of its compiled artifact."""
 
-    kind: ClassVar[str] = "protocol"
+    kind = "protocol"
     plan_id: str
     code_sha256: str
     authorization_id: str
@@ -64,14 +59,14 @@ class Protocol(Stored, Labelled):
 class Stock(Stored):
     """Under its device's id."""
 
-    kind: ClassVar[str] = "stock"
+    kind = "stock"
     used: dict[str, float] = {}
 
 
 class Run(Stored, Labelled):
     """Under its job's id."""
 
-    kind: ClassVar[str] = "run"
+    kind = "run"
     number: int
     title: str
     plan_id: str
@@ -85,6 +80,6 @@ class Run(Stored, Labelled):
 
 
 class Observation(Stored):
-    kind: ClassVar[str] = "observation"
+    kind = "observation"
     job_id: str
     artifact_id: str

@@ -13,7 +13,7 @@ from apps.experiments.models import Experiment
 from apps.experiments.platforms import registry
 from apps.experiments.platforms.slurm import sbatch
 from apps.experiments.rules.outcome import Status
-from apps.ledger import events, evidence, leases
+from apps.ledger import evidence, leases
 from apps.methods.execution import stages
 from apps.methods.execution.jobs import CANCELLED, OUT, TAIL_CHARACTERS, Stage, StageResult, Unusable
 from apps.methods.models import Job, Scope
@@ -57,9 +57,8 @@ def follow(job: Job, stage: Stage, done: list[StageResult], lease: leases.Lease)
         lease.update(done=job.done)
     elif job.cancel_asked:
         _cancel(job.scope, experiment)
-    elif experiment.status == Status.RUNNING and job.state == Job.State.QUEUED:
-        lease.update(state=Job.State.RUNNING)
-        events.announce(job.scope.stream, job.scope_id, "scope.job_running")
+    elif experiment.status == Status.RUNNING:
+        stages.mark_running(job, lease)
     return experiment.has_ended
 
 
@@ -95,7 +94,7 @@ def _script(scope: Scope, stage: Stage) -> bytes:
     ours = {name: value for name, value in scope.surroundings["env"].items() if name not in scope.config.jobs.env}
     exports = [f"export {name}={shlex.quote(value)}" for name, value in ours.items()]
     # The Experiment's page shows the end of its log to the Project's viewers.
-    silence = [f"exec >{_log_name(stage)} 2>&1"] * stage.private
+    silence = [f"exec >{_log_name(stage)} 2>&1"] if stage.private else []
     return "\n".join(["#!/bin/sh", f"mkdir -p {OUT}", *exports, *silence, 'exec "$@"', ""]).encode()
 
 

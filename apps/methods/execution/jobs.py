@@ -8,6 +8,7 @@ from datetime import datetime
 from typing import Any, Literal
 
 from django.db.models import F
+from django.template.defaultfilters import pluralize
 from django.utils import timezone
 
 from apps.accounts.users import Caller
@@ -87,6 +88,9 @@ class StageResult(Document):
     sandboxed: bool
     log: str | None
     outputs: Manifest = {}
+
+    def file_count(self) -> str:
+        return f"{len(self.outputs)} file{pluralize(len(self.outputs))}"
 
     def result(self, blame: Blame = "machinery") -> dict[str, Any]:
         """The JSON object that it wrote to {result}."""
@@ -179,7 +183,7 @@ def get_job(scope: Scope, job_id: str) -> Job:
 
 def receipt_of(job: Job) -> dict[str, Any]:
     assert job.receipt
-    return dict(json.loads(evidence.read(job.receipt.content_id)))
+    return dict(job.receipt.read_json())
 
 
 def describe(job: Job, *, readable: bool = True) -> JobEntry:

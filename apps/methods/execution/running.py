@@ -7,7 +7,7 @@ from django.db import transaction
 
 from apps.accounts.users import Caller
 from apps.errors import Conflict, Refusal
-from apps.ledger import events, leases
+from apps.ledger import leases
 from apps.methods import backend
 from apps.methods.execution import cluster, stages
 from apps.methods.execution.jobs import CANCELLED, TAIL_CHARACTERS, Failure, Stage, StageResult, Unusable
@@ -36,7 +36,7 @@ def cancel(caller: Caller, job: Job) -> None:
     access.require(caller, job.scope.session.project, Role.EDITOR)
     if not Job.objects.filter(pk=job.pk, state__in=Job.LIVE).update(cancel_asked=True):
         raise Conflict("job_ended", "The job has ended already.")
-    events.append(job.scope.stream, job.scope_id, "scope.job_cancel_asked", caller, job=job.id)
+    job.scope.append_event("scope.job_cancel_asked", caller, job=job.id)
     wake(job.id)
 
 
@@ -75,7 +75,7 @@ def _step(job: Job, lease: leases.Lease) -> None:
         if failure := _failure(stage, execution, result):
             settle(job, lease, failure)
             return
-        result.outputs = stages.fetch_outputs(stage, execution)
+        result.outputs = stages.fetch(stage, execution.runner, execution.block["cwd"])
         job.done[-1] = result.plain()
         lease.update(done=job.done)
         with contextlib.suppress(OSError):
@@ -89,9 +89,8 @@ def _has_ended(job: Job, execution: Execution, lease: leases.Lease) -> bool:
         if job.cancel_asked:
             executions.send_cancel(execution)
         (executions.start_or_end if execution.state == Execution.State.NEW else executions.collect)(execution)
-    if execution.state == Execution.State.RUNNING and job.state == Job.State.QUEUED:
-        lease.update(state=Job.State.RUNNING)
-        events.announce(job.scope.stream, job.scope_id, "scope.job_running")
+    if execution.state == Execution.State.RUNNING:
+        stages.mark_running(job, lease)
     return execution.state not in Execution.LIVE
 
 

@@ -8,7 +8,7 @@ from django.db.models import F
 from django.utils import timezone
 
 from apps.errors import Refusal
-from apps.ledger import events, leases
+from apps.ledger import leases
 from apps.ledger.models import Evidence
 from apps.methods import backend
 from apps.methods.execution import cluster, stages
@@ -39,27 +39,21 @@ def settle(job: Job, lease: leases.Lease, failure: Failure | None) -> None:
             except Unusable as unusable:
                 failure = unusable.failure
         job.state = STATES.get(failure.code, Job.State.FAILED) if failure else Job.State.SUCCEEDED
-        # How long a lost stage ran is unknown, so it is charged its whole limit.
-        job.seconds = sum(result.seconds for result in done) + (
-            planned[len(done) - 1].seconds if job.state == Job.State.UNKNOWN and done else 0
-        )
-        job.summary, job.ended_at = (
-            storable(failure.message if failure else conclusion.summary if conclusion else "")[:300],
-            timezone.now(),
-        )
-        job.receipt = call.keep("job-receipt", _receipt(call, job, planned, done, conclusion, failure), job.id)
-        lease.update(
-            due_at=None,
-            **{name: getattr(job, name) for name in ("state", "done", "seconds", "summary", "receipt", "ended_at")},
-        )
+        job.seconds = sum(result.seconds for result in done)
+        if job.state == Job.State.UNKNOWN and done:  # a lost stage's time is unknown, so its whole limit is charged
+            job.seconds += planned[len(done) - 1].seconds
+        job.summary = storable(failure.message if failure else conclusion.summary if conclusion else "")[:300]
+        job.ended_at = timezone.now()
+        ran = [_stage(call, stage, result) for stage, result in zip(planned, done, strict=False)]
+        job.receipt = call.keep("job-receipt", _receipt(job, ran, conclusion, failure), job.id)
+        changed = ("state", "done", "seconds", "summary", "receipt", "ended_at")
+        lease.update(due_at=None, **{name: getattr(job, name) for name in changed})
         reserved = sum(stage.seconds for stage in planned)
         Scope.objects.filter(pk=scope.pk).update(
             seconds_spent=F("seconds_spent") + job.seconds, seconds_reserved=F("seconds_reserved") - reserved
         )
         method.job_ended(call, job, conclusion)
-        events.append(
-            scope.stream, scope.id, f"scope.job_{job.state}", job=job.id, title=job.title, receipt=job.receipt.id
-        )
+        scope.append_event(f"scope.job_{job.state}", job=job.id, title=job.title, receipt=job.receipt.id)
     with contextlib.suppress(OSError, Refusal):
         for execution in Execution.objects.filter(owner=job.id, state__in=Execution.LIVE):
             executions.abandon(execution)
@@ -69,14 +63,7 @@ def settle(job: Job, lease: leases.Lease, failure: Failure | None) -> None:
         cluster.clear_up(job, planned)
 
 
-def _receipt(
-    call: Call,
-    job: Job,
-    planned: list[Stage],
-    done: list[StageResult],
-    conclusion: Conclusion | None,
-    failure: Failure | None,
-) -> dict[str, Any]:
+def _receipt(job: Job, ran: list[Any], conclusion: Conclusion | None, failure: Failure | None) -> dict[str, Any]:
     if failure:
         failure = failure.model_copy(update={"message": storable(failure.message)})
     return {
@@ -86,7 +73,7 @@ def _receipt(
         "runner": job.scope.surroundings["runner"],
         "seconds": job.seconds,
         "inputs": job.inputs,
-        "stages": [_stage(call, stage, result) for stage, result in zip(planned, done, strict=False)],
+        "stages": ran,
         "result": conclusion.result if conclusion else None,
         "error": failure.camel() if failure else None,
     }
@@ -95,9 +82,8 @@ def _receipt(
 def _stage(call: Call, stage: Stage, result: StageResult) -> dict[str, Any]:
     hold, log = OPERATOR_ONLY if stage.private else call.hold, None
     if result.log:
-        log = call.adopt(
-            "log", result.log, Evidence.objects.get(pk=result.log).size, f"{result.execution_id}/log", hold
-        )
+        size = Evidence.objects.get(pk=result.log).size
+        log = call.adopt("log", result.log, size, f"{result.execution_id}/log", hold)
     outputs = [
         {"path": path, "sha256": entry.sha256, "size": entry.size, "artifactId": artifact.id}
         for path, entry in result.outputs.items()

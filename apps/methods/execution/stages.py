@@ -8,7 +8,7 @@ from django.db import transaction
 
 from apps import outages
 from apps.accounts.users import Caller
-from apps.ledger import evidence, leases
+from apps.ledger import events, evidence, leases
 from apps.methods.execution import jobs
 from apps.methods.execution.jobs import IN, OUT, Stage, StageResult, Unusable
 from apps.methods.models import Job
@@ -82,8 +82,10 @@ def result_of(stage: Stage, execution: Execution) -> StageResult:
     )
 
 
-def fetch_outputs(stage: Stage, execution: Execution) -> Manifest:
-    return fetch(stage, execution.runner, execution.block["cwd"])
+def mark_running(job: Job, lease: leases.Lease) -> None:
+    if job.state == Job.State.QUEUED:
+        lease.update(state=Job.State.RUNNING)
+        events.announce(job.scope.stream, job.scope_id, "scope.job_running")
 
 
 def fetch(stage: Stage, runner_id: str, folder: str) -> Manifest:

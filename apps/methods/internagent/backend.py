@@ -66,7 +66,7 @@ class InternAgent(Backend):
 
     def prepare(self, call: Call) -> None:
         memory.save_declared(call)
-        for name, task in call.config(Config).tasks.items():
+        for name, task in call.scope.config_as(Config).tasks.items():
             entry = call.scope.manifest.get(task.baseline)
             if entry is None:
                 raise Invalid(
@@ -80,17 +80,16 @@ class InternAgent(Backend):
             Baseline(id=name, source_artifact_id=artifact.id).save(call.scope)
 
     def capabilities(self, call: Call) -> Capabilities:
-        config, baselines, tasks = call.config(Config), {one.id: one for one in Baseline.all(call.scope)}, []
+        config, baselines, tasks = call.scope.config_as(Config), {one.id: one for one in Baseline.all(call.scope)}, []
         for name, task in config.tasks.items():
             files = list(call.scope.files_at(*task.run.files).items())[:20]
+            file_ids = {path: call.adopt("task-file", e.sha256, e.size, path[:300]).id for path, e in files}
             tasks.append(
                 TaskEntry(
                     **task.model_dump(include={"description", "source_name", "metric", "direction"}),
                     task_manifest_id=name,
                     baseline_artifact_id=baselines[name].source_artifact_id,
-                    file_artifact_ids={
-                        path: call.adopt("task-file", e.sha256, e.size, path[:300]).id for path, e in files
-                    },
+                    file_artifact_ids=file_ids,
                     digests=evaluation.digests(call, task),
                 )
             )
@@ -131,13 +130,10 @@ class InternAgent(Backend):
         return evaluation.conclude(call, job, stages)
 
     def job_ended(self, call: Call, job: Job, conclusion: Conclusion | None) -> None:
-        if conclusion:
-            evaluation.note_score(call, job, conclusion.result)
-        else:
-            evaluation.note_failure(call, job)
+        evaluation.job_ended(call, job, conclusion)
 
     def page(self, scope: Scope) -> dict[str, Any]:
-        return {"flow": pictures.flow_graph(scope), "searches": pictures.searches(Call(scope))}
+        return {"flow": pictures.flow_graph(scope), "searches": pictures.searches(scope)}
 
 
 def _in_brief(node: Node) -> Node:

@@ -2,13 +2,13 @@
 
 import statistics
 from collections.abc import Sequence
-from typing import Any
 
 from django.utils import timezone
 
-from apps.errors import Conflict, Forbidden, NotFound, Unavailable
+from apps.errors import Conflict, Forbidden
 from apps.ids import new_id
 from apps.ledger import evidence
+from apps.methods.contract import checking
 from apps.methods.contract.checking import invalid
 from apps.methods.contract.internagent import (
     Config,
@@ -61,15 +61,8 @@ def submit_candidate(call: Call, arguments: SubmitCandidate) -> Submitted:
         raise invalid("taskManifestId", f"must be the context's, {context.task_manifest_id}")
     key, task = new_id("cand"), task_named(call, context.task_manifest_id)
     source = call.keep("candidate", arguments.source, key)
-    job = _submit(
-        call,
-        "candidate",
-        f"Candidate in {context.branch_id}",
-        context.task_manifest_id,
-        source,
-        [task.seed],
-        candidateId=key,
-    )
+    title = f"Candidate in {context.branch_id}"
+    job = _submit(call, "candidate", title, context.task_manifest_id, source, [task.seed], candidateId=key)
     inherited = context.model_dump(exclude={"id", "lease_until", "candidate_id"})
     Candidate(id=key, source_artifact_id=source.id, job_id=job.id, **inherited).save(call.scope)
     context.candidate_id = key
@@ -78,34 +71,23 @@ def submit_candidate(call: Call, arguments: SubmitCandidate) -> Submitted:
 
 
 def reevaluate_candidate(call: Call, arguments: ReevaluateCandidate) -> Queued:
-    candidate, plans = Candidate.get(call.scope, arguments.candidate_id), call.config(Config).repeat_plans
+    candidate, plans = Candidate.get(call.scope, arguments.candidate_id), call.scope.config_as(Config).repeat_plans
     if arguments.task_manifest_id != candidate.task_manifest_id:
         raise invalid("taskManifestId", f"must be the candidate's, {candidate.task_manifest_id}")
-    if not plans:
-        raise Unavailable("not_configured", "The scope declares no repeat plan.")
-    if arguments.repeat_plan_id not in plans:
-        raise NotFound("repeat_plan_not_found", f"The scope's repeat plans are: {', '.join(plans)}.")
-    source, seeds = call.cite(candidate.source_artifact_id), plans[arguments.repeat_plan_id].seeds
+    seeds = checking.declared(plans, arguments.repeat_plan_id, "repeat plan").seeds
+    source = call.cite(candidate.source_artifact_id)
     named = {"candidateId": candidate.id, "repeatPlanId": arguments.repeat_plan_id}
     title = f"Verification in {candidate.branch_id}, on {len(seeds)} seeds"
     return Queued(job_id=_submit(call, "verification", title, candidate.task_manifest_id, source, seeds, **named).id)
 
 
 def task_named(call: Call, name: str) -> TaskManifest:
-    if not (tasks := call.config(Config).tasks):
-        raise Unavailable("not_configured", "The scope declares no task manifest, so nothing can be scored.")
-    if name not in tasks:
-        raise NotFound("task_manifest_not_found", f"The scope's task manifests are: {', '.join(tasks)}.")
-    return tasks[name]
+    return checking.declared(call.scope.config_as(Config).tasks, name, "task manifest", ", so nothing can be scored")
 
 
 def digests(call: Call, task: TaskManifest) -> dict[str, str]:
-    data, scorer = (snapshot.identity(call.scope.files_at(*program.files)) for program in (task.run, task.score))
-    return {
-        "manifest": evidence.digest(task.plain()),
-        "data": data,
-        "scorer": evidence.digest([task.score.command, scorer]),
-    }
+    data = snapshot.identity(call.scope.files_at(*task.run.files))
+    return {"manifest": evidence.digest(task.plain()), "data": data, "scorer": call.scope.digest_of(task.score)}
 
 
 def conclude(call: Call, job: Job, stages: list[StageResult]) -> Conclusion:
@@ -135,24 +117,19 @@ def conclude(call: Call, job: Job, stages: list[StageResult]) -> Conclusion:
     return Conclusion(f"{task.metric} {mean:.6g}", measured)
 
 
-def note_score(call: Call, job: Job, result: dict[str, Any]) -> None:
-    """A candidate's own score waits for record_evaluation."""
-    if job.kind == "baseline":
+def job_ended(call: Call, job: Job, conclusion: Conclusion | None) -> None:
+    """Record a baseline's score, or a verification's outcome. A candidate's own score waits for record_evaluation."""
+    if job.kind == "baseline" and conclusion:
         baseline = Baseline.get(call.scope, job.inputs["taskManifestId"])
-        baseline.score = result["score"]
+        baseline.score = conclusion.result["score"]
         baseline.save(call.scope)
     elif job.kind == "verification":
         candidate = Candidate.get(call.scope, job.inputs["candidateId"])
-        figures = {"mean": result["score"], "standard_deviation": result["standardDeviation"]}
-        candidate.verification = Verification(job_id=job.id, repeat_plan_id=job.inputs["repeatPlanId"], **figures)
-        candidate.save(call.scope)
-
-
-def note_failure(call: Call, job: Job) -> None:
-    """A candidate that breaks on another seed must not look as if it had only not been tried."""
-    if job.kind == "verification" and jobs.receipt_of(job)["error"]["blame"] == "work":
-        candidate = Candidate.get(call.scope, job.inputs["candidateId"])
-        candidate.failed_verifications += 1
+        if conclusion:
+            figures = {"mean": conclusion.result["score"], "standard_deviation": conclusion.result["standardDeviation"]}
+            candidate.verification = Verification(job_id=job.id, repeat_plan_id=job.inputs["repeatPlanId"], **figures)
+        elif jobs.receipt_of(job)["error"]["blame"] == "work":
+            candidate.failed_verifications += 1  # so that one which breaks on another seed does not look untried
         candidate.save(call.scope)
 
 

@@ -57,23 +57,18 @@ def plan_flow(call: Call, arguments: PlanFlow) -> Planned:
     for given in graph.nodes:
         assigned = arguments.assignments[given.id]
         work = {"type": given.type, "task": given.task, "depends_on": needs[given.id]}
-        node, old = (
-            Node(id=given.id, actor=assigned.actor, reserved_for=assigned.instance_id, **work),
-            known.pop(given.id, None),
-        )
-        same_work = old and all(getattr(old, name) == value for name, value in work.items())
-        if old and old.state == "accepted":
-            if not same_work:
+        node = Node(id=given.id, actor=assigned.actor, reserved_for=assigned.instance_id, **work)
+        if old := known.pop(given.id, None):
+            same_work = all(getattr(old, name) == value for name, value in work.items())
+            same_assignment = (old.actor, old.reserved_for) == (node.actor, node.reserved_for)
+            if old.state == "accepted" and not same_work:
                 raise invalid("graph.nodes", f"{old.id!r} is accepted, so it cannot change. Give new work a new id")
-        elif not (
-            old
-            and same_work
-            and old.state != "failed"
-            and (old.actor, old.reserved_for) == (node.actor, node.reserved_for)
-        ):
-            node.epoch = old.epoch + 1 if old else 1
-            revoked += [node.id] * bool(old and old.state == "leased")
-            node.save(scope)
+            if old.state == "accepted" or (same_work and same_assignment and old.state != "failed"):
+                continue
+            node.epoch = old.epoch + 1
+            if old.state == "leased":
+                revoked.append(node.id)
+        node.save(scope)
     for dropped in (node for node in known.values() if node.state == "leased"):
         revoked.append(dropped.id)
         dropped.state, dropped.lease_id, dropped.epoch = "pending", None, dropped.epoch + 1
@@ -102,9 +97,10 @@ def claim_flow_node(call: Call, arguments: ClaimFlowNode) -> Claimed:
         raise Conflict("node_unavailable", f"{node.id} is {node.state}{until}.", state=node.state)
     if unmet := [name for name in node.depends_on if nodes[name].state != "accepted"]:
         raise Conflict("dependencies_unmet", f"{node.id} waits for {', '.join(unmet)} to be accepted.")
-    node.epoch += node.state == "leased"
+    if node.state == "leased":  # its lease has run out
+        node.epoch += 1
     node.state, node.lease_id, node.instance_id = "leased", new_id("lease"), arguments.instance_id[:200]
-    node.lease_until = timezone.now() + timedelta(minutes=call.config(Config).lease_minutes)
+    node.lease_until = timezone.now() + timedelta(minutes=call.scope.config_as(Config).lease_minutes)
     node.save(call.scope)
     return Claimed(
         **node.model_dump(include={"lease_id", "lease_until", "epoch", "type", "task"}),
@@ -124,23 +120,19 @@ def commit_flow_result(call: Call, arguments: CommitFlowResult) -> Committed:
         raise Conflict(
             "stale_lease", f"That is not the lease of {node.id}, which is {node.state} in epoch {node.epoch}."
         )
-    cited = [one.camel() for one in call.cite_all(result.evidence_ids)]
+    cited = call.cite_all(result.evidence_ids)
     kept = {"nodeId": node.id, "epoch": node.epoch, "instanceId": node.instance_id, "result": result.as_sent()}
     node.result_artifact_id = call.keep("flow-result", kept | {"evidence": cited}, node.id).id
-    node.state, node.summary, node.lease_id = (
-        "accepted" if result.status == "complete" else "failed",
-        result.summary,
-        None,
-    )
+    node.state = "accepted" if result.status == "complete" else "failed"
+    node.summary, node.lease_id = result.summary, None
     node.save(call.scope)
     return Committed(node_id=node.id, state=node.state, result_artifact_id=node.result_artifact_id, ready=ready(nodes))
 
 
 def nodes_of(scope: Scope) -> dict[str, Node]:
     """Of the current graph, in its order."""
-    ids = flow.nodes if (flow := Flow.find(scope, CURRENT)) else []
-    found = Node.by_id(scope, ids)
-    return {name: found[name] for name in ids}
+    flow = Flow.find(scope, CURRENT)
+    return Node.in_order(scope, flow.nodes if flow else [])
 
 
 def ready(nodes: dict[str, Node]) -> list[str]:
@@ -149,9 +141,8 @@ def ready(nodes: dict[str, Node]) -> list[str]:
 
 
 def _is_free(node: Node) -> bool:
-    return node.state == "pending" or (
-        node.state == "leased" and bool(node.lease_until and node.lease_until < timezone.now())
-    )
+    expired = node.lease_until is not None and node.lease_until < timezone.now()
+    return node.state == "pending" or (node.state == "leased" and expired)
 
 
 def _own(call: Call, nodes: dict[str, Node], node_id: str) -> Node:

@@ -6,7 +6,7 @@ from apps.methods.contract.checking import invalid
 from apps.methods.contract.internagent import Config, NewIdea, RegisterIdeas, UpdateResearchObjective
 from apps.methods.internagent.records import Idea, Objective
 from apps.methods.models import Memory
-from apps.methods.protocol.call import Call, Cited
+from apps.methods.protocol.call import Call, citation
 from apps.methods.retrieval import memory, recall, sources
 from apps.schemas import Document
 
@@ -36,7 +36,7 @@ def update_research_objective(call: Call, arguments: UpdateResearchObjective) ->
     if given.prompt:
         prompt_version += 1
         prompt = call.keep("prompt", given.prompt, f"prompt-{prompt_version}").id
-    kept = {"version": version, "objective": given.as_sent(), "evidence": [one.camel() for one in cited]}
+    kept = {"version": version, "objective": given.as_sent(), "evidence": cited}
     artifact = call.keep("objective", kept, key)
     prompts = {"prompt_version": prompt_version, "prompt_artifact_id": prompt}
     Objective(id=key, version=version, text=given.text, artifact_id=artifact.id, **prompts).save(call.scope)
@@ -44,7 +44,7 @@ def update_research_objective(call: Call, arguments: UpdateResearchObjective) ->
 
 
 def _register(call: Call, idea: NewIdea, index: int) -> str:
-    tasks, key = call.config(Config).tasks, new_id("idea")
+    tasks, key = call.scope.config_as(Config).tasks, new_id("idea")
     task = idea.task_manifest_id or (next(iter(tasks)) if len(tasks) == 1 else None)
     if task not in tasks and (task or tasks):
         raise invalid(
@@ -54,7 +54,7 @@ def _register(call: Call, idea: NewIdea, index: int) -> str:
     edges = [(key, "rests_on", sources.node_of(artifact)) for artifact in cited]
     sources.link(call, edges + [(key, "derives_from", _idea(call, parent)) for parent in idea.parent_idea_ids])
     kept = {"ideaId": key, "scopeId": call.scope.name, "idea": idea.as_sent()}
-    artifact = call.keep("idea", kept | {"evidence": [Cited.of(one).camel() for one in cited]}, key)
+    artifact = call.keep("idea", kept | {"evidence": [citation(one) for one in cited]}, key)
     Idea(id=key, title=idea.title[:300], task_manifest_id=task, artifact_id=artifact.id).save(call.scope)
     text = "\n".join(filter(None, [idea.title, idea.hypothesis]))
     recall.put([Memory(shelf=memory.shelf(call, "ideas"), key=key, scope=call.scope, artifact=artifact, text=text)])

@@ -47,44 +47,35 @@ class Known(Document):
 
 def query_knowledge(call: Call, arguments: QueryKnowledge) -> Known:
     found = library.search(call.scope.session.project, arguments.query, "hybrid", FROM_LIBRARY)
-    hits, notes = list[Hit](), [f"The library: {found.note}"] * bool(found.note)
+    hits, notes = list[Hit](), [f"The library: {found.note}"] if found.note else []
     shelves = [memory.shelf(call, "sources"), memory.shelf(call, "ideas")]
     try:
         near, uncovered = recall.nearest(shelves, arguments.query, FROM_SCOPE)
         hits += [_hit(call, *one) for one in near]
-        notes += [f"{uncovered} passages of sources and ideas are not yet embedded."] * bool(uncovered)
+        if uncovered:
+            notes.append(f"{uncovered} passages of sources and ideas are not yet embedded.")
     except Unavailable as refusal:
         notes.append(f"Sources and ideas were not searched. {refusal.message}")
     for passage in found.passages:
         kept = sources.keep_passage(call, passage)
         span = Span(sha256=passage.sha256, start=passage.start, end=passage.start + len(passage.text))
-        hits.append(
-            Hit(
-                id=kept.source_id,
-                kind="library-passage",
-                artifact_id=kept.artifact_id,
-                text=kept.text,
-                similarity=None,
-                span=span,
-            )
-        )
+        named = {"id": kept.source_id, "kind": "library-passage", "artifact_id": kept.artifact_id}
+        hits.append(Hit(**named, text=kept.text, similarity=None, span=span))
     return Known(hits=hits, paths=_paths(call, list(dict.fromkeys(hit.id for hit in hits))), notes=notes)
 
 
 def _hit(call: Call, found: Memory, similarity: float) -> Hit:
     ours, start = memory.bring(call, found), found.start
-    span = None if start is None else Span(sha256=ours.sha256, start=start, end=start + len(found.text))
+    span = None if start is None else Span(sha256=ours.content_id, start=start, end=start + len(found.text))
     node = sources.node_of(found.artifact)
     return Hit(id=node, kind=ours.kind, artifact_id=ours.id, text=found.text, similarity=similarity, span=span)
 
 
 def _paths(call: Call, ends: list[str]) -> list[list[Hop]]:
     """Of one or two hops."""
-    touching = Link.objects.filter(Q(scope=call.scope, tail__in=ends) | Q(scope=call.scope, head__in=ends)).order_by(
-        "id"
-    )
+    touching = Link.objects.filter(Q(scope=call.scope, tail__in=ends) | Q(scope=call.scope, head__in=ends))
     around: dict[str, dict[str, Hop]] = defaultdict(dict)
-    for hop in (Hop(**row) for row in touching.values("tail", "relation", "head")[:MAX_LINKS]):
+    for hop in (Hop(**row) for row in touching.order_by("id").values("tail", "relation", "head")[:MAX_LINKS]):
         around[hop.tail][hop.head] = around[hop.head][hop.tail] = hop
     direct, by_way, used = list[list[Hop]](), list[list[Hop]](), set(ends)
     for first, second in itertools.combinations(ends, 2):

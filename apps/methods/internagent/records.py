@@ -1,5 +1,5 @@
 from datetime import datetime
-from typing import ClassVar, Literal
+from typing import Literal
 
 from apps.methods.contract.internagent import Operator
 from apps.methods.protocol.records import Stored
@@ -17,7 +17,7 @@ class Edge(Document):
 class Flow(Stored):
     """The current FlowGraph. Its earlier versions are artifacts."""
 
-    kind: ClassVar[str] = "flow"
+    kind = "flow"
     version: int
     artifact_id: str
     nodes: list[str]
@@ -25,7 +25,7 @@ class Flow(Stored):
 
 
 class Node(Stored):
-    kind: ClassVar[str] = "node"
+    kind = "node"
     type: str
     task: str
     depends_on: list[str]
@@ -41,14 +41,14 @@ class Node(Stored):
 
 
 class Idea(Stored):
-    kind: ClassVar[str] = "idea"
+    kind = "idea"
     title: str
     task_manifest_id: str | None
     artifact_id: str
 
 
 class Objective(Stored):
-    kind: ClassVar[str] = "objective"
+    kind = "objective"
     version: int
     text: str
     artifact_id: str
@@ -59,14 +59,14 @@ class Objective(Stored):
 class Baseline(Stored):
     """Under its task's id."""
 
-    kind: ClassVar[str] = "baseline"
+    kind = "baseline"
     source_artifact_id: str
     job_id: str | None = None
     score: float | None = None
 
 
 class Branch(Stored):
-    kind: ClassVar[str] = "branch"
+    kind = "branch"
     actor: str
     task_manifest_id: str
     best_candidate_id: str | None = None
@@ -77,15 +77,20 @@ class Branch(Stored):
         return self.task_manifest_id
 
 
-class Context(Stored):
-    kind: ClassVar[str] = "context"
+class _InSearch(Stored):
+    """A position in the search. A candidate inherits it from its context."""
+
     actor: str
     idea_id: str
     branch_id: str
     task_manifest_id: str
     operator: Operator
-    parent_id: str | None
+    parent_id: str | None  # None for the baseline
     reference_ids: list[str]
+
+
+class Context(_InSearch):
+    kind = "context"
     lease_until: datetime
     candidate_id: str | None = None
 
@@ -97,15 +102,8 @@ class Verification(Document):
     standard_deviation: float | None
 
 
-class Candidate(Stored):
-    kind: ClassVar[str] = "candidate"
-    actor: str
-    idea_id: str
-    branch_id: str
-    task_manifest_id: str
-    operator: Operator
-    parent_id: str | None  # None for the baseline
-    reference_ids: list[str]
+class Candidate(_InSearch):
+    kind = "candidate"
     source_artifact_id: str
     job_id: str
     # unscored: our machinery failed, which says nothing about the candidate

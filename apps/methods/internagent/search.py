@@ -57,7 +57,7 @@ class Recorded(Document):
 
 
 def select_search_context(call: Call, arguments: SelectSearchContext) -> Selected:
-    scope, config, operator = call.scope, call.config(Config), arguments.operator
+    scope, config, operator = call.scope, call.scope.config_as(Config), arguments.operator
     idea = Idea.get(scope, arguments.idea_id)
     task = task_named(call, task_id := idea.task_manifest_id or "")
     baseline = Baseline.get(scope, task_id)
@@ -70,7 +70,7 @@ def select_search_context(call: Call, arguments: SelectSearchContext) -> Selecte
     nodes = [tree.Node(c.id, c.parent_id, c.visits, c.total_reward) for c in members.values() if c.state != "unscored"]
     path = [] if operator == "multi_branch" else tree.select(nodes, config.search.exploration)
     parent_id = path[-1].candidate_id if path else None
-    lineage = [members[key] for key in tree.ancestry(parent_id, {key: one.parent_id for key, one in members.items()})]
+    lineage = _lineage(parent_id, members)
     references = _references(call, operator, task, branch, [one for one in members.values() if one.id != parent_id])
     context = Context(
         id=new_id("ctx"),
@@ -119,19 +119,14 @@ def record_evaluation(call: Call, arguments: RecordEvaluation) -> Recorded:
         candidate.state, candidate.score = "scored", receipt["result"]["score"]
     else:
         candidate.state = "failed" if receipt["error"]["blame"] == "work" else "unscored"
-    members, lineage = (
-        {one.id: one for one in Candidate.all(scope, candidate.branch_id)} | {candidate.id: candidate},
-        [candidate],
-    )
+    lineage = [candidate]
     if candidate.state != "unscored":
-        reward = tree.reward(
-            candidate.score, Baseline.get(scope, candidate.task_manifest_id).score or 0, task.direction
-        )
-        lineage = [
-            members[key] for key in tree.ancestry(candidate.id, {key: one.parent_id for key, one in members.items()})
-        ]
+        baseline = Baseline.get(scope, candidate.task_manifest_id)
+        reward = tree.reward(candidate.score, baseline.score or 0, task.direction)
+        lineage += _lineage(candidate.parent_id, {one.id: one for one in Candidate.all(scope, candidate.branch_id)})
     for one in lineage:
-        one.visits, one.total_reward = one.visits + (reward is not None), one.total_reward + (reward or 0)
+        if reward is not None:
+            one.visits, one.total_reward = one.visits + 1, one.total_reward + reward
         one.save(scope)
     branch = Branch.get(scope, candidate.branch_id)
     if best := merit(task, candidate.score) > merit(task, branch.best_score):
@@ -157,6 +152,10 @@ def point(candidate: Candidate) -> Point:
     return Point(candidate_id=candidate.id, value=value, **same)
 
 
+def _lineage(start: str | None, members: dict[str, Candidate]) -> list[Candidate]:
+    return [members[key] for key in tree.ancestry(start, {key: one.parent_id for key, one in members.items()})]
+
+
 def _branch(call: Call, name: str, task_id: str) -> Branch:
     branch = Branch.find(call.scope, name)
     if branch is None:
@@ -174,7 +173,7 @@ def _branch(call: Call, name: str, task_id: str) -> Branch:
 def _references(
     call: Call, operator: Operator, task: TaskManifest, branch: Branch, own: list[Candidate]
 ) -> list[Candidate]:
-    count = call.config(Config).search.references
+    count = call.scope.config_as(Config).search.references
     if operator == "primary":
         return []
     if operator == "intra_branch":  # the branch's latest tries, failures too
@@ -188,17 +187,14 @@ def _references(
             "not_ready", f"Not ready: {operator} needs a recorded score in {needs}. Use primary meanwhile."
         )
     best = [str(other.best_candidate_id) for other in sorted(scored, key=lambda other: -merit(task, other.best_score))]
-    found = Candidate.by_id(call.scope, best[:count])
-    return [found[key] for key in best[:count]]
+    return list(Candidate.in_order(call.scope, best[:count]).values())
 
 
 def _explain(path: list[tree.Step]) -> str:
     if not path:
         return "The best candidates of several branches are merged into a new child of the baseline."
-    last = path[-1]
-    way = f"From the baseline, the child with the highest value plus bonus was followed {len(path) - 1} times. " * (
-        len(path) > 1
-    )
+    last, hops = path[-1], len(path) - 1
+    way = f"From the baseline, the child with the highest value plus bonus was followed {hops} times. " if hops else ""
     why = "has room for another" if last.children < last.children_allowed else "none of those has been scored yet"
     return (
         f"{way}{last.candidate_id or 'The baseline'} is expanded: with {last.visits} visits in this branch it may have "

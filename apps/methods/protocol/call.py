@@ -4,15 +4,13 @@ import json
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 from apps.errors import Forbidden, NotFound
 from apps.ledger import evidence
-from apps.methods.contract.config import ScopeConfig
 from apps.methods.models import Artifact, Scope
 from apps.schemas import Document
 
-C = TypeVar("C", bound=ScopeConfig)
 # A node may be given any id, so its result must not pass for the job, source or candidate that has the same one.
 NAMED_BY_AGENTS = ("flow-result", "node-result")
 PAGE_ID = re.compile(r"(art_[0-9a-f]+)\.([1-9][0-9]{0,8})")
@@ -32,9 +30,8 @@ class Hold:
         holds = {artifact.hold: set(artifact.readers.split()) for artifact in artifacts if artifact.hold}
         if not holds:
             return cls()
-        return cls(
-            next(iter(holds)) if len(holds) == 1 else "several", tuple(sorted(set.intersection(*holds.values())))
-        )
+        name = next(iter(holds)) if len(holds) == 1 else "several"
+        return cls(name, tuple(sorted(set.intersection(*holds.values()))))
 
 
 OPEN, OPERATOR_ONLY = Hold(), Hold("operator")
@@ -46,11 +43,6 @@ class Call:
     actor: str = ""  # empty for the server itself
     hold: Hold = OPEN  # for all that it keeps from here on, its receipt too
     evidence: dict[str, Artifact] = field(default_factory=dict)
-
-    def config(self, kind: type[C]) -> C:
-        config = self.scope.config
-        assert isinstance(config, kind)
-        return config
 
     def keep(self, kind: str, content: bytes | str | Document | dict[str, Any], subject: str = "") -> Artifact:
         """The same bytes again are the same artifact."""
@@ -94,8 +86,9 @@ class Call:
             raise Forbidden("evidence_hidden", f"{cited[:100]} is not for {self.actor} to read, or not yet.")
         return artifact
 
-    def cite_all(self, ids: Iterable[str]) -> list["Cited"]:
-        return [Cited.of(artifact) for artifact in {found.id: found for found in map(self.cite, ids)}.values()]
+    def cite_all(self, ids: Iterable[str]) -> list[dict[str, Any]]:
+        """One citation for each distinct artifact, in the form that records store."""
+        return [citation(artifact) for artifact in {found.id: found for found in map(self.cite, ids)}.values()]
 
     def release(self, hold: Hold) -> None:
         for rows in (self.scope.artifacts.exclude(hold=""), self.scope.jobs):
@@ -107,6 +100,6 @@ class Cited(Document):
     kind: str
     sha256: str
 
-    @classmethod
-    def of(cls, artifact: Artifact) -> "Cited":
-        return cls(id=artifact.id, kind=artifact.kind, sha256=artifact.content_id)
+
+def citation(artifact: Artifact) -> dict[str, Any]:
+    return Cited(id=artifact.id, kind=artifact.kind, sha256=artifact.content_id).camel()

@@ -1,6 +1,7 @@
 """The operations that every method has."""
 
 import hashlib
+import math
 from typing import Any, Literal
 
 from pydantic import Field, SerializeAsAny
@@ -15,7 +16,7 @@ from apps.methods.execution import jobs
 from apps.methods.execution.jobs import Budget, JobEntry
 from apps.methods.models import Artifact, Job
 from apps.methods.protocol import writes
-from apps.methods.protocol.call import PAGE_ID, Call, Cited, Hold
+from apps.methods.protocol.call import PAGE_ID, Call, Cited, Hold, citation
 from apps.methods.retrieval import sources
 from apps.runners import transport
 from apps.runners.models import Execution, Revision
@@ -148,14 +149,12 @@ def get_state(call: Call, arguments: GetState) -> State:
     scope = call.scope
     newest = scope.artifacts.order_by("-created_at")[: 4 * LISTED]
     readable = [artifact for artifact in newest if call.may_read(artifact)][:LISTED]
+    newest_jobs = scope.jobs.defer("stages", "done")[:LISTED]
     return State(
         head=scope.head,
         budget=jobs.budget(scope),
         live_jobs=scope.jobs.filter(due_at__isnull=False).count(),
-        jobs=[
-            jobs.describe(job, readable=job.is_open_to(call.actor))
-            for job in scope.jobs.defer("stages", "done")[:LISTED]
-        ],
+        jobs=[jobs.describe(job, readable=job.is_open_to(call.actor)) for job in newest_jobs],
         evidence=[_listed(artifact) for artifact in readable],
         authorizations=authorizations.newest(scope, LISTED),
         state=backend.of(scope).state(call),
@@ -169,8 +168,9 @@ def get_request(call: Call, arguments: GetRequest) -> RequestOutcome:
         return RequestOutcome(original_request_id=asked, outcome="not_applied", message=message)
     artifact = call.scope.artifacts.get(pk=receipt["receipt"])
     data, shown = writes.answer_in(artifact)
-    for piece in shown if call.may_read(artifact) else []:
-        call.show(piece)
+    if call.may_read(artifact):
+        for piece in shown:
+            call.show(piece)
     return RequestOutcome(
         original_request_id=asked,
         outcome="applied",
@@ -200,7 +200,7 @@ def read_artifact(call: Call, arguments: ReadArtifact) -> Page:
     if paged := PAGE_ID.fullmatch(named):
         named, number = paged[1], int(paged[2])
     artifact = call.show(sources.full_text(call, named) if named.endswith(sources.FULL_TEXT) else call.cite(named))
-    pages = max(1, -(-artifact.size // PAGE_BYTES))
+    pages = max(1, math.ceil(artifact.size / PAGE_BYTES))
     if number > pages:
         raise NotFound("page_not_found", f"{artifact.id} has {pages} pages.")
     text = _page(artifact, number)
@@ -226,7 +226,7 @@ def export_evidence(call: Call, arguments: ExportEvidence) -> Exported:
 
 
 def _listed(artifact: Artifact) -> Listed:
-    return Listed(**dict(Cited.of(artifact)), subject=artifact.subject or None, actor=artifact.actor or None)
+    return Listed(**citation(artifact), subject=artifact.subject or None, actor=artifact.actor or None)
 
 
 def _page(artifact: Artifact, number: int) -> str:

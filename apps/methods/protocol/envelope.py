@@ -69,7 +69,7 @@ def _perform(token: ActorToken, operation: Operation | None, request: dict[str, 
     if (request["method"], request["scopeId"]) != (scope.method, scope.name):
         field = "scopeId" if request["method"] == scope.method else "method"
         raise Forbidden("forbidden_scope", f"{field}: this token is for another.")
-    if actor not in ([token.actor] if token.actor else scope.contract.actors):
+    if actor not in token.actors:
         raise Forbidden("forbidden_actor", f"actor: this token cannot act as {actor[:100]!r}.")
     if operation is None:
         names = ", ".join(known.name for known in scope.contract.operations_of(actor))
@@ -100,7 +100,5 @@ def _check_envelope(request: dict[str, Any]) -> None:
 def _encoded(request: dict[str, Any], status: str, data: dict[str, Any], evidence: list[Artifact]) -> bytes:
     entries = [{"id": one.id, "uri": one.uri, "kind": one.kind, "sha256": one.content_id} for one in evidence]
     reply = {**{name: request[name] for name in ECHOED}, "status": status, "data": data, "evidence": entries}
-    # Half of a surrogate pair can only be in an echoed field, where this spells it as JSON does.
-    return json.dumps(reply, ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode(
-        errors="backslashreplace"
-    )
+    text = json.dumps(reply, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
+    return text.encode(errors="backslashreplace")  # escapes a lone surrogate in an echoed field, as JSON would

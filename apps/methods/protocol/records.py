@@ -37,6 +37,12 @@ class Stored(Document):
         return {found.id: found for found in cls._parsed(cls._rows(scope).filter(key__in=list(keys)))}
 
     @classmethod
+    def in_order(cls, scope: Scope, keys: list[str]) -> dict[str, Self]:
+        """Like `by_id`, but in the order of `keys`, which must all exist."""
+        found = cls.by_id(scope, keys)
+        return {key: found[key] for key in keys}
+
+    @classmethod
     def all(cls, scope: Scope, group: str | None = None) -> list[Self]:
         rows = cls._rows(scope).order_by("id")
         return cls._parsed(rows if group is None else rows.filter(group=group))

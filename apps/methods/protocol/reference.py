@@ -54,8 +54,8 @@ def _describe(kind: type[Document], shapes: dict[str, str], mode: Any) -> str:
         if shape.get("properties"):
             fields = _fields(shape, mode)
             assert shapes.setdefault(name, fields) == fields, f"two shapes are called {name}"
-    envelopes = [field.alias for field in Write.model_fields.values()] if issubclass(kind, Write) else []
-    return _fields(schema, mode, envelopes)
+    of_every_write = [field.alias for field in Write.model_fields.values()] if issubclass(kind, Write) else []
+    return _fields(schema, mode, of_every_write)
 
 
 def _fields(schema: dict[str, Any], mode: str, leave_out: typing.Sequence[object] = ()) -> str:

@@ -1,6 +1,5 @@
 """A write: its idempotency, its compare-and-set, its change, its receipt and its event, in one transaction."""
 
-import json
 from collections.abc import Callable
 from typing import Any
 
@@ -8,10 +7,10 @@ from django.db import transaction
 from django.utils import timezone
 
 from apps.errors import Conflict, Unavailable
-from apps.ledger import events, evidence, requests
+from apps.ledger import requests
 from apps.methods.contract.terms import Operation
 from apps.methods.models import Artifact, Scope
-from apps.methods.protocol.call import Call, Cited
+from apps.methods.protocol.call import Call, citation
 from apps.schemas import Document
 
 Answer = tuple[dict[str, Any], list[Artifact]]
@@ -43,11 +42,11 @@ def apply(call: Call, operation: Operation, sent: dict[str, Any], change: Callab
             "data": change().camel(),
         }
         shown = list(call.evidence.values())
-        artifact = call.keep("receipt", receipt | {"evidence": [Cited.of(one).camel() for one in shown]})
+        artifact = call.keep("receipt", receipt | {"evidence": [citation(one) for one in shown]})
         Scope.objects.filter(pk=scope.pk).update(revision=scope.revision + 1, head=artifact.content_id)
         facts = {name: receipt[name] for name in ("revision", "previous", "actor", "operation")}
         facts |= {"request_id": sent["requestId"], "receipt": artifact.id, "sha256": artifact.content_id}
-        events.append(scope.stream, scope.id, EVENT, None, **facts)
+        scope.append_event(EVENT, None, **facts)
         made.append(_answer(receipt, artifact, shown))
         return {"receipt": artifact.id, "operation": operation.name}
 
@@ -59,7 +58,7 @@ def apply(call: Call, operation: Operation, sent: dict[str, Any], change: Callab
 
 def answer_in(artifact: Artifact) -> Answer:
     """As it was first given."""
-    receipt = json.loads(evidence.read(artifact.content_id))
+    receipt = artifact.read_json()
     ids = [entry["id"] for entry in receipt["evidence"]]
     found = Artifact.objects.in_bulk(ids)
     return _answer(receipt, artifact, [found[artifact_id] for artifact_id in ids])

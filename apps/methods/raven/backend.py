@@ -1,12 +1,11 @@
 from typing import Any
 
-from django.urls import reverse
 from pydantic import Field
 
 from apps.methods.backend import Backend
 from apps.methods.contract.raven import Config
 from apps.methods.execution.jobs import Conclusion, StageResult
-from apps.methods.models import Job, Scope
+from apps.methods.models import Artifact, Job, Scope
 from apps.methods.protocol.call import Call
 from apps.methods.raven import roster
 from apps.methods.raven.batches import nodes_of
@@ -53,10 +52,10 @@ class Raven(Backend):
         memory.save_declared(call)
 
     def capabilities(self, call: Call) -> Capabilities:
-        return Capabilities(**dict(roster.describe(call)), embeddings=memory.embeddings())
+        return Capabilities(**dict(roster.describe(call.scope)), embeddings=memory.embeddings())
 
     def obstacle(self, scope: Scope) -> tuple[str, str] | None:
-        return roster.STRICT_HOST if Call(scope).config(Config).mode == "strict-host" else None
+        return roster.STRICT_HOST if scope.config_as(Config).mode == "strict-host" else None
 
     def state(self, call: Call) -> State:
         nodes = [
@@ -76,19 +75,17 @@ class Raven(Backend):
         """A tool need not write a result. One that is small is given whole."""
         (stage,), entry = stages, stages[0].outputs.get("result.json")
         small = entry is not None and entry.size <= SHOWN_RESULT_BYTES
-        return Conclusion(
-            f"{len(stage.outputs)} file{'s' * (len(stage.outputs) != 1)}", stage.result("work") if small else {}
-        )
+        return Conclusion(stage.file_count(), stage.result("work") if small else {})
 
     def page(self, scope: Scope) -> dict[str, Any]:
-        nodes, boxes, call = nodes_of(scope), {}, Call(scope)
+        nodes, boxes = nodes_of(scope), {}
         for name, node in nodes.items():
             note = f"{node.state} · {node.actor[-1].upper()} · try {node.attempt} of {MAX_ATTEMPTS}"
-            url = reverse("scope-evidence", args=[node.result_artifact_id]) if node.result_artifact_id else ""
+            url = Artifact.page_url(node.result_artifact_id)
             boxes[name] = diagram.Box(node.task, note, TONES.get(node.state, ""), url)
         ties = {(earlier, name): False for name, node in nodes.items() for earlier in node.depends_on}
         return {
-            "roster": roster.describe(call),
+            "roster": roster.describe(scope),
             "complete": sum(node.state == "complete" for node in nodes.values()),
             "graph": diagram.lay_out(boxes, ties, "Nodes, each to the right of what it depends on"),
         }

@@ -37,9 +37,8 @@ def record_host_plan(call: Call, arguments: RecordHostPlan) -> Planned:
     if any(node.skills or node.mcp for node in graph.nodes):
         raise unsupported("per-node Skills or MCP")
     ids = [node.id for node in graph.nodes]
-    needs = graphs.check(
-        ids, [(earlier, node.id) for node in graph.nodes for earlier in node.depends_on], arguments.assignments
-    )
+    edges = [(earlier, node.id) for node in graph.nodes for earlier in node.depends_on]
+    needs = graphs.check(ids, edges, arguments.assignments)
     if busy := [name for name, node in nodes_of(scope).items() if node.state in ("working", "provisional")]:
         raise unsupported(f"replacing the graph while work is in flight. Have these judged first: {', '.join(busy)}")
     number, nodes = Batch.count(scope) + 1, []
@@ -61,17 +60,11 @@ def record_stint(call: Call, arguments: RecordStint) -> Stinted:
         raise unsupported("stints that advance by themselves")
     if stint.transition in ("continue", "replan"):
         raise unsupported(f"an online {stint.transition}. A batch that is run again is a new_batch")
-    key, cited, spent = (
-        f"stint-{Stint.count(call.scope) + 1}",
-        call.cite_all(arguments.evidence_ids),
-        jobs.budget(call.scope),
-    )
-    kept = {"stint": stint.as_sent(), "budget": spent.camel(), "evidence": [one.camel() for one in cited]}
-    artifact = call.keep("stint", kept | {"batch": batch and batch.number}, key)
-    number = batch.number if batch else None
-    Stint(id=key, round=stint.round, batch=number, stop_reason=stint.stop_reason[:300], artifact_id=artifact.id).save(
-        call.scope
-    )
+    key, number = f"stint-{Stint.count(call.scope) + 1}", batch.number if batch else None
+    cited, spent = call.cite_all(arguments.evidence_ids), jobs.budget(call.scope)
+    kept = {"stint": stint.as_sent(), "budget": spent.camel(), "evidence": cited, "batch": number}
+    artifact, reason = call.keep("stint", kept, key), stint.stop_reason[:300]
+    Stint(id=key, round=stint.round, batch=number, stop_reason=reason, artifact_id=artifact.id).save(call.scope)
     if stint.lesson:
         memory.save(call, "SPM", stint.lesson, cited)
     return Stinted(stint_id=key, budget=spent)
@@ -79,13 +72,12 @@ def record_stint(call: Call, arguments: RecordStint) -> Stinted:
 
 def nodes_of(scope: Scope) -> dict[str, Node]:
     """Of the current batch, in its order."""
-    ids = batch.nodes if (batch := Batch.last(scope)) else []
-    found = Node.by_id(scope, ids)
-    return {name: found[name] for name in ids}
+    batch = Batch.last(scope)
+    return Node.in_order(scope, batch.nodes if batch else [])
 
 
 def _node(call: Call, given: HostNode, actor: str, needs: list[str], number: int) -> Node:
-    specialist = next((one for name, one in call.config(Config).specialists.items() if name == actor), None)
+    specialist = next((one for name, one in call.scope.config_as(Config).specialists.items() if name == actor), None)
     if specialist is None or (given.role and given.role not in specialist.roles):
         raise Unavailable(
             "not_configured", f"The scope declares no {actor}{f' with the role {given.role}' if specialist else ''}."
@@ -95,10 +87,9 @@ def _node(call: Call, given: HostNode, actor: str, needs: list[str], number: int
     namesakes = [] if node and node.task_sha256 == task else Node.all(call.scope, task)
     if tried := next((other for other in namesakes if other.attempt and other.state != "complete"), None):
         raise Conflict("node_renamed", f"{given.id} has the task of {tried.id}, which has used attempts. Keep that id.")
+    planned = {"task": given.task, "task_sha256": task, "role": given.role, "depends_on": needs, "actor": actor}
     if node is None:
-        return Node(
-            id=given.id, task=given.task, task_sha256=task, role=given.role, depends_on=needs, actor=actor, epoch=number
-        )
+        return Node(id=given.id, epoch=number, **planned)
     if node.attempt and node.task_sha256 != task:
         raise invalid(
             "graph.nodes", f"{node.id!r} has been attempted, so its task cannot change. Give new work a new id"
@@ -107,5 +98,4 @@ def _node(call: Call, given: HostNode, actor: str, needs: list[str], number: int
         if node.depends_on != needs:
             raise invalid("graph.nodes", f"{node.id!r} is complete, so what it depends on cannot change")
         return node.model_copy(update={"epoch": number})
-    changes = {"task": given.task, "task_sha256": task, "role": given.role, "depends_on": needs, "actor": actor}
-    return node.model_copy(update=changes | {"epoch": number})
+    return node.model_copy(update=planned | {"epoch": number})

@@ -1,6 +1,5 @@
 """Work on a node: its tools' jobs, its result, and the judge's verdict."""
 
-import json
 import re
 from typing import Literal
 
@@ -10,14 +9,14 @@ from apps.errors import Conflict, Forbidden, NotFound, Unavailable
 from apps.ledger import evidence
 from apps.methods.contract.raven import Config, GetNode, RecordNodeResult, RecordVerdict, SpecialistStep
 from apps.methods.execution import jobs
-from apps.methods.execution.jobs import IN, Queued, Stage
+from apps.methods.execution.jobs import IN, Queued, Stage, StageResult
 from apps.methods.models import Job
-from apps.methods.protocol.call import OPEN, Call, Cited
+from apps.methods.protocol.call import OPEN, Call, citation
 from apps.methods.raven import roster
 from apps.methods.raven.batches import nodes_of
 from apps.methods.raven.records import MAX_ATTEMPTS, Batch, Judged, Node
 from apps.methods.retrieval import memory
-from apps.projects.storage.snapshot import Entry, Manifest
+from apps.projects.storage.snapshot import Manifest
 from apps.schemas import Document
 
 PAYLOAD = "payload.json"
@@ -76,7 +75,7 @@ def get_node(call: Call, arguments: GetNode) -> NodeReport:
 def specialist_step(call: Call, arguments: SpecialistStep) -> Stepped:
     nodes = nodes_of(call.scope)
     node = _begin(call, nodes, arguments.node_id)
-    tools = next(one.tools for name, one in call.config(Config).specialists.items() if name == call.actor)
+    tools = next(one.tools for name, one in call.scope.config_as(Config).specialists.items() if name == call.actor)
     if (tool := tools.get(arguments.operation)) is None:
         raise Unavailable(
             "not_configured", f"The scope declares no such tool. Yours are: {', '.join(tools) or 'none'}."
@@ -92,7 +91,7 @@ def specialist_step(call: Call, arguments: SpecialistStep) -> Stepped:
         "nodeId": node.id,
         "attempt": node.attempt,
         "tool": arguments.operation,
-        "toolSha256": roster.digest(call, tool),
+        "toolSha256": call.scope.digest_of(tool),
         "payloadSha256": payload.content_id,
     }
     stage = Stage.of(call.scope, arguments.operation, tool, files, {"payload": PAYLOAD})
@@ -105,7 +104,7 @@ def record_node_result(call: Call, arguments: RecordNodeResult) -> Provisional:
     node = _begin(call, nodes_of(call.scope), arguments.node_id)
     if live := call.scope.jobs.filter(pk__in=node.job_ids, state__in=Job.LIVE).first():
         raise Conflict("job_not_ended", f"The node's job {live.id} is {live.state}. Ask get_job until it has ended.")
-    cited = [one.camel() for one in call.cite_all([*arguments.result.evidence_ids, *node.job_ids])]
+    cited = call.cite_all([*arguments.result.evidence_ids, *node.job_ids])
     kept = {"nodeId": node.id, "attempt": node.attempt, "result": arguments.result.as_sent(), "evidence": cited}
     node.state, node.result_artifact_id = "provisional", call.keep("node-result", kept, node.id).id
     node.save(call.scope)
@@ -124,14 +123,12 @@ def record_verdict(call: Call, arguments: RecordVerdict) -> Decided:
         call.release(node.hold)
     call.hold = OPEN if verdict == "complete" else node.hold  # a rationale may quote the result
     kept = {"nodeId": node.id, "attempt": node.attempt, "verdict": verdict, "rationale": arguments.rationale}
-    artifact = call.keep(
-        "verdict", kept | {"resultArtifactId": node.result_artifact_id, "evidence": [one.camel() for one in cited]}
-    )
+    artifact = call.keep("verdict", kept | {"resultArtifactId": node.result_artifact_id, "evidence": cited})
     node.verdicts.append(Judged(attempt=node.attempt, verdict=verdict, artifact_id=artifact.id))
     node.state = "complete" if verdict == "complete" else "pending" if node.attempt < MAX_ATTEMPTS else "exhausted"
     node.save(call.scope)
     if verdict == "complete":
-        memory.save(call, "TEM", f"{node.task}\n\n{_output(call, node).summary}", [Cited.of(artifact)])
+        memory.save(call, "TEM", f"{node.task}\n\n{_output(call, node).summary}", [citation(artifact)])
     return Decided(
         node_id=node.id,
         state=node.state,
@@ -190,13 +187,8 @@ def _bind(call: Call, instance_id: str) -> str:
 
 def _files_of(call: Call, node: Node) -> Manifest:
     """What its attempt's tools have left, the later over the earlier, under in/NODE."""
-    layers = list[Manifest]()
-    for done in (
-        call.scope.jobs.filter(pk__in=node.job_ids, state=Job.State.SUCCEEDED)
-        .order_by("created_at")
-        .values_list("done", flat=True)
-    ):
-        layers.append({path: Entry(*entry) for path, entry in done[0]["outputs"].items()})
+    succeeded = call.scope.jobs.filter(pk__in=node.job_ids, state=Job.State.SUCCEEDED).order_by("created_at")
+    layers = [StageResult.model_validate(done[0]).outputs for done in succeeded.values_list("done", flat=True)]
     if node.state == "complete":
         layers.append({"node-result.json": jobs.entry_of(call.cite(str(node.result_artifact_id)))})
     files, folders, home = Manifest(), set[str](), f"{IN}/{_folder_of(node.id)}"
@@ -219,5 +211,5 @@ def _output(call: Call, node: Node, *, judged_only: bool = False) -> Output:
     artifact = call.scope.artifacts.filter(pk=node.result_artifact_id).first()
     if artifact is None or not call.may_read(artifact) or (judged_only and node.state != "complete"):
         return Output(node_id=node.id, state=node.state, visible=False, result_artifact_id=None, summary=None)
-    summary = json.loads(evidence.read(call.show(artifact).content_id))["result"]["summary"]
+    summary = call.show(artifact).read_json()["result"]["summary"]
     return Output(node_id=node.id, state=node.state, visible=True, result_artifact_id=artifact.id, summary=summary)

@@ -1,4 +1,4 @@
-from typing import ClassVar, Literal
+from typing import Literal
 
 from apps.methods.contract.raven import Verdict
 from apps.methods.protocol.call import Hold
@@ -15,7 +15,7 @@ class Judged(Document):
 
 
 class Node(Stored):
-    kind: ClassVar[str] = "node"
+    kind = "node"
     task: str
     task_sha256: str
     role: str | None
@@ -40,7 +40,7 @@ class Node(Stored):
 
 
 class Batch(Stored):
-    kind: ClassVar[str] = "batch"
+    kind = "batch"
     number: int
     artifact_id: str
     nodes: list[str]
@@ -48,7 +48,7 @@ class Batch(Stored):
 
 
 class Stint(Stored):
-    kind: ClassVar[str] = "stint"
+    kind = "stint"
     round: int
     batch: int | None
     stop_reason: str

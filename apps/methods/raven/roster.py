@@ -1,10 +1,9 @@
 """Who there is, and what this contract cannot do."""
 
 from apps.errors import Unavailable
-from apps.ledger import evidence
-from apps.methods.contract.raven import ROLES, Config, GetRoster, Tool
+from apps.methods.contract.raven import ROLES, Config, GetRoster, Specialist
+from apps.methods.models import Scope
 from apps.methods.protocol.call import Call
-from apps.projects.storage import snapshot
 from apps.schemas import Document
 
 STRICT_HOST_LACKS = (
@@ -43,25 +42,13 @@ class Roster(Document):
 
 def get_roster(call: Call, arguments: GetRoster) -> Roster:
     require_limited(call)
-    return describe(call)
+    return describe(call.scope)
 
 
-def describe(call: Call) -> Roster:
-    config = call.config(Config)
+def describe(scope: Scope) -> Roster:
+    config = scope.config_as(Config)
     specialists = [
-        SpecialistEntry(
-            actor=actor,
-            roles=list(specialist.roles),
-            tools=[
-                ToolEntry(
-                    name=name,
-                    description=tool.description,
-                    timeout_seconds=tool.timeout_seconds,
-                    sha256=digest(call, tool),
-                )
-                for name, tool in specialist.tools.items()
-            ],
-        )
+        SpecialistEntry(actor=actor, roles=list(specialist.roles), tools=_tools(scope, specialist))
         for actor, specialist in config.specialists.items()
     ]
     return Roster(
@@ -73,12 +60,17 @@ def describe(call: Call) -> Roster:
     )
 
 
-def digest(call: Call, tool: Tool) -> str:
-    return evidence.digest([tool.command, snapshot.identity(call.scope.files_at(*tool.files))])
+def _tools(scope: Scope, specialist: Specialist) -> list[ToolEntry]:
+    return [
+        ToolEntry(
+            name=name, description=one.description, timeout_seconds=one.timeout_seconds, sha256=scope.digest_of(one)
+        )
+        for name, one in specialist.tools.items()
+    ]
 
 
 def require_limited(call: Call, asked: str | None = None) -> None:
-    if "strict-host" in (call.config(Config).mode, asked):
+    if "strict-host" in (call.scope.config_as(Config).mode, asked):
         raise Unavailable(*STRICT_HOST, lacks=STRICT_HOST_LACKS)
 
 

@@ -13,8 +13,8 @@ from apps.ledger import evidence
 from apps.methods.contract.common import RetrieveMemory
 from apps.methods.contract.config import Remembering
 from apps.methods.contract.internagent import SaveMemory
-from apps.methods.models import Memory
-from apps.methods.protocol.call import Call, Cited
+from apps.methods.models import Artifact, Memory
+from apps.methods.protocol.call import Call
 from apps.methods.retrieval import recall
 from apps.runners.daemon.filesystem.files import hash_file
 from apps.schemas import Document
@@ -76,37 +76,34 @@ def retrieve_memory(call: Call, arguments: RetrieveMemory) -> Retrieved:
 
 
 def save(
-    call: Call, store: str, text: str, cited: list[Cited], sent: dict[str, Any] | None = None, key: str = ""
+    call: Call, store: str, text: str, cited: list[dict[str, Any]], sent: dict[str, Any] | None = None, key: str = ""
 ) -> str:
     key = key or new_id("mem")
     record = {"memoryId": key, "memoryType": store, "scopeId": call.scope.name, "record": sent or {"text": text}}
-    artifact = call.keep("memory", record | {"evidence": [one.camel() for one in cited]}, key)
+    artifact = call.keep("memory", record | {"evidence": cited}, key)
     recall.put([Memory(shelf=shelf(call, store), key=key, scope=call.scope, artifact=artifact, text=text)])
     return key
 
 
 def save_declared(call: Call) -> None:
     """Each once in its memory space, however many scopes declare it."""
-    for declared in call.config(Remembering).memories:
+    for declared in call.scope.config_as(Remembering).memories:
         key = f"mem_{evidence.digest(declared.plain())[:20]}"
         save(call, declared.type, declared.text, call.cite_all(["configuration"]), key=key)
 
 
-def bring(call: Call, memory: Memory) -> Cited:
+def bring(call: Call, memory: Memory) -> Artifact:
     """Its evidence may be another scope's. This scope gets its own name for those bytes, so that it can cite them."""
     theirs = memory.artifact
-    ours = (
-        call.show(theirs)
-        if theirs.scope_id == call.scope.id
-        else call.adopt(theirs.kind, theirs.content_id, theirs.size, theirs.subject)
-    )
-    return Cited.of(ours)
+    if theirs.scope_id == call.scope.id:
+        return call.show(theirs)
+    return call.adopt(theirs.kind, theirs.content_id, theirs.size, theirs.subject)
 
 
 def shelf(call: Call, store: str) -> str:
     if store in ("TEM", "sources"):
         return f"{store} {call.scope.id}"
-    return f"{store} {call.scope.stream} {call.config(Remembering).memory_space}"
+    return f"{store} {call.scope.stream} {call.scope.config_as(Remembering).memory_space}"
 
 
 def sizes(call: Call) -> dict[str, int]:

@@ -3,7 +3,6 @@
 import contextlib
 import time
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from django.conf import settings
 from django.db.models import Q, QuerySet
@@ -18,16 +17,12 @@ MAX_ON_A_SHELF = 20_000
 CATCH_UP_SECONDS = 10  # of a search, for what the background has not reached yet
 
 
-class Recalled(NamedTuple):
-    hits: list[tuple[Memory, float]]
-    uncovered: int  # not yet embedded
-
-
 def put(memories: Sequence[Memory]) -> None:
     Memory.objects.bulk_create(memories, ignore_conflicts=True)
 
 
-def nearest(shelves: Sequence[str], query: str, limit: int) -> Recalled:
+def nearest(shelves: Sequence[str], query: str, limit: int) -> tuple[list[tuple[Memory, float]], int]:
+    """The nearest memories with their similarities, and the number that are not embedded yet."""
     if lack := embedding.lack():
         raise Unavailable("embedding_unavailable", lack)
     from apps.knowledge.nearest import Index, rank  # which needs the extra
@@ -38,7 +33,7 @@ def nearest(shelves: Sequence[str], query: str, limit: int) -> Recalled:
     held = list(newest.values_list("id", "vector"))
     best = rank([Index.of(held)] if held else [], query, limit)
     found = rows.select_related("artifact", "scope").defer("vector").in_bulk(best)
-    return Recalled([(found[key], round(similarity, 4)) for key, similarity in best.items()], rows.count() - len(held))
+    return [(found[key], round(similarity, 4)) for key, similarity in best.items()], rows.count() - len(held)
 
 
 def catch_up() -> None:

@@ -17,10 +17,11 @@ from apps.knowledge import search as library
 from apps.knowledge.rules import passages
 from apps.knowledge.schemas import Hit
 from apps.ledger import evidence
-from apps.methods import literature
 from apps.methods.contract.checking import invalid
 from apps.methods.contract.common import SearchSources
 from apps.methods.contract.config import Reading
+from apps.methods.literature import lookup
+from apps.methods.literature.records import Access, Page, Source
 from apps.methods.models import Artifact, Link, Memory, Pace
 from apps.methods.protocol.call import Call
 from apps.methods.retrieval import memory, recall
@@ -56,9 +57,9 @@ class Searched(Document):
 
 
 def search_sources(call: Call, arguments: SearchSources) -> Searched:
-    config, wanted = call.config(Reading), {domain: _service(domain) for domain in arguments.domains}
+    config, wanted = call.scope.config_as(Reading), {domain: _service(domain) for domain in arguments.domains}
     if not any(wanted.values()):
-        raise invalid("domains", f"name at least one of {', '.join([*literature.SERVICES, LIBRARY])}")
+        raise invalid("domains", f"name at least one of {', '.join([*lookup.SERVICES, LIBRARY])}")
     unavailable = {domain[:100]: "It is no service that we search." for domain, name in wanted.items() if not name}
     names = [name for name in dict.fromkeys(wanted.values()) if name]
     unavailable |= {
@@ -66,9 +67,9 @@ def search_sources(call: Call, arguments: SearchSources) -> Searched:
     }
     outside, found, access = [name for name in names if name not in (*unavailable, LIBRARY)], [], _access()
 
-    def ask(name: str) -> literature.Page:
+    def ask(name: str) -> Page:
         with contextlib.closing(connections["default"]):
-            return literature.search(name, arguments.query, config.results_per_service, access)
+            return lookup.search(name, arguments.query, config.results_per_service, access)
 
     with ThreadPoolExecutor() as pool:
         asked = {name: pool.submit(ask, name) for name in outside}
@@ -114,12 +115,10 @@ def full_text(call: Call, named: str) -> Artifact:
         if (kept := call.cite(named)).kind == "full-text":
             return kept
     record = call.cite(named.removesuffix(FULL_TEXT))
-    source = (
-        literature.Source.model_validate_json(evidence.read(record.content_id)) if record.kind == "source" else None
-    )
-    if source is None or not literature.can_fetch(source):
+    source = Source.model_validate_json(evidence.read(record.content_id)) if record.kind == "source" else None
+    if source is None or not lookup.can_fetch(source):
         raise Unavailable("full_text_closed", "Its service has no open full text of it.")
-    fetched = literature.full_text(source, _access())
+    fetched = lookup.full_text(source, _access())
     with transaction.atomic():
         call.keep("full-text-original", fetched.raw)
         artifact = call.keep("full-text", fetched.text, named)
@@ -141,22 +140,23 @@ def link(call: Call, edges: list[tuple[str, str, str]]) -> None:
     Link.objects.bulk_create(rows, ignore_conflicts=True)
 
 
-def _keep(call: Call, source: literature.Source) -> Found:
+def _keep(call: Call, source: Source) -> Found:
     artifact = call.keep("source", source, source.id)
     text = f"{source.title}\n\n{source.abstract}".strip()
     aside = Call(call.scope, call.actor)  # so that the reply has one entry for each source
     recall.put([_passage(call, aside.keep("abstract", text, source.id + ABSTRACT), 0, text[:SHOWN_CHARACTERS])])
-    edges = [("written_by", f"author:{name}") for name in source.authors] + [
-        ("cites", work) for work in source.references
-    ]
-    link(call, [(source.id, *edge) for edge in edges + [("has_doi", f"doi:{source.doi}")] * bool(source.doi)])
+    edges = [(source.id, "written_by", f"author:{name}") for name in source.authors]
+    edges += [(source.id, "cites", work) for work in source.references]
+    if source.doi:
+        edges.append((source.id, "has_doi", f"doi:{source.doi}"))
+    link(call, edges)
     return Found(
         **source.model_dump(include={"service", "url", "version", "title", "authors", "year", "full_text_url"}),
         source_id=source.id,
         text=source.abstract[:SHOWN_CHARACTERS],
         artifact_id=artifact.id,
         sha256=artifact.content_id,
-        full_text_id=source.id + FULL_TEXT if literature.can_fetch(source) else None,
+        full_text_id=source.id + FULL_TEXT if lookup.can_fetch(source) else None,
     )
 
 
@@ -167,11 +167,11 @@ def _passage(call: Call, artifact: Artifact, start: int, text: str) -> Memory:
 
 def _service(domain: str) -> str | None:
     host = domain.strip().lower().rpartition("://")[2].partition("/")[0].removeprefix("www.")
-    known = {name: service.name for service in literature.SERVICES.values() for name in (service.name, *service.hosts)}
+    known = {name: service.name for service in lookup.SERVICES.values() for name in (service.name, *service.hosts)}
     return LIBRARY if host == LIBRARY else known.get(host) or known.get(re.sub("[ _-]", "", host))
 
 
-def _access() -> literature.Access:
+def _access() -> Access:
     deadline = time.monotonic() + PATIENCE_SECONDS
 
     def wait_turn(service: str, interval: float) -> None:
@@ -189,6 +189,4 @@ def _access() -> literature.Access:
             pace.save()
         time.sleep(wait)
 
-    return literature.Access(
-        settings.LITERATURE_URLS, settings.LITERATURE_KEYS, settings.CONTACT_EMAIL, deadline, wait_turn
-    )
+    return Access(settings.LITERATURE_URLS, settings.LITERATURE_KEYS, settings.CONTACT_EMAIL, deadline, wait_turn)

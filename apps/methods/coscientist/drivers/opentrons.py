@@ -37,7 +37,8 @@ class OpentronsDriver(Driver):
             return ""
         version, runner = self.device.version, self.scope.surroundings["runner"]
         install = f"sciencediscovery environment create {ENVIRONMENT} opentrons=={version} --manager pip --version 3.11"
-        install += f" --runner {runner}" * (runner != LOCAL)
+        if runner != LOCAL:
+            install += f" --runner {runner}"
         return (
             f"{self.id} needs opentrons {version}, and the scope's interpreter has {self.surveyed or 'none'}. "
             f"An operator installs it with `{install}`, and then makes a new scope."

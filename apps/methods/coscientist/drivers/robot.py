@@ -33,15 +33,17 @@ class RobotDriver(OpentronsDriver):
         failure, trace = progress.failure, Trace(progress.steps, compiled.rehearsal.deck, self.device.supplies)
         is_lost = failure is not None and failure.code == LOST
         samples = [self.completed(sample, trace, compiled, "commanded") for sample in plan.samples]
-        for sample in samples if failure else []:
-            sample.errors = [f"{one.step}: {one.message}" for one in progress.faults if one.step.place == sample.well]
-            sample.state = "unknown" if is_lost else "incomplete" if sample.history or sample.errors else "untouched"
-            sample.readings = sample.readings if sample.state == "incomplete" else []
+        if failure:
+            for sample in samples:
+                sample.errors = [str(fault) for fault in progress.faults if fault.step.place == sample.well]
+                touched = sample.history or sample.errors
+                sample.state = "unknown" if is_lost else "incomplete" if touched else "untouched"
+                sample.readings = sample.readings if sample.state == "incomplete" else []
         facts = {
             "robotRunId": progress.run_id,
             "robotStatus": progress.status,
             "stepsDone": len(progress.steps),
-            "failedSteps": [f"{one.step}: {one.message}" for one in progress.faults],
+            "failedSteps": [str(fault) for fault in progress.faults],
             "disconnects": progress.silences,
         }
         return Report(samples, failure, progress.started or (None if is_lost else False), facts)

@@ -8,7 +8,6 @@ import contextlib
 import itertools
 import logging
 from datetime import datetime, timedelta
-from typing import ClassVar
 
 from django.db import Error as DatabaseError
 from django.db import transaction
@@ -37,11 +36,14 @@ class Fault(Document):
     step: Step
     message: str
 
+    def __str__(self) -> str:
+        return f"{self.step}: {self.message}"
+
 
 class Progress(Stored):
     """Under its job's id. The job's lease guards it, in place of the scope's lock."""
 
-    kind: ClassVar[str] = "robot_progress"
+    kind = "robot_progress"
     protocol_id: str | None = None
     analysis_id: str | None = None
     run_id: str | None = None
@@ -75,10 +77,11 @@ class Watch:
                     self._follow(api, self.progress.run_id)
         except (LeaseLost, DatabaseError):
             raise
+        except (NoAnswer, Rejected) as error:
+            self._unanswered(str(error))
         except Exception as error:  # the robot may be moving, so no fault of ours may end the job as failed
-            if not isinstance(error, NoAnswer | Rejected):
-                logger.exception("The robot's job %s met an error", self.job.id)
-            self._unanswered(str(error) if isinstance(error, NoAnswer | Rejected) else "a fault of the server's")
+            logger.exception("The robot's job %s met an error", self.job.id)
+            self._unanswered("a fault of the server's")
         else:
             self.progress.silent_since = None
             self._save(self._standing())

@@ -1,7 +1,6 @@
 """Past measurements. The protocol names conditions, and we look them up: the table never enters a sandbox."""
 
 from collections import Counter
-from typing import ClassVar
 
 from django.db import transaction
 
@@ -23,7 +22,7 @@ from apps.projects.storage.snapshot import Entry
 class Lookup(Stored):
     """Under its job's id. The job's lease guards it, in place of the scope's lock."""
 
-    kind: ClassVar[str] = "lookup"
+    kind = "lookup"
     samples: list[SampleRecord]
 
 

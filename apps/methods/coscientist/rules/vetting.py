@@ -32,8 +32,9 @@ def hidden_characters(code: str) -> list[Diagnostic]:
         for one in sorted(set(line) - {"\t"})
         if unicodedata.category(one) in ("Cc", "Cf", "Zl", "Zp")
     ]
-    encoded = Diagnostic(code="hidden_character", message="It may declare no encoding but UTF-8.", line=1)
-    return found + [encoded] * bool(_ENCODING.match(code.removeprefix("\ufeff")))
+    if _ENCODING.match(code.removeprefix("\ufeff")):
+        found.append(Diagnostic(code="hidden_character", message="It may declare no encoding but UTF-8.", line=1))
+    return found
 
 
 def objections(code: str) -> list[Diagnostic]:
