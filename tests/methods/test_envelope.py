@@ -12,7 +12,7 @@ from apps.ledger.models import Event, Request
 from apps.methods import scopes
 from apps.methods.contract import METHODS
 from apps.methods.models import Artifact, Record
-from apps.methods.protocol import envelope, reference, writes
+from apps.methods.protocol import envelope, reference
 from tests.methods.cast import Cast
 
 WRITE = {"selection": ["configuration"], "requestId": "r", "expectedRevision": 0}
@@ -49,7 +49,7 @@ def test_a_write_is_applied_once_and_a_stale_one_uses_up_nothing(cast):
 
 def test_a_fault_within_a_write_is_unknown_and_leaves_nothing(cast, monkeypatch):
     before = stored()
-    monkeypatch.setattr(writes.events, "append", lambda *_, **__: 1 / 0)
+    monkeypatch.setattr("apps.ledger.events.append", lambda *_, **__: 1 / 0)
     assert cast.audit.refused("export_evidence", **WRITE) == ("unknown", "server_error")
     assert (stored(), cast.scope.revision) == (before, 0)
 
