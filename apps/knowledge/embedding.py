@@ -30,8 +30,8 @@ RETRY_AFTER = timedelta(minutes=5)
 _loading = threading.Lock()
 
 
-def lack() -> str:
-    """Why there is no semantic search, or nothing."""
+def why_unavailable() -> str:
+    """Why semantic search is unavailable, or "" if it is available."""
     if settings.EMBEDDING_MODEL.lower() == "off":
         return "SCIENCEDISCOVERY_EMBEDDING_MODEL is off."
     if not all(map(importlib.util.find_spec, ("huggingface_hub", "numpy", "tokenizers"))):
@@ -53,28 +53,28 @@ def waiting() -> QuerySet[Document]:
 
 
 def problem() -> str:
-    """Why the last try failed, or nothing."""
+    """The error of the last attempt to embed a waiting document, or ""."""
     return waiting().exclude(embedding_problem="").values_list("embedding_problem", flat=True).first() or ""
 
 
-def must_give_way() -> bool:
+def measurement_is_running() -> bool:
     return Execution.objects.filter(runner=LOCAL, state__in=Execution.LIVE, block__has_key="steps").exists()
 
 
-def catch_up(tell: Callable[[Document], None] = lambda _: None) -> None:
-    """One process at a time. It gives way to a measurement on this machine, which it would disturb."""
+def catch_up(on_progress: Callable[[Document], None] = lambda _: None) -> None:
+    """Embed the waiting documents, in one process at a time. Stops while a local measurement runs, to add no noise."""
     due = waiting().filter(embed_after__lte=timezone.now()).order_by("passage_count")
-    if lack() or not due.exists():
+    if why_unavailable() or not due.exists():
         return
     with leases.hold_duty(DUTY) as lease:
-        while lease and not must_give_way() and (document := due.first()):
-            tell(document)
+        while lease and not measurement_is_running() and (document := due.first()):
+            on_progress(document)
             try:
                 _embed_some(document)
             except Unavailable as refusal:
                 waiting().update(embedding_problem=refusal.message, embed_after=timezone.now() + RETRY_AFTER)
             except IntegrityError:
-                pass  # it was replaced or removed meanwhile
+                pass  # the document was replaced or removed meanwhile
 
 
 def _embed_some(document: Document) -> None:
@@ -82,7 +82,7 @@ def _embed_some(document: Document) -> None:
     passages = list(document.passages.exclude(vector__model=model)[:BATCH])
     vectors = [Vector(passage=one, model=model, values=_values(one)) for one in passages]
     row = Document.objects.filter(pk=document.pk)
-    row.exclude(embedded_with="").update(embedded_with="")  # it is about to have vectors of two models
+    row.exclude(embedded_with="").update(embedded_with="")  # the document is about to have vectors of two models
     Vector.objects.bulk_create(
         vectors, update_conflicts=True, update_fields=["model", "values"], unique_fields=["passage"]
     )

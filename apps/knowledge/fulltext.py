@@ -29,7 +29,7 @@ def remove(document_id: str) -> None:
 
 
 def search(shelves: Sequence[str], query: str, size: int, limit: int) -> dict[int, float]:
-    """Passages' ids, the best first, and how well each matches, from 0 to 1. The shelves hold `size` passages.
+    """Relevance from 0 to 1 by passage id, the best first. `size` is the number of passages on the shelves.
 
     Each database scores on a scale of its own. So the best passage gets the share of the query that it holds, with
     rare terms weighing more, and the others get less in proportion to their scores.
@@ -46,7 +46,7 @@ def search(shelves: Sequence[str], query: str, size: int, limit: int) -> dict[in
 
 
 def _ranked(index: "_SQLite | _PostgreSQL", counts: dict[str, int], weights: dict[str, float], limit: int) -> Ranking:
-    """Ranking takes the time. So a passage is ranked only if it has one of the rarer terms; then all terms count."""
+    """Rank only the passages with one of the rarer terms, since ranking is the slow part. All terms are scored."""
     rarer, total = [], 0
     for term in sorted(weights, key=counts.__getitem__):
         if (total := total + counts[term]) <= MAX_RANKED:
@@ -71,7 +71,7 @@ class _SQLite:
         return bool(_rows(f"SELECT 1 {self._MATCHING} AND rowid = %s", self._joined([term]), id))
 
     def ranked(self, needed: list[str], every: bool, weights: dict[str, float], limit: int) -> Ranking:
-        """BM25 weighs the terms itself. A needed one is named twice, which favours the rarer."""
+        """Rank by BM25, which weighs the terms itself. A needed term is named twice, which favours the rarer ones."""
         match = f"{self._within} AND {self._joined(needed, every)}"
         match += f" AND {self._joined(weights)}" if len(weights) > len(needed) else ""
         return _rows(f"SELECT rowid, -bm25(knowledge_words, 0, 1) AS score {self._MATCHING} {_BEST}", match, limit)
@@ -91,7 +91,7 @@ class _PostgreSQL:
         self._shelves = shelves
 
     def count(self, term: str) -> int | None:
-        """None for a word that PostgreSQL takes to be too common to index."""
+        """The number of matching passages, or None for one of PostgreSQL's stop words."""
         counted = f"SELECT count(*) FROM (SELECT 1 {self._MATCHING} LIMIT %s) AS some_of_them"
         sql, asked = f"SELECT ({counted}) WHERE numnode({self._QUERY}) > 0", self._joined([term])
         rows = _rows(sql, self._shelves, asked, MAX_RANKED + 1, asked)
@@ -101,9 +101,9 @@ class _PostgreSQL:
         return bool(_rows(f"SELECT 1 {self._MATCHING} AND rowid = %s", self._shelves, self._joined([term]), id))
 
     def ranked(self, needed: list[str], every: bool, weights: dict[str, float], limit: int) -> Ranking:
-        """ts_rank knows nothing of how rare a term is, so each is ranked by itself and weighed.
+        """Rank by a weighted sum of each term's ts_rank, which knows nothing of how rare a term is.
 
-        Its own discount for length would count the passage's words again for each term.
+        ts_rank's own length normalisation would count the passage's words again for each term.
         """
         score = " + ".join([f"%s * ts_rank(words, {self._QUERY})"] * len(weights))
         weighed = [value for term, weight in weights.items() for value in (weight, self._joined([term]))]
@@ -121,7 +121,7 @@ def _index() -> type[_SQLite | _PostgreSQL]:
 
 
 def _word_for(shelf: str) -> str:
-    """One token, which no stemmer shortens."""
+    """A shelf's name as one token that no stemmer shortens."""
     return f"{shelf.replace('_', '')}0"
 
 

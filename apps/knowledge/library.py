@@ -23,20 +23,20 @@ MAX_PASSAGES, MAX_DOCUMENTS = 200_000, 10_000  # in one library
 
 
 def documents_of(project: Project) -> QuerySet[Document]:
-    """The current ones."""
+    """The current version of each document in the Project's library, the handbook included."""
     _shelve_handbook()
     return Document.objects.filter(shelf__in=[project.id, HANDBOOK], current=True)
 
 
 def get_document(project: Project, document_id: str) -> Document:
-    """Of any version."""
+    """A document of the library by its id, whether or not it is the current version."""
     if document := Document.objects.filter(shelf__in=[project.id, HANDBOOK], pk=document_id).first():
         return document
     raise NotFound("document_not_found", f"This library has no document with the id {document_id!r}.")
 
 
 def add(caller: Caller, project: Project, arguments: AddArguments, content: bytes) -> Document:
-    """The same again changes nothing."""
+    """Add a document, or a new version of one. Adding the same content again changes nothing."""
     access.require(caller, project, Role.EDITOR)
     return _add(Document(project=project, shelf=project.id, added_by=caller.user), arguments, content, caller)
 
@@ -96,7 +96,7 @@ def _retire(documents: QuerySet[Document]) -> int:
 
 
 def _shelve_handbook() -> None:
-    """As this release has it."""
+    """Bring the stored handbook in line with the files that this release ships."""
     shelved = dict(Document.objects.filter(shelf=HANDBOOK, current=True).values_list("name", "content"))
     for name, (sha256, content) in _handbook().items():
         if shelved.pop(name, None) != sha256:

@@ -43,7 +43,7 @@ class Document(models.Model):
 
 
 class Passage(models.Model):
-    """Its words are in a table of the database's own kind: see fulltext.py."""
+    """A searchable piece of a document. Its terms are in a database-specific table: see fulltext.py."""
 
     document = models.ForeignKey(Document, models.CASCADE, related_name="passages")
     number = models.PositiveIntegerField()

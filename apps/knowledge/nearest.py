@@ -1,4 +1,4 @@
-"""Semantic search: exact, in memory. Each process keeps the libraries' vectors, since a version's never change."""
+"""Exact semantic search in memory. Each process caches the vectors, which never change for a document version."""
 
 import functools
 import itertools
@@ -22,7 +22,7 @@ class Index(NamedTuple):
 
     @classmethod
     def of(cls, rows: Iterable[tuple[int, bytes | memoryview]]) -> "Index":
-        """From at least one pair of an id and its vector, as `embedding.pack` stored it."""
+        """Build an index from one or more pairs of an id and a vector packed by `embedding.pack`."""
         ids, packed = zip(*rows, strict=True)
         vectors = np.frombuffer(b"".join(packed), embedding.STORED_AS).astype(np.float32)
         return cls(np.array(ids), vectors.reshape(len(ids), -1))

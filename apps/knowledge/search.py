@@ -14,7 +14,7 @@ LEXICAL_WEIGHT = 0.3  # the similarity that a passage gains by having all the qu
 
 
 def search(project: Project, query: str, method: Method, limit: int) -> Found:
-    """Where semantic search cannot be had, the reply is lexical, and says so."""
+    """Search a Project's library. If semantic search is unavailable, the result is lexical and its note says why."""
     documents = list(library.documents_of(project).order_by().values_list("id", "passage_count", "embedded_with"))
     embedded = [id for id, _, model in documents if model == settings.EMBEDDING_MODEL]
     why_not = _why_not_semantic(embedded) if method != "lexical" else None
@@ -34,8 +34,8 @@ def search(project: Project, query: str, method: Method, limit: int) -> Found:
 
 
 def _why_not_semantic(embedded: list[str]) -> str | None:
-    if lack := embedding.lack():
-        return lack
+    if reason := embedding.why_unavailable():
+        return reason
     if not embedded:
         return embedding.problem() or "No document has been embedded yet."
     try:
@@ -46,7 +46,7 @@ def _why_not_semantic(embedded: list[str]) -> str | None:
 
 
 def _fused(near: dict[int, float], matching: dict[int, float]) -> list[int]:
-    """By score and not by rank, so that a few shared words do not outweigh a clear answer in another language."""
+    """Merge by score, not by rank, so that a few shared words do not outweigh a clear answer in another language."""
     least = min(near.values(), default=0)  # for a passage that has no vector yet
     scores = {id: near.get(id, least) + LEXICAL_WEIGHT * matching.get(id, 0) for id in near | matching}
     return sorted(scores, key=lambda id: (-scores[id], id))

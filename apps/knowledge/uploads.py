@@ -1,4 +1,4 @@
-"""A file that came in a form, from a page or a program."""
+"""Add an uploaded file to a library, for the page and for REST."""
 
 from collections.abc import Iterable, Mapping
 

@@ -34,7 +34,7 @@ def library_page(request: HttpRequest, project_id: str) -> HttpResponse:
         "methods": ["hybrid", "lexical", "semantic"],
         "page": page,
         "documents": list(map(DocumentRecord.of, page)),
-        "lack": embedding.lack() or embedding.problem(),
+        "lack": embedding.why_unavailable() or embedding.problem(),
         "endings": ",".join(reading.FORMS),
         "may_edit": may(caller_of(request), project, Role.EDITOR),
     }
@@ -43,7 +43,7 @@ def library_page(request: HttpRequest, project_id: str) -> HttpResponse:
 
 @require_POST
 def add(request: HttpRequest, project_id: str) -> HttpResponse:
-    """One that is refused stops no other."""
+    """Add the uploaded files. A refused file does not stop the others."""
     caller = caller_of(request)
     project, fields, added = get_project(caller, project_id, Role.EDITOR), form_values(request), []
     for file in request.FILES.getlist("files"):

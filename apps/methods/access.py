@@ -17,7 +17,7 @@ def visible_scopes(caller: Caller) -> QuerySet[Scope]:
 
 
 def get_scope(caller: Caller, named: str, role: Role = Role.VIEWER) -> Scope:
-    """By our id for it, or by the operator's."""
+    """A scope by its primary key, or by the name that its operator gave it."""
     found = visible_scopes(caller).filter(Q(pk=named) | Q(name=named))
     if (scope := min(found, key=lambda one: one.pk != named, default=None)) is None:
         raise NotFound("scope_not_found", f"You have no scope {named!r}.")
@@ -26,7 +26,7 @@ def get_scope(caller: Caller, named: str, role: Role = Role.VIEWER) -> Scope:
 
 
 def get_artifact(caller: Caller, artifact_id: str) -> Artifact:
-    """What is kept from every actor, such as a scorer's log, takes an editor."""
+    """An artifact by its id. One that is hidden from every actor, such as a scorer's log, needs an editor."""
     rows = Artifact.objects.filter(pk=artifact_id, scope__in=visible_scopes(caller))
     if (artifact := rows.select_related("scope__session__project").first()) is None:
         raise _no_artifact(artifact_id)
@@ -53,7 +53,7 @@ def token_for(secret: str) -> ActorToken | None:
 
 @functools.cache
 def _valid_tokens() -> QuerySet[ActorToken]:
-    """They act for the scope's creator, so they hold only while that user may run code in the Project."""
+    """The tokens in force. They act for the scope's creator, so that user must still be an active editor."""
     may = Q(scope__created_by__is_superuser=True) | Q(
         scope__session__project__memberships__user=F("scope__created_by"),
         scope__session__project__memberships__role__in=(Role.EDITOR, Role.OWNER),

@@ -1,4 +1,4 @@
-"""The page on which a person reads what is asked, and decides."""
+"""The page on which a person reads a request for authorisation, and decides."""
 
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render

@@ -35,12 +35,12 @@ class AuthorizationEntry(Document):
 
 
 def ask(call: Call, purpose: str, title: str, terms: dict[str, str], subject: Artifact) -> AuthorizationEntry:
-    """While the scope is locked. One that is still open for the same terms is given again."""
+    """Request an authorisation, or return the open one with the same terms. The scope must be locked."""
     return describe(_ask(call.scope, purpose, title, terms, subject, None))
 
 
 def spend(call: Call, authorization_id: str, purpose: str, terms: dict[str, str]) -> Authorization:
-    """One use, while the scope is locked. If the write is refused after all, the use is not spent."""
+    """Consume one use of an authorisation. The scope must be locked. A refused write rolls the use back."""
     found = call.scope.authorizations.filter(pk=authorization_id, purpose=purpose).first()
     if found is None:
         message = (
@@ -62,7 +62,7 @@ def spend(call: Call, authorization_id: str, purpose: str, terms: dict[str, str]
 
 @transaction.atomic
 def grant(caller: Caller, authorization: Authorization, given: GrantArguments) -> None:
-    """Agents hold tokens and run the CLI, so neither can do this."""
+    """Grant an authorisation. It takes a signed-in person, since agents hold tokens and can run the CLI."""
     _lock(caller, authorization)
     if caller.token_id or caller.bounds or caller.at_console:
         message = f"Only a person who is signed in can grant it, at {describe(authorization).url}."
@@ -75,7 +75,7 @@ def grant(caller: Caller, authorization: Authorization, given: GrantArguments) -
 
 @transaction.atomic
 def refuse(caller: Caller, authorization: Authorization, given: RefuseArguments) -> None:
-    """One that was granted is revoked. What has been submitted under it goes on, unless its job is cancelled."""
+    """Refuse a pending authorisation, or revoke a granted one. Jobs submitted under it go on unless cancelled."""
     _lock(caller, authorization)
     if not authorization.is_open:
         raise Conflict("already_decided", f"It is {authorization.state} already.")
@@ -122,7 +122,7 @@ def _lock(caller: Caller, authorization: Authorization) -> None:
 
 
 def _decide(caller: Caller, authorization: Authorization, decision: str, reason: str) -> None:
-    """The scope's revision does not move, since no actor has written."""
+    """Store a decision as evidence and as an event. The scope's revision stays, since no actor has written."""
     scope = authorization.scope
     authorization.decision, authorization.reason = decision, reason
     authorization.decided_by, authorization.decided_at = caller.user, timezone.now()

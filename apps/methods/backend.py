@@ -13,42 +13,42 @@ from apps.schemas import Document
 
 
 class Backend:
-    template: ClassVar[str]  # its part of the scope's page
+    template: ClassVar[str]  # the method's part of the scope's page
     dossier_template: ClassVar[str] = ""  # what a person reads before granting, if it asks for authorisations
     draws_charts: ClassVar[bool] = False
-    departures: ClassVar[tuple[str, ...]] = ()  # from the method, which a scope's report must note
+    departures: ClassVar[tuple[str, ...]] = ()  # how we differ from the method, for a scope's report
 
     def survey(self, scope: Scope) -> dict[str, Any]:
-        """Before the scope is made, and outside any transaction. What it finds joins the scope's surroundings."""
+        """Facts to add to a new scope's `surroundings`. Called before it is saved, outside any transaction."""
         return {}
 
     def prepare(self, call: Call) -> None:
-        """In the transaction that makes the scope."""
+        """Store a new scope's first records, in the transaction that creates it."""
 
     def capabilities(self, call: Call) -> Document:
         raise NotImplementedError
 
     def obstacle(self, scope: Scope) -> tuple[str, str] | None:
-        """The code and the message, if the scope as it is declared cannot be run at all."""
+        """An error code and message if the scope cannot run at all as configured, else None."""
         return None
 
     def state(self, call: Call) -> Document:
-        """Of a bounded size."""
+        """The method's part of get_state's reply. Its size must be bounded."""
         raise NotImplementedError
 
     def watch(self, job: Job, execution: Execution) -> None:
-        """Every few seconds while a stage that serves is live. The scope is not locked."""
+        """Check on a serving stage. Called every few seconds while it is live. The scope is not locked."""
 
     def attend(self, job: Job, lease: Lease) -> bool:
-        """Move on what follows a job's stages, outside any transaction. Asked every few seconds until that is over."""
+        """Poll the work that follows a job's stages, and return whether it is over. Called outside any transaction."""
         return True
 
     def conclude(self, call: Call, job: Job, stages: list[StageResult]) -> Conclusion:
-        """What a job whose stages all exited with 0 has shown. The scope is locked. Raises jobs.Unusable."""
+        """The result of a job whose stages all exited with 0. The scope is locked. Raises jobs.Unusable."""
         raise NotImplementedError
 
     def job_ended(self, call: Call, job: Job, conclusion: Conclusion | None) -> None:
-        """After its receipt is stored, however it ended. The scope is locked."""
+        """Called once a job's receipt is stored, however the job ended. The scope is locked."""
 
     def page(self, scope: Scope) -> dict[str, Any]:
         return {}

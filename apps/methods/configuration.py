@@ -12,7 +12,7 @@ from apps.projects.storage import files
 
 
 def read(method: Method, path: Path | None) -> tuple[ScopeConfig, list[str]]:
-    """With the paths that it names, from its own folder."""
+    """The configuration, and the paths that it names, relative to its folder."""
     if path is None:
         return method.config.read({})
     form = (json.loads, "JSON") if path.suffix.lower() == ".json" else (tomllib.loads, "TOML")

@@ -119,7 +119,7 @@ class ActorToken(models.Model):
 
 
 class Held(models.Model):
-    """Something that not every actor may read, or not yet."""
+    """Access control for a row that some actors may not read, or not yet."""
 
     hold = models.CharField(max_length=150, blank=True, help_text="Its name for releasing. Empty when all may read.")
     readers = models.CharField(max_length=200, blank=True, help_text="The actors that may read it while it is held.")
@@ -132,7 +132,7 @@ class Held(models.Model):
 
 
 class Artifact(Held):
-    """Evidence, as a scope knows it."""
+    """A scope's reference to bytes in the evidence store, with their kind, subject and readers."""
 
     id = models.CharField(primary_key=True, max_length=32)
     scope = models.ForeignKey(Scope, models.PROTECT, related_name="artifacts", db_index=False)
@@ -166,7 +166,7 @@ class Artifact(Held):
 
 
 class Record(models.Model):
-    """A piece of a method's own state. See records.py for its type."""
+    """A piece of a method's own state. See protocol/records.py for typed access."""
 
     scope = models.ForeignKey(Scope, models.PROTECT, related_name="records", db_index=False)
     kind = models.CharField(max_length=40)
@@ -221,7 +221,7 @@ class Job(Leased, Held):
 
 
 class Authorization(models.Model):
-    """A person's leave for one exact action that an agent may not take by itself."""
+    """A person's permission for one exact action that an agent may not take by itself."""
 
     class Decision(models.TextChoices):
         PENDING = "pending"
@@ -269,7 +269,7 @@ class Authorization(models.Model):
 
 
 class Memory(models.Model):
-    """A text that is found by its meaning."""
+    """A text with its embedding, for semantic retrieval."""
 
     shelf = models.CharField(max_length=150, help_text="Its store, and the scope or memory space that shares it.")
     key = models.CharField(max_length=400)
@@ -305,7 +305,7 @@ class Link(models.Model):
 
 
 class Pace(models.Model):
-    """When an outside service may next be asked, by any process of the lab."""
+    """The rate limit of an outside service, shared by all processes: when it may next be called."""
 
     service = models.CharField(primary_key=True, max_length=40)
     next_at = models.DateTimeField()

@@ -1,4 +1,4 @@
-"""The operator's side: make a scope, give it tokens, and say how it stands."""
+"""The operator's actions: create a scope, issue its tokens, and report its status."""
 
 import secrets
 import sys

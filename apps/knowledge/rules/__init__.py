@@ -1,1 +1,1 @@
-"""What needs no database: reading files, cutting passages, terms, ranking and the model itself."""
+"""The library's logic that needs no database: reading files, cutting passages, terms and the embedding model."""

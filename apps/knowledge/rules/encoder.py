@@ -39,14 +39,14 @@ class Encoder:
         self._weights = {name: self._file.read(name) for name in self._file.names() - {WORDS}}
 
     def encode_passage(self, heading: str, text: str) -> Array:
-        """Its own heading says what it is about, and would drown in the mean over its text."""
+        """Embed a passage. Its last heading gets extra weight, since it would be lost in the mean over the text."""
         vector = self.encode(f"{heading}\n{text}")
         if heading:
             vector = vector + HEADING_WEIGHT * self.encode(heading.rpartition(" / ")[2])
         return np.asarray(vector / np.linalg.norm(vector), np.float32)
 
     def encode(self, text: str) -> Array:
-        """Of length 1."""
+        """Embed a text as a unit vector."""
         tokens, weights = self._tokenizer.encode(text).ids, self._weights
         states = self._file.read(WORDS, tokens)
         states += weights["embeddings.position_embeddings.weight"][self._first_position :][: len(tokens)]
@@ -79,5 +79,5 @@ class Encoder:
 
 
 def _gelu(x: Array) -> Array:
-    """By its usual approximation, since NumPy has no erf."""
+    """GELU by its tanh approximation, since NumPy has no erf."""
     return np.asarray(0.5 * x * (1 + np.tanh(0.7978845608 * (x + 0.044715 * x * x * x))))

@@ -20,7 +20,7 @@ class Cut:
 
 
 def cut(text: str, form: str) -> Iterator[Cut]:
-    """None crosses a Markdown heading, or a page of a PDF."""
+    """Split a text into passages, none of which crosses a Markdown heading or a PDF's page break."""
     sections = _headed(text) if form == "markdown" else _pages(text) if form == "pdf" else [Cut(0, len(text))]
     for section in sections:
         start = section.start
@@ -56,7 +56,7 @@ def _headed(text: str) -> Iterator[Cut]:
 
 
 def _title(line: str) -> str:
-    """Without its closing marks, which a space sets off: "C#" has none."""
+    """A heading without its closing #s. They must follow a space, so "C#" keeps its own."""
     return re.sub(r"(^|\s)#+$", "", line[:300].strip()).rstrip()
 
 

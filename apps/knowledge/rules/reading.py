@@ -1,4 +1,4 @@
-"""A document's text."""
+"""Extract the text of a Markdown, plain text or PDF file."""
 
 import io
 import json
@@ -63,7 +63,7 @@ def _plain(name: str, content: bytes) -> str:
 
 
 def _pdf(name: str, content: bytes) -> str:
-    """In a process of its own, since a small PDF can take any time and memory."""
+    """Extract a PDF's text in a subprocess, since even a small PDF can take unbounded time and memory."""
     if b"%PDF-" not in content[:1024]:
         raise refusal(name, "is named as a PDF, but is not one. Check what was saved or downloaded")
     with tempfile.NamedTemporaryFile() as file:

@@ -1,9 +1,9 @@
-"""The words that the database indexes and is asked for. It does the stemming."""
+"""Tokenise texts and queries for the full-text index. The database does the stemming."""
 
 import re
 import unicodedata
 
-MAX_ASKED = 32
+MAX_QUERY_TERMS = 32
 _CJK = "\u3040-\u30ff\u3400-\u4dbf\u4e00-\u9fff\uac00-\ud7af\U00020000-\U0003ffff"
 _RUNS = re.compile(rf"([{_CJK}]+)|([^\W_{_CJK}]+)")
 _COLOUR_CODES = re.compile(r"\x1b\[[\d;]*m")  # of a saved log
@@ -16,25 +16,25 @@ _STOP = frozenset(_STOP_WORDS.split())
 
 
 def of_text(text: str) -> list[str]:
-    """Chinese, Japanese and Korean give each pair of neighbours, and a run's last character by itself.
+    """The terms to index. Chinese, Japanese and Korean give bigrams, and each run's last character by itself.
 
     A line may end within a word, as in most PDFs. A hyphen there may belong to the word, so both readings are given.
     """
     terms = []
     for cjk, word in _runs(_HYPHENATED.sub(r"\1 \2 \1\2", _WRAPPED.sub("", text))):
-        terms += [_spelt(cjk[place : place + 2]) for place in range(len(cjk))] or [word]
+        terms += [_as_ascii(cjk[place : place + 2]) for place in range(len(cjk))] or [word]
     return terms
 
 
 def of_query(query: str) -> list[str]:
-    """One that ends in * is a prefix. Common words and lone characters count only where there is nothing else."""
-    telling, others = [], []
+    """The terms to search for; * marks a prefix. Stop words and lone CJK characters count only if nothing else does."""
+    content_words, others = [], []
     for cjk, word in _runs(query):
         if len(cjk) == 1 or word in _STOP:
-            others.append(word or f"{_spelt(cjk)}*")
+            others.append(word or f"{_as_ascii(cjk)}*")
         else:
-            telling += [_spelt(cjk[place : place + 2]) for place in range(len(cjk) - 1)] or [word]
-    return list(dict.fromkeys(telling or others))[:MAX_ASKED]
+            content_words += [_as_ascii(cjk[place : place + 2]) for place in range(len(cjk) - 1)] or [word]
+    return list(dict.fromkeys(content_words or others))[:MAX_QUERY_TERMS]
 
 
 def quote_for_fts5(term: str) -> str:
@@ -50,6 +50,6 @@ def _without_accents(word: str) -> str:
     return word if word.isascii() else re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFD", word))
 
 
-def _spelt(characters: str) -> str:
-    """In ASCII, since what PostgreSQL takes for a letter depends on its locale. The 0 keeps the stemmer off."""
+def _as_ascii(characters: str) -> str:
+    """Spell characters in ASCII, since PostgreSQL's idea of a letter depends on its locale. The 0 prevents stemming."""
     return "".join(f"x{ord(character):05x}0" for character in characters)

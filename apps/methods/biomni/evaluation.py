@@ -18,7 +18,7 @@ from apps.methods.protocol.call import OPERATOR_ONLY, Call
 
 
 def evaluate_policy(call: Call, arguments: EvaluatePolicy) -> Queued:
-    """A policy has one score on a split, so that nobody can measure until the noise is kind."""
+    """Queue an evaluation, or return the existing one, so that nobody can repeat it until the noise favours them."""
     scope, declared = call.scope, recipe.of(call.scope)
     plan, policy = TrainingPlan.get(scope, arguments.plan_id), plans.policy_named(scope, arguments.policy_hash)
     split = Split.get(scope, arguments.split_id.strip().lower())
@@ -72,7 +72,7 @@ def conclude(call: Call, job: Job, stages: list[StageResult]) -> Conclusion:
 
 
 def task_scores(scope: Scope, evaluation: Evaluation) -> dict[str, float]:
-    """For the server alone: whether an answer was right gives its label away."""
+    """An evaluation's score for each task. Never shown to agents, since a task's score gives its label away."""
     return dict(Call(scope).cite(_scores_of(evaluation.job_id)).read_json())
 
 

@@ -1,4 +1,4 @@
-"""Ask the Runner how a deployment's process stands at this moment. It changes nothing."""
+"""A read-only health check of a deployment's process, through its Runner."""
 
 from typing import Annotated, NamedTuple
 
@@ -20,44 +20,44 @@ ENDINGS: dict[str, tuple[DeploymentState, str]] = {
 
 
 class Announcement(Document):
-    """What the serve command keeps in {result} once it can answer."""
+    """What the serve command writes to {result} once it is ready."""
 
     loaded_hash: Annotated[str, StringConstraints(pattern="^[0-9a-fA-F]{64}$", to_lower=True)]
     address: Line | None = None
 
 
-class Sight(NamedTuple):
+class Health(NamedTuple):
     state: DeploymentState
     problem: str | None = None
     loaded_hash: str | None = None
     address: str | None = None
 
 
-def look(deployment: Deployment, execution: Execution | None, ready_seconds: float) -> Sight:
-    """At one that was starting or serving when it was last recorded."""
+def probe(deployment: Deployment, execution: Execution | None, ready_seconds: float) -> Health:
+    """Check a deployment whose recorded state is starting or serving."""
     if execution is None:
-        return Sight("starting")
+        return Health("starting")
     try:
         runner = transport.connect(execution.runner)
         said = runner.peek(f"{execution.block['cwd']}/{RESULT}", REPORT_BYTES)
         status = runner.status(execution.id)
     except (Unreachable, OSError) as error:
-        return Sight("unknown", f"Its Runner cannot be asked: {error}")
+        return Health("unknown", f"Its Runner cannot be asked: {error}")
     if status["state"] in ("ended", "lost"):
-        return after(status["ending"]["reason"] if status["ending"] else "")
+        return after_exit(status["ending"]["reason"] if status["ending"] else "")
     try:
         announced = Announcement.model_validate_json(said["text"])
-    except ValidationError:  # it may be half written
+    except ValidationError:  # the file may be half written
         if deployment.state == "serving":
-            return Sight("unknown", "Its process lives, but no longer says what it has loaded.")
+            return Health("unknown", "Its process lives, but no longer says what it has loaded.")
         if (timezone.now() - execution.created_at).total_seconds() > ready_seconds:
-            return Sight("failed", f"It wrote no valid loadedHash to its result file within {ready_seconds:g} s.")
-        return Sight("starting")
+            return Health("failed", f"It wrote no valid loadedHash to its result file within {ready_seconds:g} s.")
+        return Health("starting")
     if announced.loaded_hash != deployment.policy_hash:
-        return Sight("failed", "It has loaded other bytes than it was given.", announced.loaded_hash)
-    return Sight("serving", None, announced.loaded_hash, announced.address)
+        return Health("failed", "It has loaded other bytes than it was given.", announced.loaded_hash)
+    return Health("serving", None, announced.loaded_hash, announced.address)
 
 
-def after(reason: str) -> Sight:
-    """For the reason with which its Execution ended."""
-    return Sight(*ENDINGS.get(reason, ("failed", "Its process has ended by itself, or was killed.")))
+def after_exit(reason: str) -> Health:
+    """A deployment's state once its Execution has ended for this reason."""
+    return Health(*ENDINGS.get(reason, ("failed", "Its process has ended by itself, or was killed.")))

@@ -1,4 +1,4 @@
-"""Check what a recipe's commands wrote. No message quotes it, since it may be of held-out tasks."""
+"""Validate what a recipe's commands wrote. No message quotes their output, which may hold held-out tasks."""
 
 from collections.abc import Collection
 from typing import Annotated, Any, TypeVar
@@ -33,10 +33,10 @@ class Scored(Document):
     reward: StrictFloat
 
 
-def file_of(stage: StageResult, name: str, blame: Blame, most_mib: int = MAX_MIB) -> Entry:
+def file_of(stage: StageResult, name: str, blame: Blame, max_mib: int = MAX_MIB) -> Entry:
     entry = stage.outputs.get(name)
-    if entry is None or not 0 < entry.size <= most_mib * 2**20:
-        message = f"The stage {stage.name} must leave out/{name}, as one file of 1 byte to {most_mib} MiB."
+    if entry is None or not 0 < entry.size <= max_mib * 2**20:
+        message = f"The stage {stage.name} must leave out/{name}, as one file of 1 byte to {max_mib} MiB."
         raise Unusable("output_missing", message, blame)
     return entry
 

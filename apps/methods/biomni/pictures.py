@@ -22,7 +22,7 @@ LINES = (("accent", "solid"), ("pass", "dash"), ("warn", "dashdot"), ("fail", "l
 
 
 @dataclass(frozen=True)
-class Standing:
+class PolicyStatus:
     policy: Policy
     validation: Evaluation | None
     test: Evaluation | None
@@ -35,18 +35,18 @@ def overview(scope: Scope) -> dict[str, Any]:
     named = [base, *(one.id for one in Policy.newest(scope, MAX_DRAWN)), *(one.policy_hash for one in deployments)]
     named += [promoted.id] if promoted else []
     named += [now.policy_hash, now.rollback_hash or base] if now else []
-    standings = _standings(scope, named)
+    statuses = _statuses(scope, named)
     return {
         "recipe": recipe.of(scope),
-        "base": standings[base],
-        "promoted": standings[promoted.id] if promoted else None,
+        "base": statuses[base],
+        "promoted": statuses[promoted.id] if promoted else None,
         "test_opened": Seal.last(scope) is not None,
         "current": now,
-        "way_back": standings[now.rollback_hash].policy if now and now.rollback_hash else None,
-        "deployments": [(one, standings[one.policy_hash].policy) for one in deployments],
-        "scores": _scores(list(standings.values())),
+        "way_back": statuses[now.rollback_hash].policy if now and now.rollback_hash else None,
+        "deployments": [(one, statuses[one.policy_hash].policy) for one in deployments],
+        "scores": _scores(list(statuses.values())),
         "curves": _curves(scope, Training.newest(scope, MAX_CURVES)),
-        "lineage": _lineage(standings, now),
+        "lineage": _lineage(statuses, now),
     }
 
 
@@ -54,12 +54,12 @@ def dossier(authorization: Authorization) -> dict[str, Any]:
     scope = authorization.scope
     checkpoint = Policy.get(scope, authorization.terms["checkpoint"])
     now, declared, parent = serving.current(scope), recipe.of(scope), str(checkpoint.parent_hash)
-    standings = _standings(scope, [checkpoint.id, parent, *([now.policy_hash] if now else [])])
+    statuses = _statuses(scope, [checkpoint.id, parent, *([now.policy_hash] if now else [])])
     return {
         "recipe": declared,
-        "standing": standings[checkpoint.id],
-        "parent": standings[parent],
-        "replaces": standings[now.policy_hash].policy if now and now.state == "serving" else None,
+        "standing": statuses[checkpoint.id],
+        "parent": statuses[parent],
+        "replaces": statuses[now.policy_hash].policy if now and now.state == "serving" else None,
         "plan": TrainingPlan.get(scope, str(checkpoint.plan_id)),
         "training": jobs.get_job(scope, str(checkpoint.training_job_id)),
         "environment": recipe.environment(scope),
@@ -67,7 +67,7 @@ def dossier(authorization: Authorization) -> dict[str, Any]:
     }
 
 
-def _standings(scope: Scope, hashes: list[str]) -> dict[str, Standing]:
+def _statuses(scope: Scope, hashes: list[str]) -> dict[str, PolicyStatus]:
     policies, promotions = Policy.by_id(scope, hashes), Promotion.by_id(scope, hashes)
     keys = itertools.product((VALIDATION, TEST), hashes, (True, False))
     ordered = [Evaluation.key(split, key, is_audit=is_audit) for split, key, is_audit in keys]
@@ -75,15 +75,15 @@ def _standings(scope: Scope, hashes: list[str]) -> dict[str, Standing]:
     # An audit's score is shown only where there is no other.
     scored = {(one.split_id, one.policy_hash): one for one in map(found.get, ordered) if one and one.score is not None}
     return {
-        key: Standing(policies[key], scored.get((VALIDATION, key)), scored.get((TEST, key)), promotions.get(key))
+        key: PolicyStatus(policies[key], scored.get((VALIDATION, key)), scored.get((TEST, key)), promotions.get(key))
         for key in hashes
     }
 
 
-def _scores(standings: list[Standing]) -> Figure | None:
+def _scores(statuses: list[PolicyStatus]) -> Figure | None:
     traces = []
     for split, colour, symbol in ((VALIDATION, "accent", "circle"), (TEST, "pass", "diamond")):
-        if points := [(one.policy.name, found) for one in standings if (found := getattr(one, split))]:
+        if points := [(one.policy.name, found) for one in statuses if (found := getattr(one, split))]:
             traces.append(
                 {
                     "name": split.capitalize(),
@@ -118,9 +118,9 @@ def _curves(scope: Scope, trainings: list[Training]) -> list[tuple[str, Figure]]
     ]
 
 
-def _lineage(standings: dict[str, Standing], now: Deployment | None) -> Diagram | None:
+def _lineage(statuses: dict[str, PolicyStatus], now: Deployment | None) -> Diagram | None:
     boxes = {}
-    for key, one in standings.items():
+    for key, one in statuses.items():
         is_served = bool(now and now.state == "serving" and now.policy_hash == key)
         notes = [f"{one.validation.score:.3g}" if one.validation else "no score"]
         if one.policy.origin == "reference":
@@ -133,5 +133,5 @@ def _lineage(standings: dict[str, Standing], now: Deployment | None) -> Diagram 
             notes.append(word)
         url = Artifact.page_url(one.policy.lineage_artifact_id or one.policy.weights_artifact_id)
         boxes[key] = Box(one.policy.name, " · ".join(notes), tone, url, current=is_served)
-    ties = {(one.policy.parent_hash or "", key): bool(one.policy.control) for key, one in standings.items()}
+    ties = {(one.policy.parent_hash or "", key): bool(one.policy.control) for key, one in statuses.items()}
     return diagram.lay_out(boxes, ties, "Weights, each to the right of those that it was trained from")

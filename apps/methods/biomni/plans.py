@@ -56,8 +56,8 @@ def checkpoint(scope: Scope, policy_hash: str) -> Policy:
 
 
 def _check_parameters(declared: Recipe, asked: NewPlan) -> None:
-    if astray := declared.parameters.keys() & (asked.model_extra or {}).keys():
-        raise invalid(f"plan.{min(astray)}", "would have no effect; put it in plan.parameters")
+    if misplaced := declared.parameters.keys() & (asked.model_extra or {}).keys():
+        raise invalid(f"plan.{min(misplaced)}", "would have no effect; put it in plan.parameters")
     for name, value in asked.parameters.items():
         field, default = f"plan.parameters.{name}", declared.parameters.get(name)
         if name not in declared.tunable:

@@ -94,7 +94,7 @@ def of(scope: Scope, named: str | None = None) -> Recipe:
 def freeze(call: Call, recipe: Recipe) -> None:
     scope = call.scope
     splits.freeze(call, recipe.splits)
-    _require_splits_unseen(scope, recipe)
+    _require_labels_hidden(scope, recipe)
     placement.needs(scope.surroundings["runner"], 0, recipe.serve.gpus)
     for name, program in recipe.programs.items():
         if isinstance(program, Step) and program.platform_options:
@@ -123,7 +123,7 @@ def digests(scope: Scope) -> dict[str, str]:
 
 
 def environment(scope: Scope) -> dict[str, str]:
-    """In which weights are served."""
+    """What identifies the environment in which weights are served."""
     around = scope.surroundings
     return {
         "version": of(scope).environment_version,
@@ -135,7 +135,7 @@ def environment(scope: Scope) -> dict[str, str]:
 
 
 def stage(scope: Scope, name: str, inputs: Inputs, seed: int, **more: Any) -> Stage:
-    """The command finds the inputs in {in}, and nothing else of ours."""
+    """The stage that runs one of the recipe's commands. It finds `inputs` in {in}, and no other data of ours."""
     program = of(scope).programs[name]
     if isinstance(program, Step) and program.platform == cluster.PLATFORM:
         cluster.require_usable(scope)
@@ -149,8 +149,8 @@ def stage(scope: Scope, name: str, inputs: Inputs, seed: int, **more: Any) -> St
     return Stage.of(scope, name, program, files, {"seed": str(seed)}, **more)
 
 
-def _require_splits_unseen(scope: Scope, recipe: Recipe) -> None:
-    """By their bytes, so that a copy under another name is found too."""
+def _require_labels_hidden(scope: Scope, recipe: Recipe) -> None:
+    """Refuse a recipe that gives a command a split's labels. Hashes are compared, so a renamed copy is found too."""
     labelled = {scope.manifest[path].sha256: name for name, path in recipe.splits.plain().items()}
     given = {f"{name}.files": program.files for name, program in recipe.programs.items()}
     given |= {"base_weights": [recipe.base_weights], "reference_weights": [*recipe.reference_weights.values()]}

@@ -17,7 +17,7 @@ class Split(Stored):
 
 
 class Policy(Stored):
-    """Weights, under the SHA-256 of their bytes."""
+    """A set of weights. Its id is the SHA-256 of their bytes."""
 
     kind = "policy"
     origin: Literal["base", "reference", "checkpoint"]
@@ -44,7 +44,7 @@ class TrainingPlan(Stored):
 
 
 class Product(Stored):
-    """What a job makes. It can be used once that has succeeded."""
+    """A record of a job's output, which can be used once the job has succeeded."""
 
     job_id: str
     job_state: str = "pending"
@@ -93,7 +93,7 @@ class Evaluation(Product):
 
 
 class Seal(Stored):
-    """It exists once the test split has been opened."""
+    """A marker that the test split has been opened."""
 
     kind = "seal"
     policy_hash: str
@@ -110,7 +110,7 @@ class Verdict(Document):
 
 
 class Promotion(Stored):
-    """Under its checkpoint's hash."""
+    """A checkpoint's promotion. Its id is the checkpoint's hash."""
 
     kind = "promotion"
     acceptance_policy_id: str

@@ -84,7 +84,7 @@ def score_trajectories(call: Call, arguments: ScoreTrajectories) -> Scoring:
 
 
 def conclude_scoring(call: Call, job: Job, stages: list[StageResult]) -> Conclusion:
-    """Only the numbers leave the scorer."""
+    """Store the rewards. Nothing else that the scorer wrote reaches the agents."""
     manifest = RewardManifest.get(call.scope, job.inputs["rewardManifestId"])
     count = TrajectoryManifest.get(call.scope, manifest.trajectory_manifest_id).trajectories
     rewards = outputs.rewards(stages[0], recipe.of(call.scope).reward, count or 0)
@@ -110,7 +110,7 @@ def require_made(product: Product) -> None:
 
 
 def _training_tasks(scope: Scope, named: list[str]) -> list[splits.Row]:
-    """A held-out id gets the same answer as one that does not exist, so that nobody learns which ids there are."""
+    """The named training tasks. A held-out id is refused like an unknown one, so that held-out ids do not leak."""
     tasks = {task["id"].casefold(): task for task in splits.rows_in(scope, Split.get(scope, TRAIN).tasks_artifact_id)}
     wanted = {name.strip().casefold(): name for name in named}
     if other := [name for key, name in wanted.items() if key not in tasks and key != ALL_TRAINING_TASKS]:

@@ -15,7 +15,7 @@ from apps.methods import authorizations
 from apps.methods.arguments import RollBackArguments
 from apps.methods.authorizations import AuthorizationEntry
 from apps.methods.biomni import health, plans, recipe
-from apps.methods.biomni.health import Sight
+from apps.methods.biomni.health import Health
 from apps.methods.biomni.outputs import WEIGHTS
 from apps.methods.biomni.records import Deployment, Policy, Promotion
 from apps.methods.biomni.rollouts import PARAMETERS
@@ -31,7 +31,7 @@ from apps.runners.models import Execution
 
 PURPOSE = "deployment"
 LIVE = ("starting", "serving")
-FIRST_LOOK_SECONDS = 2  # a small model takes over at once, and does not wait for the reconciler
+FIRST_PROBE_SECONDS = 2  # a small model takes over at once, and does not wait for the reconciler
 
 
 class Deploying(Queued):
@@ -43,7 +43,7 @@ class DeploymentReport(Deployment):
     healthy: bool = Field(description="Its process lives now, and says that it has loaded `policyHash`.")
 
 
-def ask_leave(call: Call, checkpoint: Policy) -> AuthorizationEntry:
+def request_authorization(call: Call, checkpoint: Policy) -> AuthorizationEntry:
     lineage = call.show(call.cite(str(checkpoint.lineage_artifact_id)))
     return authorizations.ask(call, PURPOSE, f"Deploy {checkpoint.name}", _terms(call.scope, checkpoint), lineage)
 
@@ -54,14 +54,14 @@ def deploy_checkpoint(call: Call, arguments: DeployCheckpoint) -> Deploying:
     authorizations.spend(call, arguments.authorization_id, PURPOSE, _terms(scope, checkpoint))
     back = {"previous_id": now.id if now else None, "rollback_hash": now.policy_hash if now else base}
     if now and now.policy_hash == checkpoint.id:
-        back = _way_back(now)
+        back = _rollback_target(now)
     made = _start(call, checkpoint, authorization_id=arguments.authorization_id, **back)
     return Deploying(job_id=made.job_id, deployment_id=made.id, rollback_hash=made.rollback_hash)
 
 
 @transaction.atomic
 def roll_back(caller: Caller, scope: Scope, given: RollBackArguments) -> Deployment:
-    """It needs no authorisation: those weights had one, or are the operator's own. The revision does not move."""
+    """Serve the previous weights, which were authorised before or are the operator's own. The revision stays."""
     access.require(caller, scope.session.project, Role.EDITOR)
     writes.lock(scope)
     now = current(scope)
@@ -70,7 +70,7 @@ def roll_back(caller: Caller, scope: Scope, given: RollBackArguments) -> Deploym
         raise Conflict("nothing_to_roll_back", f"{why}, so there is nothing to go back to.")
     if given.deployment_id not in (None, now.id):
         raise Conflict("deployment_replaced", f"The current deployment is {now.id}. Look at it, and decide again.")
-    back = _way_back(Deployment.find(scope, now.previous_id or ""))
+    back = _rollback_target(Deployment.find(scope, now.previous_id or ""))
     made = _start(Call(scope), Policy.get(scope, now.rollback_hash), rolled_back_by=caller.user.username, **back)
     scope.append_event("scope.roll_back_asked", caller, deployment=now.id, title=made.policy_hash)
     return made
@@ -81,16 +81,16 @@ def get_deployment(call: Call, arguments: GetDeployment) -> DeploymentReport:
     call.show(call.cite(deployment.id))
     if deployment.state in LIVE:
         execution = Execution.objects.filter(owner=deployment.job_id).first()
-        sight = health.look(deployment, execution, declared.serve.ready_seconds)
-        deployment = Deployment.get(call.scope, deployment.id)  # it may have been replaced during the look
-        # One that is ready is still starting until it has taken over.
-        if deployment.state in LIVE and (deployment.state, sight.state) != ("starting", "serving"):
-            deployment = deployment.model_copy(update=sight._asdict())
+        probed = health.probe(deployment, execution, declared.serve.ready_seconds)
+        deployment = Deployment.get(call.scope, deployment.id)  # it may have been replaced during the probe
+        # A deployment that is ready is still starting until it has taken over.
+        if deployment.state in LIVE and (deployment.state, probed.state) != ("starting", "serving"):
+            deployment = deployment.model_copy(update=probed._asdict())
     return DeploymentReport(**dict(deployment), healthy=deployment.state == "serving")
 
 
 def current(scope: Scope) -> Deployment | None:
-    """The last that took over, whether or not it still lives."""
+    """The last deployment that took over, whether or not its process still runs."""
     return next(reversed(Deployment.all(scope, "served")), None)
 
 
@@ -98,37 +98,37 @@ def watch(job: Job, execution: Execution) -> None:
     scope, ready_seconds = job.scope, recipe.of(job.scope).serve.ready_seconds
     if (deployment := _of(job)).state not in LIVE:
         return
-    while (sight := health.look(deployment, execution, ready_seconds)).state == "starting":
-        if (timezone.now() - execution.created_at).total_seconds() > FIRST_LOOK_SECONDS:
+    while (probed := health.probe(deployment, execution, ready_seconds)).state == "starting":
+        if (timezone.now() - execution.created_at).total_seconds() > FIRST_PROBE_SECONDS:
             return
         time.sleep(0.05)
-    if sight.state in (deployment.state, "unknown") or job.cancel_asked:
+    if probed.state in (deployment.state, "unknown") or job.cancel_asked:
         return
     with transaction.atomic():
         writes.lock(scope)
         if (deployment := _of(job)).state not in LIVE:
             return
-        if sight.state == "serving":
+        if probed.state == "serving":
             _take_over(scope, deployment)
         else:
             _stop(job.id)
-        _record(scope, deployment, sight)
+        _record(scope, deployment, probed)
 
 
 def conclude(call: Call, job: Job, stages: list[StageResult]) -> Conclusion:
     deployment = _of(job)
-    sight = Sight(deployment.state, deployment.problem) if deployment.state not in LIVE else _ending(job)
-    if sight.state == "stopped":
+    probed = Health(deployment.state, deployment.problem) if deployment.state not in LIVE else _ending(job)
+    if probed.state == "stopped":
         raise Unusable(CANCELLED.code, CANCELLED.message)
-    if sight.state == "failed" or not deployment.serving_since:
-        raise Unusable("deployment_failed", sight.problem or "", "work")
-    return Conclusion(sight.state, {"deploymentId": deployment.id, "state": sight.state})
+    if probed.state == "failed" or not deployment.serving_since:
+        raise Unusable("deployment_failed", probed.problem or "", "work")
+    return Conclusion(probed.state, {"deploymentId": deployment.id, "state": probed.state})
 
 
 def job_ended(job: Job) -> None:
     if (deployment := _of(job)).state in LIVE:
-        sight = _ending(job) if job.state == Job.State.SUCCEEDED else Sight("failed", job.summary)
-        _record(job.scope, deployment, health.after("cancelled") if job.state == Job.State.CANCELLED else sight)
+        probed = _ending(job) if job.state == Job.State.SUCCEEDED else Health("failed", job.summary)
+        _record(job.scope, deployment, health.after_exit("cancelled") if job.state == Job.State.CANCELLED else probed)
 
 
 def _start(call: Call, policy: Policy, **fields: Any) -> Deployment:
@@ -151,18 +151,18 @@ def _take_over(scope: Scope, deployment: Deployment) -> None:
     if earlier is None:
         return
     if earlier.state == "serving":
-        _record(scope, earlier, Sight("replaced", f"{deployment.id} took over."))
+        _record(scope, earlier, Health("replaced", f"{deployment.id} took over."))
         _stop(earlier.job_id)
     if deployment.rolled_back_by and (promotion := Promotion.find(scope, earlier.policy_hash)):
         promotion.withdrawn = True
         promotion.save(scope)
 
 
-def _record(scope: Scope, deployment: Deployment, sight: Sight) -> None:
-    deployment = deployment.model_copy(update=sight._asdict())
+def _record(scope: Scope, deployment: Deployment, probed: Health) -> None:
+    deployment = deployment.model_copy(update=probed._asdict())
     deployment.save(scope)
     kept = Call(scope).keep("deployment", deployment, deployment.id)
-    scope.append_event(f"scope.deployment_{sight.state}", title=deployment.id, sha256=kept.content_id)
+    scope.append_event(f"scope.deployment_{probed.state}", title=deployment.id, sha256=kept.content_id)
 
 
 def _stop(job_id: str) -> None:
@@ -170,11 +170,11 @@ def _stop(job_id: str) -> None:
     running.wake(job_id)
 
 
-def _ending(job: Job) -> Sight:
-    return health.after((Execution.objects.get(owner=job.id).ending or {}).get("reason", ""))
+def _ending(job: Job) -> Health:
+    return health.after_exit((Execution.objects.get(owner=job.id).ending or {}).get("reason", ""))
 
 
-def _way_back(deployment: Deployment | None) -> dict[str, str | None]:
+def _rollback_target(deployment: Deployment | None) -> dict[str, str | None]:
     return {name: getattr(deployment, name, None) for name in ("previous_id", "rollback_hash")}
 
 

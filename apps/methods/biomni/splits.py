@@ -18,7 +18,7 @@ from apps.methods.protocol.call import OPERATOR_ONLY, Call
 
 MAX_BYTES = 2**26
 MAX_TASKS = 100_000
-MIN_HELD_OUT = 10  # the mean of fewer would say too much about each
+MIN_HELD_OUT = 10  # the mean score of fewer tasks would reveal too much about each
 OURS = {"id", "label"}  # a task's other fields are its input
 Row = dict[str, Any]
 
@@ -36,7 +36,7 @@ def freeze(call: Call, declared: Splits) -> None:
         if len(tasks) < (fewest := 1 if name == TRAIN else MIN_HELD_OUT) or len(tasks) > MAX_TASKS:
             raise _invalid(getattr(declared, name), f"has {len(tasks)} tasks, and needs {fewest} to {MAX_TASKS:,}")
     _require_same_inputs(splits)
-    _require_apart(splits)
+    _require_disjoint(splits)
     hidden = Call(call.scope, hold=OPERATOR_ONLY)
     for name, tasks in splits.items():
         shown = Call(call.scope) if name == TRAIN else hidden
@@ -52,7 +52,7 @@ def rows_in(scope: Scope, artifact_id: str) -> list[Row]:
 
 
 def as_lines(rows: Iterable[Row]) -> bytes:
-    """In ASCII, so that a program's locale cannot matter."""
+    """Rows as JSON Lines, in ASCII so that the reading program's locale cannot matter."""
     return "".join(f"{json.dumps(row, sort_keys=True)}\n" for row in rows).encode()
 
 
@@ -121,7 +121,7 @@ def _task(place: str, row: Row) -> Task:
 
 
 def _require_same_inputs(splits: dict[str, list[Task]]) -> None:
-    """A column of remarks in one split would be shown to the policy, and would hide that two tasks are the same."""
+    """Refuse an input field that only some splits have. The policy would see it, and it would hide duplicates."""
     fields = {name: {field: task for task in tasks[::-1] for field in task.input} for name, tasks in splits.items()}
     for one, other in itertools.permutations(fields, 2):
         if extra := fields[one].keys() - fields[other].keys():
@@ -129,8 +129,8 @@ def _require_same_inputs(splits: dict[str, list[Task]]) -> None:
             raise _invalid(fields[one][min(extra)].place, problem)
 
 
-def _require_apart(splits: dict[str, list[Task]]) -> None:
-    """A task under another id, or in other letters or spacing, is the same task."""
+def _require_disjoint(splits: dict[str, list[Task]]) -> None:
+    """Refuse splits that share a task, even under another id or with other case or spacing."""
     ids, inputs = dict[str, tuple[str, Task]](), dict[str, tuple[str, Task]]()
     for name, task in ((name, task) for name, tasks in splits.items() for task in tasks):
         values = (

@@ -95,7 +95,7 @@ def register_checkpoint(call: Call, arguments: RegisterCheckpoint) -> Registered
     if policy and (policy.origin != "checkpoint" or policy.id == training.base_policy_hash):
         raise Conflict("weights_not_trained", f"The job left the very bytes of {policy.name}, so it trained nothing.")
     policy = policy or _register(call, job)
-    asked = serving.ask_leave(call, policy)
+    asked = serving.request_authorization(call, policy)
     return Registered(
         checkpoint_hash=policy.id, checkpoint=policy, authorization_id=asked.authorization_id, authorization=asked
     )
@@ -133,14 +133,14 @@ def _check_data(base: Policy, rollout: TrajectoryManifest, scoring: RewardManife
 
 
 def _curves(stage: StageResult) -> dict[str, Any]:
-    """Weights that took days are not thrown away for a loss that was once NaN."""
+    """The training curves. Invalid ones only give a warning, so that one NaN does not discard days of training."""
     try:
         curves = Report.model_validate(stage.result()).curves if "result.json" in stage.outputs else {}
     except (Unusable, ValidationError):
         return {"curves": {}, "warning": "result.json was ignored: `curves` must name up to 4 lists of finite numbers."}
-    return {"curves": {name: _thinned(values) for name, values in curves.items() if values}}
+    return {"curves": {name: _downsampled(values) for name, values in curves.items() if values}}
 
 
-def _thinned(values: list[float]) -> dict[str, list[float]]:
+def _downsampled(values: list[float]) -> dict[str, list[float]]:
     steps = sorted({*range(0, len(values), math.ceil(len(values) / MAX_POINTS)), len(values) - 1})
     return {"steps": [step + 1 for step in steps], "values": [values[step] for step in steps]}

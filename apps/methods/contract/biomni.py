@@ -19,7 +19,7 @@ Bound = Annotated[float, Field(ge=-1e12, le=1e12)]
 Control = Literal["shuffled-rewards"]
 
 
-def _carrying(platform: Any) -> Any:
+def _supported_platform(platform: Any) -> Any:
     if lower(platform) not in ("runner", "slurm"):
         raise ValueError("must be runner or slurm, since no other platform can carry a stage's files there and back")
     return lower(platform)
@@ -28,7 +28,7 @@ def _carrying(platform: Any) -> Any:
 class Step(Program):
     """A program that may run on a cluster."""
 
-    platform: Annotated[Literal["runner", "slurm"], BeforeValidator(_carrying)] = "runner"
+    platform: Annotated[Literal["runner", "slurm"], BeforeValidator(_supported_platform)] = "runner"
     platform_options: Argv | None = None
 
     @model_validator(mode="after")

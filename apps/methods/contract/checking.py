@@ -37,7 +37,7 @@ def declared(options: Mapping[str, T], name: str, what: str, consequence: str = 
 
 
 def require_storable(given: dict[str, Any]) -> None:
-    """Objects are kept whole, so this goes for the fields that we do not read, too."""
+    """Refuse a value that no database can store. Objects are kept whole, so unknown fields are checked too."""
     ahead: list[tuple[tuple[str, ...], Any]] = [((), given)]
     while ahead:
         path, value = ahead.pop()

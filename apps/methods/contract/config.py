@@ -33,8 +33,8 @@ def _split(command: Any) -> Any:
         raise ValueError(refusal.message.rstrip(".")) from None
 
 
-def _spelt_right(argv: list[str]) -> list[str]:
-    """Other braces are the command's own, but a near miss would show only once the scope's id is used up."""
+def _check_placeholders(argv: list[str]) -> list[str]:
+    """Refuse a misspelt placeholder now, before the scope's id is used up. Other braces belong to the command."""
     for name in _PLACEHOLDER.findall(" ".join(argv)):
         if name not in PLACEHOLDERS and (near := difflib.get_close_matches(name.lower(), PLACEHOLDERS, 1, 0.82)):
             raise ValueError(f"nothing fills in {{{name}}}; did you mean {{{near[0]}}}")
@@ -56,13 +56,15 @@ def lower(value: Any) -> Any:
 Key = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$")]
 File = Annotated[PathText, AfterValidator(_declared)]
 Files = Annotated[list[File], Field(max_length=200), BeforeValidator(_listed)]
-Argv = Annotated[list[Text], Field(min_length=1, max_length=200), BeforeValidator(_split), AfterValidator(_spelt_right)]
+Argv = Annotated[
+    list[Text], Field(min_length=1, max_length=200), BeforeValidator(_split), AfterValidator(_check_placeholders)
+]
 SourceName = Annotated[str, BeforeValidator(lower), Field(pattern="^(arxiv|europepmc|openalex|library)$")]
 Seconds = Annotated[float, Field(gt=0, le=30 * 86400)]
 
 
 def fill(argv: list[str], values: dict[str, str]) -> list[str]:
-    """Other braces stay."""
+    """Replace the known placeholders in a command, and leave other braces as they are."""
     return [_PLACEHOLDER.sub(lambda found: values.get(found[1], found[0]), word) for word in argv]
 
 
@@ -75,7 +77,7 @@ class Program(Arguments):
 
 
 class Budget(Arguments):
-    """For the scope's whole life."""
+    """Limits for the scope's whole life."""
 
     jobs: int = Field(200, ge=0, le=10_000)
     job_seconds: float = Field(86400, ge=0, le=1e9)
@@ -83,7 +85,7 @@ class Budget(Arguments):
 
 
 class Placement(Arguments):
-    """Where its jobs run."""
+    """Where the scope's jobs run."""
 
     runner: Line = "local"
     environment: PathText | None = None
@@ -109,30 +111,30 @@ class ScopeConfig(Arguments):
         return None
 
     def private_paths(self) -> list[str]:
-        """Those of its paths that no agent may read."""
+        """The configured paths that no agent may read."""
         return []
 
     def private_settings(self) -> dict[str, Any]:
-        """Those that no agent may read, as pydantic's `exclude`. With any, sandboxes hide the configuration's file."""
+        """Settings that no agent may read, as pydantic's `exclude`. If there are any, sandboxes hide the whole file."""
         return {}
 
     @classmethod
     def read(cls, given: object) -> tuple[Self, list[str]]:
-        """With the paths that it names."""
+        """Validate a configuration, and collect the paths that it names."""
         paths = set[str]()
         cls.parse(given)
         return cls.model_validate(given, context=paths), sorted(paths)
 
 
 class Remembering(ScopeConfig):
-    """For a method with memory."""
+    """The settings of a method that has memory."""
 
     memory_space: Key = "default"
     memories: list[Recollection] = Field([], max_length=200)
 
 
 class Reading(ScopeConfig):
-    """For a method that searches the literature."""
+    """The settings of a method that searches the literature."""
 
     literature: list[SourceName] = ["arxiv", "europepmc", "openalex", "library"]
     results_per_service: int = Field(8, ge=1, le=100)

@@ -16,7 +16,7 @@ MAX_SAMPLES = 384
 
 
 def _value(given: Any) -> Any:
-    """Left to the union, one mistake would be reported once for each of its types."""
+    """Check the type first, since pydantic would report one mistake once for each type of the union."""
     if isinstance(given, bool) or not isinstance(given, int | float | str):
         raise ValueError("must be a number or a string")
     return given
@@ -110,7 +110,7 @@ class Objective(Arguments):
 
 
 class CodeLimits(Arguments):
-    """For each run of an agent's code."""
+    """Resource limits for each run of an agent's code."""
 
     timeout_seconds: Seconds = 60
     memory_mib: int = Field(2048, ge=64, le=2**20)

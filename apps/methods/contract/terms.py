@@ -21,7 +21,7 @@ MAX_ARGUMENT_BYTES = 2**20
 MAX_DEPTH = 32
 
 
-def _units(most: int) -> AfterValidator:
+def _max_utf16_units(most: int) -> AfterValidator:
     def check(text: str) -> str:
         if len(text.encode("utf-16-le")) > 2 * most:  # as JavaScript counts
             raise ValueError(f"must have at most {most:,} UTF-16 units")
@@ -30,13 +30,13 @@ def _units(most: int) -> AfterValidator:
     return AfterValidator(check)
 
 
-Short = Annotated[StrictStr, StringConstraints(min_length=1, max_length=4000), _units(4000)]
-Long = Annotated[StrictStr, StringConstraints(min_length=1, max_length=50_000), _units(50_000)]
+Short = Annotated[StrictStr, StringConstraints(min_length=1, max_length=4000), _max_utf16_units(4000)]
+Long = Annotated[StrictStr, StringConstraints(min_length=1, max_length=50_000), _max_utf16_units(50_000)]
 Ids = Annotated[list[Short], Field(min_length=1, max_length=100)]
 MaybeIds = Annotated[list[Short], Field(max_length=100)]
 Name = Annotated[StrictStr, StringConstraints(min_length=1, max_length=100)]
-RequestId = Annotated[StrictStr, StringConstraints(min_length=1, max_length=128), _units(128)]
-DEPENDING = ("dependsOn", "dependencies", "deps", "requires", "needs", "after")  # as a planner may say it of a node
+RequestId = Annotated[StrictStr, StringConstraints(min_length=1, max_length=128), _max_utf16_units(128)]
+DEPENDING = ("dependsOn", "dependencies", "deps", "requires", "needs", "after")  # a planner's guesses at the field
 MemoryType = Literal["SPM", "TEM", "SKM"]
 
 
@@ -63,13 +63,13 @@ class Shape(Arguments):
 
     @model_validator(mode="before")
     @classmethod
-    def _nothing_is_lost(cls, given: Any) -> Any:
-        """Stock bridges do not show these shapes. A guess such as `depends_on` must not be kept and ignored."""
+    def _refuse_near_misses(cls, given: Any) -> Any:
+        """Refuse a near miss such as `depends_on`. Stock bridges hide these shapes, so agents guess their fields."""
         if isinstance(given, dict):
             known = {field.alias or name for name, field in cls.model_fields.items()}
-            advice = {_bare(name): use for name, use in [*cls.instead.items(), *zip(known, known, strict=True)]}
+            advice = {_normalised(name): use for name, use in [*cls.instead.items(), *zip(known, known, strict=True)]}
             for name, value in given.items():
-                if value and name not in known and (use := advice.get(_bare(name))):
+                if value and name not in known and (use := advice.get(_normalised(name))):
                     raise ValueError(f"{name[:40]} would have no effect; use {use}")
         return given
 
@@ -77,7 +77,7 @@ class Shape(Arguments):
         return self.model_dump(mode="json", by_alias=True, exclude_unset=True)
 
 
-def _bare(name: str) -> str:
+def _normalised(name: str) -> str:
     return name.lower().replace("_", "").replace("-", "")
 
 

@@ -1,4 +1,4 @@
-"""Tie one source to one device and one plan, by rehearsing it. No device is spoken to."""
+"""Compile a protocol for one device and one plan, by a dry run in a sandbox. No device is contacted."""
 
 from django.template.defaultfilters import pluralize
 from pydantic import Field, ValidationError
@@ -18,7 +18,7 @@ from apps.methods.models import Job
 from apps.methods.protocol.call import Call
 
 KIND, ARTIFACT, PURPOSE = "compile", "compiled-protocol", "run"
-MAX_TOLD = 20
+MAX_DIAGNOSTICS = 20
 
 
 class Compiling(Queued, Labelled):
@@ -34,7 +34,7 @@ def compile_protocol(call: Call, arguments: CompileProtocol) -> Compiling:
         raise Unavailable("device_not_set_up", obstacle)
     read = manuals.require_matching(call, driver, arguments.manual_artifact_ids)
     if diagnostics := vetting.hidden_characters(arguments.code) or driver.vet(arguments.code):
-        raise Invalid("protocol_rejected", _spelt(diagnostics[0]), diagnostics=told(diagnostics))
+        raise Invalid("protocol_rejected", _one_line(diagnostics[0]), diagnostics=as_json(diagnostics))
     code = call.keep("protocol", arguments.code)
     inputs = driver.label.camel() | {
         "deviceVersion": driver.device.version,
@@ -53,9 +53,9 @@ def compile_protocol(call: Call, arguments: CompileProtocol) -> Compiling:
 def conclude(call: Call, job: Job, stage: StageResult) -> Conclusion:
     driver, plan = drivers.of(call.scope, job.inputs["deviceId"]), Plan.get(call.scope, job.inputs["planId"])
     rehearsal, planned = _rehearsal(driver, stage), plan.read()
-    result = driver.label.camel() | {"diagnostics": told(rehearsal.diagnostics), "steps": len(rehearsal.steps)}
+    result = driver.label.camel() | {"diagnostics": as_json(rehearsal.diagnostics), "steps": len(rehearsal.steps)}
     if rehearsal.diagnostics:
-        failure = Failure(code="protocol_rejected", message=_spelt(rehearsal.diagnostics[0]), blame="work")
+        failure = Failure(code="protocol_rejected", message=_one_line(rehearsal.diagnostics[0]), blame="work")
         return Conclusion("", result, failure)
     compiled = Compiled(
         **job.inputs,
@@ -73,20 +73,20 @@ def conclude(call: Call, job: Job, stage: StageResult) -> Conclusion:
         "authorizationId": asked.authorization_id,
         "authorizationUrl": asked.url,
         "supplies": limits.needs(driver.device, planned, compiled.account),
-        "problems": told(found),
+        "problems": as_json(found),
     }
     summary = f"{len(rehearsal.steps)} step{pluralize(rehearsal.steps)}"
     return Conclusion(f"{summary}, but it cannot be run" if found else summary, result)
 
 
 def problems(driver: Driver, compiled: Compiled, plan: ExperimentPlan) -> list[Diagnostic]:
-    """For which a submission is refused, as things stand now."""
+    """The problems for which a submission would be refused now."""
     short = limits.shortages(limits.needs(driver.device, plan, compiled.account), supplies.left(driver))
     return limits.problems(driver.device, plan, compiled.rehearsal.steps, compiled.account) + short
 
 
-def told(diagnostics: list[Diagnostic]) -> list[dict[str, object]]:
-    return [one.camel() for one in diagnostics[:MAX_TOLD]]
+def as_json(diagnostics: list[Diagnostic]) -> list[dict[str, object]]:
+    return [one.camel() for one in diagnostics[:MAX_DIAGNOSTICS]]
 
 
 def _rehearsal(driver: Driver, stage: StageResult) -> Rehearsal:
@@ -102,5 +102,5 @@ def _rehearsal(driver: Driver, stage: StageResult) -> Rehearsal:
     return rehearsal
 
 
-def _spelt(diagnostic: Diagnostic) -> str:
+def _one_line(diagnostic: Diagnostic) -> str:
     return (f"Line {diagnostic.line}: " if diagnostic.line else "") + diagnostic.message[:1000]

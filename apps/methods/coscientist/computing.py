@@ -1,4 +1,4 @@
-"""An agent's code runs only as a stage that is made here."""
+"""Sandboxed stages for an agent's code, which runs in no other way."""
 
 from importlib import resources
 
@@ -34,7 +34,7 @@ def conclude(stage: StageResult) -> Conclusion:
 
 
 def confined(scope: Scope, name: str, words: list[str], files: Manifest) -> Stage:
-    """`python WORDS`, with no network, so that it cannot reach a robot."""
+    """A stage that runs `python WORDS` under resource limits, with no network, so that it cannot reach a robot."""
     limits = scope.config_as(Config).code
     command = ["{python}", "-I", "-S", "confine.py", str(limits.memory_mib), str(limits.file_mib), *words]
     program = Program(command=command, timeout_seconds=limits.timeout_seconds)

@@ -1,4 +1,4 @@
-"""Submit a run, and keep its account when it ends."""
+"""Submit a run, and record its outcome when it ends."""
 
 from django.db.models import QuerySet
 from pydantic import Field
@@ -25,7 +25,7 @@ class SubmittedRun(Queued, Labelled):
 
 
 def submit_experiment(call: Call, arguments: SubmitExperiment) -> SubmittedRun:
-    """A refusal undoes the whole write, so it spends nothing."""
+    """Queue a run. A refusal rolls the whole write back, so it spends no authorisation."""
     scope, artifact = call.scope, call.show(call.cite(arguments.compiled_artifact_id))
     if artifact.kind != compiling.ARTIFACT:
         raise invalid("compiledArtifactId", "must be the one that a compile job's result gave")
@@ -37,7 +37,7 @@ def submit_experiment(call: Call, arguments: SubmitExperiment) -> SubmittedRun:
         raise Conflict("plan_mismatch", f"It was compiled for {compiled.plan_id}. Compile it for {plan.id}.")
     granted = authorizations.spend(call, arguments.authorization_id, compiling.PURPOSE, compiled.terms())
     if found := compiling.problems(driver, compiled, planned):
-        raise Forbidden(found[0].code, found[0].message, problems=compiling.told(found))
+        raise Forbidden(found[0].code, found[0].message, problems=compiling.as_json(found))
     if plan.runs_used >= plan.runs_allowed:
         raise Unavailable("budget_exhausted", f"The plan has had all the runs of its budget ({plan.runs_allowed}).")
     _require_free(driver, granted)
@@ -68,7 +68,7 @@ def conclude(call: Call, job: Job, stages: list[StageResult]) -> Conclusion:
 
 
 def close(call: Call, job: Job) -> None:
-    """Only a run that is known never to have started gives back what it took. Its authorisation stays used."""
+    """Record a run's end. One known never to have started gets back its supplies and budget, not its authorisation."""
     run = Run.get(call.scope, job.id)
     run.state, run.receipt_id = job.state, job.receipt_id
     run.save(call.scope)
@@ -88,7 +88,7 @@ def last_was_lost(driver: Driver) -> bool:
 
 
 def _runs_on(driver: Driver) -> QuerySet[Job]:
-    """Of every scope, newest first. There are none for a device that runs do not have to share."""
+    """The device's runs in every scope, newest first. Empty for a device without an `identity`."""
     identity = driver.identity()
     return Job.objects.filter(kind=KIND, inputs__deviceIdentity=identity) if identity else Job.objects.none()
 

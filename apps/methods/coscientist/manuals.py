@@ -113,7 +113,7 @@ def _artifact(call: Call, manual: Manual) -> Artifact:
 
 
 def _best(spans: list[Span], query: str) -> list[Span]:
-    """By BM25. A device's manuals are few, so the index is made for each query."""
+    """The best spans by BM25. A device's manuals are few, so the index is built for each query."""
     asked = " OR ".join(map(terms.quote_for_fts5, terms.of_query(query)))
     if not asked:
         return []

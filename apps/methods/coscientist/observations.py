@@ -1,4 +1,4 @@
-"""Interpretations are an agent's. The objective is worked out from the runs' own records alone."""
+"""Record an agent's interpretation of a run, and compute the objective, which uses only the runs' readings."""
 
 from pydantic import Field
 

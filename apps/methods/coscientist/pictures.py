@@ -18,7 +18,7 @@ DRAWN = 200
 
 
 @dataclass(frozen=True)
-class Course:
+class ObjectiveSeries:
     """One objective on one device, since readings of different devices are never pooled."""
 
     name: str
@@ -65,10 +65,10 @@ class Course:
 
 def scope_page(scope: Scope) -> dict[str, Any]:
     objectives, runs = scope.config_as(Config).objectives, Run.newest(scope, DRAWN)
-    courses: dict[tuple[str, str], Course] = {}
+    courses: dict[tuple[str, str], ObjectiveSeries] = {}
     for run in runs:
         if run.best:
-            empty = Course(run.objective_id, objectives[run.objective_id], [])
+            empty = ObjectiveSeries(run.objective_id, objectives[run.objective_id], [])
             courses.setdefault((run.objective_id, run.device_id), empty).points.append((run, run.best))
     newest = next((run for run in reversed(runs) if run.receipt_id), None)
     return {
@@ -93,6 +93,6 @@ def dossier(authorization: Authorization) -> dict[str, Any]:
         "code": evidence.read(compiled.code_sha256).decode(),
         "samples": [(one, one.parameters | conditions.get(one.id, {})) for one in planned.samples],
         "needs": [(name, driver.device.supplies[name], amount, left[name]) for name, amount in needs.items()],
-        "problems": problems[: compiling.MAX_TOLD],
+        "problems": problems[: compiling.MAX_DIAGNOSTICS],
         "follows_lost_run": authorization.is_open and experiments.last_was_lost(driver),
     }

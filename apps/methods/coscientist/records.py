@@ -24,7 +24,7 @@ class Plan(Stored):
 
 
 class Compiled(Labelled):
-    """The artifact that a person reads, and that a run is held to."""
+    """A compiled protocol: the artifact that a person authorises, and that a run must match."""
 
     device_version: str
     plan_id: str
@@ -42,13 +42,13 @@ class Compiled(Labelled):
         return cls.model_validate_json(evidence.read(sha256))
 
     def terms(self) -> dict[str, str]:
-        """Of its authorisation."""
+        """The terms of the protocol's authorisation."""
         named = {"device_id", "mode", "plan_id", "plan_sha256", "code_sha256", "steps_sha256"}
         return self.model_dump(include=named, by_alias=True)
 
 
 class Protocol(Stored, Labelled):
-    """Under the id of its compiled artifact."""
+    """A compiled protocol's entry in get_state. Its id is the compiled artifact's."""
 
     kind = "protocol"
     plan_id: str
@@ -57,14 +57,14 @@ class Protocol(Stored, Labelled):
 
 
 class Stock(Stored):
-    """Under its device's id."""
+    """The supplies that a device has used. Its id is the device's."""
 
     kind = "stock"
     used: dict[str, float] = {}
 
 
 class Run(Stored, Labelled):
-    """Under its job's id."""
+    """One run of a protocol on a device. Its id is its job's."""
 
     kind = "run"
     number: int

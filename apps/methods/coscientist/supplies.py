@@ -1,4 +1,4 @@
-"""What a device has left. Runs use it up, for the scope's whole life."""
+"""A device's remaining supplies, which runs use up over the scope's whole life."""
 
 from collections.abc import Mapping
 

@@ -46,7 +46,7 @@ def require_usable(scope: Scope) -> None:
 
 
 def follow(job: Job, stage: Stage, done: list[StageResult], lease: leases.Lease) -> bool:
-    """Whether the job's next stage has ended well. The experiments app does the watching."""
+    """Submit or poll the job's next stage, and return whether it has succeeded. The experiments app watches Slurm."""
     name = stages.execution_id(job, len(done))
     experiment = _experiment(job.scope, name)
     if experiment is None and job.cancel_asked:
@@ -63,7 +63,7 @@ def follow(job: Job, stage: Stage, done: list[StageResult], lease: leases.Lease)
 
 
 def clear_up(job: Job, planned: list[Stage]) -> None:
-    """Once the job has ended. A folder stays while something may still run in it."""
+    """Remove an ended job's folders. A folder stays while something may still run in it."""
     scope, runner = job.scope, job.scope.surroundings["runner"]
     for name in (stages.execution_id(job, index) for index, stage in enumerate(planned) if stage.sbatch is not None):
         experiment = _experiment(scope, name)
@@ -74,7 +74,7 @@ def clear_up(job: Job, planned: list[Stage]) -> None:
 
 
 def _submit(job: Job, name: str, stage: Stage, done: list[StageResult]) -> Experiment:
-    """Under the stage's name as the request id, so that Slurm hears of it once."""
+    """Submit a stage. Its name is the request id, so that it reaches Slurm only once."""
     scope, caller = job.scope, Caller(job.scope.created_by)
     runner, script = selection.reach(caller, scope.session, scope.surroundings["runner"]), _script(scope, stage)
     script_file = {SCRIPT: Entry.store(script, 0o600)}
@@ -90,7 +90,7 @@ def _submit(job: Job, name: str, stage: Stage, done: list[StageResult]) -> Exper
 
 
 def _script(scope: Scope, stage: Stage) -> bytes:
-    """Without the operator's variables. They may hold keys, and the Project's viewers can read the workspace."""
+    """The batch script. It omits the operator's variables: they may hold keys, and viewers can read the workspace."""
     ours = {name: value for name, value in scope.surroundings["env"].items() if name not in scope.config.jobs.env}
     exports = [f"export {name}={shlex.quote(value)}" for name, value in ours.items()]
     # The Experiment's page shows the end of its log to the Project's viewers.

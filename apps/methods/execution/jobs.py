@@ -34,16 +34,16 @@ class Stage(Document):
 
     name: str
     argv: list[str]
-    files: str  # the hash of their manifest
+    files: str  # the hash of the files' manifest
     seconds: float
     takes: int | None = None  # the earlier stage whose outputs it finds in `in`
     blame: Blame = "work"  # if it fails: what was submitted, or what judges it
     private: bool = False  # its log and its files are for operators alone
     needs_sandbox: bool = False
     offline: bool = False  # in its sandbox
-    sbatch: list[str] | None = None  # with these options it is a job of Slurm's, which the Runner submits
+    sbatch: list[str] | None = None  # if set, the Runner submits it to Slurm with these options
     serves: bool = False  # it runs until it is stopped, so nothing queues behind it, and its method says how it went
-    gpus: int | None = None  # if not the scope's
+    gpus: int | None = None  # overrides the scope's setting
 
     @classmethod
     def of(
@@ -63,7 +63,7 @@ class Stage(Document):
 
 
 class Unusable(Exception):
-    """A stage ended well, but what it left cannot be used."""
+    """A stage failed, or what it left cannot be used. The job ends with `failure`."""
 
     def __init__(self, code: str, message: str, blame: Blame = "machinery", log_tail: str = "") -> None:
         super().__init__(message)
@@ -93,7 +93,7 @@ class StageResult(Document):
         return f"{len(self.outputs)} file{pluralize(len(self.outputs))}"
 
     def result(self, blame: Blame = "machinery") -> dict[str, Any]:
-        """The JSON object that it wrote to {result}."""
+        """The JSON object that the stage wrote to {result}."""
         entry = self.outputs.get("result.json")
         if entry is None or entry.size > MAX_RESULT_BYTES:
             raise Unusable("result_missing", f"The stage {self.name} left no result.json of at most 1 MiB.", blame)
@@ -148,7 +148,7 @@ class JobEntry(Document):
 
 
 def submit(call: Call, kind: str, title: str, inputs: dict[str, Any], stages: Sequence[Stage]) -> Job:
-    """While the scope is locked. Its time limits are reserved until it ends, so the budget cannot be overrun."""
+    """Queue a job, with the scope locked. Its time limits are reserved until it ends, so the budget cannot overrun."""
     scope, needed = call.scope, sum(stage.seconds for stage in stages)
     if call.actor:  # an operator's roll-back is charged too, but must work when the agents have used everything up
         _require_budget(scope, needed)
@@ -174,7 +174,7 @@ def entry_of(artifact: Artifact) -> Entry:
 
 
 def get_job(scope: Scope, job_id: str) -> Job:
-    """Also by the id of its receipt."""
+    """A job by its own id, or by its receipt's."""
     rows = scope.jobs.select_related("receipt").defer("stages", "done")
     if (job := rows.filter(**{"receipt" if job_id.startswith("art_") else "pk": job_id}).first()) is None:
         raise NotFound("job_not_found", f"This scope has no job, or job's receipt, with the id {job_id[:100]!r}.")

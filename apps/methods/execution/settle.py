@@ -1,4 +1,4 @@
-"""End a job: store its receipt, and put its time on the scope's account. The revision does not move."""
+"""End a job: store its receipt, and charge its time to the scope's budget. The revision does not change."""
 
 import contextlib
 from typing import Any

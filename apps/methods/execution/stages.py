@@ -30,7 +30,7 @@ def execution_id(job: Job, index: int) -> str:
 
 
 def launch(job: Job, index: int, stage: Stage, earlier: list[StageResult], lease: leases.Lease) -> Execution:
-    """The files go first: until the Execution is stored nothing can have started, so that can be repeated."""
+    """Send a stage's files, then store its Execution. Nothing can start before that, so a retry is safe."""
     scope, around, name = job.scope, job.scope.surroundings, execution_id(job, index)
     runner = selection.reach(Caller(scope.created_by), scope.session, around["runner"])
     folder = _folder(runner, name)
@@ -59,7 +59,7 @@ def launch(job: Job, index: int, stage: Stage, earlier: list[StageResult], lease
 
 
 def files_of(stage: Stage, earlier: list[StageResult]) -> Manifest:
-    """Its own files win, so that what is judged cannot replace what it is judged by."""
+    """A stage's files. Its own override an earlier stage's outputs, so a candidate cannot replace the scorer's."""
     taken = {} if stage.takes is None else earlier[stage.takes].outputs
     return {f"{IN}/{path}": entry for path, entry in taken.items()} | snapshot.load(stage.files)
 
@@ -89,7 +89,7 @@ def mark_running(job: Job, lease: leases.Lease) -> None:
 
 
 def fetch(stage: Stage, runner_id: str, folder: str) -> Manifest:
-    """Into the evidence store. Links are left out."""
+    """Copy a stage's outputs into the evidence store. Links are left out."""
     runner = transport.connect(runner_id)
     try:
         sizes, _ = runner.walk(folder, OUT)
@@ -117,5 +117,5 @@ def discard(job: Job, index: int) -> None:
 
 
 def _folder(runner: str, name: str) -> str:
-    """Within the Runner's data directory, which no other sandbox shows."""
+    """A stage's working directory. It is in the Runner's data directory, which no other sandbox shows."""
     return wire.tree_path(transport.machine(runner)["data_dir"], name, "work")

@@ -33,7 +33,7 @@ class Submitted(Queued):
 
 
 def evaluate_baseline(call: Call, arguments: EvaluateBaseline) -> Queued:
-    """Its score is the root of the search, so it is measured until there is one, and never again."""
+    """Queue the baseline's job, or return the live or successful one: its score is the search's fixed root."""
     task = task_named(call, arguments.task_manifest_id)
     baseline = Baseline.get(call.scope, arguments.task_manifest_id)
     source = call.cite(baseline.source_artifact_id)

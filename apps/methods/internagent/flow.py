@@ -113,7 +113,7 @@ def claim_flow_node(call: Call, arguments: ClaimFlowNode) -> Claimed:
 
 
 def commit_flow_result(call: Call, arguments: CommitFlowResult) -> Committed:
-    """A lease that has run out still counts, as long as nobody has taken the node since."""
+    """Store a node's result. An expired lease still counts, as long as nobody has claimed the node since."""
     nodes, result = nodes_of(call.scope), arguments.result
     node = _own(call, nodes, arguments.node_id)
     if (node.state, node.lease_id) != ("leased", arguments.lease_id):
@@ -130,7 +130,7 @@ def commit_flow_result(call: Call, arguments: CommitFlowResult) -> Committed:
 
 
 def nodes_of(scope: Scope) -> dict[str, Node]:
-    """Of the current graph, in its order."""
+    """The nodes of the current graph, in its order."""
     flow = Flow.find(scope, CURRENT)
     return Node.in_order(scope, flow.nodes if flow else [])
 

@@ -62,7 +62,7 @@ def _register(call: Call, idea: NewIdea, index: int) -> str:
 
 
 def _idea(call: Call, idea_id: str) -> str:
-    """This scope's, or an earlier one's that query_knowledge has given."""
+    """Resolve the id of an idea of this scope, or of an earlier scope's that query_knowledge has returned."""
     artifact = call.cite(idea_id)
     if artifact.kind != "idea":
         raise NotFound("idea_not_found", f"{idea_id[:100]!r} is not an idea.")

@@ -72,7 +72,7 @@ def _hit(call: Call, found: Memory, similarity: float) -> Hit:
 
 
 def _paths(call: Call, ends: list[str]) -> list[list[Hop]]:
-    """Of one or two hops."""
+    """The paths of one or two hops between the hits, and then from each hit to its neighbours."""
     touching = Link.objects.filter(Q(scope=call.scope, tail__in=ends) | Q(scope=call.scope, head__in=ends))
     around: dict[str, dict[str, Hop]] = defaultdict(dict)
     for hop in (Hop(**row) for row in touching.order_by("id").values("tail", "relation", "head")[:MAX_LINKS]):

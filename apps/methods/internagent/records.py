@@ -57,7 +57,7 @@ class Objective(Stored):
 
 
 class Baseline(Stored):
-    """Under its task's id."""
+    """A task's baseline. Its id is the task's."""
 
     kind = "baseline"
     source_artifact_id: str

@@ -5,7 +5,7 @@ from xml.etree.ElementTree import Element
 
 from apps.methods.literature import fields, markup
 from apps.methods.literature.records import Source
-from apps.methods.literature.service import PDF, Batch, Nonsense, Passing, Rejected, Service
+from apps.methods.literature.service import PDF, BadReply, Batch, Rejected, Service, Transient
 
 _ATOM = "http://www.w3.org/2005/Atom "
 _TOTAL = "http://a9.com/-/spec/opensearch/1.1/ totalResults"
@@ -27,17 +27,17 @@ class Arxiv(Service):
 
     def read(self, body: bytes, size: int, cursor: str) -> Batch:
         if body.lstrip().startswith(b"Rate exceeded"):
-            raise Passing("is limiting our requests", throttled=True)
+            raise Transient("is limiting our requests", throttled=True)
         feed = markup.parse(body)
         if feed.tag != _ATOM + "feed":
-            raise Nonsense("it is not an Atom feed")
+            raise BadReply("it is not an Atom feed")
         if error := _error(feed):
             raise Rejected(error)
         entries, total = _all(feed, _ATOM + "entry"), fields.number(_text(feed, _TOTAL))
         end = int(cursor) + len(entries)
         return Batch([_source(entry) for entry in entries], total, str(end) if end < (total or 0) else None)
 
-    def complaint(self, body: bytes) -> str:
+    def error_message(self, body: bytes) -> str:
         return _error(markup.parse(body))
 
     def full_text_path(self, source: Source) -> str | None:
@@ -46,7 +46,7 @@ class Arxiv(Service):
 
 
 def _error(feed: Element) -> str:
-    """An error comes as a feed of one entry, which would otherwise pass for a hit."""
+    """The feed's error message, or "". An error comes as a feed of one entry, which would pass for a hit."""
     for entry in _all(feed, _ATOM + "entry"):
         if "/api/errors" in _text(entry, _ATOM + "id"):
             return _text(entry, _ATOM + "summary") or "no cause given"
@@ -78,5 +78,5 @@ def _all(parent: Element, tag: str) -> list[Element]:
     return [child for child in parent if child.tag == tag]
 
 
-def _text(parent: Element, tag: str, longest: int = fields.MAX_LINE) -> str:
-    return next((fields.text("".join(child.itertext()), longest) for child in _all(parent, tag)), "")
+def _text(parent: Element, tag: str, max_length: int = fields.MAX_LINE) -> str:
+    return next((fields.text("".join(child.itertext()), max_length) for child in _all(parent, tag)), "")

@@ -1,4 +1,4 @@
-"""Ending a wait on time. A socket's timeout starts again with every byte, and a name look-up has none."""
+"""A hard deadline for blocking calls. A socket's timeout restarts with every byte, and a DNS look-up has none."""
 
 import threading
 import time
@@ -10,7 +10,7 @@ T = TypeVar("T")
 
 
 def within(deadline: float, work: Callable[[], T]) -> T:
-    """Raises TimeoutError at the deadline. The work is then left behind, so it needs a limit of its own."""
+    """Run `work` in a thread, and raise TimeoutError at the deadline. It is not stopped, so it needs its own limit."""
     outcome: Future[T] = Future()
 
     def run() -> None:

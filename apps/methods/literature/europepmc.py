@@ -5,7 +5,7 @@ import re
 from apps.methods.literature import fields
 from apps.methods.literature.fields import at, items, text
 from apps.methods.literature.records import Source
-from apps.methods.literature.service import XML, Batch, Nonsense, Rejected, Service
+from apps.methods.literature.service import XML, BadReply, Batch, Rejected, Service
 
 _BASE = "https://www.ebi.ac.uk/europepmc/webservices/rest"
 _FULL_TEXT = re.compile(rf"{re.escape(_BASE)}(/PMC[0-9]{{1,12}}/fullTextXML)")
@@ -31,13 +31,13 @@ class EuropePmc(Service):
     def read(self, body: bytes, size: int, cursor: str) -> Batch:
         reply = fields.json_object(body)
         if "errCode" in reply:
-            raise Rejected(self.complaint(body) or "no cause given")
+            raise Rejected(self.error_message(body) or "no cause given")
         if not isinstance(results := at(reply, "resultList", "result"), list):
-            raise Nonsense("it has no list of results")
+            raise BadReply("it has no list of results")
         total, mark = fields.number(reply.get("hitCount")), text(reply.get("nextCursorMark"), 2000)
         return Batch([_source(result) for result in results], total, mark if mark and mark != cursor else None)
 
-    def complaint(self, body: bytes) -> str:
+    def error_message(self, body: bytes) -> str:
         return text(fields.json_object(body).get("errMsg"))
 
     def full_text_path(self, source: Source) -> str | None:

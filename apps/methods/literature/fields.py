@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from itertools import islice
 from typing import Any
 
-from apps.methods.literature.service import Nonsense
+from apps.methods.literature.service import BadReply
 from apps.schemas import storable
 
 MAX_LINE, MAX_TITLE, MAX_ABSTRACT = 200, 1000, 10_000
@@ -23,7 +23,7 @@ def json_object(body: bytes) -> dict[str, Any]:
     except (ValueError, RecursionError):
         found = None
     if not isinstance(found, dict):
-        raise Nonsense("it is not a JSON object")
+        raise BadReply("it is not a JSON object")
     return found
 
 
@@ -37,14 +37,14 @@ def items(value: object) -> list[object]:
     return value if isinstance(value, list) else []
 
 
-def text(value: object, longest: int = MAX_LINE) -> str:
-    return " ".join(storable(value).split())[:longest] if isinstance(value, str) else ""
+def text(value: object, max_length: int = MAX_LINE) -> str:
+    return " ".join(storable(value).split())[:max_length] if isinstance(value, str) else ""
 
 
-def prose(value: object, longest: int) -> str:
+def prose(value: object, max_length: int) -> str:
     """Text in which a publisher's HTML may be left."""
-    marked = html.unescape(text(value, 4 * longest))
-    return text(_INLINE.sub("", _BLOCK.sub(" ", marked)), longest)
+    marked = html.unescape(text(value, 4 * max_length))
+    return text(_INLINE.sub("", _BLOCK.sub(" ", marked)), max_length)
 
 
 def number(value: object) -> int | None:
@@ -63,7 +63,7 @@ def doi(value: object) -> str | None:
 
 
 def link(value: object) -> str | None:
-    """Pages show it as a link, so no other scheme passes."""
+    """An HTTP or HTTPS address, or None. Pages show it as a link, so no other scheme is allowed."""
     address = text(value, 3000)
     return address if re.fullmatch(r"https?://\S{1,2000}", address) and address.isprintable() else None
 

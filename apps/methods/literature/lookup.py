@@ -11,7 +11,7 @@ from apps.methods.literature.deadline import within
 from apps.methods.literature.europepmc import EuropePmc
 from apps.methods.literature.openalex import OpenAlex
 from apps.methods.literature.records import Access, FullText, Page, Source
-from apps.methods.literature.service import PDF, Batch, Nonsense, Passing, Service
+from apps.methods.literature.service import PDF, BadReply, Batch, Service, Transient
 from apps.methods.literature.words import terms_of
 
 SERVICES: dict[str, Service] = {service.name: service for service in (Arxiv(), EuropePmc(), OpenAlex())}
@@ -70,13 +70,13 @@ def _base(service: Service, access: Access, real: str) -> str:
 
 
 def _batch(service: Service, size: int, cursor: str, body: bytes) -> Batch:
-    """Nothing that went wrong may pass for "nothing has been published on this"."""
+    """Parse a search reply, so that no failure passes for "nothing has been published on this"."""
     batch = service.read(body, size, cursor)
     if cursor == service.first_cursor and not any(batch.records):
         if batch.records or batch.total is None:
-            raise Nonsense("it has neither a usable record nor a count of zero")
+            raise BadReply("it has neither a usable record nor a count of zero")
         if batch.total:
-            raise Passing(f"counted {batch.total} results but sent none")  # arXiv does so now and then
+            raise Transient(f"counted {batch.total} results but sent none")  # arXiv does so now and then
     return batch
 
 
@@ -84,11 +84,11 @@ def _pdf_text(body: bytes) -> str:
     try:
         return reading.text_of("article.pdf", body)
     except Invalid as error:
-        raise Nonsense(error.message.partition(". ")[0].rstrip(".")) from None  # the rest advises an uploader
+        raise BadReply(error.message.partition(". ")[0].rstrip(".")) from None  # the rest advises an uploader
 
 
 def _xml_text(body: bytes) -> str:
     text = markup.article_text(body)
     if not text or len(text.encode()) > reading.MAX_TEXT_BYTES:
-        raise Nonsense(f"it holds no text, or more than {reading.MAX_TEXT_BYTES // 2**20} MiB of it")
+        raise BadReply(f"it holds no text, or more than {reading.MAX_TEXT_BYTES // 2**20} MiB of it")
     return text

@@ -5,7 +5,7 @@ import re
 from apps.methods.literature import fields
 from apps.methods.literature.fields import at, items, text
 from apps.methods.literature.records import Source
-from apps.methods.literature.service import PDF, Batch, Nonsense, Service
+from apps.methods.literature.service import PDF, BadReply, Batch, Service
 
 _CONTENT = "https://content.openalex.org"
 _SELECTED = (
@@ -30,12 +30,12 @@ class OpenAlex(Service):
     def read(self, body: bytes, size: int, cursor: str) -> Batch:
         reply = fields.json_object(body)
         if not isinstance(works := reply.get("results"), list):
-            raise Nonsense("it has no list of results")
+            raise BadReply("it has no list of results")
         total = fields.number(at(reply, "meta", "count"))
         end = int(cursor) * (fields.number(at(reply, "meta", "per_page")) or size)
         return Batch([_source(work) for work in works], total, str(int(cursor) + 1) if end < (total or 0) else None)
 
-    def complaint(self, body: bytes) -> str:
+    def error_message(self, body: bytes) -> str:
         reply = fields.json_object(body)
         return text(reply.get("message")) or text(reply.get("error"))
 
@@ -71,7 +71,7 @@ def _key(address: object) -> str | None:
 
 
 def _abstract(index: object) -> str:
-    """It comes as each word's positions."""
+    """Rebuild an abstract from OpenAlex's inverted index, which gives each word's positions."""
     if not isinstance(index, dict):
         return ""
     words = {place: word for word, places in index.items() for place in items(places) if isinstance(place, int)}

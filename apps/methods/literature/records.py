@@ -1,4 +1,4 @@
-"""What a caller gives and gets."""
+"""The arguments and results of a literature search."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field

@@ -1,4 +1,4 @@
-"""What each connector knows about its service. It builds requests and reads replies, and sends nothing itself."""
+"""The interface of a literature service's connector. It builds requests and parses replies, and sends nothing."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from apps.methods.literature.records import Source
 PDF, XML = "application/pdf", "application/xml"
 
 
-class Nonsense(ValueError):
+class BadReply(ValueError):
     """A reply is not of the documented form."""
 
 
@@ -17,8 +17,8 @@ class Rejected(Exception):
     """The service reported an error inside a reply of status 200."""
 
 
-class Passing(Exception):
-    """A failure that another try may not meet."""
+class Transient(Exception):
+    """A failure that is worth a retry."""
 
     def __init__(self, cause: str, *, throttled: bool = False, seconds: float | None = None) -> None:
         super().__init__(cause)
@@ -53,12 +53,12 @@ class Service(ABC):
     def read(self, body: bytes, size: int, cursor: str) -> Batch: ...
 
     @abstractmethod
-    def complaint(self, body: bytes) -> str:
-        """The service's own words in an error reply."""
+    def error_message(self, body: bytes) -> str:
+        """The error message in an error reply."""
 
     @abstractmethod
     def full_text_path(self, source: Source) -> str | None:
-        """Under `full_text_base`, if the service itself holds an open copy."""
+        """The path of the full text under `full_text_base`, if the service itself holds an open copy."""
 
     def failure(self, code: str, cause: str, **details: object) -> Unavailable:
         return Unavailable(code, f"{self.title} {cause}.", service=self.name, **details)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import httpx
 
 from apps.methods.literature.deadline import within
-from apps.methods.literature.service import Nonsense, Passing
+from apps.methods.literature.service import BadReply, Transient
 
 _LOOPBACK = {"127.0.0.1", "::1", "localhost"}
 
@@ -21,15 +21,15 @@ class Reply:
     body: bytes
 
 
-def get(url: httpx.URL, headers: dict[str, str], most_bytes: int, deadline: float) -> Reply:
+def get(url: httpx.URL, headers: dict[str, str], max_bytes: int, deadline: float) -> Reply:
     def receive() -> Reply:
         body = bytearray()
         with client.stream("GET", url, headers=headers | {"Accept-Encoding": "gzip"}) as response:
             for chunk in response.iter_raw():  # httpx would inflate without a limit
                 body += chunk
-                _require_size(len(body), most_bytes)
+                _require_size(len(body), max_bytes)
         packed = body and response.headers.get("content-encoding", "").lower() == "gzip"
-        return Reply(response.status_code, response.headers, _inflate(body, most_bytes) if packed else bytes(body))
+        return Reply(response.status_code, response.headers, _inflate(body, max_bytes) if packed else bytes(body))
 
     seconds = max(deadline - time.monotonic(), 0.001)
     try:
@@ -41,7 +41,7 @@ def get(url: httpx.URL, headers: dict[str, str], most_bytes: int, deadline: floa
     except httpx.HTTPError as error:
         # A protocol error quotes what was sent or received, which may hold the key.
         cause = str(error) if isinstance(error, httpx.NetworkError) else ""
-        raise Passing(f"cannot be reached ({cause or type(error).__name__})") from None
+        raise Transient(f"cannot be reached ({cause or type(error).__name__})") from None
 
 
 @functools.cache
@@ -49,18 +49,18 @@ def _tls() -> ssl.SSLContext:
     return httpx.create_ssl_context()
 
 
-def _inflate(packed: bytearray, most_bytes: int) -> bytes:
+def _inflate(packed: bytearray, max_bytes: int) -> bytes:
     inflater = zlib.decompressobj(zlib.MAX_WBITS | 16)
     try:
-        body = inflater.decompress(packed, most_bytes + 1)
+        body = inflater.decompress(packed, max_bytes + 1)
     except zlib.error:
-        raise Nonsense("its compression is broken") from None
-    _require_size(len(body), most_bytes)
+        raise BadReply("its compression is broken") from None
+    _require_size(len(body), max_bytes)
     if not inflater.eof:
-        raise Nonsense("it is cut short")
+        raise BadReply("it is cut short")
     return body
 
 
-def _require_size(size: int, most_bytes: int) -> None:
-    if size > most_bytes:
-        raise Nonsense(f"it is larger than {most_bytes // 2**20} MiB")
+def _require_size(size: int, max_bytes: int) -> None:
+    if size > max_bytes:
+        raise BadReply(f"it is larger than {max_bytes // 2**20} MiB")

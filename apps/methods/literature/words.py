@@ -13,7 +13,7 @@ _TERM = re.compile(r"[^ .'-]+(?:[.'-][^ .'-]+)*")
 
 
 def terms_of(query: str) -> list[str]:
-    """Punctuation is dropped, not escaped: neither arXiv nor OpenAlex documents an escape."""
+    """Split a query into terms. Punctuation is dropped, since neither arXiv nor OpenAlex documents an escape."""
     query = unicodedata.normalize("NFKC", query).lower().replace("’", "'")
     if len(query) > MAX_QUERY:
         raise Invalid("query_unusable", f"The query has more than {MAX_QUERY} characters. Give a few key words.")
@@ -21,8 +21,8 @@ def terms_of(query: str) -> list[str]:
     words = list(dict.fromkeys(word.removesuffix("'s") for word in _TERM.findall(plain)))
     if not words:
         raise Invalid("query_unusable", "The query has no letters or digits. Give a few key words.")
-    telling = [word for word in words if word not in _OPERATORS and word not in _FILLERS]
-    return [_term(word) for word in telling or words]
+    content_words = [word for word in words if word not in _OPERATORS and word not in _FILLERS]
+    return [_term(word) for word in content_words or words]
 
 
 def _term(word: str) -> str:

@@ -1,4 +1,4 @@
-"""What a handler works with: the scope, who is asking, and the evidence that the reply will carry."""
+"""The context of a handler: the scope, the calling actor, and the evidence that the reply will list."""
 
 import json
 import re
@@ -18,6 +18,8 @@ PAGE_ID = re.compile(r"(art_[0-9a-f]+)\.([1-9][0-9]{0,8})")
 
 @dataclass(frozen=True)
 class Hold:
+    """A named restriction: until it is released, the only actors that may read are `readers`."""
+
     name: str = ""
     readers: tuple[str, ...] = ()
 
@@ -26,7 +28,7 @@ class Hold:
 
     @classmethod
     def over(cls, artifacts: Iterable[Artifact]) -> "Hold":
-        """For what tells of them all. It is released with them only if they share one hold."""
+        """The hold for an artifact that describes all of these. It is released with them only if they share a hold."""
         holds = {artifact.hold: set(artifact.readers.split()) for artifact in artifacts if artifact.hold}
         if not holds:
             return cls()
@@ -41,11 +43,11 @@ OPEN, OPERATOR_ONLY = Hold(), Hold("operator")
 class Call:
     scope: Scope
     actor: str = ""  # empty for the server itself
-    hold: Hold = OPEN  # for all that it keeps from here on, its receipt too
+    hold: Hold = OPEN  # applies to all that the call stores from here on, its receipt too
     evidence: dict[str, Artifact] = field(default_factory=dict)
 
     def keep(self, kind: str, content: bytes | str | Document | dict[str, Any], subject: str = "") -> Artifact:
-        """The same bytes again are the same artifact."""
+        """Store content as an artifact of the scope. The same content again gives the same artifact."""
         if isinstance(content, Document | dict):
             plain = content.camel() if isinstance(content, Document) else content
             content = json.dumps(plain, indent=1, ensure_ascii=False, allow_nan=False)
@@ -53,7 +55,7 @@ class Call:
         return self.adopt(kind, evidence.store(content), len(content), subject)
 
     def adopt(self, kind: str, sha256: str, size: int, subject: str = "", hold: Hold | None = None) -> Artifact:
-        """Bytes that the evidence store has already."""
+        """Make an artifact of bytes that are in the evidence store already."""
         hold = hold or self.hold
         identity = evidence.digest([self.scope.id, kind, subject, hold.name, sha256])
         own = {"kind": kind, "subject": subject, "actor": self.actor, "content_id": sha256, "size": size}
@@ -62,6 +64,7 @@ class Call:
         return self.show(artifact)
 
     def show(self, artifact: Artifact) -> Artifact:
+        """List the artifact in the reply, if the actor may read it."""
         if self.may_read(artifact):
             self.evidence.setdefault(artifact.id, artifact)
         return artifact
@@ -70,7 +73,7 @@ class Call:
         return not self.actor or artifact.is_open_to(self.actor)
 
     def cite(self, cited: str) -> Artifact:
-        """By its own id or a page's, or the newest that records the thing with that id."""
+        """Find a readable artifact by its id or a page's id, or else the newest whose subject has that id."""
         whole = paged[1] if (paged := PAGE_ID.fullmatch(cited)) else cited
         found = list(self.scope.artifacts.filter(pk=whole)) if cited.startswith("art_") else []
         # Sorted here: asked for the order, SQLite walks the scope's whole ledger by its index on time.

@@ -230,7 +230,7 @@ def _listed(artifact: Artifact) -> Listed:
 
 
 def _page(artifact: Artifact, number: int) -> str:
-    """A character belongs to the page on which it begins."""
+    """The text of one page of an artifact. A multi-byte character belongs to the page on which it begins."""
     with evidence.open_checked(artifact.content_id) as file:
         file.seek((number - 1) * PAGE_BYTES)
         body, ahead = file.read(PAGE_BYTES), file.read(3)

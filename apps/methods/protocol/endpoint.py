@@ -1,4 +1,4 @@
-"""`POST /task-backend`, and the addresses of its evidence. Their callers are actors, and no users."""
+"""The views of `POST /task-backend` and its evidence. They authenticate actors' tokens, not users."""
 
 from django.contrib.auth.decorators import login_not_required
 from django.core.exceptions import RequestDataTooBig

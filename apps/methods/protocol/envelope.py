@@ -24,7 +24,7 @@ logger = logging.getLogger(__name__)
 
 
 def read(body: bytes) -> dict[str, Any]:
-    """Refuses only a request to which no envelope can be addressed."""
+    """Parse a request. It is refused only if it lacks the fields that the reply's envelope must echo."""
     try:
         request = json.loads(body)
     except (ValueError, RecursionError) as error:
@@ -78,7 +78,7 @@ def _perform(token: ActorToken, operation: Operation | None, request: dict[str, 
         raise Forbidden("forbidden_operation", f"operation: {operation.name} is not for the actor {actor}.")
     arguments, call = checking.parse(operation, request["arguments"]), Call(scope, actor)
     if not isinstance(arguments, Write):
-        # With the revision from before the reading, so that a write which rests on it can never miss a change.
+        # The revision is from before the read, so that a write based on this reply cannot miss a change.
         return {**handler_of(operation)(call, arguments).camel(), "revision": scope.revision}, [*call.evidence.values()]
     if arguments.request_id != request["requestId"]:
         raise invalid("requestId", "must be the same in the envelope and in the arguments")

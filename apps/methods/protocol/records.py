@@ -11,14 +11,14 @@ from apps.schemas import Document
 
 
 class Stored(Document):
-    """A subclass names its `kind`. A field that is added later needs a default."""
+    """A pydantic model saved as a Record. A subclass sets `kind`. A field that is added later needs a default."""
 
     kind: ClassVar[str]
     id: str
 
     @property
     def group(self) -> str:
-        """By which several are fetched together."""
+        """An indexed key by which `all` can filter."""
         return ""
 
     @classmethod
@@ -49,7 +49,7 @@ class Stored(Document):
 
     @classmethod
     def newest(cls, scope: Scope, count: int) -> list[Self]:
-        """The oldest of them first."""
+        """The newest `count` records, the oldest of them first."""
         return cls._parsed(cls._rows(scope).order_by("-id")[:count])[::-1]
 
     @classmethod

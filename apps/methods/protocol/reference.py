@@ -68,7 +68,7 @@ def _fields(schema: dict[str, Any], mode: str, leave_out: typing.Sequence[object
 
 
 def _type(shape: dict[str, Any]) -> str:
-    """Only where it is more than the name says."""
+    """A field's type for the reference, or "" for a scalar."""
     if "$ref" in shape:
         return str(shape["$ref"].rpartition("/")[2]).replace("Document", "")
     if "enum" in shape:

@@ -19,7 +19,7 @@ COUNTERS = ("revision", "head", "jobs_started", "seconds_spent", "seconds_reserv
 
 
 def lock(scope: Scope) -> None:
-    """Until the transaction ends. It also brings the counters up to date."""
+    """Lock the scope's row until the transaction ends, and refresh its counters."""
     fresh = Scope.objects.select_for_update(no_key=True).filter(pk=scope.pk).order_by().values(*COUNTERS)[0]
     for name, value in fresh.items():
         setattr(scope, name, value)
@@ -57,7 +57,7 @@ def apply(call: Call, operation: Operation, sent: dict[str, Any], change: Callab
 
 
 def answer_in(artifact: Artifact) -> Answer:
-    """As it was first given."""
+    """Rebuild a write's original reply from its receipt."""
     receipt = artifact.read_json()
     ids = [entry["id"] for entry in receipt["evidence"]]
     found = Artifact.objects.in_bulk(ids)

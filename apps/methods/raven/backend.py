@@ -72,7 +72,7 @@ class Raven(Backend):
         )
 
     def conclude(self, call: Call, job: Job, stages: list[StageResult]) -> Conclusion:
-        """A tool need not write a result. One that is small is given whole."""
+        """A tool's result. The tool need not write result.json, which is included only if it is small."""
         (stage,), entry = stages, stages[0].outputs.get("result.json")
         small = entry is not None and entry.size <= SHOWN_RESULT_BYTES
         return Conclusion(stage.file_count(), stage.result("work") if small else {})

@@ -71,7 +71,7 @@ def record_stint(call: Call, arguments: RecordStint) -> Stinted:
 
 
 def nodes_of(scope: Scope) -> dict[str, Node]:
-    """Of the current batch, in its order."""
+    """The nodes of the current batch, in its order."""
     batch = Batch.last(scope)
     return Node.in_order(scope, batch.nodes if batch else [])
 

@@ -154,7 +154,7 @@ def _require_open(node: Node) -> None:
 
 
 def _begin(call: Call, nodes: dict[str, Node], node_id: str) -> Node:
-    """The node, in an attempt. From here on, what the call keeps is held."""
+    """The node, with an attempt begun if none is under way. What the call stores afterwards is held with it."""
     node = _current(nodes, node_id)
     if node.actor != call.actor:
         raise Forbidden("not_assigned", f"The current batch gives {node.id} to {node.actor}.")
@@ -170,7 +170,7 @@ def _begin(call: Call, nodes: dict[str, Node], node_id: str) -> Node:
 
 
 def _bind(call: Call, instance_id: str) -> str:
-    """Each specialist is one instance for a whole batch, and for no other batch."""
+    """Bind the specialist to an instance id, which it keeps for the whole batch and no other batch may use."""
     batch = Batch.last(call.scope)
     assert batch
     earlier = [] if call.actor in batch.instances else Batch.all(call.scope)[:-1]
@@ -186,7 +186,7 @@ def _bind(call: Call, instance_id: str) -> str:
 
 
 def _files_of(call: Call, node: Node) -> Manifest:
-    """What its attempt's tools have left, the later over the earlier, under in/NODE."""
+    """The outputs of a node's attempt, under in/NODE. Later jobs' files override earlier ones."""
     succeeded = call.scope.jobs.filter(pk__in=node.job_ids, state=Job.State.SUCCEEDED).order_by("created_at")
     layers = [StageResult.model_validate(done[0]).outputs for done in succeeded.values_list("done", flat=True)]
     if node.state == "complete":

@@ -23,7 +23,7 @@ class Node(Stored):
     actor: str
     epoch: int  # the last batch that had it
     state: Literal["pending", "working", "provisional", "complete", "exhausted"] = "pending"
-    attempt: int = 0  # those begun, in its whole life
+    attempt: int = 0  # the number begun, over all batches
     instance_id: str | None = None
     job_ids: list[str] = []  # of this attempt
     result_artifact_id: str | None = None
@@ -35,7 +35,7 @@ class Node(Stored):
 
     @property
     def hold(self) -> Hold:
-        """On all that this attempt makes. Only the verdict `complete` releases it."""
+        """The hold on all that this attempt produces. Only the verdict `complete` releases it."""
         return Hold(f"{self.id}#{self.attempt}", (self.actor, "judge", "audit"))
 
 

@@ -1,4 +1,4 @@
-"""Who there is, and what this contract cannot do."""
+"""The specialists and their tools, and the features that this contract does not support."""
 
 from apps.errors import Unavailable
 from apps.methods.contract.raven import ROLES, Config, GetRoster, Specialist

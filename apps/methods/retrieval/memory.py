@@ -86,14 +86,14 @@ def save(
 
 
 def save_declared(call: Call) -> None:
-    """Each once in its memory space, however many scopes declare it."""
+    """Save the configuration's memories, each once in its memory space however many scopes declare it."""
     for declared in call.scope.config_as(Remembering).memories:
         key = f"mem_{evidence.digest(declared.plain())[:20]}"
         save(call, declared.type, declared.text, call.cite_all(["configuration"]), key=key)
 
 
 def bring(call: Call, memory: Memory) -> Artifact:
-    """Its evidence may be another scope's. This scope gets its own name for those bytes, so that it can cite them."""
+    """A memory's artifact in this scope. Another scope's is adopted, so that this one can cite it."""
     theirs = memory.artifact
     if theirs.scope_id == call.scope.id:
         return call.show(theirs)
@@ -111,14 +111,14 @@ def sizes(call: Call) -> dict[str, int]:
 
 
 def embeddings() -> Embeddings:
-    problem = embedding.lack() or embedding.problem()
+    problem = embedding.why_unavailable() or embedding.problem()
     model = settings.EMBEDDING_MODEL
-    weights = None if embedding.lack() else _weights_sha256(model)
+    weights = None if embedding.why_unavailable() else _weights_sha256(model)
     return Embeddings(model=model, weights_sha256=weights, available=not problem, problem=problem or None)
 
 
 def _weights_sha256(model: str) -> str | None:
-    """Of what is on this machine already. A read starts no download."""
+    """The hash of the model's weights if they are on this machine. It never starts a download."""
     from huggingface_hub import try_to_load_from_cache
 
     try:
@@ -130,5 +130,5 @@ def _weights_sha256(model: str) -> str | None:
 
 @functools.cache
 def _hashed(path: str, changed_at: int) -> str:
-    """The file has hundreds of megabytes, so it is read once for each change."""
+    """A file's hash, cached until the file changes, since it has hundreds of megabytes."""
     return hash_file(path)

@@ -1,4 +1,4 @@
-"""Texts that are found by their meaning. They are saved at once, and get their vectors afterwards."""
+"""Semantic retrieval of memories. They are saved at once, and embedded afterwards."""
 
 import contextlib
 import time
@@ -23,8 +23,8 @@ def put(memories: Sequence[Memory]) -> None:
 
 def nearest(shelves: Sequence[str], query: str, limit: int) -> tuple[list[tuple[Memory, float]], int]:
     """The nearest memories with their similarities, and the number that are not embedded yet."""
-    if lack := embedding.lack():
-        raise Unavailable("embedding_unavailable", lack)
+    if reason := embedding.why_unavailable():
+        raise Unavailable("embedding_unavailable", reason)
     from apps.knowledge.nearest import Index, rank  # which needs the extra
 
     rows = Memory.objects.filter(shelf__in=shelves)
@@ -37,21 +37,21 @@ def nearest(shelves: Sequence[str], query: str, limit: int) -> tuple[list[tuple[
 
 
 def catch_up() -> None:
-    """One process at a time. Like the library's, it gives way to a measurement on this machine."""
-    if embedding.lack() or not _waiting(Memory.objects.all()).exists() or embedding.problem():
+    """Embed the waiting memories, in one process at a time. Like the library, stop while a local measurement runs."""
+    if embedding.why_unavailable() or not _waiting(Memory.objects.all()).exists() or embedding.problem():
         return
     with contextlib.suppress(Unavailable), leases.hold_duty(DUTY) as lease:
-        while lease and not embedding.must_give_way() and _embed(Memory.objects.all(), time.monotonic() + 1):
+        while lease and not embedding.measurement_is_running() and _embed(Memory.objects.all(), time.monotonic() + 1):
             pass
 
 
 def _waiting(rows: QuerySet[Memory]) -> QuerySet[Memory]:
-    """Spelt so that the index on the model serves it."""
+    """The rows without the current model's vector. Two ranges can use the index on `model`, and `!=` cannot."""
     return rows.filter(Q(model__lt=settings.EMBEDDING_MODEL) | Q(model__gt=settings.EMBEDDING_MODEL))
 
 
 def _embed(rows: QuerySet[Memory], deadline: float) -> bool:
-    """Whether time ran out first."""
+    """Embed waiting rows until the deadline, and return whether time ran out."""
     for key, text in _waiting(rows).order_by("-id").values_list("id", "text")[:500]:
         vector = embedding.pack(embedding.encoder().encode(text))
         Memory.objects.filter(pk=key).update(model=settings.EMBEDDING_MODEL, vector=vector)

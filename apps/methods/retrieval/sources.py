@@ -28,7 +28,7 @@ from apps.methods.retrieval import memory, recall
 from apps.schemas import Document
 
 LIBRARY, FULL_TEXT, ABSTRACT = "library", "/full-text", "/abstract"
-PATIENCE_SECONDS = 20  # a bridge gives up after 30
+TIMEOUT_SECONDS = 20  # a bridge gives up after 30
 INDEXED_PASSAGES = 60  # of one full text
 SHOWN_CHARACTERS = 1200
 
@@ -110,7 +110,7 @@ def keep_passage(call: Call, hit: Hit) -> Found:
 
 
 def full_text(call: Call, named: str) -> Artifact:
-    """Fetched once for each scope."""
+    """A source's full text as an artifact, fetched once for each scope."""
     with contextlib.suppress(NotFound):
         if (kept := call.cite(named)).kind == "full-text":
             return kept
@@ -128,7 +128,7 @@ def full_text(call: Call, named: str) -> Artifact:
 
 
 def node_of(artifact: Artifact) -> str:
-    """Its place in the knowledge graph. An abstract or a full text stands for its source."""
+    """An artifact's node in the knowledge graph. An abstract or a full text stands for its source."""
     return artifact.subject.removesuffix(FULL_TEXT).removesuffix(ABSTRACT) or artifact.id
 
 
@@ -172,10 +172,10 @@ def _service(domain: str) -> str | None:
 
 
 def _access() -> Access:
-    deadline = time.monotonic() + PATIENCE_SECONDS
+    deadline = time.monotonic() + TIMEOUT_SECONDS
 
     def wait_turn(service: str, interval: float) -> None:
-        """Books the next free moment."""
+        """Reserve the service's next free slot, and sleep until then."""
         with transaction.atomic():
             pace, _ = Pace.objects.select_for_update().get_or_create(
                 service=service, defaults={"next_at": timezone.now()}

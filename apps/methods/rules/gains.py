@@ -1,4 +1,4 @@
-"""How much better one policy surely is than another, from their rewards on the same tasks."""
+"""A confidence bound on one policy's gain over another, from their rewards on the same tasks."""
 
 import math
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ HALVINGS = 30
 
 
 def lower_bound(differences: Sequence[float], span: float, risk: float) -> float:
-    """The true mean lies below this with probability at most `risk`, for independent tasks and any distribution.
+    """A bound that the true mean is below with probability at most `risk`, for independent tasks of any distribution.
 
     A difference lies within `span` of zero. A gambler bets a fixed share of their wealth, task by task, that the mean
     is above some value. If it is not, the expected wealth is at most 1, so it reaches 1 / risk at most that often.
@@ -28,5 +28,5 @@ def lower_bound(differences: Sequence[float], span: float, risk: float) -> float
 
 
 def risk_of_attempt(confidence: float, attempt: int) -> float:
-    """The shares are 1/2, 1/6, 1/12 and so on. They add up to 1, so trying many checkpoints buys no luck."""
+    """An attempt's share of the error rate: 1/2, 1/6, 1/12, ... These sum to 1, so more attempts add no risk."""
     return (1 - confidence) / (attempt * (attempt + 1))

@@ -8,7 +8,7 @@ from apps.methods.contract.checking import invalid
 
 
 def check(ids: list[str], dependencies: Iterable[tuple[str, str]], assigned: Collection[str]) -> dict[str, list[str]]:
-    """From pairs of an earlier and a later node, what each node depends on."""
+    """Validate a graph, given as (earlier, later) pairs, and return each node's dependencies."""
     if twice := [name for name, count in Counter(ids).items() if count > 1]:
         raise invalid("graph.nodes", f"two nodes have the id {twice[0]!r}")
     needs: dict[str, set[str]] = {name: set() for name in ids}

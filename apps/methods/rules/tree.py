@@ -35,7 +35,7 @@ class Step(Document):
 
 
 def reward(score: float | None, baseline: float, direction: str) -> float:
-    """From 0 to 1. The baseline's score gives a half, and a failure 0. It never changes with later scores."""
+    """A score's reward, from 0 to 1: a half for the baseline's, and 0 for a failure. Later scores never change it."""
     if score is None:
         return 0
     gain = score - baseline if direction == "maximize" else baseline - score
@@ -63,7 +63,7 @@ def select(nodes: Iterable[Node], exploration: float) -> list[Step]:
 
 
 def ancestry(start: str | None, parents: Mapping[str, str | None]) -> Iterator[str]:
-    """The node itself, and then upwards."""
+    """A node's id, and then those of its ancestors."""
     while start is not None:
         yield start
         start = parents[start]

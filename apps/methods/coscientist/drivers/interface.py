@@ -1,4 +1,4 @@
-"""What a kind of device must do. Authorisations, ranges and supplies are checked above it, alike for all."""
+"""The interface of a device driver. Authorisations, ranges and supplies are checked outside it, for all drivers."""
 
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
@@ -30,37 +30,37 @@ class Driver:
     device: Device
 
     def survey(self) -> Any:
-        """Once, for a new scope. It may refuse the declaration. What it gives is `surveyed` from then on."""
+        """Check a new scope's declaration, and maybe refuse it. The result is stored, and is `surveyed` afterwards."""
 
     def obstacle(self) -> str:
-        """Why it is not set up, or nothing."""
+        """Why the device is not set up, or ""."""
         return ""
 
     def identity(self) -> str:
-        """Devices that have the same one take one run at a time, in whichever scopes. Agents can read it."""
+        """A key, visible to agents. Devices that share a non-empty one take one run at a time, across scopes."""
         return ""
 
     def readings(self) -> list[str]:
-        """The names of those that a sample gets."""
+        """The names of the readings that a sample gets."""
         return self.device.readings
 
     def vet(self, code: str) -> list[Diagnostic]:
-        """In a server process, so the code is only read."""
+        """Check the code statically. This runs in a server process, so it must not execute the code."""
         return []
 
     def rehearse(self, code: Entry) -> Stage:
-        """From computing.confined."""
+        """The stage for a dry run of the code. Build it with computing.confined."""
         raise NotImplementedError
 
     def read(self, stage: StageResult) -> Rehearsal:
-        """What that stage left. Raises pydantic's ValidationError."""
+        """Parse the dry run's output. Raises pydantic's ValidationError."""
         raise NotImplementedError
 
     def account(self, rehearsal: Rehearsal, plan: ExperimentPlan) -> Account:
         raise NotImplementedError
 
     def stages(self, compiled: Compiled) -> list[Stage]:
-        """With which a run begins."""
+        """The stages that a run begins with."""
         return []
 
     def attend(self, job: Job, lease: Lease) -> bool:
@@ -68,7 +68,7 @@ class Driver:
         return True
 
     def report(self, job: Job, stages: list[StageResult], compiled: Compiled, plan: ExperimentPlan) -> Report:
-        """Of a run that is over. In a transaction."""
+        """The outcome of a run that is over. Called in a transaction."""
         raise NotImplementedError
 
     @property

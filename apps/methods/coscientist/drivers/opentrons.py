@@ -27,7 +27,7 @@ SHARED_PROCESS = (
 
 class OpentronsDriver(Driver):
     def survey(self) -> str | None:
-        """The version that the scope's interpreter has, from its environment's records. Nothing is run."""
+        """The opentrons version of the scope's interpreter, from its package metadata. Nothing is run."""
         around = self.scope.surroundings
         packages = transport.connect(around["runner"]).packages(str(PurePosixPath(around["python"]).parent.parent))
         return next((one["version"] for one in packages if one["name"].lower() == "opentrons"), None)

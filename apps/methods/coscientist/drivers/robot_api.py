@@ -15,7 +15,7 @@ T = TypeVar("T")
 D = TypeVar("D", bound=Document)
 
 API_VERSION = "4"
-PATIENCE_SECONDS = 20
+TIMEOUT_SECONDS = 20
 PAGE_LENGTH = 200
 MAX_COMMANDS = 50_000
 MAX_REPLY_BYTES = 2**26
@@ -39,7 +39,7 @@ class Health(Document):
 
 
 class _Named(Document):
-    id: str = Field(pattern=r"^[\w-]{1,100}$")  # it goes into addresses
+    id: str = Field(pattern=r"^[\w-]{1,100}$")  # it is put into URLs
 
 
 class Upload(_Named):
@@ -60,7 +60,7 @@ class RobotRun(_Named, Equipment):
 
     @property
     def has_ended(self) -> bool:
-        """Only the current run can go on."""
+        """Whether the run is over. A robot can continue only its current run."""
         return self.status in ("succeeded", "failed", "stopped") or not self.current
 
     @property
@@ -89,13 +89,15 @@ class _Page(_Body[list[Command]]):
 class RobotApi(httpx.Client):
     def __init__(self, url: str) -> None:
         headers = {"Opentrons-Version": API_VERSION}
-        super().__init__(base_url=url, headers=headers, timeout=PATIENCE_SECONDS, trust_env=False, verify=_trust(url))
+        super().__init__(
+            base_url=url, headers=headers, timeout=TIMEOUT_SECONDS, trust_env=False, verify=_tls_verify(url)
+        )
 
     def health(self) -> Health:
         return self._ask(Health, "GET", "health")
 
     def upload(self, key: str, code: bytes) -> Upload:
-        """A robot knows a protocol by its files' names and bytes. So the same key gives the same one, and no other."""
+        """Upload a protocol. A robot identifies one by its files' names and bytes, so `key` makes this idempotent."""
         files = {"files": (f"{key}.py", code, "text/x-python")}
         return self._ask(_Body[Upload], "POST", "protocols", files=files, data={"key": key}).data
 
@@ -106,7 +108,7 @@ class RobotApi(httpx.Client):
         return self._ask(_Body[list[RobotRun]], "GET", "runs").data
 
     def create_run(self, protocol_id: str) -> RobotRun:
-        """It stays idle until it is played."""
+        """Create a run, which stays idle until it is played."""
         return self._ask(_Body[RobotRun], "POST", "runs", json={"data": {"protocolId": protocol_id}}).data
 
     def run(self, run_id: str) -> RobotRun:
@@ -145,8 +147,8 @@ class RobotApi(httpx.Client):
             raise NoAnswer("its reply was not what the API describes") from None
 
 
-def _trust(url: str) -> ssl.SSLContext | bool:
-    """Loading the certificates takes longer than a whole poll, and a robot itself speaks plain HTTP."""
+def _tls_verify(url: str) -> ssl.SSLContext | bool:
+    """httpx's `verify`. Robots speak plain HTTP, and loading the certificates takes longer than a whole poll."""
     return url.startswith("https") or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 
 

@@ -1,4 +1,4 @@
-"""Take one job through a robot, a poll at a time.
+"""Run one job on a robot, by polling.
 
 Only `play` moves the robot. It is sent at most once, after that intent is stored, and whatever then goes wrong we only
 look. Everything before it is safe to repeat: the job's own file name makes the protocol, and so its run, findable.
@@ -41,13 +41,13 @@ class Fault(Document):
 
 
 class Progress(Stored):
-    """Under its job's id. The job's lease guards it, in place of the scope's lock."""
+    """A robot run's state, under its job's id. The job's lease guards it, in place of the scope's lock."""
 
     kind = "robot_progress"
     protocol_id: str | None = None
     analysis_id: str | None = None
     run_id: str | None = None
-    played_at: datetime | None = None  # when we were about to send it
+    played_at: datetime | None = None  # stored just before `play` is sent
     silent_since: datetime | None = None
     silences: int = 0
     status: str | None = None
@@ -66,7 +66,7 @@ class Watch:
         self.progress = Progress.find(job.scope, job.id) or Progress(id=job.id)
 
     def poll(self) -> bool:
-        """Whether it is over."""
+        """Take one step, and return whether the run is over."""
         if self.progress.over:
             return True
         try:
@@ -79,12 +79,12 @@ class Watch:
             raise
         except (NoAnswer, Rejected) as error:
             self._unanswered(str(error))
-        except Exception as error:  # the robot may be moving, so no fault of ours may end the job as failed
+        except Exception:  # the robot may be moving, so no fault of ours may end the job as failed
             logger.exception("The robot's job %s met an error", self.job.id)
             self._unanswered("a fault of the server's")
         else:
             self.progress.silent_since = None
-            self._save(self._standing())
+            self._save(self._status_line())
         return self.progress.over
 
     def _prepare(self, api: RobotApi) -> None:
@@ -98,7 +98,7 @@ class Watch:
                 return None
             if any(not run.has_ended for run in runs):  # an idle one too, which ours would displace
                 return self._end(_failure("device_busy", "The robot has another run open. Finish or cancel it there."))
-            if failure := self._called_off() or self._upload(api):
+            if failure := self._reason_to_abort() or self._upload(api):
                 return self._end(failure)
             assert progress.protocol_id
             assert progress.analysis_id
@@ -128,7 +128,7 @@ class Watch:
             if uploaded.key != self.job.id:
                 return _failure("device_refused", "The robot took the upload for an earlier protocol.")
             self.progress.protocol_id, self.progress.analysis_id = uploaded.id, uploaded.analysis_summaries[-1].id
-            self._save(self._standing())
+            self._save(self._status_line())
         return None
 
     def _follow(self, api: RobotApi, run_id: str) -> None:
@@ -140,7 +140,7 @@ class Watch:
                 raise
             return self._end(_failure(LOST, "The robot no longer knows the run. Look at the deck."))
         progress.status, progress.started = run.status, progress.started or run.was_played
-        progress.failure = progress.failure or self._called_off()
+        progress.failure = progress.failure or self._reason_to_abort()
         if not (progress.failure or progress.played_at or progress.started or run.has_ended):
             self._play(api, run_id)
         else:
@@ -159,7 +159,7 @@ class Watch:
 
     def _play(self, api: RobotApi, run_id: str) -> None:
         self.progress.played_at = timezone.now()
-        self._save(self._standing())
+        self._save(self._status_line())
         try:
             api.act(run_id, "play")
         except Rejected as rejected:
@@ -186,7 +186,7 @@ class Watch:
                 progress.faults.append(Fault(step=step, message=message))
         progress.cursor += len(commands)
 
-    def _called_off(self) -> Failure | None:
+    def _reason_to_abort(self) -> Failure | None:
         progress, now = self.progress, timezone.now()
         self.job.refresh_from_db(fields=["cancel_asked"])
         if self.job.cancel_asked:
@@ -216,17 +216,17 @@ class Watch:
         if progress.silent_since is None:
             progress.silent_since, progress.silences = now, progress.silences + 1
         if not (progress.played_at or progress.started):
-            if failure := self._called_off():
+            if failure := self._reason_to_abort():
                 unreachable = _failure("device_unreachable", f"The robot did not answer in time: {why}.")
                 self._end(failure if failure is CANCELLED else unreachable)
         elif (now - progress.silent_since).total_seconds() > self.robot.lost_after_seconds:
             self._end(_failure(LOST, f"The robot stopped answering ({why}), and may still be running. Look at it."))
-        self._save(f"No answer from the robot ({why}). {self._standing()}")
+        self._save(f"No answer from the robot ({why}). {self._status_line()}")
 
     def _end(self, failure: Failure | None) -> None:
         self.progress.failure, self.progress.over = failure, True
 
-    def _standing(self) -> str:
+    def _status_line(self) -> str:
         progress = self.progress
         if not progress.started:
             return "The start is not confirmed yet." if progress.played_at else "It has not been started."

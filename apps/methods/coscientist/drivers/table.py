@@ -20,7 +20,7 @@ from apps.projects.storage.snapshot import Entry
 
 
 class Lookup(Stored):
-    """Under its job's id. The job's lease guards it, in place of the scope's lock."""
+    """A run's samples, under its job's id. The job's lease guards it, in place of the scope's lock."""
 
     kind = "lookup"
     samples: list[SampleRecord]
@@ -62,7 +62,7 @@ class TableDriver(Driver):
         return Account(conditions=conditions, problems=problems)
 
     def attend(self, job: Job, lease: Lease) -> bool:
-        """Here and not in `report`, since a large table takes seconds to read."""
+        """Look the samples up. A large table takes seconds to read, which is too long for `report`'s transaction."""
         compiled = Compiled.load(job.inputs["compiledSha256"])
         rows, plan = table.read(self.device, evidence.read(self.surveyed)), Plan.get(self.scope, compiled.plan_id)
         samples = [self._look_up(rows, one, compiled.account.conditions[one.id]) for one in plan.read().samples]

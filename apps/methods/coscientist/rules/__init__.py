@@ -1,1 +1,1 @@
-"""What needs no database."""
+"""Coscientist's logic that needs no database."""

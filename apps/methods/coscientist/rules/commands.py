@@ -54,7 +54,7 @@ class Error(Document):
     wrapped_errors: list["Error"] = []
 
     def diagnostic(self) -> Diagnostic:
-        """The outermost has the line, and the innermost the cause."""
+        """The error as a diagnostic: the line from the outermost error, and the cause from the innermost."""
         cause, line = self, re.search(r"\[line (\d{1,9})\]", self.detail)
         while cause.wrapped_errors:
             cause = cause.wrapped_errors[0]
@@ -109,7 +109,7 @@ class Loaded(Document):
 
 
 class Equipment(Document):
-    """Its ids are new in every analysis and run, so steps name slots and mounts."""
+    """What an analysis or run has loaded. Its ids differ each time, so steps name slots and mounts instead."""
 
     labware: list[Loaded] = []
     modules: list[Loaded] = []
@@ -181,14 +181,14 @@ class Analysis(Equipment):
 
 
 def departure(authorized: Iterable[Step], seen: Iterable[Step], *, whole: bool = True, live: bool = False) -> str:
-    """The first difference, or nothing. In a live run, flow rates follow the very pipette that is fitted."""
+    """Describe the first difference, or return "". `live` ignores flow rates, which depend on the fitted pipette."""
 
-    def gist(step: Step) -> tuple[object, ...]:
+    def comparable(step: Step) -> tuple[object, ...]:
         values = {name: value for name, value in step.values.items() if not (live and name == "flow_rate_ul_s")}
         return step.action, step.place, step.tool, step.above, values, step.action != "comment" and step.note
 
     ahead = iter(authorized)
     for number, step in enumerate(seen, 1):
-        if (wanted := next(ahead, None)) is None or gist(wanted) != gist(step):
+        if (wanted := next(ahead, None)) is None or comparable(wanted) != comparable(step):
             return f"Step {number} is: {step}. Authorised was: {wanted or 'no more'}."
     return f"It ended before: {missing}." if whole and (missing := next(ahead, None)) else ""

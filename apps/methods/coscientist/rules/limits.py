@@ -1,4 +1,4 @@
-"""Hold a plan, and what its protocol did when it was rehearsed, to the declared ranges and supplies."""
+"""Check a plan, and its protocol's dry run, against the declared ranges and supplies."""
 
 import math
 import unicodedata
@@ -16,7 +16,7 @@ def problems(device: Device, plan: ExperimentPlan, steps: Sequence[Step], accoun
 
 
 def needs(device: Device, plan: ExperimentPlan, account: Account) -> dict[str, float]:
-    """Of each supply, the most that the plan, the steps or the number of samples calls for."""
+    """The amount of each supply that a run takes: the most that the plan, the steps or the samples call for."""
     amounts = {
         name: max(plan.supplies.get(name, 0), account.supplies.get(name, 0), supply.per_sample * len(plan.samples))
         for name, supply in device.supplies.items()
@@ -35,7 +35,7 @@ def shortages(needed: Mapping[str, float], left: Mapping[str, float]) -> list[Di
 
 
 def plain(value: Value) -> Value:
-    """The form in which conditions are compared."""
+    """Normalise a condition's value for comparison."""
     if isinstance(value, str):
         return " ".join(unicodedata.normalize("NFKC", value).casefold().split())
     return round(value, 9)

@@ -28,7 +28,7 @@ class Vessel:
 
 
 class Trace:
-    """Every well starts empty but those of the supplies, which never run dry here: they are counted."""
+    """The wells' contents after some steps. Wells start empty, but for supplies, which are unlimited and metered."""
 
     def __init__(self, steps: Iterable[Step], deck: Mapping[str, Labware], supplies: Mapping[str, Supply]) -> None:
         self.used: defaultdict[str, float] = defaultdict(float)
@@ -61,13 +61,13 @@ class Trace:
             for tip in tips:
                 tip.air += volume
         elif step.action in ("aspirate", "dispense", "blow_out"):
-            for tip, well in zip(tips, self._beneath(at.place, len(tips)), strict=False):
+            for tip, well in zip(tips, self._wells_under(at.place, len(tips)), strict=False):
                 if step.action == "aspirate":
                     self._draw(tip, well, volume)
                 else:
                     self._expel(tip, well, tip.volume + tip.air if step.action == "blow_out" else volume)
 
-    def _beneath(self, place: str, channels: int) -> list[str]:
+    def _wells_under(self, place: str, channels: int) -> list[str]:
         slot, _, name = place.partition(":")
         columns = self._deck[slot].columns if slot in self._deck else []
         column = next((column for column in columns if name in column), [name])
@@ -75,7 +75,7 @@ class Trace:
             return [place] * channels
         reached = column[column.index(name) :: max(1, len(column) // CHANNELS)]
         if len(reached) != channels:
-            self._object("unsupported_step", place, f"puts {channels} tips at {place}, where not each has a well")
+            self._add_problem("unsupported_step", place, f"puts {channels} tips at {place}, where not each has a well")
         return [f"{slot}:{well}" for well in reached]
 
     def _draw(self, tip: Vessel, well: str, volume: float) -> None:
@@ -86,7 +86,7 @@ class Trace:
         held = self._wells[well]
         if volume > held.volume + SLACK:
             what = f"draws {spell(volume)} µL from {well}, which is no supply and holds {held.volume:.6g} µL"
-            self._object("supply_unknown", well, what)
+            self._add_problem("supply_unknown", well, what)
         self.history[well].append(f"Step {self._number}: {min(volume, held.volume):.6g} µL drawn.")
         held.pour(tip, volume)
 
@@ -98,7 +98,7 @@ class Trace:
         if source := self._sources.get(well):
             self.used[source] -= parts.pop(source, 0)
             if parts:
-                self._object("supply_spoilt", well, f"puts {', '.join(parts)} into the supply of {source}")
+                self._add_problem("supply_spoilt", well, f"puts {', '.join(parts)} into the supply of {source}")
         elif parts:
             added = ", ".join(f"{part:.6g} µL of {name}" for name, part in parts.items())
             self.history[well].append(f"Step {self._number}: {added} added.")
@@ -106,7 +106,7 @@ class Trace:
             slot, _, name = well.partition(":")
             capacity = self._deck[slot].capacities.get(name) if slot in self._deck else None
             if capacity is not None and self._wells[well].volume > capacity + SLACK:
-                self._object("well_overflow", well, f"fills {well} past its {spell(capacity)} µL")
+                self._add_problem("well_overflow", well, f"fills {well} past its {spell(capacity)} µL")
 
-    def _object(self, code: str, well: str, what: str) -> None:
+    def _add_problem(self, code: str, well: str, what: str) -> None:
         self.problems.setdefault((code, well), Diagnostic(code=code, message=f"Step {self._number} {what}."))

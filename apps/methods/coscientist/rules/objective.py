@@ -25,7 +25,7 @@ def counts(objective: Objective, sample: SampleRecord) -> bool:
 
 
 def estimates(objective: Objective, samples: Iterable[SampleRecord]) -> list[Estimate]:
-    """The best first."""
+    """An estimate for each set of conditions, the best first."""
     groups: dict[frozenset[tuple[str, Value]], tuple[SampleRecord, dict[object, Measurement]]] = {}
     for sample in (sample for sample in samples if counts(objective, sample)):
         alike = frozenset((name, plain(value)) for name, value in sample.conditions.items())
@@ -37,7 +37,7 @@ def estimates(objective: Objective, samples: Iterable[SampleRecord]) -> list[Est
 
 
 def rank(objective: Objective, value: float) -> float:
-    """Less is better."""
+    """A sort key that puts better values first."""
     return -value if objective.direction == "maximize" else value
 
 

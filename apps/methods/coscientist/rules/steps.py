@@ -39,7 +39,7 @@ class Labware(Document):
 
 
 class Rehearsal(Document):
-    """It comes out of a process that ran an agent's code, so we take steps from it, and never a verdict."""
+    """A dry run's output. An agent's code ran in that process, so we take steps from it and never a verdict."""
 
     steps: list[Step]
     diagnostics: list[Diagnostic] = []  # with any, the protocol did not compile
@@ -47,7 +47,7 @@ class Rehearsal(Document):
 
 
 class Account(Document):
-    """What we work out from the steps."""
+    """The conditions, supplies and problems that the server derives from a protocol's steps."""
 
     conditions: dict[str, dict[str, Value]]  # of each sample
     supplies: dict[str, float] = {}

@@ -23,7 +23,7 @@ def key(device: Device, conditions: Mapping[str, Value]) -> tuple[Value, ...]:
 
 
 def read(device: Device, content: bytes) -> Table:
-    """Rows with the same conditions are replicates."""
+    """Parse a CSV table into measurements by their conditions. Rows with the same conditions are replicates."""
     table: Table = {}
     try:
         for line, cells in _rows(content, [*device.parameters, *device.readings]):
@@ -93,7 +93,7 @@ def _condition(cell: str, name: str, line: int, allowed: Range) -> Value:
     with contextlib.suppress(ValueError):
         if allows(allowed, number := _number(cell, name, line)):
             return number
-    # No protocol could ask for it, so a slip of the pen would silently cost a replicate.
+    # No protocol could ask for it, so a typo would silently cost a replicate.
     message = f"has {cell[:40]!r} for {name} in line {line}, and the device allows {describe(allowed)}"
     raise ValueError(f"{message}. Correct the cell, or add it to the choices.")
 

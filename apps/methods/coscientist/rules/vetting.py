@@ -1,4 +1,4 @@
-"""Read an Opentrons protocol without running it.
+"""Static checks of an Opentrons protocol.
 
 It will share a process with the simulator, and later run on the robot. So it is kept to the Protocol API and to
 arithmetic, which shuts the plain ways to forge its steps or to act otherwise on the robot. Python has others: this is a
@@ -25,7 +25,7 @@ _ENCODING = re.compile(r"\A(?:.*\n)?[ \t]*#.*?coding[:=][ \t]*+(?!utf-?8\s)", re
 
 
 def hidden_characters(code: str) -> list[Diagnostic]:
-    """With these, a person would not read what Python reads."""
+    """Find characters and encodings that would make Python read other code than a person sees."""
     found = [
         Diagnostic(code="hidden_character", message=f"Remove the character U+{ord(one):04X}.", line=number)
         for number, line in enumerate(code.removeprefix("\ufeff").replace("\r\n", "\n").split("\n"), 1)
@@ -45,7 +45,7 @@ def objections(code: str) -> list[Diagnostic]:
         return [Diagnostic(code="SyntaxError", message=f"{error.msg}.", line=error.lineno)]
     except (RecursionError, MemoryError):
         return [Diagnostic(code="SyntaxError", message="It is nested too deeply.")]
-    found = {(getattr(node, "lineno", 0), what) for node, what in (*_barred(tree), *_foreign(tree))}
+    found = {(getattr(node, "lineno", 0), what) for node, what in (*_barred(tree), *_forbidden_imports(tree))}
     return [
         Diagnostic(code="not_allowed", message=f"A protocol may not use {what[:300]}.", line=line)
         for line, what in sorted(found)
@@ -61,8 +61,8 @@ def _barred(tree: ast.AST) -> Iterator[tuple[ast.AST, str]]:
             yield from ((node, f"the attribute {name}") for name in names if _BARRED_ATTRIBUTES.fullmatch(name))
 
 
-def _foreign(tree: ast.AST) -> Iterator[tuple[ast.AST, str]]:
-    """Of the API's modules it may take only classes and constants, since their other names lead to every module."""
+def _forbidden_imports(tree: ast.AST) -> Iterator[tuple[ast.AST, str]]:
+    """Find forbidden imports. The API's modules may give only classes and constants: other names reach any module."""
     modules, nodes = set[str](), list(ast.walk(tree))
     for node in nodes:
         for name in node.names if isinstance(node, ast.Import | ast.ImportFrom) else ():
