@@ -102,7 +102,7 @@ class Group:
         self.command(kind, **options)(lambda **given: self._call_and_show(kind, given))
 
     def shows(self, *kinds: type[Arguments]) -> Callable[[Presenter], Presenter]:
-        """Say how these operations' replies are printed. By default each field is."""
+        """Say how these replies are printed. By default a list is a table, and anything else its fields."""
 
         def register(presenter: Presenter) -> Presenter:
             self._presenters |= dict.fromkeys(kinds, presenter)
@@ -141,7 +141,13 @@ class Group:
         return self.app
 
     def _call_and_show(self, kind: type[Arguments], given: dict[str, Any]) -> None:
-        self._presenters.get(kind, output.show)(call(kind, **given))
+        reply = call(kind, **given)
+        if kind in self._presenters:
+            self._presenters[kind](reply)
+        elif list(reply) == ["count", name := operation_of(kind).collection]:
+            output.show(reply, lambda: output.table(reply[name], [*next(iter(reply[name]), {})], "There are none."))
+        else:
+            output.show(reply)
 
 
 def _place(declared: Sequence[str], command: Any) -> int:
