@@ -1,3 +1,5 @@
+from pydantic import Field
+
 from apps.accounts import masking
 from apps.api.calls import Call, Page
 from apps.api.files import File
@@ -6,17 +8,27 @@ from apps.api.operations import campaigns as ops
 from apps.campaigns import access, status
 from apps.campaigns.attempts import autopilot, compare, consult, resume, steps, submit
 from apps.campaigns.models import Attempt, Campaign
+from apps.campaigns.rules.records import Kind
 from apps.campaigns.schemas import AttemptRecord, Delivered, Listed, Patch, Run, Status, StepRecord
 from apps.campaigns.setup import start
 from apps.campaigns.setup.scaffold import scaffold
 from apps.campaigns.setup.starter import Scaffolded
 from apps.campaigns.storage import drift, export
+from apps.schemas import Document
 
 PATCH_PAGE = 6000  # characters
 
 
 class PatchPage(Patch):
     next_offset: int | None
+
+
+class HistoryEntry(Document):
+    attempt: str
+    hypothesis: str
+    verdict: str | None = None
+    reason: str | None = None
+    gain: float | None = Field(None, description="In per cent, or in the metric's unit if the rule is absolute.")
 
 
 def scaffold_campaign(call: Call[ops.ScaffoldCampaign]) -> Scaffolded:
@@ -63,6 +75,17 @@ def engage_autopilot(call: Call[ops.EngageAutopilot], campaign: Campaign) -> Sta
 
 def list_campaigns(call: Call[ops.ListCampaigns]) -> Page[Listed]:
     return Page(access.find_campaigns(call.caller, call.arguments.session, call.arguments.state), status.listed)
+
+
+def list_history(call: Call[ops.ListHistory], campaign: Campaign) -> Page[HistoryEntry]:
+    scores = not drift.check(campaign, thorough=False)
+
+    def entry(attempt: Attempt) -> HistoryEntry:
+        found = status.record_of(campaign, attempt, scores=scores).assessment
+        judged = {"verdict": found.verdict, "reason": found.reason, "gain": found.gain} if found else {}
+        return HistoryEntry.model_validate({"attempt": str(attempt), "hypothesis": attempt.note, **judged})
+
+    return Page(campaign.attempts.exclude(kind=Kind.CHECK), entry)
 
 
 def list_attempts(call: Call[ops.ListAttempts], campaign: Campaign) -> Page[AttemptRecord]:

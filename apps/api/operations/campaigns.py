@@ -91,6 +91,11 @@ class ListCampaigns(Arguments):
     state: Literal["active", "blocked", "completed"] | None = None
 
 
+@operation(f"GET {ONE}/history", tool="campaigns/campaign_history", command="campaign history")
+class ListHistory(Arguments):
+    """Each round's hypothesis, verdict and gain, and the final's, oldest first."""
+
+
 @operation(f"GET {ONE}/attempts")
 class ListAttempts(Arguments):
     """Its checks, rounds and final."""
