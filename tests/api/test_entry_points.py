@@ -66,6 +66,7 @@ TABLE = [
     Row(experiments.SummariseUsage, {"days": 0}, {"code": "invalid_arguments"}),
     Row(campaigns.GetCampaign, {}, {"completed_rounds": 1}),
     Row(campaigns.ListCampaigns, {"state": "active"}, {"count": 1}),
+    Row(campaigns.ListHistory, {}, {"count": 1}),
     Row(campaigns.ResumeCampaign, {"reason": "Mended."}, {"code": "not_blocked"}),
     Row(campaigns.RecoverCampaign, {}, {"next_action": "round"}),
     Row(campaigns.SubmitFinal, {}, {"code": "reason_required"}),

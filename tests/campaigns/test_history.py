@@ -46,6 +46,19 @@ def test_a_final_lists_the_earlier_ones_that_its_reader_may_see(campaign_driver,
     assert ids[0] not in (campaign_driver.campaign.path / "summary.json").read_text()
 
 
+def test_the_history_gives_each_hypothesis_with_its_verdict_and_gain(campaign_driver, cli):
+    campaign_driver.edit(10).start().check()
+    campaign_driver.edit(12).round(hypothesis="Add work")
+    campaign_driver.edit(5).round(hypothesis="Halve it")
+    campaign_driver.edit(4).submit(hypothesis="Not measured yet")
+    rows = cli.run("campaign", "history", "--directory", campaign_driver.directory)["history"]
+    assert [(row["attempt"], row["hypothesis"], row["verdict"], row["gain"]) for row in rows] == [
+        ("Round 1", "Add work", "FAIL", pytest.approx(-20)),
+        ("Round 2", "Halve it", "PASS", pytest.approx(50)),
+        ("Round 3", "Not measured yet", None, None),
+    ]
+
+
 def judged_by_version_1(number):
     choose = random.Random(number).choice
     told, real, noise = choose([1, 0.9, 0.5, 0.02]), choose([1, 0.97, 0.5]), choose([0, 0.02, 0.3])

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from tests import clis, sample
+from tests.agents.live_agent_server import LiveAgentServer
 from tests.agents.model import Call, found
-from tests.agents.stage import Stage
 from tests.programs import need
 from tests.slurm import Slurm
 
@@ -38,12 +38,12 @@ def researcher():
 
 
 def test_beat_wakes_a_real_agent(slurm, tmp_path):
-    with Stage(tmp_path, SLURM_CONF=str(slurm.config), SCIENCEEVOLVE_SII_REFRESH_MS="1000") as stage:
-        stage.lab.run("platform", "set", "slurm", "outside_sandbox=true")
-        stage.profile("worker", "claude")
-        stage.until(task := stage.task("study", researcher(), "worker"), "waiting", turns=1)
+    with LiveAgentServer(tmp_path, SLURM_CONF=str(slurm.config), SCIENCEEVOLVE_SII_REFRESH_MS="1000") as server:
+        server.lab.run("platform", "set", "slurm", "outside_sandbox=true")
+        server.profile("worker", "claude")
+        server.until(task := server.task("study", researcher(), "worker"), "waiting", turns=1)
         Path(task["directory"], "go").touch()
-        stage.until(task, "completed", turns=2)
+        server.until(task, "completed", turns=2)
 
 
 def test_accounting_tells_what_the_queue_and_the_records_no_longer_do(slurm, agent, api):

@@ -1,6 +1,7 @@
 """Each release keeps a small lab here, made by scripts/keep-release. Every later one must open them all."""
 
 import json
+import sqlite3
 import sys
 from pathlib import Path
 
@@ -33,3 +34,29 @@ def test_it_opens(release, tmp_path):
     for folder, digest in expected["root_digests"].items():
         for home in (as_made, lab.home):
             assert (verdict := verify(home / folder, digest)).verified, verdict.message
+
+
+def test_what_release_0_1_0_hid_from_sandboxes_stays_private(tmp_path):
+    lab = Lab(tmp_path)
+    lab.home.mkdir()
+    archive.unpack(HERE / "0.1.0/lab.tar.gz", lab.home)
+    database = sqlite3.connect((lab.home / "database.dump").rename(lab.home / "db.sqlite3"))
+    database.executescript(f"""
+        UPDATE campaigns_campaign SET directory = '{lab.home}/' || id;
+        UPDATE campaigns_campaign
+        SET directory = '/data/campaign',
+            plan_json = json_set(plan_json, '$.holdout', json('{{"source": "/data/held"}}'))
+        WHERE id = (SELECT min(id) FROM campaigns_campaign);
+        UPDATE benchmarks_packfolder SET path = '/data/packs';
+        UPDATE methods_scope SET secrets = '["/data/scorer.py"]';
+    """)
+    with lab.spawn("manage", "migrate") as migrating:
+        migrating.communicate()
+    [(project,)] = database.execute("SELECT id FROM projects_project")
+    assert database.execute("SELECT path, kind, project_id FROM projects_privatepath ORDER BY path").fetchall() == [
+        ("/data/campaign", "records", project),
+        ("/data/held", "secret", project),
+        ("/data/packs", "secret", None),
+        ("/data/scorer.py", "secret", project),
+    ]
+    database.close()
