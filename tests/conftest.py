@@ -21,6 +21,7 @@ from tests.command_line import CommandLine
 from tests.disk import disk  # noqa: F401 - a fixture
 from tests.fake_agents import FakeAgents, Outsider
 from tests.programs import browser, need, page, postgres, provisioner  # noqa: F401 - fixtures
+from tests.quick import Quick
 from tests.runners import channel
 from tests.sshd import link, machine, sshd  # noqa: F401 - fixtures
 
@@ -46,6 +47,12 @@ LONGEST = [
 def pytest_addoption(parser):
     parser.addoption("--all", action="store_true", help="also run the tests that install packages, and allow no skip")
     parser.addoption("--slow", action="store_true", help="also run the longest tests, and others at full size")
+    parser.addoption("--quick", action="store_true", help="run only the short tests that start no process")
+
+
+def pytest_configure(config):
+    if config.getoption("--quick"):
+        config.pluginmanager.register(Quick())
 
 
 @pytest.hookimpl(trylast=True)
