@@ -14,10 +14,10 @@ from django.utils import timezone
 from apps.accounts.users import Caller
 from apps.agents.models import Task
 from apps.campaigns import access
-from apps.campaigns.attempts import blocks, budget
+from apps.campaigns.attempts import budget
 from apps.campaigns.models import Attempt, Campaign, Pilot
 from apps.campaigns.rules.plan import FORMAT_VERSION
-from apps.campaigns.rules.records import Assessment, EvidenceLink, Judgement, Kind, Phase, Verdict
+from apps.campaigns.rules.records import Assessment, EvidenceLink, Judgement, Kind, Order, Phase, Verdict
 from apps.campaigns.schemas import AttemptRecord, Best, Listed, NextAction, Pending, Status, Summary
 from apps.campaigns.storage import drift, earlier_finals, folder
 from apps.errors import Refusal
@@ -169,7 +169,7 @@ def _pending(attempt: Attempt, execution: Execution | None, piloted: bool, absen
         progress = execution.waiting_for.removesuffix(".") or "Waiting for the machine"
     elif execution and execution.state == Execution.State.RUNNING:
         steps = execution.block["steps"]
-        order = blocks.order_of(steps[min(execution.steps_done, len(steps) - 1)])
+        order = Order.from_label(steps[min(execution.steps_done, len(steps) - 1)]["label"])
         plan = attempt.campaign.plan
         of = "" if attempt.kind == Kind.CHECK else f" of {'' if plan.repetitions else 'at most '}{plan.most_pairs}"
         progress = {

@@ -1,6 +1,7 @@
 """Between the rules and the Runner: orders become a block, and a block's records become saved steps."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 from django.db.models import QuerySet
@@ -19,7 +20,7 @@ from apps.projects.storage import sandboxes, snapshot
 from apps.runners import transport
 from apps.runners.daemon import wire
 from apps.runners.daemon.execution import results
-from apps.runners.models import LOCAL, Execution, Step
+from apps.runners.models import LOCAL, Execution
 from apps.runners.running import logs
 
 # Names of one length: the size of the environment shifts the stack, which alone can change a timing.
@@ -68,30 +69,33 @@ def executions_of(attempt: Attempt) -> QuerySet[Execution]:
 
 
 def saved(plan: Plan, execution: Execution) -> SavedBlock:
-    wanted = [order_of(step) for step in execution.block["steps"]]
-    rows = list(execution.steps.all())
+    """An Execution's records as the rules read them, with the end of the log of each step that may have failed."""
+    record = describe(execution)
+    block = from_record(record, evidence.read)
+    # The Runner ends a block at a step, or a concurrent pair, that goes wrong. But it knows nothing of outputs.
+    lacking = [index for index, step in enumerate(block.steps) if _lacks_outputs(plan, step)][:1]
+    for wrong in {*lacking, *range(len(block.steps))[-2 if block.orders[0].concurrent else -1 :]}:
+        block.steps[wrong] = dataclasses.replace(block.steps[wrong], log_tail=_log_tail(record["steps"][wrong]))
+    return block
+
+
+def from_record(record: dict[str, Any], read_result: Callable[[str], bytes]) -> SavedBlock:
+    """Parse one block of execution.json. `read_result` takes a result's hash."""
+    wanted = [Order.from_label(label) for label in (*record["steps"], *record["unrun"])]
     steps = [
         SavedStep(
-            order=wanted[row.index],
-            exit_code=row.exit_code,
-            seconds=row.seconds,
-            result=evidence.read(row.result_id) if row.result_id else None,
-            result_problem=row.result_problem,
-            changed=tuple(locate(path)[1] for path in row.changed),
-            changed_by=None if row.changed_by is None else wanted[row.changed_by],
-            usage=row.usage,
+            order=order,
+            exit_code=step["exit_code"],
+            seconds=step["seconds"],
+            result=read_result(step["result"]) if step["result"] else None,
+            result_problem=step["result_problem"],
+            changed=tuple(locate(path)[1] for path in step["changed"]),
+            changed_by=None if step["changed_by"] is None else wanted[step["changed_by"]],
+            usage=step.get("usage"),
         )
-        for row in rows
+        for order, step in zip(wanted, record["steps"], strict=False)
     ]
-    # The Runner ends a block at a step, or a concurrent pair, that goes wrong. But it knows nothing of outputs.
-    lacking = [index for index, step in enumerate(steps) if _lacks_outputs(plan, step)][:1]
-    for wrong in {*lacking, *range(len(steps))[-2 if wanted[0].concurrent else -1 :]}:
-        steps[wrong] = dataclasses.replace(steps[wrong], log_tail=_log_tail(rows[wrong]))
-    return SavedBlock(wanted, steps, execution.ending)
-
-
-def order_of(step: wire.Step) -> Order:
-    return Order.from_label(step["label"])
+    return SavedBlock(wanted, steps, record["ending"])
 
 
 def locate(tree_path: str) -> tuple[Side, str]:
@@ -142,8 +146,8 @@ def _lacks_outputs(plan: Plan, step: SavedStep) -> bool:
     return False
 
 
-def _log_tail(row: Step) -> str:
-    tails = [logs.stored(sha256).strip()[-TAIL_CHARACTERS:] for sha256 in (row.stdout_id, row.stderr_id)]
+def _log_tail(step: dict[str, Any]) -> str:
+    tails = [logs.stored(step[stream]).strip()[-TAIL_CHARACTERS:] for stream in ("stdout", "stderr")]
     return "\n".join(filter(None, tails))
 
 

@@ -7,7 +7,7 @@ from apps.campaigns.attempts import blocks
 from apps.campaigns.rules import judge
 from apps.campaigns.rules.measuring import outputs
 from apps.campaigns.rules.plan import Plan
-from apps.campaigns.rules.records import Judgement, Kind, Order, SavedBlock, SavedStep, Verdict
+from apps.campaigns.rules.records import Judgement, Kind, Verdict
 from apps.campaigns.schemas import Observation
 
 # The server gave up for a cause that lies outside the steps' records. That claims nothing.
@@ -30,7 +30,7 @@ def flaw(
         observation.error or told.assessment.reason in OUTSIDE_CAUSES
     ):
         return ""
-    saved = [_saved(block, results) for block in described]
+    saved = [blocks.from_record(block, results.__getitem__) for block in described]
     for number, block in enumerate(saved):
         if judge.next_move(plan, facts, saved[:number]) != block.orders:
             return f"rests on a block of steps, number {number + 1}, that the rules did not call for"
@@ -62,24 +62,6 @@ def _broken_succession(plan: Plan, observation: Observation, earlier: list[Obser
     if finals and facts.rules_version > 1 and facts.seed != finals[-1].facts.seed:
         return "did not keep the seeds of the final's earlier try"
     return ""
-
-
-def _saved(block: dict[str, Any], results: Mapping[str, bytes]) -> SavedBlock:
-    wanted = [Order.from_label(label) for label in (*block["steps"], *block["unrun"])]
-    steps = [
-        SavedStep(
-            order=order,
-            exit_code=step["exit_code"],
-            seconds=step["seconds"],
-            result=results[step["result"]] if step["result"] else None,
-            result_problem=step["result_problem"],
-            changed=tuple(blocks.locate(path)[1] for path in step["changed"]),
-            changed_by=None if step["changed_by"] is None else wanted[step["changed_by"]],
-            usage=step.get("usage"),
-        )
-        for order, step in zip(wanted, block["steps"], strict=False)
-    ]
-    return SavedBlock(wanted, steps, block["ending"])
 
 
 def _substance(judgement: Judgement) -> dict[str, Any]:
