@@ -33,7 +33,7 @@ def prompt(job: DispatchJob, work: str, *, at_console: bool) -> str:
         f"This is the dispatch job {job.id}. Do the work in this conversation, and do not hand it on.",
         "",
         f"- Product: ScienceDiscovery {job.product_version}",
-        *[f"- Task pack: {job.pack}, version {job.pack_version}"] * bool(job.pack),
+        *([f"- Task pack: {job.pack}, version {job.pack_version}"] if job.pack else []),
         f"- Entry point: {entry}",
         f"- Workspace: {job.workspace}",
         f"- Environment: the Session {job.session_id}. Its server is {machine['platform']} on "

@@ -122,14 +122,11 @@ def unregister(caller: Caller, named: str) -> None:
 
 
 def _pack_folders(root: Path) -> list[Path]:
-    """A folder with no pack in it counts as one itself, so that reading it says what is wrong."""
-    inner = [] if os.path.lexists(root / "task.json") else sorted({path.parent for path in _marks(root)})
-    return inner or [root]
-
-
-def _marks(root: Path) -> list[Path]:
+    """The packs in a folder. One with none counts as a pack itself, so that reading it says what is wrong."""
+    if os.path.lexists(root / "task.json"):
+        return [root]
     try:
-        found = [path for name in ("task.json", "TASK.md") for path in root.glob(f"[!.]*/{name}")]
-        return [path for path in found if not path.parent.is_symlink()]
-    except OSError:  # a stale mount, for one, must not take the other packs with it
-        return []
+        found = {path.parent for name in ("task.json", "TASK.md") for path in root.glob(f"[!.]*/{name}")}
+        return sorted(folder for folder in found if not folder.is_symlink()) or [root]
+    except OSError:  # a stale mount, for example, must not hide the packs of other folders
+        return [root]

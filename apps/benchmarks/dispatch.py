@@ -43,10 +43,9 @@ def visible_jobs(caller: Caller) -> QuerySet[DispatchJob]:
 
 
 def get_job(caller: Caller, job_id: str) -> DispatchJob:
-    job = visible_jobs(caller).filter(pk=job_id).first()
-    if job is None:
-        raise NotFound("job_not_found", f"You have no dispatch job with the id {job_id!r}.")
-    return job
+    if job := visible_jobs(caller).filter(pk=job_id).first():
+        return job
+    raise NotFound("job_not_found", f"You have no dispatch job with the id {job_id!r}.")
 
 
 def prepare(caller: Caller, given: PrepareArguments) -> Prepared:
@@ -118,20 +117,17 @@ def record(caller: Caller, job: DispatchJob, given: RecordArguments) -> Job:
 def admit(job: DispatchJob, session: Session, origin: Origin | None, max_minutes: float | None) -> None:
     """Would such a campaign be the one that the job asks for?"""
     found = f"{origin.name} {origin.version}" if origin else "no pack"
-    refusals = {
-        ("not_dispatched", "The job has not been dispatched."): job.state == State.PREPARED,
-        ("other_project", "The job is of another Project."): session.project_id != job.stream,
-        ("version_differs", f"The job is for ScienceDiscovery {job.product_version}, and this is {__version__}."): (
-            job.product_version != __version__
-        ),
-        ("version_differs", f"The job is for {job.pack} {job.pack_version}, and this is {found}."): (
-            job.pack and found != f"{job.pack} {job.pack_version}"
-        ),
-        ("over_budget", f"The job allows {job.max_minutes:g} minutes."): (max_minutes or 0) > job.max_minutes,
-    }
-    for refusal, applies in refusals.items():
-        if applies:
-            raise Conflict(*refusal)
+    if job.state == State.PREPARED:
+        raise Conflict("not_dispatched", "The job has not been dispatched.")
+    if session.project_id != job.stream:
+        raise Conflict("other_project", "The job is of another Project.")
+    if job.product_version != __version__:
+        message = f"The job is for ScienceDiscovery {job.product_version}, and this is {__version__}."
+        raise Conflict("version_differs", message)
+    if job.pack and found != f"{job.pack} {job.pack_version}":
+        raise Conflict("version_differs", f"The job is for {job.pack} {job.pack_version}, and this is {found}.")
+    if (max_minutes or 0) > job.max_minutes:
+        raise Conflict("over_budget", f"The job allows {job.max_minutes:g} minutes.")
 
 
 def link(caller: Caller, job: DispatchJob, campaign: Campaign) -> None:

@@ -69,12 +69,10 @@ def _lacking_there(
 ) -> list[str]:
     if not (names := _packages(pack)):
         return []
-    probe_id, machine = (
-        new_id("cmd"),
-        transport.machine(runner),
-    )  # as a command, the reconciler sees it through
+    probe_id = new_id("cmd")  # a command's id, so that the reconciler of commands finishes it
+    machine, flags = transport.machine(runner), ["-I"] if pack.uses_kit else []
     job = wire.Job(
-        argv=[around.python, *["-I"] * pack.uses_kit, "-c", PROBE, *names],
+        argv=[around.python, *flags, "-c", PROBE, *names],
         cwd=wire.job_tmp_path(machine["data_dir"], probe_id),
         env={"PYTHONUSERBASE": f"{machine['account_home']}/.local", **around.env},
         writes=[],

@@ -28,9 +28,8 @@ class Group:
     def describe(self) -> Comparison:
         conditions: dict[tuple[str, str, bool, str], list[Campaign]] = defaultdict(list)
         for campaign in self.campaigns:
-            conditions[campaign.agent, campaign.model, campaign.plan.knowledge, campaign.plan.condition].append(
-                campaign
-            )
+            plan = campaign.plan
+            conditions[campaign.agent, campaign.model, plan.knowledge, plan.condition].append(campaign)
         return Comparison(
             terms_sha256=self.terms_sha256,
             pack_version=self.plan.origin.version if self.plan.origin else "",

@@ -82,11 +82,9 @@ def run(caller: Caller, given: PackRunArguments, task: Task | None = None) -> At
     settings = _settings(caller, session, pack, given, name=pack.title, repo=str(source or pack.folder / "baseline"))
     _require_ready(caller, session, pack, settings)
     frozen = _material(pack, source or session.workspace)
-    candidate = (
-        material.take(caller, session, source, frozen.include, material.cache_dirs(settings))
-        if source
-        else frozen.baseline
-    )
+    candidate = frozen.baseline
+    if source:
+        candidate = material.take(caller, session, source, frozen.include, material.cache_dirs(settings))
     return submit.submit_run(caller, start.start(caller, settings, frozen, one_off=True), candidate, task)
 
 

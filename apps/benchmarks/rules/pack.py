@@ -5,11 +5,10 @@ import json
 import os
 import stat
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from apps.benchmarks.rules.manifest import Manifest, Requires
+from apps.benchmarks.rules.manifest import Manifest
 from apps.errors import Invalid
 from apps.projects.storage import files
 from apps.projects.storage.snapshot_rules import is_litter
@@ -23,15 +22,10 @@ FOLDERS = ("baseline", "checks", "holdout", "answers")
 HOLDOUT_CASES = "holdout/cases.json"
 
 
-@dataclass(frozen=True)
-class Pack:
+class Pack(Manifest):
+    """A task pack: its task.json, and what else its folder holds."""
+
     folder: Path
-    id: str
-    version: str
-    title: str
-    summary: str
-    candidate_files: list[str]
-    requires: Requires
     task: str
     holdout: Path | None
     answers: Path | None
@@ -57,25 +51,20 @@ def read(folder: Path) -> Pack:
         raise _broken(folder, "TASK.md", "it must describe the task, in UTF-8 text")
 
     uses_kit, has_holdout = "optimization.py" in found, _holds(found, "holdout")
-    requires, settings = manifest.requires, manifest.defaults
+    settings = manifest.defaults
     protocol = {name: folder / name for name in found if name == "optimization.py" or name.startswith("checks/")}
     if uses_kit:
         if has_holdout:
             _check_holdout_cases(folder)
-        modules = list(dict.fromkeys([*requires.python_modules, "numpy"]))
-        requires = requires.model_copy(update={"python_modules": modules})
+        modules = list(dict.fromkeys([*manifest.requires.python_modules, "numpy"]))
+        manifest.requires = manifest.requires.model_copy(update={"python_modules": modules})
         settings = _kit_settings(has_holdout) | settings
         protocol |= {f"kit/{source.name}": source for source in sorted(KIT.glob("*.py"))}
     elif missing := [key for key in ("measure_command", "quality_command") if not settings.get(key)]:
         raise _broken(folder, "task.json", f"with no optimization.py, defaults must give {' and '.join(missing)}")
-    return Pack(
+    return Pack.model_construct(
+        **dict(manifest),
         folder=folder,
-        id=manifest.id,
-        version=manifest.version,
-        title=manifest.title,
-        summary=manifest.summary,
-        candidate_files=manifest.candidate_files,
-        requires=requires,
         task=task,
         holdout=folder / "holdout" if has_holdout else None,
         answers=folder / "answers" if _holds(found, "answers") else None,
