@@ -30,17 +30,15 @@ def find_runs(caller: Caller, session_id: str | None = None) -> QuerySet[Campaig
 
 
 def get_run(caller: Caller, run_id: str) -> Campaign:
-    run = find_runs(caller).filter(pk=run_id).first()
-    if run is None:
-        raise NotFound("run_not_found", f"You have no run with the id {run_id!r}. `run` prints it as `id`.")
-    return run
+    if run := find_runs(caller).filter(pk=run_id).first():
+        return run
+    raise NotFound("run_not_found", f"You have no run with the id {run_id!r}. `run` prints it as `id`.")
 
 
 def get_campaign(caller: Caller, campaign_id: str) -> Campaign:
-    campaign = visible_campaigns(caller).filter(pk=campaign_id).first()
-    if campaign is None:
-        raise NotFound("campaign_not_found", f"You have no campaign with the id {campaign_id!r}.")
-    return campaign
+    if campaign := visible_campaigns(caller).filter(pk=campaign_id).first():
+        return campaign
+    raise NotFound("campaign_not_found", f"You have no campaign with the id {campaign_id!r}.")
 
 
 def named_campaign(caller: Caller, campaign_id: str | None, directory: str | None) -> Campaign:
@@ -55,10 +53,9 @@ def named_campaign(caller: Caller, campaign_id: str | None, directory: str | Non
 
 
 def get_attempt(campaign: Campaign, attempt_id: str) -> Attempt:
-    attempt = campaign.attempts.filter(pk=attempt_id).first()
-    if attempt is None:
-        raise NotFound("attempt_not_found", f"This campaign has no attempt with the id {attempt_id!r}.")
-    return attempt
+    if attempt := campaign.attempts.filter(pk=attempt_id).first():
+        return attempt
+    raise NotFound("attempt_not_found", f"This campaign has no attempt with the id {attempt_id!r}.")
 
 
 def campaign_in(caller: Caller, directory: Path) -> Campaign:

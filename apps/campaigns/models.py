@@ -74,6 +74,10 @@ class Campaign(models.Model):
         return Path(self.directory)
 
     @property
+    def url(self) -> str:
+        return f"{settings.PUBLIC_URL}/campaigns/{self.id}"  # reverse() would import every view
+
+    @property
     def stream(self) -> str:
         return self.session.project_id
 

@@ -6,7 +6,6 @@ import logging
 from collections.abc import Sequence
 from datetime import timedelta
 
-from django.conf import settings
 from django.db import OperationalError, transaction
 from django.db.models import Max
 from django.utils import timezone
@@ -98,9 +97,9 @@ def summarise(campaign: Campaign) -> Summary:
 
 def record_of(campaign: Campaign, attempt: Attempt, *, scores: bool) -> AttemptRecord:
     judgement = Judgement.model_validate(attempt.outcome) if attempt.outcome else None
-    if judgement and not scores:
-        # An attempt that met the drift itself has no score, and says what happened.
-        judgement = judgement if judgement.assessment.reason == "drift" else None
+    # An attempt that met the drift itself has no score to hide, and says what happened.
+    if judgement and not scores and judgement.assessment.reason != "drift":
+        judgement = None
     if judgement:
         path = f"{campaign.directory}/{attempt.folder}/observation.json"
         judgement.assessment.evidence = EvidenceLink(path=path, sha256=str(attempt.observation_id))
@@ -216,7 +215,7 @@ def _status(campaign: Campaign, pending: Attempt | None, drifted: str) -> Status
         include=plan.include,
         cache_dirs=plan.cache_dirs,
         runner=plan.runner,
-        url=f"{settings.PUBLIC_URL}/campaigns/{campaign.id}",  # reverse() would import every view
+        url=campaign.url,
         state=Campaign.State.BLOCKED.value if drifted else campaign.state,
         next_action=next_action,
         message=message,
@@ -248,9 +247,9 @@ def _next(campaign: Campaign, pending: Attempt | None, drifted: str) -> tuple[Ne
     if drifted:
         way_out = "Start a new campaign" if campaign.drifted else "Put them back as they were, or start a new campaign"
         return "start_new", f"Frozen files were changed, so no score is shown. {way_out}."
-    if campaign.state == Campaign.State.COMPLETED and campaign.one_off:
-        return "report", "The comparison has its verdict."
     if campaign.state == Campaign.State.COMPLETED:
+        if campaign.one_off:
+            return "report", "The comparison has its verdict."
         return "report", "The campaign is complete. Claim what the final says, and nothing more."
     if not pending and transport.is_gone(campaign.plan.runner):
         return "start_new", RUNNER_DELETED

@@ -78,10 +78,11 @@ def _store(caller: Caller, seen: Campaign, arguments: AutoArguments, desk: Path)
 def _prompt(campaign: Campaign) -> str:
     plan, left = campaign.plan, campaign.plan.rounds - campaign.completed_rounds
     rounds = f"Exactly {left} more" if plan.round_mode == "exact" else f"At most {left} more"
+    to_read = "TASK.md and GUIDE.md" if plan.task_sha256 else "GUIDE.md"
     lines = [
         f"Take the campaign {campaign.id} to its final. Its protocol is frozen.",
         f"Goal: {plan.metric.direction} {plan.metric.name}, without losing quality.",
-        f"Read {'TASK.md and ' * bool(plan.task_sha256)}GUIDE.md first. protocol/ is a copy of the scripts that judge.",
+        f"Read {to_read} first. protocol/ is a copy of the scripts that judge.",
         f"Edit the best code so far in candidate/. Only these may change: {', '.join(plan.include)[:2000]}.",
         f"The protocol's interpreter is {plan.python}.",
         "For each round, make one change and call campaign_round with campaign_id and a hypothesis. Then end your turn "

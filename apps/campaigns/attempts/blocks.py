@@ -59,8 +59,9 @@ def compose(attempt: Attempt, wanted: list[Order], reading: Reading) -> wire.Blo
         block["cwd"], block["keep_apart"] = plan.repo, attempt.facts.keep_apart
     if pairing.holds_one_core(reading, wanted, machine_has_gpus=bool(machine["gpus"])):
         block["cpus"] = 1
-    for step in block["steps"][::2] if wanted[0].concurrent else ():
-        step["beside_next"] = True
+    if wanted[0].concurrent:
+        for step in block["steps"][::2]:
+            step["beside_next"] = True
     return block
 
 
@@ -215,9 +216,9 @@ def _step(attempt: Attempt, order: Order, data_dir: str) -> wire.Step:
             argv=commands.fill(plan.score_command, values | {"result": result}),
             env={"PYTHONPATH": ":".join(filter(None, [path(SITE), plan.env.get("PYTHONPATH")]))},
             tree=PROTOCOL,
-            reads=[SITE, PROTOCOL, *[HOLDOUT] * bool(plan.holdout), *[ANSWERS] * bool(plan.answers)],
+            reads=[SITE, PROTOCOL, *([HOLDOUT] if plan.holdout else []), *([ANSWERS] if plan.answers else [])],
             # An editable install would lead it to the candidate's files in the repo.
-            gaps=[f"{plan.repo}/{name}".removesuffix("/.") for name in plan.include] * (plan.runner == LOCAL),
+            gaps=[f"{plan.repo}/{name}".removesuffix("/.") for name in plan.include] if plan.runner == LOCAL else [],
         )
     if (service := plan.service) and not builds:
         argv = commands.fill(service.command, values)

@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 
-from django.conf import settings
-
 from apps.accounts.users import Caller
 from apps.agents.models import Task
 from apps.campaigns import status
@@ -62,7 +60,7 @@ def _describe(run: Campaign, pending: Pending | None) -> Run:
         name=run.name,
         session_id=run.session_id,
         directory=run.directory,
-        url=f"{settings.PUBLIC_URL}/campaigns/{run.id}",
+        url=run.url,
         attempt_id=attempt.id,
         verdict=attempt.verdict or None,
         progress=pending.progress if pending else None,

@@ -54,7 +54,3 @@ def spending(attempt: Attempt) -> tuple[Usage | None, int]:
         return None, sums["last"] or 0
     usage = Usage(input_tokens=sums["read"], output_tokens=sums["output"], cached_input_tokens=sums["cached"])
     return usage, sums["last"]
-
-
-def count(attempt: Attempt, last_turn: int) -> None:
-    Pilot.objects.filter(task__awaited__target_id=attempt.id, counted__lt=last_turn).update(counted=last_turn)

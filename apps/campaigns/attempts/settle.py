@@ -8,7 +8,7 @@ from django.utils import timezone
 
 from apps.campaigns import status
 from apps.campaigns.attempts import awaitable, blocks, budget, piloting
-from apps.campaigns.models import Attempt, Campaign
+from apps.campaigns.models import Attempt, Campaign, Pilot
 from apps.campaigns.rules.plan import FORMAT_VERSION
 from apps.campaigns.rules.records import Judgement, Kind, Verdict
 from apps.campaigns.schemas import Observation
@@ -53,7 +53,7 @@ def settle(attempt: Attempt, lease: leases.Lease, judgement: Judgement, error: d
         lease.update(verdict=assessment.verdict, outcome=outcome, observation=sha256, settled_at=now)
         Attempt.objects.filter(pk=attempt.pk).update(usage=usage and usage.plain())
         if last_turn:
-            piloting.count(attempt, last_turn)
+            Pilot.objects.filter(task__awaited__target_id=attempt.id, counted__lt=last_turn).update(counted=last_turn)
         if attempt.kind == Kind.CHECK or campaign.drifted:
             pass
         elif assessment.verdict is Verdict.INCONCLUSIVE and attempt.kind != Kind.RUN:
@@ -67,18 +67,13 @@ def settle(attempt: Attempt, lease: leases.Lease, judgement: Judgement, error: d
         campaign.waited_seconds += budget.waited_seconds(blocks.executions_of(attempt))
         campaign.folder_due_at = now
         campaign.save()
-        facts: dict[str, Any] = {
-            "attempt": attempt.id,
-            "title": str(attempt),
-            "verdict": assessment.verdict,
-            "observation": sha256,
-        }
-        events.append(attempt.campaign.stream, campaign.id, "attempt.settled", **facts)
+        facts: dict[str, Any] = {"attempt": attempt.id, "title": str(attempt), "verdict": assessment.verdict}
+        events.append(attempt.campaign.stream, campaign.id, "attempt.settled", **facts, observation=sha256)
         awaitable.post(attempt, campaign, judgement)
         news = {"id": attempt.id, "title": f"{campaign.name}: {attempt}", "verdict": assessment.verdict}
-        blocked = campaign.state == Campaign.State.BLOCKED
-        for kind in ["attempt.settled", *["campaign.needs_person"] * blocked]:
-            webhooks.announce(campaign.stream, kind, page=campaign.get_absolute_url(), **news)
+        webhooks.announce(campaign.stream, "attempt.settled", page=campaign.get_absolute_url(), **news)
+        if campaign.state == Campaign.State.BLOCKED:
+            webhooks.announce(campaign.stream, "campaign.needs_person", page=campaign.get_absolute_url(), **news)
 
     status.write_folder(campaign)
     try:

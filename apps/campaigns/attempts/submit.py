@@ -166,14 +166,16 @@ def _facts(campaign: Campaign, kind: Kind, sha256: str, sandboxed: bool) -> Fact
         facts.rival = Rival(
             attempt_id=best.id, round=best.number, sha256=best.facts.candidate_sha256, interval=interval
         )
-    if kind is Kind.FINAL and latest and campaign.final_has_begun:
+    if kind is not Kind.FINAL:
+        return facts
+    if latest and campaign.final_has_begun:
         # Trying again must never be a way to throw away pairs that looked bad, or a seed that crashed or hung.
         facts.seed = latest.facts.seed
         tried = Observation.model_validate_json(evidence.read(str(latest.observation_id))).judgement
         facts.kept_pairs = [*tried.pairs, *tried.other_pairs]
-    if kind is Kind.FINAL and best:
+    if best:
         facts.warnings += earlier_finals.warnings(campaign, sha256)
-    if kind is Kind.FINAL and not budget.remaining_seconds(campaign):
+    if not budget.remaining_seconds(campaign):
         facts.warnings += ["The final was run after the campaign's time was up."]
     return facts
 
@@ -190,9 +192,8 @@ def _store(caller: Caller, attempt: Attempt, facts: Facts, usage: Usage | None, 
     attempt.tries = alike.filter(number=attempt.number).count() + 1
     if facts.kind is Kind.ROUND:
         campaign.deliveries.filter(round=None).update(round=attempt.number)
-        facts.knowledge = list(
-            dict.fromkeys(campaign.deliveries.filter(round=attempt.number).values_list("context", flat=True))
-        )
+        contexts = campaign.deliveries.filter(round=attempt.number).values_list("context", flat=True)
+        facts.knowledge = list(dict.fromkeys(contexts))
         first = not alike.exists()
         made_by = {"agent": facts.agent, "model": facts.model}
         mixed = {name: label if first or label == getattr(campaign, name) else MIXED for name, label in made_by.items()}

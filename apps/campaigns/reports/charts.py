@@ -105,8 +105,8 @@ def tokens(story: ReportData) -> Figure | None:
     """A round whose usage is unknown leaves a gap."""
     spent: dict[int, int | None] = {}
     for chapter in story.rounds:
-        usage, before = chapter.observation.usage if chapter.observation else None, spent.get(chapter.record.number)
-        spent[chapter.record.number] = (before or 0) + usage.input_tokens + usage.output_tokens if usage else before
+        before = spent.get(chapter.record.number)  # by an earlier try of the same round
+        spent[chapter.record.number] = before if chapter.tokens is None else (before or 0) + chapter.tokens
     if story.round_tokens is None:
         return None
     sums = itertools.accumulate(tokens or 0 for tokens in spent.values())

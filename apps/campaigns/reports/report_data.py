@@ -53,6 +53,11 @@ class AttemptData:
         return self.observation.judgement.assessment if self.observation else None
 
     @property
+    def tokens(self) -> int | None:
+        usage = self.observation.usage if self.observation else None
+        return usage.input_tokens + usage.output_tokens if usage else None
+
+    @property
     def promoted(self) -> bool:
         selection = self.observation.judgement.selection if self.observation else None
         return bool(selection and selection.promoted)
@@ -96,18 +101,17 @@ class ReportData:
 
     @property
     def round_tokens(self) -> int | None:
-        known = [c.observation.usage for c in self.rounds if c.observation and c.observation.usage]
-        return sum(usage.input_tokens + usage.output_tokens for usage in known) if known else None
+        known = [chapter.tokens for chapter in self.rounds if chapter.tokens is not None]
+        return sum(known) if known else None
 
     @property
     def lacks_some_tokens(self) -> bool:
         """Then a sum over the rounds is only a lower bound."""
-        return not all(chapter.observation and chapter.observation.usage for chapter in self.rounds)
+        return any(chapter.tokens is None for chapter in self.rounds)
 
     @property
     def conversation_tokens(self) -> int | None:
-        usage = self.final.observation.usage if self.final and self.final.observation else None
-        return usage.input_tokens + usage.output_tokens if usage else None
+        return self.final.tokens if self.final else None
 
     def chapter(self, record: AttemptRecord) -> AttemptData:
         if not (record.assessment and record.assessment.evidence):
@@ -160,11 +164,8 @@ class ReportData:
         try:
             baseline = snapshot.parse(self.read(self.plan.baseline_sha256, "frozen/baseline.json"))
             lines: list[str] = []
-            paths = [
-                path
-                for path in sorted({*_changes(earlier), *_changes(chapter)})
-                if _changes(earlier).get(path, baseline.get(path)) != _changes(chapter).get(path, baseline.get(path))
-            ]
+            old, new = baseline | _changes(earlier), baseline | _changes(chapter)
+            paths = sorted(path for path in old.keys() | new.keys() if old.get(path) != new.get(path))
             for path in paths[:DIFF_FILES]:
                 before, after = (self._text(side, baseline, path) for side in (earlier, chapter))
                 if before is None or after is None or before == after:
@@ -174,7 +175,8 @@ class ReportData:
         except Conflict as refusal:
             return [f"=== {refusal.message}"]
         more = len(lines) > DIFF_LINES or len(paths) > DIFF_FILES
-        return [line[:500] for line in lines[:DIFF_LINES]] + ([f"=== cut short; {len(paths)} files changed"] * more)
+        shown = [line[:500] for line in lines[:DIFF_LINES]]
+        return [*shown, f"=== cut short; {len(paths)} files changed"] if more else shown
 
     def knowledge(self, chapter: AttemptData) -> list[Context | str]:
         """What was delivered for a round. Text says why one cannot be shown."""

@@ -44,6 +44,9 @@ def freeze(caller: Caller, session: Session, given: StartArguments, material: Ma
     timeout = given.evaluation_timeout_seconds or min(DEFAULT_TIMEOUT_SECONDS, third)
     reserve = timeout if 2 * timeout <= 3 * third else third
     plan = Plan(
+        **given.model_dump(include={"rounds", "round_mode", "max_minutes", "on_crash", "scope", "quality_key"}),
+        **given.model_dump(include={"warmups", "repetitions", "pairing", "allow_setup_cost"}),
+        **given.model_dump(include={"gpus", "shared", "network"}),
         rules_version=RULES_VERSION,
         repo=str(material.repo),
         include=material.include,
@@ -56,27 +59,15 @@ def freeze(caller: Caller, session: Session, given: StartArguments, material: Ma
         cache_dirs=cache_dirs,
         metric=_metric(given),
         guards=[guards.parse(text) for text in given.guard],
-        pairing=given.pairing,
-        network=given.network,
         score_command=argv.get("score"),
         answers=material.answers,
-        quality_key=given.quality_key,
-        scope=given.scope,
         gate=given.min_improvement_pct or given.min_improvement,
-        warmups=given.warmups,
         max_pairs=given.max_pairs or DEFAULT_PAIRS,
-        repetitions=given.repetitions,
-        on_crash=given.on_crash,
-        rounds=given.rounds,
-        round_mode=given.round_mode,
-        max_minutes=given.max_minutes,
         evaluation_timeout_seconds=timeout,
         final_reserve_seconds=reserve if given.final_reserve_seconds is None else given.final_reserve_seconds,
         knowledge=given.knowledge == "on",
         condition=given.condition or "",
         runner=runner,
-        gpus=given.gpus,
-        shared=given.shared,
         prefix=around.prefix.path,
         revision_id=around.prefix.revision and around.prefix.revision.id,
         python=around.python,
@@ -87,7 +78,6 @@ def freeze(caller: Caller, session: Session, given: StartArguments, material: Ma
         outputs=_outputs(given),
         holdout=material.holdout,
         service=_service(given, argv),
-        allow_setup_cost=given.allow_setup_cost,
         isolated_judge=material.isolated_judge,
         in_place=material.in_place and InPlace(baseline_command=argv["baseline"]),
         origin=material.origin,
@@ -130,6 +120,7 @@ def _commands(given: StartArguments, material: Material) -> dict[str, list[str]]
 
 def _lack(placeholder: str, command: str, given: StartArguments, material: Material) -> str:
     judges = command in ("measure", "quality", "score")
+    has_service = given.service_command and command not in ("build", "score")
     lacks = {
         "no input has that name": placeholder.startswith("input:") and placeholder[6:] not in given.input,
         "two commands have no copies": placeholder in ("candidate", "baseline") and material.in_place,
@@ -142,8 +133,7 @@ def _lack(placeholder: str, command: str, given: StartArguments, material: Mater
         "outputs pass only from the measure command to a score command": (
             placeholder == "outputs" and not (given.score_command and command in ("measure", "score"))
         ),
-        "no service runs beside it": placeholder == "port"
-        and (command in ("build", "score") or not given.service_command),
+        "no service runs beside it": placeholder == "port" and not has_service,
         "its clients write the results": placeholder == "result" and command == "service",
     }
     return next((why for why, applies in lacks.items() if applies), "")

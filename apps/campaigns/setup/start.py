@@ -30,10 +30,8 @@ def start(
 ) -> Campaign:
     """With `ready_made`, the arguments' own repo, protocol and other paths are not read."""
     session = organise.session_for_work(caller, arguments.session)
-    sent = [
-        arguments.model_dump(exclude_defaults=True),
-        ready_made and ready_made.in_place and ready_made.in_place.plain(),
-    ]
+    in_place = ready_made.in_place if ready_made else None
+    sent = [arguments.model_dump(exclude_defaults=True), in_place.plain() if in_place else None]
     request = (f"{session.id}:{'runs' if one_off else 'campaigns'}", arguments.request_id, sent)
     receipt = requests.replay(*request)
     if receipt is None:
@@ -41,15 +39,12 @@ def start(
             id=new_id("run" if one_off else "cmp"), session=session, created_by=caller.user, one_off=one_off
         )
         repo = ready_made.repo if ready_made else material.folder(caller, session, arguments.repo, "repo", reading=True)
-        protocol = (
-            material.folder(caller, session, arguments.protocol, "protocol", reading=True)
-            if arguments.protocol
-            else None
-        )
+        protocol = None
+        if arguments.protocol:
+            protocol = material.folder(caller, session, arguments.protocol, "protocol", reading=True)
         campaign.directory = str(_new_directory(caller, campaign, arguments.directory, repo, protocol))
-        campaign.name = arguments.name or declared.name_after(
-            *[campaign.path] * bool(arguments.directory), repo, repo.parent
-        )
+        named_folders = [campaign.path] if arguments.directory else []
+        campaign.name = arguments.name or declared.name_after(*named_folders, repo, repo.parent)
         plan = freeze(caller, session, arguments, ready_made or material.named(caller, session, arguments))
         campaign.plan_json, campaign.origin = plan.plain(), plan.origin.name if plan.origin else ""
         campaign.agent, campaign.model = plan.agent, plan.model

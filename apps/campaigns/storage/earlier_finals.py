@@ -1,6 +1,5 @@
 """Other finals of the same baseline, protocol and candidate. One that is tried until it passes claims much less."""
 
-from django.conf import settings
 from django.db.models import QuerySet
 
 from apps.campaigns.models import Campaign
@@ -48,7 +47,7 @@ def _describe(other: Campaign) -> EarlierFinal:
     return EarlierFinal(
         campaign_id=other.id,
         name=other.name,
-        url=f"{settings.PUBLIC_URL}/campaigns/{other.id}",
+        url=other.url,
         verdict=assessment.verdict,
         reason=assessment.reason,
         gain=None if assessment.gain is None or other.hides_scores else other.plan.metric.show_gain(assessment.gain),

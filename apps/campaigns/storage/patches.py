@@ -45,23 +45,18 @@ def _refuse_miscounted(lines: list[str]) -> None:
     old = new = 0
     after_hunk = False
     for number, line in enumerate(lines, 1):
+        begins_a_file = line.startswith("--- ") and number < len(lines) and lines[number].startswith("+++ ")
         if old > 0 or new > 0:
             old, new = old - (line[:1] not in ("+", "\\")), new - (line[:1] not in ("-", "\\"))
         elif hunk := re.match(r"@@ -[0-9]+(?:,([0-9]{1,9}))? \+[0-9]+(?:,([0-9]{1,9}))? @@", line):
             old, new, after_hunk = int(hunk[1] or 1), int(hunk[2] or 1), True
-        elif (
-            line[:1] not in ("", " ", "+", "-", "\\") or line == "-- " or _begins_a_file(lines[number - 1 : number + 1])
-        ):
+        elif line[:1] not in ("", " ", "+", "-", "\\") or line == "-- " or begins_a_file:
             after_hunk = False
         elif after_hunk and line[:1] in ("+", "-"):
             raise Invalid(
                 "invalid_patch",
                 f"Line {number} of the patch lies past the end of its hunk. Correct the counts after @@.",
             )
-
-
-def _begins_a_file(lines: list[str]) -> bool:
-    return [line[:4] for line in lines] == ["--- ", "+++ "]
 
 
 def diff(root: Path) -> bytes:

@@ -26,9 +26,8 @@ def flaw(
     if broken := _broken_succession(plan, observation, earlier):
         return broken
     told, facts = observation.judgement, observation.facts
-    if told.assessment.verdict is Verdict.INCONCLUSIVE and (
-        observation.error or told.assessment.reason in OUTSIDE_CAUSES
-    ):
+    gave_up = observation.error or told.assessment.reason in OUTSIDE_CAUSES
+    if gave_up and told.assessment.verdict is Verdict.INCONCLUSIVE:
         return ""
     saved = [blocks.from_record(block, results.__getitem__) for block in described]
     for number, block in enumerate(saved):
@@ -55,9 +54,8 @@ def _broken_succession(plan: Plan, observation: Observation, earlier: list[Obser
         return "did not measure the best candidate"
     if facts.rules_version < max(plan.rules_version, *(other.facts.rules_version for other in earlier), 1):
         return "was judged by older rules than those of its time"
-    if facts.kept_pairs != [
-        pair for last in finals[-1:] for pair in (*last.judgement.pairs, *last.judgement.other_pairs)
-    ]:
+    to_keep = [*finals[-1].judgement.pairs, *finals[-1].judgement.other_pairs] if finals else []
+    if facts.kept_pairs != to_keep:
         return "did not keep the pairs of the final's earlier try"
     if finals and facts.rules_version > 1 and facts.seed != finals[-1].facts.seed:
         return "did not keep the seeds of the final's earlier try"

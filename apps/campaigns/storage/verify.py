@@ -135,14 +135,11 @@ class Audit:
             raise self._damaged("summary.json", f"has no hash for {where}: frozen files had been changed")
         observation = self._parsed(where, told.evidence.sha256, Observation)
         _require_known(observation.facts.rules_version)
-        judgement, before = observation.judgement, len(self.problems)
+        facts, judgement, before = observation.facts, observation.judgement, len(self.problems)
         listed = (record.id, record.kind, record.number, record.note, record.usage)
-        observed = (observation.attempt_id, observation.facts.kind, observation.number, observation.note)
+        observed = (observation.attempt_id, facts.kind, observation.number, observation.note, observation.usage)
         judged = (told.model_copy(update={"evidence": None}), record.selection, record.check)
-        if (listed, judged) != (
-            (*observed, observation.usage),
-            (judgement.assessment, judgement.selection, judgement.check),
-        ):
+        if listed != observed or judged != (judgement.assessment, judgement.selection, judgement.check):
             self.problems["summary.json"] = f"does not say what {where} says"
         links = (observation.campaign_id, observation.plan_sha256, observation.previous_sha256)
         if links != (summary.status.id, summary.plan_sha256, self.root):
@@ -150,10 +147,10 @@ class Audit:
         if observation.error:
             error = hashlib.sha256(folder.pretty(observation.error)).hexdigest()
             self._matches(f"{record.folder}/coordinator-error.json", error)
-        for sha256 in observation.facts.knowledge:
+        for sha256 in facts.knowledge:
             self._matches(f"{record.folder}/knowledge/{sha256}.json", sha256)
         candidate = snapshot.apply(baseline, observation.changes)
-        if snapshot.identity(candidate) != observation.facts.candidate_sha256:
+        if snapshot.identity(candidate) != facts.candidate_sha256:
             self.problems[where] = "lists other files than those that were measured"
         if record.kind is not Kind.CHECK:
             self._tree(f"{record.folder}/candidate", candidate)
