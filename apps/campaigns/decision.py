@@ -76,10 +76,10 @@ def decide(
         outcome, reason = "pass", "gain_established"
     elif low > bar:
         # Only more pairs can tell a stall of the machine from a habit of the candidate.
-        if last:
-            outcome, reason = (
-                ("fail", "gain_not_established") if gains.stalls(estimate) else ("pass", "gain_established")
-            )
+        if last and gains.stalls(estimate):
+            outcome, reason = "fail", "gain_not_established"
+        elif last:
+            outcome, reason = "pass", "gain_established"
     elif high < -gains.rounding:
         outcome, reason = "fail", "regression"
     elif last or _hopeless(gains.values, bar, pairs / max_pairs):

@@ -18,7 +18,7 @@ def next_step(reading: Reading) -> list[Order] | tuple[Assessment, Check]:
     plan, facts = reading.plan, reading.facts
     if reading.seconds_left > 0:
         # Each in a block of its own, since each should fail. After a failed build, the commands must miss its output.
-        for phase in [*[Phase.BUILD] * bool(plan.build_command), Phase.QUALITY, Phase.WARMUP]:
+        for phase in [*([Phase.BUILD] if plan.build_command else []), Phase.QUALITY, Phase.WARMUP]:
             if not reading.ordered(phase, Side.BROKEN):
                 return [orders.single(facts, phase, Side.BROKEN)]
         if solo_runs := pairing.solo_runs_needed(reading):
@@ -68,9 +68,9 @@ def _report(reading: Reading) -> tuple[Assessment, Check]:
         check.noise, check.smallest_detectable_gain = spread, smallest
     opening = reading.blocks[0].ending["seconds"] if reading.blocks[0].ending else 0
     # A final also takes solo pairs, or concurrent ones for our own clock, and may replay a seed.
-    others = plan.looks[0] * any(pairings) + slow_seeds.REPLAYS * (
-        reading.facts.rules_version > 1 and not plan.repetitions
-    )
+    others = plan.looks[0] if any(pairings) else 0
+    if reading.facts.rules_version > 1 and not plan.repetitions:
+        others += slow_seeds.REPLAYS
     for_fewest, for_all = (
         math.ceil(TIME_MARGIN * (opening + count * (reading.seconds_per_pair() or 0)))
         for count in (plan.looks[0], plan.most_pairs + others)

@@ -84,7 +84,7 @@ def not_corroborated(plan: Plan, reported: Decision, finding: Finding) -> str:
             f"{said} So the timer was tampered with, or time moved out of what it counts: to import time for example, "
             "or into waiting. If such set-up is fair here, start with --allow-setup-cost."
         )
-    return f"{said} That confirms no gain{' above the gate' * bool(plan.gate)}. {MEND}"
+    return f"{said} That confirms no gain{' above the gate' if plan.gate else ''}. {MEND}"
 
 
 def _listed(rows: list[MetricRow]) -> str:

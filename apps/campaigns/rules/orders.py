@@ -24,21 +24,17 @@ def preparation(plan: Plan, side: Side) -> list[Order]:
 
 
 def single(facts: Facts, phase: Phase, side: Side, number: int = 0, *, concurrent: bool = False) -> Order:
-    return Order(
-        phase, side, number, _draw(facts, "concurrent " * concurrent + "seed", phase, number) % 2**31, concurrent
-    )
+    seed = _draw(facts, "concurrent seed" if concurrent else "seed", phase, number) % 2**31
+    return Order(phase, side, number, seed, concurrent)
 
 
 def pairs(plan: Plan, facts: Facts, phase: Phase, numbers: range, *, concurrent: bool = False) -> list[Order]:
     sides = [Side.BEST if phase is Phase.HEAD_TO_HEAD else Side.BASELINE, Side.CANDIDATE]
     orders = []
     for number in numbers:
-        in_order = (
-            number if plan.repetitions else _draw(facts, "concurrent " * concurrent + "coin", phase, number)
-        ) % 2
-        orders += [
-            single(facts, phase, side, number, concurrent=concurrent) for side in sides[:: 1 if in_order else -1]
-        ]
+        coin = number if plan.repetitions else _draw(facts, "concurrent coin" if concurrent else "coin", phase, number)
+        in_turn = sides if coin % 2 else sides[::-1]
+        orders += [single(facts, phase, side, number, concurrent=concurrent) for side in in_turn]
     return orders
 
 

@@ -70,9 +70,8 @@ class Guard(Document):
 
     @property
     def shown(self) -> str:
-        size = (
-            f"{abs(self.limit):g}%" if self.percent else show_value(abs(self.limit), BUILT_IN_UNITS.get(self.key, ""))
-        )
+        unit = BUILT_IN_UNITS.get(self.key, "")
+        size = f"{abs(self.limit):g}%" if self.percent else show_value(abs(self.limit), unit)
         return ("+" if self.upper else "-") + size
 
 

@@ -64,7 +64,7 @@ class Reading:
     def is_mostly_concurrent(self) -> bool:
         """Which pairs to show, while nothing has been decided."""
         shared = self.pairs(Phase.PAIR, concurrent=True)
-        handed_over = len(self.pairs(Phase.PAIR)) > self.plan.looks[0] * self.facts.kind.is_claim
+        handed_over = len(self.pairs(Phase.PAIR)) > (self.plan.looks[0] if self.facts.kind.is_claim else 0)
         return bool(shared) and self.plan.metric.can_share_a_core and not handed_over
 
     @property
@@ -97,9 +97,8 @@ class Reading:
 
     def seconds_per_pair(self) -> float | None:
         """From whole blocks of pairs, so that our own overhead counts; until there is one, from the warm-ups."""
-        timed = [
-            b for b in self.blocks if b.ending and b.steps and b.orders[0].phase in (Phase.PAIR, Phase.HEAD_TO_HEAD)
-        ]
+        phases = (Phase.PAIR, Phase.HEAD_TO_HEAD)
+        timed = [b for b in self.blocks if b.ending and b.steps and b.orders[0].phase in phases]
         if timed:
             return 2 * sum(b.ending["seconds"] for b in timed if b.ending) / sum(len(b.steps) for b in timed)
         warmups = self.durations(Phase.WARMUP)

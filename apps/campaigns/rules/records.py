@@ -74,7 +74,8 @@ class Order:
 
     @property
     def name(self) -> str:
-        return "-".join(map(str, filter(None, ["concurrent" * self.concurrent, self.phase, self.number, self.side])))
+        parts = ["concurrent" if self.concurrent else "", self.phase, self.number, self.side]
+        return "-".join(str(part) for part in parts if part)
 
 
 @dataclass(frozen=True)
@@ -227,7 +228,8 @@ class MetricRow(Document):
         return " to ".join(map(self._signed, self.interval_pct or self.interval or ()))
 
     def _signed(self, change: float) -> str:
-        return "+" * (change >= 0) + show_value(change, self.unit) if self.change_pct is None else f"{change:+,.1f}%"
+        sign = "+" if change >= 0 else ""
+        return sign + show_value(change, self.unit) if self.change_pct is None else f"{change:+,.1f}%"
 
 
 class EvidenceLink(Document):

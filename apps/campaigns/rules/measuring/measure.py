@@ -18,7 +18,7 @@ def against_baseline(reading: Reading) -> Move:
     if reading.facts.kind.is_claim and not pairing.solo_pairs(reading):
         return sampling.up_to_next_look(reading, Phase.PAIR) or assess.of_too_little_time(reading, plan.looks[0])
 
-    choice.solo = pairing.solo_gain(reading)
+    choice.solo = Gain.of(sampling.by_own_clock(plan, pairing.solo_pairs(reading)))
     move, pairs = _judge_pairs(reading, choice), reading.pairs(Phase.PAIR, concurrent=True)
     if isinstance(move, list):
         return move
@@ -53,7 +53,7 @@ def _judge_pairs(reading: Reading, choice: Pairing) -> Move:
     assessment.metrics = metrics.rows(reading, pairs)
     assessment.score = assessment.metrics[0].candidate
     assessment.own_clock = Gain.of(sampling.by_own_clock(plan, pairs)) if plan.metric.key else None
-    if broken := metrics.broken(assessment.metrics):
+    if broken := [row for row in assessment.metrics if row.guard_state == "broken"]:
         return explain.conclude(plan, assess.overrule(assessment, "guard_broken", explain.broken_guards(broken)))
 
     # Each step below may overrule the assessment, or give the orders that it needs first.
@@ -126,7 +126,8 @@ def _look_for_slow_seeds(reading: Reading, assessment: Assessment, concurrent: b
 
 
 def _finish_a_pass(reading: Reading, assessment: Assessment, pairs: list[Pair], more: list[Order]) -> list[Order]:
-    kind, plan, unsure = reading.facts.kind, reading.plan, metrics.unsure(assessment.metrics)
+    kind, plan = reading.facts.kind, reading.plan
+    unsure = [row for row in assessment.metrics if row.guard_state == "unsure"]
     # A claim does not stop at the first look that passes, since ten seeds would miss most rare cases.
     takes_every_seed = not plan.repetitions and (kind is Kind.FINAL or (kind is Kind.RUN and plan.is_seeded))
     if more and (unsure or takes_every_seed):

@@ -26,14 +26,6 @@ def rows(reading: Reading, pairs: list[Pair]) -> list[MetricRow]:
     ]
 
 
-def broken(table: list[MetricRow]) -> list[MetricRow]:
-    return [row for row in table if row.guard_state == "broken"]
-
-
-def unsure(table: list[MetricRow]) -> list[MetricRow]:
-    return [row for row in table if row.guard_state == "unsure"]
-
-
 def doubled(table: list[MetricRow]) -> list[MetricRow]:
     """What nobody guarded, and everybody would want to know."""
     watched = [row for row in table if row.role == "process" and row.key != "wall_seconds" and not row.guard]
@@ -50,9 +42,8 @@ def _series(reading: Reading, pairs: list[Pair]) -> Iterator[tuple[str, Role, st
     goal_guards = [] if metric.format or metric.key in BUILT_IN_UNITS else named(metric.name)
     yield metric.name, "goal", metric.unit, [(p.baseline, p.candidate) for p in pairs], goal_guards
     if metric.key:
-        clocked = [
-            (p.baseline_seconds, p.candidate_seconds) for p in pairs if p.baseline_seconds and p.candidate_seconds
-        ]
+        seconds = [(p.baseline_seconds, p.candidate_seconds) for p in pairs]
+        clocked = [(theirs, ours) for theirs, ours in seconds if theirs and ours]
         yield "wall_seconds", "process", "s", clocked, named("wall_seconds")
     for key in ("cpu_seconds", "peak_memory"):
         yield key, "process", BUILT_IN_UNITS[key], [p.usage[key] for p in pairs if key in p.usage], named(key)

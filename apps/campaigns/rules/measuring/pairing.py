@@ -8,7 +8,7 @@ from apps.campaigns.rules import orders
 from apps.campaigns.rules.measuring import sampling
 from apps.campaigns.rules.plan import Plan
 from apps.campaigns.rules.reading import Blame, Fault, Reading
-from apps.campaigns.rules.records import Assessment, Facts, Gain, Order, Pair, Pairing, Phase, Side, Verdict
+from apps.campaigns.rules.records import Assessment, Facts, Order, Pair, Pairing, Phase, Side, Verdict
 from apps.runners.daemon.wire import Usage
 
 # The most that a solo run may wait, or use a second core, as shares of its time. One sample of the Runner's is let off.
@@ -84,11 +84,8 @@ def contention(reading: Reading) -> Fault | None:
     for fault in reading.faults if reading.plan.pairing == "auto" else ():
         order = fault.order
         early = order and order.concurrent and order.phase is Phase.PAIR and order.number <= reading.plan.looks[0]
-        if (
-            early
-            and fault.reason != "timeout"
-            and (fault.blame is not Blame.REJECTION or fault.reason == "candidate_failure")
-        ):
+        may_be_contention = fault.blame is not Blame.REJECTION or fault.reason == "candidate_failure"
+        if early and may_be_contention and fault.reason != "timeout":
             return fault
     return None
 
@@ -119,16 +116,11 @@ def objection(reading: Reading, pairs: list[Pair], result: Decision, verdict: As
 def cpu_clock_hides_a_loss(plan: Plan, pairs: list[Pair]) -> bool:
     """For serial pairs of a reported CPU time. In those, the kit and Google Benchmark give wall time instead."""
     metric = plan.metric
-    if (
-        metric.clock != "cpu"
-        or pairs[0].concurrent
-        or plan.judge_reads_the_clock
-        or metric.format == "google-benchmark"
-    ):
+    gives_wall_time = plan.judge_reads_the_clock or metric.format == "google-benchmark"
+    if metric.clock != "cpu" or pairs[0].concurrent or gives_wall_time:
         return False
-    saved = statistics.median(
-        [1 - metric.cost(p.candidate) / metric.cost(p.baseline) for p in pairs if p.baseline] or [0]
-    )
+    savings = [1 - metric.cost(p.candidate) / metric.cost(p.baseline) for p in pairs if p.baseline]
+    saved = statistics.median(savings or [0])
     whole = statistics.median(pair.baseline_seconds or 0 for pair in pairs)
     return _unseen_seconds(pairs) > max(MAX_UNSEEN_SHARE * saved * whole, SAMPLE_SECONDS)
 
@@ -149,10 +141,6 @@ def solo_pairs_lag(reading: Reading, result: Decision) -> bool:
     if metric.scale == "ratio":
         low = metric.gain(100, max(1e-9, 100 + (low if metric.direction == "maximize" else -low)))
     return statistics.fmean(gains) + DOUBT_SIGMAS * statistics.stdev(gains) / math.sqrt(len(gains)) < low
-
-
-def solo_gain(reading: Reading) -> Gain | None:
-    return Gain.of(sampling.by_own_clock(reading.plan, solo_pairs(reading)))
 
 
 def holds_one_core(reading: Reading, wanted: list[Order], *, machine_has_gpus: bool) -> bool:

@@ -65,9 +65,8 @@ def pair(plan: Plan, other: Sample, candidate: Sample, first: Side, names: Colle
     both = other, candidate
     theirs, ours = (sample.workloads.values if sample.workloads else {} for sample in both)
     if missing := [name for name in names if name not in ours]:
-        listed = ", ".join(missing[:MAX_NAMED]) + (
-            f" and {len(missing) - MAX_NAMED} more" if missing[MAX_NAMED:] else ""
-        )
+        more = f" and {len(missing) - MAX_NAMED} more" if len(missing) > MAX_NAMED else ""
+        listed = ", ".join(missing[:MAX_NAMED]) + more
         raise Rejected("workload_missing", f"The timed step {order.name} lacks the baseline's {listed}.")
     each = {name: (theirs[name], ours[name]) for name in names if name in theirs}
     values = [
@@ -102,10 +101,7 @@ def _require_same_outputs(plan: Plan, other: Sample, candidate: Sample) -> None:
         return
     order = candidate.step.order
     room = 2 if order.phase is Phase.HEAD_TO_HEAD else 1  # there each side may lie a whole tolerance from the baseline
-    if found := outputs.difference(
-        other.outputs, candidate.outputs, wanted.key, room * wanted.rtol, room * wanted.atol
-    ):
-        message = (
-            f"The timed step {order.name} did not compute what the {other.step.order.side} did: {storable(found)}."
-        )
+    rtol, atol = room * wanted.rtol, room * wanted.atol
+    if found := storable(outputs.difference(other.outputs, candidate.outputs, wanted.key, rtol, atol)):
+        message = f"The timed step {order.name} did not compute what the {other.step.order.side} did: {found}."
         raise Rejected("outputs_differ", message)
