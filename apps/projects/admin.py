@@ -9,19 +9,7 @@ from django.http import HttpRequest
 
 from apps.accounts.users import Caller, caller_of
 from apps.errors import Invalid
-from apps.projects import organise
-from apps.projects.models import (
-    Choice,
-    GrantedRoot,
-    Location,
-    Membership,
-    PrivatePath,
-    Project,
-    Role,
-    Session,
-    Sync,
-    WebhookCall,
-)
+from apps.projects import models, organise
 from apps.projects.storage import private_paths
 from apps.web.admin import DeletingAdmin, ReadOnlyAdmin
 
@@ -31,14 +19,14 @@ def _administrator(request: HttpRequest) -> Caller:
     return Caller(caller_of(request).user, at_console=True)
 
 
-@admin.register(Project)
+@admin.register(models.Project)
 class ProjectAdmin(ReadOnlyAdmin):
     list_display = ["name", "id", "default_for", "created_at"]
     list_filter = ["created_at"]
     search_fields = ["name", "id", "memberships__user__username"]
 
 
-@admin.register(Session)
+@admin.register(models.Session)
 class SessionAdmin(ReadOnlyAdmin):
     list_display = ["title", "id", "project", "archived", "created_at"]
     list_filter = ["archived", "created_at"]
@@ -46,17 +34,17 @@ class SessionAdmin(ReadOnlyAdmin):
     actions = ["archive", "restore"]
 
     @admin.action(description="Archive the selected Sessions", permissions=["act"])
-    def archive(self, request: HttpRequest, selected: QuerySet[Session]) -> None:
+    def archive(self, request: HttpRequest, selected: QuerySet[models.Session]) -> None:
         caller = _administrator(request)
         self.act_on_each(request, selected, lambda row: organise.set_archived(caller, row, True), "Archived")
 
     @admin.action(description="Restore the selected Sessions", permissions=["act"])
-    def restore(self, request: HttpRequest, selected: QuerySet[Session]) -> None:
+    def restore(self, request: HttpRequest, selected: QuerySet[models.Session]) -> None:
         caller = _administrator(request)
         self.act_on_each(request, selected, lambda row: organise.set_archived(caller, row, False), "Restored")
 
 
-@admin.register(Membership)
+@admin.register(models.Membership)
 class MembershipAdmin(DeletingAdmin):
     list_display = ["user", "project", "role"]
     list_filter = ["role"]
@@ -66,11 +54,11 @@ class MembershipAdmin(DeletingAdmin):
     def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> list[str]:
         return ["user", "project"] if obj else []
 
-    def save_model(self, request: HttpRequest, obj: Membership, form: Any, change: bool) -> None:
-        organise.set_role(_administrator(request), obj.project, obj.user, Role(obj.role))
+    def save_model(self, request: HttpRequest, obj: models.Membership, form: Any, change: bool) -> None:
+        organise.set_role(_administrator(request), obj.project, obj.user, models.Role(obj.role))
         obj.pk = obj.project.memberships.get(user=obj.user).pk
 
-    def delete_model(self, request: HttpRequest, obj: Membership) -> None:
+    def delete_model(self, request: HttpRequest, obj: models.Membership) -> None:
         organise.set_role(_administrator(request), obj.project, obj.user, None)
 
 
@@ -83,7 +71,7 @@ class GrantedRootForm(forms.ModelForm):  # type: ignore[type-arg]
             raise forms.ValidationError(refusal.message) from refusal
 
 
-@admin.register(GrantedRoot)
+@admin.register(models.GrantedRoot)
 class GrantedRootAdmin(DeletingAdmin):
     form = GrantedRootForm
     list_display = ["path", "project", "read_only"]
@@ -94,14 +82,14 @@ class GrantedRootAdmin(DeletingAdmin):
     def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return False
 
-    def save_model(self, request: HttpRequest, obj: GrantedRoot, form: Any, change: bool) -> None:
+    def save_model(self, request: HttpRequest, obj: models.GrantedRoot, form: Any, change: bool) -> None:
         obj.pk = organise.grant_root(caller_of(request), obj.project, form.named, read_only=obj.read_only).pk
 
-    def delete_model(self, request: HttpRequest, obj: GrantedRoot) -> None:
+    def delete_model(self, request: HttpRequest, obj: models.GrantedRoot) -> None:
         organise.withdraw_root(caller_of(request), obj)
 
 
-@admin.register(PrivatePath)
+@admin.register(models.PrivatePath)
 class PrivatePathAdmin(DeletingAdmin, ReadOnlyAdmin):
     """Deleting one makes it an ordinary part of the folder that holds it."""
 
@@ -112,18 +100,18 @@ class PrivatePathAdmin(DeletingAdmin, ReadOnlyAdmin):
     def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return request.user.has_perm("projects.delete_privatepath")
 
-    def delete_model(self, request: HttpRequest, obj: PrivatePath) -> None:
+    def delete_model(self, request: HttpRequest, obj: models.PrivatePath) -> None:
         private_paths.release(caller_of(request), obj.path)
 
 
-@admin.register(WebhookCall)
+@admin.register(models.WebhookCall)
 class WebhookCallAdmin(ReadOnlyAdmin):
     list_display = ["id", "webhook", "tries", "delivered_at", "problem", "created_at"]
     list_filter = [("delivered_at", admin.EmptyFieldListFilter), "created_at"]
     search_fields = ["id", "webhook__project__name"]
 
 
-@admin.register(Choice)
+@admin.register(models.Choice)
 class ChoiceAdmin(ReadOnlyAdmin):
     list_display = ["host", "project", "session"]
     list_filter = ["host"]
@@ -131,14 +119,14 @@ class ChoiceAdmin(ReadOnlyAdmin):
     search_fields = ["host__name", "project__name", "session__title"]
 
 
-@admin.register(Location)
+@admin.register(models.Location)
 class LocationAdmin(ReadOnlyAdmin):
     list_display = ["session", "runner", "deleted_at"]
     list_filter = ["runner"]
     search_fields = ["session__title", "session__id"]
 
 
-@admin.register(Sync)
+@admin.register(models.Sync)
 class SyncAdmin(ReadOnlyAdmin):
     list_display = ["id", "direction", "session", "runner", "state", "files", "sent_bytes", "created_at"]
     list_filter = ["state", "direction", "runner"]

@@ -56,7 +56,7 @@ def select(caller: Caller, owner: Project | Session, named: Sequence[str] | None
 def toggle(caller: Caller, owner: Project | Session, host_id: str, ticked: bool) -> None:
     """A Session that followed its Project starts from the Project's list."""
     others = [host.id for host in _locked(owner) if host.id != host_id]
-    select(caller, owner, [*others, *[host_id] * ticked])
+    select(caller, owner, [*others, host_id] if ticked else others)
 
 
 @transaction.atomic

@@ -32,5 +32,5 @@ def require_whole(spoilt: list[str]) -> None:
 
 
 def _about(names: list[str], code: str, what: str) -> Conflict:
-    more = f" and {len(names) - 3:,} more" * (len(names) > 3)
+    more = f" and {len(names) - 3:,} more" if len(names) > 3 else ""
     return Conflict(code, f"Some files ({', '.join(names[:3])}{more}) {what}.", paths=names[:MAX_NAMED])

@@ -4,7 +4,7 @@ import contextlib
 import shutil
 import time
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from django.conf import settings
 from django.db import transaction
@@ -96,13 +96,15 @@ def carry_out(sync_id: str) -> None:
     with contextlib.suppress(leases.LeaseLost), leases.hold(running) as lease:
         if lease is None:
             return
-        sync, refusal = Sync.objects.select_related("session").get(pk=sync_id), None
+        sync = Sync.objects.select_related("session").get(pk=sync_id)
+        failure: Refusal | None = None
         try:
             _move(sync, lease)
         except OSError as error:
-            refusal = _stored(Conflict("sync_failed", storable(f"The {sync.direction} failed: {error}.")))
+            failure = Conflict("sync_failed", storable(f"The {sync.direction} failed: {error}."))
         except Refusal as error:
-            refusal = _stored(error)
+            failure = error
+        refusal = {**failure.document(), "status": failure.http_status} if failure else None
         state = Sync.State.FAILED if refusal else Sync.State.SUCCEEDED
         with transaction.atomic():
             lease.update(state=state, refusal=refusal, only=None, ended_at=timezone.now())
@@ -190,7 +192,3 @@ def _counted(chunks: Iterator[bytes], sync: Sync, lease: leases.Lease, done: int
             lease.update(sent_bytes=done)
             events.announce(sync.session.project_id, sync.session_id, "sync.progress")
             told_at = time.monotonic()
-
-
-def _stored(refusal: Refusal) -> dict[str, Any]:
-    return {**refusal.document(), "status": refusal.http_status}

@@ -43,9 +43,8 @@ def entries(session: Session, folder: str) -> list[Entry]:
         for entry in os.scandir(f"/proc/self/fd/{held}"):
             with contextlib.suppress(OSError):
                 if not entry.is_symlink() and storable(entry.name) == entry.name:
-                    found.append(
-                        Entry(entry.name, str(path / entry.name), None if entry.is_dir() else entry.stat().st_size)
-                    )
+                    size = None if entry.is_dir() else entry.stat().st_size
+                    found.append(Entry(entry.name, str(path / entry.name), size))
     return sorted(found, key=lambda entry: (entry.size is not None, entry.name))
 
 
@@ -56,7 +55,8 @@ def compare(session: Session, files: Files) -> Comparison:
 def send(session: Session, files: Files) -> Parcel:
     for name, (_, _, size) in _checked(files).items():
         with _explained(name), safe_paths.file(str(session.workspace / name)) as file:
-            overwriting.require_whole([name] * (os.fstat(file.fileno()).st_size < size))
+            if os.fstat(file.fileno()).st_size < size:
+                overwriting.require_whole([name])
     return transfer.send(str(session.workspace), files)
 
 
