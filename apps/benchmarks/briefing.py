@@ -1,4 +1,4 @@
-"""The prompt of a dispatch job: what a conversation with no history must be told before the work itself."""
+"""The prompt of a dispatch job: the instructions that a conversation with no history needs before the work itself."""
 
 import shlex
 import sys

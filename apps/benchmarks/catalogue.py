@@ -27,6 +27,8 @@ MAX_IN_A_FOLDER = 200
 
 @dataclass
 class Shelf:
+    """The packs that were found, and the folders that were refused, each with its cause."""
+
     packs: dict[str, Pack] = field(default_factory=dict)
     refused: dict[Path, Invalid] = field(default_factory=dict)
 
@@ -50,7 +52,7 @@ class Shelf:
 
 
 def shelf() -> Shelf:
-    """Read afresh, so that an edit to a registered pack shows at once."""
+    """Read every pack from disk. Nothing is cached, so an edit to a registered pack shows at once."""
     found = Shelf()
     for root in [SHIPPED, *map(Path, registered_folders())]:
         found.take_in(root)
@@ -81,25 +83,26 @@ def entry(pack: Pack) -> PackEntry:
 
 
 def start_arguments(pack: Pack, chosen: dict[str, Any]) -> StartArguments:
-    """The pack's settings, under those that the caller chose."""
+    """The arguments of `campaign start` for a pack: its defaults, overridden by what the caller chose."""
     own = {"repo": str(pack.folder / "baseline"), "include": pack.candidate_files, "gpus": pack.requires.gpus}
     own |= {what: str(folder) for what, folder in {"holdout": pack.holdout, "answers": pack.answers}.items() if folder}
     return StartArguments.parse(config.merged(own | pack.settings, chosen) | {"round_mode": "exact"})
 
 
 def register(caller: Caller, named: str) -> PackFolder:
-    """Refused if it gives no pack at all. Otherwise the catalogue names its broken ones."""
+    """Register a folder of packs. It is refused if none is valid; otherwise the catalogue lists the broken ones."""
     require_staff(caller, "register task packs")
     root = admissible(named)
     with transaction.atomic():
         row, new = PackFolder.objects.get_or_create(path=str(root))
-        private_paths.add(row.path, PrivatePath.Kind.SECRET)  # for its holdouts' sake
+        private_paths.add(row.path, PrivatePath.Kind.SECRET)  # hides its holdouts from sandboxes
         if new:
             events.append(LAB, LAB, "packs.registered", caller, path=row.path)
     return row
 
 
 def admissible(named: str) -> Path:
+    """The real path of a folder that may be registered. Raises Invalid for any other."""
     root = Path(os.path.realpath(named))
     if not Path(named).is_absolute() or isolation.touches_private(root):
         raise Invalid("invalid_path", f"{named} must be a full path, apart from the server's own state and keys.")
@@ -112,7 +115,7 @@ def admissible(named: str) -> Path:
 
 
 def unregister(caller: Caller, named: str) -> None:
-    """Campaigns that were started from it go on: each has its own frozen copy."""
+    """Remove a folder from the catalogue. Campaigns started from it go on, since each has its own frozen copy."""
     require_staff(caller, "register task packs")
     with transaction.atomic():
         if not PackFolder.objects.filter(path__in=[named, os.path.realpath(named)]).delete()[0]:

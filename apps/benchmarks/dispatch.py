@@ -1,4 +1,4 @@
-"""Keep the books of handing work to a new conversation, so that it is opened once and its results are not lost."""
+"""Dispatch jobs: records of work handed to a new conversation, so that it is opened once and its results are kept."""
 
 import contextlib
 import json
@@ -66,7 +66,7 @@ def prepare(caller: Caller, given: PrepareArguments) -> Prepared:
 
 
 def dispatch(caller: Caller, job: DispatchJob) -> Dispatched:
-    """The intent is stored before the conversation exists, so a crash in between can never lead to two."""
+    """Claim the right to open the job's conversation. The claim is stored first, so a crash never leads to two."""
     with _changing(caller, job) as fresh:
         if first := fresh.state == State.PREPARED:
             fresh.state, fresh.dispatched_at = State.DISPATCHED, timezone.now()
@@ -92,7 +92,7 @@ def bind(caller: Caller, job: DispatchJob, given: BindArguments) -> Job:
 
 
 def record(caller: Caller, job: DispatchJob, given: RecordArguments) -> Job:
-    """The same again changes nothing."""
+    """Store what the host reports of the conversation. Sending the same record again changes nothing."""
     access.require(caller, job.session.project, Role.EDITOR)
     if sum(len(artifact.content) for artifact in given.artifacts) > MAX_ARTIFACT_BYTES:
         raise Invalid("artifact_too_large", "The artifacts of one record may have 20 MiB in all.")
@@ -115,7 +115,7 @@ def record(caller: Caller, job: DispatchJob, given: RecordArguments) -> Job:
 
 
 def admit(job: DispatchJob, session: Session, origin: Origin | None, max_minutes: float | None) -> None:
-    """Would such a campaign be the one that the job asks for?"""
+    """Raise Conflict unless a campaign with these settings is the one that the job asks for."""
     found = f"{origin.name} {origin.version}" if origin else "no pack"
     if job.state == State.PREPARED:
         raise Conflict("not_dispatched", "The job has not been dispatched.")
@@ -156,7 +156,7 @@ def describe(job: DispatchJob) -> Job:
 
 
 def kept_file(job: DispatchJob, sha256: str) -> tuple[str, bytes]:
-    """Its name and its bytes."""
+    """The name and the bytes of one of the job's files."""
     names = {job.prompt_id: "prompt.md", job.receipt_id: "receipt.txt"}
     for row in job.records.all():
         names |= {row.observation_id: "observation.txt", **{file["sha256"]: file["name"] for file in row.artifacts}}
@@ -202,7 +202,7 @@ def _store_note(note: dict[str, Any] | str, what: str) -> str:
 
 
 def _usage(observation: dict[str, Any] | str) -> dict[str, Any] | None:
-    """Hosts differ. One that counts in other terms leaves the usage unknown, and its words are kept all the same."""
+    """The token usage in an observation, or None if the host counts in other terms."""
     with contextlib.suppress(Invalid):
         return Usage.parse(observation.get("usage") if isinstance(observation, dict) else None).plain()
     return None

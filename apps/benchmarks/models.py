@@ -66,7 +66,7 @@ class DispatchJob(models.Model):
 
 
 class DispatchRecord(models.Model):
-    """What the initiator saw of the conversation, as it told us."""
+    """What the agent that dispatched a job reported about its conversation."""
 
     job = models.ForeignKey(DispatchJob, models.PROTECT, related_name="records")
     observation = models.ForeignKey(Evidence, models.PROTECT, related_name="+")

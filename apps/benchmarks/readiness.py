@@ -31,7 +31,7 @@ def missing(caller: Caller, session: Session, pack: Pack, given: StartArguments)
 
 
 def missing_by_default(pack: Pack) -> list[str]:
-    """On the server's own machine, with its own interpreter."""
+    """What the server's own machine and interpreter lack for a pack."""
     path = isolation.clean_environment()["PATH"]
     return [*_libraries(_lacking_here(pack), "The server's interpreter"), *_on_machine(pack, LOCAL, path)]
 
@@ -56,7 +56,7 @@ def _on_machine(pack: Pack, runner: str, path: str) -> Iterator[str]:
 
 
 def _packages(pack: Pack) -> list[str]:
-    """To look for a submodule, Python would import its parent."""
+    """The top-level packages that a pack needs. To look for a submodule, Python would import its parent."""
     return sorted({name.partition(".")[0] for name in pack.requires.python_modules})
 
 

@@ -1,4 +1,4 @@
-"""How a pack's campaigns did under each condition. Only those with the very same frozen terms are set side by side."""
+"""A pack's results under each condition. Only campaigns with identical `Plan.terms` are compared."""
 
 import statistics
 from collections import defaultdict
@@ -42,7 +42,7 @@ class Group:
 
 
 def groups(caller: Caller, pack_id: str) -> list[Group]:
-    """The one with the newest campaign first."""
+    """A pack's campaigns, grouped by their terms. The group with the newest campaign comes first."""
     alike = defaultdict(list)
     for campaign in access.find_campaigns(caller).filter(origin=pack_id.lower(), drifted=False)[:MAX_CAMPAIGNS]:
         alike[evidence.digest(campaign.plan.terms)].append(campaign)

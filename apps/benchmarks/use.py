@@ -107,7 +107,7 @@ def _new_folder(pack: Pack, given: SessionArguments) -> str:
 
 
 def _material(pack: Pack, repo: Path) -> Material:
-    """With plain permissions, so that the same pack gives the same hashes however it was installed."""
+    """The pack's files to freeze. Modes become 644 or 755, so that hashes do not depend on how it was installed."""
 
     def plain(manifest: Manifest) -> Manifest:
         return {path: entry._replace(mode=0o755 if entry.mode & 0o100 else 0o644) for path, entry in manifest.items()}
@@ -131,7 +131,7 @@ def _material(pack: Pack, repo: Path) -> Material:
 
 
 def _fill_in(repo: Path, files: Manifest) -> None:
-    """Never over what is there, so no file may be left half written."""
+    """Write the files that the repo lacks. Each is written atomically, since an existing file is never replaced."""
     for path, entry in files.items():
         if os.path.lexists(repo / path):
             continue

@@ -1,4 +1,4 @@
-"""The only ways to fetch a campaign for someone."""
+"""Fetch campaigns for a caller, with the access check. Nothing else may fetch them for a user."""
 
 from pathlib import Path
 
@@ -14,7 +14,7 @@ from apps.projects import access
 
 
 def visible_campaigns(caller: Caller) -> QuerySet[Campaign]:
-    """Single comparisons too."""
+    """The campaigns that the caller may see, including single comparisons."""
     rows = Campaign.objects.filter(session__in=access.visible_sessions(caller))
     return rows.select_related("session__project", "best", "latest")
 
@@ -42,7 +42,7 @@ def get_campaign(caller: Caller, campaign_id: str) -> Campaign:
 
 
 def named_campaign(caller: Caller, campaign_id: str | None, directory: str | None) -> Campaign:
-    """By its id, or by the path on record. Nothing is read there, since the caller may have no right to it."""
+    """Find a campaign by its id or its stored path. The folder is not read: the caller may have no right to it."""
     if campaign_id:
         return get_campaign(caller, campaign_id)
     if not directory:
@@ -59,7 +59,7 @@ def get_attempt(campaign: Campaign, attempt_id: str) -> Attempt:
 
 
 def campaign_in(caller: Caller, directory: Path) -> Campaign:
-    """For the console. A folder that was moved takes its campaign along; a copy does not."""
+    """The campaign in a folder, for the console. A moved folder updates the stored path; a copy is refused."""
     directory = directory.resolve()
     campaign = visible_campaigns(caller).filter(pk=folder.campaign_id_in(directory)).first()
     if campaign is None:

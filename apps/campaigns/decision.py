@@ -123,7 +123,7 @@ def looks(max_pairs: int) -> tuple[int, ...]:
 
 
 def cost(value: float, direction: Direction, scale: Scale) -> float:
-    """What adds up over many runs. For a rate, that is the time for each unit of work."""
+    """A value as a cost that can be summed over runs. For a rate, that is the time for each unit of work."""
     return value if direction == "minimize" else 1 / value if scale == "ratio" else -value
 
 
@@ -154,7 +154,7 @@ class _Gains:
         return math.fsum(self.cost(c) - self.cost(b) for b, c in zip(self.baseline, self.candidate, strict=True))
 
     def stalls(self, typical: float) -> bool:
-        """Noise strikes both sides alike. Did the candidate, more than once, fall far below the baseline's worst?"""
+        """Whether the candidate, more than once, fell far below the baseline's worst. Noise hits both sides alike."""
         noise = max(self.values) - typical
         return sum(typical - gain > 1.5 * noise + self.rounding for gain in self.values) > 1
 
@@ -164,7 +164,7 @@ class _Gains:
 
 @functools.cache
 def _scores(pairs: int) -> tuple[int, ...]:
-    """Ranks, capped at a third: noise comes in bursts, so a large difference says no more than a middling one."""
+    """The rank scores, capped at a third: noise comes in bursts, so a large difference says no more than a medium one."""
     cap = math.ceil(pairs / 3)
     top = min(cap, MAX_SCORES)
     return tuple(math.ceil(min(rank, cap) * top / cap) for rank in range(1, pairs + 1))
@@ -195,13 +195,13 @@ def _lost(gains: Sequence[float], against: float) -> int:
 
 
 def _lower_end(gains: Sequence[float], steps: Sequence[float], allowed: int) -> float:
-    """Invert the test. The score only grows, and only at the pairwise averages, so it is tried between them."""
+    """The interval's lower end, by inverting the test. The score rises only at the pairwise averages: try between."""
     gaps = range(len(steps) - 1)
     return steps[bisect.bisect_right(gaps, allowed, key=lambda i: _lost(gains, (steps[i] + steps[i + 1]) / 2))]
 
 
 def _hopeless(gains: Sequence[float], bar: float, progress: float) -> bool:
-    """Giving up early can only lower the error rate, so this boundary is a matter of thrift alone."""
+    """The futility boundary. Stopping early can only lower the error rate, so it merely saves time."""
     scores = _scores(len(gains))
     z = (sum(scores) - 2 * _lost(gains, bar)) / math.hypot(*scores)
     return z < 3.5 * progress - 1.4

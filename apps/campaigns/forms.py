@@ -30,5 +30,5 @@ class StartForm(ArgumentsForm):
         return any(self[name].errors for name in MORE)
 
     def given(self) -> dict[str, Any]:
-        """A box that is not ticked must not override the config file."""
+        """What was filled in, without unticked boxes, which must not override the config file."""
         return {name: value for name, value in super().given().items() if value is not False}

@@ -87,12 +87,12 @@ class Campaign(models.Model):
 
     @property
     def hides_scores(self) -> bool:
-        """As `drift.check` last found."""
+        """Whether frozen files had changed when `drift.check` last ran."""
         return self.drifted or (self.state == self.State.COMPLETED and bool(self.blocked_reason))
 
     @property
     def needs_no_folder(self) -> bool:
-        """A finished comparison's may be cleaned away from the data directory. An export then makes it again."""
+        """True of a finished comparison in the data directory. Its folder may be cleaned; an export rebuilds it."""
         return self.state == self.State.COMPLETED and self.path == Path(settings.HOME, "runs", self.id)
 
     def pilot(self) -> "Pilot | None":
@@ -139,7 +139,7 @@ class Attempt(Leased):
 
     @property
     def folder(self) -> str:
-        """Within the campaign's directory. The plain name is kept for the try that gave a verdict."""
+        """Its path in the campaign's directory. An inconclusive try gets a `-try-N` suffix."""
         if self.kind == Kind.CHECK:
             return f"checks/{self.number:03}"
         if self.kind == Kind.RUN:
@@ -149,7 +149,7 @@ class Attempt(Leased):
 
 
 class Pilot(models.Model):
-    """A managed Task that was given a campaign. It has it for as long as the Task is open."""
+    """The link from a campaign to the Task that runs it on autopilot. It applies until the Task ends."""
 
     campaign = models.ForeignKey(Campaign, models.PROTECT, related_name="pilots")
     task = models.OneToOneField(Task, models.PROTECT, related_name="+")

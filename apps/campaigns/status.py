@@ -146,7 +146,7 @@ def pending_of(attempt: Attempt) -> Pending:
 
 
 def pending_of_each(attempts: Sequence[Attempt]) -> dict[str, Pending]:
-    """By id, in as many queries as one takes."""
+    """The progress of each attempt, by id, in a constant number of queries."""
     last_ids = Execution.objects.filter(owner__in=[one.id for one in attempts]).values("owner").annotate(last=Max("id"))
     executions = {row.owner: row for row in Execution.objects.filter(pk__in=last_ids.values("last"))}
     unstarted = [one.campaign_id for one in attempts if one.id not in executions]
@@ -239,7 +239,7 @@ def _status(campaign: Campaign, pending: Attempt | None, drifted: str) -> Status
 
 
 def next_step(campaign: Campaign) -> tuple[NextAction, str]:
-    """From the database alone, so that it can be asked within a transaction."""
+    """The next action and its advice. It reads only the database, so it can be called in a transaction."""
     return _next(campaign, campaign.pending(), campaign.blocked_reason if campaign.drifted else "")
 
 

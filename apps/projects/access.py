@@ -1,4 +1,4 @@
-"""The only ways to fetch a Project or a Session for someone. What a user may not see does not exist for them."""
+"""Fetch a Project or a Session for a caller, with the access check. What a user may not see is NotFound."""
 
 from django.db.models import QuerySet
 
@@ -18,7 +18,7 @@ def visible_sessions(caller: Caller) -> QuerySet[Session]:
 
 
 def editable_sessions(caller: Caller) -> QuerySet[Session]:
-    """To offer for new work. It goes by membership, or a superuser would be offered the whole lab's."""
+    """The Sessions to offer for new work. They go by membership, or a superuser would be offered the whole lab's."""
     roles = (Role.EDITOR, Role.OWNER)
     return visible_sessions(caller).filter(
         project__memberships__user=caller.user, project__memberships__role__in=roles, archived=False

@@ -15,7 +15,7 @@ from apps.web.admin import DeletingAdmin, ReadOnlyAdmin
 
 
 def _administrator(request: HttpRequest) -> Caller:
-    """Here Django's permissions decide, and not membership."""
+    """A Caller that needs no membership, since in the admin Django's permissions decide."""
     return Caller(caller_of(request).user, at_console=True)
 
 
@@ -91,7 +91,7 @@ class GrantedRootAdmin(DeletingAdmin):
 
 @admin.register(models.PrivatePath)
 class PrivatePathAdmin(DeletingAdmin, ReadOnlyAdmin):
-    """Deleting one makes it an ordinary part of the folder that holds it."""
+    """Deleting a private path makes it an ordinary part of the folder that holds it."""
 
     list_display = ["path", "kind", "project", "created_at"]
     list_filter = ["kind"]

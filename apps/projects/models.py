@@ -54,7 +54,7 @@ class Project(models.Model):
 
 
 def cascade_unless_last_owner(collector: Any, field: Any, memberships: Any, using: str) -> None:
-    """For when users are deleted. A Project must keep an owner."""
+    """An `on_delete` for users, which refuses to delete a Project's last owner."""
     staying = Membership.objects.filter(role=Role.OWNER).exclude(pk__in=[row.pk for row in memberships])
     if last := [row for row in memberships if row.role == Role.OWNER and not staying.filter(project=row.project_id)]:
         raise models.ProtectedError("A Project needs an owner. Make someone else an owner first.", set(last))
@@ -80,7 +80,7 @@ class GrantedRoot(models.Model):
     project = models.ForeignKey(Project, models.CASCADE, related_name="roots")
     path = models.CharField(max_length=1000)
     read_only = models.BooleanField(default=False, help_text="For data and model caches. All its work may read it.")
-    links = models.JSONField(default=list, editable=False)  # on the way to it, as it was named
+    links = models.JSONField(default=list, editable=False)  # symbolic links in the path as it was given
 
     class Meta:
         ordering = ["path"]

@@ -67,7 +67,7 @@ def check_root(path: str) -> str:
 
 @transaction.atomic
 def grant_root(caller: Caller, project: Project, path: str, *, read_only: bool = False) -> GrantedRoot:
-    """Granting a folder again changes whether it is read-only."""
+    """Grant a folder to a Project. Granting it again changes whether it is read-only."""
     require_staff(caller, "grant folders on the server")
     terms = {"read_only": read_only, "links": paths.route(path)[:-1]}
     known = GrantedRoot.objects.filter(project=project, path=check_root(path), read_only=read_only).exists()

@@ -26,7 +26,7 @@ FILES_SHOWN = 100
 
 
 def choice(caller: Caller, owner: Project | Session, error: str = "") -> dict[str, Any]:
-    """For projects/runner_choice.html."""
+    """The context of projects/runner_choice.html."""
 
     def obstacle(host: Host) -> str:
         if not catalog.may_use(caller, host):
@@ -43,7 +43,7 @@ def choice(caller: Caller, owner: Project | Session, error: str = "") -> dict[st
 
 @require_POST
 def choose(request: HttpRequest, project_id: str = "", session_id: str = "") -> HttpResponse:
-    """One switch at a time, so that a page that is out of date undoes nobody's change."""
+    """Toggle one machine. Only that switch is read, so that a stale page undoes nobody's change."""
     caller, toggled, error = caller_of(request), request.GET.get("toggle", ""), ""
     session = access.get_session(caller, session_id, Role.EDITOR) if session_id else None
     owner = session or access.get_project(caller, project_id, Role.EDITOR)

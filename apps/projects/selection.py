@@ -32,7 +32,7 @@ def runner_names(session: Session) -> list[str]:
 
 @transaction.atomic
 def select(caller: Caller, owner: Project | Session, named: Sequence[str] | None) -> None:
-    """With None, a Session follows its Project again."""
+    """Set the machines of a Project or a Session. With None, a Session follows its Project again."""
     project = owner.project if isinstance(owner, Session) else owner
     access.require(caller, project, Role.EDITOR)
     before = _locked(owner)
@@ -54,7 +54,7 @@ def select(caller: Caller, owner: Project | Session, named: Sequence[str] | None
 
 @transaction.atomic
 def toggle(caller: Caller, owner: Project | Session, host_id: str, ticked: bool) -> None:
-    """A Session that followed its Project starts from the Project's list."""
+    """Add or remove one machine. A Session that followed its Project starts from the Project's list."""
     others = [host.id for host in _locked(owner) if host.id != host_id]
     select(caller, owner, [*others, host_id] if ticked else others)
 
@@ -65,7 +65,7 @@ def follow_project(caller: Caller, session: Session, follows: bool) -> None:
 
 
 def choose(caller: Caller, session: Session, named: str | None) -> str:
-    """The id of the Runner named, by what is known of it. It never falls back to another."""
+    """The id of the named Runner, checked against its stored state. It never falls back to another."""
     host = _selected(caller, session, named)
     if host and not host.available:
         raise Unreachable(host)

@@ -34,7 +34,7 @@ def set_webhook(caller: Caller, project: Project, arguments: WebhookArguments) -
 
 
 def describe(caller: Caller, project: Project) -> WebhookRecord:
-    """For owners only: such an address is often a secret by itself."""
+    """A Project's webhook. Only owners may see it, since such a URL is often a secret by itself."""
     access.require(caller, project, Role.OWNER)
     webhook = Webhook.objects.filter(project=project).first()
     if webhook is None:
@@ -51,7 +51,7 @@ def remove_webhook(caller: Caller, project: Project) -> None:
 
 
 def announce(project_id: str, kind: str, *, page: str, **data: Any) -> None:
-    """Inside the transaction of the change, so that no announcement is lost."""
+    """Queue a call of the Project's webhook. Call it in the transaction of the change, so that none is lost."""
     if Webhook.objects.filter(project=project_id).exists():
         now = timezone.now()
         data |= {"projectId": project_id, "url": f"{settings.PUBLIC_URL}{page}"}
@@ -78,7 +78,7 @@ def call(call_id: str) -> None:
 
 
 def _post(row: WebhookCall) -> str:
-    """What went wrong, if anything. The answer's body is never read, and no redirect is followed."""
+    """Send one call, and return its problem, if any. The response's body is not read, and no redirect is followed."""
     import httpx
 
     try:

@@ -31,7 +31,7 @@ PLACES = frozenset(
 
 
 def _whole_number_as_text(value: Any) -> Any:
-    """Not a float: JSON reads 1.10 as 1.1."""
+    """Accept an integer as a version. A float is refused, since JSON reads 1.10 as 1.1."""
     return str(value) if type(value) is int else value
 
 
@@ -43,7 +43,7 @@ def _within_baseline(path: str) -> str:
 
 
 def _portable(defaults: dict[str, Any]) -> dict[str, Any]:
-    """`campaign start` takes a key in several spellings, so keys are compared in one."""
+    """Refuse defaults that belong to one server or one run. Keys become snake_case, to compare their spellings."""
     plain: dict[str, Any] = {}
     for given, value in defaults.items():
         key = to_snake(given)

@@ -88,7 +88,7 @@ def _kit_settings(has_holdout: bool) -> dict[str, Any]:
 
 
 def _list_files(folder: Path) -> list[str]:
-    """Of the pack's own parts. Whatever else lies in its folder is never looked at."""
+    """The paths of the files under FILES and FOLDERS. Anything else in the pack's folder is ignored."""
     if not os.path.isdir(folder):  # noqa: PTH112 - Path.is_dir raises where it may not look
         raise _broken(folder, ".", "it is not a folder that can be read")
     ahead = [name for name in (*FILES, *FOLDERS) if os.path.lexists(folder / name)]
@@ -122,7 +122,7 @@ def _holds(found: list[str], name: str) -> bool:
 
 
 def _check_holdout_cases(folder: Path) -> None:
-    """The kit first reads them in the final, which is too late to learn of a slip."""
+    """Validate the held-out cases now. The kit first reads them in the final, which is too late to find a mistake."""
     with _reading(folder, HOLDOUT_CASES) as path:
         cases = _json_object(path)
     if not cases or not all(isinstance(case, dict) for case in cases.values()):

@@ -99,7 +99,7 @@ def _launch(attempt: Attempt, lease: leases.Lease, saved: list[SavedBlock], orde
 
 
 def _confirmed(attempt: Attempt, saved: list[SavedBlock], judgement: Judgement) -> Judgement:
-    """Hash everything again, before the verdict stands."""
+    """The judgement, after all frozen files, inputs and sources are hashed again. A change overrules it."""
     campaign = attempt.campaign
     if cause := drift.check(campaign, thorough=True):
         return _inconclusive(attempt, saved, "drift", cause)

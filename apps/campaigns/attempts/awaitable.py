@@ -9,7 +9,7 @@ from apps.campaigns.rules.records import Judgement, Verdict
 
 
 def register(task: Task, attempt: Attempt, *, checked_on: bool) -> None:
-    """In the transaction that stores the attempt."""
+    """Make a Task await an attempt. Call it in the transaction that stores the attempt."""
     campaign = attempt.campaign
     with state.changing(task):
         if not task.has_ended and task.project_id == campaign.stream:
@@ -20,7 +20,7 @@ def register(task: Task, attempt: Attempt, *, checked_on: bool) -> None:
 
 
 def post(attempt: Attempt, campaign: Campaign, judgement: Judgement) -> None:
-    """In the transaction that gives it its verdict."""
+    """Report an attempt's verdict to the Tasks that await it. Call it in the transaction that stores the verdict."""
     assessment, (action, advice) = judgement.assessment, status.next_step(campaign)
     facts = {
         "title": f"{campaign.name}: {attempt}",

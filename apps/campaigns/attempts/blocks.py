@@ -1,4 +1,4 @@
-"""Between the rules and the Runner: orders become a block, and a block's records become saved steps."""
+"""Translate between the rules and the Runner: orders into a block to run, and its records into saved steps."""
 
 import dataclasses
 from collections.abc import Callable
@@ -100,14 +100,14 @@ def from_record(record: dict[str, Any], read_result: Callable[[str], bytes]) -> 
 
 
 def locate(tree_path: str) -> tuple[Side, str]:
-    """Whose file a Runner means, and its name for people. A change to our own trees spoils the baseline's samples."""
+    """The side and the display name of a Runner's path. A file in none of the sides' trees counts as the baseline's."""
     tree, _, path = tree_path.partition("/")
     side = next((side for side, name in TREES.items() if name == tree), None)
     return side or Side.BASELINE, f"{side or tree}'s {path}"
 
 
 def describe(execution: Execution) -> dict[str, Any]:
-    """For execution.json."""
+    """An Execution as one block of execution.json."""
     planned = execution.block["steps"]
     steps = [
         {
@@ -233,7 +233,7 @@ def _step(attempt: Attempt, order: Order, data_dir: str) -> wire.Step:
 
 
 def _variables(attempt: Attempt, order: Order) -> dict[str, str]:
-    """Unless the plan sets them itself."""
+    """The environment variables that we add to a step, except those that the plan sets."""
     plan, variables = attempt.campaign.plan, {}
     if order.phase is Phase.WARMUP or not order.phase.measures:  # it would slow a timed step that prints much
         variables["PYTHONUNBUFFERED"] = "1"  # so that a step that is killed has not lost its last lines
@@ -248,7 +248,7 @@ def _variables(attempt: Attempt, order: Order) -> dict[str, str]:
 
 
 def _sandbox(attempt: Attempt) -> wire.Sandbox:
-    """What one of our agents submits runs within that agent's file scope."""
+    """The attempt's sandbox. An attempt that one of our agents submitted is limited to that agent's file scope."""
     campaign, plan, user = attempt.campaign, attempt.campaign.plan, attempt.created_by
     folders = list(GrantedRoot.objects.filter(project=campaign.stream).values_list("path", flat=True))
     gaps, in_place = [campaign.directory], [plan.repo] if plan.in_place else []

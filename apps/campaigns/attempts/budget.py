@@ -12,7 +12,7 @@ MIN_EVALUATION_SECONDS = 1
 
 
 def elapsed_seconds(campaign: Campaign) -> float:
-    """Without the time for which its attempts waited for their machine."""
+    """The time that a campaign has used, not counting its attempts' waits for their machine."""
     elapsed = ((campaign.ended_at or timezone.now()) - campaign.created_at).total_seconds() - campaign.waited_seconds
     if campaign.ended_at is None:
         elapsed -= waited_seconds(Execution.objects.filter(owner__in=campaign.attempts.filter(verdict="").values("id")))
@@ -21,7 +21,7 @@ def elapsed_seconds(campaign: Campaign) -> float:
 
 
 def waited_seconds(blocks: QuerySet[Execution]) -> float:
-    """Each waits from when it is stored until its first step starts, whether its machine is busy or away."""
+    """The blocks' total wait for a busy or unreachable machine, from being stored to their first step."""
     first_step = Subquery(Step.objects.filter(execution=OuterRef("pk"), index=0).values("started_at"))
     rows = blocks.annotate(began=first_step).values_list("created_at", "began", "ended_at", "ending")
     total = 0.0

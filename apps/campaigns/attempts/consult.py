@@ -16,7 +16,7 @@ from apps.ledger import events, evidence
 from apps.projects import access
 from apps.projects.models import Role
 
-RUNNERS_UP = 5  # that are considered, and named, beyond the limit
+RUNNERS_UP = 5  # passages fetched beyond the limit, to replace dropped ones or be listed as left out
 MAX_IN_A_ROUND = 100
 
 
@@ -50,7 +50,7 @@ def _next_round(campaign: Campaign) -> int:
 
 
 def _fit(found: Found, given: KnowledgeArguments) -> Context:
-    """A passage is given whole or not at all."""
+    """The passages that fit the caller's limits. Each is included whole or not at all."""
     kept: list[Hit] = []
     left_out, used = [], 0
     for hit in found.passages:

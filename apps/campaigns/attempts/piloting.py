@@ -1,4 +1,4 @@
-"""What is different about a campaign while a Task has it."""
+"""The rules that apply to a campaign while it is on autopilot."""
 
 from datetime import timedelta
 
@@ -17,7 +17,7 @@ MAX_HOLD = timedelta(seconds=60)
 
 
 def admit(campaign: Campaign, task: Task | None) -> Pilot | None:
-    """The pilot, if that is who submits. Nobody else may meanwhile, or its rounds and tokens would not add up."""
+    """The campaign's Pilot, if any. Others may not submit meanwhile, or its rounds and tokens would not add up."""
     pilot = campaign.pilot()
     if pilot and (task is None or task.id != pilot.task_id):
         message = f"The campaign is on autopilot. To take it back, cancel the Task {pilot.task_id}."
@@ -33,13 +33,13 @@ def maker(campaign: Campaign, task: Task | None) -> tuple[str, str]:
 
 
 def holds_back(attempt: Attempt) -> bool:
-    """The agent's own processes would disturb the measurement, so that waits for the turn to end."""
+    """Whether the attempt must wait for the agent's turn to end, whose processes would disturb the measurement."""
     pilot = attempt.campaign.pilot()
     return bool(pilot and scheduler.live_turn(pilot.task) and timezone.now() < attempt.created_at + MAX_HOLD)
 
 
 def spending(attempt: Attempt) -> tuple[Usage | None, int]:
-    """A pilot's tokens since its last round, or for the final its whole conversation's; and the last turn in them."""
+    """An attempt's token usage, and the last turn counted. A round has the turns since the last, and a final all."""
     pilot = Pilot.objects.filter(campaign=attempt.campaign_id, task__awaited__target_id=attempt.id).first()
     if pilot is None or attempt.kind == Kind.CHECK:
         return attempt.usage and Usage.model_validate(attempt.usage), 0

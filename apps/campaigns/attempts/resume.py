@@ -44,7 +44,7 @@ def resume(caller: Caller, campaign: Campaign, arguments: ResumeArguments) -> St
 
 
 def recover(caller: Caller, campaign: Campaign) -> None:
-    """Settle the pending attempt from its records. Launches nothing, and leaves alone what is still being worked on."""
+    """Settle the pending attempt from its records. It launches nothing, and skips an attempt that a worker holds."""
     access.require(caller, campaign.session.project, Role.EDITOR)
     if attempt := campaign.pending():
         if not transport.is_gone(campaign.plan.runner):

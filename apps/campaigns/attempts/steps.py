@@ -16,7 +16,7 @@ def steps_of(attempt: Attempt) -> QuerySet[Step]:
 
 
 def record_of(step: Step, mask: Mask) -> StepRecord:
-    """The result is given as text: it is the script's own, and need not be valid JSON."""
+    """A step with its logs, secrets masked. The result stays text, since a script may write invalid JSON."""
     return StepRecord(
         name=step.name,
         exit_code=step.exit_code,

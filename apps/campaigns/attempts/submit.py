@@ -74,7 +74,7 @@ def submit_final(caller: Caller, campaign: Campaign, arguments: FinalArguments, 
 
 
 def submit_check(caller: Caller, campaign: Campaign, task: Task | None = None) -> Attempt:
-    """Its changes are those of the broken copy. The side that is called the candidate is the baseline again."""
+    """Submit a check of the protocol. Its `changes` are the broken copy's, and its candidate is the baseline."""
 
     def broken(baseline: Manifest) -> Manifest:
         # Data files stay whole: a script that reads them here but takes its code from elsewhere must not fail.
@@ -86,7 +86,7 @@ def submit_check(caller: Caller, campaign: Campaign, task: Task | None = None) -
 
 
 def submit_run(caller: Caller, run: Campaign, candidate: Manifest, task: Task | None = None) -> Attempt:
-    """The one attempt of a single comparison. Asked for again, it is the same one."""
+    """Submit the only attempt of a single comparison. A second call returns the same attempt."""
     return _submit(caller, run, Kind.RUN, FinalArguments(request_id=run.id), "", lambda baseline: candidate, task)
 
 
@@ -99,7 +99,7 @@ def _submit(
     candidate: Callable[[Manifest], Manifest],
     task: Task | None,
 ) -> Attempt:
-    """With a Task, that Task awaits the verdict."""
+    """Validate and store an attempt, once for each request id. A `task` then awaits its verdict."""
     access.require(caller, campaign.session.project, Role.EDITOR)
     request = (campaign.id, arguments.request_id, [kind, arguments.model_dump(exclude_defaults=True)])
     receipt = requests.replay(*request)

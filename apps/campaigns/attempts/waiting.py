@@ -15,14 +15,14 @@ def is_pending(attempt_id: str) -> bool:
 
 
 def wait_briefly(campaign: Campaign, seconds: float, attempt: Attempt | None = None) -> None:
-    """Until the attempt, or else whichever is pending, has its verdict and is in the campaign's folder."""
+    """Wait until the attempt (by default the pending one) has its verdict and is in the campaign's folder."""
     unfinished = campaign.attempts.filter(due_at__isnull=False)
     if awaited := attempt or unfinished.only("campaign").last():
         waiting.until(lambda: not unfinished.filter(pk=awaited.pk).exists(), seconds, [campaign.id])
 
 
 def see_through(attempt_id: str, tick: Callable[[], object] = lambda: None) -> None:
-    """Leave the work to the server while one is up, and otherwise do it here."""
+    """Wait for an attempt's verdict. While no server is up, this process advances the attempt itself."""
     while is_pending(attempt_id):
         if not supervisor.is_running():
             with advance.holding(attempt_id) as lease:
@@ -35,4 +35,4 @@ def see_through(attempt_id: str, tick: Callable[[], object] = lambda: None) -> N
         tick()
         time.sleep(0.1)
     for campaign in Campaign.objects.filter(attempts=attempt_id, attempts__due_at__isnull=False):
-        status.write_folder(campaign)  # whoever settled it has yet to, or died first
+        status.write_folder(campaign)  # the process that settled it has not written the folder yet, or died

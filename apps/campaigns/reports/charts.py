@@ -79,7 +79,7 @@ def samples(plan: Plan, pairs: list[Pair], other: str = "Baseline") -> Figure | 
 
 
 def metrics(assessment: Assessment | None) -> Figure | None:
-    """One line for each metric that has a relative change. Of many workloads, those that moved most."""
+    """A chart with a row for each metric that has a relative change. Of many workloads, those that moved most."""
     rows = [row for row in assessment.metrics if row.change_pct is not None] if assessment else []
     rows.sort(key=lambda row: -abs(row.change_pct or 0) if row.role == "workload" else -math.inf)
     rows = rows[:MAX_CHARTED_METRICS]
@@ -102,7 +102,7 @@ def metrics(assessment: Assessment | None) -> Figure | None:
 
 
 def tokens(story: ReportData) -> Figure | None:
-    """A round whose usage is unknown leaves a gap."""
+    """A chart of the tokens used in each round. A round whose usage is unknown leaves a gap."""
     spent: dict[int, int | None] = {}
     for chapter in story.rounds:
         before = spent.get(chapter.record.number)  # by an earlier try of the same round
@@ -121,7 +121,7 @@ def tokens(story: ReportData) -> Figure | None:
 
 
 def intervals(rows: list[tuple[str, Assessment]], metric: Metric) -> Figure | None:
-    """One line for each named result: its gain, with its interval."""
+    """A chart with a row for each named result: its gain, with its interval."""
     measured = [(name, a, a.gain) for name, a in rows if a.gain is not None]
     if not measured:
         return None
@@ -138,7 +138,7 @@ def intervals(rows: list[tuple[str, Assessment]], metric: Metric) -> Figure | No
 
 
 def records(notebook: Notebook) -> Figure | None:
-    """The newest whose gains are in one unit."""
+    """A chart of a hand-run campaign's newest entries whose gains are in the same unit."""
     if not notebook.entries:
         return None
     metric = notebook.entries[-1].run.metric
@@ -184,5 +184,5 @@ def _whole_step(count: int) -> int:
 
 
 def _text(text: str) -> str:
-    """Plotly reads some tags in any text, links among them."""
+    """Wrap and escape a label. Plotly interprets some HTML tags in any text, including links."""
     return "<br>".join(html.escape(line, quote=False) for line in textwrap.wrap(text, 50, max_lines=5))

@@ -32,7 +32,7 @@ def data_of(campaign: Campaign) -> ReportData:
 
 
 def data_in(directory: Path, campaign: Campaign | None) -> ReportData:
-    """From the folder's own records. Their hashes are the database's where it knows the campaign."""
+    """Report data from a campaign's folder. With a `campaign`, the expected hashes come from the database."""
     read = from_folder(directory)
     if campaign:
         return ReportData(status.summarise(campaign), campaign.plan, read)

@@ -1,4 +1,4 @@
-"""A campaign as its page and its report tell it. Every figure comes from an observation that matched its hash."""
+"""The data of a campaign's page and report. Every figure comes from an observation that matched its hash."""
 
 import difflib
 import hashlib
@@ -106,7 +106,7 @@ class ReportData:
 
     @property
     def lacks_some_tokens(self) -> bool:
-        """Then a sum over the rounds is only a lower bound."""
+        """Whether a round's usage is unknown, which makes `round_tokens` a lower bound."""
         return any(chapter.tokens is None for chapter in self.rounds)
 
     @property
@@ -156,7 +156,7 @@ class ReportData:
         return [text for text, applies in gaps.items() if applies]
 
     def diff(self, chapter: AttemptData) -> list[str]:
-        """A round against the best of its time, and the final against the baseline."""
+        """The lines of a diff: a round against the best of its time, or the final against the baseline."""
         if chapter.observation is None or chapter.record.kind is Kind.CHECK:
             return []
         rival = chapter.observation.facts.rival
@@ -179,7 +179,7 @@ class ReportData:
         return [*shown, f"=== cut short; {len(paths)} files changed"] if more else shown
 
     def knowledge(self, chapter: AttemptData) -> list[Context | str]:
-        """What was delivered for a round. Text says why one cannot be shown."""
+        """The passages that were delivered for a round. A string is the error for a context that is damaged."""
         contexts: list[Context | str] = []
         for sha256 in chapter.observation.facts.knowledge if chapter.observation else []:
             try:

@@ -1,4 +1,4 @@
-"""Put a decision or a fault into an assessment."""
+"""Turn a statistical decision, or a fault, into an Assessment."""
 
 import re
 import statistics
@@ -55,7 +55,7 @@ def lower_to(plan: Plan, assessment: Assessment, supported: Decision) -> None:
 
 
 def overrule(assessment: Assessment, reason: str, message: str) -> Assessment:
-    """Fail it, whatever the goal showed. A gain stays on record only where it is not itself in doubt."""
+    """Make the assessment a FAIL, whatever the goal showed. Its gain is kept only if a guard is the cause."""
     assessment.verdict, assessment.reason, assessment.message = Verdict.FAIL, reason, message
     assessment.significance = "not_established"
     if not reason.startswith("guard_"):

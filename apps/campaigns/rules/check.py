@@ -32,7 +32,7 @@ def next_step(reading: Reading) -> list[Order] | tuple[Assessment, Check]:
 
 
 def _pairings(reading: Reading) -> list[bool]:
-    """Whether the pairs that measure the goal are concurrent, and then the same of those that give our own clock's."""
+    """Whether pairs are concurrent: first those that measure the goal, then those for our own clock."""
     if reading.facts.rules_version == 1:
         return [False]
     concurrent = pairing.choose(reading).mode == "concurrent"

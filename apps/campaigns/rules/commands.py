@@ -1,4 +1,4 @@
-"""Commands are split first and filled in afterwards, so no value can ever become more than one argument."""
+"""Split commands and fill in their placeholders. Splitting comes first, so a value is never more than one argument."""
 
 import re
 import shlex
@@ -28,7 +28,7 @@ def split(command: str | list[str], what: str) -> list[str]:
 
 
 def as_name(argv: list[str]) -> str:
-    """For a comparison that was given none."""
+    """A default name for a comparison, from its command."""
     return " ".join(argv)[-80:].strip() or "Comparison"
 
 

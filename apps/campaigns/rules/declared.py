@@ -18,7 +18,7 @@ def within(repo: Path, name: str) -> str:
 
 
 def still_there(root: Path, include: Collection[str]) -> list[str]:
-    """A candidate may delete declared paths. A folder with none of them is the wrong one, which reading it will say."""
+    """The declared paths that exist, since a candidate may delete some. If none does, all, so that reading fails."""
 
     def is_there(name: str) -> bool:
         try:
@@ -37,7 +37,7 @@ def require_apart(path: Path, repo: Path, protocol: Path | None) -> None:
 
 
 def require_hidden(hidden: Mapping[str, Path], repo: Path, include: list[str], protocol: Path | None) -> None:
-    """`hidden` has the folders of the holdout and of the answers, under those names."""
+    """Refuse a holdout or answers folder that overlaps what a candidate sees. `hidden` has them by those names."""
     for what, folder in hidden.items():
         seen = [*(repo / name for name in include), protocol, hidden.get("holdout") if what == "answers" else None]
         for shown in filter(None, seen):
@@ -48,12 +48,12 @@ def require_hidden(hidden: Mapping[str, Path], repo: Path, include: list[str], p
 
 
 def require_no_input(what: str, folder: Path, inputs: list[str]) -> None:
-    """It may lie within an input, where the sandbox leaves a gap for it."""
+    """Refuse a hidden folder that holds an input. It may lie within one, since the sandbox then masks it."""
     if shown := [path for path in inputs if Path(path).is_relative_to(folder)]:
         raise Invalid("invalid_path", f"The {what} {folder} must not hold the input {shown[0]}, which rounds see.")
 
 
 def name_after(*folders: Path) -> str:
-    """The first name that tells this campaign from others."""
+    """A default name for a campaign: the first folder name that is not generic."""
     telling = (folder.name for folder in folders if folder.name not in ("", "campaign", "repo", "project", "src"))
     return next(telling, "campaign")

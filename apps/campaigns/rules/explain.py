@@ -1,4 +1,4 @@
-"""The words of a verdict."""
+"""The messages that explain a verdict."""
 
 from apps.campaigns.decision import Decision
 from apps.campaigns.rules.measuring import metrics
@@ -26,7 +26,7 @@ def conclude(plan: Plan, assessment: Assessment) -> Assessment:
 
 
 def remarks(assessment: Assessment, plan: Plan) -> list[str]:
-    """What a reader of the gain must also know."""
+    """The caveats to show beside a gain."""
     sentences = []
     if assessment.reported_improvement is not None:
         reported = plan.metric.show_gain(assessment.reported_improvement)

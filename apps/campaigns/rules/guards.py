@@ -11,7 +11,7 @@ _LIMIT = re.compile(r"([-+]?)\s*((?:\d+\.?\d*|\.\d+)(?:e[-+]?\d{1,2})?)\s*(%|[^\
 
 
 def parse(text: str) -> Guard:
-    """Raises ValueError."""
+    """Parse KEY:LIMIT. Raises ValueError."""
     key, _, limit = (part.strip() for part in text.rpartition(":"))  # the name of a workload may have colons too
     found = _LIMIT.fullmatch(limit.replace("−", "-").replace("–", "-"))
     if not key or not found:

@@ -1,4 +1,4 @@
-"""From the saved results so far: the steps to run next, or the verdict. Nothing here measures."""
+"""Decide from the saved results which steps to run next, or give the verdict. Nothing here measures."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -27,7 +27,7 @@ _AGAINST_BASELINE = {1: version1.against_baseline, RULES_VERSION: measure.agains
 def next_move(
     plan: Plan, facts: Facts, blocks: list[SavedBlock], changed_at_end: Sequence[tuple[Side, str]] = ()
 ) -> Move:
-    """`changed_at_end` is what the closing hash of all sources found, once there is a verdict to confirm."""
+    """The next steps, or the verdict. `changed_at_end` has the sources that the closing hash found changed."""
     if facts.rules_version not in _AGAINST_BASELINE:
         raise ValueError(f"it is judged by version {facts.rules_version} of the rules, which this release lacks")
     reading = Reading(plan, facts, blocks)

@@ -48,7 +48,7 @@ def replays(facts: Facts, seed: int, earlier: int, count: int, *, concurrent: bo
 
 
 def expectation(plan: Plan, facts: Facts, phase: Phase) -> Expectation | None:
-    """What the Runner can tell of a result by itself. Workloads and outputs are read only here."""
+    """What the Runner itself checks in a step's result. Workloads and outputs are read only on the server."""
     by_exit_code = "result" not in commands.placeholders(plan.quality_command or [])
     if phase is Phase.QUALITY and not (by_exit_code and (plan.in_place or facts.rules_version > 1)):
         return Expectation(key=plan.quality_key, kind="true")

@@ -43,7 +43,7 @@ class Metric(Document):
         return cost(value, self.direction, self.scale)
 
     def gain(self, baseline: float, candidate: float) -> float:
-        """On a scale on which pairs can be averaged: the logarithm of the ratio, or the difference."""
+        """One pair's gain, on a scale that can be averaged: the logarithm of the ratio, or the difference."""
         change = math.log(candidate / baseline) if self.scale == "ratio" else candidate - baseline
         return change if self.direction == "maximize" else -change
 
@@ -191,7 +191,7 @@ class Plan(Document):
 
     @property
     def judge_reads_the_clock(self) -> bool:
-        """The kit and a service's client take their figure in a process that runs none of the candidate's code."""
+        """Whether the metric is taken outside the candidate's process, as the kit and a service's client do."""
         return bool(self.service or (self.origin and self.isolated_judge))
 
     @property
@@ -201,7 +201,7 @@ class Plan(Document):
 
     @property
     def must_corroborate(self) -> bool:
-        """Whether it passes only as far as our clock confirms it."""
+        """Whether a reported gain counts only as far as our clock confirms it."""
         return self.is_corroborated and not (self.allow_setup_cost or self.metric.is_harness)
 
     @property

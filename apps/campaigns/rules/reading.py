@@ -34,6 +34,8 @@ class Fault:
 
 
 class Reading:
+    """An attempt's progress, parsed from its saved blocks. All of the rules take one as their input."""
+
     def __init__(self, plan: Plan, facts: Facts, blocks: list[SavedBlock]) -> None:
         self.plan, self.facts, self.blocks = plan, facts, blocks
         self.orders = [order for block in blocks for order in block.orders]
@@ -62,7 +64,7 @@ class Reading:
 
     @property
     def is_mostly_concurrent(self) -> bool:
-        """Which pairs to show, while nothing has been decided."""
+        """Whether to show the concurrent pairs or the serial ones, while nothing has been decided."""
         shared = self.pairs(Phase.PAIR, concurrent=True)
         handed_over = len(self.pairs(Phase.PAIR)) > (self.plan.looks[0] if self.facts.kind.is_claim else 0)
         return bool(shared) and self.plan.metric.can_share_a_core and not handed_over
@@ -73,7 +75,7 @@ class Reading:
 
     @property
     def free_memory(self) -> int:
-        """As the attempt began."""
+        """The machine's free memory when the attempt began, in bytes."""
         return next((block.ending.get("free_memory", 0) for block in self.blocks if block.ending), 0)
 
     def solo_usage(self, side: Side) -> list[Usage]:
@@ -84,7 +86,7 @@ class Reading:
         return any((order.phase, order.side) == (phase, side) for order in self.orders)
 
     def durations(self, like: Phase, side: Side | None = None) -> list[float]:
-        """Of the steps that ran the same command, and passed."""
+        """The seconds of each step that passed, and ran the same command as the phase `like`."""
         return [
             step.seconds
             for order, step in self.passed.items()
@@ -92,11 +94,11 @@ class Reading:
         ]
 
     def pairs(self, phase: Phase, *, concurrent: bool = False) -> list[Pair]:
-        """Whole pairs only."""
+        """A phase's pairs of which both halves have run."""
         return [pair for pair in self._pairs.get(phase, []) if pair.concurrent == concurrent]
 
     def seconds_per_pair(self) -> float | None:
-        """From whole blocks of pairs, so that our own overhead counts; until there is one, from the warm-ups."""
+        """A pair's time with our overhead, from whole blocks of pairs. Until there is one, from the warm-ups."""
         phases = (Phase.PAIR, Phase.HEAD_TO_HEAD)
         timed = [b for b in self.blocks if b.ending and b.steps and b.orders[0].phase in phases]
         if timed:
@@ -172,7 +174,7 @@ class Reading:
         return None
 
     def _pair_up(self, sample: samples.Sample) -> Fault | None:
-        """With the other half of its pair, if that has run."""
+        """Join a sample with the other half of its pair, if that has run."""
         order = sample.step.order
         if order.side is Side.BASELINE and sample.workloads and not self._workloads:
             self._workloads = list(sample.workloads.values)
@@ -209,7 +211,7 @@ class Reading:
 
 
 def _said_no_by_its_exit(step: SavedStep, expect: Expectation) -> bool:
-    """A validation command that writes no result. From 126 up, it could not be started or was killed."""
+    """Whether a quality command with no result file rejected by exit code. From 126 up it did not start, or was killed."""
     return step.order.phase is Phase.QUALITY and expect["kind"] == "nothing" and 0 < (step.exit_code or 0) < 126
 
 

@@ -1,4 +1,4 @@
-"""What judging reads, and what it gives."""
+"""The types that the rules take and return."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

@@ -27,7 +27,7 @@ class Timing(NamedTuple):
 
 
 def timing_of(key: str, unit: str, direction: str) -> Timing | None:
-    """By its unit. Only where it has none, by the words of its key."""
+    """Classify a metric as a time or a rate by its unit or, if it has none, by the words of its key."""
     words = _words(unit or key)
     named = [word for word in words if word in SECONDS_IN and word not in _UNCLEAR_IN_A_KEY]
     if direction == "minimize":

@@ -28,7 +28,7 @@ def read_config(path: Path, *, resolved: bool = False) -> dict[str, Any]:
 def laid_over(
     path: Path | None, given: dict[str, Any], *, at: Path | None = None, resolved: bool = False, afar: bool = False
 ) -> dict[str, Any]:
-    """What was given, over the settings in a file. Relative paths start at the file's folder, or at `at`.
+    """Merge `given` over the settings in a file. Relative paths start at the file's folder, or for `given` at `at`.
 
     A path on the Runner is left alone if that is another machine, as even `local` is for a CLI that works from `afar`.
     """

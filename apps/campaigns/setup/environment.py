@@ -61,7 +61,7 @@ def fingerprint_inputs(caller: Caller, session: Session, runner: str, given: dic
 
 
 def changed_input(plan: Plan) -> str:
-    """What to say about the first input that is no longer what it was, or nothing."""
+    """A message about the first input that has changed since the start, or an empty string."""
     for name, known in plan.inputs.items():
         try:
             now = connect(plan.runner).fingerprint(
@@ -82,7 +82,7 @@ def _viewpoint(caller: Caller, session: Session, runner: str) -> placement.Viewp
 def _find_python(
     view: placement.Viewpoint, named: str | None, path: str, *, with_editable: bool
 ) -> tuple[str, list[str]]:
-    """Not resolved: a virtual environment's python is a link, and is that environment's only under its own name."""
+    """The interpreter's path, and the folders that it needs. Links stay unresolved, or a venv would be lost."""
     runner = view.runner
     if named is None or (runner, named) == (LOCAL, sys.executable):  # the machine's own, which anyone may use
         python = named or (_default_python() if runner == LOCAL else machine(runner)["python"])
@@ -101,7 +101,7 @@ def _find_python(
 
 
 def _default_python() -> str:
-    """Asks python3 where it is: a version manager's shim would add its own start-up to every sample."""
+    """The real path of python3. A version manager's shim would add its own start-up to every sample."""
     try:
         asked = subprocess.run(
             ["python3", "-I", "-c", "import sys; print(sys.executable)"], capture_output=True, timeout=20, check=True

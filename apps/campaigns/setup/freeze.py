@@ -1,4 +1,4 @@
-"""Work out the plan: every setting of a campaign, as it will stand for good."""
+"""Build the Plan: every setting of a campaign, fixed at its start."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""What looks wrong with a protocol's commands. These are warnings, since each can be meant."""
+"""Warnings about likely mistakes in a protocol's commands. None is an error, since each can be intended."""
 
 import os
 import shutil

@@ -61,7 +61,7 @@ def named(caller: Caller, session: Session, given: StartArguments) -> Material:
 
 
 def take(caller: Caller, session: Session, root: Path, include: list[str], skip: Collection[str] = ()) -> Manifest:
-    """A snapshot for a caller, whose commands will be able to read it."""
+    """Take a snapshot, unless it would copy paths that the caller may not read."""
     private_paths.refuse_to_copy(caller, session.project_id, root, include)
     return snapshot.take(root, include, skip)
 

@@ -28,7 +28,7 @@ from apps.projects.storage import private_paths, workspace
 def start(
     caller: Caller, arguments: StartArguments, ready_made: Material | None = None, *, one_off: bool = False
 ) -> Campaign:
-    """With `ready_made`, the arguments' own repo, protocol and other paths are not read."""
+    """Create a campaign. With `ready_made`, the arguments' own repo, protocol and other paths are not read."""
     session = organise.session_for_work(caller, arguments.session)
     in_place = ready_made.in_place if ready_made else None
     sent = [arguments.model_dump(exclude_defaults=True), in_place.plain() if in_place else None]
@@ -64,7 +64,7 @@ def start(
 
 
 def read_arguments(caller: Caller, given: object, spell: Callable[[str], str] = str) -> StartArguments:
-    """What an entry point was sent, laid over the campaign.toml that its `config` names."""
+    """Parse what an entry point was sent, merged over the campaign.toml that its `config` names."""
     if not isinstance(given, Mapping):
         return StartArguments.parse(given, spell)
     source = ConfigSource.parse(given, spell)

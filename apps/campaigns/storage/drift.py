@@ -1,4 +1,4 @@
-"""Is what was frozen still as it was?"""
+"""Detect drift: a change to a campaign's frozen files."""
 
 import errno
 import stat
@@ -15,7 +15,7 @@ from apps.ledger import events, evidence
 from apps.projects.storage import snapshot
 from apps.runners.daemon.filesystem.files import hash_file
 
-# These tell what is at a path. Any other error, such as a network disk's, tells nothing of the files.
+# Errors that show that a path has changed. Any other, such as a network disk's, says nothing about the files.
 _OF_THE_PATH = (errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ELOOP, errno.ENAMETOOLONG)
 
 
@@ -57,7 +57,7 @@ def check(campaign: Campaign, *, thorough: bool) -> str:
 
 
 def find(directory: Path, plan: Plan, plan_sha256: str) -> str:
-    """Why what was frozen cannot be vouched for, or nothing. Needs only the folder."""
+    """The cause of drift, or an empty string. It needs only the folder, and no database."""
     try:
         return _cause(directory, plan, plan_sha256)
     except Outage as outage:

@@ -10,7 +10,7 @@ MAX_LISTED = 20
 
 
 def finals(campaign: Campaign, candidate_sha256: str, among: QuerySet[Campaign]) -> QuerySet[Campaign]:
-    """Newest first. Settings are not compared, or changing the gate would hide the history."""
+    """The matching finals, newest first. Settings are not compared, or changing the gate would hide the history."""
     plan = campaign.plan
     alike = among.filter(
         latest__kind=Kind.FINAL,
@@ -31,7 +31,7 @@ def listed(campaign: Campaign, among: QuerySet[Campaign]) -> list[EarlierFinal]:
 
 
 def warnings(campaign: Campaign, candidate_sha256: str) -> list[str]:
-    """For the record, which every member may read and pass on. So it counts only the finals of its own Project."""
+    """A warning to store with a final. Every member may read and share it, so only this Project's finals count."""
     own = Campaign.objects.filter(session__project=campaign.stream)
     verdicts = list(finals(campaign, candidate_sha256, own).values_list("latest__verdict", flat=True))
     if not verdicts:

@@ -18,7 +18,7 @@ from apps.projects.storage import snapshot
 
 
 def patch(campaign: Campaign) -> bytes:
-    """For `git apply` at the top of the repo, as it was at the start."""
+    """The best candidate as a diff, for `git apply` at the top of the repo as it was at the start."""
     baseline, changes = snapshot.load(campaign.plan.baseline_sha256), campaign.best.changes if campaign.best else {}
     before = {path: baseline[path] for path in changes if path in baseline}
     with tempfile.TemporaryDirectory() as scratch:

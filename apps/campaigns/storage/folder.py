@@ -36,7 +36,7 @@ def head(campaign_id: str, plan_sha256: str, format_version: int = FORMAT_VERSIO
 
 
 def seal(summary: bytes) -> bytes:
-    """Fill in its checksum, which is its last field."""
+    """Fill in the checksum of summary.json, which is its last field."""
     body, mark, rest = summary.rpartition(b'"checksum": "')
     blank = body + mark + rest[rest.find(b'"') :]
     return body + mark + hashlib.sha256(blank).hexdigest().encode() + rest[rest.find(b'"') :]
@@ -55,7 +55,7 @@ def campaign_id_in(directory: Path) -> str:
 
 
 def is_present(campaign: Campaign) -> bool:
-    """It is not once it was removed, even if a newer campaign has taken its name."""
+    """Whether the campaign's folder exists and is its own: a newer campaign may have taken the path."""
     try:
         return campaign_id_in(campaign.path) == campaign.id
     except NotFound:
@@ -83,7 +83,7 @@ def writing(campaign: Campaign) -> Iterator[None]:
 
 
 def write_records(campaign: Campaign, summary: Summary, target: Path) -> list[str]:
-    """Write the attempts that the directory lacks and both overviews, while `writing`. Gives their names."""
+    """Write missing attempts, state.json and summary.json, and return their names. Hold the `writing` lock."""
     lacking = {
         one.id: one.folder for one in summary.attempts if one.folder and not (campaign.path / one.folder).exists()
     }
@@ -98,7 +98,7 @@ def write_records(campaign: Campaign, summary: Summary, target: Path) -> list[st
 
 
 def replace(path: Path, content: bytes) -> None:
-    """A reader finds the old file or the new, and never half of one."""
+    """Replace a file atomically."""
     draft = path.with_name(f".{path.name}")  # so its writers must hold a lock
     draft.unlink(missing_ok=True)
     with draft.open("xb") as file:

@@ -41,7 +41,7 @@ def apply(base: Manifest, patch: str, include: list[str], skip: Collection[str])
 
 
 def _refuse_miscounted(lines: list[str]) -> None:
-    """Git takes what follows a hunk's counted lines for a comment, so part of the change would be silently left out."""
+    """Refuse a hunk that is longer than its counts. Git would silently skip the rest as a comment."""
     old = new = 0
     after_hunk = False
     for number, line in enumerate(lines, 1):
@@ -60,7 +60,7 @@ def _refuse_miscounted(lines: list[str]) -> None:
 
 
 def diff(root: Path) -> bytes:
-    """From the folder `a` to the folder `b`."""
+    """The diff from the folder `a` to the folder `b` of `root`."""
     options = ["--no-index", "--no-prefix", "--no-renames", "--binary", "--full-index", "a", "b"]
     ran = _run_git(root, b"", "diff", *options)
     if ran.returncode > 1:  # 1 means that they differ

@@ -22,7 +22,7 @@ def flaw(
     described: list[dict[str, Any]],
     results: Mapping[str, bytes],
 ) -> str:
-    """What is wrong with its judgement, or nothing."""
+    """Why an attempt's stored judgement does not follow from its records, or an empty string."""
     if broken := _broken_succession(plan, observation, earlier):
         return broken
     told, facts = observation.judgement, observation.facts
@@ -63,7 +63,7 @@ def _broken_succession(plan: Plan, observation: Observation, earlier: list[Obser
 
 
 def _substance(judgement: Judgement) -> dict[str, Any]:
-    """Without the wording, which a later release may improve."""
+    """A judgement without its messages, which a later release may reword."""
     said = {**dict.fromkeys(["message", "warnings", "tries"], True), "pairing": {"reason"}}
     words: Any = {"assessment": said, "selection": {"message"}, "changed_at_end": True, "cleanup_unknown": True}
     return judgement.model_dump(mode="json", exclude=words)

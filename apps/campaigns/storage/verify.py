@@ -26,7 +26,7 @@ EVIDENCE = ("frozen", folder.SHARED, "rounds", "checks", "final", "run")
 
 
 class Damaged(Exception):
-    """A file on which the rest of a check depends."""
+    """Raised when a file is damaged on which the rest of the verification depends."""
 
 
 def verify(directory: Path, expect: str | None = None) -> Verification:
@@ -100,7 +100,7 @@ class Audit:
         self._overviews(summary, plan)
 
     def _overviews(self, summary: Summary, plan: Plan) -> None:
-        """People and `dashboard` read these two files, and the root digest covers neither."""
+        """Check summary.json and state.json, which people and `dashboard` read but the root digest does not cover."""
         status, last = summary.status, summary.attempts[-1] if summary.attempts else None
         rounds = [seen for seen in self.observations if seen.facts.kind is Kind.ROUND]
         used = [seen for seen in rounds if seen.judgement.assessment.verdict is not Verdict.INCONCLUSIVE]
@@ -175,7 +175,7 @@ class Audit:
                     yield step[name], (self.directory / path).read_bytes()
 
     def _tree(self, root: str, manifest: snapshot.Manifest) -> None:
-        """Permission bits are left out, since copying and unpacking change them."""
+        """Check the hashes of a manifest's files. Modes are ignored, since copying and unpacking change them."""
         for path, entry in manifest.items():
             self._matches(f"{root}/{path}", entry.sha256)
 

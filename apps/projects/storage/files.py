@@ -12,7 +12,7 @@ LIMIT = 2**20
 
 
 def read_bytes(path: Path, *, resolved: bool = False) -> bytes:
-    """A path that was `resolved` has no links in it. One that has appeared since is not followed."""
+    """Read a file of up to 1 MiB. With `resolved`, a link that has appeared in the path is not followed."""
     try:
         with safe_paths.file(str(path)) if resolved else path.open("rb") as file:
             content = file.read(LIMIT + 1)

@@ -75,7 +75,7 @@ def known_on(caller: Caller, runner: str) -> QuerySet[Session]:
 
 
 def describe(session: Session, runner: str) -> LocationRecord:
-    """Of a row from `known_on`."""
+    """The record of a Session from `known_on`, whose prefetches it needs."""
     return LocationRecord(
         project_id=session.project_id,
         project_name=session.project.name,

@@ -18,7 +18,7 @@ def to_send(files: Files, found: Comparison, target: str, *, overwrite: bool) ->
 
 
 def to_keep(found: Comparison, *, overwrite: bool) -> list[str]:
-    """Someone else may make one of these while we are sending."""
+    """The files not to overwrite if someone else creates them during the transfer."""
     return [] if overwrite else [*found["missing"], *found["other_mode"]]
 
 

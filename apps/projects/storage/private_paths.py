@@ -1,4 +1,4 @@
-"""Keep what the server writes or holds back outside its data directory from the Projects that it is not for."""
+"""Hide the server's files outside its data directory (records, holdouts, exports) from other Projects."""
 
 import functools
 import operator
@@ -30,7 +30,7 @@ def add(path: str | Path, kind: Kind, project_id: str | None = None) -> None:
 
 
 def add_output(path: Path, project_id: str | None = None) -> None:
-    """Before a file is written there."""
+    """Make a path private. Call it before a file is written there."""
     real = Path(os.path.realpath(path))
     if not paths.lies_in(str(real), system.KERNEL):  # such as /dev/stdout
         require_unshared(real, project_id)
@@ -39,7 +39,7 @@ def add_output(path: Path, project_id: str | None = None) -> None:
 
 @transaction.atomic
 def release(caller: Caller, path: str) -> None:
-    """From now on it is an ordinary part of the folder that holds it."""
+    """Make a private path an ordinary part of the folder that holds it."""
     require_staff(caller, "release a private path")
     if not PrivatePath.objects.filter(path__in=[path, os.path.realpath(path)]).delete()[0]:
         raise NotFound("path_not_private", f"{path} is not kept from sandboxes.")
@@ -47,7 +47,7 @@ def release(caller: Caller, path: str) -> None:
 
 
 def require_unshared(path: Path, project_id: str | None) -> None:
-    """A sandbox that is running cannot be given a new gap, so nothing is written where other Projects' work can see."""
+    """Refuse a path that other Projects' work can read. A running sandbox cannot be made to hide a new path."""
     if path.is_relative_to(settings.HOME):
         return
     around = list(paths.lineage(str(path)))
@@ -59,7 +59,7 @@ def require_unshared(path: Path, project_id: str | None) -> None:
         if others and not isolation.is_private(path, folder) and not paths.lies_in(str(path), system.SOURCES):
             who = "every Project's work" if folder in for_all else f"{'another' if project_id else 'a'} Project's work"
             raise Forbidden("path_is_shared", f"{path} lies in {folder}, which {who} can read. Name another place.")
-        if any(not grant.read_only for grant in here):  # which is a gap in every wider folder
+        if any(not grant.read_only for grant in here):  # a writable grant is hidden in every wider folder
             return
 
 
@@ -68,18 +68,18 @@ def closed_to_people(project_id: str) -> QuerySet[PrivatePath]:
 
 
 def closed_to_work(project_id: str) -> QuerySet[PrivatePath]:
-    """A Project's jobs and agents may read its exports, but not its campaigns' records or its held-out cases."""
+    """The private paths hidden from a Project's jobs and agents: all but its own exports."""
     return PrivatePath.objects.exclude(project=project_id, kind=Kind.OUTPUT)
 
 
 def around(rows: QuerySet[PrivatePath], named: Iterable[str]) -> set[str]:
-    """Those that are, or hold, one of the paths."""
+    """The paths of the rows that equal or contain one of the `named` paths."""
     folders = {folder for path in named for folder in paths.lineage(path)}
     return set(rows.filter(path__in=folders).values_list("path", flat=True))
 
 
 def within(rows: QuerySet[PrivatePath] | QuerySet[GrantedRoot], folders: Collection[str]) -> set[str]:
-    """Those that lie below one of the folders."""
+    """The paths of the rows that lie below one of the folders."""
     found = rows.filter(below("path", folders)).values_list("path", flat=True)
     return {path for path in found if paths.lies_in(os.path.dirname(path), folders)}  # noqa: PTH120 - SQLite ignores case
 
@@ -96,7 +96,7 @@ def of_other_projects(project_id: str, folders: Collection[str]) -> set[str]:
 
 
 def refuse_to_copy(caller: Caller, project_id: str, root: Path, names: Iterable[str] = (".",)) -> None:
-    """For paths in a folder that the caller may name. Each is copied whole, so all of it must be theirs to read."""
+    """Refuse to copy names in `root` that overlap a path which the caller may not read. Each is copied whole."""
     if caller.at_console:
         return
     rows = closed_to_people(project_id)

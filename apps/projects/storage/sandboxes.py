@@ -26,7 +26,7 @@ def build(
     shown: Iterable[str] = (),
     may_confirm: bool = False,
 ) -> Sandbox:
-    """`folders` and their `gaps` are paths on the server, which a remote Runner has in the Session's workspace.
+    """Build a sandbox. `folders` and their hidden `gaps` are server paths, mirrored for a remote Runner.
 
     `shown` are paths on the Runner itself. The Project's read-only grants and the machine's are always added.
     """
@@ -34,7 +34,7 @@ def build(
     grants = list(GrantedRoot.objects.filter(project=project))
     read_only = _open(project, [grant.path for grant in grants if grant.read_only])
     here = {*_open(project, folders), *read_only}
-    # What all are shown needs no rule of its own, which would uncover a gap around it.
+    # A path that every sandbox shows gets no mount of its own, which would expose it within a hidden folder.
     there = {*for_all, *_open(project, [path for path in shown if not paths.lies_in(path, for_all)])}
     if runner == LOCAL:
         there |= {link for grant in grants for link in grant.links}
@@ -50,7 +50,7 @@ def build(
 
 
 def viewpoint(caller: Caller, session: Session, runner: str, folder: str | Path) -> Viewpoint:
-    """For work in a sandbox. `folder` is the caller's own, on the server.
+    """The paths that a caller may name for sandboxed work. `folder` is the caller's own, on the server.
 
     Staff may also name any installation, and on a remote Runner all but the dot files in its account's home.
     """
@@ -74,7 +74,7 @@ def viewpoint(caller: Caller, session: Session, runner: str, folder: str | Path)
 
 
 def unconfined(session: Session, runner: str, folder: str | Path) -> Viewpoint:
-    """All of the machine, but for what we keep there for others."""
+    """The paths that unsandboxed work may name: the whole machine, except our state for other Sessions."""
     own = locations.mirror(session, runner, folder)
     opened, closed = {own, _environments(runner)}, set(isolation.own_state(runner))
     if runner == LOCAL:
@@ -91,7 +91,7 @@ def _for_all(runner: str) -> set[str]:
 
 
 def _open(project: str, wanted: Iterable[str]) -> list[str]:
-    """No grant or command line shows held-out cases, or what the server wrote for another Project."""
+    """Drop the paths that no sandbox may show: held-out cases, and what the server wrote for another Project."""
     wanted = list(wanted)
     rows = PrivatePath.objects.filter(Q(kind=PrivatePath.Kind.SECRET) | ~Q(project=project))
     closed = private_paths.around(rows, wanted)

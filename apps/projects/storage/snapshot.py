@@ -31,7 +31,7 @@ Changes = dict[str, Entry | None]
 
 
 def take(root: Path, include: Iterable[str], skip: Collection[str] = ()) -> Manifest:
-    """Store the files' bytes. The tree is sized up first, so that an oversized one is refused before any is read."""
+    """Store the files and return their manifest. Sizes are checked first, so an oversized tree is never read."""
     found: dict[str, int] = {}
     total = 0
     for name in include:
@@ -99,7 +99,7 @@ def overlay(base: Manifest, files: Mapping[str, str | None], include: list[str],
 
 
 def declared(given: str, include: list[str], skip: Collection[str]) -> str:
-    """A path that a candidate may change, in its plain spelling."""
+    """Normalise a path, and refuse it unless a candidate may change it."""
     path = relative_path(given)
     lineage = [PurePosixPath(path), *PurePosixPath(path).parents]
     if not any(str(part) in include for part in lineage):
@@ -133,7 +133,7 @@ def load(sha256: str) -> Manifest:
 
 
 def changes(base: Manifest, other: Manifest) -> Changes:
-    """A candidate is kept as this difference, so that a one-file change costs one entry."""
+    """The entries in which `other` differs. Candidates are stored this way, so one changed file costs one entry."""
     return {path: other.get(path) for path in sorted(base.keys() | other.keys()) if base.get(path) != other.get(path)}
 
 

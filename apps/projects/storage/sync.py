@@ -39,7 +39,7 @@ class _Side(NamedTuple):
 
 
 def begin(caller: Caller, session: Session, direction: str, arguments: SyncArguments) -> Sync:
-    """A worker does it. With no server up, it is done before this returns."""
+    """Queue a push or a pull for a worker. With no server up, it is carried out before this returns."""
     organise.session_for_work(caller, session.id)
     runner = selection.reach(caller, session, arguments.runner)
     if runner == LOCAL:
@@ -79,7 +79,7 @@ def wait_briefly(sync: Sync, seconds: float = deadlines.MAX_WAIT_SECONDS) -> Syn
 
 
 def outcome(sync: Sync, seconds: float = deadlines.MAX_WAIT_SECONDS) -> Sync:
-    """Wait briefly. If it has failed, that is raised."""
+    """Wait briefly for a sync, and raise its refusal if it has failed."""
     wait_briefly(sync, seconds)
     if refusal := sync.refusal:
         raise _REFUSALS[refusal["status"]](refusal["code"], refusal["error"], sync=sync.id, **refusal["details"])
@@ -91,7 +91,7 @@ def scan() -> None:
 
 
 def carry_out(sync_id: str) -> None:
-    """Whoever takes over from a dead worker begins again, and finds the files that arrived unchanged."""
+    """Run a sync. A worker that takes over from a dead one begins again, and skips the files that have arrived."""
     running = Sync.objects.filter(pk=sync_id, state=Sync.State.RUNNING)
     with contextlib.suppress(leases.LeaseLost), leases.hold(running) as lease:
         if lease is None:
@@ -126,7 +126,7 @@ def _checked(caller: Caller, session: Session, named: str, direction: str) -> st
 
 
 def _move(sync: Sync, lease: leases.Lease) -> None:
-    """Everything is compared before anything is sent, so that a refusal changes nothing."""
+    """Transfer the files. All are compared before any is sent, so that a refusal changes nothing."""
     sync.session.workspace.mkdir(parents=True, exist_ok=True)
     plans, skipped, unchanged = [], [], 0
     for outside in (False, True):

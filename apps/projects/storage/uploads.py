@@ -35,7 +35,7 @@ def listing(session: Session, path: str) -> Listing:
 
 
 def entries(session: Session, folder: str) -> list[Entry]:
-    """Of one folder, folders first. Links are left out."""
+    """The entries of one folder, folders first. Links are left out."""
     session.workspace.mkdir(parents=True, exist_ok=True)
     path = PurePosixPath(folder if folder == "." else relative_path(folder))
     found = []
@@ -86,7 +86,7 @@ def receive(caller: Caller, session: Session, upload: Upload, parcel: Parcel) ->
 
 
 def _remove(session: Session, name: str) -> None:
-    """With the folders that this leaves empty, where a file may be about to arrive."""
+    """Remove a file and the folders that this leaves empty, since a file may be about to take their name."""
     with contextlib.suppress(OSError):
         for remove in (os.unlink, *[os.rmdir] * name.count("/")):
             name, _, base = name.rpartition("/")

@@ -28,7 +28,7 @@ PAGE_BYTES = 4000
 
 
 def resolve(caller: Caller, session: Session, path: str, *, reading: bool = False) -> Path:
-    """The real path, links followed. A relative one starts in the workspace. To be read, it may be a read-only one."""
+    """The real path for one that a caller names, relative to the workspace. `reading` allows read-only folders."""
     start = caller.bounds.resolve(".") if caller.bounds else session.workspace
     resolved = Path(os.path.realpath(start / path))
     if caller.bounds:
@@ -65,7 +65,7 @@ def is_granted(session: Session, real_path: Path) -> bool:
 
 
 def grant_of(project_id: str, real_path: Path) -> GrantedRoot | None:
-    """The innermost grant around a path, unless the path is no part of it. A grant may be as wide as a home."""
+    """The innermost grant that contains a path, unless the path is private within it, as keys in a home are."""
     around = GrantedRoot.objects.filter(path__in=list(paths.lineage(str(real_path))))
     own_or_written = around.filter(Q(project=project_id) | Q(read_only=False))
     grant = max(own_or_written, key=lambda row: (len(row.path), row.project_id == project_id), default=None)
@@ -75,7 +75,7 @@ def grant_of(project_id: str, real_path: Path) -> GrantedRoot | None:
 
 
 def is_for_reading(session: Session, real_path: Path) -> bool:
-    """Whether it lies in a folder that all of the Project's work may read."""
+    """Whether a path lies in a folder that all of the Project's work may read."""
     project, named = session.project_id, [str(real_path)]
     if grant := grant_of(project, real_path):
         is_shown = grant.read_only
@@ -92,7 +92,7 @@ def _is_left_out(project_id: str, real_path: Path, given: str) -> bool:
 
 
 def relative_path(path: str) -> str:
-    """A path that stays inside whichever folder it is joined to, in its plain spelling."""
+    """Normalise a relative path, and refuse one that could leave the folder that it is joined to."""
     pure = PurePosixPath(path)
     if pure.is_absolute() or ".." in pure.parts or "\0" in path or not pure.parts:
         raise Invalid("invalid_path", f"{path!r} must be a relative path, with no '..' in it.")
@@ -137,7 +137,7 @@ def _inside(session: Session, path: str) -> Path:
 
 
 def _replace(target: Path, content: bytes) -> None:
-    """Whole or not at all, so that a full disk leaves the old text."""
+    """Replace a file atomically, so that a full disk leaves the old text."""
     try:
         mode = target.stat().st_mode if target.is_file() else 0o644
         file = {target.name: [hashlib.sha256(content).hexdigest(), mode, len(content)]}
@@ -147,7 +147,7 @@ def _replace(target: Path, content: bytes) -> None:
 
 
 def _opened(target: Path) -> IO[bytes]:
-    """An agent may be at work here, and could have put a link in the path since it was checked."""
+    """Open a file without following links, which an agent may have put in the path since it was checked."""
     try:
         return safe_paths.file(str(target))
     except OSError as error:

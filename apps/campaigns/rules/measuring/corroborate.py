@@ -1,4 +1,4 @@
-"""A script says how long the work took, but the candidate runs inside that script. Our own clock is outside it.
+"""Check a script's reported time against our own clock. The candidate can tamper only with the script's.
 
 All savings here are fractions of the baseline's time, so that pairs from different minutes can be compared.
 """
@@ -13,7 +13,7 @@ from apps.campaigns.rules.measuring import sampling
 from apps.campaigns.rules.plan import Metric, Plan
 from apps.campaigns.rules.records import Pair
 
-SLACK = 0.8  # of the claimed saving must be within reach of our clock: an honest candidate may load a little more
+SLACK = 0.8  # the share of a claimed saving that our clock must see: an honest candidate may take longer to load
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Finding:
 
 
 def examine(plan: Plan, reported: Decision, pairs: list[Pair], clocked: list[Pair]) -> Finding:
-    """`pairs` gave the reported gain, and `clocked` give our own. They may be the same."""
+    """Check a reported gain, which came from `pairs`, against our own clock in `clocked`. They may be the same pairs."""
     metric = plan.metric
     if metric.is_harness:
         return _of_harness(plan, pairs)
@@ -52,7 +52,7 @@ def examine(plan: Plan, reported: Decision, pairs: list[Pair], clocked: list[Pai
 
 
 def timed_share(metric: Metric, pairs: list[Pair]) -> float | None:
-    """Of the baseline's process, if what it reports is the whole timed part. None where the unit is not known."""
+    """The reported time as a share of the baseline's whole process. None if the metric's unit is unknown."""
     if not (metric.timing and metric.timing.seconds):
         return None
     shares = [_timed(metric, pair)[0] / (pair.baseline_seconds or 1e-6) for pair in pairs]
@@ -87,14 +87,14 @@ def _timed(metric: Metric, pair: Pair) -> tuple[float, float]:
 
 
 def _as_gain(metric: Metric, saving: float, level: float) -> float:
-    """A fraction of the time, as the metric's own kind of gain."""
+    """Convert a saved fraction of the time to a gain in the metric."""
     saving = min(saving, 1 - 1e-12)
     relative = saving if metric.direction == "minimize" else saving / (1 - saving)
     return relative * (100 if metric.scale == "ratio" else level)
 
 
 def _of_harness(plan: Plan, pairs: list[Pair]) -> Finding:
-    """It runs for as long however fast the code is, so our clock sees no gain. But a slowed timer makes it overrun."""
+    """Check a benchmark harness. Its run time is fixed, so our clock sees no gain, but a slowed timer overruns it."""
     # How much longer than it counted each side ran, as a share of what the candidate's counted.
     overruns = [
         (
@@ -116,6 +116,6 @@ def _of_harness(plan: Plan, pairs: list[Pair]) -> Finding:
 
 
 def _busy_seconds(pair: Pair, side: int) -> float:
-    """Without the time for which other work held the core."""
+    """One side's wall time, without the time for which other work held the core."""
     wall = (pair.baseline_seconds, pair.candidate_seconds)[side] or 0
     return min(wall, sum(pair.usage.get(key, (wall, wall))[side] for key in ("cpu_seconds", "waited_seconds")))

@@ -32,7 +32,7 @@ def against_baseline(reading: Reading) -> Move:
 
 
 def _without_concurrent_pairs(reading: Reading, too_little_time: Assessment) -> Move:
-    """The solo pairs took the time. Unless they are clear, a final is better resumed than lost to their noise."""
+    """The verdict when solo pairs used up the time. Unless they are clear, a final is left to be resumed."""
     solo = sampling.decide(reading.plan, pairing.solo_pairs(reading), reading.plan.gate)
     if reading.facts.kind is Kind.FINAL and solo.outcome != "pass" and solo.reason != "regression":
         return too_little_time
@@ -40,7 +40,7 @@ def _without_concurrent_pairs(reading: Reading, too_little_time: Assessment) -> 
 
 
 def _judge_pairs(reading: Reading, choice: Pairing) -> Move:
-    """By the pairs of the chosen kind, up to the latest look."""
+    """Judge the pairs of the chosen kind, up to the latest look."""
     plan, concurrent = reading.plan, choice.mode == "concurrent"
     result = sampling.decide(plan, reading.pairs(Phase.PAIR, concurrent=concurrent), plan.gate)
     pairs = reading.pairs(Phase.PAIR, concurrent=concurrent)[: result.pairs]
@@ -73,7 +73,7 @@ def _judge_pairs(reading: Reading, choice: Pairing) -> Move:
 def _corroborate(
     reading: Reading, assessment: Assessment, result: Decision, pairs: list[Pair], more: list[Order]
 ) -> list[Order]:
-    """Hold a reported gain against our own clock."""
+    """Check a reported gain against our own clock. Returns the steps that this still needs."""
     plan, clocked = reading.plan, pairs
     finding = corroborate.examine(plan, result, pairs, pairs)
     # Concurrent pairs spoil the script's wall clock, but ours is far steadier in them.
@@ -143,7 +143,7 @@ def _finish_a_pass(reading: Reading, assessment: Assessment, pairs: list[Pair], 
 
 
 def _voucher(reading: Reading) -> Voucher:
-    """Before our own clock has been asked."""
+    """The source that vouches for the gain, before it is checked against our own clock."""
     plan = reading.plan
     if plan.metric.key is None:
         return "our_clock"

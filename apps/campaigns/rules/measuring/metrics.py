@@ -27,7 +27,7 @@ def rows(reading: Reading, pairs: list[Pair]) -> list[MetricRow]:
 
 
 def doubled(table: list[MetricRow]) -> list[MetricRow]:
-    """What nobody guarded, and everybody would want to know."""
+    """The rows of CPU time and peak memory that have no guard, and have at least doubled."""
     watched = [row for row in table if row.role == "process" and row.key != "wall_seconds" and not row.guard]
     return [row for row in watched if (row.change_pct or 0) >= 100]
 
@@ -86,7 +86,7 @@ def _row(
 
 
 def _change(plan: Plan, values: Values, scale: Scale, widened: bool) -> tuple[float, tuple[float, float] | None]:
-    """Of the candidate against the baseline, where more is positive. Too few pairs give only that of the medians."""
+    """The candidate's change from the baseline (more is positive), and its interval if there are enough pairs."""
     result = sampling.compare(plan, values, "maximize", scale, concurrent=widened)
     if result.estimate is None:
         medians = [_median(values, 0)], [_median(values, 1)]
@@ -99,7 +99,7 @@ def _median(values: Values, side: int) -> float:
 
 
 def _state(guard: Guard, row: MetricRow, values: Values) -> GuardState:
-    """All figures become the excess over the limit, in the metric's own unit."""
+    """Whether a guard is held, broken or unsure. Figures are compared in the metric's own unit."""
     assert row.baseline is not None
     assert row.change is not None
     level, way = abs(row.baseline), 1 if guard.upper else -1

@@ -11,9 +11,9 @@ from apps.campaigns.rules.reading import Blame, Fault, Reading
 from apps.campaigns.rules.records import Assessment, Facts, Order, Pair, Pairing, Phase, Side, Verdict
 from apps.runners.daemon.wire import Usage
 
-# The most that a solo run may wait, or use a second core, as shares of its time. One sample of the Runner's is let off.
+# The most that a solo run may wait, or use a second core, as shares of its time. One sampling period is tolerated.
 MAX_WAITING, MAX_PARALLEL, SAMPLE_SECONDS = 0.02, 0.05, 0.005
-MIN_CPU_SECONDS = 0.02  # a few of the scheduler's turns
+MIN_CPU_SECONDS = 0.02  # a few scheduler time slices
 MAX_MEMORY_SHARE = 0.5  # of what is free, for both sides together
 MAX_UNSEEN_SHARE = 0.25  # of a saving, that may be waiting or lost threads
 MAX_CLOCK_INFLATION = 1.5  # a wall clock doubles beside the other side
@@ -23,7 +23,7 @@ BOTH = (Side.BASELINE, Side.CANDIDATE)
 
 
 def choose(reading: Reading) -> Pairing:
-    """For the goal. It looks at how the solo runs used the machine, and never at which was faster."""
+    """Choose the pairing for the goal, from how the solo runs used the machine and never from which was faster."""
     plan, kept = reading.plan, reading.facts.kept_pairs
     # Another try of a final must not be a way to start again with the other kind of pairs.
     for concurrent, fewest in ((True, plan.looks[0]), (False, plan.looks[0] + 1)):
@@ -61,12 +61,12 @@ def obstacle(reading: Reading, sides: tuple[Side, Side] = BOTH) -> str:
 
 
 def may_share(plan: Plan, facts: Facts) -> bool:
-    """As far as is known before anything has run."""
+    """Whether the sides may share a core, as far as is known before anything has run."""
     return facts.rules_version > 1 and not _known_obstacle(plan, facts)
 
 
 def solo_runs_needed(reading: Reading) -> list[Order]:
-    """The warm-ups serve. A first run may wait for the disk, so one that waited gets a second chance."""
+    """The warm-ups still needed to profile each side alone. One that waited, perhaps for the disk, is repeated."""
     plan, facts = reading.plan, reading.facts
     if not may_share(plan, facts) or reading.has_ordered_pairs or reading.seconds_left <= 0:
         return []
@@ -114,8 +114,9 @@ def objection(reading: Reading, pairs: list[Pair], result: Decision, verdict: As
 
 
 def cpu_clock_hides_a_loss(plan: Plan, pairs: list[Pair]) -> bool:
-    """For serial pairs of a reported CPU time. In those, the kit and Google Benchmark give wall time instead."""
+    """Whether serial pairs of a reported CPU time hide extra waiting or lost threads in the candidate."""
     metric = plan.metric
+    # In serial pairs, the kit and Google Benchmark report wall time instead.
     gives_wall_time = plan.judge_reads_the_clock or metric.format == "google-benchmark"
     if metric.clock != "cpu" or pairs[0].concurrent or gives_wall_time:
         return False
@@ -126,13 +127,13 @@ def cpu_clock_hides_a_loss(plan: Plan, pairs: list[Pair]) -> bool:
 
 
 def solo_pairs(reading: Reading) -> list[Pair]:
-    """Those that a claim takes to check its concurrent pairs, up to their latest look."""
+    """The serial pairs that a final or a comparison takes to check its concurrent ones, up to their latest look."""
     pairs = reading.pairs(Phase.PAIR) if reading.facts.kind.is_claim else []
     return pairs[: max((look for look in reading.plan.looks if look <= len(pairs)), default=0)]
 
 
 def solo_pairs_lag(reading: Reading, result: Decision) -> bool:
-    """Whether they show clearly less than the concurrent pairs, though too noisily to contradict them yet."""
+    """Whether solo pairs gain clearly less than the concurrent ones, though too noisily to contradict them yet."""
     metric = reading.plan.metric
     gains = [metric.gain(pair.baseline, pair.candidate) for pair in solo_pairs(reading)]
     if not (gains and result.interval):
@@ -190,7 +191,7 @@ def _waiting_share(usage: Usage) -> float:
 
 
 def _median_excess(pairs: list[Pair], key: str) -> float:
-    """Of the candidate's figure over the baseline's."""
+    """The median excess of the candidate's usage figure over the baseline's."""
     return statistics.median([pair.usage[key][1] - pair.usage[key][0] for pair in pairs if key in pair.usage] or [0])
 
 

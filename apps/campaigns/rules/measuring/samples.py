@@ -29,7 +29,7 @@ class Sample:
 
 
 def read(plan: Plan, step: SavedStep, reported: float | None) -> Sample:
-    """Raises Unusable."""
+    """The Sample of one timed step. Raises Unusable."""
     seconds, metric, several = own_seconds(step), plan.metric, None
     if metric.format:
         several = workloads.read(step.result, metric, cpu_time=step.order.concurrent and metric.clock == "cpu")
@@ -41,14 +41,14 @@ def read(plan: Plan, step: SavedStep, reported: float | None) -> Sample:
 
 
 def own_seconds(step: SavedStep) -> float:
-    """On a shared core the wall clock counts the other side too. Waiting is added back, so that it is never free."""
+    """A step's time by our clock. On a shared core it is CPU time plus waiting: wall time counts the other side."""
     if step.order.concurrent and step.usage:
         return max(1e-6, step.usage["cpu_seconds"] + (step.usage["waited_seconds"] or 0))
     return step.seconds
 
 
 def guarded_values(plan: Plan, step: SavedStep) -> dict[str, float]:
-    """The numbers in its result that a guard names."""
+    """The numbers in a step's result that a guard names."""
     found = {}
     for key in {guard.key for guard in plan.guards if not guard.is_built_in}:
         with contextlib.suppress(Unusable, LookupError):
@@ -59,7 +59,7 @@ def guarded_values(plan: Plan, step: SavedStep) -> dict[str, float]:
 
 
 def pair(plan: Plan, other: Sample, candidate: Sample, first: Side, names: Collection[str]) -> Pair:
-    """`names` are the baseline's workloads: one that a candidate adds counts for nothing. Raises Rejected."""
+    """Join two samples. Only the baseline's workloads, `names`, count. Raises Rejected."""
     order = candidate.step.order
     _require_same_outputs(plan, other, candidate)
     both = other, candidate

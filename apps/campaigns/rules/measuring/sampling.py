@@ -25,7 +25,7 @@ def sample(reading: Reading, phase: Phase, gate: float, *, concurrent: bool = Fa
 
 
 def up_to_next_look(reading: Reading, phase: Phase, *, concurrent: bool = False) -> list[Order]:
-    """Nothing, where no look is left or no time for it."""
+    """The pairs to run before the next look. Empty if no look is left, or no time for it."""
     plan, have = reading.plan, len(reading.pairs(phase, concurrent=concurrent))
     if have >= plan.most_pairs or reading.seconds_left <= 0:
         return []
@@ -42,13 +42,13 @@ def up_to_next_look(reading: Reading, phase: Phase, *, concurrent: bool = False)
 
 
 def decide(plan: Plan, pairs: list[Pair], gate: float) -> Decision:
-    """On the goal."""
+    """The decision on the goal metric."""
     values, metric = [(pair.baseline, pair.candidate) for pair in pairs], plan.metric
     return compare(plan, values, metric.direction, metric.scale, gate, concurrent=is_concurrent(pairs))
 
 
 def by_own_clock(plan: Plan, pairs: list[Pair]) -> Decision:
-    """On the time of the whole process."""
+    """The decision on the time of the whole process."""
     values = [(pair.baseline_seconds or 1e-6, pair.candidate_seconds or 1e-6) for pair in pairs]
     return compare(plan, values, "minimize", "ratio", concurrent=is_concurrent(pairs))
 

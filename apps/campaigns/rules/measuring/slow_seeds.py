@@ -25,8 +25,8 @@ class SlowCase:
     seed: int
     values: Both
     workload: str | None  # None for the goal
-    count: int  # of the seeds that are like it
-    bar: float  # a replay that loses more than this bears it out
+    count: int  # the number of seeds with such an outlier
+    bar: float  # a replay that loses more than this confirms the case
     beyond_hope: bool  # it would outweigh the rest even if all the pairs to come were free of it
 
 
@@ -55,14 +55,14 @@ def replays_needed(reading: Reading, case: SlowCase, concurrent: bool) -> list[O
 
 
 def is_confirmed(reading: Reading, case: SlowCase, concurrent: bool) -> bool | None:
-    """None where there was no time to replay it."""
+    """Whether most replays of the seed lost again. None if there was no time to replay it."""
     replays = [pair for pair in reading.pairs(Phase.REPLAY, concurrent=concurrent) if pair.seed == case.seed]
     lost = sum(_loss(reading.plan.metric, _values(pair, case.workload)) > case.bar for pair in replays)
     return 2 * lost > len(replays) if replays else None
 
 
 def extra_seeds(reading: Reading, pairs: list[Pair]) -> list[Order]:
-    """After a final's last look: where runs are quick, up to as many seeds again."""
+    """More pairs after a final's last look: if runs are quick, up to as many seeds again."""
     plan, seconds = reading.plan, reading.seconds_per_pair()
     wanted = reading.facts.kind is Kind.FINAL and plan.is_seeded and not plan.repetitions
     if not (wanted and seconds) or reading.ordered(Phase.EXTRA_SEED, Side.CANDIDATE):
@@ -72,7 +72,7 @@ def extra_seeds(reading: Reading, pairs: list[Pair]) -> list[Order]:
 
 
 def one_in(seeds: int) -> int:
-    """So many seeds all but surely meet a case that comes once in this many."""
+    """The N such that this many seeds meet a 1-in-N case with probability CHANCE_TO_FIND."""
     return int(1 / (1 - (1 - CHANCE_TO_FIND) ** (1 / seeds)))
 
 

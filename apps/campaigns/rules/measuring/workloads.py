@@ -26,7 +26,7 @@ class Workloads(NamedTuple):
 
 
 def read(content: bytes | None, metric: Metric, *, cpu_time: bool) -> Workloads:
-    """A workload that was skipped, or that failed, is left out. Raises Unusable."""
+    """The workloads in a result, without those that were skipped or failed. Raises Unusable."""
     result = results.parse(content)
     try:
         if metric.format == "pytest-benchmark":
@@ -52,7 +52,7 @@ def read(content: bytes | None, metric: Metric, *, cpu_time: bool) -> Workloads:
 
 
 def fits(pattern: str, name: str) -> bool:
-    """Only `*` is special, since the names of workloads are full of brackets."""
+    """Whether a name matches a pattern. Only `*` is special, since the names of workloads are full of brackets."""
     first, *middle = pattern.split("*")
     if not middle:
         return name == pattern
@@ -63,7 +63,7 @@ def fits(pattern: str, name: str) -> bool:
 
 
 def _matches(value: Any, parts: list[str], names: tuple[str, ...]) -> Iterator[tuple[str, Any]]:
-    """Each is named by what the stars stand for. An item of a list goes by its `name`, if it has one."""
+    """The values at a dotted pattern, named by what its stars matched. A list item goes by its `name`, if any."""
     star = next((index for index, part in enumerate(parts) if "*" in part), len(parts))
     try:
         value = results.find(value, ".".join(parts[:star])) if star else value
@@ -83,7 +83,7 @@ def _named(items: list[Any]) -> Iterator[tuple[str, Any]]:
 
 
 def _of_pytest_benchmark(result: dict[str, Any], metric: Metric) -> _Found:
-    """Each one's median. `fullname` holds the path of a side's copy, so only its file's name is kept."""
+    """Each benchmark's median. `fullname` holds the path of a side's copy, which is cut off."""
     benchmarks = result["benchmarks"]
     if metric.clock == "cpu" and (timers := {one["options"]["timer"] for one in benchmarks} - {"process_time"}):
         raise Unusable("metric_invalid", f"it timed with {min(timers)}; add --benchmark-timer=time.process_time")
@@ -96,7 +96,7 @@ def _of_pytest_benchmark(result: dict[str, Any], metric: Metric) -> _Found:
 
 
 def _of_google_benchmark(result: dict[str, Any], field: str) -> _Found:
-    """The median of each one's repetitions. With --benchmark_report_aggregates_only, that is all that there is."""
+    """Each benchmark's median repetition, which is all that --benchmark_report_aggregates_only writes."""
     runs, medians, timed, untimed = defaultdict(list), {}, 0.0, 0.0
     for row in result["benchmarks"]:
         name = str(row.get("run_name", row["name"]))
