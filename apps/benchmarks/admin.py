@@ -16,7 +16,7 @@ class PackFolderForm(forms.ModelForm):  # type: ignore[type-arg]
 
     def clean_path(self) -> str:
         try:
-            return str(catalogue.admissible(self.cleaned_data["path"]))
+            return str(catalogue.check_folder(self.cleaned_data["path"]))
         except Refusal as refusal:
             raise forms.ValidationError(refusal.message) from refusal
 

@@ -26,13 +26,13 @@ MAX_IN_A_FOLDER = 200
 
 
 @dataclass
-class Shelf:
+class PackIndex:
     """The packs that were found, and the folders that were refused, each with its cause."""
 
     packs: dict[str, Pack] = field(default_factory=dict)
     refused: dict[Path, Invalid] = field(default_factory=dict)
 
-    def take_in(self, root: Path) -> None:
+    def add_folder(self, root: Path) -> None:
         folders = _pack_folders(root)
         if len(folders) > MAX_IN_A_FOLDER:
             message = f"{root} holds too many packs. Those after the first {MAX_IN_A_FOLDER} are left out."
@@ -51,16 +51,16 @@ class Shelf:
                 self.refused[folder] = refusal if named else Invalid("invalid_pack", message)
 
 
-def shelf() -> Shelf:
+def load_index() -> PackIndex:
     """Read every pack from disk. Nothing is cached, so an edit to a registered pack shows at once."""
-    found = Shelf()
+    found = PackIndex()
     for root in [SHIPPED, *map(Path, registered_folders())]:
-        found.take_in(root)
+        found.add_folder(root)
     return found
 
 
 def find(pack_id: str) -> Pack:
-    found, wanted = shelf(), pack_id.lower()
+    found, wanted = load_index(), pack_id.lower()
     if wanted in found.packs:
         return found.packs[wanted]
     for folder, refusal in found.refused.items():
@@ -71,7 +71,7 @@ def find(pack_id: str) -> Pack:
 
 
 def describe() -> Catalogue:
-    found = shelf()
+    found = load_index()
     return Catalogue(
         packs=[entry(pack) for pack in found.packs.values()],
         refused=[Refused(folder=str(folder), error=refusal.message) for folder, refusal in found.refused.items()],
@@ -92,7 +92,7 @@ def start_arguments(pack: Pack, chosen: dict[str, Any]) -> StartArguments:
 def register(caller: Caller, named: str) -> PackFolder:
     """Register a folder of packs. It is refused if none is valid; otherwise the catalogue lists the broken ones."""
     require_staff(caller, "register task packs")
-    root = admissible(named)
+    root = check_folder(named)
     with transaction.atomic():
         row, new = PackFolder.objects.get_or_create(path=str(root))
         private_paths.add(row.path, PrivatePath.Kind.SECRET)  # hides its holdouts from sandboxes
@@ -101,13 +101,13 @@ def register(caller: Caller, named: str) -> PackFolder:
     return row
 
 
-def admissible(named: str) -> Path:
+def check_folder(named: str) -> Path:
     """The real path of a folder that may be registered. Raises Invalid for any other."""
     root = Path(os.path.realpath(named))
     if not Path(named).is_absolute() or isolation.touches_private(root):
         raise Invalid("invalid_path", f"{named} must be a full path, apart from the server's own state and keys.")
-    found = shelf()
-    found.take_in(root)
+    found = load_index()
+    found.add_folder(root)
     own = _pack_folders(root)
     if not any(pack.folder in own for pack in found.packs.values()):
         raise found.refused[own[0]]

@@ -24,10 +24,10 @@ PROBE = "import importlib.util as u, sys; print('lacks', *(name for name in sys.
 
 def missing(caller: Caller, session: Session, pack: Pack, given: StartArguments) -> list[str]:
     runner = selection.reach(caller, session, given.runner)
-    around = environment.fix(caller, session, runner, given, [])
-    ours = (runner, around.python) == (LOCAL, sys.executable)
-    modules = _lacking_here(pack) if ours else _lacking_there(caller, session, runner, around, pack)
-    return [*_libraries(modules, around.python), *_on_machine(pack, runner, around.env["PATH"])]
+    runtime = environment.fix(caller, session, runner, given, [])
+    ours = (runner, runtime.python) == (LOCAL, sys.executable)
+    modules = _lacking_here(pack) if ours else _lacking_there(caller, session, runner, runtime, pack)
+    return [*_libraries(modules, runtime.python), *_on_machine(pack, runner, runtime.env["PATH"])]
 
 
 def missing_by_default(pack: Pack) -> list[str]:
@@ -65,25 +65,25 @@ def _lacking_here(pack: Pack) -> list[str]:
 
 
 def _lacking_there(
-    caller: Caller, session: Session, runner: str, around: environment.Surroundings, pack: Pack
+    caller: Caller, session: Session, runner: str, runtime: environment.Runtime, pack: Pack
 ) -> list[str]:
     if not (names := _packages(pack)):
         return []
     probe_id = new_id("cmd")  # a command's id, so that the reconciler of commands finishes it
     machine, flags = transport.machine(runner), ["-I"] if pack.uses_kit else []
     job = wire.Job(
-        argv=[around.python, *flags, "-c", PROBE, *names],
+        argv=[runtime.python, *flags, "-c", PROBE, *names],
         cwd=wire.job_tmp_path(machine["data_dir"], probe_id),
-        env={"PYTHONUSERBASE": f"{machine['account_home']}/.local", **around.env},
+        env={"PYTHONUSERBASE": f"{machine['account_home']}/.local", **runtime.env},
         writes=[],
         slight=True,
         time_limit=PROBE_SECONDS,
-        sandbox=sandboxes.build(session, runner, shown=around.visible) if isolation.admit(caller, runner) else None,
+        sandbox=sandboxes.build(session, runner, shown=runtime.visible) if isolation.admit(caller, runner) else None,
     )
     where = {"runner": runner, "owner": probe_id, "stream": session.project_id, "subject": session.id}
     executions.start_or_end(probe := executions.create(probe_id, job, revision=None, by=None, **where), PROBE_SECONDS)
     step = probe.steps.first()
-    said = logs.stored(step.stdout_id).strip() if step else ""
-    if not step or step.exit_code != 0 or "lacks" not in said:
-        raise Unavailable("probe_failed", f"{around.python} could not be asked for its libraries. {said[-500:]}")
-    return [name for name in names if name in said.rpartition("lacks")[2].split()]
+    stdout = logs.stored(step.stdout_id).strip() if step else ""
+    if not step or step.exit_code != 0 or "lacks" not in stdout:
+        raise Unavailable("probe_failed", f"{runtime.python} could not be asked for its libraries. {stdout[-500:]}")
+    return [name for name in names if name in stdout.rpartition("lacks")[2].split()]

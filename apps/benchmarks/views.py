@@ -26,7 +26,7 @@ SHOWN = 20
 
 @require_GET
 def catalogue_page(request: HttpRequest) -> HttpResponse:
-    caller, shelf = caller_of(request), catalogue.shelf()
+    caller, index = caller_of(request), catalogue.load_index()
     counted = find_campaigns(caller).exclude(origin="").order_by().values("origin")
     finished = Count("id", filter=Q(state=Campaign.State.COMPLETED))
     counts = {row["origin"]: row for row in counted.annotate(started=Count("id"), finished=finished)}
@@ -34,10 +34,10 @@ def catalogue_page(request: HttpRequest) -> HttpResponse:
     context = {
         "packs": [
             (use.details(pack, readiness.missing_by_default(pack)), counts.get(pack.id))
-            for pack in shelf.packs.values()
+            for pack in index.packs.values()
         ],
-        "refused": [refusal.message for refusal in shelf.refused.values()],
-        "gone": sorted(counts.keys() - shelf.packs.keys()),
+        "refused": [refusal.message for refusal in index.refused.values()],
+        "gone": sorted(counts.keys() - index.packs.keys()),
         "folders": registered_folders() if caller.user.is_staff else [],
         "page": page,
         "jobs": [dispatch.describe(job) for job in page],

@@ -164,7 +164,7 @@ class _Gains:
 
 @functools.cache
 def _scores(pairs: int) -> tuple[int, ...]:
-    """The rank scores, capped at a third: noise comes in bursts, so a large difference says no more than a medium one."""
+    """Rank scores, capped at a third: noise comes in bursts, so a large difference says no more than a medium one."""
     cap = math.ceil(pairs / 3)
     top = min(cap, MAX_SCORES)
     return tuple(math.ceil(min(rank, cap) * top / cap) for rank in range(1, pairs + 1))
@@ -195,7 +195,7 @@ def _lost(gains: Sequence[float], against: float) -> int:
 
 
 def _lower_end(gains: Sequence[float], steps: Sequence[float], allowed: int) -> float:
-    """The interval's lower end, by inverting the test. The score rises only at the pairwise averages: try between."""
+    """The interval's lower end. The score rises only at the pairwise averages, so the test is tried between them."""
     gaps = range(len(steps) - 1)
     return steps[bisect.bisect_right(gaps, allowed, key=lambda i: _lost(gains, (steps[i] + steps[i + 1]) / 2))]
 

@@ -49,9 +49,9 @@ def new_campaign(request: HttpRequest, session_id: str) -> HttpResponse:
 def campaign_page(request: HttpRequest, campaign_id: str) -> HttpResponse:
     caller = caller_of(request)
     campaign = access.get_campaign(caller, campaign_id)
-    story = report.data_of(campaign)
+    data = report.data_of(campaign)
     context = {
-        **report.overview(story),
+        **report.overview(data),
         **_progress(campaign),
         "earlier_finals": earlier_finals.listed(campaign, access.visible_campaigns(caller)),
         "may_edit": projects.may(caller, campaign.session.project, Role.EDITOR),
@@ -71,16 +71,16 @@ def progress(request: HttpRequest, campaign_id: str) -> HttpResponse:
 @require_GET
 def attempt_details(request: HttpRequest, campaign_id: str, attempt_id: str) -> HttpResponse:
     campaign = access.get_campaign(caller_of(request), campaign_id)
-    story = report.data_of(campaign)
-    record = next((record for record in story.summary.attempts if record.id == attempt_id and record.folder), None)
+    data = report.data_of(campaign)
+    record = next((record for record in data.summary.attempts if record.id == attempt_id and record.folder), None)
     if record is None:
         raise NotFound("attempt_not_found", "This campaign has no such settled attempt.")
-    chapter = story.chapter(record)
+    attempt = data.attempt_of(record)
     context = {
-        **report.details(story, chapter),
+        **report.details(data, attempt),
         "campaign": campaign,
-        "plan": story.plan,
-        "knowledge": story.knowledge(chapter),
+        "plan": data.plan,
+        "knowledge": data.knowledge(attempt),
     }
     return render(request, "campaigns/details.html", context)
 

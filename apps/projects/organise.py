@@ -20,7 +20,7 @@ from apps.runners.daemon.sandboxing import system
 @transaction.atomic
 def create_project(caller: Caller, arguments: ProjectArguments) -> Project:
     project = Project.objects.create(name=arguments.name)
-    _found(caller, project)
+    _add_first_owner(caller, project)
     if arguments.remote_runner_host_ids:
         selection.select(caller, project, arguments.remote_runner_host_ids)
     return project
@@ -140,7 +140,7 @@ def default_session(caller: Caller) -> Session:
             default_for=caller.user, defaults={"name": f"{caller.user.username}'s work"}
         )
         if new:
-            _found(caller, project)
+            _add_first_owner(caller, project)
     session, new = Session.objects.get_or_create(project=project, is_default=True, defaults={"title": "Default"})
     if new:
         access.require(caller, project, Role.EDITOR)
@@ -148,7 +148,7 @@ def default_session(caller: Caller) -> Session:
     return session
 
 
-def _found(caller: Caller, project: Project) -> None:
+def _add_first_owner(caller: Caller, project: Project) -> None:
     Membership.objects.create(project=project, user=caller.user, role=Role.OWNER)
     events.append(project.id, project.id, "project.created", caller, name=project.name)
     events.announce(project.id, events.ACCESS, "project.created")

@@ -56,9 +56,9 @@ def test_it_submits_sleeps_and_cannot_finish_before_the_final(campaign_driver, f
     assert (final.assessment.verdict, final.pilot_task_id) == ("PASS", None)
     assert fake_agents.turn(task, lambda agent: agent.finish())["task_completed"]
 
-    story = report.data_of(campaign_driver.campaign)
-    so_far, in_round = charts.tokens(story)["data"]
-    assert (in_round["y"], so_far["y"], story.conversation_tokens) == ([302, 401], [302, 703], 1504)
+    data = report.data_of(campaign_driver.campaign)
+    so_far, in_round = charts.tokens(data)["data"]
+    assert (in_round["y"], so_far["y"], data.conversation_tokens) == ([302, 401], [302, 703], 1504)
     assert campaign_driver.campaign.agent == "claude"
 
 

@@ -14,8 +14,8 @@ SCRIPT = "<script>alert(1)</script>"
 
 def rendered(campaign_driver, directory=None):
     """The report less its inlined programs."""
-    story = report.data_in(directory or campaign_driver.directory, None if directory else campaign_driver.campaign)
-    return report.render(story).partition("</main>")[0]
+    data = report.data_in(directory or campaign_driver.directory, None if directory else campaign_driver.campaign)
+    return report.render(data).partition("</main>")[0]
 
 
 @pytest.fixture
@@ -51,20 +51,20 @@ def test_the_report_tells_the_result_and_keeps_the_machine_out(finished, tmp_pat
 
 
 def test_the_curve_has_gaps_for_unknown_usage_and_leaves_out_the_final(finished):
-    story = report.data_of(finished.campaign)
-    assert charts.tokens(story)["data"][0]["y"] == [110, None, 120]
-    assert charts.tokens(story)["data"][0]["name"] == "So far, at least"
-    best, passes, fails = charts.gains(story)["data"]
+    data = report.data_of(finished.campaign)
+    assert charts.tokens(data)["data"][0]["y"] == [110, None, 120]
+    assert charts.tokens(data)["data"][0]["name"] == "So far, at least"
+    best, passes, fails = charts.gains(data)["data"]
     assert best["y"] == pytest.approx([50, 50, 60])
     assert (passes["x"], fails["x"]) == (["1", "3", "Final"], [])
     assert "&lt;script&gt;" in passes["hovertext"][0]
-    metric = story.plan.metric.model_copy(update={"key": SCRIPT})
+    metric = data.plan.metric.model_copy(update={"key": SCRIPT})
     for figure in (
-        charts.gains(story),
+        charts.gains(data),
         charts.samples(
-            story.plan.model_copy(update={"metric": metric}), [Pair.model_construct(number=1, baseline=2, candidate=1)]
+            data.plan.model_copy(update={"metric": metric}), [Pair.model_construct(number=1, baseline=2, candidate=1)]
         ),
-        charts.intervals([(SCRIPT, story.rounds[-1].assessment)], metric),
+        charts.intervals([(SCRIPT, data.rounds[-1].assessment)], metric),
     ):
         assert ("<script" in json.dumps(figure), "&lt;script" in json.dumps(figure)) == (False, True)
 

@@ -30,13 +30,13 @@ def engage(caller: Caller, campaign: Campaign, arguments: AutoArguments) -> Pilo
         drift.check(campaign, thorough=True)
         _admit(campaign)
         # Before the Task exists, since its first turn may begin at once.
-        desk = campaign.session.workspace / new_id("autopilot")
+        workdir = campaign.session.workspace / new_id("autopilot")
         try:
-            _lay_out(campaign, desk)
-            receipt = requests.once(*request, lambda: _store(caller, campaign, arguments, desk))
+            _write_workdir(campaign, workdir)
+            receipt = requests.once(*request, lambda: _store(caller, campaign, arguments, workdir))
         finally:
-            if receipt is None or receipt["desk"] != desk.name:
-                shutil.rmtree(desk, ignore_errors=True)
+            if receipt is None or receipt["desk"] != workdir.name:
+                shutil.rmtree(workdir, ignore_errors=True)
         status.write_folder(campaign)
     return Pilot.objects.get(pk=receipt["pilot"])
 
@@ -51,28 +51,28 @@ def _admit(campaign: Campaign) -> None:
         raise Conflict("campaign_over", f"There is nothing for an agent to do. {message}")
 
 
-def _lay_out(campaign: Campaign, desk: Path) -> None:
+def _write_workdir(campaign: Campaign, workdir: Path) -> None:
     plan, baseline = campaign.plan, snapshot.load(campaign.plan.baseline_sha256)
-    snapshot.write(snapshot.apply(baseline, campaign.best.changes if campaign.best else {}), desk / "candidate")
-    snapshot.write(snapshot.load(plan.protocol_sha256), desk / "protocol")
-    (desk / "GUIDE.md").write_text(guide.text(), encoding="utf-8")
+    snapshot.write(snapshot.apply(baseline, campaign.best.changes if campaign.best else {}), workdir / "candidate")
+    snapshot.write(snapshot.load(plan.protocol_sha256), workdir / "protocol")
+    (workdir / "GUIDE.md").write_text(guide.text(), encoding="utf-8")
     if plan.task_sha256:
-        (desk / "TASK.md").write_bytes(evidence.read(plan.task_sha256))
+        (workdir / "TASK.md").write_bytes(evidence.read(plan.task_sha256))
 
 
-def _store(caller: Caller, seen: Campaign, arguments: AutoArguments, desk: Path) -> requests.Receipt:
+def _store(caller: Caller, seen: Campaign, arguments: AutoArguments, workdir: Path) -> requests.Receipt:
     campaign = Campaign.objects.select_for_update().get(pk=seen.pk)
     _admit(campaign)
     work = TaskArguments(
         agent=arguments.agent,
         title=f"Autopilot: {campaign.name}"[:200],
         prompt=f"{_prompt(campaign)}\n\n{arguments.instructions}".strip(),
-        directory=str(desk),
+        directory=str(workdir),
     )
     pilot = Pilot.objects.create(campaign=campaign, task=create.create_task(caller, campaign.session, work))
     Campaign.objects.filter(pk=campaign.pk).update(folder_due_at=timezone.now())
     events.append(campaign.stream, campaign.id, "campaign.autopilot", caller, task=pilot.task_id)
-    return {"pilot": pilot.pk, "desk": desk.name}
+    return {"pilot": pilot.pk, "desk": workdir.name}
 
 
 def _prompt(campaign: Campaign) -> str:

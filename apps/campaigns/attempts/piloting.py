@@ -25,7 +25,7 @@ def admit(campaign: Campaign, task: Task | None) -> Pilot | None:
     return pilot
 
 
-def maker(campaign: Campaign, task: Task | None) -> tuple[str, str]:
+def author_of(campaign: Campaign, task: Task | None) -> tuple[str, str]:
     """The agent and the model behind a round: known for our own agents, and otherwise the campaign's labels."""
     if task and task.profile:
         return task.profile.harness, launch.model_of(task)
@@ -38,7 +38,7 @@ def holds_back(attempt: Attempt) -> bool:
     return bool(pilot and scheduler.live_turn(pilot.task) and timezone.now() < attempt.created_at + MAX_HOLD)
 
 
-def spending(attempt: Attempt) -> tuple[Usage | None, int]:
+def token_usage(attempt: Attempt) -> tuple[Usage | None, int]:
     """An attempt's token usage, and the last turn counted. A round has the turns since the last, and a final all."""
     pilot = Pilot.objects.filter(campaign=attempt.campaign_id, task__awaited__target_id=attempt.id).first()
     if pilot is None or attempt.kind == Kind.CHECK:

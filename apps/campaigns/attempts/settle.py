@@ -27,7 +27,7 @@ def settle(attempt: Attempt, lease: leases.Lease, judgement: Judgement, error: d
     assessment = judgement.assessment
     assessment.tries = attempt.tries
     rows = list(blocks.executions_of(attempt))
-    usage, last_turn = piloting.spending(attempt)
+    usage, last_turn = piloting.token_usage(attempt)
     earlier = attempt.campaign.attempts.exclude(verdict="").values_list("observation", flat=True)
     observation = Observation(
         format_version=FORMAT_VERSION,

@@ -123,7 +123,7 @@ def _submit(
         attempt = Attempt(campaign=campaign, kind=kind, note=note, changes=snapshot.changes(baseline, manifest))
         facts = _facts(campaign, kind, snapshot.identity(manifest), sandboxed)
         facts.keep_apart = sandbox_works and not sandboxed
-        facts.agent, facts.model = piloting.maker(campaign, task)
+        facts.agent, facts.model = piloting.author_of(campaign, task)
         receipt = requests.once(*request, lambda: _store(caller, attempt, facts, arguments.usage, task))
         status.write_folder(campaign)
     return campaign.attempts.get(pk=receipt["attempt"])

@@ -23,16 +23,16 @@ class _Point(NamedTuple):
     label: str
 
 
-def gains(story: ReportData) -> Figure | None:
-    metric, gate = story.plan.metric, story.plan.gate
-    attempts = [c for c in story.chapters if c.record.kind in (Kind.ROUND, Kind.FINAL)]
-    shown = [(c, a) for c in attempts if (a := c.assessment) and a.verdict is not Verdict.INCONCLUSIVE]
+def gains(data: ReportData) -> Figure | None:
+    metric, gate = data.plan.metric, data.plan.gate
+    attempts = [one for one in data.attempts if one.record.kind in (Kind.ROUND, Kind.FINAL)]
+    shown = [(one, a) for one in attempts if (a := one.assessment) and a.verdict is not Verdict.INCONCLUSIVE]
     if not shown:
         return None
-    columns = [_column(chapter) for chapter, _ in shown]
+    columns = [_column(attempt) for attempt, _ in shown]
     rounds = [column for column in columns if column != "Final"]
     best = itertools.accumulate(
-        (a.gain if c.promoted else None for c, a in shown[: len(rounds)]),
+        (a.gain if one.promoted else None for one, a in shown[: len(rounds)]),
         lambda so_far, gain: so_far if gain is None else gain,
         initial=0.0,
     )
@@ -40,8 +40,8 @@ def gains(story: ReportData) -> Figure | None:
     traces = [{"name": "Best", "meta": "muted", "mode": "lines", "x": rounds, "y": list(best)[1:], "line": line}]
     for verdict, symbol in SYMBOLS.items():
         points = [
-            _Point(_column(c), a.gain, a.gain_interval, f"{c.title}: {metric.show_gain(a.gain)}. {c.record.note}")
-            for c, a in shown
+            _Point(_column(one), a.gain, a.gain_interval, f"{one.title}: {metric.show_gain(a.gain)}. {one.record.note}")
+            for one, a in shown
             if a.verdict.lower() == verdict and a.gain is not None
         ]
         traces.append(_error_bars(verdict.title(), verdict, symbol, points, axis="y", thickness=1.5))
@@ -101,17 +101,17 @@ def metrics(assessment: Assessment | None) -> Figure | None:
     return {"data": traces, "layout": {"xaxis": xaxis, "yaxis": _row_axis(names)}}
 
 
-def tokens(story: ReportData) -> Figure | None:
+def tokens(data: ReportData) -> Figure | None:
     """A chart of the tokens used in each round. A round whose usage is unknown leaves a gap."""
     spent: dict[int, int | None] = {}
-    for chapter in story.rounds:
-        before = spent.get(chapter.record.number)  # by an earlier try of the same round
-        spent[chapter.record.number] = before if chapter.tokens is None else (before or 0) + chapter.tokens
-    if story.round_tokens is None:
+    for attempt in data.rounds:
+        before = spent.get(attempt.record.number)  # by an earlier try of the same round
+        spent[attempt.record.number] = before if attempt.tokens is None else (before or 0) + attempt.tokens
+    if data.round_tokens is None:
         return None
     sums = itertools.accumulate(tokens or 0 for tokens in spent.values())
     so_far = [None if tokens is None else total for tokens, total in zip(spent.values(), sums, strict=True)]
-    name = "So far, at least" if story.lacks_some_tokens else "So far"
+    name = "So far, at least" if data.lacks_some_tokens else "So far"
     traces = [
         {"name": name, "meta": "accent", "mode": "lines+markers", "x": [*spent], "y": so_far},
         {"name": "In the round", "meta": "muted", "type": "bar", "width": 0.4, "x": [*spent], "y": [*spent.values()]},
@@ -175,8 +175,8 @@ def _row_axis(names: list[str]) -> Figure:
     return {"tickvals": [*range(len(names))], "ticktext": names, "range": [len(names) - 0.5, -0.5], "zeroline": False}
 
 
-def _column(chapter: AttemptData) -> str:
-    return "Final" if chapter.record.kind is Kind.FINAL else str(chapter.record.number)
+def _column(attempt: AttemptData) -> str:
+    return "Final" if attempt.record.kind is Kind.FINAL else str(attempt.record.number)
 
 
 def _whole_step(count: int) -> int:

@@ -48,54 +48,54 @@ def data_in(directory: Path, campaign: Campaign | None) -> ReportData:
     return ReportData(summary, plan, read)
 
 
-def overview(story: ReportData) -> dict[str, Any]:
+def overview(data: ReportData) -> dict[str, Any]:
     """The context that the live page and the report share."""
-    sampled = story.last_sampled
+    sampled = data.last_sampled
     pairs = sampled.observation.judgement.pairs if sampled and sampled.observation else []
     return {
-        "story": story,
-        "status": story.summary.status,
-        "plan": story.plan,
-        "metric_chart": charts.metrics(story.leading.assessment if story.leading else None),
-        "gain_chart": charts.gains(story),
-        "sample_chart": charts.samples(story.plan, pairs),
-        "token_chart": charts.tokens(story),
+        "data": data,
+        "status": data.summary.status,
+        "plan": data.plan,
+        "metric_chart": charts.metrics(data.leading.assessment if data.leading else None),
+        "gain_chart": charts.gains(data),
+        "sample_chart": charts.samples(data.plan, pairs),
+        "token_chart": charts.tokens(data),
     }
 
 
-def details(story: ReportData, chapter: AttemptData) -> dict[str, Any]:
-    judgement = chapter.observation.judgement if chapter.observation else None
+def details(data: ReportData, attempt: AttemptData) -> dict[str, Any]:
+    judgement = attempt.observation.judgement if attempt.observation else None
     return {
-        "chapter": chapter,
-        "diff": story.diff(chapter),
-        "metric_chart": charts.metrics(chapter.assessment),
-        "sample_chart": charts.samples(story.plan, judgement.pairs) if judgement else None,
-        "head_to_head_chart": charts.samples(story.plan, judgement.head_to_head, "Best") if judgement else None,
+        "attempt": attempt,
+        "diff": data.diff(attempt),
+        "metric_chart": charts.metrics(attempt.assessment),
+        "sample_chart": charts.samples(data.plan, judgement.pairs) if judgement else None,
+        "head_to_head_chart": charts.samples(data.plan, judgement.head_to_head, "Best") if judgement else None,
     }
 
 
-def render(story: ReportData) -> str:
-    scrub = _scrubber(story)
-    state = story.summary.status
-    if story.plan.in_place and state.name == commands.as_name(story.plan.measure_command):
+def render(data: ReportData) -> str:
+    scrub = _scrubber(data)
+    state = data.summary.status
+    if data.plan.in_place and state.name == commands.as_name(data.plan.measure_command):
         state.name = "Comparison"
     state.name, state.blocked_reason = scrub(state.name), state.blocked_reason and scrub(state.blocked_reason)
-    state.warnings = [scrub(warning) for warning in story.plan.warnings]
-    story.plan = story.plan.model_copy(
-        update={name: scrub(getattr(story.plan, name)) for name in ("scope", "condition", "agent", "model")}
+    state.warnings = [scrub(warning) for warning in data.plan.warnings]
+    data.plan = data.plan.model_copy(
+        update={name: scrub(getattr(data.plan, name)) for name in ("scope", "condition", "agent", "model")}
     )
-    for chapter in story.chapters:
-        record = chapter.record
+    for attempt in data.attempts:
+        record = attempt.record
         record.note, record.resume_reason = scrub(record.note), record.resume_reason and scrub(record.resume_reason)
-        if assessment := chapter.assessment:
+        if assessment := attempt.assessment:
             assessment.message, assessment.reason = scrub(assessment.headline), scrub(assessment.reason)
             assessment.warnings = [scrub(warning) for warning in assessment.warnings]
             for row in assessment.metrics:
                 row.key = scrub(row.key)
-    chapters = [details(story, chapter) for chapter in story.chapters]
-    for part in chapters:
+    attempts = [details(data, attempt) for attempt in data.attempts]
+    for part in attempts:
         part["diff"] = [scrub(line) for line in part["diff"]]
-    return render_to_string("campaigns/report.html", {**overview(story), "parts": chapters, "inline": _assets()})
+    return render_to_string("campaigns/report.html", {**overview(data), "parts": attempts, "inline": _assets()})
 
 
 def render_notebook(notebook: Notebook) -> str:
@@ -109,10 +109,10 @@ def _assets() -> dict[str, str]:
     return {name: Path(str(finders.find(path))).read_text(encoding="utf-8") for name, path in assets.items()}
 
 
-def _scrubber(story: ReportData) -> Callable[[str], str]:
-    plan = story.plan
+def _scrubber(data: ReportData) -> Callable[[str], str]:
+    plan = data.plan
     # The known paths go by name too, since the pattern cannot tell where a path with spaces ends.
-    known = [story.summary.status.directory, plan.repo, plan.python, *(given.path for given in plan.inputs.values())]
+    known = [data.summary.status.directory, plan.repo, plan.python, *(given.path for given in plan.inputs.values())]
     known += [value for value in plan.env.values() if len(value) >= 8]
     pattern = re.compile("|".join([*map(re.escape, sorted(known, key=len, reverse=True)), _ABSOLUTE_PATH]))
     return lambda text: pattern.sub("[…]", text)

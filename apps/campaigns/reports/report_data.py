@@ -70,21 +70,21 @@ class ReportData:
     read: Reader
 
     @cached_property
-    def chapters(self) -> list[AttemptData]:
-        return [self.chapter(record) for record in self.summary.attempts if record.folder]
+    def attempts(self) -> list[AttemptData]:
+        return [self.attempt_of(record) for record in self.summary.attempts if record.folder]
 
     @cached_property
     def rounds(self) -> list[AttemptData]:
-        return [chapter for chapter in self.chapters if chapter.record.kind is Kind.ROUND]
+        return [attempt for attempt in self.attempts if attempt.record.kind is Kind.ROUND]
 
     @cached_property
     def final(self) -> AttemptData | None:
-        finals = [chapter for chapter in self.chapters if chapter.record.kind in (Kind.FINAL, Kind.RUN)]
+        finals = [attempt for attempt in self.attempts if attempt.record.kind in (Kind.FINAL, Kind.RUN)]
         return finals[-1] if finals and self.summary.complete else None
 
     @cached_property
     def best(self) -> AttemptData | None:
-        return next((chapter for chapter in reversed(self.rounds) if chapter.promoted), None)
+        return next((attempt for attempt in reversed(self.rounds) if attempt.promoted), None)
 
     @property
     def is_one_off(self) -> bool:
@@ -96,24 +96,24 @@ class ReportData:
 
     @cached_property
     def last_sampled(self) -> AttemptData | None:
-        sampled = (c for c in reversed(self.chapters) if c.observation and c.observation.judgement.pairs)
+        sampled = (one for one in reversed(self.attempts) if one.observation and one.observation.judgement.pairs)
         return next(sampled, None)
 
     @property
     def round_tokens(self) -> int | None:
-        known = [chapter.tokens for chapter in self.rounds if chapter.tokens is not None]
+        known = [attempt.tokens for attempt in self.rounds if attempt.tokens is not None]
         return sum(known) if known else None
 
     @property
     def lacks_some_tokens(self) -> bool:
         """Whether a round's usage is unknown, which makes `round_tokens` a lower bound."""
-        return any(chapter.tokens is None for chapter in self.rounds)
+        return any(attempt.tokens is None for attempt in self.rounds)
 
     @property
     def conversation_tokens(self) -> int | None:
         return self.final.tokens if self.final else None
 
-    def chapter(self, record: AttemptRecord) -> AttemptData:
+    def attempt_of(self, record: AttemptRecord) -> AttemptData:
         if not (record.assessment and record.assessment.evidence):
             return AttemptData(record, damage="No score is shown, because frozen files were changed.")
         try:
@@ -124,7 +124,7 @@ class ReportData:
 
     def not_verified(self) -> list[str]:
         plan, leading = self.plan, self.leading.assessment if self.leading else None
-        observations = [chapter.observation for chapter in self.chapters if chapter.observation]
+        observations = [attempt.observation for attempt in self.attempts if attempt.observation]
         checks = [o.judgement.assessment.verdict for o in observations if o.facts.kind is Kind.CHECK]
         gaps = {
             "There is no final, so nothing is claimed. The best of several rounds flatters itself.": not self.final,
@@ -155,19 +155,19 @@ class ReportData:
         }
         return [text for text, applies in gaps.items() if applies]
 
-    def diff(self, chapter: AttemptData) -> list[str]:
+    def diff(self, attempt: AttemptData) -> list[str]:
         """The lines of a diff: a round against the best of its time, or the final against the baseline."""
-        if chapter.observation is None or chapter.record.kind is Kind.CHECK:
+        if attempt.observation is None or attempt.record.kind is Kind.CHECK:
             return []
-        rival = chapter.observation.facts.rival
-        earlier = next((self.chapter(r) for r in self.summary.attempts if rival and r.id == rival.attempt_id), None)
+        rival = attempt.observation.facts.rival
+        earlier = next((self.attempt_of(r) for r in self.summary.attempts if rival and r.id == rival.attempt_id), None)
         try:
             baseline = snapshot.parse(self.read(self.plan.baseline_sha256, "frozen/baseline.json"))
             lines: list[str] = []
-            old, new = baseline | _changes(earlier), baseline | _changes(chapter)
+            old, new = baseline | _changes(earlier), baseline | _changes(attempt)
             paths = sorted(path for path in old.keys() | new.keys() if old.get(path) != new.get(path))
             for path in paths[:DIFF_FILES]:
-                before, after = (self._text(side, baseline, path) for side in (earlier, chapter))
+                before, after = (self._text(side, baseline, path) for side in (earlier, attempt))
                 if before is None or after is None or before == after:
                     lines.append(f"=== {path}: changed in its permissions, or too large or not text")
                 else:
@@ -178,12 +178,12 @@ class ReportData:
         shown = [line[:500] for line in lines[:DIFF_LINES]]
         return [*shown, f"=== cut short; {len(paths)} files changed"] if more else shown
 
-    def knowledge(self, chapter: AttemptData) -> list[Context | str]:
+    def knowledge(self, attempt: AttemptData) -> list[Context | str]:
         """The passages that were delivered for a round. A string is the error for a context that is damaged."""
         contexts: list[Context | str] = []
-        for sha256 in chapter.observation.facts.knowledge if chapter.observation else []:
+        for sha256 in attempt.observation.facts.knowledge if attempt.observation else []:
             try:
-                content = self.read(sha256, f"{chapter.record.folder}/knowledge/{sha256}.json")
+                content = self.read(sha256, f"{attempt.record.folder}/knowledge/{sha256}.json")
                 contexts.append(Context.model_validate_json(content))
             except Conflict as refusal:
                 contexts.append(refusal.message)
@@ -200,5 +200,5 @@ class ReportData:
         return None if b"\0" in content else content.decode(errors="replace").splitlines()
 
 
-def _changes(chapter: AttemptData | None) -> snapshot.Changes:
-    return chapter.observation.changes if chapter and chapter.observation else {}
+def _changes(attempt: AttemptData | None) -> snapshot.Changes:
+    return attempt.observation.changes if attempt and attempt.observation else {}

@@ -104,12 +104,12 @@ def of_too_little_time(reading: Reading, fewest: int, pairing: Pairing | None = 
     elif reading.facts.kind is Kind.RUN:
         message += ". Give a larger --evaluation-timeout-seconds, a smaller workload, or --repetitions."
     elif reading.facts.time_limit < reading.plan.evaluation_timeout_seconds:
-        way_on = (
+        advice = (
             "The final needs every round, so resume only to try a faster candidate"
             if reading.plan.round_mode == "exact"
             else "If a round has had a PASS or a FAIL, resume and run the final"
         )
-        message += f". The campaign's time is nearly up. {way_on}. Otherwise start one with a larger --max-minutes."
+        message += f". The campaign's time is nearly up. {advice}. Otherwise start one with a larger --max-minutes."
     else:
         message += (
             ". If the candidate is the slow one, resume and try another. Otherwise start a campaign with a larger "

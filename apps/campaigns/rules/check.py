@@ -123,10 +123,10 @@ def _add_what_our_clock_confirms(
     if smallest >= 100 or share > 1 / corroborate.SLACK:
         if assessment.verdict is Verdict.PASS:
             assessment.verdict, assessment.reason = Verdict.FAIL, "metric_not_corroborated"
-            assessment.message = f"{part}, so our own clock cannot confirm a gain in it. {explain.MEND}"
+            assessment.message = f"{part}, so our own clock cannot confirm a gain in it. {explain.TIMING_ADVICE}"
     elif smallest > max(NOTABLE_GAIN_PCT, plan.gate):
         assessment.warnings.append(
-            f"{part}, so our own clock confirms only gains above {smallest:.0f}%. {explain.MEND}"
+            f"{part}, so our own clock confirms only gains above {smallest:.0f}%. {explain.TIMING_ADVICE}"
         )
     else:
         assessment.message += f" {part}, and our own clock can confirm a gain in it from about {smallest:.2g}%."

@@ -8,7 +8,7 @@ from apps.campaigns.rules.plan import Plan, show_value
 from apps.campaigns.rules.records import Assessment, MetricRow, Verdict
 
 MAX_NAMED = 5
-MEND = (
+TIMING_ADVICE = (
     "Time a longer part of the process and report the whole of it, or let the kit do the timing. "
     "To take the script at its word, start with --allow-setup-cost."
 )
@@ -65,8 +65,8 @@ def slow_case(plan: Plan, case: SlowCase, seeds: int) -> str:
 
 
 def unreplayed_case(plan: Plan, case: SlowCase, *, resumable: bool) -> str:
-    way_on = " Resume and run the final again: it keeps its pairs." if resumable else ""
-    return f"{_outlier(plan, case)} There was no time to replay that seed, and so to tell why.{way_on}"
+    advice = " Resume and run the final again: it keeps its pairs." if resumable else ""
+    return f"{_outlier(plan, case)} There was no time to replay that seed, and so to tell why.{advice}"
 
 
 def _outlier(plan: Plan, case: SlowCase) -> str:
@@ -84,7 +84,7 @@ def not_corroborated(plan: Plan, reported: Decision, finding: Finding) -> str:
             f"{said} So the timer was tampered with, or time moved out of what it counts: to import time for example, "
             "or into waiting. If such set-up is fair here, start with --allow-setup-cost."
         )
-    return f"{said} That confirms no gain{' above the gate' if plan.gate else ''}. {MEND}"
+    return f"{said} That confirms no gain{' above the gate' if plan.gate else ''}. {TIMING_ADVICE}"
 
 
 def _listed(rows: list[MetricRow]) -> str:

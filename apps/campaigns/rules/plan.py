@@ -11,7 +11,7 @@ FORMAT_VERSION = 1  # of the campaign folder
 RULES_VERSION = 2
 BUILT_IN_UNITS = {"wall_seconds": "s", "cpu_seconds": "s", "peak_memory": "bytes"}
 
-_CIRCUMSTANCES = {"repo", "knowledge", "condition", "agent", "model", "visible_paths", "granted_paths", "warnings"}
+_NOT_TERMS = {"repo", "knowledge", "condition", "agent", "model", "visible_paths", "granted_paths", "warnings"}
 
 
 class Metric(Document):
@@ -178,7 +178,7 @@ class Plan(Document):
     @property
     def terms(self) -> dict[str, Any]:
         """What two campaigns must share to be compared: all but who worked, with what help, and where files lay."""
-        terms = self.model_dump(mode="json", exclude=_CIRCUMSTANCES)
+        terms = self.model_dump(mode="json", exclude=_NOT_TERMS)
         terms["inputs"] = {name: given.sha256 for name, given in self.inputs.items()}
         terms["holdout"] = self.holdout and self.holdout.sha256
         terms["answers"] = self.answers and self.answers.sha256

@@ -211,7 +211,7 @@ class Reading:
 
 
 def _said_no_by_its_exit(step: SavedStep, expect: Expectation) -> bool:
-    """Whether a quality command with no result file rejected by exit code. From 126 up it did not start, or was killed."""
+    """Whether a quality command with no result file rejected by exit code. 126 and up mean not started, or killed."""
     return step.order.phase is Phase.QUALITY and expect["kind"] == "nothing" and 0 < (step.exit_code or 0) < 126
 
 

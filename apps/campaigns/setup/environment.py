@@ -18,20 +18,20 @@ from apps.runners.running import placement
 from apps.runners.transport import connect, machine, name_of
 
 
-class Wishes(Protocol):
+class RuntimeArguments(Protocol):
     python: str | None
     environment: str | None
     env: dict[str, str]
 
 
-class Surroundings(NamedTuple):
+class Runtime(NamedTuple):
     python: str
     prefix: placement.Prefix
     env: dict[str, str]
     visible: list[str]
 
 
-def fix(caller: Caller, session: Session, runner: str, given: Wishes, words: Iterable[str]) -> Surroundings:
+def fix(caller: Caller, session: Session, runner: str, given: RuntimeArguments, words: Iterable[str]) -> Runtime:
     view = _viewpoint(caller, session, runner)
     prefix = placement.prefix(view, given.environment)
     env = prefix.variables()
@@ -43,7 +43,7 @@ def fix(caller: Caller, session: Session, runner: str, given: Wishes, words: Ite
     if caller.at_console and runner == LOCAL:  # whose PATH may not be the server's
         shown.update(machine(LOCAL)["toolchains"])
     env["PATH"] = ":".join(dict.fromkeys([str(Path(python).parent), *env["PATH"].split(":")]))
-    return Surroundings(python, prefix, env | given.env, sorted(shown))
+    return Runtime(python, prefix, env | given.env, sorted(shown))
 
 
 def fingerprint_inputs(caller: Caller, session: Session, runner: str, given: dict[str, str]) -> dict[str, Input]:

@@ -28,7 +28,7 @@ def freeze(caller: Caller, session: Session, given: StartArguments, material: Ma
     isolation.admit(caller, runner)
     placement.needs(runner, 0, given.gpus)
     argv = _commands(given, material)
-    around = environment.fix(caller, session, runner, given, [word for words in argv.values() for word in words])
+    runtime = environment.fix(caller, session, runner, given, [word for words in argv.values() for word in words])
     inputs = environment.fingerprint_inputs(caller, session, runner, given.input)
     for what, hidden in {"holdout": material.holdout, "answers": material.answers}.items():
         if hidden and runner == LOCAL:
@@ -38,7 +38,7 @@ def freeze(caller: Caller, session: Session, given: StartArguments, material: Ma
         raise Invalid("invalid_path", f"The cache folder {clash[0]} would lie within a declared file.")
     used = [] if caller.at_console else [str(material.repo)]
     if used and runner == LOCAL:
-        used += [*around.visible, *(known.path for known in inputs.values())]
+        used += [*runtime.visible, *(known.path for known in inputs.values())]
 
     third = 20 * given.max_minutes  # of the whole time, in seconds: what a default may take of a short campaign
     timeout = given.evaluation_timeout_seconds or min(DEFAULT_TIMEOUT_SECONDS, third)
@@ -68,12 +68,12 @@ def freeze(caller: Caller, session: Session, given: StartArguments, material: Ma
         knowledge=given.knowledge == "on",
         condition=given.condition or "",
         runner=runner,
-        prefix=around.prefix.path,
-        revision_id=around.prefix.revision and around.prefix.revision.id,
-        python=around.python,
-        env=around.env,
+        prefix=runtime.prefix.path,
+        revision_id=runtime.prefix.revision and runtime.prefix.revision.id,
+        python=runtime.python,
+        env=runtime.env,
         inputs=inputs,
-        visible_paths=around.visible,
+        visible_paths=runtime.visible,
         granted_paths=[path for path in used if workspace.is_granted(session, Path(path))],
         outputs=_outputs(given),
         holdout=material.holdout,
@@ -84,7 +84,7 @@ def freeze(caller: Caller, session: Session, given: StartArguments, material: Ma
         agent=given.agent or "",
         model=given.model or "",
     )
-    plan.warnings = lint.about(
+    plan.warnings = lint.warnings(
         plan, material.protocol or {}, lambda path: runner == LOCAL and workspace.may_name(caller, session, path)
     )
     return plan
@@ -105,7 +105,7 @@ def _commands(given: StartArguments, material: Material) -> dict[str, list[str]]
         if given.metric_format and name in ("measure", "baseline") and "result" not in commands.placeholders(words):
             argv[name] = [*words, RESULT_FLAGS[given.metric_format]]
         for placeholder in sorted(commands.placeholders(words)):
-            if why := _lack(placeholder, name, given, material):
+            if why := _why_unavailable(placeholder, name, given, material):
                 raise Invalid("invalid_command", f"The {name} command uses {{{placeholder}}}, but {why}.")
     if "service" in argv and "port" not in commands.placeholders(argv["service"]):
         raise Invalid("invalid_command", "The service command must use {port}, which is where it is to listen.")
@@ -118,7 +118,7 @@ def _commands(given: StartArguments, material: Material) -> dict[str, list[str]]
     return argv
 
 
-def _lack(placeholder: str, command: str, given: StartArguments, material: Material) -> str:
+def _why_unavailable(placeholder: str, command: str, given: StartArguments, material: Material) -> str:
     judges = command in ("measure", "quality", "score")
     has_service = given.service_command and command not in ("build", "score")
     lacks = {

@@ -9,19 +9,19 @@ from apps.campaigns.rules import commands
 from apps.campaigns.rules.plan import Plan
 from apps.runners.models import LOCAL
 
-MOST = 5
+MAX_WARNINGS = 5
 
 
-def about(plan: Plan, protocol_files: Collection[str], may_look: Callable[[Path], bool]) -> list[str]:
+def warnings(plan: Plan, protocol_files: Collection[str], may_look: Callable[[Path], bool]) -> list[str]:
     named = {"measure": plan.measure_command, "quality": plan.quality_command, "build": plan.build_command}
     named |= {"service": plan.service.command if plan.service else None, "score": plan.score_command}
     found = [
-        f"The {name} command {doubt}."
+        f"The {name} command {problem}."
         for name, argv in named.items()
         if argv and not plan.in_place  # where nothing is frozen, by design
-        for doubt in (*_about_placeholders(plan, name, argv), *_about_paths(plan, argv, protocol_files, may_look))
+        for problem in (*_about_placeholders(plan, name, argv), *_about_paths(plan, argv, protocol_files, may_look))
     ]
-    return [*_about_defences(plan), *found][:MOST]
+    return [*_about_defences(plan), *found][:MAX_WARNINGS]
 
 
 def _about_defences(plan: Plan) -> Iterator[str]:

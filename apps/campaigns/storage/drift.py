@@ -16,7 +16,7 @@ from apps.projects.storage import snapshot
 from apps.runners.daemon.filesystem.files import hash_file
 
 # Errors that show that a path has changed. Any other, such as a network disk's, says nothing about the files.
-_OF_THE_PATH = (errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ELOOP, errno.ENAMETOOLONG)
+_PATH_ERRORS = (errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ELOOP, errno.ENAMETOOLONG)
 
 
 def check(campaign: Campaign, *, thorough: bool) -> str:
@@ -72,7 +72,7 @@ def _cause(directory: Path, plan: Plan, plan_sha256: str) -> str:
         difference = str(error).rstrip(".")
         if isinstance(failure, OSError):
             difference = f"{failure.filename or directory} cannot be read ({failure.strerror})"
-            if failure.errno not in _OF_THE_PATH:
+            if failure.errno not in _PATH_ERRORS:
                 raise Outage("frozen_unreadable", f"{difference}. Try again once it can be.") from error
     return difference and f"Drift: {difference}. What was frozen cannot be trusted any more."
 

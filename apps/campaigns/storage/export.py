@@ -46,7 +46,7 @@ def archive(campaign: Campaign) -> tuple[int, Iterator[bytes]]:
     """The size and the bytes of a .tar.gz of its folder, for `verify`. Links in it are never followed."""
     file = tempfile.TemporaryFile()  # noqa: SIM115 - it is closed when the chunks have been read
     with (
-        _held_still(campaign) as source,
+        _locked_folder(campaign) as source,
         tempfile.TemporaryDirectory() as scratch,
         tarfile.open(fileobj=file, mode="w:gz", compresslevel=3) as tar,
     ):
@@ -60,7 +60,7 @@ def archive(campaign: Campaign) -> tuple[int, Iterator[bytes]]:
 
 
 @contextlib.contextmanager
-def _held_still(campaign: Campaign) -> Iterator[Campaign]:
+def _locked_folder(campaign: Campaign) -> Iterator[Campaign]:
     """The campaign with its folder locked, or a copy of it with a temporary folder."""
     with contextlib.ExitStack() as held:
         with contextlib.suppress(FileNotFoundError, NotADirectoryError):

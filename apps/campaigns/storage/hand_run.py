@@ -63,11 +63,11 @@ class Entry(Document):
 
     @property
     def warnings(self) -> list[str]:
-        doubts = {
+        conditions = {
             f"It was adopted, although its verdict is {self.run.verdict}.": self.run.verdict is not Verdict.PASS,
             "It was adopted, although its quality was not checked.": not self.run.quality_checked,
         }
-        return [text for text, applies in doubts.items() if applies and self.outcome == "adopted"]
+        return [text for text, applies in conditions.items() if applies and self.outcome == "adopted"]
 
 
 class Notebook(Document):

@@ -64,14 +64,16 @@ def diff(root: Path) -> bytes:
     options = ["--no-index", "--no-prefix", "--no-renames", "--binary", "--full-index", "a", "b"]
     ran = _run_git(root, b"", "diff", *options)
     if ran.returncode > 1:  # 1 means that they differ
-        raise Unavailable("git_failed", f"Git could not make the patch: {_said(ran)}")
+        raise Unavailable("git_failed", f"Git could not make the patch: {_stderr(ran)}")
     return ran.stdout
 
 
 def _git(root: Path, patch: bytes, *options: str) -> bytes:
     ran = _run_git(root, patch, "apply", *options)
     if ran.returncode:
-        raise Invalid("invalid_patch", f"The patch does not apply to the best snapshot so far. Git says: {_said(ran)}")
+        raise Invalid(
+            "invalid_patch", f"The patch does not apply to the best snapshot so far. Git says: {_stderr(ran)}"
+        )
     return ran.stdout
 
 
@@ -85,5 +87,5 @@ def _run_git(root: Path, given: bytes, *arguments: str) -> subprocess.CompletedP
         raise Invalid("invalid_patch", "Git took more than a minute over the patch.") from None
 
 
-def _said(ran: subprocess.CompletedProcess[bytes]) -> str:
+def _stderr(ran: subprocess.CompletedProcess[bytes]) -> str:
     return storable(" ".join(ran.stderr.decode(errors="replace").replace("error: ", "").split()))[:500]

@@ -23,25 +23,27 @@ def flaw(
     results: Mapping[str, bytes],
 ) -> str:
     """Why an attempt's stored judgement does not follow from its records, or an empty string."""
-    if broken := _broken_succession(plan, observation, earlier):
+    if broken := _history_problem(plan, observation, earlier):
         return broken
-    told, facts = observation.judgement, observation.facts
-    gave_up = observation.error or told.assessment.reason in OUTSIDE_CAUSES
-    if gave_up and told.assessment.verdict is Verdict.INCONCLUSIVE:
+    stored, facts = observation.judgement, observation.facts
+    gave_up = observation.error or stored.assessment.reason in OUTSIDE_CAUSES
+    if gave_up and stored.assessment.verdict is Verdict.INCONCLUSIVE:
         return ""
     saved = [blocks.from_record(block, results.__getitem__) for block in described]
     for number, block in enumerate(saved):
         if judge.next_move(plan, facts, saved[:number]) != block.orders:
             return f"rests on a block of steps, number {number + 1}, that the rules did not call for"
-    again = judge.next_move(plan, facts, saved, told.changed_at_end)
-    if not isinstance(again, Judgement):
+    recomputed = judge.next_move(plan, facts, saved, stored.changed_at_end)
+    if not isinstance(recomputed, Judgement):
         return "gives a verdict where the rules call for more steps"
-    if difference := outputs.difference(_substance(again), _substance(told), "its judgement", ROUNDING, ROUNDING):
+    if difference := outputs.difference(
+        _without_messages(recomputed), _without_messages(stored), "its judgement", ROUNDING, ROUNDING
+    ):
         return f"does not follow from the saved results: {difference.replace('the other side', 'the recomputation')}"
     return ""
 
 
-def _broken_succession(plan: Plan, observation: Observation, earlier: list[Observation]) -> str:
+def _history_problem(plan: Plan, observation: Observation, earlier: list[Observation]) -> str:
     facts = observation.facts
     promoted = [other for other in earlier if other.judgement.selection and other.judgement.selection.promoted]
     best = promoted[-1].facts.candidate_sha256 if promoted else None
@@ -62,7 +64,7 @@ def _broken_succession(plan: Plan, observation: Observation, earlier: list[Obser
     return ""
 
 
-def _substance(judgement: Judgement) -> dict[str, Any]:
+def _without_messages(judgement: Judgement) -> dict[str, Any]:
     """A judgement without its messages, which a later release may reword."""
     said = {**dict.fromkeys(["message", "warnings", "tries"], True), "pairing": {"reason"}}
     words: Any = {"assessment": said, "selection": {"message"}, "changed_at_end": True, "cleanup_unknown": True}

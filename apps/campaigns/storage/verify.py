@@ -51,7 +51,7 @@ class Audit:
         self.root: str | None = None
         with contextlib.suppress(Damaged):
             self._campaign()
-            self.problems |= dict.fromkeys(self._strays(), "was added")
+            self.problems |= dict.fromkeys(self._added_files(), "was added")
 
     def conclude(self, expect: str | None) -> Verification:
         last = self.observations[-1] if self.observations else None
@@ -130,15 +130,15 @@ class Audit:
             raise self._damaged("summary.json", "is missing, or cannot be read") from error
 
     def _attempt(self, summary: Summary, plan: Plan, baseline: snapshot.Manifest, record: AttemptRecord) -> None:
-        where, told = f"{record.folder}/observation.json", record.assessment
-        if told is None or told.evidence is None:
+        where, stored = f"{record.folder}/observation.json", record.assessment
+        if stored is None or stored.evidence is None:
             raise self._damaged("summary.json", f"has no hash for {where}: frozen files had been changed")
-        observation = self._parsed(where, told.evidence.sha256, Observation)
+        observation = self._parsed(where, stored.evidence.sha256, Observation)
         _require_known(observation.facts.rules_version)
         facts, judgement, before = observation.facts, observation.judgement, len(self.problems)
         listed = (record.id, record.kind, record.number, record.note, record.usage)
         observed = (observation.attempt_id, facts.kind, observation.number, observation.note, observation.usage)
-        judged = (told.model_copy(update={"evidence": None}), record.selection, record.check)
+        judged = (stored.model_copy(update={"evidence": None}), record.selection, record.check)
         if listed != observed or judged != (judgement.assessment, judgement.selection, judgement.check):
             self.problems["summary.json"] = f"does not say what {where} says"
         links = (observation.campaign_id, observation.plan_sha256, observation.previous_sha256)
@@ -164,7 +164,7 @@ class Audit:
         except (ValueError, LookupError, TypeError, ArithmeticError, AssertionError) as error:
             raise self._damaged(f"{record.folder}/execution.json", f"cannot be judged ({error!r})") from error
         self.observations.append(observation)
-        self.root = told.evidence.sha256
+        self.root = stored.evidence.sha256
 
     def _steps(self, attempt: str, blocks: list[dict[str, Any]]) -> Iterator[tuple[str, bytes]]:
         """Check each step's files, and give its result under its hash."""
@@ -179,7 +179,7 @@ class Audit:
         for path, entry in manifest.items():
             self._matches(f"{root}/{path}", entry.sha256)
 
-    def _strays(self) -> Iterator[str]:
+    def _added_files(self) -> Iterator[str]:
         for top in self.directory.iterdir():
             if top.name in EVIDENCE or top.name.startswith("final-try-"):
                 for path, status in snapshot.walk(self.directory, top.name):

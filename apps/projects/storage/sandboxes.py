@@ -56,7 +56,7 @@ def viewpoint(caller: Caller, session: Session, runner: str, folder: str | Path)
     """
     anywhere, for_all = unconfined(session, runner, folder), _for_all(runner)
     for_all.add(_environments(runner))
-    is_keeper, dot_files = access.is_keeper(caller), f"{transport.machine(runner)['account_home']}/."
+    is_staff, dot_files = access.is_keeper(caller), f"{transport.machine(runner)['account_home']}/."
 
     def may_name(path: str) -> bool:
         if runner == LOCAL and Path(path).is_relative_to(session.workspace):
@@ -67,10 +67,10 @@ def viewpoint(caller: Caller, session: Session, runner: str, folder: str | Path)
             return True
         if runner == LOCAL:
             return workspace.may_name(caller, session, Path(path), reading=True)
-        is_theirs = caller.at_console or (is_keeper and not path.startswith(dot_files))
+        is_theirs = caller.at_console or (is_staff and not path.startswith(dot_files))
         return is_theirs or paths.lies_in(path, [anywhere.folder])
 
-    return Viewpoint(runner, anywhere.folder, may_name, anywhere.may_name if is_keeper else None)
+    return Viewpoint(runner, anywhere.folder, may_name, anywhere.may_name if is_staff else None)
 
 
 def unconfined(session: Session, runner: str, folder: str | Path) -> Viewpoint:

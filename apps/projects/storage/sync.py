@@ -184,11 +184,11 @@ def _sides(sync: Sync, outside: bool) -> tuple[_Side, _Side]:
 
 
 def _counted(chunks: Iterator[bytes], sync: Sync, lease: leases.Lease, done: int) -> Iterator[bytes]:
-    told_at = time.monotonic()
+    reported_at = time.monotonic()
     for chunk in chunks:
         yield chunk
         done += len(chunk)
-        if time.monotonic() - told_at > 2:
+        if time.monotonic() - reported_at > 2:
             lease.update(sent_bytes=done)
             events.announce(sync.session.project_id, sync.session_id, "sync.progress")
-            told_at = time.monotonic()
+            reported_at = time.monotonic()

@@ -24,7 +24,7 @@ class Finding:
 
 
 def examine(plan: Plan, reported: Decision, pairs: list[Pair], clocked: list[Pair]) -> Finding:
-    """Check a reported gain, which came from `pairs`, against our own clock in `clocked`. They may be the same pairs."""
+    """Check the gain that `pairs` reported against our own clock in `clocked`. They may be the same pairs."""
     metric = plan.metric
     if metric.is_harness:
         return _of_harness(plan, pairs)

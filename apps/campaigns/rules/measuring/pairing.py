@@ -17,7 +17,7 @@ MIN_CPU_SECONDS = 0.02  # a few scheduler time slices
 MAX_MEMORY_SHARE = 0.5  # of what is free, for both sides together
 MAX_UNSEEN_SHARE = 0.25  # of a saving, that may be waiting or lost threads
 MAX_CLOCK_INFLATION = 1.5  # a wall clock doubles beside the other side
-DOUBT_SIGMAS = 1.3  # solo pairs that lag this far behind call for more of them
+LAG_SIGMAS = 1.3  # solo pairs that lag this far behind call for more of them
 HIDDEN_LOSS = "The candidate waits more, or uses fewer threads, than the baseline. CPU time hides that."
 BOTH = (Side.BASELINE, Side.CANDIDATE)
 
@@ -141,7 +141,7 @@ def solo_pairs_lag(reading: Reading, result: Decision) -> bool:
     low = result.interval[0]
     if metric.scale == "ratio":
         low = metric.gain(100, max(1e-9, 100 + (low if metric.direction == "maximize" else -low)))
-    return statistics.fmean(gains) + DOUBT_SIGMAS * statistics.stdev(gains) / math.sqrt(len(gains)) < low
+    return statistics.fmean(gains) + LAG_SIGMAS * statistics.stdev(gains) / math.sqrt(len(gains)) < low
 
 
 def holds_one_core(reading: Reading, wanted: list[Order], *, machine_has_gpus: bool) -> bool:
