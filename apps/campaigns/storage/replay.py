@@ -36,9 +36,8 @@ def flaw(
     recomputed = judge.next_move(plan, facts, saved, stored.changed_at_end)
     if not isinstance(recomputed, Judgement):
         return "gives a verdict where the rules call for more steps"
-    if difference := outputs.difference(
-        _without_messages(recomputed), _without_messages(stored), "its judgement", ROUNDING, ROUNDING
-    ):
+    expected, found = _without_messages(recomputed), _without_messages(stored)
+    if difference := outputs.difference(expected, found, "its judgement", ROUNDING, ROUNDING):
         return f"does not follow from the saved results: {difference.replace('the other side', 'the recomputation')}"
     return ""
 
