@@ -1,4 +1,4 @@
-"""The prompt of a dispatch job: what a conversation with no history must be told before the work itself."""
+"""The prompt of a dispatch job: the instructions that a conversation with no history needs before the work itself."""
 
 import shlex
 import sys
@@ -33,7 +33,7 @@ def prompt(job: DispatchJob, work: str, *, at_console: bool) -> str:
         f"This is the dispatch job {job.id}. Do the work in this conversation, and do not hand it on.",
         "",
         f"- Product: ScienceDiscovery {job.product_version}",
-        *[f"- Task pack: {job.pack}, version {job.pack_version}"] * bool(job.pack),
+        *([f"- Task pack: {job.pack}, version {job.pack_version}"] if job.pack else []),
         f"- Entry point: {entry}",
         f"- Workspace: {job.workspace}",
         f"- Environment: the Session {job.session_id}. Its server is {machine['platform']} on "

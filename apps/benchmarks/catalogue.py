@@ -26,11 +26,13 @@ MAX_IN_A_FOLDER = 200
 
 
 @dataclass
-class Shelf:
+class PackIndex:
+    """The packs that were found, and the folders that were refused, each with its cause."""
+
     packs: dict[str, Pack] = field(default_factory=dict)
     refused: dict[Path, Invalid] = field(default_factory=dict)
 
-    def take_in(self, root: Path) -> None:
+    def add_folder(self, root: Path) -> None:
         folders = _pack_folders(root)
         if len(folders) > MAX_IN_A_FOLDER:
             message = f"{root} holds too many packs. Those after the first {MAX_IN_A_FOLDER} are left out."
@@ -49,16 +51,16 @@ class Shelf:
                 self.refused[folder] = refusal if named else Invalid("invalid_pack", message)
 
 
-def shelf() -> Shelf:
-    """Read afresh, so that an edit to a registered pack shows at once."""
-    found = Shelf()
+def load_index() -> PackIndex:
+    """Read every pack from disk. Nothing is cached, so an edit to a registered pack shows at once."""
+    found = PackIndex()
     for root in [SHIPPED, *map(Path, registered_folders())]:
-        found.take_in(root)
+        found.add_folder(root)
     return found
 
 
 def find(pack_id: str) -> Pack:
-    found, wanted = shelf(), pack_id.lower()
+    found, wanted = load_index(), pack_id.lower()
     if wanted in found.packs:
         return found.packs[wanted]
     for folder, refusal in found.refused.items():
@@ -69,7 +71,7 @@ def find(pack_id: str) -> Pack:
 
 
 def describe() -> Catalogue:
-    found = shelf()
+    found = load_index()
     return Catalogue(
         packs=[entry(pack) for pack in found.packs.values()],
         refused=[Refused(folder=str(folder), error=refusal.message) for folder, refusal in found.refused.items()],
@@ -81,30 +83,31 @@ def entry(pack: Pack) -> PackEntry:
 
 
 def start_arguments(pack: Pack, chosen: dict[str, Any]) -> StartArguments:
-    """The pack's settings, under those that the caller chose."""
+    """The arguments of `campaign start` for a pack: its defaults, overridden by what the caller chose."""
     own = {"repo": str(pack.folder / "baseline"), "include": pack.candidate_files, "gpus": pack.requires.gpus}
     own |= {what: str(folder) for what, folder in {"holdout": pack.holdout, "answers": pack.answers}.items() if folder}
     return StartArguments.parse(config.merged(own | pack.settings, chosen) | {"round_mode": "exact"})
 
 
 def register(caller: Caller, named: str) -> PackFolder:
-    """Refused if it gives no pack at all. Otherwise the catalogue names its broken ones."""
+    """Register a folder of packs. It is refused if none is valid; otherwise the catalogue lists the broken ones."""
     require_staff(caller, "register task packs")
-    root = admissible(named)
+    root = check_folder(named)
     with transaction.atomic():
         row, new = PackFolder.objects.get_or_create(path=str(root))
-        private_paths.add(row.path, PrivatePath.Kind.SECRET)  # for its holdouts' sake
+        private_paths.add(row.path, PrivatePath.Kind.SECRET)  # hides its holdouts from sandboxes
         if new:
             events.append(LAB, LAB, "packs.registered", caller, path=row.path)
     return row
 
 
-def admissible(named: str) -> Path:
+def check_folder(named: str) -> Path:
+    """The real path of a folder that may be registered. Raises Invalid for any other."""
     root = Path(os.path.realpath(named))
     if not Path(named).is_absolute() or isolation.touches_private(root):
         raise Invalid("invalid_path", f"{named} must be a full path, apart from the server's own state and keys.")
-    found = shelf()
-    found.take_in(root)
+    found = load_index()
+    found.add_folder(root)
     own = _pack_folders(root)
     if not any(pack.folder in own for pack in found.packs.values()):
         raise found.refused[own[0]]
@@ -112,7 +115,7 @@ def admissible(named: str) -> Path:
 
 
 def unregister(caller: Caller, named: str) -> None:
-    """Campaigns that were started from it go on: each has its own frozen copy."""
+    """Remove a folder from the catalogue. Campaigns started from it go on, since each has its own frozen copy."""
     require_staff(caller, "register task packs")
     with transaction.atomic():
         if not PackFolder.objects.filter(path__in=[named, os.path.realpath(named)]).delete()[0]:
@@ -122,14 +125,11 @@ def unregister(caller: Caller, named: str) -> None:
 
 
 def _pack_folders(root: Path) -> list[Path]:
-    """A folder with no pack in it counts as one itself, so that reading it says what is wrong."""
-    inner = [] if os.path.lexists(root / "task.json") else sorted({path.parent for path in _marks(root)})
-    return inner or [root]
-
-
-def _marks(root: Path) -> list[Path]:
+    """The packs in a folder. One with none counts as a pack itself, so that reading it says what is wrong."""
+    if os.path.lexists(root / "task.json"):
+        return [root]
     try:
-        found = [path for name in ("task.json", "TASK.md") for path in root.glob(f"[!.]*/{name}")]
-        return [path for path in found if not path.parent.is_symlink()]
-    except OSError:  # a stale mount, for one, must not take the other packs with it
-        return []
+        found = {path.parent for name in ("task.json", "TASK.md") for path in root.glob(f"[!.]*/{name}")}
+        return sorted(folder for folder in found if not folder.is_symlink()) or [root]
+    except OSError:  # a stale mount, for example, must not hide the packs of other folders
+        return [root]

@@ -1,4 +1,4 @@
-"""Keep the books of handing work to a new conversation, so that it is opened once and its results are not lost."""
+"""Dispatch jobs: records of work handed to a new conversation, so that it is opened once and its results are kept."""
 
 import contextlib
 import json
@@ -43,10 +43,9 @@ def visible_jobs(caller: Caller) -> QuerySet[DispatchJob]:
 
 
 def get_job(caller: Caller, job_id: str) -> DispatchJob:
-    job = visible_jobs(caller).filter(pk=job_id).first()
-    if job is None:
-        raise NotFound("job_not_found", f"You have no dispatch job with the id {job_id!r}.")
-    return job
+    if job := visible_jobs(caller).filter(pk=job_id).first():
+        return job
+    raise NotFound("job_not_found", f"You have no dispatch job with the id {job_id!r}.")
 
 
 def prepare(caller: Caller, given: PrepareArguments) -> Prepared:
@@ -67,7 +66,7 @@ def prepare(caller: Caller, given: PrepareArguments) -> Prepared:
 
 
 def dispatch(caller: Caller, job: DispatchJob) -> Dispatched:
-    """The intent is stored before the conversation exists, so a crash in between can never lead to two."""
+    """Claim the right to open the job's conversation. The claim is stored first, so a crash never leads to two."""
     with _changing(caller, job) as fresh:
         if first := fresh.state == State.PREPARED:
             fresh.state, fresh.dispatched_at = State.DISPATCHED, timezone.now()
@@ -93,7 +92,7 @@ def bind(caller: Caller, job: DispatchJob, given: BindArguments) -> Job:
 
 
 def record(caller: Caller, job: DispatchJob, given: RecordArguments) -> Job:
-    """The same again changes nothing."""
+    """Store what the host reports of the conversation. Sending the same record again changes nothing."""
     access.require(caller, job.session.project, Role.EDITOR)
     if sum(len(artifact.content) for artifact in given.artifacts) > MAX_ARTIFACT_BYTES:
         raise Invalid("artifact_too_large", "The artifacts of one record may have 20 MiB in all.")
@@ -116,22 +115,19 @@ def record(caller: Caller, job: DispatchJob, given: RecordArguments) -> Job:
 
 
 def admit(job: DispatchJob, session: Session, origin: Origin | None, max_minutes: float | None) -> None:
-    """Would such a campaign be the one that the job asks for?"""
+    """Raise Conflict unless a campaign with these settings is the one that the job asks for."""
     found = f"{origin.name} {origin.version}" if origin else "no pack"
-    refusals = {
-        ("not_dispatched", "The job has not been dispatched."): job.state == State.PREPARED,
-        ("other_project", "The job is of another Project."): session.project_id != job.stream,
-        ("version_differs", f"The job is for ScienceDiscovery {job.product_version}, and this is {__version__}."): (
-            job.product_version != __version__
-        ),
-        ("version_differs", f"The job is for {job.pack} {job.pack_version}, and this is {found}."): (
-            job.pack and found != f"{job.pack} {job.pack_version}"
-        ),
-        ("over_budget", f"The job allows {job.max_minutes:g} minutes."): (max_minutes or 0) > job.max_minutes,
-    }
-    for refusal, applies in refusals.items():
-        if applies:
-            raise Conflict(*refusal)
+    if job.state == State.PREPARED:
+        raise Conflict("not_dispatched", "The job has not been dispatched.")
+    if session.project_id != job.stream:
+        raise Conflict("other_project", "The job is of another Project.")
+    if job.product_version != __version__:
+        message = f"The job is for ScienceDiscovery {job.product_version}, and this is {__version__}."
+        raise Conflict("version_differs", message)
+    if job.pack and found != f"{job.pack} {job.pack_version}":
+        raise Conflict("version_differs", f"The job is for {job.pack} {job.pack_version}, and this is {found}.")
+    if (max_minutes or 0) > job.max_minutes:
+        raise Conflict("over_budget", f"The job allows {job.max_minutes:g} minutes.")
 
 
 def link(caller: Caller, job: DispatchJob, campaign: Campaign) -> None:
@@ -160,7 +156,7 @@ def describe(job: DispatchJob) -> Job:
 
 
 def kept_file(job: DispatchJob, sha256: str) -> tuple[str, bytes]:
-    """Its name and its bytes."""
+    """The name and the bytes of one of the job's files."""
     names = {job.prompt_id: "prompt.md", job.receipt_id: "receipt.txt"}
     for row in job.records.all():
         names |= {row.observation_id: "observation.txt", **{file["sha256"]: file["name"] for file in row.artifacts}}
@@ -206,7 +202,7 @@ def _store_note(note: dict[str, Any] | str, what: str) -> str:
 
 
 def _usage(observation: dict[str, Any] | str) -> dict[str, Any] | None:
-    """Hosts differ. One that counts in other terms leaves the usage unknown, and its words are kept all the same."""
+    """The token usage in an observation, or None if the host counts in other terms."""
     with contextlib.suppress(Invalid):
         return Usage.parse(observation.get("usage") if isinstance(observation, dict) else None).plain()
     return None

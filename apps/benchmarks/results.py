@@ -1,4 +1,4 @@
-"""How a pack's campaigns did under each condition. Only those with the very same frozen terms are set side by side."""
+"""A pack's results under each condition. Only campaigns with identical `Plan.terms` are compared."""
 
 import statistics
 from collections import defaultdict
@@ -28,9 +28,8 @@ class Group:
     def describe(self) -> Comparison:
         conditions: dict[tuple[str, str, bool, str], list[Campaign]] = defaultdict(list)
         for campaign in self.campaigns:
-            conditions[campaign.agent, campaign.model, campaign.plan.knowledge, campaign.plan.condition].append(
-                campaign
-            )
+            plan = campaign.plan
+            conditions[campaign.agent, campaign.model, plan.knowledge, plan.condition].append(campaign)
         return Comparison(
             terms_sha256=self.terms_sha256,
             pack_version=self.plan.origin.version if self.plan.origin else "",
@@ -43,7 +42,7 @@ class Group:
 
 
 def groups(caller: Caller, pack_id: str) -> list[Group]:
-    """The one with the newest campaign first."""
+    """A pack's campaigns, grouped by their terms. The group with the newest campaign comes first."""
     alike = defaultdict(list)
     for campaign in access.find_campaigns(caller).filter(origin=pack_id.lower(), drifted=False)[:MAX_CAMPAIGNS]:
         alike[evidence.digest(campaign.plan.terms)].append(campaign)

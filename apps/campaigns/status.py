@@ -6,7 +6,6 @@ import logging
 from collections.abc import Sequence
 from datetime import timedelta
 
-from django.conf import settings
 from django.db import OperationalError, transaction
 from django.db.models import Max
 from django.utils import timezone
@@ -14,10 +13,10 @@ from django.utils import timezone
 from apps.accounts.users import Caller
 from apps.agents.models import Task
 from apps.campaigns import access
-from apps.campaigns.attempts import blocks, budget
+from apps.campaigns.attempts import budget
 from apps.campaigns.models import Attempt, Campaign, Pilot
 from apps.campaigns.rules.plan import FORMAT_VERSION
-from apps.campaigns.rules.records import Assessment, EvidenceLink, Judgement, Kind, Phase, Verdict
+from apps.campaigns.rules.records import Assessment, EvidenceLink, Judgement, Kind, Order, Phase, Verdict
 from apps.campaigns.schemas import AttemptRecord, Best, Listed, NextAction, Pending, Status, Summary
 from apps.campaigns.storage import drift, earlier_finals, folder
 from apps.errors import Refusal
@@ -98,9 +97,9 @@ def summarise(campaign: Campaign) -> Summary:
 
 def record_of(campaign: Campaign, attempt: Attempt, *, scores: bool) -> AttemptRecord:
     judgement = Judgement.model_validate(attempt.outcome) if attempt.outcome else None
-    if judgement and not scores:
-        # An attempt that met the drift itself has no score, and says what happened.
-        judgement = judgement if judgement.assessment.reason == "drift" else None
+    # An attempt that met the drift itself has no score to hide, and says what happened.
+    if judgement and not scores and judgement.assessment.reason != "drift":
+        judgement = None
     if judgement:
         path = f"{campaign.directory}/{attempt.folder}/observation.json"
         judgement.assessment.evidence = EvidenceLink(path=path, sha256=str(attempt.observation_id))
@@ -147,7 +146,7 @@ def pending_of(attempt: Attempt) -> Pending:
 
 
 def pending_of_each(attempts: Sequence[Attempt]) -> dict[str, Pending]:
-    """By id, in as many queries as one takes."""
+    """The progress of each attempt, by id, in a constant number of queries."""
     last_ids = Execution.objects.filter(owner__in=[one.id for one in attempts]).values("owner").annotate(last=Max("id"))
     executions = {row.owner: row for row in Execution.objects.filter(pk__in=last_ids.values("last"))}
     unstarted = [one.campaign_id for one in attempts if one.id not in executions]
@@ -169,7 +168,7 @@ def _pending(attempt: Attempt, execution: Execution | None, piloted: bool, absen
         progress = execution.waiting_for.removesuffix(".") or "Waiting for the machine"
     elif execution and execution.state == Execution.State.RUNNING:
         steps = execution.block["steps"]
-        order = blocks.order_of(steps[min(execution.steps_done, len(steps) - 1)])
+        order = Order.from_label(steps[min(execution.steps_done, len(steps) - 1)]["label"])
         plan = attempt.campaign.plan
         of = "" if attempt.kind == Kind.CHECK else f" of {'' if plan.repetitions else 'at most '}{plan.most_pairs}"
         progress = {
@@ -216,7 +215,7 @@ def _status(campaign: Campaign, pending: Attempt | None, drifted: str) -> Status
         include=plan.include,
         cache_dirs=plan.cache_dirs,
         runner=plan.runner,
-        url=f"{settings.PUBLIC_URL}/campaigns/{campaign.id}",  # reverse() would import every view
+        url=campaign.url,
         state=Campaign.State.BLOCKED.value if drifted else campaign.state,
         next_action=next_action,
         message=message,
@@ -240,7 +239,7 @@ def _status(campaign: Campaign, pending: Attempt | None, drifted: str) -> Status
 
 
 def next_step(campaign: Campaign) -> tuple[NextAction, str]:
-    """From the database alone, so that it can be asked within a transaction."""
+    """The next action and its advice. It reads only the database, so it can be called in a transaction."""
     return _next(campaign, campaign.pending(), campaign.blocked_reason if campaign.drifted else "")
 
 
@@ -248,9 +247,9 @@ def _next(campaign: Campaign, pending: Attempt | None, drifted: str) -> tuple[Ne
     if drifted:
         way_out = "Start a new campaign" if campaign.drifted else "Put them back as they were, or start a new campaign"
         return "start_new", f"Frozen files were changed, so no score is shown. {way_out}."
-    if campaign.state == Campaign.State.COMPLETED and campaign.one_off:
-        return "report", "The comparison has its verdict."
     if campaign.state == Campaign.State.COMPLETED:
+        if campaign.one_off:
+            return "report", "The comparison has its verdict."
         return "report", "The campaign is complete. Claim what the final says, and nothing more."
     if not pending and transport.is_gone(campaign.plan.runner):
         return "start_new", RUNNER_DELETED

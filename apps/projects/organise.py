@@ -20,7 +20,7 @@ from apps.runners.daemon.sandboxing import system
 @transaction.atomic
 def create_project(caller: Caller, arguments: ProjectArguments) -> Project:
     project = Project.objects.create(name=arguments.name)
-    _found(caller, project)
+    _add_first_owner(caller, project)
     if arguments.remote_runner_host_ids:
         selection.select(caller, project, arguments.remote_runner_host_ids)
     return project
@@ -67,7 +67,7 @@ def check_root(path: str) -> str:
 
 @transaction.atomic
 def grant_root(caller: Caller, project: Project, path: str, *, read_only: bool = False) -> GrantedRoot:
-    """Granting a folder again changes whether it is read-only."""
+    """Grant a folder to a Project. Granting it again changes whether it is read-only."""
     require_staff(caller, "grant folders on the server")
     terms = {"read_only": read_only, "links": paths.route(path)[:-1]}
     known = GrantedRoot.objects.filter(project=project, path=check_root(path), read_only=read_only).exists()
@@ -140,7 +140,7 @@ def default_session(caller: Caller) -> Session:
             default_for=caller.user, defaults={"name": f"{caller.user.username}'s work"}
         )
         if new:
-            _found(caller, project)
+            _add_first_owner(caller, project)
     session, new = Session.objects.get_or_create(project=project, is_default=True, defaults={"title": "Default"})
     if new:
         access.require(caller, project, Role.EDITOR)
@@ -148,7 +148,7 @@ def default_session(caller: Caller) -> Session:
     return session
 
 
-def _found(caller: Caller, project: Project) -> None:
+def _add_first_owner(caller: Caller, project: Project) -> None:
     Membership.objects.create(project=project, user=caller.user, role=Role.OWNER)
     events.append(project.id, project.id, "project.created", caller, name=project.name)
     events.announce(project.id, events.ACCESS, "project.created")

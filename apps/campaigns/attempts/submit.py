@@ -74,7 +74,7 @@ def submit_final(caller: Caller, campaign: Campaign, arguments: FinalArguments, 
 
 
 def submit_check(caller: Caller, campaign: Campaign, task: Task | None = None) -> Attempt:
-    """Its changes are those of the broken copy. The side that is called the candidate is the baseline again."""
+    """Submit a check of the protocol. Its `changes` are the broken copy's, and its candidate is the baseline."""
 
     def broken(baseline: Manifest) -> Manifest:
         # Data files stay whole: a script that reads them here but takes its code from elsewhere must not fail.
@@ -86,7 +86,7 @@ def submit_check(caller: Caller, campaign: Campaign, task: Task | None = None) -
 
 
 def submit_run(caller: Caller, run: Campaign, candidate: Manifest, task: Task | None = None) -> Attempt:
-    """The one attempt of a single comparison. Asked for again, it is the same one."""
+    """Submit the only attempt of a single comparison. A second call returns the same attempt."""
     return _submit(caller, run, Kind.RUN, FinalArguments(request_id=run.id), "", lambda baseline: candidate, task)
 
 
@@ -99,7 +99,7 @@ def _submit(
     candidate: Callable[[Manifest], Manifest],
     task: Task | None,
 ) -> Attempt:
-    """With a Task, that Task awaits the verdict."""
+    """Validate and store an attempt, once for each request id. A `task` then awaits its verdict."""
     access.require(caller, campaign.session.project, Role.EDITOR)
     request = (campaign.id, arguments.request_id, [kind, arguments.model_dump(exclude_defaults=True)])
     receipt = requests.replay(*request)
@@ -123,7 +123,7 @@ def _submit(
         attempt = Attempt(campaign=campaign, kind=kind, note=note, changes=snapshot.changes(baseline, manifest))
         facts = _facts(campaign, kind, snapshot.identity(manifest), sandboxed)
         facts.keep_apart = sandbox_works and not sandboxed
-        facts.agent, facts.model = piloting.maker(campaign, task)
+        facts.agent, facts.model = piloting.author_of(campaign, task)
         receipt = requests.once(*request, lambda: _store(caller, attempt, facts, arguments.usage, task))
         status.write_folder(campaign)
     return campaign.attempts.get(pk=receipt["attempt"])
@@ -166,14 +166,16 @@ def _facts(campaign: Campaign, kind: Kind, sha256: str, sandboxed: bool) -> Fact
         facts.rival = Rival(
             attempt_id=best.id, round=best.number, sha256=best.facts.candidate_sha256, interval=interval
         )
-    if kind is Kind.FINAL and latest and campaign.final_has_begun:
+    if kind is not Kind.FINAL:
+        return facts
+    if latest and campaign.final_has_begun:
         # Trying again must never be a way to throw away pairs that looked bad, or a seed that crashed or hung.
         facts.seed = latest.facts.seed
         tried = Observation.model_validate_json(evidence.read(str(latest.observation_id))).judgement
         facts.kept_pairs = [*tried.pairs, *tried.other_pairs]
-    if kind is Kind.FINAL and best:
+    if best:
         facts.warnings += earlier_finals.warnings(campaign, sha256)
-    if kind is Kind.FINAL and not budget.remaining_seconds(campaign):
+    if not budget.remaining_seconds(campaign):
         facts.warnings += ["The final was run after the campaign's time was up."]
     return facts
 
@@ -190,9 +192,8 @@ def _store(caller: Caller, attempt: Attempt, facts: Facts, usage: Usage | None, 
     attempt.tries = alike.filter(number=attempt.number).count() + 1
     if facts.kind is Kind.ROUND:
         campaign.deliveries.filter(round=None).update(round=attempt.number)
-        facts.knowledge = list(
-            dict.fromkeys(campaign.deliveries.filter(round=attempt.number).values_list("context", flat=True))
-        )
+        contexts = campaign.deliveries.filter(round=attempt.number).values_list("context", flat=True)
+        facts.knowledge = list(dict.fromkeys(contexts))
         first = not alike.exists()
         made_by = {"agent": facts.agent, "model": facts.model}
         mixed = {name: label if first or label == getattr(campaign, name) else MIXED for name, label in made_by.items()}

@@ -1,4 +1,4 @@
-"""Put a decision or a fault into an assessment."""
+"""Turn a statistical decision, or a fault, into an Assessment."""
 
 import re
 import statistics
@@ -55,7 +55,7 @@ def lower_to(plan: Plan, assessment: Assessment, supported: Decision) -> None:
 
 
 def overrule(assessment: Assessment, reason: str, message: str) -> Assessment:
-    """Fail it, whatever the goal showed. A gain stays on record only where it is not itself in doubt."""
+    """Make the assessment a FAIL, whatever the goal showed. Its gain is kept only if a guard is the cause."""
     assessment.verdict, assessment.reason, assessment.message = Verdict.FAIL, reason, message
     assessment.significance = "not_established"
     if not reason.startswith("guard_"):
@@ -104,12 +104,12 @@ def of_too_little_time(reading: Reading, fewest: int, pairing: Pairing | None = 
     elif reading.facts.kind is Kind.RUN:
         message += ". Give a larger --evaluation-timeout-seconds, a smaller workload, or --repetitions."
     elif reading.facts.time_limit < reading.plan.evaluation_timeout_seconds:
-        way_on = (
+        advice = (
             "The final needs every round, so resume only to try a faster candidate"
             if reading.plan.round_mode == "exact"
             else "If a round has had a PASS or a FAIL, resume and run the final"
         )
-        message += f". The campaign's time is nearly up. {way_on}. Otherwise start one with a larger --max-minutes."
+        message += f". The campaign's time is nearly up. {advice}. Otherwise start one with a larger --max-minutes."
     else:
         message += (
             ". If the candidate is the slow one, resume and try another. Otherwise start a campaign with a larger "

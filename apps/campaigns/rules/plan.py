@@ -11,7 +11,7 @@ FORMAT_VERSION = 1  # of the campaign folder
 RULES_VERSION = 2
 BUILT_IN_UNITS = {"wall_seconds": "s", "cpu_seconds": "s", "peak_memory": "bytes"}
 
-_CIRCUMSTANCES = {"repo", "knowledge", "condition", "agent", "model", "visible_paths", "granted_paths", "warnings"}
+_NOT_TERMS = {"repo", "knowledge", "condition", "agent", "model", "visible_paths", "granted_paths", "warnings"}
 
 
 class Metric(Document):
@@ -43,7 +43,7 @@ class Metric(Document):
         return cost(value, self.direction, self.scale)
 
     def gain(self, baseline: float, candidate: float) -> float:
-        """On a scale on which pairs can be averaged: the logarithm of the ratio, or the difference."""
+        """One pair's gain, on a scale that can be averaged: the logarithm of the ratio, or the difference."""
         change = math.log(candidate / baseline) if self.scale == "ratio" else candidate - baseline
         return change if self.direction == "maximize" else -change
 
@@ -70,9 +70,8 @@ class Guard(Document):
 
     @property
     def shown(self) -> str:
-        size = (
-            f"{abs(self.limit):g}%" if self.percent else show_value(abs(self.limit), BUILT_IN_UNITS.get(self.key, ""))
-        )
+        unit = BUILT_IN_UNITS.get(self.key, "")
+        size = f"{abs(self.limit):g}%" if self.percent else show_value(abs(self.limit), unit)
         return ("+" if self.upper else "-") + size
 
 
@@ -179,7 +178,7 @@ class Plan(Document):
     @property
     def terms(self) -> dict[str, Any]:
         """What two campaigns must share to be compared: all but who worked, with what help, and where files lay."""
-        terms = self.model_dump(mode="json", exclude=_CIRCUMSTANCES)
+        terms = self.model_dump(mode="json", exclude=_NOT_TERMS)
         terms["inputs"] = {name: given.sha256 for name, given in self.inputs.items()}
         terms["holdout"] = self.holdout and self.holdout.sha256
         terms["answers"] = self.answers and self.answers.sha256
@@ -192,7 +191,7 @@ class Plan(Document):
 
     @property
     def judge_reads_the_clock(self) -> bool:
-        """The kit and a service's client take their figure in a process that runs none of the candidate's code."""
+        """Whether the metric is taken outside the candidate's process, as the kit and a service's client do."""
         return bool(self.service or (self.origin and self.isolated_judge))
 
     @property
@@ -202,7 +201,7 @@ class Plan(Document):
 
     @property
     def must_corroborate(self) -> bool:
-        """Whether it passes only as far as our clock confirms it."""
+        """Whether a reported gain counts only as far as our clock confirms it."""
         return self.is_corroborated and not (self.allow_setup_cost or self.metric.is_harness)
 
     @property

@@ -1,4 +1,4 @@
-"""Work out the plan: every setting of a campaign, as it will stand for good."""
+"""Build the Plan: every setting of a campaign, fixed at its start."""
 
 from pathlib import Path
 
@@ -28,7 +28,7 @@ def freeze(caller: Caller, session: Session, given: StartArguments, material: Ma
     isolation.admit(caller, runner)
     placement.needs(runner, 0, given.gpus)
     argv = _commands(given, material)
-    around = environment.fix(caller, session, runner, given, [word for words in argv.values() for word in words])
+    runtime = environment.fix(caller, session, runner, given, [word for words in argv.values() for word in words])
     inputs = environment.fingerprint_inputs(caller, session, runner, given.input)
     for what, hidden in {"holdout": material.holdout, "answers": material.answers}.items():
         if hidden and runner == LOCAL:
@@ -38,12 +38,15 @@ def freeze(caller: Caller, session: Session, given: StartArguments, material: Ma
         raise Invalid("invalid_path", f"The cache folder {clash[0]} would lie within a declared file.")
     used = [] if caller.at_console else [str(material.repo)]
     if used and runner == LOCAL:
-        used += [*around.visible, *(known.path for known in inputs.values())]
+        used += [*runtime.visible, *(known.path for known in inputs.values())]
 
     third = 20 * given.max_minutes  # of the whole time, in seconds: what a default may take of a short campaign
     timeout = given.evaluation_timeout_seconds or min(DEFAULT_TIMEOUT_SECONDS, third)
     reserve = timeout if 2 * timeout <= 3 * third else third
     plan = Plan(
+        **given.model_dump(include={"rounds", "round_mode", "max_minutes", "on_crash", "scope", "quality_key"}),
+        **given.model_dump(include={"warmups", "repetitions", "pairing", "allow_setup_cost"}),
+        **given.model_dump(include={"gpus", "shared", "network"}),
         rules_version=RULES_VERSION,
         repo=str(material.repo),
         include=material.include,
@@ -56,45 +59,32 @@ def freeze(caller: Caller, session: Session, given: StartArguments, material: Ma
         cache_dirs=cache_dirs,
         metric=_metric(given),
         guards=[guards.parse(text) for text in given.guard],
-        pairing=given.pairing,
-        network=given.network,
         score_command=argv.get("score"),
         answers=material.answers,
-        quality_key=given.quality_key,
-        scope=given.scope,
         gate=given.min_improvement_pct or given.min_improvement,
-        warmups=given.warmups,
         max_pairs=given.max_pairs or DEFAULT_PAIRS,
-        repetitions=given.repetitions,
-        on_crash=given.on_crash,
-        rounds=given.rounds,
-        round_mode=given.round_mode,
-        max_minutes=given.max_minutes,
         evaluation_timeout_seconds=timeout,
         final_reserve_seconds=reserve if given.final_reserve_seconds is None else given.final_reserve_seconds,
         knowledge=given.knowledge == "on",
         condition=given.condition or "",
         runner=runner,
-        gpus=given.gpus,
-        shared=given.shared,
-        prefix=around.prefix.path,
-        revision_id=around.prefix.revision and around.prefix.revision.id,
-        python=around.python,
-        env=around.env,
+        prefix=runtime.prefix.path,
+        revision_id=runtime.prefix.revision and runtime.prefix.revision.id,
+        python=runtime.python,
+        env=runtime.env,
         inputs=inputs,
-        visible_paths=around.visible,
+        visible_paths=runtime.visible,
         granted_paths=[path for path in used if workspace.is_granted(session, Path(path))],
         outputs=_outputs(given),
         holdout=material.holdout,
         service=_service(given, argv),
-        allow_setup_cost=given.allow_setup_cost,
         isolated_judge=material.isolated_judge,
         in_place=material.in_place and InPlace(baseline_command=argv["baseline"]),
         origin=material.origin,
         agent=given.agent or "",
         model=given.model or "",
     )
-    plan.warnings = lint.about(
+    plan.warnings = lint.warnings(
         plan, material.protocol or {}, lambda path: runner == LOCAL and workspace.may_name(caller, session, path)
     )
     return plan
@@ -115,7 +105,7 @@ def _commands(given: StartArguments, material: Material) -> dict[str, list[str]]
         if given.metric_format and name in ("measure", "baseline") and "result" not in commands.placeholders(words):
             argv[name] = [*words, RESULT_FLAGS[given.metric_format]]
         for placeholder in sorted(commands.placeholders(words)):
-            if why := _lack(placeholder, name, given, material):
+            if why := _why_unavailable(placeholder, name, given, material):
                 raise Invalid("invalid_command", f"The {name} command uses {{{placeholder}}}, but {why}.")
     if "service" in argv and "port" not in commands.placeholders(argv["service"]):
         raise Invalid("invalid_command", "The service command must use {port}, which is where it is to listen.")
@@ -128,8 +118,9 @@ def _commands(given: StartArguments, material: Material) -> dict[str, list[str]]
     return argv
 
 
-def _lack(placeholder: str, command: str, given: StartArguments, material: Material) -> str:
+def _why_unavailable(placeholder: str, command: str, given: StartArguments, material: Material) -> str:
     judges = command in ("measure", "quality", "score")
+    has_service = given.service_command and command not in ("build", "score")
     lacks = {
         "no input has that name": placeholder.startswith("input:") and placeholder[6:] not in given.input,
         "two commands have no copies": placeholder in ("candidate", "baseline") and material.in_place,
@@ -142,8 +133,7 @@ def _lack(placeholder: str, command: str, given: StartArguments, material: Mater
         "outputs pass only from the measure command to a score command": (
             placeholder == "outputs" and not (given.score_command and command in ("measure", "score"))
         ),
-        "no service runs beside it": placeholder == "port"
-        and (command in ("build", "score") or not given.service_command),
+        "no service runs beside it": placeholder == "port" and not has_service,
         "its clients write the results": placeholder == "result" and command == "service",
     }
     return next((why for why, applies in lacks.items() if applies), "")

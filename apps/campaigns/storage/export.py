@@ -18,7 +18,7 @@ from apps.projects.storage import snapshot
 
 
 def patch(campaign: Campaign) -> bytes:
-    """For `git apply` at the top of the repo, as it was at the start."""
+    """The best candidate as a diff, for `git apply` at the top of the repo as it was at the start."""
     baseline, changes = snapshot.load(campaign.plan.baseline_sha256), campaign.best.changes if campaign.best else {}
     before = {path: baseline[path] for path in changes if path in baseline}
     with tempfile.TemporaryDirectory() as scratch:
@@ -46,7 +46,7 @@ def archive(campaign: Campaign) -> tuple[int, Iterator[bytes]]:
     """The size and the bytes of a .tar.gz of its folder, for `verify`. Links in it are never followed."""
     file = tempfile.TemporaryFile()  # noqa: SIM115 - it is closed when the chunks have been read
     with (
-        _held_still(campaign) as source,
+        _locked_folder(campaign) as source,
         tempfile.TemporaryDirectory() as scratch,
         tarfile.open(fileobj=file, mode="w:gz", compresslevel=3) as tar,
     ):
@@ -60,7 +60,7 @@ def archive(campaign: Campaign) -> tuple[int, Iterator[bytes]]:
 
 
 @contextlib.contextmanager
-def _held_still(campaign: Campaign) -> Iterator[Campaign]:
+def _locked_folder(campaign: Campaign) -> Iterator[Campaign]:
     """The campaign with its folder locked, or a copy of it with a temporary folder."""
     with contextlib.ExitStack() as held:
         with contextlib.suppress(FileNotFoundError, NotADirectoryError):

@@ -26,7 +26,7 @@ EVIDENCE = ("frozen", folder.SHARED, "rounds", "checks", "final", "run")
 
 
 class Damaged(Exception):
-    """A file on which the rest of a check depends."""
+    """Raised when a file is damaged on which the rest of the verification depends."""
 
 
 def verify(directory: Path, expect: str | None = None) -> Verification:
@@ -51,7 +51,7 @@ class Audit:
         self.root: str | None = None
         with contextlib.suppress(Damaged):
             self._campaign()
-            self.problems |= dict.fromkeys(self._strays(), "was added")
+            self.problems |= dict.fromkeys(self._added_files(), "was added")
 
     def conclude(self, expect: str | None) -> Verification:
         last = self.observations[-1] if self.observations else None
@@ -100,7 +100,7 @@ class Audit:
         self._overviews(summary, plan)
 
     def _overviews(self, summary: Summary, plan: Plan) -> None:
-        """People and `dashboard` read these two files, and the root digest covers neither."""
+        """Check summary.json and state.json, which people and `dashboard` read but the root digest does not cover."""
         status, last = summary.status, summary.attempts[-1] if summary.attempts else None
         rounds = [seen for seen in self.observations if seen.facts.kind is Kind.ROUND]
         used = [seen for seen in rounds if seen.judgement.assessment.verdict is not Verdict.INCONCLUSIVE]
@@ -130,19 +130,16 @@ class Audit:
             raise self._damaged("summary.json", "is missing, or cannot be read") from error
 
     def _attempt(self, summary: Summary, plan: Plan, baseline: snapshot.Manifest, record: AttemptRecord) -> None:
-        where, told = f"{record.folder}/observation.json", record.assessment
-        if told is None or told.evidence is None:
+        where, stored = f"{record.folder}/observation.json", record.assessment
+        if stored is None or stored.evidence is None:
             raise self._damaged("summary.json", f"has no hash for {where}: frozen files had been changed")
-        observation = self._parsed(where, told.evidence.sha256, Observation)
+        observation = self._parsed(where, stored.evidence.sha256, Observation)
         _require_known(observation.facts.rules_version)
-        judgement, before = observation.judgement, len(self.problems)
+        facts, judgement, before = observation.facts, observation.judgement, len(self.problems)
         listed = (record.id, record.kind, record.number, record.note, record.usage)
-        observed = (observation.attempt_id, observation.facts.kind, observation.number, observation.note)
-        judged = (told.model_copy(update={"evidence": None}), record.selection, record.check)
-        if (listed, judged) != (
-            (*observed, observation.usage),
-            (judgement.assessment, judgement.selection, judgement.check),
-        ):
+        observed = (observation.attempt_id, facts.kind, observation.number, observation.note, observation.usage)
+        judged = (stored.model_copy(update={"evidence": None}), record.selection, record.check)
+        if listed != observed or judged != (judgement.assessment, judgement.selection, judgement.check):
             self.problems["summary.json"] = f"does not say what {where} says"
         links = (observation.campaign_id, observation.plan_sha256, observation.previous_sha256)
         if links != (summary.status.id, summary.plan_sha256, self.root):
@@ -150,10 +147,10 @@ class Audit:
         if observation.error:
             error = hashlib.sha256(folder.pretty(observation.error)).hexdigest()
             self._matches(f"{record.folder}/coordinator-error.json", error)
-        for sha256 in observation.facts.knowledge:
+        for sha256 in facts.knowledge:
             self._matches(f"{record.folder}/knowledge/{sha256}.json", sha256)
         candidate = snapshot.apply(baseline, observation.changes)
-        if snapshot.identity(candidate) != observation.facts.candidate_sha256:
+        if snapshot.identity(candidate) != facts.candidate_sha256:
             self.problems[where] = "lists other files than those that were measured"
         if record.kind is not Kind.CHECK:
             self._tree(f"{record.folder}/candidate", candidate)
@@ -167,7 +164,7 @@ class Audit:
         except (ValueError, LookupError, TypeError, ArithmeticError, AssertionError) as error:
             raise self._damaged(f"{record.folder}/execution.json", f"cannot be judged ({error!r})") from error
         self.observations.append(observation)
-        self.root = told.evidence.sha256
+        self.root = stored.evidence.sha256
 
     def _steps(self, attempt: str, blocks: list[dict[str, Any]]) -> Iterator[tuple[str, bytes]]:
         """Check each step's files, and give its result under its hash."""
@@ -178,11 +175,11 @@ class Audit:
                     yield step[name], (self.directory / path).read_bytes()
 
     def _tree(self, root: str, manifest: snapshot.Manifest) -> None:
-        """Permission bits are left out, since copying and unpacking change them."""
+        """Check the hashes of a manifest's files. Modes are ignored, since copying and unpacking change them."""
         for path, entry in manifest.items():
             self._matches(f"{root}/{path}", entry.sha256)
 
-    def _strays(self) -> Iterator[str]:
+    def _added_files(self) -> Iterator[str]:
         for top in self.directory.iterdir():
             if top.name in EVIDENCE or top.name.startswith("final-try-"):
                 for path, status in snapshot.walk(self.directory, top.name):

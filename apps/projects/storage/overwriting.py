@@ -18,7 +18,7 @@ def to_send(files: Files, found: Comparison, target: str, *, overwrite: bool) ->
 
 
 def to_keep(found: Comparison, *, overwrite: bool) -> list[str]:
-    """Someone else may make one of these while we are sending."""
+    """The files not to overwrite if someone else creates them during the transfer."""
     return [] if overwrite else [*found["missing"], *found["other_mode"]]
 
 
@@ -32,5 +32,5 @@ def require_whole(spoilt: list[str]) -> None:
 
 
 def _about(names: list[str], code: str, what: str) -> Conflict:
-    more = f" and {len(names) - 3:,} more" * (len(names) > 3)
+    more = f" and {len(names) - 3:,} more" if len(names) > 3 else ""
     return Conflict(code, f"Some files ({', '.join(names[:3])}{more}) {what}.", paths=names[:MAX_NAMED])
