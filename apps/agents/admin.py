@@ -15,6 +15,7 @@ from apps.agents.setup import connectors, harness_access, profiles
 from apps.errors import Refusal
 from apps.projects.models import Project
 from apps.web.admin import ModelAdmin, ReadOnlyAdmin
+from apps.web.forms import LinesField
 
 
 class ProjectsField(forms.ModelMultipleChoiceField):  # type: ignore[type-arg]
@@ -27,13 +28,13 @@ class HarnessForm(forms.ModelForm):  # type: ignore[type-arg]
     program = forms.CharField(
         widget=forms.TextInput({"size": 80}), help_text="Its full path, and any arguments, quoted as in a shell."
     )
-    variables = forms.CharField(
+    variables = LinesField(
         required=False,
         widget=forms.Textarea({"rows": 4, "autocomplete": "off"}),
         help_text="NAME=value on each line, such as its API key. These replace all that it has, and are never shown "
         "again. Leave this empty to keep them.",
     )
-    folders = forms.CharField(
+    folders = LinesField(
         required=False,
         widget=forms.Textarea({"rows": 2}),
         help_text="Folders that it needs, to be shown in its sandbox. One on each line.",
@@ -65,7 +66,6 @@ class HarnessForm(forms.ModelForm):  # type: ignore[type-arg]
         given = self.cleaned_data
         if self.errors:
             return
-        lines = [line.strip() for line in given["variables"].splitlines() if line.strip()]
         try:
             self.arguments = HarnessArguments.parse(
                 {
@@ -73,8 +73,8 @@ class HarnessForm(forms.ModelForm):  # type: ignore[type-arg]
                     "protocol": given["protocol"],
                     "config": given["config"],
                     "command": shlex.split(given["program"]),
-                    "environment": variables(lines) if lines else None,
-                    "reads": [line.strip() for line in given["folders"].splitlines() if line.strip()],
+                    "environment": variables(given["variables"]) if given["variables"] else None,
+                    "reads": given["folders"],
                     "projects": [project.id for project in given["allowed_projects"]],
                     "every_project": given["allow_every_project"],
                 }
@@ -106,7 +106,7 @@ class HarnessAdmin(ModelAdmin):
         return ", ".join(map(str, harness.projects.all())) or "Only those of staff"
 
     def get_readonly_fields(self, request: HttpRequest, obj: Harness | None = None) -> list[str]:
-        return ["variable_names", *["name"] * bool(obj)]
+        return ["variable_names", "name"] if obj else ["variable_names"]
 
     @admin.display(description="Variables that are set")
     def variable_names(self, harness: Harness) -> str:
@@ -156,9 +156,8 @@ class TaskAdmin(ReadOnlyAdmin):
 
     @admin.action(description="Resume the selected Tasks", permissions=["act"])
     def resume(self, request: HttpRequest, selected: QuerySet[Task]) -> None:
-        self.act_on_each(
-            request, selected, lambda task: control.resume(caller_of(request), task, ResumeArguments()), "Resumed"
-        )
+        caller = caller_of(request)
+        self.act_on_each(request, selected, lambda task: control.resume(caller, task, ResumeArguments()), "Resumed")
 
     @admin.action(description="Cancel the selected Tasks", permissions=["act"])
     def cancel(self, request: HttpRequest, selected: QuerySet[Task]) -> None:

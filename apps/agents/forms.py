@@ -14,7 +14,7 @@ from apps.web.forms import ArgumentsForm
 OFFERED_TASKS = 50
 
 
-def _same(values: list[str]) -> list[tuple[str, str]]:
+def _choices(values: list[str]) -> list[tuple[str, str]]:
     return [(value, value) for value in values]
 
 
@@ -30,10 +30,8 @@ class TaskForm(ArgumentsForm):
         self.add_fields(TaskArguments.model_fields, [name for name in TaskArguments.model_fields if name != "parent"])
         usable = session.tasks.exclude(state__in=[Task.State.FAILED, Task.State.CANCELLED])
         choices = {
-            "agent": [
-                (profile.id, f"{profile.name} ({profile.harness})") for profile in session.project.profiles.all()
-            ],
-            "runner": _same(selection.runner_names(session)),
+            "agent": [(row.id, f"{row.name} ({row.harness})") for row in session.project.profiles.all()],
+            "runner": _choices(selection.runner_names(session)),
             "depends_on": list(usable.values_list("id", "title")[:OFFERED_TASKS]),
         }
         for name, offered in choices.items():
@@ -66,7 +64,7 @@ class ProfileForm(ArgumentsForm):
         self.add_fields(ProfileArguments.model_fields, [*first, "file_scope"])
         self.usable = list(harness_access.usable(project.id).values_list("name", flat=True))
         offered = self.usable if Harness.objects.exists() else profiles.NAMED_HARNESSES
-        self.fields["harness"].widget.choices = _same(sorted({*offered, *([profile.harness] if profile else [])}))
+        self.fields["harness"].widget.choices = _choices(sorted({*offered, *([profile.harness] if profile else [])}))
 
     def arguments(self) -> ProfileArguments:
         try:

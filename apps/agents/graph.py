@@ -27,6 +27,6 @@ def of(rows: QuerySet[Task], current: Task | None = None) -> Diagram | None:
 
 
 def _box(task: Task, current: bool) -> Box:
-    note = ("needs you" if task.attention_code else task.state) + " · sub-agent" * bool(task.parent_id)
+    note = ("needs you" if task.attention_code else task.state) + (" · sub-agent" if task.parent_id else "")
     tone = "warn" if task.attention_code else "" if task.state == Task.State.BLOCKED else task.state
     return Box(task.title, note, tone, task.get_absolute_url(), current)

@@ -6,8 +6,15 @@ from typing import Any, Self
 
 from pydantic import Field
 
-from apps.agents.models import Activity, Harness, Notification, Receipt, Turn
+from apps.agents.models import Harness, Receipt
 from apps.schemas import Document
+
+
+class RowRecord(Document):
+    @classmethod
+    def of(cls, row: object) -> Self:
+        """Read each field from the row's attribute of the same name."""
+        return cls.model_validate(row, from_attributes=True)
 
 
 class HarnessRecord(Document):
@@ -182,7 +189,7 @@ class Waited(Document):
     message: str
 
 
-class ActivityRecord(Document):
+class ActivityRecord(RowRecord):
     turn_id: str
     tool: str
     arguments: str
@@ -190,12 +197,8 @@ class ActivityRecord(Document):
     failed: bool
     created_at: datetime
 
-    @classmethod
-    def of(cls, activity: Activity) -> Self:
-        return cls.model_validate(activity, from_attributes=True)
 
-
-class TurnRecord(TokenUsage):
+class TurnRecord(TokenUsage, RowRecord):
     id: str
     number: int
     purpose: str
@@ -210,22 +213,14 @@ class TurnRecord(TokenUsage):
     launched_at: datetime | None
     ended_at: datetime | None
 
-    @classmethod
-    def of(cls, turn: Turn) -> Self:
-        return cls.model_validate(turn, from_attributes=True)
 
-
-class NotificationRecord(Document):
+class NotificationRecord(RowRecord):
     id: str
     state: str
     tries: int
     items: list[dict[str, Any]]
     text: str
     created_at: datetime
-
-    @classmethod
-    def of(cls, notification: Notification) -> Self:
-        return cls.model_validate(notification, from_attributes=True)
 
 
 class ReceiptRecord(Document):

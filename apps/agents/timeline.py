@@ -14,7 +14,17 @@ from apps.ledger.models import Event
 TURNS_ON_A_PAGE = 10
 ACTIVITIES_SHOWN = 100  # the last ones of each turn
 EVENTS_SHOWN = 100
-_TOLD = ("created", "deferred", "result_ready", "told", "paused", "needs_person", "completed", "failed", "cancelled")
+_KINDS = (
+    "created",
+    "deferred",
+    "result_ready",
+    "told",
+    "paused",
+    "needs_person",
+    "completed",
+    "failed",
+    "cancelled",
+)
 
 
 @dataclass(frozen=True)
@@ -49,21 +59,18 @@ def of(task: Task, page_number: str | None) -> Timeline:
     moments = []
     for turn in shown:
         before = ends.get(turn.number - 1) if turn.purpose == Turn.Purpose.NOTIFICATION else None
-        moments.append(
-            Moment(turn.created_at, turn=turn, slept=(turn.created_at - before).total_seconds() if before else None)
-        )
+        slept = (turn.created_at - before).total_seconds() if before else None
+        moments.append(Moment(turn.created_at, turn=turn, slept=slept))
 
     window: dict[str, Any] = {}
     if page.has_next():
         window["created_at__gte"] = shown[-1].created_at
     if page.has_previous():
         window["created_at__lt"] = task.turns.get(number=shown[0].number + 1).created_at
-    kinds = [f"task.{kind}" for kind in _TOLD]
+    kinds = [f"task.{kind}" for kind in _KINDS]
     events = list(Event.objects.filter(subject=task.id, kind__in=kinds, **window).order_by("-id")[:EVENTS_SHOWN])
-    awaited = {
-        row.target_id: row
-        for row in task.awaited.filter(target_id__in=[e.data.get("thing") for e in events]).defer("facts")
-    }
+    target_ids = [event.data.get("thing") for event in events]
+    awaited = {row.target_id: row for row in task.awaited.filter(target_id__in=target_ids).defer("facts")}
     moments += [Moment(event.created_at, event=event, about=awaited.get(event.data.get("thing"))) for event in events]
     echoed = receipts.listed(task.receipts.filter(turn=None, **window)).order_by("-id")[:EVENTS_SHOWN]
     moments += [Moment(receipt.created_at, receipt=receipt) for receipt in echoed]

@@ -74,9 +74,8 @@ def new_profile(request: HttpRequest, project_id: str) -> HttpResponse:
 
 @require_http_methods(["GET", "POST"])
 def profile(request: HttpRequest, profile_id: str) -> HttpResponse:
-    profile = access.get_profile(
-        caller_of(request), profile_id, Role.EDITOR if request.method == "POST" else Role.VIEWER
-    )
+    role = Role.EDITOR if request.method == "POST" else Role.VIEWER
+    profile = access.get_profile(caller_of(request), profile_id, role)
     if "delete" in request.POST:
         with refusal_as_message(request):
             profiles.delete_profile(caller_of(request), profile)

@@ -13,8 +13,6 @@ _OWN_KINDS = ("read", "edit", "delete", "move", "search", "execute", "think")
 
 
 class Acp(i.Driver):
-    opened = False
-
     def start(self) -> Pipe:
         return self.launch.spawn([], {})
 
@@ -58,10 +56,9 @@ class Acp(i.Driver):
             session = self.pipe.call("session/new", **place)
             self.conversation = session["sessionId"]
         else:
+            method = "session/resume" if resumes else "session/load"
             try:
-                session = self.pipe.call(
-                    "session/resume" if resumes else "session/load", sessionId=self.conversation, **place
-                )
+                session = self.pipe.call(method, sessionId=self.conversation, **place)
             except RpcError as error:
                 raise i.ConversationLost(str(error)) from error
         self.choose_model((session or {}).get("configOptions") or [])
@@ -98,9 +95,8 @@ class Acp(i.Driver):
             del calls[call_id]
             text = i.text_of([part["content"] for part in call.get("content", []) if part["type"] == "content"])
             server, tool = self.name(call["name"]) if call.get("kind", "other") == "other" else ("", call["name"])
-            yield i.Called(
-                self.conversation, server, tool, call_id, call.get("rawInput"), text, call["status"] == "failed"
-            )
+            failed = call["status"] == "failed"
+            yield i.Called(self.conversation, server, tool, call_id, call.get("rawInput"), text, failed)
 
     def _permit(self, request: Message, calls: dict[str, Message]) -> Message | None:
         if request["method"] != "session/request_permission":

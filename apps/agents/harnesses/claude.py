@@ -10,15 +10,12 @@ from apps.agents.harnesses.pipe import Message, Pipe
 
 
 class Claude(i.Driver):
-    @staticmethod
-    def read_config(text: str) -> dict[str, Any]:
-        return i.json_config(text, dict)
+    json_config = dict
 
     def start(self) -> Pipe:
         launch = self.launch
-        (launch.private / "mcp.json").write_text(
-            json.dumps({"mcpServers": {s.name: _entry(s) for s in launch.servers}})
-        )
+        servers = {server.name: _entry(server) for server in launch.servers}
+        (launch.private / "mcp.json").write_text(json.dumps({"mcpServers": servers}))
         settings = self.read_config(launch.config)
         allowed = ["Bash", *(f"mcp__{server.name}" for server in launch.servers)]
         allowed += ["Read", "Edit", "WebFetch", "WebSearch"] if launch.unrestricted else ["Edit(./**)"]
@@ -54,9 +51,8 @@ class Claude(i.Driver):
             elif kind == "user" and event.get("isReplay"):
                 if event.get("uuid") == sent:
                     taken = True
-                    yield i.Heard(
-                        "native_event", conversation, i.text_of(event["message"]["content"]), {"message": sent}
-                    )
+                    heard = i.text_of(event["message"]["content"])
+                    yield i.Heard("native_event", conversation, heard, {"message": sent})
             elif kind in ("assistant", "user") and not event.get("error"):
                 yield from _blocks(event, calls)
             elif kind == "result" and (taken or event.get("is_error")):  # else it ends a turn that it began itself
@@ -66,12 +62,8 @@ class Claude(i.Driver):
 
 def _entry(server: i.Server) -> dict[str, Any]:
     if server.url:
-        return {
-            "type": "http",
-            "url": server.url,
-            "headers": server.headers,
-            "alwaysLoad": server.name in i.OUR_SERVERS,
-        }
+        ours = server.name in i.OUR_SERVERS
+        return {"type": "http", "url": server.url, "headers": server.headers, "alwaysLoad": ours}
     return {"command": server.command[0], "args": server.command[1:], "env": server.env}
 
 

@@ -14,8 +14,8 @@ _BUSY = re.compile(r"\b(429|529)\b|rate.?limit|usage.?limit|overloaded", re.IGNO
 
 
 class Codex(i.Driver):
-    @staticmethod
-    def read_config(text: str) -> dict[str, Any]:
+    @classmethod
+    def read_config(cls, text: str) -> dict[str, Any]:
         return tomllib.loads(text)
 
     def start(self) -> Pipe:
@@ -34,7 +34,6 @@ class Codex(i.Driver):
         }
         settings = [f"--config={key}={_toml(value)}" for key, value in (self.read_config(launch.config) | ours).items()]
         if launch.resident:
-            self.opened = False
             return launch.spawn(["app-server", *settings], environment)
         resume = ["resume", launch.conversation] if launch.conversation else []
         return launch.spawn(["exec", *settings, "--json", "--skip-git-repo-check", *resume, "-"], environment)
@@ -67,10 +66,8 @@ class Codex(i.Driver):
             elif kind == "turn.failed":
                 raise _failure(event["error"])
             elif kind == "turn.completed":
-                usage = event["usage"]
-                yield i.Used(
-                    usage["input_tokens"], usage["cached_input_tokens"], usage["output_tokens"], cumulative=True
-                )
+                used = event["usage"]
+                yield i.Used(used["input_tokens"], used["cached_input_tokens"], used["output_tokens"], cumulative=True)
                 return
 
     def _resident_turn(self, text: str) -> Iterator[i.Event]:

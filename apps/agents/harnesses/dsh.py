@@ -12,12 +12,10 @@ PROVIDER, MODEL = "deepseek-official", "deepseek-v4-flash"
 
 
 class Dsh(i.Driver):
-    @staticmethod
-    def read_config(text: str) -> list[Any]:
-        return i.json_config(text, list)
+    json_config = list
 
     def start(self) -> Pipe:
-        launch, self.opened = self.launch, False
+        launch = self.launch
         self.position = launch.position
         clients = [_client(server) for server in launch.servers]
         patch = launch.private / "patch.json"
@@ -73,9 +71,8 @@ class Dsh(i.Driver):
                 yield i.Said(said)
             if usage := data.get("usage"):
                 cached = usage.get("cacheReadTokens", 0)
-                yield i.Used(
-                    usage["inputTokens"] + cached + usage.get("cacheWriteTokens", 0), cached, usage["outputTokens"]
-                )
+                fresh = usage["inputTokens"] + usage.get("cacheWriteTokens", 0)
+                yield i.Used(fresh + cached, cached, usage["outputTokens"])
         elif kind == "tool/call":
             calls[data["callId"]] = data
         elif kind == "tool/result" and (call := calls.pop(data["message"]["toolCallId"], None)):

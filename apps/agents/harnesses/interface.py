@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, ClassVar, Literal
 
 from apps.agents.harnesses.pipe import Pipe
 
@@ -13,8 +13,6 @@ TASK_SERVER = "sciencediscovery"
 EXPERIMENT_SERVER = "scienceevolve-sii"
 OUR_SERVERS = (TASK_SERVER, EXPERIMENT_SERVER)
 BUSY = (429, 529)  # a model API's "later, please"
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -115,6 +113,9 @@ class ConversationLost(TurnFailed):
 
 
 class Driver(ABC):
+    json_config: ClassVar[type | None] = None  # dict or list, if the harness takes its settings as JSON
+    opened = False  # whether the process has been through its protocol's handshake
+
     def __init__(self, launch: Launch) -> None:
         self.launch = launch
         self.conversation = launch.conversation
@@ -127,18 +128,16 @@ class Driver(ABC):
     def turn(self, text: str) -> Iterator[Event]:
         """Send one message, and report until the agent stops. Raises TurnFailed unless the turn ended well."""
 
-    @staticmethod
-    def read_config(text: str) -> Any:
-        """Staff's settings for it. Raises ValueError."""
-        if text.strip():
+    @classmethod
+    def read_config(cls, text: str) -> Any:
+        """Parse the settings that staff gave the harness. Raises ValueError."""
+        if not text.strip():
+            return cls.json_config() if cls.json_config else None
+        if cls.json_config is None:
             raise ValueError("this kind of harness takes none; use its arguments and variables")
-
-
-def json_config(text: str, kind: type[T]) -> T:
-    config = json.loads(text) if text.strip() else kind()
-    if not isinstance(config, kind):
-        raise ValueError(f"it must be a JSON {'list' if kind is list else 'object'}")
-    return config
+        if not isinstance(config := json.loads(text), cls.json_config):
+            raise ValueError(f"it must be a JSON {'list' if cls.json_config is list else 'object'}")
+        return config
 
 
 def split_tool(name: str, prefix: str, separator: str) -> tuple[str, str]:

@@ -17,9 +17,7 @@ OWN_TOOLS = ("bash", "read", "edit", "glob", "grep", "list", "task", "todowrite"
 
 
 class OpenCode(Acp):
-    @staticmethod
-    def read_config(text: str) -> dict[str, Any]:
-        return i.json_config(text, dict)
+    json_config = dict
 
     def start(self) -> Pipe:
         launch = self.launch

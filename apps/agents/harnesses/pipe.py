@@ -29,9 +29,9 @@ class RpcError(Exception):
 class Pipe:
     """One thread serves all three streams, so that neither side can block the other."""
 
-    def __init__(self, process: subprocess.Popen[bytes], cut: Callable[[], None]) -> None:
+    def __init__(self, process: subprocess.Popen[bytes], kill_all: Callable[[], None]) -> None:
         assert process.stdin and process.stdout and process.stderr  # noqa: PT018
-        self._process, self._cut = process, cut
+        self._process, self._kill_all = process, kill_all
         self._stdin, self._stdout, self._stderr = process.stdin, process.stdout, process.stderr
         os.set_blocking(self._stdin.fileno(), False)
         self._selector = selectors.DefaultSelector()
@@ -47,10 +47,6 @@ class Pipe:
     def alive(self) -> bool:
         return self._process.poll() is None
 
-    @property
-    def errors(self) -> str:
-        return self._errors.decode(errors="replace").strip()
-
     def write(self, content: bytes, *, last: bool = False) -> None:
         if not self._unsent:
             self._selector.register(self._stdin, selectors.EVENT_WRITE)
@@ -63,7 +59,8 @@ class Pipe:
     def receive(self) -> Message:
         while not self._messages:
             if not self._selector.get_map():
-                raise Gone(f"It exited with code {self._process.wait()}. {self.errors}".strip())
+                errors = self._errors.decode(errors="replace").strip()
+                raise Gone(f"It exited with code {self._process.wait()}. {errors}".strip())
             self.tick()
             self._pump(TICK_SECONDS)
         self.tick()
@@ -89,9 +86,8 @@ class Pipe:
                 refusal = {"error": {"code": -32601, "message": "Nobody is here to ask."}}
                 self.send({"jsonrpc": "2.0", "id": message["id"], **({"result": result} if result else refusal)})
             elif error := message.get("error"):
-                raise RpcError(
-                    f"{error.get('message')} {json.dumps(error['data']) if error.get('data') else ''}".strip()
-                )
+                data = json.dumps(error["data"]) if error.get("data") else ""
+                raise RpcError(f"{error.get('message')} {data}".strip())
             else:
                 yield message
 
@@ -104,15 +100,15 @@ class Pipe:
         self._messages.clear()
         return self.alive
 
-    def close(self, patience: float) -> None:
+    def close(self, grace_seconds: float) -> None:
         """Let it write out its history for so many seconds, then end it and all that it started."""
         self._forget(self._stdin)
-        deadline = time.monotonic() + patience
+        deadline = time.monotonic() + grace_seconds
         with contextlib.suppress(Gone):
             while self._selector.get_map() and time.monotonic() < deadline:
                 self._pump(0.05)
                 self._messages.clear()
-        self._cut()
+        self._kill_all()
         self._forget(self._stdout)
         self._forget(self._stderr)
         self._selector.close()

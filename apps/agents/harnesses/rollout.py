@@ -35,16 +35,15 @@ def find(sessions: Path, thread: str, directory: str, text: str, after: int) -> 
                 return None
             offset = file.seek(max(after, status.st_size - TAIL_BYTES))
             for line in file.read(TAIL_BYTES).split(b"\n")[:-1]:  # the last is cut off, or empty
-                if time := _time_if_it_says(line, text):
+                if time := _time_of_user_message(line, text):
                     place = {"file": str(path.relative_to(sessions)), "offset": offset, "native_time": time}
-                    return Heard(
-                        "native_session_history", thread, text, place | {"sha256": hashlib.sha256(line).hexdigest()}
-                    )
+                    place["sha256"] = hashlib.sha256(line).hexdigest()
+                    return Heard("native_session_history", thread, text, place)
                 offset += len(line) + 1
     return None
 
 
-def _time_if_it_says(line: bytes, text: str) -> str | None:
+def _time_of_user_message(line: bytes, text: str) -> str | None:
     if b'"user"' not in line:  # so that reasoning is not even parsed
         return None
     with contextlib.suppress(ValueError, LookupError):

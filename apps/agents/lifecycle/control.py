@@ -18,7 +18,7 @@ def pause(caller: Caller, task: Task) -> None:
     """A running turn goes on to its end. No further one starts."""
     access.require(caller, task.project, Role.EDITOR)
     with state.changing(task):
-        _require_ours(task)
+        _require_own_agent(task)
         state.move(task, Task.State.PAUSED, caller)
 
 
@@ -26,13 +26,13 @@ def resume(caller: Caller, task: Task, arguments: ResumeArguments) -> None:
     """With a message, this also wakes a Task that is waiting."""
     access.require(caller, task.project, Role.EDITOR)
     with state.changing(task):
-        _require_ours(task)
+        _require_own_agent(task)
         if task.state != Task.State.PAUSED and not arguments.message.strip():
             raise Conflict("not_paused", f"The Task is {task.state}. To tell its agent something, send a message.")
         if arguments.message.strip():
             task.message = f"{task.message}\n\n{arguments.message}".strip()
             state.record(task, "task.told", caller, message=arguments.message)
-        _go_on(caller, task)
+        _resume(caller, task)
 
 
 def cancel(caller: Caller, task: Task) -> None:
@@ -54,7 +54,7 @@ def close_resident(caller: Caller, task: Task) -> None:
     """The process ends once its turn has. Later turns resume the conversation in a process each."""
     access.require(caller, task.project, Role.EDITOR)
     with state.changing(task):
-        _require_ours(task)
+        _require_own_agent(task)
         task.resident_wanted = False
         state.record(task, "task.resident_closed", caller)
 
@@ -66,7 +66,7 @@ def redeliver(caller: Caller, notification: Notification) -> None:
     with state.changing(task):
         _require_pending(notification)
         state.record(task, "notification.redelivery_asked", caller, notification=notification.id)
-        _go_on(caller, task)
+        _resume(caller, task)
 
 
 def abandon(caller: Caller, notification: Notification) -> None:
@@ -81,7 +81,7 @@ def abandon(caller: Caller, notification: Notification) -> None:
         scheduler.reschedule(task)
 
 
-def _go_on(caller: Caller, task: Task) -> None:
+def _resume(caller: Caller, task: Task) -> None:
     if task.attention_code in LIMITS:
         task.limits_from = task.turns.aggregate(last=Max("number"))["last"] or 0
     if task.attention_code == "conversation_lost":  # the person accepts the history as it now is
@@ -92,7 +92,7 @@ def _go_on(caller: Caller, task: Task) -> None:
     scheduler.reschedule(task)
 
 
-def _require_ours(task: Task) -> None:
+def _require_own_agent(task: Task) -> None:
     state.require_open(task)
     if task.profile_id is None:
         raise Conflict("not_our_agent", "The server did not start this Task's agent, so it can only cancel the Task.")

@@ -25,11 +25,6 @@ MAX_OPEN = 20_000  # in one Project
 def create_task(caller: Caller, session: Session, arguments: TaskArguments, *, after: Task | None = None) -> Task:
     """With `after`, it takes over that Task's directory."""
     organise.session_for_work(caller, session.id)
-    request = (
-        f"{arguments.parent or session.id}:tasks",
-        arguments.request_id,
-        arguments.model_dump(exclude_defaults=True),
-    )
 
     def store() -> requests.Receipt:
         profile = access.profile_named(session.project, arguments.agent)
@@ -55,9 +50,8 @@ def create_task(caller: Caller, session: Session, arguments: TaskArguments, *, a
         )
         earlier = [_in_project(caller, session, task_id) for task_id in arguments.depends_on]
         _refuse_deadlock(task, earlier)
-        _store(
-            caller, session, task, arguments.directory, arguments.runner or (parent.runner if parent else None), after
-        )
+        runner = arguments.runner or (parent.runner if parent else None)
+        _store(caller, session, task, arguments.directory, runner, after)
         task.depends_on.set(earlier)
         with state.changing(task):
             scheduler.reschedule(task)
@@ -67,16 +61,12 @@ def create_task(caller: Caller, session: Session, arguments: TaskArguments, *, a
                 awaiting.register(parent, task.id, title=task.title, link=page, status="running", required=True)
         return {"task": task.id}
 
-    return access.get_task(caller, requests.once(*request, store)["task"])
+    key, given = f"{arguments.parent or session.id}:tasks", arguments.model_dump(exclude_defaults=True)
+    return access.get_task(caller, requests.once(key, arguments.request_id, given, store)["task"])
 
 
 def start_task(caller: Caller, arguments: StartArguments, *, standing: bool = False) -> Task:
     session = organise.session_for_work(caller, arguments.session_id)
-    request = (
-        f"{session.id}:start:{caller.user.pk}",
-        arguments.request_id,
-        arguments.model_dump(exclude_defaults=True),
-    )
 
     def store() -> requests.Receipt:
         task = Task(
@@ -89,7 +79,8 @@ def start_task(caller: Caller, arguments: StartArguments, *, standing: bool = Fa
         _store(caller, session, task, arguments.directory, arguments.runner)
         return {"task": task.id}
 
-    return access.get_task(caller, requests.once(*request, store)["task"])
+    key, given = f"{session.id}:start:{caller.user.pk}", arguments.model_dump(exclude_defaults=True)
+    return access.get_task(caller, requests.once(key, arguments.request_id, given, store)["task"])
 
 
 def _store(

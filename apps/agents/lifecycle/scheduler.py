@@ -117,13 +117,18 @@ def end(task: Task, outcome: Task.State, summary: str, by: Caller | None = None,
     state.move(task, outcome, by, how=how)
     own_turn = by.bounds.turn_id if by and by.bounds else None
     task.turns.filter(state__in=Turn.LIVE).exclude(pk=own_turn).update(stop_asked=True)
-    pending = task.notifications.filter(state=Notification.State.PENDING).exclude(turns__state__in=Turn.LIVE)
-    pending.update(state=Notification.State.ABANDONED, ended_at=timezone.now())
+    abandon_notifications(task)
     facts = {"title": task.title, "status": outcome, "summary": summary[:SUMMARY_CHARACTERS]}
     record_result(task.id, outcome, failed=outcome != State.COMPLETED, facts=facts | {"directory": task.directory})
     for successor in task.successors.all():
         with state.changing(successor):
             reschedule(successor)
+
+
+def abandon_notifications(task: Task) -> None:
+    """Give up an ended Task's pending notification, unless a live turn is delivering it."""
+    pending = task.notifications.filter(state=Notification.State.PENDING).exclude(turns__state__in=Turn.LIVE)
+    pending.update(state=Notification.State.ABANDONED, ended_at=timezone.now())
 
 
 def _may_wake(ended: Awaited) -> bool:

@@ -57,9 +57,9 @@ def resolve(task: Task, path: str, *, own_only: bool = False) -> Path:
     if _is_hard_link(full):
         raise refuse("is a hard link")
     around = [str(folder) for folder in (full, *full.parents) if not (inside and own.is_relative_to(folder))]
-    if _of_others(task).filter(directory__in=around).exists():
+    if _tasks_elsewhere(task).filter(directory__in=around).exists():
         raise refuse("is in another Task's directory")
-    if _strangers(task).filter(directory__startswith=f"{full}/").exists():
+    if _unrelated_tasks(task).filter(directory__startswith=f"{full}/").exists():
         raise refuse("holds another Task's directory")
     return full
 
@@ -105,7 +105,7 @@ def admit(task: Task, runner: str = LOCAL) -> bool:
 def other_directories(task: Task, folders: list[str]) -> list[str]:
     """Of the other Tasks that work in these folders, or in those that it may read."""
     folders, usual = [*folders, *read_only_roots(task)], f"{task.session.workspace}/tasks"
-    others = _strangers(task).filter(private_paths.below("directory", folders)).order_by()
+    others = _unrelated_tasks(task).filter(private_paths.below("directory", folders)).order_by()
     named = others.exclude(directory__startswith=f"{usual}/").values_list("directory", flat=True).distinct()
     # One gap stands for the directories that we made in a workspace, which may be many thousands.
     if paths.lies_in(usual, folders) and others.filter(directory__startswith=f"{usual}/").exists():
@@ -113,12 +113,12 @@ def other_directories(task: Task, folders: list[str]) -> list[str]:
     return [*named, *others.filter(directory__startswith=f"{usual}/").values_list("directory", flat=True)]
 
 
-def _strangers(task: Task) -> QuerySet[Task]:
+def _unrelated_tasks(task: Task) -> QuerySet[Task]:
     """A parent sees its sub-agents' folders, since they are where its results are."""
-    return _of_others(task).exclude(parent__isnull=False, directory__startswith=f"{task.directory}/")
+    return _tasks_elsewhere(task).exclude(parent__isnull=False, directory__startswith=f"{task.directory}/")
 
 
-def _of_others(task: Task) -> QuerySet[Task]:
+def _tasks_elsewhere(task: Task) -> QuerySet[Task]:
     """A workspace or a granted folder is nobody's own, even if a Task works at the top of it. Nor is a person's."""
     return Task.objects.filter(standing=False).exclude(
         directory__in=[task.directory, str(task.session.workspace), *roots(task)]

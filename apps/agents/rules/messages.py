@@ -58,14 +58,12 @@ def notification(
         lines.append(line)
         held.add(item.target_id)
     lines.append("</data>")
+    left_out = [item for item in items if item.target_id not in held]
     for ended, words in (
         (True, "These ended too. Fetch each with sii_get_experiment or get_result, or it is not received"),
         (False, "These have not ended"),
     ):
-        rest = [
-            item.target_id for item in items if item.target_id not in held and (item.reason is Reason.ENDED) == ended
-        ]
-        if rest:
+        if rest := [item.target_id for item in left_out if (item.reason is Reason.ENDED) == ended]:
             more = f", and {len(rest) - MAX_NAMED} more" if len(rest) > MAX_NAMED else ""
             lines.append(f"{words}: {', '.join(rest[:MAX_NAMED])}{more}.")
     if echoes:
@@ -88,11 +86,7 @@ def prompt(
     text: str,
 ) -> str:
     """It begins with our own words, so that a harness never reads the Task's text as one of its commands."""
-    submit = (
-        "Run long work with sii_submit_experiment, and not in your shell, whose processes end with your turn. "
-        if experiments
-        else ""
-    )
+    submit = "Run long work with sii_submit_experiment, and not in your shell, whose processes end with your turn. "
     remote = (
         "Your shell and your files are here, not on a remote Runner: push_files and pull_files move them, "
         "and run_command runs something short there.\n"
@@ -100,8 +94,9 @@ def prompt(
     parts = [
         f"You are working on the ScienceDiscovery Task {task_id}, in {directory}.\n"
         f"Its Runner is {runner}. The Session's Runners are: {', '.join(runners)}.\n"
-        f"{remote * (len(runners) > 1)}"
-        f"{submit}Never poll or sleep: call defer_task with the ids that you wait for, and end your turn. "
+        f"{remote if len(runners) > 1 else ''}"
+        f"{submit if experiments else ''}"
+        "Never poll or sleep: call defer_task with the ids that you wait for, and end your turn. "
         "This conversation is resumed when there is news. When the work is done, call finish_task.",
         f"You coordinate: give work to other agents with create_task. Their profiles: {as_data(team)}" if team else "",
         _listing(skills) if skills else "",

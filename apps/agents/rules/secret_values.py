@@ -76,10 +76,8 @@ def _is_secret_name(words: list[str]) -> bool:
 
 def _looks_random(text: str) -> bool:
     """Names of models, hosts and files mix letters and digits too, but in short parts."""
-    runs = re.findall(r"[A-Za-z0-9]{16,}", text)
-    return any(len(re.findall(r"\d+|[A-Z]+", run)) >= 3 and re.search(r"\d", run) for run in runs) or bool(
-        _UUID.search(text)
-    )
+    runs = [run for run in re.findall(r"[A-Za-z0-9]{16,}", text) if re.search(r"\d", run)]
+    return any(len(re.findall(r"\d+|[A-Z]+", run)) >= 3 for run in runs) or bool(_UUID.search(text))
 
 
 def _json(text: str) -> Any:

@@ -28,7 +28,7 @@ from apps.runners.daemon.wire import Job
 from apps.runners.models import LOCAL
 from apps.runners.running import interactive, isolation, placement
 
-PATIENCE_SECONDS = 5
+GRACE_SECONDS = 5
 
 
 @dataclass
@@ -37,30 +37,30 @@ class HarnessProcess:
 
     driver: Driver | None = None
     key: str = ""
-    terms: str = ""
+    fingerprint: str = ""
     folder: Path | None = None
     has_our_tools: bool = False
 
     def prepare(self, turn: Turn) -> None:
         """Keep the process only if a new one would be started in the same way."""
-        terms = _terms(turn)
-        if self.driver and not (self.driver.pipe.alive and terms == self.terms):
-            self.vacate()
+        fingerprint = _fingerprint(turn)
+        if self.driver and not (self.driver.pipe.alive and fingerprint == self.fingerprint):
+            self.stop()
         if self.driver is None:
-            self.key, self.terms, self.has_our_tools = f"{PREFIX}{secrets.token_urlsafe(32)}", terms, False
+            self.key, self.fingerprint, self.has_our_tools = f"{PREFIX}{secrets.token_urlsafe(32)}", fingerprint, False
 
-    def occupy(self, turn: Turn) -> Driver:
+    def start(self, turn: Turn) -> Driver:
         if self.driver is None:
-            for stale in _own_folder(turn.task).glob("trn_*"):  # of a process whose keeper died
+            for stale in _own_folder(turn.task).glob("trn_*"):  # of a process whose worker died
                 remove(str(stale))
             self.folder = _own_folder(turn.task) / turn.id
             self.driver = _start(turn, self.key, self.folder)
         return self.driver
 
-    def vacate(self, patience: float = PATIENCE_SECONDS) -> None:
+    def stop(self, grace_seconds: float = GRACE_SECONDS) -> None:
         if self.driver:
             self.driver.pipe.tick = lambda: None
-            self.driver.pipe.close(patience)
+            self.driver.pipe.close(grace_seconds)
         if self.folder:
             remove(str(self.folder))
         self.driver = self.folder = None
@@ -97,9 +97,9 @@ def has_uncommitted_changes(task: Task) -> bool:
     argv = [git, "status", "--porcelain", "--", "."]
     sandbox = scope.sandbox(task, LOCAL) if scope.admit(task) else None
     job = Job(argv=argv, cwd=task.directory, env=env, writes=scope.roots(task), sandbox=sandbox)
-    process, cut = interactive.spawn(job, lock=tmp.with_suffix(".lock"), tmp=tmp)
+    process, kill_all = interactive.spawn(job, lock=tmp.with_suffix(".lock"), tmp=tmp)
     with process, contextlib.ExitStack() as afterwards:
-        afterwards.callback(cut)
+        afterwards.callback(kill_all)
         assert process.stdout
         return bool(select.select([process.stdout], [], [], 30)[0] and os.read(process.stdout.fileno(), 1))
 
@@ -122,13 +122,12 @@ def _start(turn: Turn, key: str, folder: Path) -> Driver:
         return Pipe(*interactive.spawn(job, lock=folder.parent / "conversation.lock", tmp=tmp))
 
     bearer = {"Authorization": f"Bearer {key}"}
-    model, servers = _model_and_servers(task)
-    servers.append(Server(TASK_SERVER, f"{settings.PUBLIC_URL}/mcp", bearer))
+    servers = [*_connectors(task), Server(TASK_SERVER, f"{settings.PUBLIC_URL}/mcp", bearer)]
     if turn.experiment_mcp:
         servers.append(Server(EXPERIMENT_SERVER, f"{settings.PUBLIC_URL}/mcp/sii", bearer))
     launch = Launch(
         config=harness.config,
-        model=model,
+        model=model_of(task),
         home=home,
         directory=task.directory,
         private=private,
@@ -155,19 +154,18 @@ def _installation(task: Task, harness: Harness) -> list[str]:
     return placement.named_in(view, named, relative=False)
 
 
-def _model_and_servers(task: Task) -> tuple[str, list[Server]]:
-    """What the profile says wins over the settings."""
+def _connectors(task: Task) -> list[Server]:
+    """The Task's extra MCP servers. One in the profile replaces one of the same name in the settings."""
     assert task.profile
     chosen = preferences.of(task.project, task.session)
-    servers = connectors.approved([*chosen.connectors, *connectors.unseal(task.profile.sealed_mcp_servers)])
-    return model_of(task), servers
+    return connectors.approved([*chosen.connectors, *connectors.unseal(task.profile.sealed_mcp_servers)])
 
 
-def _terms(turn: Turn) -> str:
+def _fingerprint(turn: Turn) -> str:
     task, harness = turn.task, harness_of(turn.task)
     assert task.profile
-    model, servers = _model_and_servers(task)
-    program = [model_to_dict(harness), harness.sealed_environment, model_to_dict(task.profile), model]
+    servers = _connectors(task)
+    program = [model_to_dict(harness), harness.sealed_environment, model_to_dict(task.profile), model_of(task)]
     # A running sandbox cannot be changed. The toolchains are left out, so that an install restarts nobody.
     sandbox = scope.sandbox(task, LOCAL) if scope.admit(task) else None
     folders = [scope.roots(task), scope.read_only_roots(task), sandbox and sandbox["gaps"]]

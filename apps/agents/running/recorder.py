@@ -10,7 +10,7 @@ from django.db.models import Sum
 from apps.accounts import masking
 from apps.agents.harnesses import interface as i
 from apps.agents.lifecycle import state
-from apps.agents.models import Activity, Receipt, Turn
+from apps.agents.models import Activity, Turn
 from apps.agents.waking import receipts
 from apps.ledger import events, leases
 from apps.schemas import storable
@@ -54,27 +54,21 @@ class TurnRecorder:
         match event:
             case i.Opened(conversation):
                 self._open(conversation)
-            case i.Heard(source, conversation, text, place):
-                receipts.see_message(turn, Receipt.Source(source), conversation, text, place, self.masked)
+            case i.Heard():
+                receipts.see_message(turn, event, self.masked)
             case i.Called():
                 if event.server and not event.failed:
                     self.reached_us = True
-                    proof = (event.conversation, event.tool, event.call_id, event.text)
-                    receipts.see_tool_result(turn, *proof, self.masked, native_ids=event.native_id)
-                arguments = (
-                    event.arguments
-                    if isinstance(event.arguments, str)
-                    else json.dumps(event.arguments, ensure_ascii=False)
-                )
-                self._note(
-                    tool=self.masked(event.tool)[:200], arguments=arguments, text=event.text, failed=event.failed
-                )
+                    receipts.see_tool_result(turn, event, self.masked)
+                tool, given = self.masked(event.tool)[:200], event.arguments
+                arguments = given if isinstance(given, str) else json.dumps(given, ensure_ascii=False)
+                self._add_activity(tool=tool, arguments=arguments, text=event.text, failed=event.failed)
             case i.Said(text):
                 turn.reply = self._shown(text)[-REPLY_CHARACTERS:]
                 self.lease.update(reply=turn.reply)
-                self._note(text=text)
+                self._add_activity(text=text)
             case i.Used():
-                self._count(event)
+                self._add_usage(event)
             case i.Reached(position):
                 with state.changing(turn.task):
                     turn.task.native_position = position
@@ -93,16 +87,15 @@ class TurnRecorder:
         elif conversation != task.native_id:
             raise i.ConversationLost(f"The harness opened {conversation} instead.")
 
-    def _count(self, used: i.Used) -> None:
-        earlier = self.turn.task.turns.exclude(pk=self.turn.pk).aggregate(
-            **{f"sum_{n}": Sum(n, default=0) for n in TOKENS}
-        )
+    def _add_usage(self, used: i.Used) -> None:
+        other_turns = self.turn.task.turns.exclude(pk=self.turn.pk)
+        earlier = other_turns.aggregate(**{f"sum_{name}": Sum(name, default=0) for name in TOKENS})
         for name in TOKENS:
             before = -earlier[f"sum_{name}"] if used.cumulative else getattr(self.turn, name) or 0
             setattr(self.turn, name, max(0, before + getattr(used, name)))
         self.lease.update(**{name: getattr(self.turn, name) for name in TOKENS})
 
-    def _note(self, *, failed: bool = False, **texts: str) -> None:
+    def _add_activity(self, *, failed: bool = False, **texts: str) -> None:
         self.activities += 1
         if self.activities <= MAX_ACTIVITIES:
             shown = {name: self._shown(text[:REPLY_CHARACTERS])[:SHOWN_CHARACTERS] for name, text in texts.items()}

@@ -25,25 +25,25 @@ class Resident(threading.Thread):
         self.start()
 
     def run(self) -> None:
-        seat = HarnessProcess()
-        while turn_id := self._next(seat):
+        process = HarnessProcess()
+        while turn_id := self._next(process):
             try:
-                turns.run(turn_id, seat)
+                turns.run(turn_id, process)
             except Exception:
                 logger.exception("The turn %s was not concluded", turn_id)
-                seat.vacate(0)
+                process.stop(0)
             finally:
                 connections.close_all()
                 self.busy, self.used_at = False, time.monotonic()
-        seat.vacate()
+        process.stop()
 
-    def _next(self, seat: HarnessProcess) -> str | None:
+    def _next(self, process: HarnessProcess) -> str | None:
         while True:
             try:
                 return self.turn_ids.get(timeout=1)
             except queue.Empty:
-                if seat.driver and not seat.driver.pipe.idle():
-                    seat.vacate(0)
+                if process.driver and not process.driver.pipe.idle():
+                    process.stop(0)
 
 
 def tend() -> None:
@@ -57,9 +57,8 @@ def tend() -> None:
             resident.turn_ids.put(turn.id)
     idle = [task_id for task_id, resident in _residents.items() if not resident.busy]
     if idle:
-        wanted = Task.objects.filter(pk__in=idle, resident_wanted=True, profile__resident=True).exclude(
-            state__in=Task.ENDED
-        )
+        wanted = Task.objects.filter(pk__in=idle, resident_wanted=True, profile__resident=True)
+        wanted = wanted.exclude(state__in=Task.ENDED)
         newest = sorted(wanted.values_list("id", flat=True), key=lambda task_id: -_residents[task_id].used_at)
         for task_id in set(idle) - set(newest[: settings.RESIDENTS]):
             _residents.pop(task_id).turn_ids.put(None)

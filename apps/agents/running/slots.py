@@ -22,9 +22,8 @@ def fill(begin_turn: Callable[[Task], None]) -> None:
 
 def _ready() -> QuerySet[Task]:
     """A successor may share a folder with the Task before it, whose last turn must therefore be over."""
-    busy = Task.objects.filter(
-        Q(pk__in=Turn.objects.filter(state__in=Turn.LIVE).values("task")) | Q(queued_at__isnull=False)
-    )
+    live = Turn.objects.filter(state__in=Turn.LIVE).values("task")
+    busy = Task.objects.filter(Q(pk__in=live) | Q(queued_at__isnull=False))
     return Task.objects.filter(queued_at__isnull=False).exclude(depends_on__in=busy)
 
 
@@ -38,12 +37,8 @@ def _fill_one(begin_turn: Callable[[Task], None]) -> bool:
     asking = dict(_ready().order_by().values_list("project").annotate(Min("queued_at")))
     if not asking:
         return False
-    served = dict(
-        Task.objects.filter(project__in=asking, served_at__isnull=False)
-        .order_by()
-        .values_list("project")
-        .annotate(Max("served_at"))
-    )
+    served_tasks = Task.objects.filter(project__in=asking, served_at__isnull=False)
+    served = dict(served_tasks.order_by().values_list("project").annotate(Max("served_at")))
     project = min(asking, key=lambda id: (live[id], id in served, served.get(id) or asking[id]))
     if task := _ready().filter(project=project).order_by("queued_at").first():
         with state.changing(task):

@@ -45,21 +45,21 @@ def run(turn_id: str, resident: launch.HarnessProcess | None = None) -> None:
         if lease is None:
             return
         turn = Turn.objects.select_related("task", "notification").get(pk=turn_id)
-        seat, message = resident or launch.HarnessProcess(), turn.task.message
+        process, message = resident or launch.HarnessProcess(), turn.task.message
         problem: Exception | None = None
         try:
             if turn.state == Turn.State.RUNNING:
                 raise Interrupted("The server's process that ran this turn ended before the turn did.")
-            _converse(turn, lease, seat)
+            _converse(turn, lease, process)
         except Exception as error:
             problem = _problem(turn, error)
         if problem or not resident:
-            seat.vacate(0 if isinstance(problem, Stopped | leases.LeaseLost) else launch.PATIENCE_SECONDS)
+            process.stop(0 if isinstance(problem, Stopped | leases.LeaseLost) else launch.GRACE_SECONDS)
         if not isinstance(problem, leases.LeaseLost):
             _conclude(turn, lease, problem, message, wrap_up=problem is None and _needs_wrap_up(turn))
 
 
-def _converse(turn: Turn, lease: leases.Lease, seat: launch.HarnessProcess) -> None:
+def _converse(turn: Turn, lease: leases.Lease, process: launch.HarnessProcess) -> None:
     task = turn.task
     if not (task.created_by.is_active and access.may(Caller(task.created_by), task.project, Role.EDITOR)):
         raise Forbidden("creator_lacks_role", f"{task.created_by} made this Task, and is no longer an editor here.")
@@ -67,7 +67,7 @@ def _converse(turn: Turn, lease: leases.Lease, seat: launch.HarnessProcess) -> N
     task.harness = harness = launch.harness_of(task).name
     harness_access.require_usable(task.project, harness, then="Then resume the Task.")
     turn.skills = skills.for_turn(task.session, preferences.of(task.project, task.session).skills)
-    seat.prepare(turn)
+    process.prepare(turn)
     turn.text = notify.opening(turn)
     with state.changing(task):
         if lease.row.filter(stop_asked=True).exists():
@@ -78,20 +78,20 @@ def _converse(turn: Turn, lease: leases.Lease, seat: launch.HarnessProcess) -> N
                 notification.save(force_insert=True)
             Notification.objects.filter(pk=notification.pk).update(tries=F("tries") + 1)
         turn.state = Turn.State.RUNNING
-        opened = {"text": turn.text, "notification": notification, "key_digest": tokens.digest(seat.key)}
+        opened = {"text": turn.text, "notification": notification, "key_digest": tokens.digest(process.key)}
         lease.update(state=turn.state, skills=turn.skills, **opened)
-    driver = seat.occupy(turn)
+    driver = process.start(turn)
     lease.update(launched_at=timezone.now())
-    witness = TurnRecorder(turn, lease, seat.key, timedelta(minutes=settings.TURN_MINUTES))
-    driver.pipe.tick = witness.check
+    recorder = TurnRecorder(turn, lease, process.key, timedelta(minutes=settings.TURN_MINUTES))
+    driver.pipe.tick = recorder.check
     for event in driver.turn(turn.text):
-        witness.see(event)
+        recorder.see(event)
     # A resident lists its tools only once, so that says nothing of its later turns.
-    if seat.has_our_tools and not witness.reached_us and not _web_answers():
+    if process.has_our_tools and not recorder.reached_us and not _web_answers():
         raise TurnFailed(f"The MCP servers at {settings.PUBLIC_URL} do not answer, so the harness had no tools.")
     turn.refresh_from_db(fields=["listed_task_tools", "listed_experiment_tools"])
-    seat.has_our_tools |= turn.listed_task_tools and turn.listed_experiment_tools >= turn.experiment_mcp
-    if not seat.has_our_tools:
+    process.has_our_tools |= turn.listed_task_tools and (turn.listed_experiment_tools or not turn.experiment_mcp)
+    if not process.has_our_tools:
         raise TurnFailed(f"The harness never reached the MCP servers at {settings.PUBLIC_URL}, so it had no tools.")
 
 
@@ -134,15 +134,11 @@ def _conclude(turn: Turn, lease: leases.Lease, problem: Exception | None, messag
         if problem is None:
             task.handoff, task.message = turn.reply, task.message.removeprefix(message).strip()
             if not notify.settle(turn):
-                proof = (
-                    "the agent did not pass its markers back"
-                    if receipts.may_echo(task)
-                    else "nothing proved it arrived"
-                )
+                echoes = receipts.may_echo(task)
+                proof = "the agent did not pass its markers back" if echoes else "nothing proved it arrived"
                 problem = TurnFailed(f"A notification was sent, but {proof}.")
         if task.has_ended:
-            pending = task.notifications.filter(state=Notification.State.PENDING)
-            pending.update(state=Notification.State.ABANDONED, ended_at=timezone.now())
+            scheduler.abandon_notifications(task)
         else:
             _plan_retry(task, turn, problem)
             scheduler.reschedule(task)

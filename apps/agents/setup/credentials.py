@@ -31,13 +31,13 @@ def mask_for(project_id: str | None) -> Mask:
     """
     project_id = project_id or ""
     usable = Exists(harness_access.usable(project_id).filter(pk=OuterRef("pk")))
-    rows = Harness.objects.annotate(usable=usable)
-    harnesses = [
-        StoredHarness(row.config, row.sealed_environment, json.dumps(row.command[1:]), row.usable) for row in rows
-    ]
+    harnesses = tuple(
+        StoredHarness(row.config, row.sealed_environment, json.dumps(row.command[1:]), row.usable)
+        for row in Harness.objects.annotate(usable=usable)
+    )
     of_profiles = Profile.objects.filter(project=project_id).order_by().values_list("sealed_mcp_servers", flat=True)
     of_settings = Preferences.objects.filter(project=project_id).order_by().values_list("sealed_connectors", flat=True)
-    return _mask(tuple(harnesses), frozenset(filter(None, of_profiles.union(of_settings))))
+    return _mask(harnesses, frozenset(filter(None, of_profiles.union(of_settings))))
 
 
 @functools.lru_cache(maxsize=32)

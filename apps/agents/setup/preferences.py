@@ -96,9 +96,8 @@ def describe(layers: Layers) -> SettingsRecord:
     except Unavailable as refusal:  # the settings must still open, since that is where it is mended
         servers = setting("sealed_connectors", [], refusal.message)
     folders = setting("skills", layers.skills, skills.problem(own.project, own.session, layers.skills))
-    return SettingsRecord.model_validate(
-        {"model": setting("model", layers.model), "connectors": servers, "skills": folders}
-    )
+    model = setting("model", layers.model)
+    return SettingsRecord.model_validate({"model": model, "connectors": servers, "skills": folders})
 
 
 def readable_connectors(layers: Layers) -> list[connectors.Stored]:

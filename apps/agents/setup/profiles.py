@@ -48,9 +48,8 @@ def check_harness(arguments: HarnessArguments) -> Harness.Protocol:
 def set_harness(caller: Caller, arguments: HarnessArguments) -> Harness:
     """Variables, a config and Projects that are not given stay as they are."""
     require_staff(caller, "set up a harness")
-    values = arguments.model_dump(include={"command", "config"}, exclude_unset=True) | {
-        "protocol": check_harness(arguments)
-    }
+    values = arguments.model_dump(include={"command", "config"}, exclude_unset=True)
+    values["protocol"] = check_harness(arguments)
     values["reads"] = [os.path.realpath(path) for path in arguments.reads]
     if arguments.environment is not None:
         values["sealed_environment"] = vault.seal(arguments.environment)
@@ -110,9 +109,8 @@ def change_profile(caller: Caller, profile: Profile, changes: object, spell: Cal
     """What is left out stays as it is."""
     if isinstance(changes, Mapping):
         changed = {to_snake(name) for name in changes}
-        changes = {name: value for name, value in settings_of(profile).plain().items() if name not in changed} | dict(
-            changes
-        )
+        kept = {name: value for name, value in settings_of(profile).plain().items() if name not in changed}
+        changes = kept | dict(changes)
     return save_profile(caller, profile.project, ProfileArguments.parse(changes, spell), profile)
 
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from django.db.models import Max, QuerySet
+from django.db.models import F, Max, QuerySet
 from django.utils import timezone
 
 from apps.accounts.users import Caller
@@ -46,10 +46,8 @@ def report(target_id: str, status: str, trouble: str = "") -> None:
     """How an unfinished thing stands. With `trouble`, the Task is woken, once for each run of errors."""
     for task in Task.objects.filter(awaited__target_id=target_id, awaited__finished_at=None):
         with state.changing(task):
-            changes: dict[str, Any] = {"status": status, "trouble": trouble} | (
-                {} if trouble else {"trouble_told": False}
-            )
-            task.awaited.filter(target_id=target_id, finished_at=None).update(**changes)
+            rows = task.awaited.filter(target_id=target_id, finished_at=None)
+            rows.update(status=status, trouble=trouble, trouble_told=F("trouble_told") if trouble else False)
             events.announce(task.project_id, task.id, "task.progress")
             if trouble:
                 scheduler.reschedule(task)

@@ -38,12 +38,10 @@ def settle(turn: Turn) -> bool:
     task, notification = turn.task, turn.notification
     if notification is None:
         return True
-    told = [item["id"] for item in notification.items if item["whole"] and item["reason"] == Reason.ENDED]
+    told = receipts.results_in(notification)
     proved = receipts.valid().filter(notification=notification, turn=turn).exists()
-    otherwise = (
-        bool(told or receipts.may_echo(task)) and not receipts.unreceived(task).filter(target_id__in=told).exists()
-    )
-    if not (proved or otherwise):
+    all_received = not receipts.unreceived(task).filter(target_id__in=told).exists()
+    if not (proved or (all_received and (told or receipts.may_echo(task)))):
         return False
     now = timezone.now()
     Notification.objects.filter(pk=notification.pk).update(state=Notification.State.DELIVERED, ended_at=now)
@@ -71,9 +69,7 @@ def _compose(task: Task, turn: Turn) -> Notification | None:
         items.append(messages.Item(target_id, news[target_id], facts))
     notification = Notification(task=task)
     notification.text, whole = messages.notification(notification.id, task.context, task.handoff, items, echoes=echoes)
-    notification.items = [
-        {"id": target_id, "reason": news[target_id], "whole": target_id in whole} for target_id in target_ids
-    ]
+    notification.items = [{"id": one.target_id, "reason": one.reason, "whole": one.target_id in whole} for one in items]
     return notification
 
 

@@ -9,8 +9,9 @@ from django.db import transaction
 from django.db.models import Exists, F, OuterRef, Prefetch, Q, QuerySet
 
 from apps.accounts.tokens import digest
+from apps.agents.harnesses.interface import Called, Heard
 from apps.agents.lifecycle import state
-from apps.agents.models import Awaited, Harness, Marker, Receipt, Task, Turn
+from apps.agents.models import Awaited, Harness, Marker, Notification, Receipt, Task, Turn
 from apps.agents.rules.waking import Reason
 from apps.errors import Invalid
 from apps.ledger import evidence
@@ -22,9 +23,9 @@ Masker = Callable[[str], str]  # a proof is checked as the harness showed it, an
 
 def valid() -> QuerySet[Receipt]:
     """A harness may lose what a turn took in before it failed, so that turn's receipts count for nothing."""
-    standing = Q(turn__state__in=[Turn.State.RUNNING, Turn.State.ENDED]) | Q(turn__state__isnull=True)
+    good_turn = Q(turn__state__in=[Turn.State.RUNNING, Turn.State.ENDED]) | Q(turn__state__isnull=True)
     finished_in_it = Q(task__ended_at__lte=F("turn__ended_at"))
-    return Receipt.objects.filter(standing | finished_in_it, evidence__isnull=False, native_id=F("task__native_id"))
+    return Receipt.objects.filter(good_turn | finished_in_it, evidence__isnull=False, native_id=F("task__native_id"))
 
 
 def listed(rows: QuerySet[Receipt]) -> QuerySet[Receipt]:
@@ -48,36 +49,35 @@ def mint(awaited: Awaited, turn_id: str | None, tool: str, call_id: str) -> str:
     return marker
 
 
-def see_message(
-    turn: Turn, source: Receipt.Source, conversation: str, text: str, place: dict[str, Any], masked: Masker
-) -> bool:
-    """The harness shows a user message. It counts if it holds this turn's whole notification."""
+def results_in(notification: Notification) -> list[str]:
+    """The ids of the ended work whose whole result is in the notification's text."""
+    return [item["id"] for item in notification.items if item["whole"] and item["reason"] == Reason.ENDED]
+
+
+def see_message(turn: Turn, heard: Heard, masked: Masker) -> None:
+    """Store a receipt if a user message that the harness shows holds this turn's whole notification."""
     notification, task = turn.notification, turn.task
-    if notification is None or conversation != task.native_id or notification.text not in text:
-        return False
-    told = [item["id"] for item in notification.items if item["whole"] and item["reason"] == Reason.ENDED]
-    sha256 = evidence.store(masked(text).encode(errors="replace"))
+    if notification is None or heard.conversation != task.native_id or notification.text not in heard.text:
+        return
+    source, sha256 = Receipt.Source(heard.source), evidence.store(masked(heard.text).encode(errors="replace"))
     with transaction.atomic():
         if not turn.receipts.filter(notification=notification).exists():
-            proof = Receipt(turn=turn, source=source, notification=notification, evidence_id=sha256, place=place)
-            _keep(task, proof, task.awaited.filter(target_id__in=told))
-    return True
+            proof = Receipt(turn=turn, source=source, notification=notification, evidence_id=sha256, place=heard.place)
+            _save(task, proof, task.awaited.filter(target_id__in=results_in(notification)))
 
 
-def see_tool_result(
-    turn: Turn, conversation: str, tool: str, call_id: str, text: str, masked: Masker, *, native_ids: bool
-) -> None:
-    """The harness completed a call of one of our tools. A marker counts only in the call that it was made for."""
-    found = [digest(marker) for marker in MARKER.findall(text)]
-    if not found or conversation != turn.task.native_id:
+def see_tool_result(turn: Turn, call: Called, masked: Masker) -> None:
+    """Store a receipt for each marker in our tool's result. A marker counts only in the call that it was made for."""
+    found = [digest(marker) for marker in MARKER.findall(call.text)]
+    if not found or call.conversation != turn.task.native_id:
         return
-    markers = turn.markers.filter(digest__in=found, tool=tool, receipt=None).select_related("awaited")
-    for marker in markers.filter(call_id__in=["", call_id]) if native_ids else markers:
-        sha256 = evidence.store(masked(text).encode(errors="replace"))
-        source, place = Receipt.Source.NATIVE_TOOL_RESULT, {"tool": tool, "call": call_id}
+    markers = turn.markers.filter(digest__in=found, tool=call.tool, receipt=None).select_related("awaited")
+    for marker in markers.filter(call_id__in=["", call.call_id]) if call.native_id else markers:
+        sha256 = evidence.store(masked(call.text).encode(errors="replace"))
+        source, place = Receipt.Source.NATIVE_TOOL_RESULT, {"tool": call.tool, "call": call.call_id}
         with transaction.atomic():
             proof = Receipt(turn=turn, source=source, marker=marker, evidence_id=sha256, place=place)
-            _keep(turn.task, proof, [marker.awaited])
+            _save(turn.task, proof, [marker.awaited])
 
 
 def may_echo(task: Task) -> bool:
@@ -99,10 +99,10 @@ def take_echoes(task: Task, turn_id: str | None, echoed: Iterable[str]) -> None:
         if not valid().filter(marker=marker).exists():
             Receipt.objects.filter(marker=marker).update(marker=None)  # of a turn that failed
             source, sha256 = Receipt.Source.ECHOED_MARKER, evidence.store(word.encode())
-            _keep(task, Receipt(turn_id=turn_id, source=source, marker=marker, evidence_id=sha256), [marker.awaited])
+            _save(task, Receipt(turn_id=turn_id, source=source, marker=marker, evidence_id=sha256), [marker.awaited])
 
 
-def _keep(task: Task, receipt: Receipt, results: Iterable[Awaited]) -> None:
+def _save(task: Task, receipt: Receipt, results: Iterable[Awaited]) -> None:
     receipt.task, receipt.native_id = task, task.native_id
     receipt.save()
     receipt.results.set(results)

@@ -57,12 +57,11 @@ def wait(task: Task, arguments: WaitArguments, mint: Mint) -> Waited:
         results.append(read(row, mint))
     unshown = list(news.exclude(target_id__in=[result.id for result in results]).values_list("target_id", flat=True))
     pending = list(rows.filter(finished_at=None).values_list("target_id", flat=True))
+    lost_track = not all(result.ended for result in results)
     advice = {
         "Keep each receipt_marker for finish_task.": any(r.receipt_marker for r in results) and receipts.may_echo(task),
         "There is news of more than fits here: wait again, without the ids that are in `results`.": unshown,
-        "One cannot be followed. Wait on, or ask to give it up with sii_abandon_experiment.": not all(
-            r.ended for r in results
-        ),
+        "One cannot be followed. Wait on, or ask to give it up with sii_abandon_experiment.": lost_track,
         "Some have not ended: wait again, without the ids that have.": pending,
         "All have ended.": not pending,
     }
@@ -79,10 +78,9 @@ def wait(task: Task, arguments: WaitArguments, mint: Mint) -> Waited:
 
 def _is_over(task: Task, arguments: WaitArguments) -> bool:
     rows = task.awaited.filter(target_id__in=arguments.ids)
+    states = rows.values_list("target_id", "finished_at", "failed", "trouble", "trouble_told")
     watches = [
         waking.Watch(target_id, bool(at), failed, arguments.wake_on, new_trouble=bool(trouble) and not told)
-        for target_id, at, failed, trouble, told in rows.values_list(
-            "target_id", "finished_at", "failed", "trouble", "trouble_told"
-        )
+        for target_id, at, failed, trouble, told in states
     ]
     return bool(waking.news(watches, timezone.now()))
