@@ -75,9 +75,8 @@ def _act(request: HttpRequest, caller: Caller, runner: str) -> None:
 
 def _environments(caller: Caller, runner: str) -> dict[str, Any]:
     rows = access.listed_environments(runner)
-    building = Revision.objects.filter(environment__in=rows, state=Revision.State.BUILDING).select_related(
-        "environment"
-    )
+    building = Revision.objects.filter(environment__in=rows, state=Revision.State.BUILDING)
+    building = building.select_related("environment")
     return {
         "environments": [(row, row.revisions.all()[:REVISIONS_SHOWN], access.may_change(caller, row)) for row in rows],
         "building": [(row, RevisionDetail.of(row).log, access.may_change(caller, row.environment)) for row in building],

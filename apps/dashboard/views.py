@@ -46,12 +46,12 @@ def overview(request: HttpRequest) -> HttpResponse:
     campaigns = visible_campaigns(caller)
     pending = Attempt.objects.filter(due_at__isnull=False, campaign__in=campaigns).select_related("campaign")
     tasks, experiments = visible_tasks(caller), visible_experiments(caller).filter(status__in=LIVE)
-    doubtful = ~Q(abandon_reason="") | Q(resource__due_at=None) | Q(resource__failures__gte=FAILURES_BEFORE_TELLING)
+    untracked = ~Q(abandon_reason="") | Q(resource__due_at=None) | Q(resource__failures__gte=FAILURES_BEFORE_TELLING)
     running = list(pending[:SHOWN])
     context = {
         "stopped_tasks": tasks.exclude(attention_code="")[:SHOWN],
         "undecided": visible_authorizations(caller).filter(decision="pending", scope__session__archived=False)[:SHOWN],
-        "doubtful": experiments.filter(doubtful)[:SHOWN],
+        "untracked": experiments.filter(untracked)[:SHOWN],
         "working": tasks.filter(state=Task.State.RUNNING, profile__isnull=False)[:FEW],
         "experiments": experiments[:FEW],
         "experiment_count": experiments.count(),
@@ -113,9 +113,8 @@ def session(request: HttpRequest, session_id: str) -> HttpResponse:
 
 @require_POST
 def start_in_default_session(request: HttpRequest) -> HttpResponse:
-    return redirect(
-        "new-task" if "task" in request.POST else "new-campaign", organise.session_for_work(caller_of(request), None).id
-    )
+    session = organise.session_for_work(caller_of(request), None)
+    return redirect("new-task" if "task" in request.POST else "new-campaign", session.id)
 
 
 @login_not_required

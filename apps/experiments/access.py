@@ -38,9 +38,8 @@ def get_experiment(caller: Caller, experiment_id: str) -> Experiment:
 
 def get_sweep(caller: Caller, project: Project, group: str) -> Sweep:
     rows = find_experiments(caller, project=project.id, group=group).prefetch_related(None)
-    sweep = Sweep(
-        rows.only("run_id", "status", "exit_code", "params", "metrics", "created_at")[:MAX_ROWS] if group else []
-    )
+    rows = rows.only("run_id", "status", "exit_code", "params", "metrics", "created_at")
+    sweep = Sweep(rows[:MAX_ROWS] if group else [])
     if not sweep.rows:
         raise NotFound("group_not_found", f"This Project has no experiments in a group named {group!r}.")
     return sweep

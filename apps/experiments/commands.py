@@ -48,24 +48,14 @@ def run(caller: Caller, session: Session, given: RunArguments, task: Task | None
         directory = _directory(caller, session, task, given.directory)
         session.workspace.mkdir(parents=True, exist_ok=True)
         reach = jobs.reach(caller, place, runner, given.args, given.environment, directory)
-        prefix, needs = (
-            jobs.prefix_for(place, runner, given.environment),
-            placement.needs(runner, given.cpus, given.gpus, given.memory),
-        )
+        prefix = jobs.prefix_for(place, runner, given.environment)
+        needs = placement.needs(runner, given.cpus, given.gpus, given.memory)
         job = jobs.compose(caller, place, given.args, prefix, needs, {}, reach, directory)
         job["time_limit"] = TIME_LIMIT_SECONDS
 
         def store() -> requests.Receipt:
-            command = executions.create(
-                new_id("cmd"),
-                job,
-                runner=runner,
-                owner=session.id,
-                stream=session.project_id,
-                subject=subject,
-                revision=prefix.revision,
-                by=caller,
-            )
+            where = {"runner": runner, "owner": session.id, "stream": session.project_id, "subject": subject}
+            command = executions.create(new_id("cmd"), job, revision=prefix.revision, by=caller, **where)
             return {"command": command.id}
 
         receipt = requests.once(*request, store)
@@ -80,9 +70,8 @@ def run_for_platform(task: Task, command_id: str, job: Job, deadline: float) -> 
     command = executions.create(command_id, job, revision=None, by=None, **where)
     record = CommandRecord.of(wait_briefly(command, deadline - time.monotonic()), LOG_HALF)
     output = "\n".join(filter(None, [record.output, record.problem]))
-    return Printed(
-        exit_code=record.exit_code, output=output, command_id=command.id if command.state in Execution.LIVE else None
-    )
+    still_running = command.id if command.state in Execution.LIVE else None
+    return Printed(exit_code=record.exit_code, output=output, command_id=still_running)
 
 
 def in_session(caller: Caller, session: Session) -> QuerySet[Execution]:

@@ -135,6 +135,8 @@ class CommandRecord(Document):
         status: Any = {"new": "queued", "ended": ended.get(str(reason), "failed")}.get(command.state, command.state)
         problem = (transport.absence(command.runner) or command.waiting_for) if live else ending.get("message")
         problem = problem or (step.remarks if step and reason == "finished" else "")
+        if reason == "timed_out":
+            problem = "It ran past a command's time limit. Submit an experiment."
         return cls(
             id=command.id,
             session_id=command.owner,
@@ -142,9 +144,7 @@ class CommandRecord(Document):
             args=(mask or masking.for_project(command.stream)).document(command.block["argv"]),
             status=status,
             exit_code=step and step.exit_code,
-            problem="It ran past a command's time limit. Submit an experiment."
-            if reason == "timed_out"
-            else problem or None,
+            problem=problem or None,
             revision_id=command.revision_id,
             started_at=step and step.started_at,
             seconds=step and step.seconds,

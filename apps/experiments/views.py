@@ -70,9 +70,8 @@ def new_experiment(request: HttpRequest, session_id: str) -> HttpResponse:
             return redirect(by_hand.submit_by_hand(caller, form.arguments()))
         except Refusal as refusal:
             form.show(refusal)
-    return render(
-        request, "experiments/new.html", {"session": session, "form": form}, status=400 if form.errors else 200
-    )
+    context = {"session": session, "form": form}
+    return render(request, "experiments/new.html", context, status=400 if form.errors else 200)
 
 
 @require_GET
@@ -85,9 +84,8 @@ def log(request: HttpRequest, experiment_id: str) -> HttpResponse:
 @require_GET
 def answer(request: HttpRequest, experiment_id: str, event_id: int) -> HttpResponse:
     """The platform's own words behind a change."""
-    event = Event.objects.filter(
-        subject=access.get_experiment(caller_of(request), experiment_id).id, pk=event_id
-    ).first()
+    experiment = access.get_experiment(caller_of(request), experiment_id)
+    event = Event.objects.filter(subject=experiment.id, pk=event_id).first()
     if event is None or not event.data.get("evidence"):
         raise NotFound("evidence_not_found", "This experiment has no such evidence.")
     return HttpResponse(evidence.read(event.data["evidence"]), content_type="text/plain; charset=utf-8")
@@ -138,9 +136,8 @@ def project_usage(request: HttpRequest, project_id: str) -> HttpResponse:
 def set_policy(request: HttpRequest, project_id: str) -> HttpResponse:
     project = get_project(caller_of(request), project_id, Role.OWNER)
     with refusal_as_message(request):
-        policy.change(
-            caller_of(request), project, PolicyArguments.parse({"gpu_hours_cap": None, **form_values(request)})
-        )
+        arguments = PolicyArguments.parse({"gpu_hours_cap": None, **form_values(request)})
+        policy.change(caller_of(request), project, arguments)
     return redirect(project)
 
 

@@ -41,7 +41,7 @@ def interval(assessment: Assessment | None, plan: Plan | Run) -> str:
 @register.filter
 def own_gain(gain: Gain) -> str:
     ends = " to ".join(f"{end:+.1f}%" for end in gain.interval_pct or ())
-    return f"{gain.improvement_pct:+.1f}%" + f" ({ends})" * bool(ends)
+    return f"{gain.improvement_pct:+.1f}%" + (f" ({ends})" if ends else "")
 
 
 @register.filter

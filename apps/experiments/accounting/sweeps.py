@@ -53,12 +53,11 @@ class Sweep:
         traces = []
         for name, tone, symbol in (("Succeeded", "accent", "circle"), ("Did not succeed", "fail", "x")):
             if points := [row for row in rows if (row.status == "succeeded") == (tone == "accent")]:
-                trace = {"name": name, "meta": tone, "mode": "markers", "marker": {"symbol": symbol, "size": 10}}
-                across = [x.of(row) if numeric else html.escape(str(x.of(row))) for row in points]
+                style = {"name": name, "meta": tone, "mode": "markers", "marker": {"symbol": symbol, "size": 10}}
+                xs = [x.of(row) if numeric else html.escape(str(x.of(row))) for row in points]
+                ys = [y.of(row) for row in points]
                 labels = [html.escape(row.run_id) for row in points]
-                traces.append(
-                    trace | {"x": across, "y": [y.of(row) for row in points], "text": labels, "hoverinfo": "x+y+text"}
-                )
+                traces.append(style | {"x": xs, "y": ys, "text": labels, "hoverinfo": "x+y+text"})
         layout = {"xaxis": _axis(x, values), "yaxis": _axis(y, [y.of(row) for row in rows])}
         return {"data": traces, "layout": layout}
 

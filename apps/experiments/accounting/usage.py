@@ -17,7 +17,7 @@ from apps.runners.models import Step
 from apps.schemas import Document
 from apps.web.spreadsheets import as_csv
 
-LARGEST = 20
+MAX_LISTED = 20
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -116,16 +116,14 @@ def uses(project_id: str, days: int | None) -> Iterator[Use]:
         return
     start, now = _midnight(timezone.localdate() - timedelta(days - 1)), timezone.now()
     for use in _all(project_id, Q(ended_at=None) | Q(ended_at__gte=start), sized & Q(execution__ended_at__gte=start)):
-        share = use.share(start, max(now, use.ended_at or now), now)
-        yield (
-            dataclasses.replace(use, started_at=start, hours=use.hours and use.hours * share)
-            if use.started_at < start
-            else use
-        )
+        if use.started_at < start:
+            share = use.share(start, max(now, use.ended_at or now), now)
+            use = dataclasses.replace(use, started_at=start, hours=use.hours and use.hours * share)
+        yield use
 
 
 def largest(project_id: str, days: int | None) -> list[Use]:
-    return heapq.nlargest(LARGEST, uses(project_id, days), key=lambda use: (use.gpu_hours or 0, use.cpu_hours or 0))
+    return heapq.nlargest(MAX_LISTED, uses(project_id, days), key=lambda use: (use.gpu_hours or 0, use.cpu_hours or 0))
 
 
 def csv(project_id: str, days: int | None) -> str:

@@ -1,5 +1,6 @@
 """Our rows, as a platform is given them."""
 
+import dataclasses
 import functools
 
 from apps.agents.lifecycle import scope
@@ -7,27 +8,14 @@ from apps.agents.models import Task
 from apps.experiments.models import Resource
 from apps.experiments.platforms import Elements, Handle, Place, Platform, registry
 
-SAME = (
-    "id",
-    "run_id",
-    "kind",
-    "workspace",
-    "name",
-    "native_id",
-    "cpus",
-    "gpus",
-    "memory",
-    "environment",
-    "status",
-    "state",
-    "memo",
-)
+_NOT_COPIED = ("account", "place", "elements", "alive", "args", "unwanted")
+_COPIED = [field.name for field in dataclasses.fields(Handle) if field.name not in _NOT_COPIED]  # from the Resource
 
 
 def place_of(task: Task) -> Place:
-    where = {"directory": task.directory, "runner": task.runner}
+    check = functools.partial(scope.resolve, task)
     return Place(
-        project_id=task.project_id, task_id=task.id, check_path=functools.partial(scope.resolve, task), **where
+        project_id=task.project_id, task_id=task.id, directory=task.directory, runner=task.runner, check_path=check
     )
 
 
@@ -36,7 +24,7 @@ def handle_of(resource: Resource) -> Handle:
         account=resource.account.name,
         place=place_of(resource.task),
         elements=[Elements(**group) for group in resource.elements],
-        **{name: getattr(resource, name) for name in SAME},
+        **{name: getattr(resource, name) for name in _COPIED},
     )
 
 

@@ -33,9 +33,8 @@ def record(resources: Sequence[Resource], error: Exception) -> None:
         for resource in lasting.filter(pk__in=again, ended_at=None).exclude(status=Status.SUBMISSION_UNKNOWN):
             settle.lose_sight(resource, text)
     awaiting.report_trouble(_awaited(lasting), text)
-    hopeless = (
-        Q(status=Status.SUBMISSION_UNKNOWN) | Q(ended_at__isnull=False) | Q(args__isnull=True, cancel_asked_at=None)
-    )
+    only_registered = Q(args__isnull=True, cancel_asked_at=None)
+    hopeless = Q(status=Status.SUBMISSION_UNKNOWN) | Q(ended_at__isnull=False) | only_registered
     rows.filter(hopeless).exclude(experiments__status__in=LIVE).update(due_at=None)
     _announce(resources)
 

@@ -28,6 +28,7 @@ from apps.schemas import storable
 
 REPORTED = (Status.QUEUED, Status.RUNNING, Status.SUCCEEDED, Status.FAILED, Status.CANCELLED)
 READ_FIELDS = ("resource", "task", "run_id", "completion_file", "status", "problem", "rereads")  # by `weigh`
+FACTS = ("title", "status", "exit_code", "run_id", "completion_scope", "result_path", "params", "metrics", "problem")
 TAIL_CHARACTERS = 1200
 LONG_TAIL = 32_000
 METRICS_CHARACTERS = 1500
@@ -60,9 +61,8 @@ def weigh(
     status, exit_code = Status(changes.get("status", resource.status)), changes.get("exit_code", resource.exit_code)
     for experiment in live:
         promised = experiment.completion_file and outcome.needs_file(resource.kind, status)
-        decided = outcome.decide(
-            resource.kind, status, exit_code, read_file(experiment) if promised else None, experiment.rereads
-        )
+        file = read_file(experiment) if promised else None
+        decided = outcome.decide(resource.kind, status, exit_code, file, experiment.rereads)
         if answered or decided.scope == "completion_file":
             outcomes[experiment.id] = decided
             moved |= (experiment.status, experiment.problem) != (decided.status, decided.problem or resource.detail)
@@ -114,23 +114,18 @@ def reject(resource: Resource, reason: str) -> None:
 def end(experiment: Experiment, decided: Outcome, tail: str = "", by: Caller | None = None) -> None:
     """While the Project is locked."""
     resource, file = experiment.resource, decided.completion
-    experiment.status, experiment.exit_code, experiment.completion_scope = (
-        decided.status,
-        decided.exit_code,
-        decided.scope,
-    )
-    experiment.problem = storable(
-        " ".join(filter(None, [decided.problem, file.remark if file else "", resource.detail]))
-    )[:2000]
+    experiment.status, experiment.exit_code = decided.status, decided.exit_code
+    experiment.completion_scope = decided.scope
+    problems = [decided.problem, file.remark if file else "", resource.detail]
+    experiment.problem = storable(" ".join(filter(None, problems)))[:2000]
     experiment.ended_at = timezone.now()
     if file:
         experiment.result_path = storable(file.result_path)
         experiment.metrics = {storable(name): value for name, value in file.metrics.items()}
     experiment.save()
     events.append(resource.project_id, experiment.id, f"experiment.{decided.status}", by, evidence=resource.answer_id)
-    scheduler.record_result(
-        experiment.id, decided.status, failed=decided.status not in GOOD, facts=_facts(experiment, tail)
-    )
+    facts = _facts(experiment, tail)
+    scheduler.record_result(experiment.id, decided.status, failed=decided.status not in GOOD, facts=facts)
     news = {"id": experiment.id, "title": experiment.title, "status": decided.status, "taskId": experiment.task_id}
     webhooks.announce(resource.project_id, "experiment.ended", page=experiment.get_absolute_url(), **news)
 
@@ -164,11 +159,8 @@ def progress(experiment_id: str) -> dict[str, Any]:
     resource = Resource.objects.get(experiments=experiment_id)
     readable = not resource.failures and has_cheap_log(resource)
     tail = log_tail(resource, TAIL_CHARACTERS // 2) if readable else ""
-    known = {
-        "started_at": resource.started_at and resource.started_at.isoformat(),
-        "detail": resource.detail,
-        "log_tail": tail,
-    }
+    started_at = resource.started_at and resource.started_at.isoformat()
+    known = {"started_at": started_at, "detail": resource.detail, "log_tail": tail}
     return {name: value for name, value in known.items() if value}
 
 
@@ -234,18 +226,7 @@ def _book_next(resource: Resource, *, hopeless: bool = False) -> None:
 
 
 def _facts(experiment: Experiment, tail: str) -> dict[str, Any]:
-    names = (
-        "title",
-        "status",
-        "exit_code",
-        "run_id",
-        "completion_scope",
-        "result_path",
-        "params",
-        "metrics",
-        "problem",
-    )
-    facts = {name: getattr(experiment, name) for name in names} | {"log_tail": tail}
+    facts = {name: getattr(experiment, name) for name in FACTS} | {"log_tail": tail}
     if len(json.dumps(experiment.metrics)) > METRICS_CHARACTERS:
         facts["metrics"] = f"{len(experiment.metrics)} of them, in {experiment.completion_file}"
     return {name: value for name, value in facts.items() if value not in (None, "", {})}

@@ -6,7 +6,6 @@ import shlex
 import time
 from collections.abc import Callable, Collection
 from datetime import timedelta
-from typing import Any
 
 from django.utils import timezone
 
@@ -18,10 +17,10 @@ from apps.agents.models import Task
 from apps.agents.waking import awaiting
 from apps.errors import Conflict, Forbidden, Invalid, Refusal, Unavailable
 from apps.experiments.accounting import policy
-from apps.experiments.arguments import BatchArguments, Options, RegisterArguments, SubmitArguments
+from apps.experiments.arguments import BatchArguments, RegisterArguments, SubmitArguments
 from apps.experiments.lifecycle import handles, jobs, settle, watch
 from apps.experiments.models import Account, Experiment, Resource
-from apps.experiments.platforms import Identity, Order, Platform, registry
+from apps.experiments.platforms import Identity, Order, registry
 from apps.experiments.rules import completion
 from apps.experiments.rules.outcome import ENDED, LIVE, SERVICES, Status
 from apps.ledger import events, requests
@@ -29,6 +28,8 @@ from apps.projects import selection
 from apps.schemas import storable
 
 BATCH_SECONDS = 22  # what could not be answered by then is sent by beat, so that the reply comes in time
+
+NewExperiment = SubmitArguments | RegisterArguments
 
 
 def submit(
@@ -39,28 +40,7 @@ def submit(
     send_by: float = math.inf,
     optional_kinds: Collection[str] = (),
 ) -> Experiment:
-    reach = jobs.Reach()
-
-    def identify(experiment: Experiment, platform: Platform) -> Identity:
-        if platform.sandboxed:
-            selection.reach(caller, task.session, task.runner)
-            reach.update(jobs.reach(caller, task, task.runner, arguments.args, arguments.environment))
-        order = Order(
-            id=experiment.id,
-            args=arguments.args,
-            name=arguments.name,
-            cpus=arguments.cpus,
-            gpus=arguments.gpus,
-            memory=arguments.memory,
-            environment=arguments.environment or "",
-        )
-        identity = platform.plan(handles.place_of(task), order)
-        experiment.required &= identity.kind not in optional_kinds
-        title = identity.name if identity.name != experiment.id else shlex.join(arguments.args)
-        experiment.title = masking.for_project(task.project_id).text(title)[:200]
-        return identity
-
-    experiment = _once(caller, task, arguments, identify, arguments.args, reach)
+    experiment = _once(caller, task, arguments, optional_kinds)
     platform = handles.platform_of(experiment.resource)
     if time.monotonic() + platform.timeout_seconds <= send_by:
         watch.send(experiment.resource, platform)
@@ -68,11 +48,7 @@ def submit(
 
 
 def register(caller: Caller, task: Task, arguments: RegisterArguments) -> Experiment:
-    def identify(experiment: Experiment, platform: Platform) -> Identity:
-        experiment.title = arguments.name
-        return platform.find(handles.place_of(task), arguments.kind, arguments.name, arguments.workspace)
-
-    return _once(caller, task, arguments, identify, None, jobs.Reach())
+    return _once(caller, task, arguments)
 
 
 def submit_batch(
@@ -91,48 +67,29 @@ def submit_batch(
     return outcomes
 
 
-def _once(
-    caller: Caller,
-    task: Task,
-    options: Options,
-    identify: Callable[[Experiment, Platform], Identity],
-    args: list[str] | None,
-    reach: jobs.Reach,
-) -> Experiment:
+def _once(caller: Caller, task: Task, options: NewExperiment, optional_kinds: Collection[str] = ()) -> Experiment:
+    """Store the experiment, or return the one that this request id made before."""
+    key = f"{task.id}:experiments"
     same = options.model_dump(exclude={"check_interval_minutes"}, exclude_defaults=True)
-    request = (f"{task.id}:experiments", options.request_id, same)
-    if task.standing:  # which may have ended and been replaced since
-        request = (
-            f"{task.session_id}:by hand:{task.created_by_id}",
-            options.request_id,
-            {**same, "in": task.directory, "on": task.runner},
-        )
+    if task.standing:  # such a Task may have ended and been replaced since the first request
+        key = f"{task.session_id}:by hand:{task.created_by_id}"
+        same |= {"in": task.directory, "on": task.runner}
+    request = (key, options.request_id, same)
     receipt = requests.replay(*request)
     if receipt is None:
-        state.require_open(task)
-        platform = options.platform or policy.of(task.project_id).default_platform
-        own: dict[str, Any] = {
-            "required": options.required_for_task,
-            "group": options.group or "",
-            "params": options.params,
-        }
-        experiment = Experiment(task=task, session_id=task.session_id, run_id=options.request_id, **own)
-        identity = identify(experiment, registry.usable(caller, platform))
+        draft = _Draft(caller, task, options, optional_kinds)
         try:
-            _check_promise(experiment, identity.kind, options.completion_file)
+            _check_completion_file(draft.experiment, draft.identity.kind, options.completion_file)
         except Conflict:
             if not (receipt := requests.replay(*request)):  # else the file is of this very request, sent twice at once
                 raise
-        minutes = options.check_interval_minutes
-        receipt = receipt or requests.once(
-            *request, lambda: _store(caller, experiment, platform, identity, args, reach, minutes)
-        )
+        receipt = receipt or requests.once(*request, draft.store)
     elif options.check_interval_minutes:
         awaiting.set_interval(task, receipt["experiment"], options.check_interval_minutes)
     return Experiment.objects.get(pk=receipt["experiment"])
 
 
-def _check_promise(experiment: Experiment, kind: str, path: str | None) -> None:
+def _check_completion_file(experiment: Experiment, kind: str, path: str | None) -> None:
     if path is None:
         if kind in SERVICES and experiment.required:
             raise Invalid(
@@ -150,62 +107,83 @@ def _check_promise(experiment: Experiment, kind: str, path: str | None) -> None:
         )
 
 
-def _store(
-    caller: Caller,
-    experiment: Experiment,
-    platform: str,
-    identity: Identity,
-    args: list[str] | None,
-    reach: jobs.Reach,
-    minutes: int | None,
-) -> requests.Receipt:
-    task = experiment.task
-    with state.changing(task):
-        promised = Experiment.objects.filter(run_id=experiment.run_id, completion_file=experiment.completion_file)
-        if experiment.completion_file and promised.exists():
-            raise Conflict("completion_file_used", "Another Task has used that path and run id. Send a new request_id.")
-        experiment.resource = _resource(experiment, platform, identity, args, reach)
-        experiment.status = Status.SUBMISSION_UNKNOWN if args else Status.UNKNOWN
-        experiment.title = storable(experiment.title)
-        experiment.save(force_insert=True)
-        events.append(task.project_id, experiment.id, f"experiment.{'submitted' if args else 'registered'}", caller)
-        shown = {"title": experiment.title, "link": experiment.get_absolute_url(), "status": experiment.status}
-        awaiting.register(task, experiment.id, required=experiment.required, minutes=minutes, **shown)
-    return {"experiment": experiment.id}
+class _Draft:
+    """An unsaved experiment, with the identity that its platform gives its resource."""
 
+    def __init__(self, caller: Caller, task: Task, options: NewExperiment, optional_kinds: Collection[str]) -> None:
+        state.require_open(task)
+        self.caller, self.task, self.options = caller, task, options
+        self.platform_name = options.platform or policy.of(task.project_id).default_platform
+        self.platform = registry.usable(caller, self.platform_name)
+        self.experiment = Experiment(
+            task=task, session_id=task.session_id, run_id=options.request_id, group=options.group or ""
+        )
+        self.args: list[str] | None = None  # a registration has none
+        self.reach = jobs.Reach()
+        if isinstance(options, SubmitArguments):
+            self.args, self.identity = options.args, self._plan(options)
+        else:
+            self.identity = self.platform.find(handles.place_of(task), options.kind, options.name, options.workspace)
+            self.experiment.title = options.name
+        self.experiment.params = options.params
+        self.experiment.required = options.required_for_task and self.identity.kind not in optional_kinds
+        self.experiment.status = Status.SUBMISSION_UNKNOWN if self.args else Status.UNKNOWN
 
-def _resource(
-    experiment: Experiment, platform: str, identity: Identity, args: list[str] | None, reach: jobs.Reach
-) -> Resource:
-    task = experiment.task
-    account = Account.objects.get_or_create(platform=platform, name=identity.account)[0]
-    alike = account.resources.filter(kind=identity.kind, workspace=identity.workspace, name=identity.name)
-    alike = alike.exclude(status=Status.REJECTED)
-    resource = alike.filter(project=task.project_id).first()
-    creator = alike.filter(args__isnull=False).values_list("project", flat=True).first()  # the newest
-    if not args and creator not in (None, task.project_id) and (identity.alive or not resource):
-        raise Forbidden("other_project", f"Another Project created the {identity.kind} {identity.name!r}.")
-    if args and resource:
-        raise Conflict(
-            "name_taken",
-            f"A {identity.kind} named {identity.name!r} was created in this Project before. "
-            "Choose another name, or watch that one with sii_register_experiment.",
-        )
-    # A search by name could not tell the two apart.
-    if args and not registry.installed()[platform].unique_names and alike.filter(status__in=LIVE).exists():
-        raise Conflict(
-            "name_taken", f"Another Project has a {identity.kind} named {identity.name!r}. Choose another name."
-        )
-    if args:
-        policy.require_room(task.project_id, wants_gpus=bool(identity.gpus))
-    if resource is None or (identity.alive and resource.status in ENDED):  # or it has been started again since
-        fields = dataclasses.asdict(identity) | {"account": account, "args": args, "run_id": experiment.run_id}
-        fields["reach"] = reach
-        del fields["alive"]
-        status = Status.SUBMISSION_UNKNOWN if args else Status.UNKNOWN
-        # Whoever stores a submission normally sends it at once. If they die first, beat does.
-        due_at = timezone.now() + timedelta(seconds=2)
-        resource = Resource.objects.create(project=task.project, task=task, status=status, due_at=due_at, **fields)
-    if not args:
-        watch.wake(resource.id)
-    return resource
+    def _plan(self, given: SubmitArguments) -> Identity:
+        task, experiment = self.task, self.experiment
+        if self.platform.sandboxed:
+            selection.reach(self.caller, task.session, task.runner)
+            self.reach = jobs.reach(self.caller, task, task.runner, given.args, given.environment)
+        wanted = {name: getattr(given, name) for name in ("args", "name", "cpus", "gpus", "memory")}
+        order = Order(id=experiment.id, environment=given.environment or "", **wanted)
+        identity = self.platform.plan(handles.place_of(task), order)
+        title = identity.name if identity.name != experiment.id else shlex.join(given.args)
+        experiment.title = masking.for_project(task.project_id).text(title)[:200]
+        return identity
+
+    def store(self) -> requests.Receipt:
+        task, experiment = self.task, self.experiment
+        with state.changing(task):
+            promised = Experiment.objects.filter(run_id=experiment.run_id, completion_file=experiment.completion_file)
+            if experiment.completion_file and promised.exists():
+                message = "Another Task has used that path and run id. Send a new request_id."
+                raise Conflict("completion_file_used", message)
+            experiment.resource = self._resource()
+            experiment.title = storable(experiment.title)
+            experiment.save(force_insert=True)
+            kind = "experiment.submitted" if self.args else "experiment.registered"
+            events.append(task.project_id, experiment.id, kind, self.caller)
+            shown = {"title": experiment.title, "link": experiment.get_absolute_url(), "status": experiment.status}
+            minutes = self.options.check_interval_minutes
+            awaiting.register(task, experiment.id, required=experiment.required, minutes=minutes, **shown)
+        return {"experiment": experiment.id}
+
+    def _resource(self) -> Resource:
+        task, identity, args = self.task, self.identity, self.args
+        account = Account.objects.get_or_create(platform=self.platform_name, name=identity.account)[0]
+        alike = account.resources.filter(kind=identity.kind, workspace=identity.workspace, name=identity.name)
+        alike = alike.exclude(status=Status.REJECTED)
+        resource = alike.filter(project=task.project_id).first()
+        if args:
+            named = f"{identity.kind} named {identity.name!r}"
+            if resource:
+                advice = "Choose another name, or watch that one with sii_register_experiment."
+                raise Conflict("name_taken", f"A {named} was created in this Project before. {advice}")
+            # A search by name could not tell the two apart.
+            if not self.platform.unique_names and alike.filter(status__in=LIVE).exists():
+                raise Conflict("name_taken", f"Another Project has a {named}. Choose another name.")
+            policy.require_room(task.project_id, wants_gpus=bool(identity.gpus))
+        else:
+            creator = alike.filter(args__isnull=False).values_list("project", flat=True).first()  # the newest
+            if creator not in (None, task.project_id) and (identity.alive or not resource):
+                raise Forbidden("other_project", f"Another Project created the {identity.kind} {identity.name!r}.")
+        if resource is None or (identity.alive and resource.status in ENDED):  # or it has been started again since
+            fields = dataclasses.asdict(identity) | {"account": account, "args": args, "reach": self.reach}
+            fields |= {"run_id": self.experiment.run_id, "status": self.experiment.status}
+            del fields["alive"]
+            # Whoever stores a submission normally sends it at once. If that process dies first, the scan does.
+            due_at = timezone.now() + timedelta(seconds=2)
+            resource = Resource.objects.create(project=task.project, task=task, due_at=due_at, **fields)
+        if not args:
+            watch.wake(resource.id)
+        return resource

@@ -21,7 +21,7 @@ from apps.runners import transport
 from apps.runners.models import LAB
 from apps.runners.running import supervisor
 
-COSTLY_LOGS, MAX_FAILED_SEARCHES = 2, 3  # in one poll
+MAX_COSTLY_LOGS, MAX_FAILED_SEARCHES = 2, 3  # in one poll
 RECORDED_TOGETHER = 10
 CONFIRM_AFTER = timedelta(seconds=3)  # a cancel
 
@@ -42,9 +42,7 @@ def send(resource: Resource, platform: Platform) -> None:
         except Exception as error:
             query_failures.record([resource], error)
         else:  # unless it was woken meanwhile
-            Resource.objects.filter(pk=resource.pk, due_at=booked).update(
-                due_at=poll_schedule.upcoming(resource.account_id)
-            )
+            _rows([resource]).filter(due_at=booked).update(due_at=poll_schedule.upcoming(resource.account_id))
         if Resource.objects.filter(pk=resource.pk, cancel_asked_at__isnull=False).exists():
             wake(resource.pk)
 
@@ -120,14 +118,14 @@ class Poll:
         batch = list(due.prefetch_related(Prefetch("task", tasks), Prefetch("experiments", live, "live"))[:size])
         # Booked before the query, so that a `wake` during it is not overwritten.
         _rows(batch).update(due_at=poll_schedule.upcoming(self.account.pk))
-        unchanged = self._look_at([resource for resource in batch if resource.status != Status.SUBMISSION_UNKNOWN])
+        unchanged = self._query([resource for resource in batch if resource.status != Status.SUBMISSION_UNKNOWN])
         for resource in batch:
             try:
                 if resource.status == Status.SUBMISSION_UNKNOWN:
-                    self._find_out(resource)
+                    self._reconcile(resource)
             except Exception as error:
                 self.failed[resource] = error
-        cancelled = [resource for resource in batch if self._pass_on_cancel(resource)]
+        cancelled = [resource for resource in batch if self._send_cancel(resource)]
         query_failures.clear([resource for resource in unchanged if resource.failures and resource not in self.failed])
         self._record_failures()
         _rows(cancelled).filter(failures=0).update(due_at=timezone.now() + CONFIRM_AFTER)
@@ -142,7 +140,7 @@ class Poll:
             query_failures.record(resources, gone if self.machine_is_gone else self.failed[resources[0]])
         self.failed.clear()
 
-    def _look_at(self, batch: list[Resource]) -> list[Resource]:
+    def _query(self, batch: list[Resource]) -> list[Resource]:
         """Gives those of which there is no news."""
         answers, unchanged = self._ask([resource for resource in batch if resource.status not in ENDED]), []
         found: dict[str, list[Finding]] = defaultdict(list)  # by Project
@@ -190,10 +188,10 @@ class Poll:
 
     def _log_of(self, resource: Resource) -> str:
         self.logs_read += 1
-        spent = self.failure or (not self.platform.cheap_logs and self.logs_read > COSTLY_LOGS)
+        spent = self.failure or (not self.platform.cheap_logs and self.logs_read > MAX_COSTLY_LOGS)
         return "" if spent else settle.log_tail(resource)
 
-    def _find_out(self, resource: Resource) -> None:
+    def _reconcile(self, resource: Resource) -> None:
         if self.failure:
             raise self.failure
         if (timezone.now() - self.began).total_seconds() > poll_schedule.period():
@@ -214,13 +212,10 @@ class Poll:
             raise LookupError("The platform has nothing of that name, and may or may not have taken the submission.")
         settle.observe(resource, found)
 
-    def _pass_on_cancel(self, resource: Resource) -> bool:
+    def _send_cancel(self, resource: Resource) -> bool:
         """Even while queries fail."""
-        if (
-            resource.cancel_sent
-            or not resource.cancel_asked_at
-            or resource.status in (Status.SUBMISSION_UNKNOWN, *ENDED)
-        ):
+        stoppable = resource.status not in (Status.SUBMISSION_UNKNOWN, *ENDED)
+        if resource.cancel_sent or not (resource.cancel_asked_at and stoppable):
             return False
         try:
             handles.platform_of(resource).cancel(handles.handle_of(resource))

@@ -89,9 +89,7 @@ class Identity:
     memory: int | None = None
     environment: str = ""  # in the platform's own terms, and exact, so that it means the same when it is created
     elements: Sequence[Elements] = ()
-    memo: Mapping[str, str] = field(
-        default_factory=dict
-    )  # a few facts of the platform's own, which each Handle has again
+    memo: Mapping[str, str] = field(default_factory=dict)  # the platform's own notes, which come back in each Handle
     alive: bool = False  # from `find`: it has not ended, even if an earlier one of its name has
 
 

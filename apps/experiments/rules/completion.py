@@ -49,7 +49,9 @@ def parse(text: str, run_id: str) -> Completion | Lacking:
 
 def _flat(metrics: Any) -> list[tuple[str, Any]]:
     """Nested names are joined with dots, and the shallow ones come first."""
-    ahead = deque(metrics.items() if isinstance(metrics, dict) else [("metrics", metrics)] * (metrics is not None))
+    if metrics is None:
+        return []
+    ahead = deque(metrics.items() if isinstance(metrics, dict) else [("metrics", metrics)])
     found = []
     while ahead:
         name, value = ahead.popleft()

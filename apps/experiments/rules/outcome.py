@@ -60,6 +60,5 @@ def decide(
         return Outcome(resource, exit_code, "platform", f"Its completion file {file.why}.")
     if file.half_written and rereads < MAX_REREADS:  # a shared file system may be behind
         return Outcome(Status.UNKNOWN, problem=f"It has ended, and its completion file {file.why} yet.")
-    return Outcome(
-        Status.FAILED, exit_code, "platform", f"It ended without its promised result: its completion file {file.why}."
-    )
+    problem = f"It ended without its promised result: its completion file {file.why}."
+    return Outcome(Status.FAILED, exit_code, "platform", problem)

@@ -63,10 +63,10 @@ class Acceptance:
     seconds: float  # for each step
 
     def __post_init__(self) -> None:
-        access.require_keeper(self.caller, setups.KEEPING)
+        access.require_keeper(self.caller, setups.MANAGE_PLATFORMS)
         self.name = f"accept-{secrets.token_hex(8)}"
         self._plugin = registry.usable(self.caller, self.platform)
-        self._lasting = self._plugin.trial(self.name, "sleep 240", self.options)
+        self._trial = self._plugin.trial(self.name, "sleep 240", self.options)
         self._made: dict[str, Experiment] = {}
 
     def plan(self) -> AcceptanceReport:
@@ -91,14 +91,14 @@ class Acceptance:
         return report
 
     def _steps(self) -> Steps:
-        way = "a program on it that writes a completion file with" if self._lasting.execute else "a job that exits with"
-        start: Steps = [(f"Submit `{shlex.join(self._lasting.args)}`, and wait until it runs", self._start)]
+        way = "a program on it that writes a completion file with" if self._trial.execute else "a job that exits with"
+        start: Steps = [(f"Submit `{shlex.join(self._trial.args)}`, and wait until it runs", self._start)]
         exits: Steps = [
             (f"Run {way} {code}, and see it as {CODES[code]}", functools.partial(self._exit, code)) for code in CODES
         ]
         return [
             ("Check the connection", self._check),
-            *([*start, *exits] if self._lasting.execute else [*exits, *start]),  # a cluster may have room for one job
+            *([*start, *exits] if self._trial.execute else [*exits, *start]),  # a cluster may have room for one job
             ("See that the Task cannot finish before it has received the results", self._gate),
             ("Stop what is running, and wait until the platform confirms it", self._stop),
             ("Receive the results, and finish the Task", self._finish),
@@ -111,22 +111,22 @@ class Acceptance:
         return said
 
     def _start(self) -> str:
-        lasting = self._submit(self.name, self._lasting.args, required=False)
+        lasting = self._submit(self.name, self._trial.args, required=False)
         self._until(lasting, lambda row: row.resource.status in (Status.RUNNING, *ENDED))
-        self._expect(lasting, Status.RESOURCE_READY if self._lasting.execute else Status.RUNNING)
-        if self._lasting.connect:
-            self._command(self._lasting.connect)
+        self._expect(lasting, Status.RESOURCE_READY if self._trial.execute else Status.RUNNING)
+        if self._trial.connect:
+            self._command(self._trial.connect)
         return f"It is {lasting.status}."
 
     def _exit(self, code: int) -> str:
         run_id = f"{self.name}-exit{code}"
-        if self._lasting.execute:
+        if self._trial.execute:
             resource, file = self._made[self.name].resource, f"{self.task.directory}/{run_id}.json"
             which = {name: getattr(resource, name) for name in ("kind", "name", "workspace")}
             wanted = RegisterArguments(request_id=run_id, completion_file=file, platform=self.platform, **which)
             run = self._made[run_id] = submit.register(self.caller, self.task, wanted)
             content = json.dumps({"run_id": run_id, "exit_code": code})
-            self._command(self._lasting.execute(f"echo {shlex.quote(content)} > {shlex.quote(file)}"))
+            self._command(self._trial.execute(f"echo {shlex.quote(content)} > {shlex.quote(file)}"))
         else:
             run = self._submit(run_id, self._plugin.trial(run_id, f"exit {code}", self.options).args, required=True)
         self._until(run, lambda row: row.has_ended)
@@ -176,9 +176,7 @@ class Acceptance:
         if code != 0:
             raise Failed(f"`{shlex.join(args)}` gave {'no exit code' if code is None else code}: {output[-1000:]}")
 
-    def _until(
-        self, experiment: Experiment, reached: Callable[[Experiment], bool], seconds: float | None = None
-    ) -> None:
+    def _until(self, experiment: Experiment, reached: Callable[[Experiment], bool], seconds: float = 0) -> None:
         """It polls by itself, so that it needs no server."""
         began = time.monotonic()
         while not reached(experiment):

@@ -17,13 +17,13 @@ from apps.runners import access
 from apps.runners.models import LAB, LOCAL
 from apps.schemas import storable
 
-KEEPING = "manage platforms"
+MANAGE_PLATFORMS = "manage platforms"
 
 
 @transaction.atomic
 def change(caller: Caller, name: str, changes: SetupArguments, spell: Callable[[str], str] = str) -> None:
     """Only what was sent. A setting that is null has its default again."""
-    access.require_keeper(caller, KEEPING)
+    access.require_keeper(caller, MANAGE_PLATFORMS)
     setup = _locked(name)
     kind = registry.installed()[name].settings_class
     sent = {to_snake(key): value for key, value in changes.settings.items()}
@@ -38,19 +38,13 @@ def change(caller: Caller, name: str, changes: SetupArguments, spell: Callable[[
     setup.save()
     if changes.allowed_users is not None:
         setup.allowed_users.set([user_named(user, active_only=False) for user in changes.allowed_users])
-    events.append(
-        LAB,
-        name,
-        "platform.changed",
-        caller,
-        **changes.model_dump(exclude={"settings"}, exclude_none=True),
-        settings=list(sent),
-    )
+    changed = changes.model_dump(exclude={"settings"}, exclude_none=True)
+    events.append(LAB, name, "platform.changed", caller, **changed, settings=list(sent))
 
 
 def check(caller: Caller, name: str, runner: str | None = None) -> tuple[bool, str]:
     """Whether it answers, and what it said. An answer also ends its back-off."""
-    access.require_keeper(caller, KEEPING)
+    access.require_keeper(caller, MANAGE_PLATFORMS)
     platform, runner = registry.get(name), access.usable_runner(caller, runner or LOCAL)
     if runner != LOCAL and not platform.on_runners:
         raise Invalid("invalid_arguments", f"The {name} platform is reached from the server, so name no Runner.")
@@ -65,9 +59,8 @@ def check(caller: Caller, name: str, runner: str | None = None) -> tuple[bool, s
         setup.save()
         events.append(LAB, name, "platform.checked", caller, runner=runner, works=works)
         if works:
-            watch.end_back_off(
-                Account.objects.filter(platform=name, **({"name": runner} if platform.on_runners else {}))
-            )
+            accounts = Account.objects.filter(platform=name)
+            watch.end_back_off(accounts.filter(name=runner) if platform.on_runners else accounts)
     return works, said
 
 

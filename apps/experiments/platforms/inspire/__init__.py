@@ -105,10 +105,8 @@ class InspirePlatform(Platform):
         """One list for each kind and workspace."""
         cli, answers = self._cli(resources[0].account, QUERY_SECONDS), dict[str, Observation | Exception]()
         for (kind, workspace), alike in itertools.groupby(sorted(resources, key=_where), _where):
-            group, gone = (
-                list(alike),
-                Missing(f"The workspace {workspace} no longer lists it. It may have been deleted."),
-            )
+            group = list(alike)
+            gone = Missing(f"The workspace {workspace} no longer lists it. It may have been deleted.")
             try:
                 found = cli.named(kind, workspace, {one.name for one in group})
             except InspireFailed as failure:
@@ -125,11 +123,9 @@ class InspirePlatform(Platform):
             raise Missing(f"The workspace {resource.workspace} does not list it, so it could not be stopped.")
         if all(replies.status_of(resource.kind, row) in FINAL for row in found):
             return
-        picks = (
-            [[f"--pick={number}"] for number in range(1, len(found) + 1)]
-            if found[1:]
-            else [cli.only(resource.kind, "stop")]
-        )
+        picks = [[f"--pick={number}"] for number in range(1, len(found) + 1)]
+        if len(found) == 1:
+            picks = [cli.only(resource.kind, "stop")]
         stop = (resource.kind, "stop", f"--workspace={resource.workspace}")
         failed = [reply for pick in picks if (reply := cli.call(*stop, *pick, "--", resource.name)).exit_code]
         if failed:
@@ -150,14 +146,9 @@ class InspirePlatform(Platform):
         cli = self._cli(resource.account)
         if resource.kind == "job" and not cli.one(resource.kind, resource.workspace, resource.name):
             return ""  # the CLI would give that of a job with a longer name
-        which = (
-            *cli.only(resource.kind, "logs"),
-            f"--workspace={resource.workspace}",
-            f"--tail={LOG_LINES}",
-            "--",
-            resource.name,
-        )
-        return logs.readable(replies.log_text(cli.call(resource.kind, "logs", *which)).encode(errors="replace"))[-size:]
+        options = (*cli.only(resource.kind, "logs"), f"--workspace={resource.workspace}", f"--tail={LOG_LINES}")
+        reply = cli.call(resource.kind, "logs", *options, "--", resource.name)
+        return logs.readable(replies.log_text(reply).encode(errors="replace"))[-size:]
 
     def as_submission(self, args: Sequence[str]) -> Sequence[str] | None:
         return args if grammar.read(args).creates else None
@@ -171,9 +162,9 @@ class InspirePlatform(Platform):
         line = grammar.read(args).line
         if missing := [o for o in ("--workspace", "--project", "--group", "--quota", "--image") if not line.has(o)]:
             raise Invalid("invalid_arguments", f"Give the notebook's {', '.join(missing)} after `--`.")
-        # 6.2 knows a notebook by its name alone.
-        where = [f"--workspace={line.last('--workspace')}"] * (self._cli().version >= (7,))
-        connect = ["notebook", "connection", "refresh", name, f"--workspace={line.last('--workspace')}"]
+        workspace = f"--workspace={line.last('--workspace')}"
+        where = [workspace] if self._cli().version >= (7,) else []  # 6.2 knows a notebook by its name alone
+        connect = ["notebook", "connection", "refresh", name, workspace]
         return Trial(args=args, connect=connect, execute=lambda text: ["notebook", "exec", *where, "--", name, text])
 
     def _cli(self, account: str | None = None, seconds: float | None = None) -> Cli:

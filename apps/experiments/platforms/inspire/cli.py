@@ -68,14 +68,10 @@ class Cli:
             raise InspireFailed("The Inspire CLI is not where its setting says.")
         self.program, self.deadline = program, time.monotonic() + seconds
         self.account = account or active_account()
-        self.inherited = INHERITED + PROXIES * (settings.proxy == "inherit")
+        self.inherited = INHERITED + PROXIES if settings.proxy == "inherit" else INHERITED
         own = dict(variable.split("=", 1) for variable in settings.variables)
         self.env = {**isolation.clean_environment(), **own, "HOME": str(Path.home()), "INSPIRE_SKIP_UPDATE_CHECK": "1"}
-
-    @property
-    def cwd(self) -> str:
-        """Never a Task's directory, where 6.2 would obey a configuration that an agent wrote."""
-        return str(Path.home())
+        self.cwd = str(Path.home())  # never a Task's directory, where 6.2 would obey a config that an agent wrote
 
     @functools.cached_property
     def version(self) -> tuple[int, ...]:
@@ -97,11 +93,12 @@ class Cli:
         elif words[:2] in (["notebook", "exec"], ["notebook", "scp"]):  # which would look in every account
             words.insert(2, account)
         # With --json, a command that fails on a notebook gives only its exit code.
-        return [self.program, "--no-env-file", *["--json"] * (tuple(args[:2]) != ("notebook", "exec")), *words]
+        as_json = [] if tuple(args[:2]) == ("notebook", "exec") else ["--json"]
+        return [self.program, "--no-env-file", *as_json, *words]
 
     def only(self, kind: str, verb: str) -> list[str]:
         """For a name that one job has. Without this, the CLI looks only at the two newest that contain it."""
-        return ["--pick=1"] * (kind == "job" and (self.version >= (7,) or verb in ("stop", "delete", "id")))
+        return ["--pick=1"] if kind == "job" and (self.version >= (7,) or verb in ("stop", "delete", "id")) else []
 
     def require_time(self, seconds: float) -> None:
         if self.deadline - time.monotonic() < seconds:
@@ -116,7 +113,7 @@ class Cli:
         """By exact name. Unlike status, a list shows duplicates, has no cache, and gives each name as it is."""
         searchable = self.version >= (7,) or kind not in ("hpc", "ray")
         keyword = os.path.commonprefix(list(names)) if searchable else ""  # noqa: RUF071 - these are no paths
-        choice = [f"--workspace={workspace}", *[f"--keyword={keyword}"] * bool(keyword)]
+        choice = [f"--workspace={workspace}", *([f"--keyword={keyword}"] if keyword else [])]
         # The newest come first, so the whole history is seldom needed.
         for limit in (min(100 + 2 * len(names), ALL_ROWS), ALL_ROWS):
             everything = limit == ALL_ROWS and self.version >= (7,)

@@ -90,7 +90,7 @@ class Staging:
             raise NotFound("file_not_found", f"There is no {named} in the Task's directory.")
         copy = f"{self.folder}/{len(self.before)}/{source.name}"
         self.before.append(programs.program("carry", str(source), copy))
-        return copy + "/." * (named.rpartition("/")[2] == ".")  # which means its contents
+        return f"{copy}/." if named.rpartition("/")[2] == "." else copy  # "folder/." means the folder's contents
 
     def _written(self, named: str) -> str:
         """The copy is a folder beforehand if the target is, since that decides what scp does."""
@@ -136,8 +136,7 @@ def _refuse_other_projects(account: str, place: Place, kind: str, workspace: str
     """A name is of the Project that created it last."""
     rows = Resource.objects.filter(account__platform="inspire", account__name=account, kind=kind, name__in=names)
     rows = rows.filter(args__isnull=False, **({} if workspace in ("", "all") else {"workspace": workspace}))
-    for name, project in dict(
-        rows.exclude(status="rejected").order_by("created_at").values_list("name", "project")
-    ).items():
+    creators = dict(rows.exclude(status="rejected").order_by("created_at").values_list("name", "project"))
+    for name, project in creators.items():
         if project != place.project_id:
             raise Forbidden("other_project", f"Another Project created the {kind} {name!r}.")

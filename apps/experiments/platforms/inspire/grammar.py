@@ -93,7 +93,7 @@ class Command:
         return self.verb == "create" and not self.is_help and not self.line.has("--dry-run")
 
     def spelt(self) -> list[str]:
-        return [*self.path, *self.line.spelt_options(), *["--"] * bool(self.line.words), *self.line.words]
+        return [*self.path, *self.line.spelt_options(), *(["--"] if self.line.words else []), *self.line.words]
 
 
 def read(args: Sequence[str]) -> Command:

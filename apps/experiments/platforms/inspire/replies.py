@@ -17,11 +17,11 @@ STATUSES = {
     "SUCCEEDED": "succeeded",
     **dict.fromkeys(("FAILED", "ERROR"), "failed"),
     **dict.fromkeys(("STOPPED", "CANCELLED", "DELETED"), "cancelled"),
-    **dict.fromkeys(
-        ("PENDING", "QUEUING", "CREATING", "STARTING", "PRE_DEPLOYING", "DEPLOYING", "QUOTA_PENDING"), "queued"
-    ),
+    **dict.fromkeys(("PENDING", "QUEUING", "QUOTA_PENDING"), "queued"),
+    **dict.fromkeys(("CREATING", "STARTING", "PRE_DEPLOYING", "DEPLOYING"), "queued"),
 }
 IN_BETWEEN = ("STOPPING", "UPDATING", "SLEEPING")  # which leave the status as it was
+PRECEDENCE = ("running", "queued", "unknown", "failed", "succeeded", "cancelled")  # among resources of one name
 
 
 @dataclass(frozen=True)
@@ -38,9 +38,8 @@ class Reply:
 
     @property
     def problem(self) -> str:
-        errors = [
-            one["error"] for one in _documents(f"{self.stdout}\n{self.stderr}") if isinstance(one.get("error"), dict)
-        ]
+        documents = _documents(f"{self.stdout}\n{self.stderr}")
+        errors = [one["error"] for one in documents if isinstance(one.get("error"), dict)]
         said = " ".join(str(errors[-1].get(part) or "") for part in ("message", "hint")) if errors else self.stderr
         said = said.strip()[-700:] or self.stdout.strip()[-300:] or "It printed nothing."
         limited = "Inspire is limiting our rate. " if re.search("API returned 429|Throttling", said) else ""
@@ -88,18 +87,15 @@ def status_of(kind: str, row: Row, before: str = "unknown") -> str:
 def observe(kind: str, found: Sequence[Row], before: str) -> Observation:
     """Several of one name have ended when all have. One that was stopped then counts for nothing."""
     by_status = {status_of(kind, row, before): row for row in found}
-    status = next(
-        word for word in ("running", "queued", "unknown", "failed", "succeeded", "cancelled") if word in by_status
-    )
+    status = min(by_status, key=PRECEDENCE.index)
     state, details = by_status[status].state, []
     if status == "unknown" or state in (*IN_BETWEEN, "QUOTA_PENDING"):
         details.append(f"Inspire says {state}.")
     if found[1:]:
         states = ", ".join(row.state for row in found[:10])
         details.append(f"Duplicates: Inspire has {len(found)} of this name ({states}). Cancelling stops them all.")
-    return Observation(
-        status=status, state=state, detail=" ".join(details), answer="\n".join(row.words for row in found)
-    )
+    answer = "\n".join(row.words for row in found)
+    return Observation(status=status, state=state, detail=" ".join(details), answer=answer)
 
 
 def log_text(reply: Reply) -> str:

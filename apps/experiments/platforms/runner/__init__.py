@@ -39,9 +39,8 @@ class RunnerPlatform(Platform):
 
     def plan(self, place: Place, order: Order) -> Identity:
         program = order.args[0]
-        if not program or (
-            len(order.args) == 1 and " " in program and not os.access(Path(place.directory, program), os.F_OK)
-        ):
+        is_shell_line = len(order.args) == 1 and " " in program
+        if not program or (is_shell_line and not os.access(Path(place.directory, program), os.F_OK)):
             example = json.dumps(["sh", "-c", program[:100] or "..."])
             raise Invalid(
                 "invalid_arguments", f'args: send an argv, such as ["python3", "train.py"], or for a shell {example}.'
@@ -81,12 +80,8 @@ class RunnerPlatform(Platform):
 
     def find(self, place: Place, kind: str, name: str, workspace: str) -> Identity:
         jobs.require_job_on_runner(place, kind, workspace)
-        return Identity(
-            account=place.runner,
-            kind=jobs.KIND,
-            workspace=place.runner,
-            name=_named(name, Q(project=place.project_id)).name,
-        )
+        resource = _named(name, Q(project=place.project_id))
+        return Identity(account=place.runner, kind=jobs.KIND, workspace=place.runner, name=resource.name)
 
     def check(self, runner: str) -> str:
         machine = transport.connect(runner).probe()

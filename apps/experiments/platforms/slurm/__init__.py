@@ -65,7 +65,7 @@ class SlurmPlatform(Platform):
         partitions = cluster.output("sinfo", "--noheader", "--summarize", "--format=%R").split()
         version = cluster.output("sbatch", "--version").strip()
         accounting = cluster.run(*sightings.SACCT, "--jobs=1", seconds=5)["exit_code"] == 0
-        return f"{version}, with{'out' * (not accounting)} accounting. Partitions: {', '.join(partitions[:20])}."
+        return f"{version}, {'with' if accounting else 'without'} accounting. Partitions: {', '.join(partitions[:20])}."
 
     def plan(self, place: Place, order: Order) -> Identity:
         task = jobs.reached(place)
@@ -120,9 +120,8 @@ class SlurmPlatform(Platform):
         jobs.reached(place)
         jobs.require_job_on_runner(place, kind, workspace)
         identity = functools.partial(Identity, account=place.runner, kind=kind, workspace=place.runner)
-        known = Resource.objects.filter(account__platform="slurm", account__name=place.runner).exclude(
-            status="rejected"
-        )
+        known = Resource.objects.filter(account__platform="slurm", account__name=place.runner)
+        known = known.exclude(status="rejected")
         if ours := known.filter(Q(name=name) | Q(experiments=name), project=place.project_id).first():
             return identity(name=ours.name)
         by = jobs_option([name]) if re.fullmatch("[0-9]{1,9}", name) else f"--name={name}"
@@ -149,9 +148,9 @@ class SlurmPlatform(Platform):
         paths, tails = dict.fromkeys(filter(None, map(record.get, ("output", "errors")))), []
         for path in paths:
             with contextlib.suppress(OSError, Refusal):  # such as /dev/null
-                tail = runner.tail_file(launching.path_on_runner(task, path), size // len(paths) - 40)
-                tails += [logs.readable(tail.encode())] * bool(tail)
-        return f"[Element {index}]\n" * bool(groups and tails) + "[Its error output]\n".join(tails)
+                if tail := runner.tail_file(launching.path_on_runner(task, path), size // len(paths) - 40):
+                    tails.append(logs.readable(tail.encode()))
+        return (f"[Element {index}]\n" if groups and tails else "") + "[Its error output]\n".join(tails)
 
     def as_submission(self, args: Sequence[str]) -> Sequence[str] | None:
         return args[1:] if args[0] == "sbatch" and args[1:] and not commands.is_help(args) else None
@@ -181,9 +180,8 @@ class SlurmPlatform(Platform):
         return f"{reply[-500:] or 'sbatch printed no job id'}. The job may exist all the same."
 
     def _job(self, resource: Handle, task: Task, prefix: placement.Prefix) -> Job:
-        return launching.Submission(task, resource.args, resource.memo["script"]).job(
-            resource, Cluster(task.runner, self.settings), prefix
-        )
+        submission = launching.Submission(task, resource.args, resource.memo["script"])
+        return submission.job(resource, Cluster(task.runner, self.settings), prefix)
 
     def _first_look(self, resource: Handle, job_id: str, answer: str, twins: Sequence[str] = ()) -> Observation:
         """Slurm has the job, whether or not it will now say how it stands."""
@@ -205,12 +203,12 @@ class SlurmPlatform(Platform):
         queue = cluster.queue(jobs_option(set(ids.values())), **({"seconds": seconds} if seconds else {}))
         rows = {job.id: states.split_remainder(job, _own(job, queue.get(ids[job.id], []))) for job in resources}
         seen = {id: named for id, (named, _) in rows.items()}
-        doubt: Exception | None = None
+        sacct_error: Exception | None = None
         if gone := [job for job in resources if states.unaccounted(job, seen[job.id])]:
             try:
                 history = cluster.history(jobs_option({ids[job.id] for job in gone}))
             except (SlurmFailed, OSError) as error:
-                history, doubt = {}, error
+                history, sacct_error = {}, error
             for job in gone:
                 _add_endings(job, seen[job.id], states.split_remainder(job, _own(job, history.get(ids[job.id], [])))[0])
         if gone := [job for job in gone if states.unaccounted(job, seen[job.id])]:
@@ -224,7 +222,7 @@ class SlurmPlatform(Platform):
         answers: dict[str, Observation | Exception] = {}
         for job in resources:
             answer = states.observe(job, ids[job.id], seen[job.id], cluster.clock_offset)
-            answers[job.id] = doubt if doubt and isinstance(answer, Missing) else answer
+            answers[job.id] = sacct_error if sacct_error and isinstance(answer, Missing) else answer
         return answers
 
     def _record_folders(self, resources: Sequence[Handle]) -> list[str]:

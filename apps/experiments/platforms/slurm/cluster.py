@@ -54,9 +54,8 @@ class Cluster:
         return _read(sightings.from_squeue, output)
 
     def history(self, *choice: str) -> dict[str, list[Sighting]]:
-        return _read(
-            sightings.from_sacct, self.output(*sightings.SACCT, *choice, nothing="accounting storage is disabled")
-        )
+        output = self.output(*sightings.SACCT, *choice, nothing="accounting storage is disabled")
+        return _read(sightings.from_sacct, output)
 
 
 def _read(parse: Callable[[str], dict[str, list[Sighting]]], output: str) -> dict[str, list[Sighting]]:

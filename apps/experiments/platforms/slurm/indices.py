@@ -4,7 +4,7 @@ import itertools
 import re
 from collections.abc import Iterable
 
-MOST = 10_000
+MAX_ELEMENTS = 10_000
 
 
 def read(text: str) -> list[int]:
@@ -12,9 +12,9 @@ def read(text: str) -> list[int]:
     for part in text.strip("[]").partition("%")[0].split(","):
         if not (match := re.fullmatch(r"([0-9]{1,9})(?:-([0-9]{1,9})(?::([1-9][0-9]{0,8}))?)?", part.strip())):
             raise ValueError(f"{text[:100]!r} is not a list of indices, such as 0-9,12")
-        found.update(range(int(match[1]), int(match[2] or match[1]) + 1, int(match[3] or 1))[: MOST + 1])
-        if len(found) > MOST:
-            raise ValueError(f"an array may have at most {MOST:,} elements")
+        found.update(range(int(match[1]), int(match[2] or match[1]) + 1, int(match[3] or 1))[: MAX_ELEMENTS + 1])
+        if len(found) > MAX_ELEMENTS:
+            raise ValueError(f"an array may have at most {MAX_ELEMENTS:,} elements")
     return sorted(found)
 
 

@@ -1,6 +1,7 @@
 """From sbatch's arguments to the Execution that calls it, with our wrapper around the script."""
 
 import hashlib
+import math
 import re
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
@@ -30,9 +31,8 @@ class Submission:
 
     def __init__(self, task: Task, args: Sequence[str], stored_script: str = "") -> None:
         self.task, self.line = task, sbatch.read_args(args)
-        self.script = sbatch.read_script(
-            evidence.read(stored_script).decode() if stored_script else self._read_script()
-        )
+        text = evidence.read(stored_script).decode() if stored_script else self._read_script()
+        self.script = sbatch.read_script(text)
         self.all = argv.Line([*self.script.line.options, *self.line.options], [])
         self.stem = self.all.last("--job-name") or PurePosixPath(*self.line.words[:1]).name or "wrap"
         self.paths: list[argv.Option] = []  # as Slurm is to get them
@@ -72,12 +72,13 @@ class Submission:
         locations.note_use(task.session, task.runner)
         cwd = locations.mirror(task.session, task.runner, task.directory)
         folder = folder_of(cwd, resource.id)
-        self._put(cluster, folder, {"script": self.script.text, "job.sh": self._wrapper()})
+        wrapper = f"#!/bin/sh\n{self.script.header}\n{WRAPPER.read_text()}"
+        self._put(cluster, folder, {"script": self.script.text, "job.sh": wrapper})
         sizes = {"--cpus-per-task": resource.cpus, "--gpus": resource.gpus}
         options: list[argv.Option] = [
             ("--comment", resource.run_id),
-            *((name, f"{-(-size // 1):.0f}") for name, size in sizes.items() if size),
-            *([("--mem", f"{-(-resource.memory // 2**20)}M")] if resource.memory else []),
+            *((name, str(math.ceil(size))) for name, size in sizes.items() if size),
+            *([("--mem", f"{math.ceil(resource.memory / 2**20)}M")] if resource.memory else []),
             *(option for option in self.line.options if option[0] != "--wrap"),
             *self.paths,
             ("--job-name", resource.memo["name"]),
@@ -87,14 +88,8 @@ class Submission:
         own = {"SCIENCEDISCOVERY_RUN_ID": resource.run_id, "PYTHONUNBUFFERED": "1"}
         if prefix.path:
             own |= {"PATH": f"{prefix.path}/bin:{cluster.env['PATH']}", "CONDA_PREFIX": prefix.path}
-        script = [
-            "env",
-            *map("=".join, own.items()),
-            *self.script.interpreter,
-            f"{folder}/script",
-            *self.line.words[1:],
-        ]
-        wrapped = [f"{folder}/exits", self._signals(), *script]
+        script = [*self.script.interpreter, f"{folder}/script", *self.line.words[1:]]
+        wrapped = [f"{folder}/exits", self._signals(), "env", *map("=".join, own.items()), *script]
         unset = [word for name in NOT_PASSED_ON for word in ("-u", name)]
         return Job(
             argv=["env", *unset, "sbatch", *argv.Line(options, []).spelt_options(), f"{folder}/job.sh", *wrapped],
@@ -118,13 +113,10 @@ class Submission:
         why = f"is not there{push}" if found["found"] == "nothing" else f"cannot be used: {found['text']}"
         raise Invalid("script_unusable", f"The script {named} {why}. For a plain command, use --wrap.")
 
-    def _wrapper(self) -> str:
-        return f"#!/bin/sh\n{self.script.header}\n{WRAPPER.read_text()}"
-
     def _signals(self) -> str:
         """Slurm sends a signal for the batch shell to the wrapper alone."""
         asked = re.match(r"R?BR?:(?:SIG)?(TERM|15)\b", self.all.last("--signal") or "", re.IGNORECASE)
-        return "HUP USR1 USR2 URG ALRM XCPU" + " TERM" * bool(asked)
+        return "HUP USR1 USR2 URG ALRM XCPU" + (" TERM" if asked else "")
 
     def _put(self, cluster: Cluster, folder: str, texts: dict[str, str]) -> None:
         contents = {name: text.encode() for name, text in texts.items()}

@@ -30,16 +30,8 @@ oversubscribe parsable propagate quiet reboot requeue resv-ports spread-job step
 verbose version wait"""
 _FLAGS = {f"--{name}" for name in _FLAG_NAMES.split()}
 # Enough to know each abbreviation of an option that matters here, and the whole names that look like one.
-_KNOWN = {
-    *(f"--{name}" for name in _SHORT.values()),
-    *_FLAGS,
-    *PATHS,
-    *REFUSED,
-    "--wrap",
-    "--signal",
-    "--export",
-    "--bb",
-}
+_KNOWN = {f"--{name}" for name in _SHORT.values()} | _FLAGS | {*PATHS, *REFUSED}
+_KNOWN |= {"--wrap", "--signal", "--export", "--bb"}
 _REFUSALS = re.compile(
     r"connect failure|invalid|violates|not available|not usable|denied|permitted|disabled|not supported|specifi"
     r"|dependency|too long|limit|Requested|Unspecified error|Unable to create job record|temporarily unavailable",

@@ -175,4 +175,4 @@ def _detail(seen: Sighting) -> str:
         return "It was ended by SIGTERM, and Slurm no longer says why."
     if seen.state in ("RUNNING", "COMPLETING", "COMPLETED", "CANCELLED"):
         return ""
-    return f"Slurm says {seen.state}{', and may requeue it' * (seen.state in MAY_REQUEUE and seen.may_requeue)}."
+    return f"Slurm says {seen.state}{', and may requeue it' if seen.state in MAY_REQUEUE and seen.may_requeue else ''}."
