@@ -1,4 +1,4 @@
-"""The only ways to fetch a Task or a profile for someone."""
+"""Look up Tasks and profiles for a caller, with access checks. Entry points fetch them in no other way."""
 
 import contextlib
 
@@ -15,7 +15,7 @@ _WITH = ("project", "session", "profile")
 
 
 def visible_tasks(caller: Caller) -> QuerySet[Task]:
-    """From one table: with a join, SQLite sorts every row to find the newest few."""
+    """The Tasks that the caller may see. It avoids a join, with which SQLite sorts every row to find the newest few."""
     return Task.objects.filter(session__in=access.visible_sessions(caller)).prefetch_related(*_WITH)
 
 
@@ -54,7 +54,7 @@ def current_task(caller: Caller, task_id: str | None = None) -> Task | None:
 
 
 def task_if_any(caller: Caller, task_id: str | None) -> Task | None:
-    """For work that needs no Task, so a token whose last one is out of its reach is not refused."""
+    """The current Task, for work that needs none. A token that has lost access to its last Task gets None."""
     if task_id:
         return current_task(caller, task_id)
     with contextlib.suppress(Forbidden):
@@ -63,7 +63,7 @@ def task_if_any(caller: Caller, task_id: str | None) -> Task | None:
 
 
 def task_in_scope(caller: Caller, task_id: str | None) -> Task | None:
-    """A Task's file scope holds for the agents that we start, and for others only if they name it."""
+    """The Task whose file scope applies: always for an agent that we start, and for others only if they name it."""
     return current_task(caller, task_id) if caller.bounds or task_id else None
 
 
@@ -82,7 +82,7 @@ def own_task(caller: Caller, task_id: str | None = None) -> Task:
 
 
 def owner_of(caller: Caller, target_id: str, task_id: str | None = None) -> Task:
-    """The agent's Task that awaits a thing. A token can have several open."""
+    """The agent's Task that awaits this id. A token can have several open Tasks."""
     if not caller.bounds and not task_id:
         started = Task.objects.filter(token=caller.token_id, token__isnull=False, awaited__target_id=target_id)
         task_id = started.values_list("id", flat=True).first()

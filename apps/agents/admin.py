@@ -20,7 +20,7 @@ from apps.web.forms import LinesField
 
 class ProjectsField(forms.ModelMultipleChoiceField):  # type: ignore[type-arg]
     def label_from_instance(self, obj: Project) -> str:
-        """Anyone can give a Project the name of another."""
+        """Show the id too, since Projects' names are not unique."""
         return f"{obj.name} ({obj.id})"
 
 

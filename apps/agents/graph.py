@@ -16,14 +16,14 @@ def around(task: Task) -> Diagram | None:
 
 
 def of(rows: QuerySet[Task], current: Task | None = None) -> Diagram | None:
-    """Of the newest of these Tasks. Those with no tie to another are left out."""
+    """A diagram of the newest of these Tasks, without those that are linked to no other."""
     tasks = {task.id: task for task in rows.only("title", "state", "parent", "attention_code", "session")[:MAX_NODES]}
     links = Task.depends_on.through.objects.filter(from_task__in=tasks, to_task__in=tasks)
-    ties = {(earlier, later): False for later, earlier in links.values_list("from_task", "to_task")}
-    ties |= {(task.parent_id, task.id): True for task in tasks.values() if task.parent_id in tasks}
-    tied = {task_id for tie in ties for task_id in tie}
-    boxes = {task.id: _box(task, task == current) for task in reversed(tasks.values()) if task.id in tied}
-    return diagram.lay_out(boxes, ties, "Tasks, each to the right of what it follows")
+    edges = {(earlier, later): False for later, earlier in links.values_list("from_task", "to_task")}
+    edges |= {(task.parent_id, task.id): True for task in tasks.values() if task.parent_id in tasks}
+    linked = {task_id for edge in edges for task_id in edge}
+    boxes = {task.id: _box(task, task == current) for task in reversed(tasks.values()) if task.id in linked}
+    return diagram.lay_out(boxes, edges, "Tasks, each to the right of what it follows")
 
 
 def _box(task: Task, current: bool) -> Box:

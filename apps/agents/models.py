@@ -27,7 +27,7 @@ def notification_id() -> str:
 
 
 class Harness(models.Model):
-    """Where an agent's program is on the server, and what it is started with."""
+    """An agent program on the server, and what it is started with."""
 
     class Protocol(models.TextChoices):
         CLAUDE = "claude", "Claude Code"
@@ -55,7 +55,7 @@ class Harness(models.Model):
 
 
 class Profile(models.Model):
-    """An agent, as a Project's Tasks use it."""
+    """An agent's configuration in a Project: its harness, model, role and limits."""
 
     class Role(models.TextChoices):
         WORKER = "worker"
@@ -98,7 +98,7 @@ class Profile(models.Model):
 
 
 class Preferences(models.Model):
-    """What a Project, or one of its Sessions, sets for its agents. Null inherits, and an empty value is a value."""
+    """A Project's or a Session's settings for its agents. Null inherits, while an empty value overrides."""
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="preferences")
     session = models.OneToOneField(Session, models.CASCADE, null=True, blank=True, related_name="+")
@@ -119,7 +119,7 @@ class Preferences(models.Model):
 
 
 class Task(models.Model):
-    """One agent's job, done in turns of one native conversation. With no profile, the agent is not ours to start."""
+    """One agent's job, done in turns of one conversation. With no profile, the agent connects by itself."""
 
     class State(models.TextChoices):
         BLOCKED = "blocked"
@@ -202,7 +202,7 @@ class Task(models.Model):
 
 
 class Closure(models.Model):
-    """A group, or with no group the whole Project, takes no more Tasks."""
+    """A record that a group, or with no group the whole Project, takes no more Tasks."""
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="closures")
     group = models.CharField(max_length=200, blank=True)
@@ -218,7 +218,7 @@ class Closure(models.Model):
 
 
 class Notification(models.Model):
-    """News for a Task. Its text is fixed, however often it has to be sent."""
+    """A message that tells a Task's agent of results. Its text is fixed, however often it has to be sent."""
 
     class State(models.TextChoices):
         PENDING = "pending"
@@ -245,7 +245,7 @@ class Notification(models.Model):
 
 
 class Turn(Leased):
-    """One message to the agent, and all that it does before it stops. A live turn is what holds a model slot."""
+    """One message to the agent, and all that it does before it stops. Each live turn holds a model slot."""
 
     class Purpose(models.TextChoices):
         PROMPT = "prompt", "The prompt"
@@ -302,7 +302,7 @@ class Turn(Leased):
 
 
 class Activity(models.Model):
-    """A message or a tool call of a turn, shortened for the timeline. No receipt rests on it."""
+    """A message or a tool call of a turn, shortened for the timeline. Receipts do not depend on it."""
 
     turn = models.ForeignKey(Turn, models.CASCADE, related_name="activities")
     tool = models.CharField(max_length=200, blank=True, help_text="Empty for a message.")
@@ -320,7 +320,7 @@ class Activity(models.Model):
 
 
 class Awaited(models.Model):
-    """Something that will post facts to a Task: an experiment, a campaign's attempt, or a sub-agent's Task."""
+    """Work whose result a Task awaits: an experiment, a campaign's attempt, or a sub-agent's Task."""
 
     class WakeOn(models.TextChoices):
         ANY = "any"
@@ -356,7 +356,7 @@ class Awaited(models.Model):
 
 
 class Marker(models.Model):
-    """A fresh word that went out with one read of a finished result, and nowhere else."""
+    """A random token that was sent with one read of a finished result. Seeing it again proves that it arrived."""
 
     digest = models.CharField(primary_key=True, max_length=64)
     awaited = models.ForeignKey(Awaited, models.CASCADE, related_name="markers")

@@ -1,4 +1,4 @@
-"""The settings dialog's draft. Like the other forms, it only gathers text for the shared arguments to check."""
+"""The forms of the settings dialog. They only gather text, which the shared arguments validate."""
 
 import re
 import shlex
@@ -46,7 +46,7 @@ class ConnectorRow(forms.Form):
 
 @dataclass(frozen=True)
 class Dialog:
-    """A draft starts from the effective values, so a Session that stops inheriting starts from its Project's."""
+    """What the dialog shows: the effective values, so a Session that stops inheriting starts from its Project's."""
 
     now: SettingsRecord
     rows: list[ConnectorRow]
@@ -60,7 +60,7 @@ def dialog(project: Project, session: Session | None = None) -> Dialog:
 
 
 def arguments(draft: QueryDict, *, inherits: bool) -> SettingsArguments:
-    """Only the settings that this person touched, so that saving undoes nobody's change to the others."""
+    """Parse the settings that this person touched. The others are left out, so that saving undoes nobody's change."""
     readers: dict[str, Callable[[], object]] = {
         "model": lambda: draft.get("model", "").strip(),
         "connectors": lambda: [_connector(draft, key, n) for n, key in enumerate(draft.getlist("connector"), 1)],

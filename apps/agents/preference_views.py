@@ -14,7 +14,7 @@ from apps.projects.models import Role
 
 @require_POST
 def save(request: HttpRequest, project_id: str = "", session_id: str = "") -> HttpResponse:
-    """A refusal is only its words: the draft stays in the browser, and typed credentials are never sent back."""
+    """Save the draft. A refusal is only JSON: the browser keeps the draft, and credentials are never sent back."""
     caller = caller_of(request)
     try:
         session = get_session(caller, session_id, Role.EDITOR) if session_id else None

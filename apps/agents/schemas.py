@@ -237,7 +237,7 @@ class ReceiptRecord(Document):
 
     @classmethod
     def of(cls, receipt: Receipt) -> Self:
-        """Of a row from `receipts.listed`."""
+        """Build it from a row of `receipts.listed`, which adds `counts`."""
         return cls(
             id=receipt.pk,
             source=receipt.source,

@@ -1,4 +1,4 @@
-"""A Task's story for its page: turns, and what happened between them."""
+"""The timeline on a Task's page: its turns, and what happened between them."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -29,7 +29,7 @@ _KINDS = (
 
 @dataclass(frozen=True)
 class Moment:
-    """One of the three is set."""
+    """An entry of the timeline: a turn, an event or a receipt."""
 
     at: datetime
     turn: Turn | None = None
@@ -46,7 +46,7 @@ class Timeline:
 
 
 def of(task: Task, page_number: str | None) -> Timeline:
-    """The first page has the newest turns. Within a page, time runs downwards."""
+    """One page of the timeline. The first has the newest turns, and each page is in chronological order."""
     newest = Activity.objects.order_by("-id")[:ACTIVITIES_SHOWN]
     turns = task.turns.order_by("-number").select_related("notification")
     turns = turns.prefetch_related(

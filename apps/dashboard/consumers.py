@@ -51,11 +51,11 @@ class Changes(AsyncJsonWebsocketConsumer):  # type: ignore[misc]
         await (self.accept() if await self._check() else self.close())
 
     async def dispatch(self, message: dict[str, str]) -> None:
-        """Channels would first tidy database connections, on one thread that every socket shares."""
+        """Handle notices directly. Channels would first close old connections, on a thread that all sockets share."""
         await (self.changed(message) if message["type"] == "changed" else super().dispatch(message))
 
     async def receive(self, *args: Any, **kwargs: Any) -> None:
-        """Pages only listen."""
+        """Ignore incoming messages: pages only listen."""
 
     async def changed(self, message: dict[str, str]) -> None:
         access_changed = message["kind"] in ("member.changed", "project.created")
@@ -65,12 +65,12 @@ class Changes(AsyncJsonWebsocketConsumer):  # type: ignore[misc]
             await self.send_json({"kind": message["kind"], "subject": message["subject"]})
 
     def _is_lab_news(self, message: dict[str, str]) -> bool:
-        """How the machines and platforms stand matters on every page, and the rest only in the settings."""
+        """Whether to pass on a lab-wide event. Only news of Runners and of platform trouble goes to all pages."""
         everywhere = message["kind"].startswith(("runner.", "platform.trouble"))
         return message["stream"] == LAB and (not self.target or everywhere)
 
     async def _close_once_refused(self) -> None:
-        """No event tells of a sign-out. This looks on a timer of its own, so that no notice waits for the database."""
+        """Recheck access on a timer, since a sign-out has no event, and notices must not wait for the database."""
         with contextlib.suppress(DatabaseError):
             while await asyncio.sleep(random.uniform(*RECHECK_SECONDS), True) and await self._check():
                 pass

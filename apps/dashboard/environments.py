@@ -26,7 +26,7 @@ WORKSPACES_SHOWN = 30
 
 @require_http_methods(["GET", "POST"])
 def page(request: HttpRequest) -> HttpResponse:
-    """Its forms post to the page itself, so that one that is refused keeps what was typed."""
+    """The environments page. Its forms post back to it, so that a refused one keeps what was typed."""
     caller, status = caller_of(request), 200
     runner = access.usable_runner(caller, request.GET.get("runner") or LOCAL)
     if request.method == "POST":
@@ -46,7 +46,7 @@ def page(request: HttpRequest) -> HttpResponse:
 
 @require_GET
 def revision(request: HttpRequest, revision_id: str) -> HttpResponse:
-    """Of a deleted environment too, since Executions name it."""
+    """A revision's page. It stays after its environment is deleted, since Executions refer to it."""
     row = access.revision_by_id(caller_of(request), revision_id)
     return render(request, "runners/revision.html", {"revision": row, "log": RevisionDetail.of(row).log})
 

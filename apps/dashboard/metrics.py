@@ -51,7 +51,7 @@ class Lab(Collector):
 
 class Metrics(APIView):
     def perform_content_negotiation(self, request: Request, force: bool = False) -> Any:
-        """A scraper accepts no JSON, which only a refusal is."""
+        """Ignore the Accept header. A scraper accepts no JSON, and only refusals are sent as JSON."""
         return super().perform_content_negotiation(request, force=True)
 
     @extend_schema(exclude=True)

@@ -1,4 +1,4 @@
-"""The only ways to fetch an experiment for someone."""
+"""Look up experiments for a caller, with access checks. Entry points fetch them in no other way."""
 
 from django.db.models import Prefetch, QuerySet
 
@@ -20,7 +20,7 @@ def visible_experiments(caller: Caller) -> QuerySet[Experiment]:
 
 
 def find_experiments(caller: Caller, **given: str | None) -> QuerySet[Experiment]:
-    """From one table: with a join, SQLite sorts every row to find the newest few."""
+    """The caller's experiments, filtered. It avoids a join, with which SQLite sorts every row for the newest few."""
     wanted = {name: storable(value) for name, value in given.items() if value}
     within = {field: wanted.pop(name) for name, field in (("project", "project"), ("session", "pk")) if name in wanted}
     rows = Experiment.objects.filter(session__in=access.visible_sessions(caller).filter(**within), **wanted)
@@ -46,7 +46,7 @@ def get_sweep(caller: Caller, project: Project, group: str) -> Sweep:
 
 
 def own_experiment(caller: Caller, experiment_id: str, task_id: str | None = None) -> Experiment:
-    """For an agent, who sees only what its own Task has submitted or registered."""
+    """Fetch an experiment for an agent, which sees only what its own Task has submitted or registered."""
     task = owner_of(caller, experiment_id, task_id)
     if experiment := task.experiments.filter(pk=experiment_id).select_related("resource__account").first():
         return experiment

@@ -29,12 +29,12 @@ from apps.runners.machines.health import Unreachable
 from apps.runners.models import LOCAL, Execution
 from apps.runners.running import executions, placement
 
-TIME_LIMIT_SECONDS = 1800  # nobody is told of its end, so it must have one
+TIME_LIMIT_SECONDS = 1800  # nobody is notified of a command, so it must not run for ever
 MAX_LIVE = 100  # in one Session
 
 
 def run(caller: Caller, session: Session, given: RunArguments, task: Task | None = None) -> Execution:
-    """With a Task, it runs within that Task's file scope."""
+    """Start a command, and wait briefly for its end. With a Task, it runs within that Task's file scope."""
     organise.session_for_work(caller, session.id)
     subject = task.id if task else session.id
     request = (f"{subject}:commands", given.request_id, given.model_dump(exclude={"wait_seconds"}))
@@ -63,7 +63,7 @@ def run(caller: Caller, session: Session, given: RunArguments, task: Task | None
 
 
 def run_for_platform(task: Task, command_id: str, job: Job, deadline: float) -> Printed:
-    """A platform's command that may outlast a reply. It then goes on as a plain command on the server's machine."""
+    """Run a platform's slow command as a plain command on the server's machine, so that it can outlast the reply."""
     _require_room(task.session_id)
     job["time_limit"], job["slight"] = TIME_LIMIT_SECONDS, True
     where = {"runner": LOCAL, "owner": task.session_id, "stream": task.project_id, "subject": task.id}
@@ -89,7 +89,7 @@ def get_command(caller: Caller, command_id: str, role: Role = Role.VIEWER) -> Ex
 
 
 def wait_briefly(command: Execution, seconds: float) -> Execution:
-    """While its machine is away, it is given as it was last seen."""
+    """Start the command if it is new, and wait for its end. If its machine is unreachable, return it as last seen."""
     deadline = deadlines.deadline(seconds)
 
     def has_ended() -> bool:
@@ -111,7 +111,7 @@ def cancel(caller: Caller, command_id: str) -> Execution:
 
 
 def scan() -> None:
-    """For those whose sender died, or whose machine went away, between storing and starting."""
+    """Enqueue commands that were stored and never started, because their sender died or their machine went away."""
     stalled = Execution.objects.filter(state=Execution.State.NEW, created_at__lt=timezone.now() - timedelta(seconds=5))
     queue.enqueue_due("experiments.command", stalled.filter(id__startswith="cmd_"))
 

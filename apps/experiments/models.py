@@ -33,7 +33,7 @@ class Policy(models.Model):
 
 
 class Setup(models.Model):
-    """What staff have set for a platform. One with no row has its defaults."""
+    """A platform's settings, as staff have set them. A platform with no row has its defaults."""
 
     name = models.CharField(primary_key=True, max_length=40)
     enabled = models.BooleanField(default=True, help_text="When it is off, what it runs already is still watched.")
@@ -54,7 +54,7 @@ class Setup(models.Model):
 
 
 class Account(Leased):
-    """Who we are on a platform. Its lease keeps queries to one at a time."""
+    """An account on a platform. Its lease allows one poll at a time."""
 
     platform = models.CharField(max_length=40)
     name = models.CharField(max_length=200)
@@ -72,7 +72,7 @@ class Account(Leased):
 
 
 class Resource(models.Model):
-    """One thing on a platform. If we created it, this is also its usage record."""
+    """A job or a service on a platform. If we created it, this is also its usage record."""
 
     id = models.CharField(primary_key=True, max_length=32, default=resource_id, editable=False)
     project = models.ForeignKey(Project, models.PROTECT, related_name="resources", db_index=False)
@@ -135,7 +135,7 @@ class Resource(models.Model):
 
     @property
     def hours_used(self) -> float | None:
-        """An array's elements each count. It is not known of one that ran wholly between two polls."""
+        """The hours run, summed over an array's elements. None if it ran wholly between two polls."""
         end = (self.ended_at or timezone.now()).timestamp()
         if self.elements:
             running = (group["count"] * (end - group["since"]) for group in self.elements if group["since"])
@@ -145,11 +145,11 @@ class Resource(models.Model):
 
 
 class Experiment(models.Model):
-    """A Task's interest in a resource."""
+    """A Task's submission or registration of a resource, and its result. Several can share one resource."""
 
     id = models.CharField(primary_key=True, max_length=32, default=experiment_id, editable=False)
     task = models.ForeignKey(Task, models.PROTECT, related_name="experiments", db_index=False)
-    # Its Task's. Lists filter and count by it, which through a join would take as long as the lab's past.
+    # Copied from the Task, so that lists need no join.
     session = models.ForeignKey(Session, models.PROTECT, related_name="+", editable=False, db_index=False)
     resource = models.ForeignKey(Resource, models.PROTECT, related_name="experiments")
     run_id = models.CharField(max_length=200, help_text="The request id, which its completion file must hold.")

@@ -1,4 +1,4 @@
-"""The form for a platform's set-up. Its own settings each give a field."""
+"""The form for a platform's set-up, with a field for each of the platform's own settings."""
 
 from typing import Any
 

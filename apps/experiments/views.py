@@ -52,7 +52,7 @@ def experiment(request: HttpRequest, experiment_id: str) -> HttpResponse:
         "cheap_log": (cheap := settle.has_cheap_log(resource)),
         "log": settle.log_tail(resource, settle.LONG_TAIL) if cheap else _log_at_ending(experiment),
         "stoppable": resource.status not in ENDED,
-        "in_doubt": stop.is_in_doubt(experiment),
+        "may_abandon": stop.is_unknown(experiment),
         "events": Event.objects.filter(subject=experiment.id).order_by("-id")[:SHOWN][::-1],
         "receipts": receipts.listed(task.receipts.filter(results__target_id=experiment.id))[:SHOWN],
         "may_edit": may(caller, task.project, Role.EDITOR),
@@ -83,7 +83,7 @@ def log(request: HttpRequest, experiment_id: str) -> HttpResponse:
 
 @require_GET
 def answer(request: HttpRequest, experiment_id: str, event_id: int) -> HttpResponse:
-    """The platform's own words behind a change."""
+    """The platform's raw answer behind a change of status."""
     experiment = access.get_experiment(caller_of(request), experiment_id)
     event = Event.objects.filter(subject=experiment.id, pk=event_id).first()
     if event is None or not event.data.get("evidence"):

@@ -9,7 +9,7 @@ from apps.ledger.work import WorkKind
 
 
 class Experiments(WorkKind):
-    """A Task awaits an experiment. Executions are owned by its resource."""
+    """The hooks for experiments, which Tasks await, and for their resources, which own Executions."""
 
     def execution_changed(self, owner_id: str, *, ended: bool) -> None:
         from apps.experiments.lifecycle import watch
@@ -27,7 +27,7 @@ class Experiments(WorkKind):
         return settle.progress(work_id)
 
     def left_running(self, task_id: str) -> Iterable[str]:
-        """A service goes on after its experiments have ended. The first of them stands for it."""
+        """The services that outlive their experiments, each by the id of its first experiment."""
         own = Experiment.objects.filter(task=task_id, resource__in=_watched())
         ended = own.exclude(resource__in=own.filter(status__in=LIVE).values("resource"))
         return dict(ended.order_by("-created_at").values_list("resource", "id")).values()
@@ -44,5 +44,5 @@ class Experiments(WorkKind):
 
 
 def _watched() -> QuerySet[Resource]:
-    """One that is no longer watched keeps its last status for ever, and so must hold nothing."""
+    """The live resources that are still polled. Any other keeps its last status for ever, so must block nothing."""
     return Resource.objects.filter(status__in=LIVE, due_at__isnull=False).order_by()

@@ -46,9 +46,9 @@ class Acp(i.Driver):
     def open(self) -> None:
         if self.opened:
             return
-        able = self.pipe.call("initialize", protocolVersion=1, clientCapabilities={}).get("agentCapabilities", {})
-        resumes = "resume" in able.get("sessionCapabilities", {})
-        if not able.get("mcpCapabilities", {}).get("http") or not (resumes or able.get("loadSession")):
+        supported = self.pipe.call("initialize", protocolVersion=1, clientCapabilities={}).get("agentCapabilities", {})
+        resumes = "resume" in supported.get("sessionCapabilities", {})
+        if not supported.get("mcpCapabilities", {}).get("http") or not (resumes or supported.get("loadSession")):
             raise i.TurnFailed("This agent cannot both use an MCP server over HTTP and resume a session.")
         servers = [_entry(server) for server in self.launch.servers]
         place = {"cwd": self.launch.directory, "mcpServers": servers}
@@ -73,7 +73,7 @@ class Acp(i.Driver):
             self.pipe.call("session/set_config_option", sessionId=self.conversation, **choice)
 
     def answering(self, text: str) -> Iterator[i.Event]:
-        """The agent has begun to answer the text."""
+        """Hook for subclasses, called whenever the agent's output shows that it is answering the text."""
         return iter(())
 
     def ended(self, result: Message) -> Iterator[i.Event]:
@@ -84,7 +84,7 @@ class Acp(i.Driver):
             raise i.TurnFailed(f"The turn stopped with {result['stopReason']}.")
 
     def name(self, title: str) -> tuple[str, str]:
-        """Agents title their calls as they like, so here no call is known to be of one of our tools."""
+        """Split a call's title into server and tool. ACP titles are free text, so by default no server is known."""
         return "", title
 
     def _call(self, update: Message, calls: dict[str, Message]) -> Iterator[i.Event]:

@@ -34,12 +34,12 @@ class Claude(i.Driver):
         return launch.spawn(arguments, {"CLAUDE_CONFIG_DIR": str(launch.home / ".claude"), "DISABLE_AUTOUPDATER": "1"})
 
     def turn(self, text: str) -> Iterator[i.Event]:
-        # A fresh uuid for each try: one that it has seen is echoed, and never reaches the model.
+        # A fresh uuid for each try: Claude Code echoes a message whose uuid it has seen, and never passes it on.
         sent = str(uuid.uuid4())
         message = {"role": "user", "content": text}
         self.pipe.send({"type": "user", "uuid": sent, "client_composed": True, "message": message})
         calls: dict[str, Message] = {}
-        taken = False
+        accepted = False
         while True:
             event = self.pipe.receive()
             kind, conversation = event.get("type"), event.get("session_id", "")
@@ -50,12 +50,12 @@ class Claude(i.Driver):
                 _require_our_servers(event)
             elif kind == "user" and event.get("isReplay"):
                 if event.get("uuid") == sent:
-                    taken = True
+                    accepted = True
                     heard = i.text_of(event["message"]["content"])
                     yield i.Heard("native_event", conversation, heard, {"message": sent})
             elif kind in ("assistant", "user") and not event.get("error"):
                 yield from _blocks(event, calls)
-            elif kind == "result" and (taken or event.get("is_error")):  # else it ends a turn that it began itself
+            elif kind == "result" and (accepted or event.get("is_error")):  # else the turn was not ours
                 yield from _result(event)
                 return
 

@@ -47,7 +47,7 @@ class Codex(i.Driver):
             raise
 
     def _exec_turn(self, text: str) -> Iterator[i.Event]:
-        """It shows no user message, so the thread's own history is the proof."""
+        """Run a turn with `codex exec`. It prints no user message, so proof comes from the thread's transcript."""
         sessions = self.launch.home / "sessions"
         before = rollout.length(sessions, self.conversation) if self.conversation else 0
         self.pipe.write(text.encode(), last=True)
@@ -98,7 +98,7 @@ class Codex(i.Driver):
 
 
 def _entry(server: i.Server, number: int, environment: dict[str, str]) -> dict[str, Any]:
-    """Credentials go by the environment, since anyone on the machine can read a process's arguments."""
+    """An MCP server's config. Credentials go into `environment`, since anyone can read a process's arguments."""
     entry: dict[str, Any] = {"default_tools_approval_mode": "approve"}
     entry["required"] = server.name in i.OUR_SERVERS
     if not server.url:
@@ -118,7 +118,7 @@ def _toml(value: Any) -> str:
 
 
 def _item(conversation: str, item: Message, *, native_id: bool) -> Iterator[i.Event]:
-    """The two commands spell the same items differently."""
+    """The events for a completed item. `exec` and `app-server` spell the same items differently."""
     kind, failed = item["type"].replace("_", "").lower(), item.get("status") != "completed"
     if kind == "agentmessage":
         yield i.Said(item["text"])

@@ -30,7 +30,7 @@ class Dsh(i.Driver):
         yield i.Opened(self.conversation)
         self.pipe.ask("session/prompt", sessionId=self.conversation, contentBlocks=[{"type": "text", "text": text}])
         calls: dict[str, Message] = {}
-        taken = False
+        accepted = False
         for message in self.pipe.listen():
             params = message.get("params", {})
             if message.get("method") != "session.event" or params["sessionId"] != self.conversation:
@@ -39,9 +39,9 @@ class Dsh(i.Driver):
             if self.position is not None and number <= self.position:
                 raise i.ConversationLost(f"Its history ends before event {number}, and had reached {self.position}.")
             if kind == "user/message" and data["source"]["kind"] == "user":
-                taken = True
+                accepted = True
                 yield i.Heard("native_event", self.conversation, i.text_of(data["content"]), {"sequence": number})
-            elif kind == "turn/end" and (taken or data["reason"]["kind"] != "completed"):
+            elif kind == "turn/end" and (accepted or data["reason"]["kind"] != "completed"):
                 _require_success(data["reason"])
                 self.position = number
                 yield i.Reached(number)
@@ -56,7 +56,7 @@ class Dsh(i.Driver):
         if not self.conversation:
             self.conversation = f"session-{secrets.token_hex(16)}"
             return
-        # A prompt to an id that it does not know would start a conversation, so it has to be resumed first.
+        # DSH starts a new conversation when it is prompted with an unknown id, so resume explicitly first.
         try:
             self.pipe.call("session/resume", sessionId=self.conversation)
         except RpcError as error:

@@ -1,4 +1,4 @@
-"""What a harness's driver is given, and what it reports."""
+"""The driver interface: what a harness's driver is given, and the events that it reports."""
 
 import json
 from abc import ABC, abstractmethod
@@ -12,7 +12,7 @@ from apps.agents.harnesses.pipe import Pipe
 TASK_SERVER = "sciencediscovery"
 EXPERIMENT_SERVER = "scienceevolve-sii"
 OUR_SERVERS = (TASK_SERVER, EXPERIMENT_SERVER)
-BUSY = (429, 529)  # a model API's "later, please"
+BUSY = (429, 529)  # the HTTP statuses with which a model's API asks to retry later
 
 
 @dataclass(frozen=True)
@@ -37,23 +37,23 @@ class Launch:
     roots: Sequence[str]  # the folders besides its directory that it may read
     writable: Sequence[str]  # those of them that it may also change, which Skills are not
     unrestricted: bool  # the file scope is yolo
-    sandboxed: bool  # by us, so that a sandbox of the harness's own would only be in the way
+    sandboxed: bool  # it runs in our sandbox, so the harness should switch its own off
     resident: bool
     conversation: str  # empty for a new one
     position: int | None
-    spawn: Callable[[Sequence[str], Mapping[str, str]], Pipe]  # with more arguments and more variables
+    spawn: Callable[[Sequence[str], Mapping[str, str]], Pipe]  # starts it, given extra arguments and variables
 
 
 @dataclass(frozen=True)
 class Opened:
-    """The conversation that the harness really has."""
+    """The harness has opened or resumed this conversation."""
 
     conversation: str
 
 
 @dataclass(frozen=True)
 class Heard:
-    """A user message, as the harness itself shows it."""
+    """The harness shows that this user message is in the conversation."""
 
     source: Literal["native_event", "native_session_history"]
     conversation: str
@@ -82,7 +82,7 @@ class Said:
 
 @dataclass(frozen=True)
 class Used:
-    """Cached tokens are among the input ones."""
+    """Token usage. The input tokens include the cached ones."""
 
     input_tokens: int
     cached_tokens: int
@@ -141,7 +141,7 @@ class Driver(ABC):
 
 
 def split_tool(name: str, prefix: str, separator: str) -> tuple[str, str]:
-    """Our server and its tool, from the harness's name for the two. Any other tool keeps its whole name."""
+    """Split a harness's tool name into one of our servers and its tool. Any other tool keeps its whole name."""
     for server in OUR_SERVERS:
         if name.startswith(start := f"{prefix}{server}{separator}"):
             return server, name.removeprefix(start)
@@ -149,7 +149,7 @@ def split_tool(name: str, prefix: str, separator: str) -> tuple[str, str]:
 
 
 def text_of(content: Any) -> str:
-    """Of a string, or of content blocks."""
+    """The text of a message's content, which is a string or a list of blocks."""
     if isinstance(content, list):
         return "\n".join(block["text"] for block in content if isinstance(block.get("text"), str))
     return content if isinstance(content, str) else ""

@@ -56,7 +56,7 @@ class OpenCode(Acp):
                 yield i.Heard("native_session_history", info["sessionID"], text, place)
 
     def ended(self, result: Message) -> Iterator[i.Event]:
-        """The usage in ACP's result is that of the last model call only."""
+        """Report usage from the HTTP server, since ACP's result covers only the last model call."""
         tokens = self._get("")["tokens"]
         cached = tokens["cache"]["read"]
         fresh = tokens["input"] + tokens["cache"]["write"]
@@ -67,7 +67,7 @@ class OpenCode(Acp):
         return i.split_tool(title, "", "_")
 
     def allows(self, call: Message) -> bool:
-        """It asks only about what its settings do not allow."""
+        """Refuse every request: OpenCode asks only about what its settings do not allow."""
         return False
 
     def _get(self, path: str, **query: Any) -> Any:

@@ -1,4 +1,4 @@
-"""A running harness, spoken to in lines of JSON."""
+"""A harness's process, with JSON lines on its standard streams."""
 
 import contextlib
 import itertools
@@ -19,7 +19,7 @@ Message = dict[str, Any]
 
 
 class Gone(Exception):
-    """The process has ended, or is no longer making sense."""
+    """The process has ended, or its output cannot be read."""
 
 
 class RpcError(Exception):
@@ -27,7 +27,7 @@ class RpcError(Exception):
 
 
 class Pipe:
-    """One thread serves all three streams, so that neither side can block the other."""
+    """Non-blocking I/O on a process's three streams, from one thread, so that neither side can block the other."""
 
     def __init__(self, process: subprocess.Popen[bytes], kill_all: Callable[[], None]) -> None:
         assert process.stdin and process.stdout and process.stderr  # noqa: PT018
@@ -67,18 +67,18 @@ class Pipe:
         return self._messages.popleft()
 
     def ask(self, method: str, **params: Any) -> int:
-        """Send a JSON-RPC request, and give its id."""
+        """Send a JSON-RPC request, and return its id."""
         request_id = next(self._ids)
         self.send({"jsonrpc": "2.0", "id": request_id, "method": method, "params": params})
         return request_id
 
     def call(self, method: str, **params: Any) -> Any:
-        """A JSON-RPC request's result. What comes meanwhile is dropped."""
+        """Send a JSON-RPC request, and wait for its result. Other messages are dropped meanwhile."""
         request_id = self.ask(method, **params)
         return next(message["result"] for message in self.listen() if message.get("id") == request_id)
 
     def listen(self, answer: Callable[[Message], Any] = lambda request: None) -> Iterator[Message]:
-        """JSON-RPC notifications and results. A request to us is refused, unless `answer` has a result for it."""
+        """Yield JSON-RPC notifications and results. A request to us is refused, unless `answer` has a result."""
         while True:
             message = self.receive()
             if "method" in message and "id" in message:
@@ -92,7 +92,7 @@ class Pipe:
                 yield message
 
     def idle(self) -> bool:
-        """Between turns: drop what it prints, so that it never blocks on a full pipe. False once it is gone."""
+        """Discard output between turns, so that the process never blocks on a full pipe. False once it has ended."""
         try:
             self._pump(0)
         except Gone:
@@ -101,16 +101,16 @@ class Pipe:
         return self.alive
 
     def close(self, grace_seconds: float) -> None:
-        """Let it write out its history for so many seconds, then end it and all that it started."""
-        self._forget(self._stdin)
+        """Give the process time to write its history, then kill it and all that it started."""
+        self._close_stream(self._stdin)
         deadline = time.monotonic() + grace_seconds
         with contextlib.suppress(Gone):
             while self._selector.get_map() and time.monotonic() < deadline:
                 self._pump(0.05)
                 self._messages.clear()
         self._kill_all()
-        self._forget(self._stdout)
-        self._forget(self._stderr)
+        self._close_stream(self._stdout)
+        self._close_stream(self._stderr)
         self._selector.close()
         with contextlib.suppress(subprocess.TimeoutExpired):  # it may be queueing for a lock
             self._process.wait(10)
@@ -122,11 +122,11 @@ class Pipe:
             if key.fileobj is self._stdin:
                 self._flush()
             elif not (chunk := os.read(key.fd, 2**18)):
-                self._forget(key.fileobj)
+                self._close_stream(key.fileobj)
             elif key.fileobj is self._stderr:
                 self._errors = (self._errors + chunk)[-ERROR_BYTES:]
             else:
-                self._take(chunk)
+                self._parse(chunk)
 
     def _flush(self) -> None:
         try:
@@ -138,7 +138,7 @@ class Pipe:
             if self._last_write:
                 self._stdin.close()
 
-    def _take(self, chunk: bytes) -> None:
+    def _parse(self, chunk: bytes) -> None:
         self._unread += chunk
         if b"\n" in chunk:
             *lines, self._unread = self._unread.split(b"\n")
@@ -149,7 +149,7 @@ class Pipe:
         if len(self._unread) > MAX_LINE:
             raise Gone("It printed a line of more than 64 MiB.")
 
-    def _forget(self, stream: Any) -> None:
+    def _close_stream(self, stream: Any) -> None:
         if not stream.closed:
             with contextlib.suppress(KeyError):
                 self._selector.unregister(stream)

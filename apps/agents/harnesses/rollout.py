@@ -1,4 +1,4 @@
-"""A bounded, read-only look into one Codex thread's own transcript. Anything doubtful proves nothing."""
+"""Find a user message in a Codex thread's transcript. Reads are bounded, and any irregularity means no match."""
 
 import contextlib
 import hashlib
@@ -55,7 +55,7 @@ def _time_of_user_message(line: bytes, text: str) -> str | None:
 
 
 def _locate(sessions: Path, thread: str) -> Path:
-    """Files lie in folders by day. A version 7 UUID holds its own time, so only the days around that are listed."""
+    """The thread's transcript. Folders are by day, and a version 7 UUID holds its time, so only three are listed."""
     found, seen = [], 0
     for folder in _days(sessions, thread):
         with contextlib.suppress(FileNotFoundError), os.scandir(folder) as entries:

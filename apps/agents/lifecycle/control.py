@@ -15,7 +15,7 @@ LIMITS = ("max_turns", "max_tokens", "work_unfinished")
 
 
 def pause(caller: Caller, task: Task) -> None:
-    """A running turn goes on to its end. No further one starts."""
+    """Pause a Task. A running turn goes on to its end, and no further one starts."""
     access.require(caller, task.project, Role.EDITOR)
     with state.changing(task):
         _require_own_agent(task)
@@ -23,7 +23,7 @@ def pause(caller: Caller, task: Task) -> None:
 
 
 def resume(caller: Caller, task: Task, arguments: ResumeArguments) -> None:
-    """With a message, this also wakes a Task that is waiting."""
+    """Resume a paused Task. With a message, this also wakes a Task that is waiting."""
     access.require(caller, task.project, Role.EDITOR)
     with state.changing(task):
         _require_own_agent(task)
@@ -36,10 +36,10 @@ def resume(caller: Caller, task: Task, arguments: ResumeArguments) -> None:
 
 
 def cancel(caller: Caller, task: Task) -> None:
-    """Its turn is stopped, and its sub-agents are cancelled. Its experiments go on."""
+    """Cancel a Task and its sub-agents, and stop its turn. Its experiments go on."""
     access.require(caller, task.project, Role.EDITOR)
     with state.changing(task):
-        if task.has_ended and (task.queued_at or scheduler.live_turn(task)):  # its agent is still at its last words
+        if task.has_ended and (task.queued_at or scheduler.live_turn(task)):  # its last turn is not over
             task.queued_at = None
             task.turns.filter(state__in=Turn.LIVE).update(stop_asked=True)
             state.record(task, "turn.stop_asked", caller)
@@ -51,7 +51,7 @@ def cancel(caller: Caller, task: Task) -> None:
 
 
 def close_resident(caller: Caller, task: Task) -> None:
-    """The process ends once its turn has. Later turns resume the conversation in a process each."""
+    """End a resident's process after its turn. Each later turn resumes the conversation in a new process."""
     access.require(caller, task.project, Role.EDITOR)
     with state.changing(task):
         _require_own_agent(task)
@@ -60,7 +60,7 @@ def close_resident(caller: Caller, task: Task) -> None:
 
 
 def redeliver(caller: Caller, notification: Notification) -> None:
-    """Now, and with a fresh count of tries."""
+    """Send a notification again now, with a fresh count of tries."""
     task = notification.task
     access.require(caller, task.project, Role.EDITOR)
     with state.changing(task):
@@ -70,7 +70,7 @@ def redeliver(caller: Caller, notification: Notification) -> None:
 
 
 def abandon(caller: Caller, notification: Notification) -> None:
-    """Gives up this text. The results in it stay unreceived, so they go into a new notification."""
+    """Give up a notification. The results in it stay unreceived, so they go into a new one."""
     task = notification.task
     access.require(caller, task.project, Role.EDITOR)
     with state.changing(task):

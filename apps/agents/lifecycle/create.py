@@ -23,7 +23,7 @@ MAX_OPEN = 20_000  # in one Project
 
 
 def create_task(caller: Caller, session: Session, arguments: TaskArguments, *, after: Task | None = None) -> Task:
-    """With `after`, it takes over that Task's directory."""
+    """Create a Task for one of our agents. With `after`, the new Task takes over that Task's directory."""
     organise.session_for_work(caller, session.id)
 
     def store() -> requests.Receipt:
@@ -128,7 +128,7 @@ def _in_project(caller: Caller, session: Session, task_id: str) -> Task:
 
 
 def _refuse_deadlock(task: Task, earlier: list[Task]) -> None:
-    """A parent waits for its sub-agents, so none of them may wait for it, by any way round."""
+    """Refuse a sub-agent that would wait for an ancestor, even indirectly, since a parent waits for its sub-agents."""
     ancestors, ancestor = [], task.parent
     while ancestor:
         ancestors.append(ancestor.id)

@@ -1,4 +1,4 @@
-"""The four ways for a Task to end well. Each passes the gate first, in the transaction that would end it."""
+"""The four ways for an agent to end its Task. Each passes the gate first, in the transaction that ends the Task."""
 
 import contextlib
 from collections.abc import Iterator
@@ -72,7 +72,7 @@ def _close(caller: Caller, task: Task, arguments: CompleteArguments, group: str)
     with _through_gate(caller, task, arguments):
         rest = task.project.tasks.exclude(state__in=Task.ENDED).exclude(pk=task.pk)
         at_work = Awaited.objects.filter(task=OuterRef("pk"), finished_at=None)
-        rest = rest.filter(Q(standing=False) | Exists(at_work))  # a standing one never ends
+        rest = rest.filter(Q(standing=False) | Exists(at_work))  # a Task for experiments by hand never ends
         if ids := list((rest.filter(group=group) if group else rest).values_list("id", flat=True)[: gate.MAX_NAMED]):
             message = f"These Tasks have not ended: {', '.join(ids)}. Call finish_task to end only your own."
             raise Conflict("tasks_unfinished", message, ids=ids)

@@ -1,4 +1,4 @@
-"""Why a Task may not finish yet."""
+"""The gate: the checks that keep a Task from finishing while work or results are outstanding."""
 
 from django.db.models import Q
 
@@ -40,7 +40,7 @@ def check(task: Task) -> None:
 
 
 def let_proof_arrive(task: Task, turn_id: str | None) -> None:
-    """An agent's next call can overtake the harness's event for what it was just told. Call this with no lock held."""
+    """Wait briefly for receipts, since an agent's call can overtake its harness's event. Call with no lock held."""
     turn = Turn.objects.filter(pk=turn_id).select_related("notification").first()
     if turn is None or receipts.may_echo(task):
         return

@@ -1,4 +1,4 @@
-"""The periodic scan of Tasks: all that a lost message or a dead process has left undone, and all that is due."""
+"""The periodic scan of Tasks. It does what is due, and what a lost message or a dead process has left undone."""
 
 import logging
 from datetime import timedelta

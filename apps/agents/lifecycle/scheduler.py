@@ -1,4 +1,4 @@
-"""What a Task does next. Whoever changes a fact about a Task calls `reschedule`, while it is locked."""
+"""Decide what a Task does next. Code that changes a Task calls `reschedule`, while the Task is locked."""
 
 from datetime import datetime, timedelta
 from typing import Any
@@ -45,7 +45,7 @@ def reschedule(task: Task) -> None:
     elif obligation := work.obligation(task.id):
         message = f"The agent stopped before it had finished {obligation.title!r}, and a reminder did not help."
         state.ask_for_person(task, "work_unfinished", f"{message} Resume it, with a message if need be, or cancel it.")
-    else:  # reminded once, it has stopped again with nothing in the gate's way
+    else:  # the agent was reminded once, and has stopped again with nothing outstanding
         end(task, State.COMPLETED, task.handoff, how="its last message")
 
 
@@ -55,7 +55,7 @@ def dispatch() -> None:
 
 
 def purpose(task: Task, watched: list[waking.Watch]) -> Turn.Purpose | None:
-    """What its next turn would be for, if it needs one."""
+    """The purpose of the Task's next turn, or None if it needs none."""
     done = set(task.turns.filter(state=Turn.State.ENDED).values_list("purpose", flat=True))
     last = task.turns.only("state", "purpose", "number", "task").last()
     if not done:
@@ -72,7 +72,7 @@ def purpose(task: Task, watched: list[waking.Watch]) -> Turn.Purpose | None:
 
 
 def watches(task: Task) -> list[waking.Watch]:
-    """What it requires or has deferred on, and has not received."""
+    """The work that the Task requires or has deferred on, and whose result it has not received."""
     rows = receipts.unreceived(task).filter(Q(required=True) | Q(deferral__isnull=False)).defer("facts")
     return [
         waking.Watch(
@@ -102,7 +102,7 @@ def pending_notification(task: Task) -> Notification | None:
 
 
 def record_result(target_id: str, status: str, *, failed: bool, facts: dict[str, Any]) -> None:
-    """A thing has ended. Call this in the transaction that ends it. Its first result is the one that stands."""
+    """Record the result of awaited work, in the transaction that ends the work. Only the first result counts."""
     for task in Task.objects.filter(awaited__target_id=target_id, awaited__finished_at=None):
         with state.changing(task):
             unfinished = task.awaited.filter(target_id=target_id, finished_at=None)
@@ -132,7 +132,7 @@ def abandon_notifications(task: Task) -> None:
 
 
 def _may_wake(ended: Awaited) -> bool:
-    """So that the endings of a large sweep do not each look at all of it."""
+    """Whether this result could wake its Task. It spares a large sweep a full `reschedule` for each result."""
     if ended.deferral is None:
         return ended.required
     urgent = ended.wake_on == Awaited.WakeOn.ANY or (ended.wake_on == Awaited.WakeOn.FIRST_FAILURE and ended.failed)
@@ -161,7 +161,7 @@ def _begin_turn(task: Task) -> None:
     profile, task.queued_at = task.profile, None
     assert profile
     needed = Purpose.WRAP_UP if task.has_ended else purpose(task, watches(task))
-    if needed is None:  # what it queued for has gone away
+    if needed is None:  # the reason for which it was queued no longer holds
         reschedule(task)
         return
     turn = Turn.objects.create(

@@ -1,4 +1,4 @@
-"""A Task's file scope: which paths it may name to us, and what its sandbox shows."""
+"""A Task's file scope: which paths its agent may pass to our tools, and what its sandbox shows."""
 
 import os
 import stat
@@ -19,7 +19,7 @@ from apps.runners.running import isolation
 
 
 def roots(task: Task) -> list[str]:
-    """The granted folders that it may write in."""
+    """The granted folders that the Task may write in."""
     if task.file_scope == Profile.FileScope.WORKSPACE:
         return []
     granted = list(GrantedRoot.objects.filter(project=task.project_id, read_only=False).values_list("path", flat=True))
@@ -33,7 +33,7 @@ def read_only_roots(task: Task) -> list[str]:
 
 
 def resolve(task: Task, path: str, *, own_only: bool = False) -> Path:
-    """A relative path starts in the Task's directory. The same holds for a source and for a target."""
+    """The full path, or Forbidden if the Task may not use it. A relative path starts in the Task's directory."""
     own, full = Path(task.directory), Path(task.directory, path)
 
     def refuse(why: str) -> Forbidden:
@@ -65,7 +65,7 @@ def resolve(task: Task, path: str, *, own_only: bool = False) -> Path:
 
 
 def to_copy(task: Task, named: list[str], *, reading: bool) -> list[str]:
-    """The full paths of a push, which only reads them, or of a pull."""
+    """Resolve the paths of a push (`reading`) or of a pull."""
     full = [Path(os.path.realpath(Path(task.directory, path))) for path in named]
     return [
         str(real if reading and workspace.is_for_reading(task.session, real) else resolve(task, path))
@@ -74,7 +74,7 @@ def to_copy(task: Task, named: list[str], *, reading: bool) -> list[str]:
 
 
 def refuse_private(directory: Path) -> None:
-    """Even at the console: whoever works in a folder can write to all of it."""
+    """Refuse a directory that overlaps the server's state, even at the console: work can write to all of it."""
     if isolation.touches_private(directory):
         raise Forbidden(
             "path_not_allowed", f"{directory} holds, or lies in, the server's own state or keys. Name another."
@@ -82,7 +82,7 @@ def refuse_private(directory: Path) -> None:
 
 
 def require_usable(task: Task) -> None:
-    """Before any code runs there."""
+    """Refuse a Task whose directory is no longer granted. Call this before any code runs there."""
     writable = task.project.roots.filter(read_only=False)
     if task.in_granted_root and not any(Path(task.directory).is_relative_to(root.path) for root in writable):
         raise Conflict(
@@ -97,13 +97,13 @@ def sandbox(task: Task, runner: str, shown: Iterable[str] = (), *, may_confirm: 
 
 
 def admit(task: Task, runner: str = LOCAL) -> bool:
-    """Whether its code gets a sandbox there. Refuses where its creator may not run code without one."""
+    """Whether the Task's code gets a sandbox on the Runner. Refuses if there is none, and its creator needs one."""
     steered_in = task.project_id if task.profile_id else None
     return isolation.admit(Caller(task.created_by), runner, steered_in=steered_in)
 
 
 def other_directories(task: Task, folders: list[str]) -> list[str]:
-    """Of the other Tasks that work in these folders, or in those that it may read."""
+    """The directories of other Tasks that lie in these folders or in the read-only ones, for a sandbox to hide."""
     folders, usual = [*folders, *read_only_roots(task)], f"{task.session.workspace}/tasks"
     others = _unrelated_tasks(task).filter(private_paths.below("directory", folders)).order_by()
     named = others.exclude(directory__startswith=f"{usual}/").values_list("directory", flat=True).distinct()
@@ -114,12 +114,12 @@ def other_directories(task: Task, folders: list[str]) -> list[str]:
 
 
 def _unrelated_tasks(task: Task) -> QuerySet[Task]:
-    """A parent sees its sub-agents' folders, since they are where its results are."""
+    """The Tasks whose directories this one may not see. A parent sees its sub-agents', which hold its results."""
     return _tasks_elsewhere(task).exclude(parent__isnull=False, directory__startswith=f"{task.directory}/")
 
 
 def _tasks_elsewhere(task: Task) -> QuerySet[Task]:
-    """A workspace or a granted folder is nobody's own, even if a Task works at the top of it. Nor is a person's."""
+    """The Tasks that own another directory. Nobody owns a workspace, a granted folder or a standing Task's."""
     return Task.objects.filter(standing=False).exclude(
         directory__in=[task.directory, str(task.session.workspace), *roots(task)]
     )

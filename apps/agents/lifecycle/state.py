@@ -1,4 +1,4 @@
-"""The one lock under which a Project's Tasks change, and the one way in which a Task's state does."""
+"""Locking and state transitions. All of a Project's Tasks change under one lock."""
 
 import contextlib
 from collections.abc import Iterator
@@ -17,13 +17,13 @@ from apps.schemas import storable
 
 
 def lock_project(project_id: str) -> None:
-    """Tasks wake and release each other, so with a lock for each they could deadlock."""
+    """Lock all of a Project's Tasks. They wake and release each other, so a lock for each could deadlock."""
     Project.objects.select_for_update(no_key=True).values("pk").get(pk=project_id)
 
 
 @contextlib.contextmanager
 def changing(task: Task) -> Iterator[None]:
-    """A transaction in which the Task is fresh, and stays so. It is saved at the end."""
+    """A transaction that locks and reloads the Task, and saves it at the end."""
     with transaction.atomic():
         lock_project(task.project_id)
         task.refresh_from_db()
@@ -51,7 +51,7 @@ def move(task: Task, state: Task.State, by: Caller | None = None, **data: Any) -
 
 
 def ask_for_person(task: Task, code: str, message: str) -> None:
-    """Stop the Task until someone resumes it. It keeps its conversation and all that it awaits."""
+    """Pause the Task until someone resumes it. It keeps its conversation and all that it awaits."""
     move(task, Task.State.PAUSED)
     flag(task, code, message)
 

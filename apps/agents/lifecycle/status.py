@@ -1,4 +1,4 @@
-"""How a Task stands, for every entry point."""
+"""A Task's status, as every entry point reports it."""
 
 from collections.abc import Iterable
 

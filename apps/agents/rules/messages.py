@@ -28,7 +28,7 @@ WRAP_UP = (
 class Item(NamedTuple):
     target_id: str
     reason: Reason
-    facts: Mapping[str, Any] | None  # None where there was plainly no room for them
+    facts: Mapping[str, Any] | None  # None if they were not loaded, since they could not fit
 
 
 def as_data(value: Any) -> str:
@@ -39,7 +39,7 @@ def as_data(value: Any) -> str:
 def notification(
     event_id: str, context: str, handoff: str, items: Sequence[Item], *, echoes: bool = False
 ) -> tuple[str, set[str]]:
-    """The text, and the things whose facts it holds. The first always fits, so every notification gets somewhere."""
+    """A notification's text, and the ids whose facts it holds. The first item is always included, however long."""
     lines = [
         f"Notification {event_id} from ScienceDiscovery. If you have seen this id before, it is a repeat.",
         f"The context that you saved: {as_data(context)}",
@@ -85,7 +85,7 @@ def prompt(
     earlier: Sequence[Mapping[str, str]],
     text: str,
 ) -> str:
-    """It begins with our own words, so that a harness never reads the Task's text as one of its commands."""
+    """A Task's first message. It begins with our words, so that no harness takes the Task's text for a command."""
     submit = "Run long work with sii_submit_experiment, and not in your shell, whose processes end with your turn. "
     remote = (
         "Your shell and your files are here, not on a remote Runner: push_files and pull_files move them, "

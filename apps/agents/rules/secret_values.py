@@ -61,7 +61,7 @@ def _in_text(text: str, name: str, depth: int) -> Iterator[str]:
 
 
 def _in_url(text: str, depth: int) -> Iterator[str]:
-    """The address itself stays readable."""
+    """The secrets in a URL's user, path and query. The host is not one."""
     with contextlib.suppress(ValueError):
         url = urlsplit(text)
         if url.password:
@@ -75,7 +75,7 @@ def _is_secret_name(words: list[str]) -> bool:
 
 
 def _looks_random(text: str) -> bool:
-    """Names of models, hosts and files mix letters and digits too, but in short parts."""
+    """Whether the text looks like a key. Names of models, hosts and files mix letters and digits only in short runs."""
     runs = [run for run in re.findall(r"[A-Za-z0-9]{16,}", text) if re.search(r"\d", run)]
     return any(len(re.findall(r"\d+|[A-Z]+", run)) >= 3 for run in runs) or bool(_UUID.search(text))
 

@@ -1,4 +1,4 @@
-"""What a SKILL.md says of itself, by which an agent decides whether to read the rest."""
+"""Read the name and description in a SKILL.md, by which an agent decides whether to read the rest."""
 
 import re
 from pathlib import PurePosixPath
@@ -14,7 +14,7 @@ class Skill(TypedDict):
 
 
 def describe(folder: str, text: str) -> Skill:
-    """Front matter is often not quite YAML, and two strings are all that is wanted, so no parser can refuse it."""
+    """Read the front matter. It is often not valid YAML, so no YAML parser is used."""
     first, *lines = [line.rstrip() for line in text.splitlines()] or [""]
     front = lines[: lines.index("---")] if first == "---" and "---" in lines else []
     name = _value(front, "name") or PurePosixPath(folder).name
@@ -23,7 +23,7 @@ def describe(folder: str, text: str) -> Skill:
 
 
 def _value(front: list[str], key: str) -> str:
-    """Plain, quoted or a block, with the indented lines that follow it."""
+    """A key's value, whether plain, quoted or a block, with the indented lines that follow it."""
     found = re.search(rf"^{key}:(?: +[>|][+-]?$)?(.*(?:\n(?:[ \t].*|$))*)", "\n".join(front), re.MULTILINE)
     value = " ".join(found[1].replace("\0", " ").split()) if found else ""
     return value[1:-1] if value[:1] in "\"'" and value[:1] == value[-1:] else value

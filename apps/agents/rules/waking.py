@@ -14,7 +14,7 @@ class Reason(StrEnum):
 
 @dataclass(frozen=True)
 class Watch:
-    """An awaited thing whose result the agent has not received."""
+    """Awaited work whose result the agent has not received."""
 
     target_id: str
     finished: bool = False
@@ -26,7 +26,7 @@ class Watch:
 
 
 def news(watches: Sequence[Watch], now: datetime) -> dict[str, Reason]:
-    """Nothing, unless something wakes the Task. Then everything, including results that would not have woken it."""
+    """What to tell the Task, by id. Empty unless something wakes it; then it has all results, urgent or not."""
     unfinished = {watch.deferral for watch in watches if not watch.finished}
     told: dict[str, Reason] = {}
     wakes = False

@@ -1,4 +1,4 @@
-"""A turn's key. It opens the two MCP servers and nothing else, and only while that turn runs."""
+"""A turn's key: a bearer token that is valid only for the two MCP servers, and only while the turn runs."""
 
 import functools
 
@@ -40,7 +40,7 @@ def caller_of_turn(turn: Turn) -> Caller:
 
 
 def note_listing(caller: Caller, *, experiments: bool) -> None:
-    """A harness that cannot reach us may still end its turn as if all were well. This is how we know."""
+    """Record that the harness listed our tools. One that cannot reach us may still end its turn as if all were well."""
     if caller.bounds:
         listed = "listed_experiment_tools" if experiments else "listed_task_tools"
         Turn.objects.filter(pk=caller.bounds.turn_id).update(**{listed: True})

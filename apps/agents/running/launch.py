@@ -33,7 +33,7 @@ GRACE_SECONDS = 5
 
 @dataclass
 class HarnessProcess:
-    """Where a harness's process sits: for one turn, or for as long as it is resident."""
+    """A harness's process and its key, kept for one turn or, for a resident, for many."""
 
     driver: Driver | None = None
     key: str = ""
@@ -42,7 +42,7 @@ class HarnessProcess:
     has_our_tools: bool = False
 
     def prepare(self, turn: Turn) -> None:
-        """Keep the process only if a new one would be started in the same way."""
+        """Stop the process unless a new one would be started in the same way. A new process gets a new key."""
         fingerprint = _fingerprint(turn)
         if self.driver and not (self.driver.pipe.alive and fingerprint == self.fingerprint):
             self.stop()
@@ -79,7 +79,7 @@ def harness_of(task: Task) -> Harness:
 
 
 def tidy() -> None:
-    """Remove what ended Tasks' processes were started with. If one was killed, that still holds credentials."""
+    """Remove the launch files of ended Tasks. Those of a killed process still hold credentials."""
     folders = {folder.name: folder for folder in Path(settings.HOME, "turns").glob("tsk_*")}
     ended = Task.objects.filter(pk__in=folders, state__in=Task.ENDED, queued_at=None)
     for task_id in ended.exclude(turns__state__in=Turn.LIVE).values_list("id", flat=True):
@@ -87,7 +87,7 @@ def tidy() -> None:
 
 
 def has_uncommitted_changes(task: Task) -> bool:
-    """Git runs what a repository's settings tell it to, so it gets the same sandbox as the agent who wrote them."""
+    """Run `git status` in the agent's sandbox, since Git runs programs that a repository's settings name."""
     directory, git = Path(task.directory), shutil.which("git")
     if git is None or not any(os.path.lexists(folder / ".git") for folder in (directory, *directory.parents)):
         return False
@@ -145,7 +145,7 @@ def _start(turn: Turn, key: str, folder: Path) -> Driver:
 
 
 def _installation(task: Task, harness: Harness) -> list[str]:
-    """Its program, and the paths that staff named in its arguments, its variables and its `reads`."""
+    """The paths that the sandbox must show: the program, and those in its arguments, variables and `reads`."""
     named = [*harness.command, *vault.unseal(harness.sealed_environment, {}).values(), *harness.reads]
     folder = Path(os.path.realpath(harness.command[0])).parent
     if folder.name not in toolchains.BINS and not isolation.touches_private(folder):
@@ -184,5 +184,5 @@ def _base_environment(task: Task) -> dict[str, str]:
 
 
 def model_of(task: Task) -> str:
-    """Empty where the harness chooses."""
+    """The profile's model, or else the settings'. Empty if the harness chooses."""
     return (task.profile and task.profile.model) or preferences.of(task.project, task.session).model

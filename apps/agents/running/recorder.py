@@ -1,4 +1,4 @@
-"""Follow a harness through a turn, and write down what it shows."""
+"""Store the events that a harness reports during a turn."""
 
 import json
 import time

@@ -65,6 +65,6 @@ def tend() -> None:
 
 
 def dismiss_all() -> None:
-    """Each leaves after its turn, if the process lives that long."""
+    """Tell every resident to exit after its current turn."""
     while _residents:
         _residents.popitem()[1].turn_ids.put(None)

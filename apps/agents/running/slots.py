@@ -15,13 +15,13 @@ LOCK = "model slots"
 
 
 def fill(begin_turn: Callable[[Task], None]) -> None:
-    """For each free slot, call `begin_turn` with the Task whose turn it is, while that Task is locked."""
+    """For each free slot, call `begin_turn` with the next Task in the queue, while that Task is locked."""
     while _ready().exists() and _fill_one(begin_turn):
         pass
 
 
 def _ready() -> QuerySet[Task]:
-    """A successor may share a folder with the Task before it, whose last turn must therefore be over."""
+    """The queued Tasks whose dependencies have had their last turn, since they may share a directory."""
     live = Turn.objects.filter(state__in=Turn.LIVE).values("task")
     busy = Task.objects.filter(Q(pk__in=live) | Q(queued_at__isnull=False))
     return Task.objects.filter(queued_at__isnull=False).exclude(depends_on__in=busy)
@@ -29,7 +29,7 @@ def _ready() -> QuerySet[Task]:
 
 @transaction.atomic
 def _fill_one(begin_turn: Callable[[Task], None]) -> bool:
-    """The Project with the fewest live turns goes first, and of those the one that was served longest ago."""
+    """Fill one slot, for the Project with the fewest live turns, and of those the one served longest ago."""
     Duty.objects.select_for_update().get_or_create(name=LOCK)
     live = Counter(Turn.objects.filter(state__in=Turn.LIVE).values_list("task__project", flat=True))
     if live.total() >= settings.MODEL_SLOTS:

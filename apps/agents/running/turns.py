@@ -36,11 +36,11 @@ logger = logging.getLogger(__name__)
 
 
 class Interrupted(Exception):
-    """The server failed the agent."""
+    """The turn was cut short by a fault of the server's."""
 
 
 def run(turn_id: str, resident: launch.HarnessProcess | None = None) -> None:
-    """Harmless to call twice. Called for a turn whose worker died, it concludes that turn."""
+    """Run a turn. It is safe to call twice, and it concludes a turn whose worker died as interrupted."""
     with leases.hold(Turn.objects.filter(pk=turn_id, state__in=Turn.LIVE)) as lease:
         if lease is None:
             return
@@ -87,7 +87,7 @@ def _converse(turn: Turn, lease: leases.Lease, process: launch.HarnessProcess) -
     for event in driver.turn(turn.text):
         recorder.see(event)
     # A resident lists its tools only once, so that says nothing of its later turns.
-    if process.has_our_tools and not recorder.reached_us and not _web_answers():
+    if process.has_our_tools and not recorder.reached_us and not _web_is_up():
         raise TurnFailed(f"The MCP servers at {settings.PUBLIC_URL} do not answer, so the harness had no tools.")
     turn.refresh_from_db(fields=["listed_task_tools", "listed_experiment_tools"])
     process.has_our_tools |= turn.listed_task_tools and (turn.listed_experiment_tools or not turn.experiment_mcp)
@@ -95,8 +95,8 @@ def _converse(turn: Turn, lease: leases.Lease, process: launch.HarnessProcess) -
         raise TurnFailed(f"The harness never reached the MCP servers at {settings.PUBLIC_URL}, so it had no tools.")
 
 
-def _web_answers() -> bool:
-    """Not by the status, which is 503 without Redis too, when the tools still work."""
+def _web_is_up() -> bool:
+    """Whether the web process is up. The status is ignored: it is also 503 without Redis, when the tools still work."""
     trusted = ssl.create_default_context()  # the machine's authorities, among which a lab may have its own
     try:
         return "database" in httpx.get(f"{settings.PUBLIC_URL}/healthz", trust_env=False, verify=trusted).text
@@ -163,7 +163,7 @@ def _plan_retry(task: Task, turn: Turn, problem: Exception | None) -> None:
     if problem is None:
         task.failures = 0
         return
-    if _never_began(task):  # the harness may not have kept it, and there is nothing in it to keep
+    if _never_began(task):  # start afresh: the conversation is empty, and the harness may not have kept it
         task.native_id, task.generation = "", 0
     if isinstance(problem, RateLimited):
         seconds = min(15 * 2 ** min(_in_a_row(turn) - 1, 10), MAX_RATE_LIMIT_SECONDS)
@@ -180,7 +180,7 @@ def _plan_retry(task: Task, turn: Turn, problem: Exception | None) -> None:
     elif isinstance(problem, Refusal):
         state.ask_for_person(task, problem.code, problem.message)
     elif (failures := task.failures + 1) >= MAX_TRIES:
-        reason = turn.error or str(problem)  # what the harness said is masked in the first
+        reason = turn.error or str(problem)  # turn.error has the harness's words, masked
         code = "undelivered" if turn.notification else "turns_failed"
         state.ask_for_person(task, code, f"{MAX_TRIES} tries in a row failed. The last: {reason[:2000]}")
     else:
@@ -188,7 +188,7 @@ def _plan_retry(task: Task, turn: Turn, problem: Exception | None) -> None:
 
 
 def _in_a_row(turn: Turn) -> int:
-    """How many turns, up to this one, have ended as it did."""
+    """How many turns in a row, up to this one, have ended in its state."""
     last_other = turn.task.turns.exclude(state=turn.state).last()
     return turn.number - (last_other.number if last_other else 0)
 

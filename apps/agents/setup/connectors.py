@@ -1,4 +1,4 @@
-"""Lists of extra MCP servers, as profiles and settings keep them: sealed, since they hold credentials."""
+"""Connectors: the extra MCP servers of profiles and settings. They are stored encrypted, as they hold credentials."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -16,7 +16,7 @@ def unseal(sealed: str) -> list[Stored]:
 
 
 def replace(before: Sequence[Stored], given: Sequence[McpServer]) -> list[Stored]:
-    """Credentials are never given back, so a server that comes again without them, to the same address, keeps them."""
+    """The new list to store. A server sent again without credentials, with the same address, keeps its old ones."""
     servers = [server.plain() for server in given]
     known, names = {_identity(old): old for old in before}, [server.name for server in given]
     for server, sent in zip(servers, given, strict=True):
@@ -28,7 +28,7 @@ def replace(before: Sequence[Stored], given: Sequence[McpServer]) -> list[Stored
 
 
 def approved(servers: Sequence[Stored]) -> list[Server]:
-    """Of two with one name, the later holds.
+    """The servers to give a harness. Of two with one name, the later wins.
 
     One that is not approved is left out, since DSH, and Codex with its own sandbox off, would call it anyway.
     """

@@ -1,4 +1,4 @@
-"""The credentials that a Project's output is masked for: those of the harnesses, and of its own connectors."""
+"""The credentials to mask in a Project's output: those of the harnesses, and of its own connectors."""
 
 import contextlib
 import functools
@@ -25,7 +25,7 @@ class StoredHarness(NamedTuple):
 
 
 def mask_for(project_id: str | None) -> Mask:
-    """Read afresh each time, so that a key is masked as soon as it is set.
+    """A Project's mask. The rows are read on each call, so that a key is masked as soon as it is set.
 
     Other Projects' connectors are left out, or any editor could choose words to blank out of everyone's logs.
     """

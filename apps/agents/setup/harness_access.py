@@ -16,7 +16,7 @@ ACTION = "say which Projects may use a harness"
 
 
 def usable(project_id: str) -> QuerySet[Harness]:
-    """A Project in which only staff can start an agent may use every harness."""
+    """The harnesses that a Project may use. One in which only staff can start an agent may use them all."""
     other_editors = Membership.objects.filter(
         project=project_id,
         role__in=(Role.EDITOR, Role.OWNER),
@@ -30,7 +30,7 @@ def usable(project_id: str) -> QuerySet[Harness]:
 
 
 def require_usable(project: Project, name: str, then: str = "") -> None:
-    """A harness that is not set up passes, since it has no keys yet."""
+    """Refuse a harness that the Project may not use. One that is not set up passes, since it has no keys yet."""
     if Harness.objects.filter(pk=name).exclude(pk__in=usable(project.id)).exists():
         raise Forbidden(
             "harness_not_allowed",
@@ -48,7 +48,7 @@ def allow(caller: Caller, name: str, project_ids: Collection[str], *, every_proj
 
 @transaction.atomic
 def withdraw(caller: Caller, name: str, project_ids: Collection[str], *, every_project: bool = False) -> Harness:
-    """With `every_project`, that switch is turned off, and the list holds again."""
+    """Take Projects off a harness's list. With `every_project`, turn that switch off, so that the list applies."""
     harness = _locked(caller, name)
     listed = set(listed_ids(harness))
     if harness.every_project and not every_project:

@@ -29,17 +29,17 @@ class Layers:
 
     @property
     def model(self) -> str:
-        return self.holder("model").model or ""
+        return self.source_row("model").model or ""
 
     @property
     def connectors(self) -> list[connectors.Stored]:
-        return connectors.unseal(self.holder("sealed_connectors").sealed_connectors or "")
+        return connectors.unseal(self.source_row("sealed_connectors").sealed_connectors or "")
 
     @property
     def skills(self) -> list[str]:
-        return self.holder("skills").skills or []
+        return self.source_row("skills").skills or []
 
-    def holder(self, column: str) -> Preferences:
+    def source_row(self, column: str) -> Preferences:
         return self.inherited if self.inherited and getattr(self.own, column) is None else self.own
 
 
@@ -52,9 +52,9 @@ def of(project: Project, session: Session | None = None) -> Layers:
 
 @transaction.atomic
 def change(caller: Caller, project: Project, session: Session | None, arguments: SettingsArguments) -> None:
-    """What is left out stays as it is, and None inherits again.
+    """Change the settings that were sent. None makes a setting inherit again.
 
-    As in a profile, any editor may add a connector that is a command: it runs inside the agent's own walls.
+    As in a profile, any editor may add a connector that is a command, since it runs in the agent's sandbox.
     """
     access.require(caller, project, Role.EDITOR)
     if caller.bounds:
@@ -82,12 +82,12 @@ def describe(layers: Layers) -> SettingsRecord:
     own = layers.own
 
     def setting(column: str, effective: Any, problem: str | None = None) -> dict[str, Any]:
-        holder = layers.holder(column)
-        level = Source.SESSION if holder.session_id else Source.PROJECT
+        source_row = layers.source_row(column)
+        level = Source.SESSION if source_row.session_id else Source.PROJECT
         return {
             "value": None if getattr(own, column) is None else effective,
             "effective": effective,
-            "source": Source.DEFAULT if getattr(holder, column) is None else level,
+            "source": Source.DEFAULT if getattr(source_row, column) is None else level,
             "problem": problem,
         }
 
@@ -101,7 +101,7 @@ def describe(layers: Layers) -> SettingsRecord:
 
 
 def readable_connectors(layers: Layers) -> list[connectors.Stored]:
-    """For entering them again, which is what mends those that were sealed under a lost key."""
+    """The connectors, or none if they were encrypted with a lost key, so that they can be entered again."""
     with contextlib.suppress(Unavailable):
         return layers.connectors
     return []

@@ -46,7 +46,7 @@ def check_harness(arguments: HarnessArguments) -> Harness.Protocol:
 
 @transaction.atomic
 def set_harness(caller: Caller, arguments: HarnessArguments) -> Harness:
-    """Variables, a config and Projects that are not given stay as they are."""
+    """Create or update a harness. Variables, a config and Projects that are not given stay as they are."""
     require_staff(caller, "set up a harness")
     values = arguments.model_dump(include={"command", "config"}, exclude_unset=True)
     values["protocol"] = check_harness(arguments)
@@ -106,7 +106,7 @@ def save_profile(
 
 
 def change_profile(caller: Caller, profile: Profile, changes: object, spell: Callable[[str], str] = str) -> Profile:
-    """What is left out stays as it is."""
+    """Update a profile. Fields that are left out stay as they are."""
     if isinstance(changes, Mapping):
         changed = {to_snake(name) for name in changes}
         kept = {name: value for name, value in settings_of(profile).plain().items() if name not in changed}
@@ -126,7 +126,7 @@ def delete_profile(caller: Caller, profile: Profile) -> None:
 
 @transaction.atomic
 def import_profiles(caller: Caller, project: Project, given: ProfileSet) -> list[Profile]:
-    """All or none. Each replaces the profile of its name."""
+    """Save all of the profiles or none. Each replaces the profile of its name."""
     return [save_profile(caller, project, one, project.profiles.filter(name=one.name).first()) for one in given.agents]
 
 

@@ -18,7 +18,7 @@ MAX_BYTES = 256 * 1024
 
 
 def choose(project: Project, session: Session | None, named: Sequence[str]) -> list[str]:
-    """What to store: each folder once, with links followed, and relative if it is in the workspace."""
+    """Check Skills' folders, and return them for storing: each once, links followed, and relative in the workspace."""
     chosen = []
     for name in named:
         folder = _folder(session, name)
@@ -34,7 +34,7 @@ def choose(project: Project, session: Session | None, named: Sequence[str]) -> l
 
 
 def problem(project: Project, session: Session | None, stored: Sequence[str]) -> str | None:
-    """Files and grants change after a Skill is chosen."""
+    """Why stored Skills cannot be used now, if so. Files and grants can change after a Skill is chosen."""
     problems = []
     for name in stored:
         try:
@@ -45,7 +45,7 @@ def problem(project: Project, session: Session | None, stored: Sequence[str]) ->
 
 
 def for_turn(session: Session, stored: Sequence[str]) -> list[skill_file.Skill]:
-    """An agent does not start without instructions that it was meant to have."""
+    """Load a turn's Skills. An unusable one is a Conflict, so that no agent starts without its instructions."""
     try:
         return [_read(session.project, session, _folder(session, name), name) for name in stored]
     except Refusal as refusal:
@@ -69,7 +69,7 @@ def _read(project: Project, session: Session | None, folder: Path, name: str) ->
 
 
 def _require_allowed(project: Project, session: Session | None, folder: Path, name: str) -> None:
-    """The same for everyone, at the console too: it is the Project's agents who will see the folder."""
+    """Refuse a folder that the Project's agents may not see, whoever names it, even at the console."""
     if session and folder == session.workspace:
         why = "is the whole workspace, with every Task's directory. Name a folder in it."
     elif session and folder.is_relative_to(session.workspace):

@@ -26,7 +26,7 @@ def progress(awaited: Awaited) -> dict[str, Any]:
 def register(
     task: Task, target_id: str, *, title: str, link: str, status: str, required: bool, minutes: int | None = None
 ) -> None:
-    """While the Task is locked, in the transaction that stores the thing. With 0 `minutes` it is never checked on."""
+    """Make a locked Task await work, in the transaction that stores the work. 0 `minutes` means no periodic checks."""
     state.require_open(task)
     minutes = 5 if minutes is None else minutes
     if task.awaited.count() >= MAX_AWAITED:
@@ -43,7 +43,7 @@ def set_interval(task: Task, target_id: str, minutes: int) -> None:
 
 
 def report(target_id: str, status: str, trouble: str = "") -> None:
-    """How an unfinished thing stands. With `trouble`, the Task is woken, once for each run of errors."""
+    """Update the status of unfinished work. With `trouble`, the Task is woken, once for each run of errors."""
     for task in Task.objects.filter(awaited__target_id=target_id, awaited__finished_at=None):
         with state.changing(task):
             rows = task.awaited.filter(target_id=target_id, finished_at=None)
@@ -54,7 +54,7 @@ def report(target_id: str, status: str, trouble: str = "") -> None:
 
 
 def report_trouble(targets: QuerySet[Any], trouble: str) -> None:
-    """Like `report`, for many whose status stays as it is. No trouble means that it is over."""
+    """Set the query error of many targets, or clear it with an empty `trouble`. Their status stays as it is."""
     rows = Awaited.objects.filter(target_id__in=targets.values("pk"), finished_at=None)
     rows = rows.filter(trouble="") if trouble else rows.exclude(trouble="")
     for task in Task.objects.filter(pk__in=rows.values("task")):

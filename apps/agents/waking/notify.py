@@ -1,4 +1,4 @@
-"""Compose what a turn opens with, and keep count of what a notification has achieved."""
+"""Compose a turn's opening message, and record whether its notification was delivered."""
 
 from django.utils import timezone
 
@@ -28,13 +28,13 @@ def opening(turn: Turn) -> str:
     else:
         fixed = {Turn.Purpose.REMINDER: messages.REMINDER, Turn.Purpose.WRAP_UP: messages.WRAP_UP}
         text = fixed.get(Turn.Purpose(turn.purpose), messages.CARRY_ON)
-    if turn.purpose != Turn.Purpose.PROMPT and _skills_are_news(turn):
+    if turn.purpose != Turn.Purpose.PROMPT and _skills_changed(turn):
         text = messages.with_skills(text, turn.skills)
     return messages.with_message(text, task.message)
 
 
 def settle(turn: Turn) -> bool:
-    """After a turn that ended well, while the Task is locked. False if its notification has to be sent again."""
+    """Mark a successful turn's notification as delivered, with the Task locked. False if it must be sent again."""
     task, notification = turn.task, turn.notification
     if notification is None:
         return True
@@ -73,8 +73,8 @@ def _compose(task: Task, turn: Turn) -> Notification | None:
     return notification
 
 
-def _skills_are_news(turn: Turn) -> bool:
-    """A turn that did not end well may or may not have told the agent, so those since the last good one count too."""
+def _skills_changed(turn: Turn) -> bool:
+    """Whether the Skills have changed since the last successful turn, or in a failed turn after it."""
     earlier = turn.task.turns.filter(number__lt=turn.number).order_by("-number")
     for ended_as, skills in earlier.values_list("state", "skills")[:RECALLED_TURNS]:
         if skills != turn.skills:

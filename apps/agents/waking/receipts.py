@@ -1,4 +1,4 @@
-"""What proves that a result reached the agent's conversation."""
+"""Receipts: the proof that a result reached the agent's conversation."""
 
 import re
 import secrets
@@ -22,7 +22,7 @@ Masker = Callable[[str], str]  # a proof is checked as the harness showed it, an
 
 
 def valid() -> QuerySet[Receipt]:
-    """A harness may lose what a turn took in before it failed, so that turn's receipts count for nothing."""
+    """The receipts that count. Those of a failed turn do not, since the harness may have lost that turn's input."""
     good_turn = Q(turn__state__in=[Turn.State.RUNNING, Turn.State.ENDED]) | Q(turn__state__isnull=True)
     finished_in_it = Q(task__ended_at__lte=F("turn__ended_at"))
     return Receipt.objects.filter(good_turn | finished_in_it, evidence__isnull=False, native_id=F("task__native_id"))
@@ -38,12 +38,12 @@ def with_received(rows: QuerySet[Awaited]) -> QuerySet[Any]:
 
 
 def unreceived(task: Task) -> QuerySet[Awaited]:
-    """Whether finished or not."""
+    """The awaited work, finished or not, for which the Task has no valid receipt."""
     return with_received(task.awaited.all()).filter(received=False)
 
 
 def mint(awaited: Awaited, turn_id: str | None, tool: str, call_id: str) -> str:
-    """Only its hash is stored, so no page or later read can give it away."""
+    """Make a marker for one read of a result. Only its hash is stored, so no page or later read can reveal it."""
     marker = f"rcpt_{secrets.token_hex(16)}"
     Marker.objects.create(digest=digest(marker), awaited=awaited, turn_id=turn_id, tool=tool, call_id=call_id)
     return marker
@@ -85,7 +85,7 @@ def may_echo(task: Task) -> bool:
 
 
 def take_echoes(task: Task, turn_id: str | None, echoed: Iterable[str]) -> None:
-    """While the Task is locked. The four named harnesses can prove more, so their word is not taken."""
+    """Store receipts for markers that the agent sent back, with the Task locked, unless its harness can prove more."""
     if not may_echo(task) or (task.profile_id and turn_id is None):  # only the agent itself can say what it got
         return
     for word in dict.fromkeys(echoed):

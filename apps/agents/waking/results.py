@@ -21,7 +21,7 @@ Mint = Callable[[Awaited], str | None]
 
 
 def for_reader(caller: Caller) -> Mint:
-    """Outside MCP, only an agent that we did not start has a use for markers, and only for its own Tasks."""
+    """Makes markers outside MCP, where only an agent that we did not start needs them, and only for its own Tasks."""
 
     def mint(awaited: Awaited) -> str | None:
         task = awaited.task
@@ -46,7 +46,7 @@ def wait(task: Task, arguments: WaitArguments, mint: Mint) -> Waited:
         with state.changing(task):
             if task.state == Task.State.WAITING:
                 state.move(task, Task.State.RUNNING)
-    if task.profile_id is None:  # one of ours is told by a notification, which a person's wait must not use up
+    if task.profile_id is None:  # our own agents are told by a notification, which a person's wait must not suppress
         rows.filter(trouble_told=False).exclude(trouble="").update(trouble_told=True)
     results: list[Result] = []
     news, room = rows.exclude(finished_at=None, trouble=""), REPLY_BYTES

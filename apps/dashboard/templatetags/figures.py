@@ -1,4 +1,4 @@
-"""How figures are written on pages. Unknown is a dash, and never zero."""
+"""Template filters for numbers and times. An unknown value is a dash, and never zero."""
 
 from datetime import datetime
 
@@ -51,13 +51,13 @@ def number(value: float | None) -> str:
 
 @register.filter
 def cell(value: object) -> str:
-    """A user's parameter or metric."""
+    """Format a user's parameter or metric."""
     return UNKNOWN if value is None else f"{value:.6g}" if isinstance(value, float) else str(value)
 
 
 @register.filter
 def pairs(values: dict[str, object]) -> list[tuple[str, object]]:
-    """In a template, `.items` would find a user's key of that name first."""
+    """A dict's items. In a template, `.items` would find a user's key of that name first."""
     return list(values.items())
 
 

@@ -19,7 +19,7 @@ def of(project_id: str) -> Policy:
 
 
 def require_room(project_id: str, *, wants_gpus: bool) -> None:
-    """A cap of 0 keeps out work with GPUs, and no other."""
+    """Refuse new work once the GPU hours are over the cap. Exactly at the cap, even 0, work without GPUs passes."""
     cap = of(project_id).gpu_hours_cap
     if cap is not None and ((used := usage.gpu_hours(project_id)) > cap or (wants_gpus and used == cap)):
         raise Conflict(
@@ -36,7 +36,7 @@ def describe(project: Project) -> PolicyRecord:
 
 @transaction.atomic
 def change(caller: Caller, project: Project, arguments: PolicyArguments) -> None:
-    """Only what was sent."""
+    """Change the fields that were sent."""
     access.require(caller, project, Role.OWNER)
     registry.get(arguments.default_platform)
     changes = arguments.model_dump(exclude_unset=True)

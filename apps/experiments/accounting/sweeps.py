@@ -29,14 +29,14 @@ class Sweep:
         self.columns = [Column("status", "Status"), *self.params, *self.metrics]
 
     def sort(self, order: str) -> None:
-        """By a column's key, or downwards with a minus before it. Rows without a value come last either way."""
+        """Sort by a column's key, descending with a leading minus. Rows without a value come last either way."""
         if column := next((column for column in self.columns if column.key == order.removeprefix("-")), None):
             known = [row for row in self.rows if column.of(row) is not None]
             known.sort(key=lambda row: (isinstance(value := column.of(row), str), value), reverse=order.startswith("-"))
             self.rows = known + [row for row in self.rows if column.of(row) is None]
 
     def axes(self, x: str | None, y: str | None) -> tuple[Column, Column] | None:
-        """By default, the first metric against the parameter that varies most."""
+        """The chart's x and y columns. By default, the first metric against the parameter that varies most."""
         if not self.metrics:
             return None
         varied = sorted(self.params, key=lambda column: -len({column.of(row) for row in self.rows}))

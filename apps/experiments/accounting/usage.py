@@ -42,7 +42,7 @@ class Use:
         return None if self.gpus is None or self.hours is None else self.gpus * self.hours
 
     def share(self, start: datetime, end: datetime, now: datetime) -> float:
-        """How much of it lies between two moments."""
+        """The fraction of this run that lies between two moments."""
         last = self.ended_at or now
         if last <= self.started_at:
             return float(start <= self.started_at < end)
@@ -109,7 +109,7 @@ def gpu_hours(project_id: str) -> float:
 
 
 def uses(project_id: str, days: int | None) -> Iterator[Use]:
-    """One that began before the first day counts only from then on."""
+    """The runs of the last `days`, or all. A run that began earlier counts only from the first day on."""
     sized = Q(execution__block__gpus__gt=0) | Q(execution__block__cpus__gt=0)
     if days is None:
         yield from _all(project_id, Q(), sized)
@@ -127,7 +127,7 @@ def largest(project_id: str, days: int | None) -> list[Use]:
 
 
 def csv(project_id: str, days: int | None) -> str:
-    """What is not known is an empty cell."""
+    """The runs as CSV. An unknown value is an empty cell."""
     columns = [*(field.name for field in dataclasses.fields(Use)), "cpu_hours", "gpu_hours"]
     return as_csv(columns, ([_cell(getattr(use, name)) for name in columns] for use in uses(project_id, days)))
 

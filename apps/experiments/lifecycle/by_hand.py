@@ -1,5 +1,4 @@
-"""Experiments that a person submits. Each belongs to a Task, so a person has a standing one for each directory
-and Runner."""
+"""Experiments that a person submits with no Task. They go under a standing Task for that directory and Runner."""
 
 from typing import TypeVar
 

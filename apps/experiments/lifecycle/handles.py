@@ -1,4 +1,4 @@
-"""Our rows, as a platform is given them."""
+"""Convert Tasks and Resources to the Place and Handle of the platform interface."""
 
 import dataclasses
 import functools

@@ -1,4 +1,4 @@
-"""The job that runs a command for a Task: in its directory, or in that directory's place on a remote Runner."""
+"""Build the Runner job for a Task's command. It runs in the Task's directory, or its mirror on a remote Runner."""
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
@@ -25,7 +25,7 @@ KIND = "job"
 
 
 class Reach(TypedDict, total=False):
-    """What a job's sandbox gets because of who submitted it."""
+    """The extra sandbox access that a job gets because of who submitted it."""
 
     shown: list[str]
     may_confirm: bool
@@ -36,7 +36,7 @@ def task_at(place: Place) -> Task:
 
 
 def reached(place: Place) -> Task:
-    """Once its Runner is known to be connected, and still its to use."""
+    """The place's Task, after checking that its Runner is connected and that it may still use it."""
     task = task_at(place)
     selection.reach(Caller(task.created_by), task.session, place.runner)
     return task
@@ -49,7 +49,7 @@ def require_job_on_runner(place: Place, kind: str, workspace: str) -> None:
 
 
 def start_once(resource: Handle, make: Callable[[Handle, Task, placement.Prefix], Job], wait: float = 0) -> Execution:
-    """The Execution has the resource's id. A Runner starts each id at most once, so this can be repeated."""
+    """Start the resource's Execution, which has its id. A Runner starts each id at most once, so this is idempotent."""
     execution = Execution.objects.filter(pk=resource.id).first() or _store(resource, make)
     if execution.state in Execution.LIVE:
         executions.start(execution, wait)
@@ -57,14 +57,14 @@ def start_once(resource: Handle, make: Callable[[Handle, Task, placement.Prefix]
 
 
 def prefix_for(task: Task, runner: str, environment: str | None) -> placement.Prefix:
-    """Whether its submitter may name it is for `reach` to say."""
+    """Resolve an environment to its prefix, with no access check: `reach` makes that."""
     return placement.prefix(sandboxes.unconfined(task.session, runner, task.directory), environment)
 
 
 def reach(
     caller: Caller, task: Task, runner: str, argv: Sequence[str], environment: str | None, directory: Path | None = None
 ) -> Reach:
-    """Refuses a job that this caller may not run there."""
+    """The extra sandbox access of this caller's job. Refuses a job that the caller may not run on the Runner."""
     isolation.admit(caller, runner)
     view = sandboxes.viewpoint(caller, task.session, runner, task.directory)
     shown = placement.prefix(view, environment).shown

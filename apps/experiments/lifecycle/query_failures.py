@@ -1,4 +1,4 @@
-"""Queries that fail. No result comes of them: the next one is put off, and after a few the Task is told."""
+"""Failed queries of a platform. They end no experiment: polling backs off, and after a few the Task is told."""
 
 from collections.abc import Sequence
 
@@ -19,7 +19,7 @@ FAILURES_BEFORE_TELLING = 3
 
 
 def record(resources: Sequence[Resource], error: Exception) -> None:
-    """All are of one account. However many they are, it takes a few statements for each Task."""
+    """Record a failed query of one account's resources. It takes a few statements for each Task, not each resource."""
     account, text = resources[0].account_id, storable(str(error) or type(error).__name__)[:1000]
     rows = Resource.objects.filter(pk__in=[resource.pk for resource in resources], due_at__isnull=False)
     with transaction.atomic():
@@ -31,7 +31,7 @@ def record(resources: Sequence[Resource], error: Exception) -> None:
     if isinstance(error, Missing):
         again = [resource.pk for resource in resources if resource.query_error == text]
         for resource in lasting.filter(pk__in=again, ended_at=None).exclude(status=Status.SUBMISSION_UNKNOWN):
-            settle.lose_sight(resource, text)
+            settle.mark_lost(resource, text)
     awaiting.report_trouble(_awaited(lasting), text)
     only_registered = Q(args__isnull=True, cancel_asked_at=None)
     hopeless = Q(status=Status.SUBMISSION_UNKNOWN) | Q(ended_at__isnull=False) | only_registered
@@ -40,7 +40,7 @@ def record(resources: Sequence[Resource], error: Exception) -> None:
 
 
 def clear(resources: Sequence[Resource]) -> None:
-    """The platform answers again, and has no news of them."""
+    """Reset the failures of resources whose platform answers again, with no change to report."""
     if resources:
         rows = Resource.objects.filter(pk__in=[resource.pk for resource in resources])
         rows.update(failures=0, query_error="")

@@ -27,7 +27,7 @@ from apps.runners.transport import connect
 from apps.schemas import storable
 
 REPORTED = (Status.QUEUED, Status.RUNNING, Status.SUCCEEDED, Status.FAILED, Status.CANCELLED)
-READ_FIELDS = ("resource", "task", "run_id", "completion_file", "status", "problem", "rereads")  # by `weigh`
+READ_FIELDS = ("resource", "task", "run_id", "completion_file", "status", "problem", "rereads")  # by `evaluate`
 FACTS = ("title", "status", "exit_code", "run_id", "completion_scope", "result_path", "params", "metrics", "problem")
 TAIL_CHARACTERS = 1200
 LONG_TAIL = 32_000
@@ -37,11 +37,11 @@ logger = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
-class News:
+class Update:
     seen: Observation | None
     outcomes: dict[str, Outcome]  # by experiment
     answered: bool
-    answer: str | None  # the platform's, in the evidence store, where that is worth keeping
+    answer: str | None  # the evidence hash of the platform's answer, if that is worth keeping
 
     @property
     def ends_any(self) -> bool:
@@ -49,14 +49,14 @@ class News:
 
 
 def observe(resource: Resource, seen: Observation) -> None:
-    if news := weigh(resource, seen, resource.experiments.filter(status__in=LIVE)):
+    if news := evaluate(resource, seen, resource.experiments.filter(status__in=LIVE)):
         record(resource, news, log_tail(resource) if news.ends_any else "")
 
 
-def weigh(
+def evaluate(
     resource: Resource, seen: Observation | None, live: Iterable[Experiment], *, answered: bool = True
-) -> News | None:
-    """What there is to record, if anything. With nothing seen, only the completion files can have news."""
+) -> Update | None:
+    """Work out what to record, or None if nothing has changed. With nothing `seen`, only completion files count."""
     changes, outcomes, moved = _changes(resource, seen) if seen else {}, {}, False
     status, exit_code = Status(changes.get("status", resource.status)), changes.get("exit_code", resource.exit_code)
     for experiment in live:
@@ -70,10 +70,10 @@ def weigh(
         return None
     worth_keeping = changes.keys() & {"status", "state", "detail"}
     answer = evidence.store(seen.answer.encode(errors="replace")) if seen and worth_keeping else None
-    return News(seen, outcomes, answered, answer)
+    return Update(seen, outcomes, answered, answer)
 
 
-def record(resource: Resource, news: News, tail: str) -> None:
+def record(resource: Resource, news: Update, tail: str) -> None:
     seen = news.seen
     with _changing(resource):
         if seen and resource.status in ENDED:  # a late answer never undoes an ending
@@ -87,11 +87,11 @@ def record(resource: Resource, news: News, tail: str) -> None:
             _apply(experiment, news.outcomes[experiment.id], tail, trouble)
         if news.answered:
             resource.failures, resource.query_error = 0, ""
-        _book_next(resource, hopeless=bool(trouble))
+        _schedule_poll(resource, hopeless=bool(trouble))
 
 
-def lose_sight(resource: Resource, why: str) -> None:
-    """The platform has not known of it for a while. Its usage ends when it was last seen, unless it comes back."""
+def mark_lost(resource: Resource, why: str) -> None:
+    """Mark a resource as unknown, once its platform keeps denying it. Its usage ends when it was last seen."""
     answer = evidence.store(why.encode())
     with _changing(resource):
         if resource.status not in ENDED:
@@ -112,7 +112,7 @@ def reject(resource: Resource, reason: str) -> None:
 
 
 def end(experiment: Experiment, decided: Outcome, tail: str = "", by: Caller | None = None) -> None:
-    """While the Project is locked."""
+    """End an experiment, and tell its Task. Call this while the Project is locked."""
     resource, file = experiment.resource, decided.completion
     experiment.status, experiment.exit_code = decided.status, decided.exit_code
     experiment.completion_scope = decided.scope
@@ -176,7 +176,7 @@ def _changing(resource: Resource) -> Iterator[None]:
 
 
 def _changes(resource: Resource, seen: Observation) -> dict[str, Any]:
-    """The fields in which it differs from the row."""
+    """The resource's fields that this observation changes, with their new values."""
     status, now = Status(seen.status) if seen.status in REPORTED else Status.UNKNOWN, timezone.now()
     began = resource.started_at or seen.started_at or (now if status == Status.RUNNING else None)
     fields = {
@@ -215,8 +215,8 @@ def _apply(experiment: Experiment, decided: Outcome, tail: str, trouble: str) ->
         awaiting.report(experiment.id, decided.status, trouble)
 
 
-def _book_next(resource: Resource, *, hopeless: bool = False) -> None:
-    """What we created is followed to its end, for its usage record."""
+def _schedule_poll(resource: Resource, *, hopeless: bool = False) -> None:
+    """Adjust when the resource is next polled. One that we created is polled to its end, for its usage record."""
     awaited = resource.experiments.filter(status__in=LIVE).exists()
     running = resource.status not in (Status.SUBMISSION_UNKNOWN, *ENDED)
     if hopeless or not (awaited or (running and (resource.args or resource.cancel_asked_at))):

@@ -1,4 +1,4 @@
-"""How an experiment stands, from stored state alone, and what can be done about it."""
+"""An experiment's status, from stored state alone, with advice on what to do next."""
 
 from apps.agents.lifecycle import scheduler
 from apps.agents.waking.results import Mint
@@ -30,7 +30,7 @@ def report(experiment: Experiment, mint: Mint = lambda awaited: None) -> Report:
         monitoring=monitoring,
         log_tail=result.get("log_tail", "") if result else None,
         receipt_marker=marker,
-        message=_options(experiment, marked=marker is not None),
+        message=_advice(experiment, marked=marker is not None),
     )
 
 
@@ -55,7 +55,7 @@ def _submission(experiment: Experiment) -> Submission:
     return known.get(experiment.resource.status, "confirmed")
 
 
-def _options(experiment: Experiment, *, marked: bool) -> str:
+def _advice(experiment: Experiment, *, marked: bool) -> str:
     ours = experiment.task.profile_id is not None
     if experiment.has_ended:
         ready = " That claims no result." if experiment.status == Status.RESOURCE_READY else ""

@@ -1,4 +1,4 @@
-"""Cancel an experiment, or give up on one whose fate cannot be learned."""
+"""Cancel an experiment, or give up on one whose outcome cannot be learned."""
 
 import contextlib
 from collections.abc import Iterator
@@ -19,7 +19,7 @@ from apps.projects.models import Role
 
 
 def cancel(caller: Caller, experiment: Experiment) -> None:
-    """Its status follows when the platform confirms. A resource that was left ready can be stopped too."""
+    """Ask the platform to stop an experiment, or a service left running. The status changes when it confirms."""
     with _changing(caller, experiment):
         resource = Resource.objects.filter(pk=experiment.resource_id).exclude(status__in=ENDED)
         if not resource.update(cancel_asked_at=timezone.now(), cancel_sent=False):
@@ -44,7 +44,7 @@ def ask_to_abandon(caller: Caller, experiment: Experiment, arguments: AbandonArg
 
 
 def abandon(caller: Caller, experiment: Experiment) -> None:
-    """A person's decision. No MCP tool leads here."""
+    """End an experiment whose outcome is unknown. Only a person may: no MCP tool calls this."""
     with _changing(caller, experiment):
         _require_unknown(experiment)
         problem = f"{caller.user.username} gave up on it. Its result is not known."
@@ -60,7 +60,7 @@ def keep_waiting(caller: Caller, experiment: Experiment) -> None:
         events.append(experiment.task.project_id, experiment.id, "experiment.abandon_declined", caller)
 
 
-def is_in_doubt(experiment: Experiment) -> bool:
+def is_unknown(experiment: Experiment) -> bool:
     unknown = experiment.status in (Status.UNKNOWN, Status.SUBMISSION_UNKNOWN) or experiment.resource.failures > 0
     return unknown and not experiment.has_ended
 
@@ -68,7 +68,7 @@ def is_in_doubt(experiment: Experiment) -> bool:
 def _require_unknown(experiment: Experiment) -> None:
     if experiment.has_ended:
         raise Conflict("experiment_ended", f"It is {experiment.status} already.")
-    if not is_in_doubt(experiment):
+    if not is_unknown(experiment):
         raise Conflict("fate_known", f"The platform says that it is {experiment.status}. To stop it, cancel it.")
 
 

@@ -1,4 +1,4 @@
-"""Store the intent of a submission or a registration. Only then is the platform called, and only once."""
+"""Submit and register experiments. A submission is stored first, and only then sent to its platform, once."""
 
 import dataclasses
 import math
@@ -54,7 +54,7 @@ def register(caller: Caller, task: Task, arguments: RegisterArguments) -> Experi
 def submit_batch(
     caller: Caller, task: Task, arguments: BatchArguments, spell: Callable[[str], str] = str
 ) -> list[Experiment | Refusal]:
-    """One that is refused does not stop the others."""
+    """Submit several experiments. One that is refused does not stop the others."""
     outcomes: list[Experiment | Refusal] = []
     deadline = time.monotonic() + BATCH_SECONDS
     for given in arguments.experiments:

@@ -1,4 +1,4 @@
-"""All calls that tell us how a resource stands: the one that creates it, and the queries that follow."""
+"""Send resources to their platforms, and poll them."""
 
 import dataclasses
 import time
@@ -23,13 +23,13 @@ from apps.runners.running import supervisor
 
 MAX_COSTLY_LOGS, MAX_FAILED_SEARCHES = 2, 3  # in one poll
 RECORDED_TOGETHER = 10
-CONFIRM_AFTER = timedelta(seconds=3)  # a cancel
+CONFIRM_AFTER = timedelta(seconds=3)  # from sending a cancel to the poll that confirms it
 
-Finding = tuple[Resource, settle.News, str]  # with the end of its log
+Finding = tuple[Resource, settle.Update, str]  # with the end of its log
 
 
 def send(resource: Resource, platform: Platform) -> None:
-    """The claim is stored first, so no crash and no second caller can make the platform hear it twice."""
+    """Create the resource on its platform. `sent_at` is stored first, so no crash or second caller sends it twice."""
     now = timezone.now()
     unsent = Resource.objects.filter(pk=resource.pk, sent_at=None, status=Status.SUBMISSION_UNKNOWN)
     if _is_unwanted(resource) and unsent.update(sent_at=now):
@@ -48,21 +48,21 @@ def send(resource: Resource, platform: Platform) -> None:
 
 
 def wake(resource_id: str) -> None:
-    """There is news, so look now."""
+    """Poll this resource now."""
     rows = Resource.objects.filter(pk=resource_id)
     rows.update(due_at=timezone.now())
     queue.enqueue("experiments.poll", str(rows.values_list("account", flat=True).get()))
 
 
 def end_back_off(accounts: QuerySet[Account]) -> None:
-    """Their platform may answer again."""
+    """Make these accounts' failing resources due now, since their platform may answer again."""
     backed_off = Resource.objects.filter(account__in=accounts, failures__gt=0, due_at__isnull=False)
     backed_off.update(due_at=timezone.now())
 
 
 def scan() -> None:
     for account in Account.objects.exclude(lease_holder=""):
-        if not leases.is_held(account):  # its poller died, having booked for the next poll what it had yet to record
+        if not leases.is_held(account):  # its poller died after postponing resources that it had not yet recorded
             account.resources.filter(due_at=poll_schedule.upcoming(account.pk)).update(due_at=timezone.now())
     queue.enqueue_due("experiments.poll", Account.objects.filter(resources__due_at__lte=timezone.now()).distinct())
 
@@ -81,7 +81,7 @@ def poll(account_id: int) -> None:
 
 
 def stand_in() -> None:
-    """With no server up, this process does the watching."""
+    """Poll every account from this process, if no server is running."""
     if not supervisor.is_running():
         supervisor.watch_all_once()
         for account_id in Account.objects.values_list("pk", flat=True):
@@ -89,7 +89,7 @@ def stand_in() -> None:
 
 
 class Poll:
-    """One look at all that is due on an account. It costs the database a few queries for each batch and change."""
+    """One poll of an account's due resources. It costs a few database queries for each batch and each change."""
 
     platform: Platform
     machine_is_gone = False
@@ -116,7 +116,7 @@ class Poll:
         tasks = Task.objects.only("project", "session", "directory", "runner", "profile")
         due = self.account.resources.filter(due_at__lte=self.began).defer("args").order_by("due_at")
         batch = list(due.prefetch_related(Prefetch("task", tasks), Prefetch("experiments", live, "live"))[:size])
-        # Booked before the query, so that a `wake` during it is not overwritten.
+        # Rescheduled before the query, so that a `wake` during it is not overwritten.
         _rows(batch).update(due_at=poll_schedule.upcoming(self.account.pk))
         unchanged = self._query([resource for resource in batch if resource.status != Status.SUBMISSION_UNKNOWN])
         for resource in batch:
@@ -141,7 +141,7 @@ class Poll:
         self.failed.clear()
 
     def _query(self, batch: list[Resource]) -> list[Resource]:
-        """Gives those of which there is no news."""
+        """Query a batch and record the changes. Returns the resources that have none."""
         answers, unchanged = self._ask([resource for resource in batch if resource.status not in ENDED]), []
         found: dict[str, list[Finding]] = defaultdict(list)  # by Project
         left_out = self.failure or LookupError("The platform's answer left it out.")
@@ -151,7 +151,7 @@ class Poll:
             answer = None if resource.status in ENDED else answers.get(resource.id, left_out)
             try:
                 seen = answer if isinstance(answer, Observation) else None
-                news = settle.weigh(resource, seen, vars(resource).pop("live"), answered=seen is answer)
+                news = settle.evaluate(resource, seen, vars(resource).pop("live"), answered=seen is answer)
                 if news:
                     found[resource.project_id].append((resource, news, self._log_of(resource) if news.ends_any else ""))
                 if isinstance(answer, Exception):
@@ -168,7 +168,7 @@ class Poll:
         return unchanged
 
     def _record(self, findings: list[Finding]) -> None:
-        """All are of one Project. Queuing for its lock once for each, one poller would fall behind many submitters."""
+        """Record one Project's changes in one transaction. Taking its lock for each, a poller would fall behind."""
         with transaction.atomic():
             for resource, news, tail in findings:
                 try:
@@ -213,7 +213,7 @@ class Poll:
         settle.observe(resource, found)
 
     def _send_cancel(self, resource: Resource) -> bool:
-        """Even while queries fail."""
+        """Send a requested cancel to the platform, even while queries fail. True if it was sent."""
         stoppable = resource.status not in (Status.SUBMISSION_UNKNOWN, *ENDED)
         if resource.cancel_sent or not (resource.cancel_asked_at and stoppable):
             return False

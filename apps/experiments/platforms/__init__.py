@@ -64,7 +64,7 @@ class Order:
 
 @dataclass(frozen=True, kw_only=True)
 class Elements:
-    """Those elements of an array that stand alike."""
+    """The elements of a job array that are in the same state."""
 
     indices: str  # such as 0-5,7
     count: int
@@ -77,7 +77,7 @@ class Elements:
 
 @dataclass(frozen=True, kw_only=True)
 class Identity:
-    """What tells one resource from every other, and its size. An array's size is that of one element."""
+    """The fields that identify a resource, and its size. An array's size is that of one element."""
 
     account: str
     kind: str
@@ -132,7 +132,7 @@ class Printed:
 
 @dataclass(frozen=True, kw_only=True)
 class Trial:
-    """One small resource, for an acceptance."""
+    """A small job or service with which `Acceptance` tests a platform."""
 
     args: Sequence[str]
     # For a service, whose running is no result: the commands that connect to it, and run a shell script on it.
@@ -149,7 +149,7 @@ class Missing(Exception):
 
 
 class Platform(ABC):
-    """Every call must end within `timeout_seconds`. None is made inside a transaction."""
+    """The base class of platforms. Every call must end within `timeout_seconds`. None is made in a transaction."""
 
     guides: Path  # a folder of Markdown files, with a SKILL.md
     summary = ""
@@ -159,7 +159,7 @@ class Platform(ABC):
     on_runners = False  # each Runner has a connection of its own to check
     unique_names = False  # it makes names or ids of its own, so two Projects may ask for the same name
     sandboxed = False  # its jobs are Executions in our own sandbox
-    cheap_logs = True  # else a log is read only on request, and for a few endings in each round
+    cheap_logs = True  # else a log is read only on request, and for a few endings in each poll
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
@@ -170,7 +170,7 @@ class Platform(ABC):
 
     @abstractmethod
     def create(self, resource: Handle) -> Observation:
-        """Called at most once. Any exception but Rejected means that the outcome is not known."""
+        """Create the resource. Called at most once. Any exception but Rejected means that the outcome is unknown."""
 
     @abstractmethod
     def reconcile(self, resource: Handle) -> Observation | None:
@@ -178,18 +178,18 @@ class Platform(ABC):
 
     @abstractmethod
     def query(self, resources: Sequence[Handle]) -> Mapping[str, Observation | Exception]:
-        """All are of one account. The answer is by `id`; an exception in it fails the query of that one alone."""
+        """Observe resources of one account, by `id`. An exception as a value fails only that resource's query."""
 
     @abstractmethod
     def cancel(self, resource: Handle) -> None:
-        """May be repeated. A later query confirms it."""
+        """Ask the platform to stop the resource. It may be called again, and a later query confirms it."""
 
     @abstractmethod
     def find(self, place: Place, kind: str, name: str, workspace: str) -> Identity:
         """Confirm that a resource exists, and that this Task may watch it. Raises a Refusal."""
 
     def lacks(self) -> str:
-        """What has to be set up before it can be used, or nothing. It calls nobody."""
+        """What has to be set up before the platform can be used, or an empty string. It makes no remote call."""
         return ""
 
     def check(self, runner: str) -> str:

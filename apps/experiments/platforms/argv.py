@@ -1,4 +1,4 @@
-"""Read another program's options. They are passed on in one spelling, so that it sees what we checked."""
+"""Parse another program's command line. Options are passed on in one spelling, so that it sees what we checked."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ class Line:
         return any(name in names for name, _ in self.options)
 
     def last(self, name: str) -> str | None:
-        """Where an option is repeated, this is the one that counts."""
+        """An option's value. If the option is repeated, the last one counts."""
         return dict(self.options).get(name)
 
     def spelt_options(self) -> list[str]:
@@ -30,7 +30,7 @@ class Line:
 def read(
     args: Sequence[str], long_name: Callable[[str], str], takes_value: Callable[[str], bool], *, mixed: bool
 ) -> Line:
-    """With `mixed`, options may follow the first plain word."""
+    """Parse `args` into options and positional words. With `mixed`, options may follow the first word."""
     line, ahead = Line([], []), list(reversed(args))
     while ahead:
         word = ahead.pop()

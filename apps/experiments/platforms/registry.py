@@ -20,7 +20,7 @@ def installed() -> dict[str, type[Platform]]:
 
 
 def setup_of(name: str) -> Setup:
-    """Unsaved, if staff have never changed it."""
+    """A platform's Setup. It is unsaved if staff have never changed it."""
     if name not in installed():
         raise NotFound("platform_not_found", f"No platform is named {name!r}. There are: {', '.join(installed())}.")
     return Setup.objects.filter(name=name).first() or Setup(name=name)
@@ -34,12 +34,12 @@ def build(setup: Setup) -> Platform:
 
 
 def get(name: str) -> Platform:
-    """For watching, which goes on when a platform is switched off."""
+    """A platform, even if it is switched off, since what it runs is still polled."""
     return build(setup_of(name))
 
 
 def usable(caller: Caller, name: str) -> Platform:
-    """For new work."""
+    """A platform for new work. Refuses one that the caller may not use."""
     platform = build(setup := setup_of(name))
     if refusal := obstacle(caller, setup, platform):
         raise refusal

@@ -19,7 +19,7 @@ class Completion:
 
 @dataclass(frozen=True)
 class Lacking:
-    """Why the file completes nothing."""
+    """Why a completion file gives no result."""
 
     why: str
     half_written: bool = False
@@ -48,7 +48,7 @@ def parse(text: str, run_id: str) -> Completion | Lacking:
 
 
 def _flat(metrics: Any) -> list[tuple[str, Any]]:
-    """Nested names are joined with dots, and the shallow ones come first."""
+    """Flatten nested metrics into dotted names, the shallow ones first."""
     if metrics is None:
         return []
     ahead = deque(metrics.items() if isinstance(metrics, dict) else [("metrics", metrics)])
@@ -63,7 +63,7 @@ def _flat(metrics: Any) -> list[tuple[str, Any]]:
 
 
 def _number(value: float | None) -> float | None:
-    """One that JSON cannot hold, such as a diverged loss, is null."""
+    """The value, or None if JSON cannot hold it, as with a diverged loss."""
     return value if value is not None and abs(value) < 1e300 else None
 
 

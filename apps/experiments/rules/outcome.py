@@ -37,14 +37,14 @@ class Outcome:
 
 
 def needs_file(kind: str, resource: Status) -> bool:
-    """Whether a promised file could matter yet."""
+    """Whether a promised completion file could affect the outcome yet."""
     return resource in ENDED or (kind in SERVICES and resource != Status.SUBMISSION_UNKNOWN)
 
 
 def decide(
     kind: str, resource: Status, exit_code: int | None, file: Completion | Lacking | None, rereads: int = 0
 ) -> Outcome:
-    """`file` is None where none was promised, or it is not needed yet."""
+    """Decide an experiment's outcome. `file` is None if none was promised, or it is not needed yet."""
     if isinstance(file, Completion):
         if kind in SERVICES or resource == Status.SUCCEEDED:
             status = Status.FAILED if file.exit_code else Status.SUCCEEDED

@@ -74,7 +74,7 @@ class Acceptance:
         return AcceptanceReport(platform=self.platform, name=self.name, ran=False, passed=None, checks=checks)
 
     def run(self, tell: Callable[[str], None] = lambda _: None) -> AcceptanceReport:
-        """It stops at the first step that fails."""
+        """Run the steps until one fails, and then clean up."""
         report, self.task = self.plan(), create.start_task(self.caller, self.where)
         try:
             for check, (does, step) in zip(report.checks, self._steps(), strict=True):
@@ -177,7 +177,7 @@ class Acceptance:
             raise Failed(f"`{shlex.join(args)}` gave {'no exit code' if code is None else code}: {output[-1000:]}")
 
     def _until(self, experiment: Experiment, reached: Callable[[Experiment], bool], seconds: float = 0) -> None:
-        """It polls by itself, so that it needs no server."""
+        """Poll until `reached`. This process does the polling, so no server is needed."""
         began = time.monotonic()
         while not reached(experiment):
             if (waited := time.monotonic() - began) > (seconds or self.seconds):
@@ -195,7 +195,7 @@ class Acceptance:
             raise Failed(f"It is {experiment.status}, and not {status}. {experiment.problem}".strip())
 
     def _clean_up(self) -> list[str]:
-        """Gives the names of what could not be seen to stop."""
+        """Cancel what is still running. Returns the names of resources that were not seen to stop."""
         left = set()
         for experiment in Experiment.objects.filter(task=self.task).exclude(resource__status__in=ENDED):
             with contextlib.suppress(Conflict):

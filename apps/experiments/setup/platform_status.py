@@ -1,4 +1,4 @@
-"""How each platform stands: its settings, its last check, and the polling of each account."""
+"""Each platform's status: its settings, its last check, and the polling of each account."""
 
 from datetime import datetime
 from typing import Any, Self

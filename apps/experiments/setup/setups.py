@@ -22,7 +22,7 @@ MANAGE_PLATFORMS = "manage platforms"
 
 @transaction.atomic
 def change(caller: Caller, name: str, changes: SetupArguments, spell: Callable[[str], str] = str) -> None:
-    """Only what was sent. A setting that is null has its default again."""
+    """Change the fields that were sent. A setting that is null has its default again."""
     access.require_keeper(caller, MANAGE_PLATFORMS)
     setup = _locked(name)
     kind = registry.installed()[name].settings_class
@@ -43,7 +43,7 @@ def change(caller: Caller, name: str, changes: SetupArguments, spell: Callable[[
 
 
 def check(caller: Caller, name: str, runner: str | None = None) -> tuple[bool, str]:
-    """Whether it answers, and what it said. An answer also ends its back-off."""
+    """Test the connection, and return whether it works and what answered. Success also ends the polls' back-off."""
     access.require_keeper(caller, MANAGE_PLATFORMS)
     platform, runner = registry.get(name), access.usable_runner(caller, runner or LOCAL)
     if runner != LOCAL and not platform.on_runners:

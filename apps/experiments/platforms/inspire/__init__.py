@@ -77,7 +77,7 @@ class InspirePlatform(Platform):
         try:
             cli = self._cli(resource.account)
             taken = cli.one(*which)  # or what we later find under the name might not be ours
-            cli.require_time(self.timeout_seconds / 2)  # a create that is cut short may never be found out
+            cli.require_time(self.timeout_seconds / 2)  # the outcome of a create that times out may never be known
         except Refusal as refusal:
             raise Rejected(
                 f"Nothing was sent, so it can be tried with a new request_id. {refusal.message}"
@@ -91,7 +91,7 @@ class InspirePlatform(Platform):
         with contextlib.suppress(Refusal):
             if found := cli.one(*which):
                 return replies.observe(resource.kind, found, "queued")
-            if reply.is_platforms_no:
+            if reply.is_rejection:
                 raise Rejected(reply.problem)
         if reply.data is None:
             raise InspireFailed(reply.problem)
@@ -102,7 +102,7 @@ class InspirePlatform(Platform):
         return replies.observe(resource.kind, found, "queued") if found else None
 
     def query(self, resources: Sequence[Handle]) -> Mapping[str, Observation | Exception]:
-        """One list for each kind and workspace."""
+        """Query with one `list` command for each kind and workspace."""
         cli, answers = self._cli(resources[0].account, QUERY_SECONDS), dict[str, Observation | Exception]()
         for (kind, workspace), alike in itertools.groupby(sorted(resources, key=_where), _where):
             group = list(alike)

@@ -61,7 +61,7 @@ class InspireFailed(Unavailable):
 
 
 class Cli:
-    """With no account, it is pinned to the one that is active now."""
+    """The Inspire CLI, pinned to one account: by default the one that is active now."""
 
     def __init__(self, settings: InspireSettings, seconds: float, account: str | None = None) -> None:
         if (program := settings.located_program()) is None:
@@ -97,7 +97,7 @@ class Cli:
         return [self.program, "--no-env-file", *as_json, *words]
 
     def only(self, kind: str, verb: str) -> list[str]:
-        """For a name that one job has. Without this, the CLI looks only at the two newest that contain it."""
+        """The option that picks the only job of a name. Without it, the CLI looks only at the two newest matches."""
         return ["--pick=1"] if kind == "job" and (self.version >= (7,) or verb in ("stop", "delete", "id")) else []
 
     def require_time(self, seconds: float) -> None:
@@ -110,7 +110,7 @@ class Cli:
         return reply
 
     def named(self, kind: str, workspace: str, names: Collection[str]) -> dict[str, list[Row]]:
-        """By exact name. Unlike status, a list shows duplicates, has no cache, and gives each name as it is."""
+        """The rows of these exact names. Unlike `status`, `list` shows duplicates, has no cache, and keeps names."""
         searchable = self.version >= (7,) or kind not in ("hpc", "ray")
         keyword = os.path.commonprefix(list(names)) if searchable else ""  # noqa: RUF071 - these are no paths
         choice = [f"--workspace={workspace}", *([f"--keyword={keyword}"] if keyword else [])]

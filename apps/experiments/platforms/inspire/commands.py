@@ -1,4 +1,4 @@
-"""An agent's own commands. The CLI follows links and has the account's keys, so it only ever sees copies of files."""
+"""Run an agent's Inspire commands. The CLI follows links and has the account's keys, so it gets copies of files."""
 
 import dataclasses
 import os
@@ -93,7 +93,7 @@ class Staging:
         return f"{copy}/." if named.rpartition("/")[2] == "." else copy  # "folder/." means the folder's contents
 
     def _written(self, named: str) -> str:
-        """The copy is a folder beforehand if the target is, since that decides what scp does."""
+        """Stage an output path. The copy is made a folder first if the target is one, since scp then acts otherwise."""
         target, copy = self.place.check_path(named), f"{self.folder}/out-{len(self.after)}"
         if named.endswith("/") or os.path.isdir(target):  # noqa: PTH112 - Path's own raises for too long a name
             self.before.append(["mkdir", copy])
@@ -112,7 +112,7 @@ def _check_remote_paths(settings: InspireSettings, command: Command) -> None:
 
 
 def _confirm_names(cli: Cli, settings: InspireSettings, place: Place, command: Command) -> list[argv.Option]:
-    """Given a job's name that it does not have, the CLI acts on another that contains it. Gives options to add."""
+    """Check that the named resources exist, or the CLI acts on a partial match. Returns options to add."""
     line, ends = command.line, command.verb in ENDING
     if line.has("--project") and (ends or command.verb == "register"):
         require_billing(settings, line.last("--project") or "", "this command")
@@ -133,7 +133,7 @@ def _confirm_names(cli: Cli, settings: InspireSettings, place: Place, command: C
 
 
 def _refuse_other_projects(account: str, place: Place, kind: str, workspace: str, names: set[str]) -> None:
-    """A name is of the Project that created it last."""
+    """Refuse names that belong to another Project. A name belongs to the Project that created it last."""
     rows = Resource.objects.filter(account__platform="inspire", account__name=account, kind=kind, name__in=names)
     rows = rows.filter(args__isnull=False, **({} if workspace in ("", "all") else {"workspace": workspace}))
     creators = dict(rows.exclude(status="rejected").order_by("created_at").values_list("name", "project"))

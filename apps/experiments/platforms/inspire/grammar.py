@@ -132,7 +132,7 @@ def check_name(name: str) -> None:
 
 
 def size_of(command: Command) -> tuple[float | None, float | None]:
-    """CPUs and GPUs in all. A ray cluster counts with its fewest workers."""
+    """The total CPUs and GPUs that a create asks for. A Ray cluster counts with its fewest workers."""
     line = command.line
     try:
         copies = 1

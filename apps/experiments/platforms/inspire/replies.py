@@ -1,4 +1,4 @@
-"""What the Inspire CLI prints, in 7.x and 6.2, and what it proves."""
+"""Parse the output of the Inspire CLI, 7.x and 6.2."""
 
 import contextlib
 import json
@@ -10,8 +10,8 @@ from typing import Any
 from apps.experiments.platforms import Observation
 
 NOTHING_SENT = (2, 10, 12)  # a create exits with these before its request
-# These leave it open: the platform failed, or may have been answering the CLI's second try.
-OPEN_CODES = re.compile("Internal|Timeout|Unavailable|Throttl|TooMany|Conflict|Exist|Duplicate")
+# After these errors the resource may exist: the platform failed, or may have been answering the CLI's second try.
+INCONCLUSIVE_CODES = re.compile("Internal|Timeout|Unavailable|Throttl|TooMany|Conflict|Exist|Duplicate")
 STATUSES = {
     "RUNNING": "running",
     "SUCCEEDED": "succeeded",
@@ -32,7 +32,7 @@ class Reply:
 
     @property
     def data(self) -> dict[str, Any] | None:
-        """Of a success. Progress text may come before it."""
+        """The `data` of a successful reply, or None. Progress text may come before the JSON."""
         data = next((one.get("data") for one in _documents(self.stdout) if one.get("success") is True), None)
         return data if isinstance(data, dict) else None
 
@@ -46,10 +46,10 @@ class Reply:
         return f"{limited}The Inspire CLI exited with {self.exit_code}: {said}"
 
     @property
-    def is_platforms_no(self) -> bool:
-        """Even so, the CLI may have sent the request before, and that one may have been taken."""
+    def is_rejection(self) -> bool:
+        """Whether the platform refused the request. An earlier try of the CLI's may still have been accepted."""
         code = re.search(r"API error: (\w+)", self.problem)
-        return self.exit_code == 13 and code is not None and not OPEN_CODES.search(code[1])
+        return self.exit_code == 13 and code is not None and not INCONCLUSIVE_CODES.search(code[1])
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class Row:
 
 
 def rows(data: dict[str, Any]) -> list[Row] | None:
-    """Of a list, or None if this is none."""
+    """The rows of a `list` reply, or None if this is no such reply."""
     items = data.get("items", data.get("jobs"))
     if not isinstance(items, list) or not all(isinstance(item, dict) for item in items):
         return None
@@ -85,7 +85,7 @@ def status_of(kind: str, row: Row, before: str = "unknown") -> str:
 
 
 def observe(kind: str, found: Sequence[Row], before: str) -> Observation:
-    """Several of one name have ended when all have. One that was stopped then counts for nothing."""
+    """One observation for all rows of a name. They have ended when all have, and then stopped ones rank last."""
     by_status = {status_of(kind, row, before): row for row in found}
     status = min(by_status, key=PRECEDENCE.index)
     state, details = by_status[status].state, []

@@ -62,7 +62,7 @@ class RunnerPlatform(Platform):
         return _observe(jobs.start_once(resource, _job))
 
     def reconcile(self, resource: Handle) -> Observation:
-        """A Runner starts each id at most once, so asking again is how we find out."""
+        """Start the job again, which is safe: a Runner starts each id at most once."""
         if resource.unwanted:
             self.cancel(resource)
         return self.create(resource)

@@ -92,7 +92,7 @@ class SlurmPlatform(Platform):
         return seen
 
     def reconcile(self, resource: Handle) -> Observation | None:
-        """sbatch runs as an Execution, so its reply outlives a dropped link. The name is for when it had none."""
+        """Read sbatch's reply, which its Execution keeps after a dropped link. Without one, search by name."""
         if resource.unwanted and not Execution.objects.filter(pk=resource.id).exclude(state="new").exists():
             transport.connect(resource.account).cancel(resource.id)
         if not isinstance(seen := self._read_reply(resource), str):
@@ -104,7 +104,7 @@ class SlurmPlatform(Platform):
             ids = sorted({sightings.read_record(text).get("job", "") for text in records.values()} - {""})
         if not (ids and ids[0].isdigit()):
             return None
-        return self._first_look(resource, ids[0], f"Found by its name: {', '.join(ids)}", twins=ids[1:])
+        return self._first_observation(resource, ids[0], f"Found by its name: {', '.join(ids)}", twins=ids[1:])
 
     def query(self, resources: Sequence[Handle]) -> Mapping[str, Observation | Exception]:
         return self._query(resources, {job.id: job.native_id for job in resources})
@@ -139,7 +139,7 @@ class SlurmPlatform(Platform):
         return identity(name=f"{seen[0].name[:180]}#{job_id}", native_id=job_id, memo={"name": seen[0].name})
 
     def log_tail(self, resource: Handle, size: int) -> str:
-        """Of an array, that of an element which failed, or else of one which has begun."""
+        """The end of the log. For an array, that of an element which failed, or else of one which has begun."""
         groups = sorted(resource.elements, key=lambda group: (group.status != "failed", group.status == "queued"))
         index = indices.read(groups[0].indices)[0] if groups else PLAIN
         runner, task = transport.connect(resource.account), jobs.task_at(resource.place)
@@ -163,7 +163,7 @@ class SlurmPlatform(Platform):
         return Trial(args=["--time=5", *options, "--wrap", script])
 
     def _read_reply(self, resource: Handle) -> Observation | str:
-        """Text says why the outcome is not known."""
+        """Run sbatch once, and read its reply. A string says why the outcome is unknown."""
         execution = jobs.start_once(resource, self._job, SBATCH_WAIT_SECONDS)
         step, ending = execution.steps.first(), execution.ending or {}
         if execution.state in Execution.LIVE:
@@ -174,7 +174,7 @@ class SlurmPlatform(Platform):
             return f"sbatch left no reply. {ending.get('message', '')}"
         reply = logs.stored(step.stdout_id).strip()
         if job_id := sbatch.job_id(reply):
-            return self._first_look(resource, job_id, f"sbatch: {reply}")
+            return self._first_observation(resource, job_id, f"sbatch: {reply}")
         if ending.get("reason") == "finished" and sbatch.is_refusal(step.exit_code, reply):
             raise Rejected(reply[-1500:])
         return f"{reply[-500:] or 'sbatch printed no job id'}. The job may exist all the same."
@@ -183,8 +183,8 @@ class SlurmPlatform(Platform):
         submission = launching.Submission(task, resource.args, resource.memo["script"])
         return submission.job(resource, Cluster(task.runner, self.settings), prefix)
 
-    def _first_look(self, resource: Handle, job_id: str, answer: str, twins: Sequence[str] = ()) -> Observation:
-        """Slurm has the job, whether or not it will now say how it stands."""
+    def _first_observation(self, resource: Handle, job_id: str, answer: str, twins: Sequence[str] = ()) -> Observation:
+        """The first observation of a job that Slurm has accepted. It counts as queued if the query fails."""
         with contextlib.suppress(SlurmFailed, OSError, Refusal):
             seen = self._query([resource], {resource.id: job_id}, FIRST_LOOK_SECONDS)[resource.id]
             if isinstance(seen, Observation) and not twins:
@@ -233,12 +233,12 @@ class SlurmPlatform(Platform):
 
 
 def _own(job: Handle, found: Sequence[Sighting]) -> list[Sighting]:
-    """Slurm uses an id again, so its name must agree too, or else its script, since a job can be renamed."""
+    """The sightings that are of this job. Slurm reuses ids, so the name must match, or the script if it was renamed."""
     return [seen for seen in found if seen.name == job.memo["name"] or f"/{job.id}/job.sh" in seen.command]
 
 
 def _add_endings(job: Handle, known: list[Sighting], others: Sequence[Sighting | None]) -> None:
-    """A job that has left the queue is not running, whatever another source still says."""
+    """Add only the final states among `others`: a job that has left the queue is not running, whatever they say."""
     wanted = states.unaccounted(job, known)
     known += [
         seen

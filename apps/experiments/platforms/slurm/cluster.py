@@ -42,19 +42,19 @@ class Cluster:
         except FileNotFoundError:
             raise SlurmFailed(f"{argv[0]} is not on the PATH of that machine's account.") from None
 
-    def output(self, *argv: str, nothing: str = "\0", seconds: float = SECONDS) -> str:
-        """A failure whose message holds `nothing` is an empty answer."""
+    def output(self, *argv: str, ignore_error: str = "\0", seconds: float = SECONDS) -> str:
+        """Run a command, and return its output. A failure whose message contains `ignore_error` is not an error."""
         answer = self.run(*argv, seconds=seconds, **sightings.VARIABLES)
-        if answer["exit_code"] and nothing not in answer["stderr"]:
+        if answer["exit_code"] and ignore_error not in answer["stderr"]:
             raise SlurmFailed(f"{argv[0]} failed: {answer['stderr'].strip()[-500:] or answer['stdout'].strip()[-500:]}")
         return answer["stdout"]
 
     def queue(self, *choice: str, seconds: float = SECONDS) -> dict[str, list[Sighting]]:
-        output = self.output(*sightings.SQUEUE, *choice, nothing="Invalid job id", seconds=seconds)
+        output = self.output(*sightings.SQUEUE, *choice, ignore_error="Invalid job id", seconds=seconds)
         return _read(sightings.from_squeue, output)
 
     def history(self, *choice: str) -> dict[str, list[Sighting]]:
-        output = self.output(*sightings.SACCT, *choice, nothing="accounting storage is disabled")
+        output = self.output(*sightings.SACCT, *choice, ignore_error="accounting storage is disabled")
         return _read(sightings.from_sacct, output)
 
 

@@ -1,4 +1,4 @@
-"""The Slurm commands that an agent may run: those that only look."""
+"""The read-only Slurm commands that an agent may run."""
 
 import re
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from apps.experiments.platforms import Place, Platform, Printed
 from apps.experiments.platforms.slurm.cluster import Cluster, SlurmFailed
 
 LOG_BYTES = 4000
-LOOKING = ("sinfo", "squeue", "sacct", "sprio", "sshare", "sstat")
+READ_ONLY = ("sinfo", "squeue", "sacct", "sprio", "sshare", "sstat")
 SHOWN = ("job", "jobs", "node", "nodes", "partition", "partitions", "reservation", "reservations", "licenses", "config")
 # For each program: the option that is refused, and its short form, perhaps behind letters that take no value.
 REFUSED = {
@@ -22,7 +22,7 @@ REFUSED = {
 }
 HELP = f"""\
 help                   this text
-{", ".join(LOOKING)}
+{", ".join(READ_ONLY)}
                        with their own options, except those that repeat or name a file
 scontrol show WHAT     job, node, partition, reservation, licenses or config
 logs NAME_OR_ID        the end of the output of one of this Task's jobs
@@ -45,7 +45,7 @@ def run(platform: Platform, cluster: Cluster, place: Place, args: Sequence[str])
             pass
         case ["scontrol", "show", what, *rest] if what.lower() in SHOWN and not any(w.startswith("-") for w in rest):
             pass
-        case [program, *options] if program in LOOKING and not any(_is_refused(program, word) for word in options):
+        case [program, *options] if program in READ_ONLY and not any(_is_refused(program, word) for word in options):
             pass
         case _:
             raise Invalid("command_not_allowed", f"The slurm platform has these commands:\n{HELP}")
@@ -57,7 +57,7 @@ def run(platform: Platform, cluster: Cluster, place: Place, args: Sequence[str])
 
 
 def _is_refused(program: str, word: str) -> bool:
-    """--iterate never ends, and sacct's --file reads any file. Each may be cut short, or stand among short flags."""
+    """Whether this is --iterate, which never ends, or sacct's --file, which reads any file, in any spelling."""
     if program not in REFUSED:
         return False
     long, short = REFUSED[program]

@@ -27,7 +27,7 @@ NOT_PASSED_ON = ("TMPDIR", "CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER")
 
 
 class Submission:
-    """Making one checks the arguments and the script, and changes nothing."""
+    """A checked sbatch command line and its script. Constructing one changes nothing."""
 
     def __init__(self, task: Task, args: Sequence[str], stored_script: str = "") -> None:
         self.task, self.line = task, sbatch.read_args(args)
@@ -44,12 +44,12 @@ class Submission:
                 self.paths.append((name, there if named.startswith("/") or name == "--chdir" else named))
 
     def memo(self, order: Order) -> dict[str, str]:
-        """Slurm allows a name twice, and the name is all that finds a job after a lost reply."""
+        """The stored script, and a unique job name: after a lost reply, only the name can find the job."""
         name = f"{re.sub(r'[^A-Za-z0-9_.-]', '_', order.name or self.stem)[:60]}.{order.id[-8:]}"
         return {"name": name, "script": evidence.store(self.script.text.encode())}
 
     def wants_gpus(self) -> bool:
-        """How many is known only once Slurm has the job."""
+        """Whether the job asks for GPUs. How many is known only once Slurm has it."""
         return any(
             name.startswith("--gpus") or (name in ("--gres", "--tres-per-task") and "gpu" in (value or ""))
             for name, value in self.all.options
@@ -66,7 +66,7 @@ class Submission:
         return [Elements(indices=indices.spell(among), count=len(among), status="queued", state="")]
 
     def job(self, resource: Handle, cluster: Cluster, prefix: placement.Prefix) -> Job:
-        """Also puts the script and its wrapper there."""
+        """Upload the script and its wrapper, and build the Runner job that calls sbatch."""
         task = self.task
         scope.require_usable(task)
         locations.note_use(task.session, task.runner)
@@ -114,7 +114,7 @@ class Submission:
         raise Invalid("script_unusable", f"The script {named} {why}. For a plain command, use --wrap.")
 
     def _signals(self) -> str:
-        """Slurm sends a signal for the batch shell to the wrapper alone."""
+        """The signals for the wrapper to pass on, since Slurm sends those for the batch shell to it alone."""
         asked = re.match(r"R?BR?:(?:SIG)?(TERM|15)\b", self.all.last("--signal") or "", re.IGNORECASE)
         return "HUP USR1 USR2 URG ALRM XCPU" + (" TERM" if asked else "")
 
@@ -132,7 +132,7 @@ def folder_of(directory: str, resource_id: str) -> str:
 
 
 def path_on_runner(task: Task, named: str) -> str:
-    """A whole path on another machine, such as one in its scratch space, may be any but the Runner's own."""
+    """Resolve a path on the Task's Runner. On a remote one, any full path outside the Runner's own data is allowed."""
     if task.runner == LOCAL or PurePosixPath(task.directory, named).is_relative_to(task.directory):
         return locations.mirror(task.session, task.runner, scope.resolve(task, named))
     return placement.locate(sandboxes.unconfined(task.session, task.runner, task.directory), named)["real_path"]

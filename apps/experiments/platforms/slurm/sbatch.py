@@ -78,7 +78,7 @@ def job_id(output: str) -> str | None:
 
 
 def is_refusal(exit_code: int | None, output: str) -> bool:
-    """After a time-out or a broken connection the job may well exist, so only a named cause counts."""
+    """Whether sbatch certainly created no job. After a time-out it may have, so only a known cause counts."""
     if exit_code is None or exit_code <= 0:
         return False
     cause = re.search(r"Batch job submission failed: (.*)", output)

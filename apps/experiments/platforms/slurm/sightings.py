@@ -1,4 +1,4 @@
-"""What squeue, sacct and a job's own record say of it, in one form."""
+"""Parse squeue's rows, sacct's rows and a job's own record into one form, the Sighting."""
 
 import re
 from collections import defaultdict
@@ -22,7 +22,7 @@ _CAUSES = {"TIME LIMIT": "TIMEOUT", "PREEMPTION": "PREEMPTED", "NODE FAILURE": "
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Sighting:
-    """Of a job, or of some elements of an array."""
+    """What one source says of a job, or of some elements of an array."""
 
     words: str
     indices: list[int]
@@ -40,7 +40,7 @@ class Sighting:
 
 
 def from_squeue(output: str) -> dict[str, list[Sighting]]:
-    """By job id. Raises ValueError for a row that makes no sense, which must not pass for an absent job."""
+    """Parse squeue's output, by job id. A malformed row raises ValueError, lest it pass for an absent job."""
     found = defaultdict(list)
     for line, row in _rows(output, SQUEUE_FIELDS):
         (code, signal), (name, _, command) = _ending(row["exit_code"]), row["Name|Command"].rpartition("|")
@@ -88,12 +88,12 @@ def record_name(index: int) -> str:
 
 
 def read_record(text: str) -> dict[str, str]:
-    """See job.sh."""
+    """Parse the name=value lines that job.sh writes."""
     return dict(line.partition("=")[::2] for line in text.split("\n"))
 
 
 def from_record(index: int, text: str) -> Sighting | None:
-    """None unless it tells of an ending."""
+    """The sighting in a job's own record, or None unless the record shows that the job ended."""
     record = read_record(text)
     code, notice = _number(record.get("exit", "")), record.get("notice", "")
     if record.get("stopped"):  # whatever code it then chose to exit with
@@ -109,7 +109,7 @@ def from_record(index: int, text: str) -> Sighting | None:
 
 
 def _rows(output: str, fields: Sequence[str]) -> Iterator[tuple[str, dict[str, str]]]:
-    """A line that starts with no job id, after one that does, is more of a name."""
+    """Each line with its fields. A later line that starts with no job id continues a name, and is skipped."""
     for number, line in enumerate(output.strip().splitlines()):
         if not number or re.match(r"[0-9]+[|_+]", line):
             if len(values := line.split("|", len(fields) - 1)) != len(fields):
@@ -127,12 +127,12 @@ def _ending(text: str) -> tuple[int | None, int]:
 
 
 def _number(text: str) -> int | None:
-    """Slurm has several words, and one huge number, for none."""
+    """A number, or None for the several words, and the one huge number, that Slurm prints for none."""
     return int(text) if re.fullmatch(r"[0-9]{1,10}", text) and int(text) < 2**32 - 2 else None
 
 
 def _gpus_of(row: dict[str, str]) -> int:
-    """Only a cluster that accounts for GPUs has them in tres-alloc."""
+    """A squeue row's GPUs. Only a cluster that accounts for GPUs has them in tres-alloc."""
     return (
         _gpus(row["tres-alloc"])
         or _gpus(row["tres-per-job"])
@@ -142,7 +142,7 @@ def _gpus_of(row: dict[str, str]) -> int:
 
 
 def _gpus(tres: str) -> int:
-    """From gres/gpu=2,gres/gpu:a100=2, or gres:gpu:a100:2, or gpu."""
+    """Count the GPUs in a TRES list: gres/gpu=2,gres/gpu:a100=2, or gres:gpu:a100:2, or gpu."""
     matches = [re.fullmatch(r"(?:gres[:/])?gpu(:.+?)??(?:[:=]([0-9]+))?", part) for part in tres.split(",")]
     counts = [(match[1], int(match[2] or 1)) for match in matches if match]
     return sum(count for kind, count in counts if not kind) or sum(count for _, count in counts)

@@ -35,7 +35,7 @@ def status_of(seen: Sighting) -> str:
 
 
 def unaccounted(job: Handle, sightings: Sequence[Sighting]) -> set[int]:
-    """The indices that had not ended when we last looked, and of which there is no word now."""
+    """The indices that had not ended at the last poll, and that no sighting covers now."""
     if not job.elements:
         return set() if sightings else {PLAIN}
     open_groups = (group for group in job.elements if group.status not in FINAL)
@@ -44,14 +44,14 @@ def unaccounted(job: Handle, sightings: Sequence[Sighting]) -> set[int]:
 
 
 def split_remainder(job: Handle, sightings: Sequence[Sighting]) -> tuple[list[Sighting], list[Sighting]]:
-    """Once an array's last pending elements are cancelled, their row names no index, like a plain job's."""
+    """Split off an array's rows with no index, which stand for its last pending elements once they are cancelled."""
     is_array = job.elements or any(seen.indices != [PLAIN] for seen in sightings)
     remainder = [seen for seen in sightings if is_array and seen.indices == [PLAIN]]
     return [seen for seen in sightings if seen not in remainder], remainder
 
 
 def not_requeued(job: Handle, gone: set[int]) -> list[Sighting]:
-    """What had failed when it was last seen, and has left the queue without running again."""
+    """Final sightings for elements that had failed at the last poll, and have left the queue without a rerun."""
     last = [(group.state, indices.read(group.indices)) for group in job.elements] or [(job.state, [PLAIN])]
     return [
         Sighting(words=f"It was {state}, and has left the queue.", indices=left, state=state)
@@ -66,7 +66,7 @@ def duplicates(job_id: str, memo: Mapping[str, str]) -> str:
 
 
 def observe(job: Handle, job_id: str, sightings: Sequence[Sighting], offset: float) -> Observation | Missing:
-    """The cluster's clock is `offset` ahead of ours."""
+    """Combine a job's sightings into one observation. The cluster's clock is `offset` seconds ahead of ours."""
     if sightings and sightings[0].indices == [PLAIN]:
         only = sightings[0]
         status = status_of(only)
@@ -117,7 +117,7 @@ def _array(job: Handle, sightings: Sequence[Sighting], offset: float) -> Observa
 
 
 def _groups(job: Handle, sightings: Sequence[Sighting], offset: float) -> list[Elements]:
-    """An element that had ended stays so, unless it is in the queue again."""
+    """Group an array's elements by state. An element that had ended stays so, unless it is in the queue again."""
     Key = tuple[str, str, int | None]
     keys: dict[int, Key] = dict.fromkeys(unaccounted(job, sightings) - {PLAIN}, ("unknown", "GONE", None))
     seconds, starts = Counter[Key](), dict[Key, list[float]]()
@@ -150,13 +150,13 @@ def _groups(job: Handle, sightings: Sequence[Sighting], offset: float) -> list[E
 
 
 def _has_begun(seen: Sighting) -> bool:
-    """A pending job's start is a forecast, and one that was cancelled in the queue starts as it ends."""
+    """Whether it ever ran. A pending job's start is a forecast, and one cancelled in the queue starts as it ends."""
     never_ran = seen.state == "CANCELLED" and seen.started == seen.ended and not seen.signal
     return bool(seen.started) and status_of(seen) != "queued" and not never_ran
 
 
 def _exit_code(seen: Sighting) -> int | None:
-    """Slurm gives 0 for many an ending that was none of the program's."""
+    """The program's exit code, if known. Slurm also reports 0 for many endings that were not the program's."""
     return 0 if seen.state == "COMPLETED" else seen.exit_code or None if seen.state == "FAILED" else None
 
 
