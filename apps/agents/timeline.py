@@ -1,4 +1,4 @@
-"""A Task's story for its page: turns, and what happened between them."""
+"""The timeline on a Task's page: its turns, and what happened between them."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -14,12 +14,22 @@ from apps.ledger.models import Event
 TURNS_ON_A_PAGE = 10
 ACTIVITIES_SHOWN = 100  # the last ones of each turn
 EVENTS_SHOWN = 100
-_TOLD = ("created", "deferred", "result_ready", "told", "paused", "needs_person", "completed", "failed", "cancelled")
+_KINDS = (
+    "created",
+    "deferred",
+    "result_ready",
+    "told",
+    "paused",
+    "needs_person",
+    "completed",
+    "failed",
+    "cancelled",
+)
 
 
 @dataclass(frozen=True)
 class Moment:
-    """One of the three is set."""
+    """An entry of the timeline: a turn, an event or a receipt."""
 
     at: datetime
     turn: Turn | None = None
@@ -36,7 +46,7 @@ class Timeline:
 
 
 def of(task: Task, page_number: str | None) -> Timeline:
-    """The first page has the newest turns. Within a page, time runs downwards."""
+    """One page of the timeline. The first has the newest turns, and each page is in chronological order."""
     newest = Activity.objects.order_by("-id")[:ACTIVITIES_SHOWN]
     turns = task.turns.order_by("-number").select_related("notification")
     turns = turns.prefetch_related(
@@ -49,21 +59,18 @@ def of(task: Task, page_number: str | None) -> Timeline:
     moments = []
     for turn in shown:
         before = ends.get(turn.number - 1) if turn.purpose == Turn.Purpose.NOTIFICATION else None
-        moments.append(
-            Moment(turn.created_at, turn=turn, slept=(turn.created_at - before).total_seconds() if before else None)
-        )
+        slept = (turn.created_at - before).total_seconds() if before else None
+        moments.append(Moment(turn.created_at, turn=turn, slept=slept))
 
     window: dict[str, Any] = {}
     if page.has_next():
         window["created_at__gte"] = shown[-1].created_at
     if page.has_previous():
         window["created_at__lt"] = task.turns.get(number=shown[0].number + 1).created_at
-    kinds = [f"task.{kind}" for kind in _TOLD]
+    kinds = [f"task.{kind}" for kind in _KINDS]
     events = list(Event.objects.filter(subject=task.id, kind__in=kinds, **window).order_by("-id")[:EVENTS_SHOWN])
-    awaited = {
-        row.target_id: row
-        for row in task.awaited.filter(target_id__in=[e.data.get("thing") for e in events]).defer("facts")
-    }
+    target_ids = [event.data.get("thing") for event in events]
+    awaited = {row.target_id: row for row in task.awaited.filter(target_id__in=target_ids).defer("facts")}
     moments += [Moment(event.created_at, event=event, about=awaited.get(event.data.get("thing"))) for event in events]
     echoed = receipts.listed(task.receipts.filter(turn=None, **window)).order_by("-id")[:EVENTS_SHOWN]
     moments += [Moment(receipt.created_at, receipt=receipt) for receipt in echoed]

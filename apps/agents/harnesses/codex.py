@@ -14,8 +14,8 @@ _BUSY = re.compile(r"\b(429|529)\b|rate.?limit|usage.?limit|overloaded", re.IGNO
 
 
 class Codex(i.Driver):
-    @staticmethod
-    def read_config(text: str) -> dict[str, Any]:
+    @classmethod
+    def read_config(cls, text: str) -> dict[str, Any]:
         return tomllib.loads(text)
 
     def start(self) -> Pipe:
@@ -34,7 +34,6 @@ class Codex(i.Driver):
         }
         settings = [f"--config={key}={_toml(value)}" for key, value in (self.read_config(launch.config) | ours).items()]
         if launch.resident:
-            self.opened = False
             return launch.spawn(["app-server", *settings], environment)
         resume = ["resume", launch.conversation] if launch.conversation else []
         return launch.spawn(["exec", *settings, "--json", "--skip-git-repo-check", *resume, "-"], environment)
@@ -48,7 +47,7 @@ class Codex(i.Driver):
             raise
 
     def _exec_turn(self, text: str) -> Iterator[i.Event]:
-        """It shows no user message, so the thread's own history is the proof."""
+        """Run a turn with `codex exec`. It prints no user message, so proof comes from the thread's transcript."""
         sessions = self.launch.home / "sessions"
         before = rollout.length(sessions, self.conversation) if self.conversation else 0
         self.pipe.write(text.encode(), last=True)
@@ -67,10 +66,8 @@ class Codex(i.Driver):
             elif kind == "turn.failed":
                 raise _failure(event["error"])
             elif kind == "turn.completed":
-                usage = event["usage"]
-                yield i.Used(
-                    usage["input_tokens"], usage["cached_input_tokens"], usage["output_tokens"], cumulative=True
-                )
+                used = event["usage"]
+                yield i.Used(used["input_tokens"], used["cached_input_tokens"], used["output_tokens"], cumulative=True)
                 return
 
     def _resident_turn(self, text: str) -> Iterator[i.Event]:
@@ -101,7 +98,7 @@ class Codex(i.Driver):
 
 
 def _entry(server: i.Server, number: int, environment: dict[str, str]) -> dict[str, Any]:
-    """Credentials go by the environment, since anyone on the machine can read a process's arguments."""
+    """An MCP server's config. Credentials go into `environment`, since anyone can read a process's arguments."""
     entry: dict[str, Any] = {"default_tools_approval_mode": "approve"}
     entry["required"] = server.name in i.OUR_SERVERS
     if not server.url:
@@ -121,7 +118,7 @@ def _toml(value: Any) -> str:
 
 
 def _item(conversation: str, item: Message, *, native_id: bool) -> Iterator[i.Event]:
-    """The two commands spell the same items differently."""
+    """The events for a completed item. `exec` and `app-server` spell the same items differently."""
     kind, failed = item["type"].replace("_", "").lower(), item.get("status") != "completed"
     if kind == "agentmessage":
         yield i.Said(item["text"])

@@ -1,20 +1,18 @@
-"""What a harness's driver is given, and what it reports."""
+"""The driver interface: what a harness's driver is given, and the events that it reports."""
 
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, ClassVar, Literal
 
 from apps.agents.harnesses.pipe import Pipe
 
 TASK_SERVER = "sciencediscovery"
 EXPERIMENT_SERVER = "scienceevolve-sii"
 OUR_SERVERS = (TASK_SERVER, EXPERIMENT_SERVER)
-BUSY = (429, 529)  # a model API's "later, please"
-
-T = TypeVar("T")
+BUSY = (429, 529)  # the HTTP statuses with which a model's API asks to retry later
 
 
 @dataclass(frozen=True)
@@ -39,23 +37,23 @@ class Launch:
     roots: Sequence[str]  # the folders besides its directory that it may read
     writable: Sequence[str]  # those of them that it may also change, which Skills are not
     unrestricted: bool  # the file scope is yolo
-    sandboxed: bool  # by us, so that a sandbox of the harness's own would only be in the way
+    sandboxed: bool  # it runs in our sandbox, so the harness should switch its own off
     resident: bool
     conversation: str  # empty for a new one
     position: int | None
-    spawn: Callable[[Sequence[str], Mapping[str, str]], Pipe]  # with more arguments and more variables
+    spawn: Callable[[Sequence[str], Mapping[str, str]], Pipe]  # starts it, given extra arguments and variables
 
 
 @dataclass(frozen=True)
 class Opened:
-    """The conversation that the harness really has."""
+    """The harness has opened or resumed this conversation."""
 
     conversation: str
 
 
 @dataclass(frozen=True)
 class Heard:
-    """A user message, as the harness itself shows it."""
+    """The harness shows that this user message is in the conversation."""
 
     source: Literal["native_event", "native_session_history"]
     conversation: str
@@ -84,7 +82,7 @@ class Said:
 
 @dataclass(frozen=True)
 class Used:
-    """Cached tokens are among the input ones."""
+    """Token usage. The input tokens include the cached ones."""
 
     input_tokens: int
     cached_tokens: int
@@ -115,6 +113,9 @@ class ConversationLost(TurnFailed):
 
 
 class Driver(ABC):
+    json_config: ClassVar[type | None] = None  # dict or list, if the harness takes its settings as JSON
+    opened = False  # whether the process has been through its protocol's handshake
+
     def __init__(self, launch: Launch) -> None:
         self.launch = launch
         self.conversation = launch.conversation
@@ -127,22 +128,20 @@ class Driver(ABC):
     def turn(self, text: str) -> Iterator[Event]:
         """Send one message, and report until the agent stops. Raises TurnFailed unless the turn ended well."""
 
-    @staticmethod
-    def read_config(text: str) -> Any:
-        """Staff's settings for it. Raises ValueError."""
-        if text.strip():
+    @classmethod
+    def read_config(cls, text: str) -> Any:
+        """Parse the settings that staff gave the harness. Raises ValueError."""
+        if not text.strip():
+            return cls.json_config() if cls.json_config else None
+        if cls.json_config is None:
             raise ValueError("this kind of harness takes none; use its arguments and variables")
-
-
-def json_config(text: str, kind: type[T]) -> T:
-    config = json.loads(text) if text.strip() else kind()
-    if not isinstance(config, kind):
-        raise ValueError(f"it must be a JSON {'list' if kind is list else 'object'}")
-    return config
+        if not isinstance(config := json.loads(text), cls.json_config):
+            raise ValueError(f"it must be a JSON {'list' if cls.json_config is list else 'object'}")
+        return config
 
 
 def split_tool(name: str, prefix: str, separator: str) -> tuple[str, str]:
-    """Our server and its tool, from the harness's name for the two. Any other tool keeps its whole name."""
+    """Split a harness's tool name into one of our servers and its tool. Any other tool keeps its whole name."""
     for server in OUR_SERVERS:
         if name.startswith(start := f"{prefix}{server}{separator}"):
             return server, name.removeprefix(start)
@@ -150,7 +149,7 @@ def split_tool(name: str, prefix: str, separator: str) -> tuple[str, str]:
 
 
 def text_of(content: Any) -> str:
-    """Of a string, or of content blocks."""
+    """The text of a message's content, which is a string or a list of blocks."""
     if isinstance(content, list):
         return "\n".join(block["text"] for block in content if isinstance(block.get("text"), str))
     return content if isinstance(content, str) else ""

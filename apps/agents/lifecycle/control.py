@@ -15,31 +15,31 @@ LIMITS = ("max_turns", "max_tokens", "work_unfinished")
 
 
 def pause(caller: Caller, task: Task) -> None:
-    """A running turn goes on to its end. No further one starts."""
+    """Pause a Task. A running turn goes on to its end, and no further one starts."""
     access.require(caller, task.project, Role.EDITOR)
     with state.changing(task):
-        _require_ours(task)
+        _require_own_agent(task)
         state.move(task, Task.State.PAUSED, caller)
 
 
 def resume(caller: Caller, task: Task, arguments: ResumeArguments) -> None:
-    """With a message, this also wakes a Task that is waiting."""
+    """Resume a paused Task. With a message, this also wakes a Task that is waiting."""
     access.require(caller, task.project, Role.EDITOR)
     with state.changing(task):
-        _require_ours(task)
+        _require_own_agent(task)
         if task.state != Task.State.PAUSED and not arguments.message.strip():
             raise Conflict("not_paused", f"The Task is {task.state}. To tell its agent something, send a message.")
         if arguments.message.strip():
             task.message = f"{task.message}\n\n{arguments.message}".strip()
             state.record(task, "task.told", caller, message=arguments.message)
-        _go_on(caller, task)
+        _resume(caller, task)
 
 
 def cancel(caller: Caller, task: Task) -> None:
-    """Its turn is stopped, and its sub-agents are cancelled. Its experiments go on."""
+    """Cancel a Task and its sub-agents, and stop its turn. Its experiments go on."""
     access.require(caller, task.project, Role.EDITOR)
     with state.changing(task):
-        if task.has_ended and (task.queued_at or scheduler.live_turn(task)):  # its agent is still at its last words
+        if task.has_ended and (task.queued_at or scheduler.live_turn(task)):  # its last turn is not over
             task.queued_at = None
             task.turns.filter(state__in=Turn.LIVE).update(stop_asked=True)
             state.record(task, "turn.stop_asked", caller)
@@ -51,26 +51,26 @@ def cancel(caller: Caller, task: Task) -> None:
 
 
 def close_resident(caller: Caller, task: Task) -> None:
-    """The process ends once its turn has. Later turns resume the conversation in a process each."""
+    """End a resident's process after its turn. Each later turn resumes the conversation in a new process."""
     access.require(caller, task.project, Role.EDITOR)
     with state.changing(task):
-        _require_ours(task)
+        _require_own_agent(task)
         task.resident_wanted = False
         state.record(task, "task.resident_closed", caller)
 
 
 def redeliver(caller: Caller, notification: Notification) -> None:
-    """Now, and with a fresh count of tries."""
+    """Send a notification again now, with a fresh count of tries."""
     task = notification.task
     access.require(caller, task.project, Role.EDITOR)
     with state.changing(task):
         _require_pending(notification)
         state.record(task, "notification.redelivery_asked", caller, notification=notification.id)
-        _go_on(caller, task)
+        _resume(caller, task)
 
 
 def abandon(caller: Caller, notification: Notification) -> None:
-    """Gives up this text. The results in it stay unreceived, so they go into a new notification."""
+    """Give up a notification. The results in it stay unreceived, so they go into a new one."""
     task = notification.task
     access.require(caller, task.project, Role.EDITOR)
     with state.changing(task):
@@ -81,7 +81,7 @@ def abandon(caller: Caller, notification: Notification) -> None:
         scheduler.reschedule(task)
 
 
-def _go_on(caller: Caller, task: Task) -> None:
+def _resume(caller: Caller, task: Task) -> None:
     if task.attention_code in LIMITS:
         task.limits_from = task.turns.aggregate(last=Max("number"))["last"] or 0
     if task.attention_code == "conversation_lost":  # the person accepts the history as it now is
@@ -92,7 +92,7 @@ def _go_on(caller: Caller, task: Task) -> None:
     scheduler.reschedule(task)
 
 
-def _require_ours(task: Task) -> None:
+def _require_own_agent(task: Task) -> None:
     state.require_open(task)
     if task.profile_id is None:
         raise Conflict("not_our_agent", "The server did not start this Task's agent, so it can only cancel the Task.")

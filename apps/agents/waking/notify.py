@@ -1,4 +1,4 @@
-"""Compose what a turn opens with, and keep count of what a notification has achieved."""
+"""Compose a turn's opening message, and record whether its notification was delivered."""
 
 from django.utils import timezone
 
@@ -28,22 +28,20 @@ def opening(turn: Turn) -> str:
     else:
         fixed = {Turn.Purpose.REMINDER: messages.REMINDER, Turn.Purpose.WRAP_UP: messages.WRAP_UP}
         text = fixed.get(Turn.Purpose(turn.purpose), messages.CARRY_ON)
-    if turn.purpose != Turn.Purpose.PROMPT and _skills_are_news(turn):
+    if turn.purpose != Turn.Purpose.PROMPT and _skills_changed(turn):
         text = messages.with_skills(text, turn.skills)
     return messages.with_message(text, task.message)
 
 
 def settle(turn: Turn) -> bool:
-    """After a turn that ended well, while the Task is locked. False if its notification has to be sent again."""
+    """Mark a successful turn's notification as delivered, with the Task locked. False if it must be sent again."""
     task, notification = turn.task, turn.notification
     if notification is None:
         return True
-    told = [item["id"] for item in notification.items if item["whole"] and item["reason"] == Reason.ENDED]
+    told = receipts.results_in(notification)
     proved = receipts.valid().filter(notification=notification, turn=turn).exists()
-    otherwise = (
-        bool(told or receipts.may_echo(task)) and not receipts.unreceived(task).filter(target_id__in=told).exists()
-    )
-    if not (proved or otherwise):
+    all_received = not receipts.unreceived(task).filter(target_id__in=told).exists()
+    if not (proved or (all_received and (told or receipts.may_echo(task)))):
         return False
     now = timezone.now()
     Notification.objects.filter(pk=notification.pk).update(state=Notification.State.DELIVERED, ended_at=now)
@@ -71,14 +69,12 @@ def _compose(task: Task, turn: Turn) -> Notification | None:
         items.append(messages.Item(target_id, news[target_id], facts))
     notification = Notification(task=task)
     notification.text, whole = messages.notification(notification.id, task.context, task.handoff, items, echoes=echoes)
-    notification.items = [
-        {"id": target_id, "reason": news[target_id], "whole": target_id in whole} for target_id in target_ids
-    ]
+    notification.items = [{"id": one.target_id, "reason": one.reason, "whole": one.target_id in whole} for one in items]
     return notification
 
 
-def _skills_are_news(turn: Turn) -> bool:
-    """A turn that did not end well may or may not have told the agent, so those since the last good one count too."""
+def _skills_changed(turn: Turn) -> bool:
+    """Whether the Skills have changed since the last successful turn, or in a failed turn after it."""
     earlier = turn.task.turns.filter(number__lt=turn.number).order_by("-number")
     for ended_as, skills in earlier.values_list("state", "skills")[:RECALLED_TURNS]:
         if skills != turn.skills:

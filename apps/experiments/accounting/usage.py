@@ -17,7 +17,7 @@ from apps.runners.models import Step
 from apps.schemas import Document
 from apps.web.spreadsheets import as_csv
 
-LARGEST = 20
+MAX_LISTED = 20
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -42,7 +42,7 @@ class Use:
         return None if self.gpus is None or self.hours is None else self.gpus * self.hours
 
     def share(self, start: datetime, end: datetime, now: datetime) -> float:
-        """How much of it lies between two moments."""
+        """The fraction of this run that lies between two moments."""
         last = self.ended_at or now
         if last <= self.started_at:
             return float(start <= self.started_at < end)
@@ -109,27 +109,25 @@ def gpu_hours(project_id: str) -> float:
 
 
 def uses(project_id: str, days: int | None) -> Iterator[Use]:
-    """One that began before the first day counts only from then on."""
+    """The runs of the last `days`, or all. A run that began earlier counts only from the first day on."""
     sized = Q(execution__block__gpus__gt=0) | Q(execution__block__cpus__gt=0)
     if days is None:
         yield from _all(project_id, Q(), sized)
         return
     start, now = _midnight(timezone.localdate() - timedelta(days - 1)), timezone.now()
     for use in _all(project_id, Q(ended_at=None) | Q(ended_at__gte=start), sized & Q(execution__ended_at__gte=start)):
-        share = use.share(start, max(now, use.ended_at or now), now)
-        yield (
-            dataclasses.replace(use, started_at=start, hours=use.hours and use.hours * share)
-            if use.started_at < start
-            else use
-        )
+        if use.started_at < start:
+            share = use.share(start, max(now, use.ended_at or now), now)
+            use = dataclasses.replace(use, started_at=start, hours=use.hours and use.hours * share)
+        yield use
 
 
 def largest(project_id: str, days: int | None) -> list[Use]:
-    return heapq.nlargest(LARGEST, uses(project_id, days), key=lambda use: (use.gpu_hours or 0, use.cpu_hours or 0))
+    return heapq.nlargest(MAX_LISTED, uses(project_id, days), key=lambda use: (use.gpu_hours or 0, use.cpu_hours or 0))
 
 
 def csv(project_id: str, days: int | None) -> str:
-    """What is not known is an empty cell."""
+    """The runs as CSV. An unknown value is an empty cell."""
     columns = [*(field.name for field in dataclasses.fields(Use)), "cpu_hours", "gpu_hours"]
     return as_csv(columns, ([_cell(getattr(use, name)) for name in columns] for use in uses(project_id, days)))
 

@@ -65,7 +65,7 @@ class SlurmPlatform(Platform):
         partitions = cluster.output("sinfo", "--noheader", "--summarize", "--format=%R").split()
         version = cluster.output("sbatch", "--version").strip()
         accounting = cluster.run(*sightings.SACCT, "--jobs=1", seconds=5)["exit_code"] == 0
-        return f"{version}, with{'out' * (not accounting)} accounting. Partitions: {', '.join(partitions[:20])}."
+        return f"{version}, {'with' if accounting else 'without'} accounting. Partitions: {', '.join(partitions[:20])}."
 
     def plan(self, place: Place, order: Order) -> Identity:
         task = jobs.reached(place)
@@ -92,7 +92,7 @@ class SlurmPlatform(Platform):
         return seen
 
     def reconcile(self, resource: Handle) -> Observation | None:
-        """sbatch runs as an Execution, so its reply outlives a dropped link. The name is for when it had none."""
+        """Read sbatch's reply, which its Execution keeps after a dropped link. Without one, search by name."""
         if resource.unwanted and not Execution.objects.filter(pk=resource.id).exclude(state="new").exists():
             transport.connect(resource.account).cancel(resource.id)
         if not isinstance(seen := self._read_reply(resource), str):
@@ -104,7 +104,7 @@ class SlurmPlatform(Platform):
             ids = sorted({sightings.read_record(text).get("job", "") for text in records.values()} - {""})
         if not (ids and ids[0].isdigit()):
             return None
-        return self._first_look(resource, ids[0], f"Found by its name: {', '.join(ids)}", twins=ids[1:])
+        return self._first_observation(resource, ids[0], f"Found by its name: {', '.join(ids)}", twins=ids[1:])
 
     def query(self, resources: Sequence[Handle]) -> Mapping[str, Observation | Exception]:
         return self._query(resources, {job.id: job.native_id for job in resources})
@@ -120,9 +120,8 @@ class SlurmPlatform(Platform):
         jobs.reached(place)
         jobs.require_job_on_runner(place, kind, workspace)
         identity = functools.partial(Identity, account=place.runner, kind=kind, workspace=place.runner)
-        known = Resource.objects.filter(account__platform="slurm", account__name=place.runner).exclude(
-            status="rejected"
-        )
+        known = Resource.objects.filter(account__platform="slurm", account__name=place.runner)
+        known = known.exclude(status="rejected")
         if ours := known.filter(Q(name=name) | Q(experiments=name), project=place.project_id).first():
             return identity(name=ours.name)
         by = jobs_option([name]) if re.fullmatch("[0-9]{1,9}", name) else f"--name={name}"
@@ -140,7 +139,7 @@ class SlurmPlatform(Platform):
         return identity(name=f"{seen[0].name[:180]}#{job_id}", native_id=job_id, memo={"name": seen[0].name})
 
     def log_tail(self, resource: Handle, size: int) -> str:
-        """Of an array, that of an element which failed, or else of one which has begun."""
+        """The end of the log. For an array, that of an element which failed, or else of one which has begun."""
         groups = sorted(resource.elements, key=lambda group: (group.status != "failed", group.status == "queued"))
         index = indices.read(groups[0].indices)[0] if groups else PLAIN
         runner, task = transport.connect(resource.account), jobs.task_at(resource.place)
@@ -149,9 +148,9 @@ class SlurmPlatform(Platform):
         paths, tails = dict.fromkeys(filter(None, map(record.get, ("output", "errors")))), []
         for path in paths:
             with contextlib.suppress(OSError, Refusal):  # such as /dev/null
-                tail = runner.tail_file(launching.path_on_runner(task, path), size // len(paths) - 40)
-                tails += [logs.readable(tail.encode())] * bool(tail)
-        return f"[Element {index}]\n" * bool(groups and tails) + "[Its error output]\n".join(tails)
+                if tail := runner.tail_file(launching.path_on_runner(task, path), size // len(paths) - 40):
+                    tails.append(logs.readable(tail.encode()))
+        return (f"[Element {index}]\n" if groups and tails else "") + "[Its error output]\n".join(tails)
 
     def as_submission(self, args: Sequence[str]) -> Sequence[str] | None:
         return args[1:] if args[0] == "sbatch" and args[1:] and not commands.is_help(args) else None
@@ -164,7 +163,7 @@ class SlurmPlatform(Platform):
         return Trial(args=["--time=5", *options, "--wrap", script])
 
     def _read_reply(self, resource: Handle) -> Observation | str:
-        """Text says why the outcome is not known."""
+        """Run sbatch once, and read its reply. A string says why the outcome is unknown."""
         execution = jobs.start_once(resource, self._job, SBATCH_WAIT_SECONDS)
         step, ending = execution.steps.first(), execution.ending or {}
         if execution.state in Execution.LIVE:
@@ -175,18 +174,17 @@ class SlurmPlatform(Platform):
             return f"sbatch left no reply. {ending.get('message', '')}"
         reply = logs.stored(step.stdout_id).strip()
         if job_id := sbatch.job_id(reply):
-            return self._first_look(resource, job_id, f"sbatch: {reply}")
+            return self._first_observation(resource, job_id, f"sbatch: {reply}")
         if ending.get("reason") == "finished" and sbatch.is_refusal(step.exit_code, reply):
             raise Rejected(reply[-1500:])
         return f"{reply[-500:] or 'sbatch printed no job id'}. The job may exist all the same."
 
     def _job(self, resource: Handle, task: Task, prefix: placement.Prefix) -> Job:
-        return launching.Submission(task, resource.args, resource.memo["script"]).job(
-            resource, Cluster(task.runner, self.settings), prefix
-        )
+        submission = launching.Submission(task, resource.args, resource.memo["script"])
+        return submission.job(resource, Cluster(task.runner, self.settings), prefix)
 
-    def _first_look(self, resource: Handle, job_id: str, answer: str, twins: Sequence[str] = ()) -> Observation:
-        """Slurm has the job, whether or not it will now say how it stands."""
+    def _first_observation(self, resource: Handle, job_id: str, answer: str, twins: Sequence[str] = ()) -> Observation:
+        """The first observation of a job that Slurm has accepted. It counts as queued if the query fails."""
         with contextlib.suppress(SlurmFailed, OSError, Refusal):
             seen = self._query([resource], {resource.id: job_id}, FIRST_LOOK_SECONDS)[resource.id]
             if isinstance(seen, Observation) and not twins:
@@ -205,12 +203,12 @@ class SlurmPlatform(Platform):
         queue = cluster.queue(jobs_option(set(ids.values())), **({"seconds": seconds} if seconds else {}))
         rows = {job.id: states.split_remainder(job, _own(job, queue.get(ids[job.id], []))) for job in resources}
         seen = {id: named for id, (named, _) in rows.items()}
-        doubt: Exception | None = None
+        sacct_error: Exception | None = None
         if gone := [job for job in resources if states.unaccounted(job, seen[job.id])]:
             try:
                 history = cluster.history(jobs_option({ids[job.id] for job in gone}))
             except (SlurmFailed, OSError) as error:
-                history, doubt = {}, error
+                history, sacct_error = {}, error
             for job in gone:
                 _add_endings(job, seen[job.id], states.split_remainder(job, _own(job, history.get(ids[job.id], [])))[0])
         if gone := [job for job in gone if states.unaccounted(job, seen[job.id])]:
@@ -224,7 +222,7 @@ class SlurmPlatform(Platform):
         answers: dict[str, Observation | Exception] = {}
         for job in resources:
             answer = states.observe(job, ids[job.id], seen[job.id], cluster.clock_offset)
-            answers[job.id] = doubt if doubt and isinstance(answer, Missing) else answer
+            answers[job.id] = sacct_error if sacct_error and isinstance(answer, Missing) else answer
         return answers
 
     def _record_folders(self, resources: Sequence[Handle]) -> list[str]:
@@ -235,12 +233,12 @@ class SlurmPlatform(Platform):
 
 
 def _own(job: Handle, found: Sequence[Sighting]) -> list[Sighting]:
-    """Slurm uses an id again, so its name must agree too, or else its script, since a job can be renamed."""
+    """The sightings that are of this job. Slurm reuses ids, so the name must match, or the script if it was renamed."""
     return [seen for seen in found if seen.name == job.memo["name"] or f"/{job.id}/job.sh" in seen.command]
 
 
 def _add_endings(job: Handle, known: list[Sighting], others: Sequence[Sighting | None]) -> None:
-    """A job that has left the queue is not running, whatever another source still says."""
+    """Add only the final states among `others`: a job that has left the queue is not running, whatever they say."""
     wanted = states.unaccounted(job, known)
     known += [
         seen
