@@ -18,22 +18,6 @@ from .filesystem.files import blob_path, hash_file, read_json, remove, size_of, 
 from .filesystem.trees import Copy
 from .processes import asking
 from .programs import Launcher, variables
-from .wire import (
-    Answer,
-    Block,
-    Comparison,
-    Files,
-    Fingerprint,
-    Holdings,
-    Job,
-    Listing,
-    Located,
-    Machine,
-    Package,
-    Parcel,
-    Peek,
-    Status,
-)
 
 MAX_INPUT_FILES = 1_000_000
 CLAIM = {"alive", "claimed", "exit.json"}
@@ -44,24 +28,24 @@ class Runner:
         self._data_dir, self._blob_dir = data_dir, blob_dir
         self._launcher = Launcher(data_dir, blob_dir, stays=long_lived)
 
-    def probe(self) -> Machine:
+    def probe(self) -> wire.Machine:
         return machine.describe(self._data_dir)
 
-    def locate(self, path: str) -> Located:
+    def locate(self, path: str) -> wire.Located:
         return machine.locate(path)
 
-    def locate_existing(self, paths: list[str]) -> dict[str, Located]:
+    def locate_existing(self, paths: list[str]) -> dict[str, wire.Located]:
         return {path: machine.locate(path) for path in paths if os.path.exists(path)}
 
     def missing_blobs(self, hashes: list[str]) -> list[str]:
         return [sha256 for sha256 in hashes if not os.path.exists(blob_path(self._blob_dir, sha256))]
 
-    def put_blobs(self, sizes: dict[str, int], parcel: Parcel) -> None:
+    def put_blobs(self, sizes: dict[str, int], parcel: wire.Parcel) -> None:
         files = {blob_path(".", sha256)[2:]: [sha256, 0o600, size] for sha256, size in sizes.items()}
         if spoilt := transfer.receive(os.path.realpath(self._blob_dir), files, parcel):
             raise OSError(f"the bytes sent as {os.path.basename(spoilt[0])} have another hash")
 
-    def start(self, execution_id: str, block: Block | Job) -> None:
+    def start(self, execution_id: str, block: wire.Block | wire.Job) -> None:
         """However often this is called, and wherever a caller dies, the block runs at most once."""
         folder = self._folder(execution_id)
         if os.path.exists(f"{folder}/claimed"):
@@ -69,13 +53,13 @@ class Runner:
         os.makedirs(folder, exist_ok=True)
         write_json(f"{folder}/block.json", block)
         disk_reserve.reserve(folder)
-        self._launcher.launch(folder, cast(Job, block).get("inherit", []))
+        self._launcher.launch(folder, cast(wire.Job, block).get("inherit", []))
 
-    def status(self, execution_id: str, after: int = 0) -> Status:
+    def status(self, execution_id: str, after: int = 0) -> wire.Status:
         """With the steps from index `after` on."""
         return self.statuses({execution_id: after})[execution_id]
 
-    def statuses(self, after: dict[str, int]) -> dict[str, Status]:
+    def statuses(self, after: dict[str, int]) -> dict[str, wire.Status]:
         found = {execution_id: self._status(execution_id, index) for execution_id, index in after.items()}
         queued = [execution_id for execution_id, status in found.items() if status["state"] == "queued"]
         reasons = queueing.reasons(self._data_dir) if queued else {}
@@ -83,10 +67,10 @@ class Runner:
             found[execution_id]["waiting_for"] = reasons.get(execution_id, "")
         return found
 
-    def _status(self, execution_id: str, after: int) -> Status:
+    def _status(self, execution_id: str, after: int) -> wire.Status:
         folder = self._folder(execution_id)
         if not os.path.exists(f"{folder}/claimed"):
-            return Status(state="new", steps=[], ending=None)
+            return wire.Status(state="new", steps=[], ending=None)
         # In this order, so that a block which ends meanwhile is neither called lost nor missing its last step.
         alive = locks.is_held(f"{folder}/alive")
         ending, steps, begun = None, [], os.path.exists(f"{folder}/steps.jsonl")
@@ -97,10 +81,10 @@ class Runner:
             for line in journal.readlines()[after:]:
                 steps.append(json.loads(line))
         if ending and not os.path.exists(f"{folder}/block.json"):  # cleared: only a restored server still asks
-            return Status(state="lost", steps=[], ending=None)
+            return wire.Status(state="lost", steps=[], ending=None)
         if ending or not alive:
-            return Status(state="ended" if ending else "lost", steps=steps, ending=ending)
-        return Status(state="running" if begun or steps else "queued", steps=steps, ending=None)
+            return wire.Status(state="ended" if ending else "lost", steps=steps, ending=ending)
+        return wire.Status(state="running" if begun or steps else "queued", steps=steps, ending=None)
 
     def wait(self, execution_id: str, seconds: float) -> None:
         """Until it has ended, at the longest for this long."""
@@ -122,7 +106,7 @@ class Runner:
         """The end of what a job has printed so far."""
         return job.tail(self._folder(execution_id), size).decode(errors="replace")
 
-    def peek(self, path: str, limit: int) -> Peek:
+    def peek(self, path: str, limit: int) -> wire.Peek:
         return safe_paths.peek(path, limit)
 
     def peek_folders(self, paths: list[str], limit: int) -> list[dict[str, str]]:
@@ -134,7 +118,7 @@ class Runner:
             file.seek(max(0, os.fstat(file.fileno()).st_size - size))
             return file.read(size).decode(errors="replace")
 
-    def ask(self, argv: list[str], env: dict[str, str], inherit: list[str], seconds: float) -> Answer:
+    def ask(self, argv: list[str], env: dict[str, str], inherit: list[str], seconds: float) -> wire.Answer:
         """A short command of the server's own, which is safe to repeat. It has no sandbox, and leaves no record."""
         return asking.ask(argv, {**variables(inherit), **env}, "/", seconds)
 
@@ -161,9 +145,9 @@ class Runner:
             for name in set(os.listdir(folder)) - CLAIM:
                 remove(f"{folder}/{name}")
 
-    def holdings(self) -> Holdings:
+    def holdings(self) -> wire.Holdings:
         """What `discard` could free, whether or not the work has ended."""
-        held = Holdings(stages={}, executions={})
+        held = wire.Holdings(stages={}, executions={})
         for kind, sizes, kept in (("stages", held["stages"], set()), ("executions", held["executions"], CLAIM)):
             for folder in glob.glob(f"{glob.escape(self._data_dir)}/{kind}/*"):
                 with contextlib.suppress(FileNotFoundError, NotADirectoryError):
@@ -171,7 +155,7 @@ class Runner:
                         sizes[os.path.basename(folder)] = sum(size_of(f"{folder}/{name}") for name in names)
         return held
 
-    def fingerprint(self, path: str, known: Fingerprint | None = None) -> Fingerprint:
+    def fingerprint(self, path: str, known: wire.Fingerprint | None = None) -> wire.Fingerprint:
         """Of a file, or of every file in a folder. Links to files are followed, as model caches are made of them."""
         files = {} if os.path.isdir(path) else {"": path}
         for folder, _, names in os.walk(path):
@@ -188,24 +172,24 @@ class Runner:
             return known
         hashes = {name: hash_file(files[name]) for name in sorted(files)}
         sha256 = hashes.get("") or hashlib.sha256(json.dumps(hashes).encode()).hexdigest()
-        return Fingerprint(sha256=sha256, signature=signature.hexdigest())
+        return wire.Fingerprint(sha256=sha256, signature=signature.hexdigest())
 
-    def listing(self, root: str, path: str, without: str = "") -> Listing:
+    def listing(self, root: str, path: str, without: str = "") -> wire.Listing:
         return transfer.listing(root, path, without)
 
     def walk(self, root: str, path: str, without: str = "") -> tuple[dict[str, int], list[str]]:
         return transfer.walk(root, path, without.__eq__)
 
-    def compare(self, root: str, files: Files) -> Comparison:
+    def compare(self, root: str, files: wire.Files) -> wire.Comparison:
         return transfer.compare(root, files)
 
-    def send(self, root: str, files: Files) -> Parcel:
+    def send(self, root: str, files: wire.Files) -> wire.Parcel:
         return transfer.send(root, files)
 
-    def receive(self, root: str, files: Files, keep: list[str], parcel: Parcel) -> list[str]:
+    def receive(self, root: str, files: wire.Files, keep: list[str], parcel: wire.Parcel) -> list[str]:
         return transfer.receive(root, files, parcel, keep)
 
-    def packages(self, prefix: str) -> list[Package]:
+    def packages(self, prefix: str) -> list[wire.Package]:
         from .packages import installed
 
         return installed(prefix)

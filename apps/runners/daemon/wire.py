@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any, Dict, Iterator, List, Literal, NamedTuple, TypedDict
+from typing import TYPE_CHECKING, Any, Dict, Iterator, List, Literal, NamedTuple, TypedDict
+
+if TYPE_CHECKING:  # Python 3.8 lacks it, but never evaluates these annotations
+    from typing import NotRequired
 
 PROTOCOL = 3  # goes up when a server can no longer work with an older Runner program
 MIN_TOKEN = 16
@@ -34,11 +37,7 @@ class Expectation(TypedDict):
     kind: Literal["true", "positive", "finite", "nothing"]
 
 
-class _ServiceOptions(TypedDict, total=False):
-    client_tree: str  # the working directory of the step's own command, where that is not the step's tree
-
-
-class Service(_ServiceOptions):
+class Service(TypedDict):
     """A server that runs while its step does. PORT, here and in the step's argv, becomes a free port."""
 
     argv: list[str]
@@ -46,6 +45,7 @@ class Service(_ServiceOptions):
     reads: list[str]
     ready_url: str
     ready_seconds: float
+    client_tree: NotRequired[str]  # the working directory of the step's own command, if not the step's tree
 
 
 class Scorer(TypedDict):
@@ -58,15 +58,7 @@ class Scorer(TypedDict):
     gaps: list[str]  # besides the block's
 
 
-class _StepOptions(TypedDict, total=False):
-    service: Service
-    scorer: Scorer
-    offline: bool  # in the sandbox its only network is a loopback, which it shares with its service
-    beside_next: bool  # it runs at the same time as the next step, on the same core
-    raw_timings: bool  # its result is pytest-benchmark's, and is kept without the time of each round
-
-
-class Step(_StepOptions):
+class Step(TypedDict):
     name: str
     label: dict[str, Any]  # the caller's own notes; the Runner does not read them
     argv: list[str]
@@ -77,20 +69,22 @@ class Step(_StepOptions):
     builds: bool  # what it adds to its tree stays there
     optional: bool  # a non-zero exit does not end the block
     expect: Expectation | None
+    service: NotRequired[Service]
+    scorer: NotRequired[Scorer]
+    offline: NotRequired[bool]  # in the sandbox its only network is a loopback, which it shares with its service
+    beside_next: NotRequired[bool]  # it runs at the same time as the next step, on the same core
+    raw_timings: NotRequired[bool]  # its result is pytest-benchmark's, and is kept without the time of each round
 
 
-class _SandboxOptions(TypedDict, total=False):
-    protected: list[str]  # shown, and read-only even within a writable folder
-    offline: bool  # its only network is a loopback of its own
-    advice: str  # how to be given a path, for the log of a command that fails for want of one
-    may_confirm: bool  # that log may say whether the machine has the path
-
-
-class Sandbox(_SandboxOptions):
+class Sandbox(TypedDict):
     """What it has besides the system and its own writable folders. Of a link, only the link is shown."""
 
     shown: list[str]
     gaps: list[str]  # what lies in those folders, and is no part of what was given
+    protected: NotRequired[list[str]]  # shown, and read-only even within a writable folder
+    offline: NotRequired[bool]  # its only network is a loopback of its own
+    advice: NotRequired[str]  # how to be given a path, for the log of a command that fails for want of one
+    may_confirm: NotRequired[bool]  # that log may say whether the machine has the path
 
 
 class Needs(TypedDict, total=False):
@@ -102,13 +96,7 @@ class Needs(TypedDict, total=False):
     project: str  # whose share of the machine it is
 
 
-class _BlockOptions(Needs, total=False):
-    shared: bool  # it has only its GPUs to itself
-    cwd: str  # a folder of the caller's, in which the steps run instead of in their trees
-    keep_apart: bool  # with no sandbox, steps that run at once still cannot see each other or change a file
-
-
-class Block(_BlockOptions):
+class Block(Needs):
     """Steps to run in order. They have the machine to themselves, unless the block is `shared` or asks for `cpus`."""
 
     stage: str  # blocks that name the same stage share its trees
@@ -117,6 +105,11 @@ class Block(_BlockOptions):
     steps: list[Step]
     time_limit: float  # counted from when the block gets the machine
     sandbox: Sandbox | None
+    shared: NotRequired[bool]  # it has only its GPUs to itself
+    cwd: NotRequired[str]  # a folder of the caller's, in which the steps run instead of in their trees
+    keep_apart: NotRequired[
+        bool
+    ]  # with no sandbox, steps that run at once still cannot see each other or change a file
 
 
 class JobCommand(TypedDict):
@@ -124,28 +117,20 @@ class JobCommand(TypedDict):
     writes: list[str]  # the folders that the sandbox lets it change, besides the working directory
 
 
-class _JobOptions(Needs, total=False):
-    before: list[JobCommand]  # commands to run first; one that fails ends the job
-    inherit: list[str]  # variables to take from the Runner's own environment
-    folders: list[str]  # to make, where they are missing
-    time_limit: float  # counted from when it gets the machine
-    slight: bool  # it disturbs no measurement, so it waits for none
-
-
-class Job(JobCommand, _JobOptions):
+class Job(JobCommand, Needs):
     """One command in a folder of the caller's, beside other jobs but never beside a block. It is its own one step."""
 
     cwd: str
     env: dict[str, str]
     sandbox: Sandbox | None
+    before: NotRequired[list[JobCommand]]  # commands to run first; one that fails ends the job
+    inherit: NotRequired[list[str]]  # variables to take from the Runner's own environment
+    folders: NotRequired[list[str]]  # to make, where they are missing
+    time_limit: NotRequired[float]  # counted from when it gets the machine
+    slight: NotRequired[bool]  # it disturbs no measurement, so it waits for none
 
 
-class _JobUsage(TypedDict, total=False):
-    exceeded_memory: int  # the limit, if it was killed for going over that
-    left_running: list[str]  # the names of the processes that outlived it, which we ended
-
-
-class Usage(_JobUsage):
+class Usage(TypedDict):
     """Of a step's whole process tree."""
 
     cpu_seconds: float
@@ -154,13 +139,11 @@ class Usage(_JobUsage):
     parallel_seconds: float  # the CPU time that ran, or could have run, beside the busiest thread
     used_gpu: bool
     oom_kills: int  # on the whole machine, meanwhile
+    exceeded_memory: NotRequired[int]  # the limit, if it was killed for going over that
+    left_running: NotRequired[list[str]]  # the names of the processes that outlived it, which we ended
 
 
-class _StepRecordOptions(TypedDict, total=False):
-    usage: Usage | None
-
-
-class StepRecord(_StepRecordOptions):
+class StepRecord(TypedDict):
     index: int
     started_at: float
     seconds: float
@@ -169,6 +152,7 @@ class StepRecord(_StepRecordOptions):
     changed_by: int | None  # the index of the step that did it
     result_problem: str  # why the result file that it left could not be kept
     files: list[str]  # which of stdout, stderr and result were kept
+    usage: NotRequired[Usage | None]
 
 
 class OtherLoad(TypedDict, total=False):
@@ -194,14 +178,11 @@ class Holdings(TypedDict):
     executions: dict[str, int]
 
 
-class _StatusOptions(TypedDict, total=False):
-    waiting_for: str  # a sentence, while it is queued
-
-
-class Status(_StatusOptions):
+class Status(TypedDict):
     state: Literal["new", "queued", "running", "ended", "lost"]
     steps: list[StepRecord]
     ending: Ending | None
+    waiting_for: NotRequired[str]  # a sentence, while it is queued
 
 
 class Gpu(TypedDict):

@@ -12,7 +12,10 @@ from __future__ import annotations
 
 import collections
 import heapq
-from typing import TypedDict
+from typing import TYPE_CHECKING, TypedDict
+
+if TYPE_CHECKING:  # Python 3.8 lacks it, but never evaluates these annotations
+    from typing import NotRequired
 
 FIRST_DRAIN_SECONDS = 30
 DRAIN_GROWTH = 4
@@ -31,15 +34,7 @@ class Grant(TypedDict):
     gpus: list[int]
 
 
-class _TicketState(TypedDict, total=False):
-    grant: Grant  # once it may start
-    waiting_for: str
-    awaited: list[str]  # of a measurement: the running work that it lets others start beside
-    drains: int  # how often it has kept new work out
-    drain_until: float
-
-
-class Ticket(_TicketState):
+class Ticket(TypedDict):
     id: str
     pid: int
     project: str
@@ -49,6 +44,11 @@ class Ticket(_TicketState):
     alone: bool
     stage: str  # which the blocks of one attempt share
     capacity: Capacity
+    grant: NotRequired[Grant]  # once it may start
+    waiting_for: NotRequired[str]
+    awaited: NotRequired[list[str]]  # of a measurement: the running work that it lets others start beside
+    drains: NotRequired[int]  # how often it has kept new work out
+    drain_until: NotRequired[float]
 
 
 class Queue(TypedDict):
