@@ -233,10 +233,6 @@ USE_I18N = False
 DATA_UPLOAD_MAX_MEMORY_SIZE = 32 * 2**20
 
 EVIDENCE_ROOT = HOME / "evidence"
-STORAGES = {
-    "default": {"BACKEND": "apps.ledger.storage.AtomicFileStorage", "OPTIONS": {"location": EVIDENCE_ROOT}},
-    "staticfiles": {"BACKEND": "django.contrib.staticfiles.storage.StaticFilesStorage"},
-}
 _plotly = importlib.util.find_spec("plotly")  # finds the wheel's JavaScript without importing the library
 assert _plotly is not None
 STATIC_URL = "/static/"

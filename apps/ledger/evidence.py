@@ -13,12 +13,14 @@ from datetime import datetime
 from pathlib import Path
 from typing import IO, Any
 
-from django.core.files.storage import default_storage
+from django.conf import settings
 from django.db import transaction
+from django.utils._os import safe_join
 
 from apps import outages
 from apps.errors import Conflict
 from apps.ledger.models import Evidence
+from apps.ledger.storage import atomic_write
 
 
 @outages.named()
@@ -53,7 +55,7 @@ def register(sizes: Mapping[str, int]) -> None:
 def open_checked(sha256: str) -> IO[bytes]:
     """The bytes, once they are shown to be what the name says."""
     try:
-        file: IO[bytes] = default_storage.open(_name(sha256))
+        file = _path(sha256).open("rb")
     except FileNotFoundError as error:
         raise Conflict("evidence_damaged", f"Evidence {sha256} is missing. Restore it from a backup.") from error
     if hash_of(file) != sha256:
@@ -77,7 +79,7 @@ def chunks(hashes: Iterable[str]) -> Iterator[bytes]:
 
 
 def files() -> Iterator[Path]:
-    return Path(default_storage.path("")).glob("??/*")
+    return Path(settings.EVIDENCE_ROOT).glob("??/*")
 
 
 def stored_before(cutoff: datetime) -> Iterator[Path]:
@@ -120,17 +122,20 @@ def hash_of(file: IO[bytes]) -> str:
 
 def _save(sha256: str, content: IO[bytes]) -> None:
     if not _renew(sha256):
-        default_storage.save(_name(sha256), content)
+        _path(sha256).parent.mkdir(parents=True, exist_ok=True)
+        with atomic_write(_path(sha256), draft_prefix=".draft-") as file:
+            content.seek(0)
+            shutil.copyfileobj(content, file)
 
 
 def _renew(sha256: str) -> bool:
     """Whether the bytes are there. If so they count as stored now, and `discard` spares them until they are cited."""
-    with contextlib.suppress(FileNotFoundError), Path(default_storage.path(_name(sha256))).open("rb") as file:
+    with contextlib.suppress(FileNotFoundError), _path(sha256).open("rb") as file:
         fcntl.flock(file, fcntl.LOCK_SH)
         os.utime(file.fileno())
-        return default_storage.exists(_name(sha256))
+        return _path(sha256).exists()
     return False
 
 
-def _name(sha256: str) -> str:
-    return f"{sha256[:2]}/{sha256}"
+def _path(sha256: str) -> Path:
+    return Path(safe_join(settings.EVIDENCE_ROOT, f"{sha256[:2]}/{sha256}"))

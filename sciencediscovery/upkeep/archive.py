@@ -7,7 +7,6 @@ import os
 import shutil
 import stat
 import tarfile
-import tempfile
 import zlib
 from collections.abc import Iterator
 from datetime import datetime
@@ -17,6 +16,7 @@ from typing import IO, TypeVar
 import pydantic
 
 from apps.errors import Invalid
+from apps.ledger.storage import atomic_write
 from apps.runners.daemon.filesystem import safe_paths
 from apps.schemas import Document, storable
 
@@ -46,19 +46,14 @@ class Manifest(Versioned):
 @contextlib.contextmanager
 def writing(target: Path, manifest: Manifest) -> Iterator["Writer"]:
     """Only its owner can read the file, and it gets its name once it is whole."""
-    descriptor, draft = tempfile.mkstemp(dir=target.parent, prefix=".backup-")
-    try:
-        with os.fdopen(descriptor, "wb") as file:
-            with tarfile.open(fileobj=file, mode="w:gz", compresslevel=3) as tar:
-                member, content = tarfile.TarInfo(MANIFEST), manifest.model_dump_json(indent=2).encode()
-                member.size, member.mode = len(content), 0o600
-                tar.addfile(member, io.BytesIO(content))
-                yield Writer(tar)
-            file.flush()
-            os.fsync(descriptor)
-        Path(draft).rename(target)
-    finally:
-        Path(draft).unlink(missing_ok=True)
+    with (
+        atomic_write(target, draft_prefix=".backup-") as file,
+        tarfile.open(fileobj=file, mode="w:gz", compresslevel=3) as tar,
+    ):
+        member, content = tarfile.TarInfo(MANIFEST), manifest.model_dump_json(indent=2).encode()
+        member.size, member.mode = len(content), 0o600
+        tar.addfile(member, io.BytesIO(content))
+        yield Writer(tar)
 
 
 class Writer:
