@@ -5,10 +5,10 @@ from __future__ import annotations
 import contextlib
 import json
 import os
-import subprocess
 import sys
 import threading
-from typing import Iterable
+from subprocess import PIPE, STDOUT, Popen
+from typing import Iterable, Sequence
 
 _PACKAGE = os.path.dirname(os.path.abspath(__file__))
 _PASSED_ON = ("PATH", "HOME", "LD_LIBRARY_PATH", "CUDA_VISIBLE_DEVICES")
@@ -25,26 +25,24 @@ def variables(names: Iterable[str] = _PASSED_ON) -> dict[str, str]:
     return {name: os.environ[name] for name in names if name in os.environ}
 
 
+def start(argv: list[str], *, stderr: int, keep: Sequence[int] = ()) -> Popen[bytes]:
+    """Start a `program` in a session of its own, with a minimal environment. It inherits the descriptors in `keep`."""
+    env = variables()
+    return Popen(argv, cwd="/", env=env, stdin=PIPE, stdout=PIPE, stderr=stderr, pass_fds=keep, start_new_session=True)
+
+
 class Launcher:
     """Our end of launch.py. Where it `stays`, only the first Execution waits for an interpreter to start."""
 
     def __init__(self, data_dir: str, blob_dir: str, *, stays: bool) -> None:
         self._argv, self._stays = program("launch", data_dir, blob_dir), stays
-        self._process: subprocess.Popen[bytes] | None = None
+        self._process: Popen[bytes] | None = None
         self._lock = threading.Lock()
 
     def launch(self, folder: str, inherit: Iterable[str]) -> None:
         with self._lock:
             if self._process is None or self._process.poll() is not None:
-                self._process = subprocess.Popen(
-                    self._argv,
-                    cwd="/",
-                    env=variables(),
-                    stdin=subprocess.PIPE,
-                    stdout=subprocess.PIPE,
-                    stderr=subprocess.STDOUT,
-                    start_new_session=True,
-                )
+                self._process = start(self._argv, stderr=STDOUT)
             process = self._process
             assert process.stdin
             assert process.stdout

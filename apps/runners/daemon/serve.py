@@ -52,11 +52,9 @@ CALLS = frozenset(name for name in vars(Runner) if not name.startswith("_"))
 
 class Service:
     def __init__(self, data_dir: str, key: str, version: str, blob_dir: str = "") -> None:
-        self.runner, self.guard, self.version = (
-            Runner(data_dir, blob_dir or f"{data_dir}/blobs", long_lived=True),
-            Guard(key),
-            version,
-        )
+        self.runner = Runner(data_dir, blob_dir or f"{data_dir}/blobs", long_lived=True)
+        self.guard = Guard(key)
+        self.version = version
 
 
 class Handler(BaseHTTPRequestHandler):

@@ -6,7 +6,7 @@ import subprocess
 from collections.abc import Callable
 from pathlib import Path
 
-from apps.runners.daemon.programs import program, variables
+from apps.runners.daemon import programs
 from apps.runners.daemon.wire import Job
 from apps.runners.machines import local_host
 from apps.runners.models import LOCAL
@@ -20,16 +20,8 @@ def spawn(job: Job, *, lock: Path, tmp: Path) -> tuple[subprocess.Popen[bytes], 
     theirs, ours = os.pipe()
     lifeline = os.fdopen(ours, "wb")
     try:
-        process = subprocess.Popen(
-            program("watchdog", str(theirs), data_dir, str(lock), str(tmp)),
-            cwd="/",
-            env=variables(),
-            pass_fds=[theirs],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            start_new_session=True,
-        )
+        argv = programs.program("watchdog", str(theirs), data_dir, str(lock), str(tmp))
+        process = programs.start(argv, stderr=subprocess.PIPE, keep=[theirs])
     finally:
         os.close(theirs)
     lifeline.write(json.dumps(job).encode() + b"\n")

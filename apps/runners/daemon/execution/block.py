@@ -44,7 +44,8 @@ class BlockRun(Run):
         while (first := len(self.starts)) < len(steps):
             if self._must_stop():
                 break
-            exit_codes, go_on = self._run_at_once(first, steps[first : first + 1 + steps[first].get("beside_next", 0)])
+            count = 2 if steps[first].get("beside_next") else 1
+            exit_codes, go_on = self._run_at_once(first, steps[first : first + count])
             if None in exit_codes:
                 break
             if not go_on:

@@ -11,9 +11,10 @@ import json
 import os
 import signal
 import time
-from typing import Callable, Iterator
+from typing import Callable, Iterator, cast
 
 from ..filesystem import locks
+from ..filesystem.files import read_json
 from ..wire import stage_path
 from .scheduler import Grant, Queue, Ticket, schedule
 
@@ -107,9 +108,8 @@ def _changing(data_dir: str) -> Iterator[Queue]:
 
 
 def _read(data_dir: str) -> Queue:
-    with contextlib.suppress(FileNotFoundError, ValueError), open(f"{data_dir}/locks/queue.json") as file:
-        queue: Queue = json.load(file)
-        return queue
+    with contextlib.suppress(FileNotFoundError, ValueError):
+        return cast(Queue, read_json(f"{data_dir}/locks/queue.json"))
     return Queue(tickets=[], served={}, kept_for="", kept_until=0)
 
 

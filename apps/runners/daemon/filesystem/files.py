@@ -29,6 +29,13 @@ def read_json(path: str) -> Any:
         return json.load(file)
 
 
+def read_text(path: str) -> str:
+    """The first MiB of a text file, or an empty string if it cannot be read."""
+    with contextlib.suppress(OSError), open(path, errors="replace") as file:
+        return file.read(2**20)
+    return ""
+
+
 def hash_file(path: str) -> str:
     sha256 = hashlib.sha256()
     with open(path, "rb") as file:

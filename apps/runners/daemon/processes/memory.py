@@ -9,6 +9,7 @@ import re
 import time
 from typing import Iterator
 
+from ..filesystem.files import read_text
 from .usage import PAGE_BYTES, PAUSE_FACTOR, descendants
 
 CGROUPS = "/sys/fs/cgroup"
@@ -42,7 +43,7 @@ class Limit:
     def _look(self) -> bool:
         """Resident sizes are quick to read, but count mapped files, and shared pages once for each process."""
         pids = [pid for pid, _, _ in descendants()]
-        resident = sum(int((_read(f"/proc/{pid}/statm").split() or "00")[1]) for pid in pids) * PAGE_BYTES
+        resident = sum(int((read_text(f"/proc/{pid}/statm").split() or "00")[1]) for pid in pids) * PAGE_BYTES
         return resident > self.size and sum(map(_own_bytes, pids)) > self.size
 
 
@@ -86,7 +87,7 @@ class CgroupLimit(Limit):
             os.rmdir(self._folder)
 
     def _look(self) -> bool:
-        return bool(re.search(r"^oom_kill [1-9]", _read(f"{self._folder}/{self._events}"), re.MULTILINE))
+        return bool(re.search(r"^oom_kill [1-9]", read_text(f"{self._folder}/{self._events}"), re.MULTILINE))
 
 
 def limit(size: int) -> Limit:
@@ -99,7 +100,7 @@ def limit(size: int) -> Limit:
 
 def own_groups() -> Iterator[tuple[str, bool]]:
     """The folder of each cgroup that may limit our memory, and whether it is of version 2."""
-    for line in _read("/proc/self/cgroup").splitlines():
+    for line in read_text("/proc/self/cgroup").splitlines():
         _, controllers, group = line.split(":", 2)
         if controllers in ("", "memory"):
             yield os.path.normpath(f"{CGROUPS}/{controllers}/{group}"), not controllers
@@ -111,14 +112,14 @@ def total() -> int:
 
 def free() -> int:
     """The bytes that new work could take without swapping."""
-    available = re.findall(r"^MemAvailable: +(\d+)", _read("/proc/meminfo"), re.MULTILINE)
+    available = re.findall(r"^MemAvailable: +(\d+)", read_text("/proc/meminfo"), re.MULTILINE)
     return min([*(1024 * int(size) for size in available), *_cgroup_limits()], default=0)
 
 
 def _cgroup_limits() -> Iterator[int]:
     for folder, unified in own_groups():
         while folder.startswith(CGROUPS):
-            text = _read(f"{folder}/{'memory.max' if unified else 'memory.limit_in_bytes'}").strip()
+            text = read_text(f"{folder}/{'memory.max' if unified else 'memory.limit_in_bytes'}").strip()
             if text.isdigit():  # no limit is spelt "max"
                 yield int(text)
             folder = os.path.dirname(folder)
@@ -134,16 +135,10 @@ def _is_delegated(folder: str) -> bool:
 
 def _own_bytes(pid: int) -> int:
     """Its share of the memory that cannot be dropped and read again."""
-    text = _read(f"/proc/{pid}/smaps_rollup")
+    text = read_text(f"/proc/{pid}/smaps_rollup")
     if not text:  # a process can close that file to us, but not this one
-        return sum(1024 * int(size) for size in re.findall(r"RssAnon:\s+(\d+)", _read(f"/proc/{pid}/status")))
+        return sum(1024 * int(size) for size in re.findall(r"RssAnon:\s+(\d+)", read_text(f"/proc/{pid}/status")))
     return 1024 * sum(map(int, _OWN.findall(text) or _PROPORTIONAL.findall(text)))
-
-
-def _read(path: str) -> str:
-    with contextlib.suppress(OSError), open(path, errors="replace") as file:
-        return file.read()
-    return ""
 
 
 def _write(path: str, value: object) -> None:

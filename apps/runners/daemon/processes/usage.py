@@ -11,10 +11,12 @@ import contextlib
 import fnmatch
 import glob
 import os
+import re
 import resource
 import time
 from typing import Iterator, Sequence
 
+from ..filesystem.files import read_text
 from ..sandboxing.system import ACCELERATORS
 from ..wire import Usage
 
@@ -60,9 +62,8 @@ class Meter:
                 if now - self._first_seen.setdefault(pid, now) >= SETTLED_SECONDS:
                     resident += int(stats[threads[0]][21]) * PAGE_BYTES
                 if generation == 1:
-                    self._peak = max(
-                        self._peak, 1024 * int(_read(f"/proc/{pid}/status").split(b"VmHWM:")[1].split()[0])
-                    )
+                    peak_kib = int(_read(f"/proc/{pid}/status").split(b"VmHWM:")[1].split()[0])
+                    self._peak = max(self._peak, 1024 * peak_kib)
         if alive and not running:
             self._waited += now - self._sampled
         self._count_overlap(running)
@@ -129,9 +130,8 @@ def descendants() -> Iterator[tuple[int, int, list[str]]]:
 
 
 def _oom_kills() -> int:
-    with contextlib.suppress(OSError, IndexError), open("/proc/vmstat", "rb") as file:
-        return int(file.read().split(b"\noom_kill ")[1].split(None, 1)[0])
-    return 0
+    found = re.search(r"^oom_kill (\d+)", read_text("/proc/vmstat"), re.MULTILINE)
+    return int(found[1]) if found else 0
 
 
 def _cpu_seconds(pid: int) -> float:
@@ -153,5 +153,6 @@ def names_of_living(wrappers: int) -> list[str]:
     for pid, generation, _ in descendants():
         with contextlib.suppress(OSError):
             name, _, rest = _read(f"/proc/{pid}/stat").partition(b"(")[2].rpartition(b") ")
-            names += [name.decode(errors="replace")] * (generation > wrappers and rest[:1] not in b"ZX")
+            if generation > wrappers and rest[:1] not in b"ZX":
+                names.append(name.decode(errors="replace"))
     return names

@@ -28,7 +28,8 @@ def explain(log: bytes, cwd: str, is_shown: Callable[[str], bool], advice: str, 
             real = route(os.path.join(cwd, quoted or bare.rstrip(".")), is_shown)[-1]
             # A file that was to be written does not exist, but its folder does.
             wanted = os.path.dirname(real) if _READ_ONLY.search(line) else real
-            if not is_shown(real) and not _is_scratch(real, confirm) and (not confirm or os.path.exists(wanted)):
+            # The sandbox has a /tmp of its own, so a file that is missing there is most likely one that the work makes.
+            if not is_shown(real) and (os.path.exists(wanted) if confirm else not real.startswith("/tmp/")):
                 missing[real] = None
     if not missing:
         return b""
@@ -38,8 +39,3 @@ def explain(log: bytes, cwd: str, is_shown: Callable[[str], bool], advice: str, 
     else:
         fact = f"Whether or not this machine has {paths}, the sandbox does not show {'them' if several else 'it'}."
     return os.fsencode(f"\n[sandbox] {fact} {advice}".rstrip() + "\n")
-
-
-def _is_scratch(path: str, confirm: bool) -> bool:
-    """The sandbox has a /tmp of its own, so a file that is missing there is most likely one that the work makes."""
-    return not confirm and path.startswith("/tmp/")

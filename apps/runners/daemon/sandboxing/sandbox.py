@@ -41,7 +41,7 @@ class Sandboxed:
 
     def __init__(self, sandbox: Sandbox, data_dir: str, writes: Sequence[str] = ()) -> None:
         self._sandbox, self._layout = sandbox, Layout(sandbox, data_dir, writes)
-        self._argv = [_program(data_dir), *_ISOLATION, *["--unshare-net"] * sandbox.get("offline", False)]
+        self._argv = [_program(data_dir), *_ISOLATION, *(["--unshare-net"] if sandbox.get("offline") else [])]
         self._descriptors: list[int] = []  # open for as long as this process lives
         self._mounts = [word for mount in self._layout.mounts for word in self._options_for(mount)]
         # bwrap reads the whole mount table for each mount, so those that add the most to it come last.

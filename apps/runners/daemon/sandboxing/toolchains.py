@@ -12,6 +12,7 @@ import os
 import re
 from typing import Iterable, Iterator
 
+from ..filesystem.files import read_text
 from ..filesystem.paths import account_home, entries, lies_in, lineage, outermost, route
 from . import system
 
@@ -63,10 +64,10 @@ def editable_packages(shown: Iterable[str]) -> list[str]:
     found = []
     for library in (glob.escape(path) for path in shown if os.path.basename(path) == "lib"):
         for file in glob.glob(f"{library}/python*/site-packages/*.pth"):
-            for folder in filter(os.path.isabs, _text(file).splitlines()):
+            for folder in filter(os.path.isabs, read_text(file).splitlines()):
                 found += [entry.path for entry in entries(folder.strip()) if _is_importable(entry.path)]
         for file in glob.glob(f"{library}/python*/site-packages/__editable__*finder.py"):
-            for package in re.findall(r"'(/[^']+)'", "".join(_MAPPED.findall(_text(file)))):
+            for package in re.findall(r"'(/[^']+)'", "".join(_MAPPED.findall(read_text(file)))):
                 found += filter(os.path.exists, [package, f"{package}.py"])
     return _tidied(step for path in found for step in route(path))
 
@@ -141,9 +142,3 @@ def _has_content(path: str) -> bool:
 def _is_importable(path: str) -> bool:
     name = os.path.basename(path)
     return name.endswith((".py", ".so")) or (name.isidentifier() and bool(glob.glob(f"{glob.escape(path)}/*.py")))
-
-
-def _text(path: str) -> str:
-    with contextlib.suppress(OSError), open(path, errors="replace") as file:
-        return file.read(2**20)
-    return ""
