@@ -79,7 +79,7 @@ CSRF_TRUSTED_ORIGINS = [f"{_public.scheme}://{_public.netloc}"]
 SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = SECURE_SSL_REDIRECT = _public.scheme == "https"
 SECURE_SSL_HOST = _public.netloc
 SECURE_REDIRECT_EXEMPT = ["^healthz$"]
-SECURE_HSTS_SECONDS = 180 * 86400 * SECURE_SSL_REDIRECT
+SECURE_HSTS_SECONDS = 180 * 86400 if SECURE_SSL_REDIRECT else 0
 SECURE_HSTS_INCLUDE_SUBDOMAINS = True
 SILENCED_SYSTEM_CHECKS = ["security.W021"]  # joining the browsers' preload list is for a domain's owner to decide
 # Cookies ignore ports, so the stock names would collide with any other Django site on this host.
@@ -106,7 +106,7 @@ INSTALLED_APPS = [
     "apps.knowledge",
     "apps.campaigns",
     "apps.experiments",
-    *["apps.benchmarks"] * optional.has_benchmarks(),
+    *(["apps.benchmarks"] if optional.has_benchmarks() else []),
     "apps.methods",
     "apps.dashboard",
 ]
@@ -174,9 +174,7 @@ _redis = _url("REDIS_URL", REDIS_URL, "redis", "rediss", "unix")
 LOCAL_HOST, LOCAL_RUNNER_URL = _setting("LOCAL_HOST").strip(), _setting("LOCAL_RUNNER_URL").strip()
 if LOCAL_HOST or LOCAL_RUNNER_URL:
     _local = _url("SCIENCEDISCOVERY_LOCAL_RUNNER_URL", LOCAL_RUNNER_URL, "http")
-    if PRIVATE_REDIS or not (
-        LOCAL_HOST and _local.hostname and _local.port and _database_url and _setting("PUBLIC_URL")
-    ):
+    if PRIVATE_REDIS or not all([LOCAL_HOST, _local.hostname, _local.port, _database_url, _setting("PUBLIC_URL")]):
         _needed = "LOCAL_HOST, a LOCAL_RUNNER_URL with a port, PUBLIC_URL, DATABASE_URL and REDIS_URL"
         raise Invalid("bad_setting", f"A lab on several machines needs all of SCIENCEDISCOVERY_{_needed}.")
 CHANNEL_PREFIX = "sciencediscovery"

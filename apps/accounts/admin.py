@@ -36,20 +36,6 @@ class AuditedUserAdmin(DeletingAdmin, UserAdmin):  # type: ignore[type-arg]
 
 @admin.register(Token)
 class TokenAdmin(ReadOnlyAdmin):
-    list_display = [
-        "id",
-        "user",
-        "name",
-        "purpose",
-        "project",
-        "created_at",
-        "last_used_at",
-        "expires_at",
-        "revoked_at",
-    ]
-    list_select_related = ["user", "project"]
-    list_filter = ["purpose", ("revoked_at", admin.EmptyFieldListFilter), "created_at"]
-    search_fields = ["id", "name", "user__username", "project__id", "project__name"]
     fields = [
         "id",
         "user",
@@ -62,6 +48,10 @@ class TokenAdmin(ReadOnlyAdmin):
         "expires_at",
         "revoked_at",
     ]
+    list_display = [name for name in fields if name != "experiment_mcp"]
+    list_select_related = ["user", "project"]
+    list_filter = ["purpose", ("revoked_at", admin.EmptyFieldListFilter), "created_at"]
+    search_fields = ["id", "name", "user__username", "project__id", "project__name"]
     actions = ["revoke"]
 
     def has_delete_permission(self, request: HttpRequest, obj: Token | None = None) -> bool:

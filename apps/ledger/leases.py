@@ -37,7 +37,7 @@ class Lease:
 def hold(row: QuerySet[Any]) -> Iterator[Lease | None]:
     """Hold the one row that the query matches, renewing until the block ends. Gives None when it cannot be had."""
     seen = row.only("lease_holder", "lease_until", "fence").first()
-    claim = {"lease_holder": _this_process(), "lease_until": timezone.now() + TERM}
+    claim = {"lease_holder": f"{socket.gethostname()}:{os.getpid()}", "lease_until": timezone.now() + TERM}
     if seen is None or is_held(seen) or not row.filter(fence=seen.fence).update(fence=seen.fence + 1, **claim):
         yield None
         return
@@ -69,10 +69,6 @@ def is_held(row: Leased) -> bool:
         return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
     except OSError:
         return False
-
-
-def _this_process() -> str:
-    return f"{socket.gethostname()}:{os.getpid()}"
 
 
 def _renew(lease: Lease, done: threading.Event) -> None:

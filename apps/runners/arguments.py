@@ -166,10 +166,6 @@ class SharingChanges(Arguments):
     )
 
 
-class Trust(Arguments):
-    fingerprint: Line = Field(description="The one that the refusal gave, once you have checked it.")
-
-
 class PackageChange(Arguments):
     packages: Annotated[Specs, Field(min_length=1)]
     manager: Literal["conda", "pip"] | None = Field(

@@ -66,15 +66,12 @@ class HostForm(ArgumentsForm):
 
     def groups(self) -> list[tuple[str, bool, list[forms.BoundField]]]:
         """Each with whether it is open."""
-        groups = [(title, [self[name] for name in names]) for title, names in self._groups.items()]
-        return [
-            (
-                title,
-                index < 2 or any(field.errors or field.value() for field in fields if field.name != "data_dir"),
-                fields,
-            )
-            for index, (title, fields) in enumerate(groups)
-        ]
+        groups = []
+        for index, (title, names) in enumerate(self._groups.items()):
+            fields = [self[name] for name in names]
+            is_used = any(field.errors or field.value() for field in fields if field.name != "data_dir")
+            groups.append((title, index < 2 or is_used, fields))
+        return groups
 
     def new(self) -> NewHost:
         given = self._nested(self.given())
@@ -97,11 +94,8 @@ class HostForm(ArgumentsForm):
 
     def _nested(self, given: dict[str, Any]) -> dict[str, Any]:
         endpoint = {name: given.pop(name) for name in _ENDPOINT if name in given}
-        return {
-            **given,
-            "endpoint": endpoint,
-            "allowed_users": given.get("allowed_users", "").replace(",", " ").split(),
-        }
+        users = given.get("allowed_users", "").replace(",", " ").split()
+        return {**given, "endpoint": endpoint, "allowed_users": users}
 
 
 class SharingForm(ArgumentsForm):

@@ -136,8 +136,7 @@ class Runners(Document):
 
     @classmethod
     def of(cls, caller: Caller) -> Self:
-        describe = describing(caller)
-        return cls(runners=[RunnerRecord.local(), *map(describe, access.hosts())])
+        return cls(runners=[RunnerRecord.local(), *map(describing(caller), access.hosts())])
 
 
 class PackageRecord(Document):
@@ -219,7 +218,6 @@ def _warnings(host: Host) -> list[str]:
 
 def _credentials(host: Host) -> list[str]:
     with contextlib.suppress(Unavailable):
-        return sorted(
-            name for name in vault.unseal(host.sealed_secrets) if (name == "token") != (host.kind == Host.Kind.SSH)
-        )
+        names = set(vault.unseal(host.sealed_secrets))
+        return sorted(names - {"token"} if host.kind == Host.Kind.SSH else names & {"token"})
     return []

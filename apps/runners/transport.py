@@ -79,9 +79,9 @@ def is_gone(runner: str) -> bool:
 
 
 def name_of(runner: str) -> str:
-    return (
-        runner if runner == LOCAL else Host.objects.filter(pk=runner).values_list("name", flat=True).first() or runner
-    )
+    if runner == LOCAL:
+        return LOCAL
+    return Host.objects.filter(pk=runner).values_list("name", flat=True).first() or runner
 
 
 @functools.cache
@@ -113,23 +113,23 @@ class _Remote:
     def _call(self, name: str, *arguments: Any) -> Any:
         from apps.runners.remote import pool
 
-        try:
+        with self._recording_failure():
             value, clock_offset = pool.call(self._host, name, arguments)
-        except LinkFailed as failure:
-            raise self._lost(failure) from failure
         statuses = [value] if name == "status" else value.values() if name == "statuses" else []
         for step in (step for status in statuses for step in status["steps"]):
             step["started_at"] -= clock_offset
         return Parcel(value.size, self._watched(value.chunks)) if isinstance(value, Parcel) else value
 
     def _watched(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
-        try:
+        with self._recording_failure():
             yield from chunks
-        except LinkFailed as failure:
-            raise self._lost(failure) from failure
 
-    def _lost(self, failure: LinkFailed) -> health.Unreachable:
-        if self._host.id == LOCAL:  # which has no row
-            return health.Unreachable(local_host.as_remote(str(failure)))
-        health.record_failure(self._host, failure)
-        return health.Unreachable(self._host)
+    @contextlib.contextmanager
+    def _recording_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except LinkFailed as failure:
+            if self._host.id == LOCAL:  # which has no row
+                raise health.Unreachable(local_host.as_remote(str(failure))) from failure
+            health.record_failure(self._host, failure)
+            raise health.Unreachable(self._host) from failure

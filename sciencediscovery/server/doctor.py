@@ -34,11 +34,10 @@ def examine() -> Iterator[Finding]:
         return
     free = shutil.disk_usage(settings.HOME).free
     detail = f"{settings.HOME}, {free / 2**30:.1f} GiB free"
-    yield (
-        Finding("data", "warning", detail, "Free some space.")
-        if free < LOW_DISK_BYTES
-        else Finding("data", "ok", detail)
-    )
+    if free < LOW_DISK_BYTES:
+        yield Finding("data", "warning", detail, "Free some space.")
+    else:
+        yield Finding("data", "ok", detail)
     try:
         startup.prepare()
     except Refusal as refusal:
@@ -80,9 +79,8 @@ def _machines() -> Iterator[Finding]:
 
     for host in Host.objects.all():
         if problem := host.problem or host.provisioner_problem:
-            yield Finding(
-                f"machine {host}", "warning", problem, f"Mend that, then `sciencediscovery runner probe {host}`."
-            )
+            mend = f"Mend that, then `sciencediscovery runner probe {host}`."
+            yield Finding(f"machine {host}", "warning", problem, mend)
         else:
             yield Finding(f"machine {host}", "ok", host.state)
         if host.available and host.facts["sandbox_problem"]:

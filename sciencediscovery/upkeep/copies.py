@@ -146,14 +146,10 @@ def _on_runner(runner: str, cutoff: datetime) -> Iterator[Leftover]:
     for stage, size in sorted(held["stages"].items()):
         # An attempt's stage has the attempt's id, and a method job's that of its one Execution.
         owner = executions.filter(pk=stage).values_list("owner", flat=True).first() or stage
-        ended = (
-            Attempt.objects.filter(pk=owner, settled_at__lt=cutoff),
-            Job.objects.filter(pk=owner, ended_at__lt=cutoff),
-        )
-        if (
-            any(rows.exists() for rows in ended)
-            and not executions.filter(owner=owner, state__in=Execution.LIVE).exists()
-        ):
+        old_attempt = Attempt.objects.filter(pk=owner, settled_at__lt=cutoff)
+        old_job = Job.objects.filter(pk=owner, ended_at__lt=cutoff)
+        live = executions.filter(owner=owner, state__in=Execution.LIVE)
+        if (old_attempt.exists() or old_job.exists()) and not live.exists():
             yield Leftover(Kind.STAGE, f"{name}: {stage}", size, partial(there.discard, stage, []))
     # A lost Execution was never collected, so its folder has the only copy of its log.
     collected = executions.filter(state=Execution.State.ENDED, ended_at__lt=cutoff)

@@ -46,7 +46,8 @@ def reopen(manifest: Manifest) -> Report:
     missing, later = list[str](), list[str]()
     for campaign in Campaign.objects.all():
         if not folder.is_present(campaign):
-            missing += [campaign.directory] * (not campaign.needs_no_folder)
+            if not campaign.needs_no_folder:
+                missing.append(campaign.directory)
         elif campaign.path.is_relative_to(settings.HOME):
             for path in _later_attempts(campaign):
                 remove(str(path))
@@ -85,8 +86,8 @@ def _later_attempts(campaign: Campaign) -> list[Path]:
     """Those that settled after the database was copied. They would stand where this lab's own must go."""
     known, later = set(campaign.attempts.exclude(verdict="").values_list("id", flat=True)), []
     for path in sorted(path for pattern in ATTEMPTS for path in campaign.path.glob(pattern)):
-        with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
-            with safe_paths.file(f"{path}/observation.json") as file:
-                attempt_id = json.load(file)["attempt_id"]
-            later += [path] * (attempt_id not in known)
+        observation = f"{path}/observation.json"
+        with contextlib.suppress(OSError, ValueError, LookupError, TypeError), safe_paths.file(observation) as file:
+            if json.load(file)["attempt_id"] not in known:
+                later.append(path)
     return later

@@ -54,7 +54,7 @@ def provide(runner: str) -> str:
     except Missing as refusal:
         problem = refusal.message
     if runner != LOCAL:
-        health.record_provisioner(transport.connected(runner), problem, "Sent micromamba." * sent)
+        health.record_provisioner(transport.connected(runner), problem, "Sent micromamba." if sent else "")
     if problem:
         raise Unavailable("micromamba_unavailable", problem)
     return f"{root}/{PROGRAM}"

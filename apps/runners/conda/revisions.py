@@ -106,7 +106,7 @@ def _overreach(revision: Revision, packages: list[wire.Package]) -> str:
     if revision.action != Revision.Action.UNINSTALL or before is None:
         return ""
     others = recipes.removed_unasked(before.packages, packages, revision.asked, language)
-    return f"That would also remove what needs it: {', '.join(others)}. To go ahead, name those too." * bool(others)
+    return f"That would also remove what needs it: {', '.join(others)}. To go ahead, name those too." if others else ""
 
 
 def _problem(job: Execution) -> str:

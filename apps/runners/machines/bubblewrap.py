@@ -58,8 +58,7 @@ def mend(runner: str) -> str:
     if is_missing(runner):
         return "Install the bubblewrap package. Otherwise conda-forge's is tried at each `up`, or `runner probe`."
     facts, there = transport.machine(runner), transport.connect(runner)
-    places = [
-        f"{folder}/bwrap" for folder in (f"{wire.bubblewrap_prefix(facts['data_dir'])}/bin", *facts["path"].split(":"))
-    ]
+    folders = [f"{wire.bubblewrap_prefix(facts['data_dir'])}/bin", *facts["path"].split(":")]
+    places = [f"{folder}/bwrap" for folder in folders]
     program = next((found["real_path"] for found in there.locate_existing(places).values()), "/usr/bin/bwrap")
     return APPARMOR.format(program=shlex.quote(program))

@@ -63,7 +63,7 @@ def change(caller: Caller, host: Host, changes: HostChanges, credentials: Creden
         if credentials and credentials.model_fields_set:
             _seal(host, credentials)
             moved.append("credentials")
-        host.generation += bool(moved)
+        host.generation += 1 if moved else 0
         host.save()
         _allow(host, changes)
         events.append(LAB, host.id, "runner.changed", caller, way_in=moved, **changes.model_dump(exclude_none=True))
@@ -121,7 +121,7 @@ def require_deletable(host: Host) -> None:
         Collector(using=DEFAULT_DB_ALIAS).collect([host])
     except ProtectedError as error:
         users = sorted(map(str, error.protected_objects))
-        named = "; ".join(users[:20]) + f"; and {len(users) - 20} more" * (len(users) > 20)
+        named = "; ".join(users[:20]) + (f"; and {len(users) - 20} more" if len(users) > 20 else "")
         raise Conflict("runner_selected", f"{host} is selected by {named}. Untick it there first.", by=users) from None
     if host.available and pins.is_busy(host.id):
         raise Conflict("runner_in_use", f"Work is running on {host}. Wait for it, or cancel it.")

@@ -77,12 +77,8 @@ def record_failure(host: Host, failure: LinkFailed, notes: list[str] | None = No
 
 def record_provisioner(host: Host, problem: str, note: str) -> None:
     if note or (host.provisioned, host.provisioner_problem) != (not problem, problem):
-        _save(
-            host,
-            [problem or note or "micromamba is there already."],
-            provisioned=not problem,
-            provisioner_problem=problem,
-        )
+        notes = [problem or note or "micromamba is there already."]
+        _save(host, notes, provisioned=not problem, provisioner_problem=problem)
 
 
 def claim_probe(host: Host) -> bool:

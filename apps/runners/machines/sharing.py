@@ -33,10 +33,8 @@ def change(caller: Caller, runner: str, changes: SharingChanges) -> Sharing:
         (named, before[named]) if named in before else _located(runner, named)
         for named in filter(None, [*wanted, changes.add_folder])
     ]
-    values = {
-        "read_only_folders": dict(sorted(found)),
-        **changes.model_dump(include={"allow_unsandboxed"}, exclude_none=True),
-    }
+    values = changes.model_dump(include={"allow_unsandboxed"}, exclude_none=True)
+    values["read_only_folders"] = dict(sorted(found))
     with transaction.atomic():
         events.append(LAB, runner, "runner.sharing_changed", caller, **changes.model_dump(exclude_none=True))
         return Sharing.objects.update_or_create(runner=runner, defaults=values)[0]

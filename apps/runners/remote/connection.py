@@ -51,7 +51,8 @@ class Connection:
         with self._guarded():
             for _ in range(2):
                 began = time.time()
-                self._ready(SILENT_SECONDS).request("GET", "/hello")
+                self._set_timeout(SILENT_SECONDS)
+                self._http.request("GET", "/hello")
                 content, ended = self._http.getresponse().read(2**16), time.time()
                 try:
                     hello = json.loads(content)
@@ -76,9 +77,8 @@ class Connection:
         if parcel:
             headers[serve.PARCEL_SIZE] = str(parcel.size)
         with self._guarded():
-            self._ready(SILENT_SECONDS_WITH_FILES if parcel else SILENT_SECONDS).request(
-                "POST", f"/{name}", body, headers
-            )
+            self._set_timeout(SILENT_SECONDS_WITH_FILES if parcel else SILENT_SECONDS)
+            self._http.request("POST", f"/{name}", body, headers)
             for chunk in parcel.chunks if parcel else ():
                 self._http.send(chunk)
             response = self._http.getresponse()
@@ -89,27 +89,24 @@ class Connection:
                 self.busy = True
                 return Parcel(reply["parcel"], self._read(response))
             response.read()
+        if reply.get("errno"):
+            raise OSError(reply["errno"], reply["error"], reply["filename"])
         if "error" in reply:
-            raise (
-                OSError(reply["errno"], reply["error"], reply["filename"])
-                if reply["errno"]
-                else OSError(reply["error"])
-            )
+            raise OSError(reply["error"])
         return reply["value"]
 
     def _read(self, response: http.client.HTTPResponse) -> Iterator[bytes]:
         with self._guarded():
-            self._ready(SILENT_SECONDS_WITH_FILES)
+            self._set_timeout(SILENT_SECONDS_WITH_FILES)
             while chunk := response.read(CHUNK):
                 yield chunk
         self.busy = False
 
-    def _ready(self, silent_seconds: float) -> http.client.HTTPConnection:
+    def _set_timeout(self, silent_seconds: float) -> None:
         if self._http.sock is None:
             raise ConnectionError
         self._http.sock.settimeout(silent_seconds)
         self.used_at = time.monotonic()
-        return self._http
 
     @contextlib.contextmanager
     def _guarded(self, what: str = "The connection was lost") -> Iterator[None]:

@@ -79,8 +79,10 @@ def _script(host: Host, files: Mapping[str, bytes]) -> str:
         "version": __version__,
         "files": {name: [hashlib.sha256(content).hexdigest(), len(content)] for name, content in files.items()},
     }
-    named = host.python.startswith("~/") and f'"$HOME"{shlex.quote(host.python[1:])}'
-    pythons = named or shlex.join([host.python] if host.python else PYTHONS)
+    if host.python.startswith("~/"):
+        pythons = f'"$HOME"{shlex.quote(host.python[1:])}'
+    else:
+        pythons = shlex.join([host.python] if host.python else PYTHONS)
     lack = f"{host.python} is not Python 3.8 or newer" if host.python else "it has no Python 3.8 or newer on its PATH"
     run = shlex.join(["-I", "-S", "-X", "utf8", "-c", (program.SOURCE / "boot.py").read_text(), json.dumps(order)])
     return f"""{{

@@ -23,7 +23,7 @@ _doors: dict[str, threading.Semaphore] = collections.defaultdict(lambda: threadi
 
 def call(host: Host, name: str, arguments: Sequence[Any]) -> tuple[Any, float]:
     """The value, and the Runner's clock offset."""
-    if any(isinstance(argument, Parcel) for argument in arguments):  # which can be sent only once
+    if any(isinstance(argument, Parcel) for argument in arguments):  # it can be sent only once, so there is no retry
         return _use(host, greeted(host), name, arguments)
     if connection := _take(host):
         try:

@@ -105,6 +105,6 @@ def _authenticate(transport: paramiko.Transport, hop: hops.Hop, key: str | None,
     if not transport.is_active():
         raise EOFError
     if not transport.is_authenticated():
-        tried = " and ".join(["the key"] * bool(key) + ["the password"] * bool(password))
+        tried = " and ".join(name for name, given in (("the key", key), ("the password", password)) if given)
         message = f"refused {tried} of {hop.username}" if tried else "needs a key or a password of its own"
         raise LinkFailed(f"{hop.place} {message}.", Host.State.REFUSED)

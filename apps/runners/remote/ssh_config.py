@@ -30,7 +30,7 @@ def lookup(text: str, alias: str) -> Entry:
         config = paramiko.SSHConfig.from_text("\n".join(kept))
         if not any(name != "*" and fnmatch.fnmatchcase(alias, name) for name in _patterns(kept)):
             included = any(line.lower().startswith("include") for line in lines)
-            raise _refusal(f"it has no Host line for {alias}" + ", and an Include is not followed" * included)
+            raise _refusal(f"it has no Host line for {alias}{', and an Include is not followed' if included else ''}")
         return _entry(config, alias, hops.MAX_JUMPS)
     except (paramiko.SSHException, ValueError) as error:
         raise _refusal(str(error)) from None
@@ -64,7 +64,8 @@ def _entry(config: paramiko.SSHConfig, alias: str, room: int) -> Entry:
         if not room:
             raise _refusal("its ProxyJump lines lead in a circle")
         inner = _entry(config, hop.address, room - 1)
-        way += [inner.proxy_jump] * bool(inner.proxy_jump and not way)
+        if inner.proxy_jump and not way:
+            way.append(inner.proxy_jump)
         way.append(str(hops.Hop(hop.username or inner.username, inner.address, hop.port or inner.port)))
         jump_keys += inner.identity_files
     port = found.as_int("port") if "port" in found else None

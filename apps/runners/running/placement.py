@@ -121,7 +121,8 @@ def needs(runner: str, cpus: float | None, gpus: float | None, memory: int | Non
     machine = transport.machine(runner)
     for kind, wanted, has in (("CPU", asked["cpus"], machine["cpus"]), ("GPU", asked["gpus"], len(machine["gpus"]))):
         if wanted > has:
-            message = f"It asks for {wanted} {kind}{'s' * (wanted > 1)}, and {transport.name_of(runner)} has {has}."
+            unit = kind if wanted == 1 else f"{kind}s"
+            message = f"It asks for {wanted} {unit}, and {transport.name_of(runner)} has {has}."
             raise Invalid("runner_too_small", message)
     if asked["memory"] > machine["memory_bytes"]:
         wanted_gb, has_gb = asked["memory"] / 1e9, machine["memory_bytes"] / 1e9
