@@ -18,7 +18,7 @@ from apps.errors import Refusal, TooLarge
 from apps.web import origins
 
 App = Callable[[Any, Any, Any], Awaitable[None]]
-MAX_TURN_SECONDS = 1
+MAX_REDRAW_SECONDS = 1
 
 
 def own_pages_only(sockets: App) -> App:
@@ -38,13 +38,13 @@ def large_bodies_need_a_user(django: App) -> App:
     """Django stores a whole body before it asks who sent it, so anyone could fill the disk."""
 
     async def guarded(scope: Any, receive: Any, send: Any) -> None:
-        room = settings.DATA_UPLOAD_MAX_MEMORY_SIZE
+        bytes_left = settings.DATA_UPLOAD_MAX_MEMORY_SIZE
 
         async def counted() -> Any:
-            nonlocal room
+            nonlocal bytes_left
             message = await receive()
-            had_room, room = room >= 0, room - len(message.get("body", b""))
-            if had_room and room < 0 and not await _has_user(_headers(scope)):
+            was_small, bytes_left = bytes_left >= 0, bytes_left - len(message.get("body", b""))
+            if was_small and bytes_left < 0 and not await _has_user(_headers(scope)):
                 refusal = TooLarge("request_too_large", "Without a user, a request may hold at most 32 MiB.")
                 await _refuse(send, refusal)
                 return {"type": "http.disconnect"}
@@ -81,15 +81,15 @@ def bodies_need_room(django: App) -> App:
 
 def redraws_take_turns(django: App) -> App:
     """One event makes every open page fetch itself. All at once, they would starve agents and use up connections."""
-    turn = asyncio.Lock()
+    lock = asyncio.Lock()
 
     async def guarded(scope: Any, receive: Any, send: Any) -> None:
         if "x-redraw" not in _headers(scope):
             await django(scope, receive, send)
             return
-        async with turn:
+        async with lock:
             drawing = asyncio.ensure_future(django(scope, receive, send))
-            await asyncio.wait([drawing], timeout=MAX_TURN_SECONDS)  # it may be waiting for a remote machine
+            await asyncio.wait([drawing], timeout=MAX_REDRAW_SECONDS)  # it may be waiting for a remote machine
         await drawing
 
     return guarded

@@ -31,10 +31,10 @@ class Mask:
         self._whole = set(_spellings(others))
         self._pieces: set[str] = set()
         self._seeds: set[str] = set()
-        room = MAX_INDEXED_CHARACTERS
+        budget = MAX_INDEXED_CHARACTERS
         for spelling in _spellings(readable):
-            if PIECE_LENGTH <= len(spelling) <= room:
-                room -= len(spelling)
+            if PIECE_LENGTH <= len(spelling) <= budget:
+                budget -= len(spelling)
                 self._pieces.update(_windows(spelling, PIECE_LENGTH))
                 self._seeds.update(_windows(spelling, _STRIDE))
             else:

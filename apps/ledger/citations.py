@@ -25,14 +25,14 @@ _SEALED = re.compile(rb"gAAAAA[\w-]{90,}=*")
 
 def cited(files: Iterable[Iterable[bytes]] = ()) -> set[str]:
     """Reads all that is cited. Refuses if some of it is damaged, since what that cites cannot be known."""
-    ahead = {sha256 for chunks in chain([_rows()], files) for sha256 in _hashes(chunks)}
+    pending = {sha256 for chunks in chain([_rows()], files) for sha256 in _hashes(chunks)}
     # After the rows, since bytes are stored before they are cited. A row with no file is what shows a loss.
     uncited = {*Evidence.objects.values_list("sha256", flat=True), *(path.name for path in evidence.files())}
-    found, ahead = set[str](), ahead & uncited
-    while ahead:
-        found |= ahead
-        uncited -= ahead
-        ahead = {inner for sha256 in ahead for inner in _hashes(evidence.chunks([sha256])) if inner in uncited}
+    found, pending = set[str](), pending & uncited
+    while pending:
+        found |= pending
+        uncited -= pending
+        pending = {inner for sha256 in pending for inner in _hashes(evidence.chunks([sha256])) if inner in uncited}
     return found
 
 

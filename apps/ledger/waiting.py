@@ -10,12 +10,12 @@ from apps.ledger import pubsub
 
 PAUSE_SECONDS = 0.1  # the least between two checks: it merges a burst of events, and is the period without Redis
 RECHECK_SECONDS = 3.0  # the most between two checks, since an event may be lost
-_stand_in: ContextVar[Callable[[], object] | None] = ContextVar("stand_in", default=None)
+_serverless_step: ContextVar[Callable[[], object] | None] = ContextVar("serverless_step", default=None)
 
 
 def until(is_over: Callable[[], bool], seconds: float, subjects: Collection[str]) -> bool:
     """Whether it was over in time. It is checked at once, and again after each event about one of the subjects."""
-    deadline, step = deadlines.deadline(seconds), _stand_in.get()
+    deadline, step = deadlines.deadline(seconds), _serverless_step.get()
     with contextlib.closing(pubsub.Subscription(subjects if seconds > 0 and step is None else ())) as events:
         while True:
             if step:
@@ -30,8 +30,8 @@ def until(is_over: Callable[[], bool], seconds: float, subjects: Collection[str]
 @contextlib.contextmanager
 def standing_in(step: Callable[[], object]) -> Iterator[None]:
     """For when no server is up: every wait in the block polls, and calls `step` to do the server's work first."""
-    token = _stand_in.set(step)
+    token = _serverless_step.set(step)
     try:
         yield
     finally:
-        _stand_in.reset(token)
+        _serverless_step.reset(token)

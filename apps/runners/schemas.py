@@ -116,10 +116,10 @@ class RunnerRecord(Document):
         if not access.may_use(caller, host):
             return cls(**known, may_use=False)
         same = ("problem", "version", "clock_offset_ms", "provisioner_problem", "probed_at")
-        way_in = ("username", "proxy_jump", "python", "data_dir")
+        connection = ("username", "proxy_jump", "python", "data_dir")
         return cls(
             **known,
-            **{name: getattr(host, name) for name in (*same, *way_in)},
+            **{name: getattr(host, name) for name in (*same, *connection)},
             machine=host.facts and MachineRecord.of(host.facts),
             sharing=SharingRecord.of(sharing or Sharing.of(host.id)),
             warnings=_warnings(host),

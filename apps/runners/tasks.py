@@ -8,7 +8,7 @@ from apps.runners.machines import catalog
 
 @shared_task(name="runners.probe")
 def probe(host_id: str) -> None:
-    catalog.look_after(host_id)
+    catalog.probe_if_due(host_id)
 
 
 @shared_task(name="runners.settle")

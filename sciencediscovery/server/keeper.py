@@ -39,16 +39,16 @@ class Child:
         )
         self.started_at, self.restart_at = time.monotonic(), None
 
-    def keep(self) -> bool:
+    def restart_if_dead(self) -> bool:
         """Start it again if it has died: at once, and more slowly when it keeps dying. Says whether it did."""
         now = time.monotonic()
         if self.restart_at is None and self.process.poll() is not None:
             self.signal(signal.SIGKILL)  # whatever it left in its group
             self.pause = min(2 * self.pause + 1, MAX_PAUSE_SECONDS) if now - self.started_at < 3 else 0
             self.restart_at = now + self.pause
-            news = f"{self.name} ended with status {self.process.returncode}, and is started again."
+            message = f"{self.name} ended with status {self.process.returncode}, and is started again."
             with contextlib.suppress(OSError):  # the log may be on a full disk
-                print(news, file=sys.stderr)
+                print(message, file=sys.stderr)
         if self.restart_at is None or now < self.restart_at:
             return False
         self.start()

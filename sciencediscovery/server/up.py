@@ -53,7 +53,7 @@ def serve(host: str, port: int, announce: Callable[[str, str], None], socket_por
             server.start()
             announce(settings.PUBLIC_URL, tokens.sign_in_link(operator()))
             connections.close_all()
-            server.keep()
+            server.supervise()
         except _Stopped:
             pass
         finally:
@@ -98,10 +98,10 @@ class _Server:
         self._record()
         self._await(lambda: all(map(self._is_healthy, self.ports.values())))
 
-    def keep(self) -> None:
+    def supervise(self) -> None:
         while True:
             self._pause()
-            if [child for child in (*self.redis, *self.others) if child.keep()]:
+            if [child for child in (*self.redis, *self.others) if child.restart_if_dead()]:
                 with contextlib.suppress(OSError):  # a full disk must not end the server
                     self._record()
 

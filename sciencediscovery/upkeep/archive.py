@@ -64,14 +64,14 @@ class Writer:
 
     def add(self, path: Path, name: str) -> None:
         """A file, or a folder and all in it, which may change meanwhile. Only a link at `path` itself is followed."""
-        ahead = [(path.resolve(), name)]
-        while ahead:
-            path, name = ahead.pop()
+        pending = [(path.resolve(), name)]
+        while pending:
+            path, name = pending.pop()
             if len(os.fsencode(name)) > MAX_NAME_BYTES:
                 self.unreadable.append(storable(name))
                 continue
             try:
-                ahead += [(path / inner, f"{name}/{inner}") for inner in self._add_one(path, name)]
+                pending += [(path / inner, f"{name}/{inner}") for inner in self._add_one(path, name)]
             except (FileNotFoundError, NotADirectoryError):
                 continue
             except PermissionError:

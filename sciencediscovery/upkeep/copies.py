@@ -25,9 +25,9 @@ from apps.runners.daemon.filesystem import files, safe_paths
 from apps.runners.models import LOCAL, Execution, Host
 from apps.schemas import Document, storable
 
-DESK = re.compile(r"autopilot_[0-9a-f]{20}")
+AUTOPILOT_FOLDER = re.compile(r"autopilot_[0-9a-f]{20}")
 # What the server writes into each, and does not store.
-MADE_FOR_A_DESK = ("GUIDE.md",)
+MADE_FOR_AUTOPILOT = ("GUIDE.md",)
 MADE_FOR_A_RUN = ("campaign.json", "state.json", "summary.json", "run/coordinator-error.json")
 
 
@@ -60,7 +60,7 @@ class Leftover:
 
 def find(cutoff: datetime, cited: set[str]) -> Iterator[Leftover | Kept]:
     yield from _runs(cutoff, cited)
-    yield from _desks(cutoff, cited)
+    yield from _autopilot_folders(cutoff, cited)
     for runner in (LOCAL, *Host.objects.values_list("id", flat=True)):
         try:
             yield from _on_runner(runner, cutoff)
@@ -72,8 +72,8 @@ def _runs(cutoff: datetime, cited: set[str]) -> Iterator[Leftover | Kept]:
     names = [path.name for path in Path(settings.HOME, "runs").glob("run_*")]
     for run in Campaign.objects.in_bulk(names).values():
         if run.needs_no_folder and run.ended_at and run.ended_at < cutoff:
-            reason = drift.find(run.path, run.plan, run.plan_sha256) or _original(run.path, cited, MADE_FOR_A_RUN)
-            yield _unless(reason, Kind.RUN, run.path, partial(_remove_run, run))
+            reason = drift.find(run.path, run.plan, run.plan_sha256) or _why_not_a_copy(run.path, cited, MADE_FOR_A_RUN)
+            yield _leftover_or_kept(reason, Kind.RUN, run.path, partial(_remove_run, run))
 
 
 def _remove_run(run: Campaign) -> None:
@@ -82,48 +82,54 @@ def _remove_run(run: Campaign) -> None:
     files.remove(str(aside))
 
 
-def _desks(cutoff: datetime, cited: set[str]) -> Iterator[Leftover | Kept]:
-    for desk in sorted(Path(settings.HOME, "workspaces").glob("*/autopilot_*")):
-        if DESK.fullmatch(desk.name) and desk.lstat().st_mtime < cutoff.timestamp() and _is_idle(desk, cutoff):
-            reason = _original(desk, cited, MADE_FOR_A_DESK)
-            yield _unless(reason, Kind.AUTOPILOT, desk, partial(_remove_desk, desk, cutoff, cited))
+def _autopilot_folders(cutoff: datetime, cited: set[str]) -> Iterator[Leftover | Kept]:
+    for path in sorted(Path(settings.HOME, "workspaces").glob("*/autopilot_*")):
+        if (
+            AUTOPILOT_FOLDER.fullmatch(path.name)
+            and path.lstat().st_mtime < cutoff.timestamp()
+            and _is_idle(path, cutoff)
+        ):
+            reason = _why_not_a_copy(path, cited, MADE_FOR_AUTOPILOT)
+            yield _leftover_or_kept(
+                reason, Kind.AUTOPILOT, path, partial(_remove_autopilot_folder, path, cutoff, cited)
+            )
 
 
-def _is_idle(desk: Path, cutoff: datetime) -> bool:
-    tasks = Task.objects.filter(directory__startswith=str(desk))
+def _is_idle(path: Path, cutoff: datetime) -> bool:
+    tasks = Task.objects.filter(directory__startswith=str(path))
     open_campaigns = Campaign.objects.exclude(state=Campaign.State.COMPLETED)
     users = [
         tasks.exclude(state__in=Task.ENDED, ended_at__lt=cutoff, queued_at=None),
         Turn.objects.filter(task__in=tasks, state__in=Turn.LIVE),
         Resource.objects.filter(task__in=tasks, due_at__isnull=False),
-        Execution.objects.filter(state__in=Execution.LIVE, block__icontains=desk.name),
-        open_campaigns.filter(plan_json__icontains=desk.name),
+        Execution.objects.filter(state__in=Execution.LIVE, block__icontains=path.name),
+        open_campaigns.filter(plan_json__icontains=path.name),
     ]
     return not any(rows.exists() for rows in users)
 
 
-def _remove_desk(desk: Path, cutoff: datetime, cited: set[str]) -> bool:
-    if _original(desk, cited, MADE_FOR_A_DESK):
+def _remove_autopilot_folder(path: Path, cutoff: datetime, cited: set[str]) -> bool:
+    if _why_not_a_copy(path, cited, MADE_FOR_AUTOPILOT):
         return False
     with transaction.atomic():
-        for project_id in Session.objects.filter(pk=desk.parent.name).values_list("project", flat=True):
+        for project_id in Session.objects.filter(pk=path.parent.name).values_list("project", flat=True):
             state.lock_project(project_id)  # under which a Task is made
-        if not _is_idle(desk, cutoff):
+        if not _is_idle(path, cutoff):
             return False
-        aside = desk.rename(desk.with_name(f".{desk.name}"))
+        aside = path.rename(path.with_name(f".{path.name}"))
     files.remove(str(aside))
     return True
 
 
-def _original(root: Path, cited: set[str], made: Collection[str]) -> str:
+def _why_not_a_copy(root: Path, cited: set[str], made: Collection[str]) -> str:
     """Why the folder is more than a copy of evidence that stays, or nothing."""
-    ahead = [root]
-    while ahead:
-        path = ahead.pop()
+    pending = [root]
+    while pending:
+        path = pending.pop()
         name = str(path.relative_to(root))
         try:
             if path.is_dir() and not path.is_symlink():
-                ahead += [inner for inner in path.iterdir() if inner.name != "__pycache__"]
+                pending += [inner for inner in path.iterdir() if inner.name != "__pycache__"]
                 continue
             with safe_paths.file(str(path)) as file:
                 is_copy = name in made or evidence.hash_of(file) in cited
@@ -134,7 +140,7 @@ def _original(root: Path, cited: set[str], made: Collection[str]) -> str:
     return ""
 
 
-def _unless(reason: str, kind: Kind, path: Path, removal: Callable[[], bool | None]) -> Leftover | Kept:
+def _leftover_or_kept(reason: str, kind: Kind, path: Path, removal: Callable[[], bool | None]) -> Leftover | Kept:
     if reason:
         return Kept(name=str(path), reason=reason)
     return Leftover(kind, str(path), files.size_of(str(path)), removal)

@@ -83,7 +83,7 @@ def test_the_card_names_the_cause(api, sshd, changes, state, cause):
 def test_a_refused_password_is_not_tried_again_until_it_is_mended(api, machine):
     server = machine.serve()
     card = api.post(HOSTS, server.arguments(privateKey=None, password="wrong")).json()
-    catalog.look_after(card["id"])
+    catalog.probe_if_due(card["id"])
     assert server.log.read_text().count("Failed password") == 1
     assert api.put(f"{HOSTS}/box/credentials", {"password": PASSWORD}).json()["state"] == "connected"
     assert api.put(f"{HOSTS}/box/credentials", {"password": None}).status_code == 400

@@ -51,7 +51,7 @@ def settle(revision_id: str) -> None:
             packages = [] if problem else transport.connect(environment.runner).packages(revision.prefix)
         except (OSError, NotFound) as error:
             problem = f"Its packages could not be read: {error}"
-        problem = problem or _overreach(revision, packages)
+        problem = problem or _unasked_removals(revision, packages)
         state = Revision.State.FAILED if problem else Revision.State.READY
         with transaction.atomic():
             building = Revision.objects.filter(pk=revision.pk, state=Revision.State.BUILDING)
@@ -101,7 +101,7 @@ def _prune(environment: Environment) -> None:
             Revision.objects.filter(pk=revision.pk).update(on_disk=False)
 
 
-def _overreach(revision: Revision, packages: list[wire.Package]) -> str:
+def _unasked_removals(revision: Revision, packages: list[wire.Package]) -> str:
     before, language = revision.environment.current, revision.environment.language
     if revision.action != Revision.Action.UNINSTALL or before is None:
         return ""

@@ -25,21 +25,21 @@ def main(order: dict[str, Any]) -> None:
         os.makedirs(f"{data_dir}/program", 0o700, exist_ok=True)
         paths = {name: f"{data_dir}/program/{sha256[:16]}.{name}" for name, (sha256, _) in order["files"].items()}
         lacking = [name for name, (sha256, _) in order["files"].items() if _hash(paths[name]) != sha256]
-        _say(lacking=lacking)
+        _send(lacking=lacking)
         for name in lacking:
-            _take(paths[name], *order["files"][name])
+            _receive_file(paths[name], *order["files"][name])
         with open(paths["key"]) as file:
             key = file.read()
         sys.path.append(paths["pyz"])
         serve = importlib.import_module("daemon.serve")
     except OSError as error:
-        _say(error=str(error))
+        _send(error=str(error))
         return
-    _say(ready=True)
+    _send(ready=True)
     serve.on_streams(data_dir, key, order["version"])
 
 
-def _say(**facts: Any) -> None:
+def _send(**facts: Any) -> None:
     os.write(1, f"\n{MARK}{json.dumps(facts)}\n".encode())
 
 
@@ -49,7 +49,7 @@ def _hash(path: str) -> str | None:
     return None
 
 
-def _take(path: str, sha256: str, size: int) -> None:
+def _receive_file(path: str, sha256: str, size: int) -> None:
     content = b""
     while len(content) < size and (chunk := os.read(0, size - len(content))):
         content += chunk

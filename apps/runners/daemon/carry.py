@@ -19,8 +19,8 @@ def carry(source: str, target: str) -> None:
     files = {renamed.get(old, old): facts for old, facts in found["files"].items()}
     with safe_paths.folder(folder, create=True):
         pass
-    if spoilt := transfer.receive(folder, files, transfer.send(root, found["files"])):
-        raise OSError(f"{spoilt[0]} changed while it was copied")
+    if rejected := transfer.receive(folder, files, transfer.send(root, found["files"])):
+        raise OSError(f"{rejected[0]} changed while it was copied")
 
 
 def main(source: str, target: str, missing: str = "fails") -> None:

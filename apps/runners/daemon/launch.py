@@ -33,9 +33,9 @@ def _in_child(data_dir: str, blob_dir: str, folder: str, inherited: dict[str, st
         if _claim_and_detach(folder):
             order = read_json(f"{folder}/block.json")
             run = BlockRun(order, data_dir, blob_dir, folder) if "steps" in order else JobRun(order, data_dir, folder)
-            ending = run.to_its_end()
+            ending = run.execute()
             disk_reserve.release(folder)
-            disk_reserve.insist(folder, lambda: write_json(f"{folder}/exit.json", ending))
+            disk_reserve.retry_if_full(folder, lambda: write_json(f"{folder}/exit.json", ending))
     except BaseException as error:
         sys.excepthook(type(error), error, error.__traceback__)
         return getattr(error, "errno", None) or errno.EIO
@@ -53,6 +53,6 @@ def _claim_and_detach(folder: str) -> bool:
     os.fsync(claim)
     if os.fork():
         return False
-    disk_reserve.insist(folder, lambda: os.write(claim, b"%d\n" % os.getpid()))
+    disk_reserve.retry_if_full(folder, lambda: os.write(claim, b"%d\n" % os.getpid()))
     os.dup2(os.open(f"{folder}/runner.log", os.O_WRONLY | os.O_CREAT), 2)
     return True

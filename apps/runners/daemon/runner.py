@@ -42,8 +42,8 @@ class Runner:
 
     def put_blobs(self, sizes: dict[str, int], parcel: wire.Parcel) -> None:
         files = {blob_path(".", sha256)[2:]: [sha256, 0o600, size] for sha256, size in sizes.items()}
-        if spoilt := transfer.receive(os.path.realpath(self._blob_dir), files, parcel):
-            raise OSError(f"the bytes sent as {os.path.basename(spoilt[0])} have another hash")
+        if rejected := transfer.receive(os.path.realpath(self._blob_dir), files, parcel):
+            raise OSError(f"the bytes sent as {os.path.basename(rejected[0])} have another hash")
 
     def start(self, execution_id: str, block: wire.Block | wire.Job) -> None:
         """However often this is called, and wherever a caller dies, the block runs at most once."""

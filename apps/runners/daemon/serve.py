@@ -31,7 +31,7 @@ MAX_ARGUMENT_BYTES = 2**27
 HEARTBEAT_SECONDS = 3
 IDLE_SECONDS = 600
 # After this the heartbeat stops, so that a disk that hangs cannot hold a caller for ever.
-PATIENCE_SECONDS, PATIENCE_SECONDS_WITH_FILES = 20, 6 * 3600
+MAX_CALL_SECONDS, MAX_CALL_SECONDS_WITH_FILES = 20, 6 * 3600
 ON_MANY_FILES = {
     "clear",
     "compare",
@@ -96,7 +96,7 @@ class Handler(BaseHTTPRequestHandler):
         self.send_header("Transfer-Encoding", "chunked")
         self.end_headers()
         value = None
-        with self._heartbeat(PATIENCE_SECONDS_WITH_FILES if name in ON_MANY_FILES else PATIENCE_SECONDS):
+        with self._heartbeat(MAX_CALL_SECONDS_WITH_FILES if name in ON_MANY_FILES else MAX_CALL_SECONDS):
             try:
                 value = getattr(self.service.runner, name)(*json.loads(body), *([given] if given else []))
                 reply = {"parcel": value.size} if isinstance(value, Parcel) else {"value": value}

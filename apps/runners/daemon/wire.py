@@ -107,9 +107,7 @@ class Block(Needs):
     sandbox: Sandbox | None
     shared: NotRequired[bool]  # it has only its GPUs to itself
     cwd: NotRequired[str]  # a folder of the caller's, in which the steps run instead of in their trees
-    keep_apart: NotRequired[
-        bool
-    ]  # with no sandbox, steps that run at once still cannot see each other or change a file
+    keep_apart: NotRequired[bool]  # with no sandbox, concurrent steps still cannot see each other or change a file
 
 
 class JobCommand(TypedDict):

@@ -21,26 +21,28 @@ from apps.runners.machines import bubblewrap, health
 from apps.runners.models import LAB, LOCAL, Environment, Host, Sharing
 from apps.runners.running import executions, pins
 
-KEEPING = "manage the lab's machines"
-_WAY_IN = ("protocol", "address", "port", "username", "proxy_jump", "python", "data_dir")
+ACTION = "manage the lab's machines"
+_CONNECTION_FIELDS = ("protocol", "address", "port", "username", "proxy_jump", "python", "data_dir")
 _SSH_ONLY = ("username", "proxy_jump", "python", "data_dir")
 
 
 def register(caller: Caller, arguments: NewHost) -> Host:
     """It is stored even if it cannot be reached. Its state says what is left to do."""
-    access.require_keeper(caller, KEEPING)
+    access.require_keeper(caller, ACTION)
     host = Host(kind=arguments.connection_kind)
     if host.kind == Host.Kind.SSH:
         host.protocol, host.port, host.data_dir = "ssh", 22, f"~/{DATA_DIRS}/{host.id}"
     else:
         host.protocol = "http"
-    changes = _imported(arguments) if arguments.ssh_config else arguments.only(HostChanges)
-    _lay_over(host, changes)
-    _seal(host, Credentials(**arguments.model_dump(include=set(Credentials.model_fields), exclude_none=True)))
+    changes = _from_ssh_config(arguments) if arguments.ssh_config else arguments.only(HostChanges)
+    _apply(host, changes)
+    _store_credentials(
+        host, Credentials(**arguments.model_dump(include=set(Credentials.model_fields), exclude_none=True))
+    )
     with _storing(host):
         host.due_at = timezone.now() + health.PROBE_PERIOD
         host.save(force_insert=True)
-        _allow(host, changes)
+        _set_allowed_users(host, changes)
         events.append(LAB, host.id, "runner.registered", caller, name=host.name)
     _connect(host)
     if host.offered_key and host.offered_key["fingerprint"] == _fingerprint(arguments.host_key_fingerprint or ""):
@@ -49,11 +51,11 @@ def register(caller: Caller, arguments: NewHost) -> Host:
 
 
 def change(caller: Caller, host: Host, changes: HostChanges, credentials: Credentials | None = None) -> None:
-    access.require_keeper(caller, KEEPING)
+    access.require_keeper(caller, ACTION)
     with _changing(host):
-        before = {field: getattr(host, field) for field in _WAY_IN}
-        _lay_over(host, changes)
-        moved = [field for field in _WAY_IN if getattr(host, field) != before[field]]
+        before = {field: getattr(host, field) for field in _CONNECTION_FIELDS}
+        _apply(host, changes)
+        moved = [field for field in _CONNECTION_FIELDS if getattr(host, field) != before[field]]
         busy = pins.is_busy(host.id)
         if {"data_dir", "username"} & set(moved) and (busy or access.environments_on(host.id).exists()):
             message = f"{host} has environments or running work in its data directory. Add it again under another name."
@@ -61,11 +63,11 @@ def change(caller: Caller, host: Host, changes: HostChanges, credentials: Creden
         if {"address", "port", "proxy_jump"} & set(moved) and host.available and busy:
             raise Conflict("runner_in_use", f"Work is running on {host}, and would be lost if that is another machine.")
         if credentials and credentials.model_fields_set:
-            _seal(host, credentials)
+            _store_credentials(host, credentials)
             moved.append("credentials")
         host.generation += 1 if moved else 0
         host.save()
-        _allow(host, changes)
+        _set_allowed_users(host, changes)
         events.append(LAB, host.id, "runner.changed", caller, way_in=moved, **changes.model_dump(exclude_none=True))
     if moved:
         _connect(host)
@@ -73,7 +75,7 @@ def change(caller: Caller, host: Host, changes: HostChanges, credentials: Creden
 
 def trust_host_key(caller: Caller, host: Host, fingerprint: str) -> None:
     """Behind a bastion, the next machine's key is offered next."""
-    access.require_keeper(caller, KEEPING)
+    access.require_keeper(caller, ACTION)
     with _changing(host):
         offered = host.offered_key
         if not offered or offered["fingerprint"] != _fingerprint(fingerprint):
@@ -88,13 +90,13 @@ def trust_host_key(caller: Caller, host: Host, fingerprint: str) -> None:
 
 def probe(caller: Caller, host: Host) -> None:
     """Connect afresh, or say why not."""
-    access.require_keeper(caller, KEEPING)
+    access.require_keeper(caller, ACTION)
     _connect(host)
     if not host.available:
         raise health.refusal(host)
 
 
-def look_after(host_id: str) -> None:
+def probe_if_due(host_id: str) -> None:
     """The periodic probe."""
     host = Host.objects.filter(pk=host_id).first()
     if host and health.claim_probe(host):
@@ -106,7 +108,7 @@ def look_after(host_id: str) -> None:
 
 def delete(caller: Caller, host: Host) -> None:
     """Nothing on the machine is removed."""
-    access.require_keeper(caller, KEEPING)
+    access.require_keeper(caller, ACTION)
     with _changing(host):
         require_deletable(host)
         Host.objects.filter(pk=host.pk).delete()
@@ -142,7 +144,7 @@ def _provision(host: Host) -> None:
             host.refresh_from_db()
 
 
-def _imported(arguments: NewHost) -> HostChanges:
+def _from_ssh_config(arguments: NewHost) -> HostChanges:
     from apps.runners.remote import ssh_config
 
     entry = ssh_config.lookup(str(arguments.ssh_config), str(arguments.endpoint.host))
@@ -152,7 +154,7 @@ def _imported(arguments: NewHost) -> HostChanges:
     return HostChanges.parse({**found, **given, "endpoint": endpoint})
 
 
-def _lay_over(host: Host, changes: HostChanges) -> None:
+def _apply(host: Host, changes: HostChanges) -> None:
     endpoint, ssh = changes.endpoint or Endpoint(), host.kind == Host.Kind.SSH
     given = changes.model_dump(include={"name", "restricted", *_SSH_ONLY}, exclude_none=True)
     if not ssh and any(given.get(field) for field in _SSH_ONLY):
@@ -173,7 +175,7 @@ def _lay_over(host: Host, changes: HostChanges) -> None:
         raise Invalid("invalid_arguments", f"A machine cannot be called {host.name}. Choose another name.")
 
 
-def _seal(host: Host, credentials: Credentials) -> None:
+def _store_credentials(host: Host, credentials: Credentials) -> None:
     given = credentials.model_dump(exclude_unset=True, exclude={"passphrase", "jump_passphrase"})
     ssh = host.kind == Host.Kind.SSH
     if any(value and (name == "token") == ssh for name, value in given.items()):
@@ -194,7 +196,7 @@ def _seal(host: Host, credentials: Credentials) -> None:
     host.sealed_secrets = vault.seal({"token": secrets.token_hex(32)} | kept)
 
 
-def _allow(host: Host, changes: HostChanges) -> None:
+def _set_allowed_users(host: Host, changes: HostChanges) -> None:
     if changes.allowed_users is not None:
         host.allowed_users.set([user_named(name, active_only=False) for name in changes.allowed_users])
 

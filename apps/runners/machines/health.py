@@ -16,7 +16,7 @@ from apps.schemas import storable
 PROBE_PERIOD = timedelta(seconds=60)
 MAX_BACK_OFF_SECONDS = 30
 # Trying a refused password again and again gets an account locked.
-UNTIL_SOMEONE_MENDS_IT = timedelta(minutes=10)
+LONG_BACK_OFF = timedelta(minutes=10)
 LOG_LINES = 40
 _KEY_CODES = {Host.State.KEY_UNTRUSTED: "SSH_HOST_KEY_UNTRUSTED", Host.State.KEY_CHANGED: "SSH_HOST_KEY_CHANGED"}
 
@@ -61,7 +61,7 @@ def probe(host: Host, *, afresh: bool = False) -> None:
 
 
 def record_failure(host: Host, failure: LinkFailed, notes: list[str] | None = None) -> None:
-    passing = failure.state in (Host.State.UNREACHABLE, Host.State.UNUSABLE)
+    transient = failure.state in (Host.State.UNREACHABLE, Host.State.UNUSABLE)
     back_off = timedelta(seconds=min(2 ** min(host.failures, 10), MAX_BACK_OFF_SECONDS))
     problem = storable(str(failure))
     _save(
@@ -71,7 +71,7 @@ def record_failure(host: Host, failure: LinkFailed, notes: list[str] | None = No
         problem=problem,
         offered_key=failure.offered if isinstance(failure, HostKeyRefused) else None,
         failures=host.failures + 1,
-        due_at=timezone.now() + (back_off if passing else UNTIL_SOMEONE_MENDS_IT),
+        due_at=timezone.now() + (back_off if transient else LONG_BACK_OFF),
     )
 
 

@@ -14,12 +14,12 @@ from apps.runners.daemon.sandboxing import system
 from apps.runners.models import LAB, Sharing
 from apps.runners.running import isolation, placement
 
-KEEPING = "say what a machine shares"
+ACTION = "say what a machine shares"
 
 
 def change(caller: Caller, runner: str, changes: SharingChanges) -> Sharing:
     """What is left out stays as it is. Work that is running keeps what it has."""
-    access.require_keeper(caller, KEEPING)
+    access.require_keeper(caller, ACTION)
     before = Sharing.of(runner).read_only_folders
     wanted = list(before) if changes.read_only_folders is None else changes.read_only_folders
     if changes.remove_folder:

@@ -61,10 +61,10 @@ def start(host: Host, secrets: Mapping[str, str], held: contextlib.ExitStack, no
             stream = Channel(channel)
             stream.sendall(_script(host, files).encode())
             lines = stream.makefile("rb")
-            lacking = _hear(lines, channel)["lacking"]
+            lacking = _read_message(lines, channel)["lacking"]
             for name in lacking:
                 stream.sendall(files[name])
-            _hear(lines, channel)
+            _read_message(lines, channel)
     except ssh.ERRORS as error:
         raise LinkFailed(f"The connection failed while the Runner was starting: {cause(error)}.") from error
     sent = f"Sent the Runner program, {len(files['pyz']):,} bytes."
@@ -95,14 +95,14 @@ exit
 """
 
 
-def _hear(lines: io.BufferedReader, channel: paramiko.Channel) -> dict[str, Any]:
+def _read_message(lines: io.BufferedReader, channel: paramiko.Channel) -> dict[str, Any]:
     noise = b""
     while len(noise) < MAX_NOISE_BYTES and (line := lines.readline(MAX_NOISE_BYTES)):
         if line.startswith(boot.MARK.encode()):
-            said: dict[str, Any] = json.loads(line[len(boot.MARK) :])
-            if "error" in said:
-                raise LinkFailed(f"The Runner cannot start there: {said['error']}.", Host.State.UNUSABLE)
-            return said
+            message: dict[str, Any] = json.loads(line[len(boot.MARK) :])
+            if "error" in message:
+                raise LinkFailed(f"The Runner cannot start there: {message['error']}.", Host.State.UNUSABLE)
+            return message
         noise += line
     if not channel.get_transport().is_active():
         raise EOFError

@@ -18,7 +18,7 @@ MAX_IDLE = 4  # for each machine
 _idle: dict[str, list[Connection]] = collections.defaultdict(list)
 _lock = threading.Lock()
 # sshd drops sign-ins when too many come at once.
-_doors: dict[str, threading.Semaphore] = collections.defaultdict(lambda: threading.Semaphore(3))
+_sign_in_slots: dict[str, threading.Semaphore] = collections.defaultdict(lambda: threading.Semaphore(3))
 
 
 def call(host: Host, name: str, arguments: Sequence[Any]) -> tuple[Any, float]:
@@ -66,7 +66,7 @@ def _take(host: Host) -> Connection | None:
 
 
 def _open(host: Host) -> Connection:
-    with _doors[host.id]:
+    with _sign_in_slots[host.id]:
         return _take(host) or Connection(host)
 
 
@@ -82,7 +82,7 @@ def _use(host: Host, connection: Connection, name: str, arguments: Sequence[Any]
     return Parcel(value.size, until_read(value.chunks)) if isinstance(value, Parcel) else value, connection.clock_offset
 
 
-def _forget() -> None:
+def _detach_after_fork() -> None:
     """After a fork they are the parent's, and closing them would end its conversations."""
     for connections in _idle.values():
         for connection in connections:
@@ -90,4 +90,4 @@ def _forget() -> None:
     _idle.clear()
 
 
-os.register_at_fork(after_in_child=_forget)
+os.register_at_fork(after_in_child=_detach_after_fork)

@@ -31,10 +31,10 @@ def sign_in(
     transport = None
     for hop in [*way, target]:
         try:
-            transport = paramiko.Transport(_reach(hop, transport), default_window_size=WINDOW_BYTES)
+            transport = paramiko.Transport(_open_socket(hop, transport), default_window_size=WINDOW_BYTES)
             held.callback(transport.close)
             with deadline(transport, SIGN_IN_SECONDS):
-                _recognise(transport, hop, host.trusted_keys.get(hop.place))
+                _verify_host_key(transport, hop, host.trusted_keys.get(hop.place))
                 if hop is target:
                     _authenticate(transport, hop, secrets.get("private_key"), secrets.get("password"))
                 else:  # a key can be shown to any machine, but a password only to its own
@@ -60,7 +60,7 @@ def deadline(transport: paramiko.Transport, seconds: float) -> Iterator[None]:
         timer.cancel()
 
 
-def _reach(hop: hops.Hop, through: paramiko.Transport | None) -> Any:
+def _open_socket(hop: hops.Hop, through: paramiko.Transport | None) -> Any:
     address = (hop.address, hop.port or 22)
     if through:
         try:
@@ -73,7 +73,7 @@ def _reach(hop: hops.Hop, through: paramiko.Transport | None) -> Any:
     return direct
 
 
-def _recognise(transport: paramiko.Transport, hop: hops.Hop, trusted: str | None) -> None:
+def _verify_host_key(transport: paramiko.Transport, hop: hops.Hop, trusted: str | None) -> None:
     options = transport.get_security_options()
     options.ciphers = sorted(options.ciphers, key=lambda name: "gcm" not in name)  # the fastest in paramiko
     # Ask for the type that we know first, or a server that has gained another would look like an impostor.
@@ -81,10 +81,10 @@ def _recognise(transport: paramiko.Transport, hop: hops.Hop, trusted: str | None
     options.key_types = sorted(options.key_types, key=lambda name: not name.startswith(known))
     transport.start_client(timeout=CONNECT_SECONDS)
     key = transport.get_remote_server_key()
-    spelt = f"{key.get_name()} {key.get_base64()}"
-    if spelt == trusted:
+    public_key = f"{key.get_name()} {key.get_base64()}"
+    if public_key == trusted:
         return
-    offered = {"place": hop.place, "type": key.get_name(), "fingerprint": key.fingerprint, "key": spelt}
+    offered = {"place": hop.place, "type": key.get_name(), "fingerprint": key.fingerprint, "key": public_key}
     if trusted:
         message = (
             f"The host key of {hop.place} has changed, to {key.fingerprint}. Someone may be intercepting the "

@@ -26,7 +26,7 @@ class Entry(NamedTuple):
 def lookup(text: str, alias: str) -> Entry:
     lines = [re.sub(r"\s#.*", "", line).strip() for line in text.lstrip("\ufeff").splitlines()]
     try:
-        kept = list(_harmless(lines))
+        kept = list(_safe_lines(lines))
         config = paramiko.SSHConfig.from_text("\n".join(kept))
         if not any(name != "*" and fnmatch.fnmatchcase(alias, name) for name in _patterns(kept)):
             included = any(line.lower().startswith("include") for line in lines)
@@ -36,7 +36,7 @@ def lookup(text: str, alias: str) -> Entry:
         raise _refusal(str(error)) from None
 
 
-def _harmless(lines: list[str]) -> Iterator[str]:
+def _safe_lines(lines: list[str]) -> Iterator[str]:
     """paramiko would run the command of a `Match exec`, take unknown criteria as met, and canonicalise names by DNS."""
     skipping = False
     for line in lines:
@@ -50,7 +50,7 @@ def _harmless(lines: list[str]) -> Iterator[str]:
             yield line
 
 
-def _entry(config: paramiko.SSHConfig, alias: str, room: int) -> Entry:
+def _entry(config: paramiko.SSHConfig, alias: str, jumps_left: int) -> Entry:
     found = config.lookup(alias)
     ways = [name for name in found if name in ("proxyjump", "proxycommand")]  # as in ssh, the first one wins
     if ways[:1] == ["proxycommand"] and found.get("proxycommand"):
@@ -61,9 +61,9 @@ def _entry(config: paramiko.SSHConfig, alias: str, room: int) -> Entry:
     for hop in [] if jump.lower() == "none" else hops.parse(jump):
         if hop.address == alias:  # a `Host *` that names the bastion also matches the bastion
             continue
-        if not room:
+        if not jumps_left:
             raise _refusal("its ProxyJump lines lead in a circle")
-        inner = _entry(config, hop.address, room - 1)
+        inner = _entry(config, hop.address, jumps_left - 1)
         if inner.proxy_jump and not way:
             way.append(inner.proxy_jump)
         way.append(str(hops.Hop(hop.username or inner.username, inner.address, hop.port or inner.port)))

@@ -19,7 +19,7 @@ REMOTE_PERIOD_SECONDS = 0.5
 BACK_OFF_SECONDS = 30
 
 logger = logging.getLogger(__name__)
-_left_alone_until: dict[str, float] = {}
+_skip_until: dict[str, float] = {}
 _watchers: dict[str, threading.Thread] = {}
 
 
@@ -30,7 +30,7 @@ def is_running() -> bool:
 
 def watch_once(runner: str = LOCAL) -> None:
     live = Execution.objects.filter(runner=runner, state__in=Execution.LIVE).defer("block")
-    rows = [row for row in live if _left_alone_until.get(row.id, 0) <= time.monotonic()]
+    rows = [row for row in live if _skip_until.get(row.id, 0) <= time.monotonic()]
     try:
         statuses = executions.statuses(runner, rows)
     except OSError:
@@ -44,7 +44,7 @@ def watch_once(runner: str = LOCAL) -> None:
             raise
         except Exception as error:  # one bad row must not jam the loop; its owner's scan deals with it
             logger.warning("Could not collect %s: %r", execution.id, error)
-            _left_alone_until[execution.id] = time.monotonic() + BACK_OFF_SECONDS
+            _skip_until[execution.id] = time.monotonic() + BACK_OFF_SECONDS
 
 
 def watch_all_once() -> None:

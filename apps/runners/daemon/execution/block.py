@@ -45,7 +45,7 @@ class BlockRun(Run):
             if self._must_stop():
                 break
             count = 2 if steps[first].get("beside_next") else 1
-            exit_codes, go_on = self._run_at_once(first, steps[first : first + count])
+            exit_codes, go_on = self._run_together(first, steps[first : first + count])
             if None in exit_codes:
                 break
             if not go_on:
@@ -54,7 +54,7 @@ class BlockRun(Run):
             return "finished"
         return "cancelled" if self.cancelled() else "timed_out"
 
-    def _run_at_once(self, first: int, steps: list[Step]) -> tuple[list[int | None], bool]:
+    def _run_together(self, first: int, steps: list[Step]) -> tuple[list[int | None], bool]:
         """One step, or the two of a concurrent pair. Gives their exit codes, and whether the block may go on."""
         started_at = time.time()
         self.starts += [time.clock_gettime_ns(FILE_CLOCK)] * len(steps)
@@ -63,14 +63,14 @@ class BlockRun(Run):
         go_on = all(map(_as_expected, outcomes, steps))
         last = not go_on or len(self.starts) == len(self.block["steps"])
         for index, (step, outcome) in enumerate(zip(steps, outcomes), first):
-            changed = self._tidy(step, last=last)
+            changed = self._check_trees(step, last=last)
             if step["builds"] and not changed:
                 self.copies[step["tree"]].seal()
-            self._keep(index, started_at, outcome, changed)
+            self._save_step(index, started_at, outcome, changed)
             go_on = go_on and not changed
         return [outcome.ran.exit_code for outcome in outcomes], go_on
 
-    def _keep(self, index: int, started_at: float, outcome: Outcome, changed: Changes) -> None:
+    def _save_step(self, index: int, started_at: float, outcome: Outcome, changed: Changes) -> None:
         ran = outcome.ran
         kept = {"stdout": ran.stdout or None, "stderr": ran.stderr or None, "result": outcome.result}
         files = {name: content for name, content in kept.items() if content is not None}
@@ -84,14 +84,14 @@ class BlockRun(Run):
                 seconds=ran.seconds,
                 exit_code=ran.exit_code,
                 changed=sorted(changed)[:10],
-                changed_by=self._culprit(changed) if changed else None,
+                changed_by=self._step_that_changed(changed) if changed else None,
                 result_problem=outcome.result_problem,
                 files=list(files),
                 usage=ran.usage,
             )
         )
 
-    def _culprit(self, changed: Changes) -> int:
+    def _step_that_changed(self, changed: Changes) -> int:
         """A change that is found late belongs to the step that was running when it was made."""
         earliest = min((ctime for ctime in changed.values() if ctime), default=time.time_ns())
         index, steps = max(0, bisect.bisect_right(self.starts, earliest) - 1), self.block["steps"]
@@ -101,7 +101,7 @@ class BlockRun(Run):
             return max(owners or (index - 1, index), key=lambda at: steps[at]["tree"])
         return index
 
-    def _tidy(self, step: Step, *, last: bool) -> Changes:
+    def _check_trees(self, step: Step, *, last: bool) -> Changes:
         """Each step's own declared files are checked at once. The rest can wait for the block's last step."""
         changed: Changes = {}
         for name, copy in self.copies.items():
@@ -110,7 +110,7 @@ class BlockRun(Run):
                 changed.update(copy.changes(made_too=True))
                 continue
             if own or not self.block["sandbox"]:  # in the sandbox, the other trees were out of its reach
-                changed.update(copy.sweep())
+                changed.update(copy.remove_additions())
             if own or last:
                 changed.update(copy.changes(made_too=last))
         return changed

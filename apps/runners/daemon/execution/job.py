@@ -54,7 +54,7 @@ class JobRun(Run):
             remove(tmp)
             if self.limit:
                 self.limit.close()
-        disk_reserve.insist(self.folder, self._keep_log)
+        disk_reserve.retry_if_full(self.folder, self._save_log)
         self.record(
             StepRecord(
                 index=0,
@@ -81,20 +81,20 @@ class JobRun(Run):
             held.enter_context(safe_paths.folder(job["cwd"]))
             command = Command(asked["argv"], job["cwd"], env)
             if not job["sandbox"]:
-                return self._watched(parent, command)
+                return self._run_monitored(parent, command)
             given = job["sandbox"].copy()
             # The machine's own variables name its certificates and settings.
             given["shown"] = given["shown"] + [
                 step for path in inherited.values() if os.path.isabs(path) for step in route(path)
             ]
             sandbox = Sandboxed(given, self.data_dir, [job["cwd"], *asked["writes"]])
-            ran = self._watched(parent, held.enter_context(sandbox.around(command, tmp=tmp, status=True)))
+            ran = self._run_monitored(parent, held.enter_context(sandbox.around(command, tmp=tmp, status=True)))
             return ran._replace(stderr=ran.stderr + sandbox.explain(ran, self.kept.content(), job["cwd"]))
 
-    def _watched(self, parent: Parent, command: Command) -> Ran:
+    def _run_monitored(self, parent: Parent, command: Command) -> Ran:
         limit, leftovers = self.limit, Leftovers()
         starting = limit.covering if limit else contextlib.nullcontext
-        ran = parent.run(command, self._must_stop, self._print, starting=starting, leftovers=leftovers)
+        ran = parent.run(command, self._must_stop, self._append_to_log, starting=starting, leftovers=leftovers)
         if ran.usage and leftovers.names:
             ran.usage["left_running"] = leftovers.names[:MAX_LEFTOVERS]
         if ran.usage and limit and limit.is_exceeded(at_end=True):
@@ -102,11 +102,11 @@ class JobRun(Run):
             return ran._replace(exit_code=128 + signal.SIGKILL)
         return ran
 
-    def _keep_log(self) -> None:
+    def _save_log(self) -> None:
         with open(f"{self.folder}/0.stdout", "wb") as file:
             file.write(self.kept.content())
 
-    def _print(self, chunk: bytes) -> None:
+    def _append_to_log(self, chunk: bytes) -> None:
         self.kept.add(chunk)
         # A full disk must not end the job: it may be writing its results elsewhere.
         with contextlib.suppress(OSError), open(f"{self.folder}/log", "ab") as live:

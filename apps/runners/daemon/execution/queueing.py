@@ -44,7 +44,7 @@ def turn(data_dir: str, ticket: Ticket, cancelled: Callable[[], bool]) -> Iterat
                     _pause(cancelled)
             yield grant
     finally:
-        with contextlib.suppress(OSError), _changing(data_dir) as queue:
+        with contextlib.suppress(OSError), _locked_queue(data_dir) as queue:
             if any(one["id"] == ticket["id"] and one["alone"] and "grant" in one for one in queue["tickets"]):
                 # Or its attempt would have to wait for the machine to drain again before each block.
                 queue["kept_for"], queue["kept_until"] = ticket["stage"], time.time() + BETWEEN_BLOCKS_SECONDS
@@ -60,8 +60,8 @@ def _wait_for_grant(data_dir: str, ticket: Ticket, cancelled: Callable[[], bool]
     signal.pthread_sigmask(signal.SIG_BLOCK, [WAKE])
     try:
         while True:
-            with contextlib.suppress(_NoRoom):
-                with _changing(data_dir) as queue:
+            with contextlib.suppress(_WriteFailed):
+                with _locked_queue(data_dir) as queue:
                     stored = next((one for one in queue["tickets"] if one["id"] == ticket["id"]), None)
                     if stored is None:
                         queue["tickets"].append(stored := ticket.copy())
@@ -81,12 +81,12 @@ def _pause(cancelled: Callable[[], bool]) -> bool:
     return signal.sigtimedwait([WAKE], CANCEL_CHECK_SECONDS) is not None
 
 
-class _NoRoom(OSError):
+class _WriteFailed(OSError):
     """The queue could not be written, so nothing in it has changed."""
 
 
 @contextlib.contextmanager
-def _changing(data_dir: str) -> Iterator[Queue]:
+def _locked_queue(data_dir: str) -> Iterator[Queue]:
     with open(f"{data_dir}/locks/queue", "a+") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         os.utime(lock.name)
@@ -119,7 +119,7 @@ def _write(data_dir: str, text: str) -> None:
         with open(f"{data_dir}/locks/queue.draft", "w") as file:
             file.write(text)
     except OSError as error:
-        raise _NoRoom(*error.args) from error
+        raise _WriteFailed(*error.args) from error
     os.replace(file.name, f"{data_dir}/locks/queue.json")
 
 

@@ -21,7 +21,7 @@ class Rejected(Unusable):
     """The script worked, and said no."""
 
 
-class _Spelling(str):
+class _NonFinite(str):
     """A number that no float holds, as it was written."""
 
 
@@ -81,7 +81,7 @@ def parse(content: bytes | None) -> dict[str, Any]:
     if content is None:
         raise Unusable("result_missing", "it wrote no result file; the script must write JSON to {result}")
     try:
-        result = json.loads(content, parse_constant=_Spelling, parse_float=_number)
+        result = json.loads(content, parse_constant=_NonFinite, parse_float=_number)
     except (ValueError, RecursionError) as error:
         raise Unusable("result_unreadable", f"its result is not valid JSON ({error})") from None
     if not isinstance(result, dict):
@@ -89,8 +89,8 @@ def parse(content: bytes | None) -> dict[str, Any]:
     return result
 
 
-def _number(text: str) -> float | _Spelling:
-    return float(text) if math.isfinite(float(text)) else _Spelling(text)
+def _number(text: str) -> float | _NonFinite:
+    return float(text) if math.isfinite(float(text)) else _NonFinite(text)
 
 
 def find(value: Any, key: str) -> Any:
@@ -108,5 +108,5 @@ def find(value: Any, key: str) -> Any:
 
 
 def show(value: Any) -> str:
-    text = value if isinstance(value, _Spelling) else json.dumps(value, ensure_ascii=False)
+    text = value if isinstance(value, _NonFinite) else json.dumps(value, ensure_ascii=False)
     return text if len(text) <= 200 else text[:200] + "…"

@@ -33,7 +33,7 @@ class Run:
         """Gives the reason for the ending."""
         raise NotImplementedError
 
-    def to_its_end(self) -> Ending:
+    def execute(self) -> Ending:
         reason: Any
         try:
             reason, message = self._queue_and_work(), ""
@@ -53,7 +53,7 @@ class Run:
     def record(self, step: StepRecord) -> None:
         line = json.dumps(step).encode() + b"\n"
         while line:
-            line = line[disk_reserve.insist(self.folder, functools.partial(self._journal.write, line)) :]
+            line = line[disk_reserve.retry_if_full(self.folder, functools.partial(self._journal.write, line)) :]
 
     def cancelled(self) -> bool:
         return self._terminated or os.path.exists(f"{self.folder}/cancel")

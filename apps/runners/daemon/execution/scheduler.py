@@ -97,7 +97,7 @@ class _Machine:
         self._cpus: set[int] = set()
         self._gpus: set[int] = set()
         self._memory = 0
-        self._kept: set[str] = set()  # the kinds of resource that someone ahead is collecting
+        self._reserved: set[str] = set()  # the kinds of resource that someone ahead is collecting
         self._shares: dict[str, float] = collections.defaultdict(float)
         for ticket in running:
             self._start(ticket, ticket["grant"])
@@ -109,14 +109,14 @@ class _Machine:
         """Whether it starts. `is_first` says that no earlier work of its Project still waits."""
         if self.is_closed:
             ticket["waiting_for"] = FOR_A_MEASUREMENT
-        elif ticket["alone"] and (self.running or self._kept):
+        elif ticket["alone"] and (self.running or self._reserved):
             ticket["waiting_for"] = FOR_JOBS
             self.is_closed = is_first and self._drains(ticket, now)
         else:
-            ticket["waiting_for"] = self._allot(ticket)
+            ticket["waiting_for"] = self._allocate(ticket)
         return "grant" in ticket
 
-    def _allot(self, ticket: Ticket) -> str:
+    def _allocate(self, ticket: Ticket) -> str:
         """Gives what it lacks. What it could have before that stays its own, so that it only ever gets nearer."""
         has, grant = ticket["capacity"], Grant(cpus=[], gpus=[])
         grant["gpus"] = [index for index in has["gpus"] if index not in self._gpus][: ticket["gpus"]]
@@ -134,8 +134,8 @@ class _Machine:
 
     def _lacks(self, kind: str, wanted: int, free: int) -> bool:
         if wanted > max(free, 0):
-            self._kept.add(kind)
-        return bool(wanted) and kind in self._kept
+            self._reserved.add(kind)
+        return bool(wanted) and kind in self._reserved
 
     def _start(self, ticket: Ticket, grant: Grant) -> None:
         has, ticket["grant"], self.running[ticket["id"]] = ticket["capacity"], grant, ticket

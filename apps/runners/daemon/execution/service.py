@@ -25,7 +25,7 @@ def free_port() -> str:
 
 
 def run_against(
-    parent: Parent, server: Command, ready_url: str, patience: float, client: Command, must_stop: Callable[[], bool]
+    parent: Parent, server: Command, ready_url: str, timeout: float, client: Command, must_stop: Callable[[], bool]
 ) -> Ran:
     """Only the client is timed, but the usage is of both. The server's log is kept with the client's errors."""
     began, log = time.monotonic(), Log()
@@ -34,7 +34,7 @@ def run_against(
     except OSError as error:
         return Ran(127, 0.0, b"", os.fsencode(f"cannot start the service {server.argv[0]}: {error.strerror}\n"))
     with child:
-        reader = threading.Thread(target=_keep, args=(child, log))
+        reader = threading.Thread(target=_read_log, args=(child, log))
         reader.start()
         ended: list[int] = []
 
@@ -44,33 +44,33 @@ def run_against(
             return bool(ended) or must_stop()
 
         def give_up() -> bool:
-            return must_leave() or time.monotonic() - began >= patience
+            return must_leave() or time.monotonic() - began >= timeout
 
         try:
-            while (absence := _absence(ready_url, give_up)) and not give_up():
+            while (not_ready := _why_not_ready(ready_url, give_up)) and not give_up():
                 time.sleep(0.02)
-            ran = Ran(None, time.monotonic() - began, b"", b"") if absence else parent.run(client, must_leave)
+            ran = Ran(None, time.monotonic() - began, b"", b"") if not_ready else parent.run(client, must_leave)
         finally:
             end_descendants()
             reader.join()
     problem = ""
     if ended:
         problem = f"The service ended, with status {ended[0]}, before its step did. It must stay in the foreground."
-    elif absence:
-        problem = f"The service was not ready after {ran.seconds:.1f} s. {ready_url}: {absence}."
+    elif not_ready:
+        problem = f"The service was not ready after {ran.seconds:.1f} s. {ready_url}: {not_ready}."
     said = b"[service]\n" + log.content() if log.content() else b""
     exit_code = NOT_SERVED if problem and not must_stop() else ran.exit_code
     # After a failure the client's own words come last, where the end of the log is quoted from.
     return ran._replace(exit_code=exit_code, stderr=b"\n".join(filter(None, [said, ran.stderr, problem.encode()])))
 
 
-def _keep(child: subprocess.Popen[bytes], log: Log) -> None:
+def _read_log(child: subprocess.Popen[bytes], log: Log) -> None:
     assert child.stdout
     while chunk := os.read(child.stdout.fileno(), 2**16):
         log.add(chunk)
 
 
-def _absence(url: str, give_up: Callable[[], bool]) -> str:
+def _why_not_ready(url: str, give_up: Callable[[], bool]) -> str:
     """Why it is not ready, or nothing. Not with http.client, which a server that never ends its answer would hold."""
     parts, answer = urlsplit(url), b""
     target = (parts.path or "/") + (f"?{parts.query}" if parts.query else "")

@@ -24,7 +24,7 @@ def release(folder: str) -> None:
     remove(f"{folder}/reserve")
 
 
-def insist(folder: str, write: Callable[[], T]) -> T:
+def retry_if_full(folder: str, write: Callable[[], T]) -> T:
     """What only this process knows would be lost with it, so it stays until that is written."""
     while True:
         try:

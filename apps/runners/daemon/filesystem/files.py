@@ -50,12 +50,12 @@ def blob_path(blob_dir: str, sha256: str) -> str:
 
 def size_of(path: str) -> int:
     """Of a file, or of all below a folder that can be read. Links are not followed."""
-    size, ahead = 0, [path]
-    while ahead:
+    size, pending = 0, [path]
+    while pending:
         with contextlib.suppress(OSError):
-            status = os.lstat(path := ahead.pop())
+            status = os.lstat(path := pending.pop())
             if stat.S_ISDIR(status.st_mode):
-                ahead += [f"{path}/{name}" for name in os.listdir(path)]
+                pending += [f"{path}/{name}" for name in os.listdir(path)]
             else:
                 size += status.st_size
     return size

@@ -30,15 +30,15 @@ def outermost(paths: Iterable[str]) -> list[str]:
 def route(path: str, may_follow: Callable[[str], bool] = bool) -> list[str]:
     """Each link on the way to a path, and last the real path. A sandbox needs all of them to reach it by that name."""
     links: list[str] = []
-    real, ahead = "/", path.split("/")[::-1]
-    while ahead:
-        name = ahead.pop()
+    real, pending = "/", path.split("/")[::-1]
+    while pending:
+        name = pending.pop()
         step = os.path.dirname(real) if name == ".." else real if name in ("", ".") else os.path.join(real, name)
         if len(links) < MAX_LINKS and may_follow(step) and os.path.islink(step):
             links.append(step)
             target = os.readlink(step)
             real = "/" if target.startswith("/") else real
-            ahead += target.split("/")[::-1]
+            pending += target.split("/")[::-1]
         else:
             real = step
     return [*links, real]

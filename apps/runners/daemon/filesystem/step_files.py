@@ -32,13 +32,13 @@ def take_result(path: str, *, raw_timings: bool = False) -> tuple[bytes | None, 
 
 def problem_with_outputs(folder: str) -> str:
     """The score command sees the answers, so a link among the outputs could pass those off as its own."""
-    ahead = [folder]
-    while ahead:
-        path = ahead.pop()
+    pending = [folder]
+    while pending:
+        path = pending.pop()
         try:
             mode = os.lstat(path).st_mode
             if stat.S_ISDIR(mode):
-                ahead += [f"{path}/{name}" for name in os.listdir(path)]
+                pending += [f"{path}/{name}" for name in os.listdir(path)]
             elif not stat.S_ISREG(mode):
                 return f"its outputs hold a link or a special file, {os.path.basename(path)[:100]}"
         except OSError as error:

@@ -30,9 +30,9 @@ def listing(root: str, path: str = ".", without: str = "") -> Listing:
 
 def walk(root: str, path: str, leave_out: Callable[[str], bool] = lambda _: False) -> tuple[dict[str, int], list[str]]:
     """The sizes of the regular files, and the names of what else there is."""
-    sizes, skipped, ahead = {}, [], [os.path.normpath(path)]
-    while ahead:
-        name = ahead.pop()
+    sizes, skipped, pending = {}, [], [os.path.normpath(path)]
+    while pending:
+        name = pending.pop()
         if leave_out(name):
             continue
         full = os.path.normpath(os.path.join(root, name))
@@ -44,12 +44,14 @@ def walk(root: str, path: str, leave_out: Callable[[str], bool] = lambda _: Fals
                 raise
             continue
         if stat.S_ISDIR(status.st_mode):
-            ahead += [os.path.normpath(f"{name}/{inner}") for inner in os.listdir(full) if not inner.startswith(DRAFT)]
+            pending += [
+                os.path.normpath(f"{name}/{inner}") for inner in os.listdir(full) if not inner.startswith(DRAFT)
+            ]
         elif stat.S_ISREG(status.st_mode) and _is_utf8(name):
             sizes[name] = status.st_size
         else:
             skipped.append(os.fsencode(name).decode(errors="replace"))
-        if len(sizes) + len(ahead) > MAX_FILES:
+        if len(sizes) + len(pending) > MAX_FILES:
             raise OSError(errno.E2BIG, f"it holds more than {MAX_FILES:,} files")
     return sizes, sorted(skipped)
 
@@ -99,7 +101,7 @@ def receive(root: str, files: Files, parcel: Parcel, keep: Iterable[str] = ()) -
 
     Gives those that did not arrive: their bytes had another hash, or they are in `keep` and another is in their place.
     """
-    stream, spoilt, kept = _Cutter(parcel.chunks), [], set(keep)
+    stream, rejected, kept = _ChunkReader(parcel.chunks), [], set(keep)
     for folder in {os.path.dirname(_inside(root, name)) for name in files}:
         _remove_old_drafts(folder)
     for name, (sha256, mode, size) in files.items():
@@ -118,16 +120,16 @@ def receive(root: str, files: Files, parcel: Parcel, keep: Iterable[str] = ()) -
                 ):
                     os.replace(draft, base, src_dir_fd=parent, dst_dir_fd=parent)
                 else:
-                    spoilt.append(name)
+                    rejected.append(name)
             finally:
                 with contextlib.suppress(FileNotFoundError):
                     os.unlink(draft, dir_fd=parent)
     for _ in parcel.chunks:  # its sender learns here that it is over
         pass
-    return spoilt
+    return rejected
 
 
-class _Cutter:
+class _ChunkReader:
     def __init__(self, chunks: Iterator[bytes]) -> None:
         self._chunks, self._held = chunks, memoryview(b"")
 

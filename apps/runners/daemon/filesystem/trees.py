@@ -58,9 +58,9 @@ class Copy:
 
     def seal(self) -> None:
         seals: dict[str, Any] = {}
-        ahead = [""]
-        while ahead:
-            folder = ahead.pop()
+        pending = [""]
+        while pending:
+            folder = pending.pop()
             seal = seals[folder] = {"declared": {}, "made": {}, "folders": []}
             for name in os.listdir(f"{self.root}/{folder}"):
                 status, path = os.lstat(f"{self.root}/{folder}{name}"), folder + name
@@ -68,14 +68,14 @@ class Copy:
                     seal["folders"].append(name)
                 elif stat.S_ISDIR(status.st_mode):
                     seal["folders"].append(name)
-                    ahead.append(f"{path}/")
+                    pending.append(f"{path}/")
                 else:
                     seal["declared" if path in self._record["files"] else "made"][name] = status.st_ctime_ns
         self._record["seal"] = seals
         self._folders = [_Folder(path, seal) for path, seal in seals.items()]
         write_json(self._record_path, self._record)
 
-    def sweep(self) -> Changes:
+    def remove_additions(self) -> Changes:
         """Remove what was added, and name what was removed."""
         settled = time.time_ns() - SETTLED_NS
         for folder in self._folders:  # parents first, so nothing is ever removed by way of a link

@@ -70,7 +70,7 @@ def on_one_core(commands: list[Command], core: int, must_stop: Callable[[], bool
 def in_own_network(work: Callable[[Parent], Ran]) -> Ran:
     """Its commands share a loopback, and can reach nothing else."""
 
-    def cut_off(parent: Parent) -> Ran:
+    def isolated(parent: Parent) -> Ran:
         try:
             _leave_network()
         except OSError as error:
@@ -79,7 +79,7 @@ def in_own_network(work: Callable[[Parent], Ran]) -> Ran:
             ) from None
         return work(parent)
 
-    return Fork(cut_off).result()
+    return Fork(isolated).result()
 
 
 def _leave_network() -> None:

@@ -33,14 +33,14 @@ class Limit:
     def is_exceeded(self, *, at_end: bool = False) -> bool:
         if not self.was_exceeded and (at_end or time.monotonic() >= self._due):
             spent = time.process_time()
-            self.was_exceeded = self._look()
+            self.was_exceeded = self._is_over_limit()
             self._due = time.monotonic() + max(MIN_PAUSE, PAUSE_FACTOR * (time.process_time() - spent))
         return self.was_exceeded
 
     def close(self) -> None:
         pass
 
-    def _look(self) -> bool:
+    def _is_over_limit(self) -> bool:
         """Resident sizes are quick to read, but count mapped files, and shared pages once for each process."""
         pids = [pid for pid, _, _ in descendants()]
         resident = sum(int((read_text(f"/proc/{pid}/statm").split() or "00")[1]) for pid in pids) * PAGE_BYTES
@@ -86,7 +86,7 @@ class CgroupLimit(Limit):
         with contextlib.suppress(OSError):
             os.rmdir(self._folder)
 
-    def _look(self) -> bool:
+    def _is_over_limit(self) -> bool:
         return bool(re.search(r"^oom_kill [1-9]", read_text(f"{self._folder}/{self._events}"), re.MULTILINE))
 
 

@@ -25,10 +25,10 @@ class Log:
         self._head, self._tail, self._total = b"", b"", 0
 
     def add(self, chunk: bytes) -> None:
-        room = LOG_HALF - len(self._head)
+        space = LOG_HALF - len(self._head)
         self._total += len(chunk)
-        self._head += chunk[:room]
-        self._tail = (self._tail + chunk[room:])[-LOG_HALF:]
+        self._head += chunk[:space]
+        self._tail = (self._tail + chunk[space:])[-LOG_HALF:]
 
     def content(self) -> bytes:
         dropped = self._total - len(self._head) - len(self._tail)

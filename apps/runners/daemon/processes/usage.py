@@ -117,14 +117,14 @@ class Meter:
 
 def descendants() -> Iterator[tuple[int, int, list[str]]]:
     """Each process with its generation, which is 1 for our own children, and the /proc folders of its threads."""
-    ahead = [(os.getpid(), 0)]
-    while ahead:
-        pid, generation = ahead.pop()
+    pending = [(os.getpid(), 0)]
+    while pending:
+        pid, generation = pending.pop()
         with contextlib.suppress(OSError):
             threads = [f"/proc/{pid}/task/{name}" for name in os.listdir(f"/proc/{pid}/task")]
             for thread in threads:
                 with contextlib.suppress(OSError):
-                    ahead += [(int(child), generation + 1) for child in _read(f"{thread}/children").split()]
+                    pending += [(int(child), generation + 1) for child in _read(f"{thread}/children").split()]
             if generation:
                 yield pid, generation, threads
 

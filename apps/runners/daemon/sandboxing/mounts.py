@@ -23,13 +23,13 @@ class Layout:
     """The innermost rule for a path is the one that holds."""
 
     def __init__(self, sandbox: Sandbox, data_dir: str, writes: Sequence[str]) -> None:
-        protected = set(_unmoved(sandbox.get("protected", [])))
-        shown = [*system.shown(), *_unmoved(sandbox["shown"]), *protected]
+        protected = set(_not_behind_links(sandbox.get("protected", [])))
+        shown = [*system.shown(), *_not_behind_links(sandbox["shown"]), *protected]
         rules = {path: LINK if os.path.islink(path) else READABLE for path in shown}
         gaps = [*map(os.path.realpath, [*sandbox["gaps"], data_dir]), *system.gaps(), *toolchains.gaps(shown)]
         rules.update(dict.fromkeys(gaps, GAP))
         rules.update(dict.fromkeys(writes, WRITABLE))
-        _spare_keys(rules)
+        _hide_keys(rules)
         self.mounts: list[Mount] = []
         self._kinds = {"/": GAP, "/tmp": GAP, **dict.fromkeys(system.KERNEL, READABLE)}
         for path in sorted(filter(os.path.lexists, rules), key=len):
@@ -59,7 +59,7 @@ class Layout:
         self._kinds[path] = kind
 
 
-def _unmoved(paths: Iterable[str]) -> list[str]:
+def _not_behind_links(paths: Iterable[str]) -> list[str]:
     """A path that has come to lie behind a link since it was approved could lead anywhere."""
     return [path for path in paths if os.path.realpath(os.path.dirname(path)) == os.path.dirname(path)]
 
@@ -73,7 +73,7 @@ def key_stores() -> dict[str, Callable[[str], bool]]:
     }
 
 
-def _spare_keys(rules: dict[str, str]) -> None:
+def _hide_keys(rules: dict[str, str]) -> None:
     """Of a key store within a given folder only the data is shown, so a key that is saved later is not."""
     for folder, is_data in key_stores().items():
         kind = next((rules[path] for path in lineage(folder) if path in rules), GAP)

@@ -42,21 +42,21 @@ def on_path(path: str) -> list[str]:
     for folder in {*filter(os.path.isabs, path.split(":"))}:
         *links, real = route(folder)
         if os.path.isdir(real) and real not in lineage(home):
-            found |= {*links, real, *_beside(real), *_linked_from(real)}
+            found |= {*links, real, *_installation_of(real), *_linked_from(real)}
     for folder in [*(f"{home}/{name}" for name in INTERPRETERS), *variables().values()]:
         found.update(route(folder) if os.path.isdir(folder) else ())
-    return _tidied(found)
+    return _minimal(found)
 
 
 def of_program(program: str) -> list[str]:
-    return _tidied(_of_program(program))
+    return _minimal(_of_program(program))
 
 
 def of_folder(folder: str) -> list[str]:
     """For an environment, or its folder of programs."""
     *links, real = route(folder)
     programs = real if os.path.basename(real) in BINS else f"{real}/bin"
-    return _tidied([*links, *_beside(programs), *_linked_from(programs)]) if os.path.isdir(programs) else []
+    return _minimal([*links, *_installation_of(programs), *_linked_from(programs)]) if os.path.isdir(programs) else []
 
 
 def editable_packages(shown: Iterable[str]) -> list[str]:
@@ -69,7 +69,7 @@ def editable_packages(shown: Iterable[str]) -> list[str]:
         for file in glob.glob(f"{library}/python*/site-packages/__editable__*finder.py"):
             for package in re.findall(r"'(/[^']+)'", "".join(_MAPPED.findall(read_text(file)))):
                 found += filter(os.path.exists, [package, f"{package}.py"])
-    return _tidied(step for path in found for step in route(path))
+    return _minimal(step for path in found for step in route(path))
 
 
 def variables() -> dict[str, str]:
@@ -88,7 +88,7 @@ def gaps(shown: Iterable[str]) -> list[str]:
 def _of_program(program: str) -> set[str]:
     found = set(steps := route(program))
     for file in (step for step in steps if not os.path.isdir(step)):
-        found |= _beside(os.path.dirname(file))
+        found |= _installation_of(os.path.dirname(file))
         if "/node_modules/" in file:
             found.add(f"{file.partition('/node_modules/')[0]}/node_modules")
         elif file.startswith("/opt/") and file.count("/") > 2 and os.path.basename(os.path.dirname(file)) not in BINS:
@@ -96,7 +96,7 @@ def _of_program(program: str) -> set[str]:
     return found
 
 
-def _beside(folder: str) -> set[str]:
+def _installation_of(folder: str) -> set[str]:
     """For a folder of programs: the other parts of its installation."""
     prefix, name = os.path.split(folder)
     if name not in BINS or lies_in(prefix, system.FOLDERS):
@@ -112,7 +112,7 @@ def _beside(folder: str) -> set[str]:
     found = {step for path in parts if os.path.islink(path) or _has_content(path) for step in route(path)}
     base = os.path.realpath(f"{prefix}/bin/python")
     if os.path.exists(f"{prefix}/pyvenv.cfg") and not os.path.exists(f"{os.path.dirname(base)}/../pyvenv.cfg"):
-        found |= {*route(f"{prefix}/bin/python"), *_beside(os.path.dirname(base))}
+        found |= {*route(f"{prefix}/bin/python"), *_installation_of(os.path.dirname(base))}
     return found
 
 
@@ -130,7 +130,7 @@ def _linked_from(folder: str) -> Iterator[str]:
                 yield from _of_program(entry.path)
 
 
-def _tidied(found: Iterable[str]) -> list[str]:
+def _minimal(found: Iterable[str]) -> list[str]:
     return [path for path in outermost(found) if not lies_in(path, system.FOLDERS)]
 
 
