@@ -1,4 +1,4 @@
-"""What is refused, or held back, before Django sees it."""
+"""ASGI middleware that refuses or delays requests before Django sees them."""
 
 import asyncio
 import json
@@ -35,7 +35,7 @@ def own_pages_only(sockets: App) -> App:
 
 
 def large_bodies_need_a_user(django: App) -> App:
-    """Django stores a whole body before it asks who sent it, so anyone could fill the disk."""
+    """Refuse a large anonymous body. Django stores a body before it authenticates, so anyone could fill the disk."""
 
     async def guarded(scope: Any, receive: Any, send: Any) -> None:
         bytes_left = settings.DATA_UPLOAD_MAX_MEMORY_SIZE
@@ -56,7 +56,7 @@ def large_bodies_need_a_user(django: App) -> App:
 
 
 def bodies_need_room(django: App) -> App:
-    """Django stores a large body in a temporary file, before any of its own handlers could explain a failure."""
+    """Explain a full disk. Django spools a large body to a file before any of its own error handlers apply."""
 
     async def guarded(scope: Any, receive: Any, send: Any) -> None:
         message: dict[str, Any] = {}
@@ -80,7 +80,7 @@ def bodies_need_room(django: App) -> App:
 
 
 def redraws_take_turns(django: App) -> App:
-    """One event makes every open page fetch itself. All at once, they would starve agents and use up connections."""
+    """Serialise pages' redraws. One event redraws all open pages, which would starve agents and use up connections."""
     lock = asyncio.Lock()
 
     async def guarded(scope: Any, receive: Any, send: Any) -> None:

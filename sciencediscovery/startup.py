@@ -71,7 +71,7 @@ def database() -> Iterator[None]:
 
 
 def shipped_migrations() -> set[tuple[str, str]]:
-    """By their file names. Django's own check imports every migration, too slow for each command."""
+    """This release's migrations, by file name. Django's own check imports each, too slow for every command."""
     from django.apps import apps
 
     return {

@@ -15,7 +15,7 @@ from apps.web.admin import DeletingAdmin, ReadOnlyAdmin
 
 @admin.register(User)
 class AuditedUserAdmin(DeletingAdmin, UserAdmin):  # type: ignore[type-arg]
-    """Each change leaves an event."""
+    """The user admin, which records an event for each change."""
 
     def log_addition(self, request: HttpRequest, obj: User, message: Any) -> LogEntry:
         obj.record("user.created", caller_of(request), staff=obj.is_staff, superuser=obj.is_superuser)
@@ -55,7 +55,7 @@ class TokenAdmin(ReadOnlyAdmin):
     actions = ["revoke"]
 
     def has_delete_permission(self, request: HttpRequest, obj: Token | None = None) -> bool:
-        """Or no user who ever had a token could be deleted."""
+        """Allowed, since deleting a user also deletes their tokens."""
         return request.user.has_perm("accounts.delete_token")
 
     @admin.action(description="Revoke the selected tokens", permissions=["act"])
@@ -72,5 +72,5 @@ class SignInTryAdmin(ReadOnlyAdmin):
     search_fields = ["address"]
 
     def has_delete_permission(self, request: HttpRequest, obj: SignInTry | None = None) -> bool:
-        """Deleting them lifts the limit."""
+        """Allowed, since deleting the failed tries lifts the rate limit."""
         return request.user.has_perm("accounts.delete_signintry")

@@ -50,7 +50,7 @@ class Mask:
         return "".join([*parts, text[masked_to:]])
 
     def content(self, content: bytes) -> bytes:
-        """All other bytes stay as they are, whether or not they are UTF-8."""
+        """Mask bytes. All but the secrets stay as they are, whether or not they are UTF-8."""
         return self.text(content.decode(errors="surrogateescape")).encode(errors="surrogateescape")
 
     def document(self, value: Any) -> Any:
@@ -76,7 +76,7 @@ class Mask:
 
 
 def for_project(project_id: str | None) -> Mask:
-    """For text that a Project's editors, agents or jobs wrote. With no Project, only harnesses' keys are known."""
+    """The mask for what a Project's editors, agents or jobs wrote. With no Project, it has only harnesses' keys."""
     mask: Mask = import_string(settings.CREDENTIAL_MASK)(project_id)
     return mask
 

@@ -14,7 +14,7 @@ def token_id() -> str:
 
 class User(AbstractUser):
     def save(self, *args: Any, **kwargs: Any) -> None:
-        """A new password ends the sign-in links that were made before it, wherever it is set."""
+        """Setting a password, by any route, revokes the sign-in links that were made before it."""
         if self._state.adding or getattr(self, "_password", None) is None:  # which only `set_password` fills in
             super().save(*args, **kwargs)
             return
@@ -24,7 +24,7 @@ class User(AbstractUser):
             self.record("user.password_set", None)
 
     def record(self, kind: str, by: object, **data: Any) -> None:
-        """In the audit trail."""
+        """Add an event about this user to the audit trail."""
         changed.send(User, subject=f"user_{self.pk}", kind=kind, by=by, data={"user": self.username, **data})
 
 

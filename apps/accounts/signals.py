@@ -1,4 +1,4 @@
 from django.dispatch import Signal
 
-# With `subject`, `kind`, `by` and `data`, in the change's transaction. The ledger lies above this app, and records it.
+# Sent with `subject`, `kind`, `by` and `data`, in the change's transaction. The ledger app records it as an event.
 changed = Signal()

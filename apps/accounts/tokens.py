@@ -34,7 +34,10 @@ def issue(
     experiment_mcp: bool = False,
     by: Caller | None = None,
 ) -> tuple[Token, str]:
-    """The secret is returned this once. Without `days`, it never expires. With a Project, it is an agent token."""
+    """Make a token, and return its secret, which is not stored.
+
+    Without `days` it never expires. With a Project it is an agent token.
+    """
     if project_id is not None:
         purpose = Token.Purpose.AGENT
         if not user.memberships.filter(project=project_id).exists():
@@ -45,7 +48,7 @@ def issue(
             )
     secret = f"{AGENT_PREFIX if project_id else PERSONAL_PREFIX}{secrets.token_urlsafe(32)}"
     ends = [timezone.now() + timedelta(days=days) if days else None]
-    if by and by.token_id:  # or a token could outlast its own expiry through another
+    if by and by.token_id:  # a token must not outlive the token that made it
         ends.append(Token.objects.get(pk=by.token_id).expires_at)
     token = Token.objects.create(
         user=user,
@@ -68,7 +71,7 @@ def is_agent_header(authorization: str) -> bool:
 def authenticate(secret: str, purpose: Token.Purpose = Token.Purpose.API) -> Token | None:
     token = _valid(secret, purpose).first()
     now = timezone.now()
-    # Coarse on purpose, so that reading stays free of writes.
+    # Updated only every few minutes, so that most read requests write nothing.
     if token and (token.last_used_at is None or now - token.last_used_at > timedelta(minutes=5)):
         with contextlib.suppress(OperationalError):  # a full disk must not stop reading
             Token.objects.filter(pk=token.pk).update(last_used_at=now)
@@ -89,7 +92,7 @@ def sign_in_link(user: User) -> str:
 
 
 def owner_of_link(secret: str) -> User | None:
-    """While it is still good. This does not use it up."""
+    """The user of a sign-in link that is still valid. This does not use the link up."""
     token = _valid(secret, Token.Purpose.SIGN_IN).first()
     return token.user if token else None
 

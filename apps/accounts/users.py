@@ -16,7 +16,7 @@ OPERATOR = "admin"
 
 @dataclass(frozen=True)
 class Bounds:
-    """Where the turn of an agent that we started may act. It has its Task's creator's rights there, and no others."""
+    """The scope of one turn of an agent that we started. Within it, the agent has its Task's creator's rights."""
 
     project_id: str
     session_id: str
@@ -27,7 +27,7 @@ class Bounds:
 
 @dataclass(frozen=True)
 class Caller:
-    """Who asks for an action."""
+    """The user who asks for an action, and the limits of the credential that they used."""
 
     user: User
     # Whoever runs the CLI beside the data directory can read it anyway, so their paths are not confined.
@@ -96,7 +96,7 @@ def is_superuser(caller: Caller) -> bool:
 
 
 def is_allowed(caller: Caller, restricted: bool, allowed_users: Iterable[User]) -> bool:
-    """To use a machine or a platform. An agent may run its work wherever its user may."""
+    """Whether the caller may use a machine or a platform. An agent may run its work wherever its user may."""
     return not restricted or caller.at_console or caller.user.is_staff or caller.user in allowed_users
 
 

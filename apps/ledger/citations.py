@@ -24,7 +24,7 @@ _SEALED = re.compile(rb"gAAAAA[\w-]{90,}=*")
 
 
 def cited(files: Iterable[Iterable[bytes]] = ()) -> set[str]:
-    """Reads all that is cited. Refuses if some of it is damaged, since what that cites cannot be known."""
+    """The hashes of all cited evidence. Refuses if some is damaged, since what that cites cannot be known."""
     pending = {sha256 for chunks in chain([_rows()], files) for sha256 in _hashes(chunks)}
     # After the rows, since bytes are stored before they are cited. A row with no file is what shows a loss.
     uncited = {*Evidence.objects.values_list("sha256", flat=True), *(path.name for path in evidence.files())}
@@ -47,7 +47,7 @@ def _hashes(chunks: Iterable[bytes]) -> Iterator[str]:
 
 
 def _rows() -> Iterator[bytes]:
-    """In one statement, which sees one moment: a citation that moves from one row to another is not missed."""
+    """Every row as text. One statement reads one snapshot, so a citation that moves between rows is not missed."""
     tables = set(connection.introspection.table_names()) - {Evidence._meta.db_table}
     everything = " UNION ALL ".join(map(_as_text, sorted(tables)))
     with connection.chunked_cursor() as cursor:

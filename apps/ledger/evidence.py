@@ -37,7 +37,7 @@ def store_file(source: IO[bytes]) -> tuple[str, int]:
     sha256 = hash_of(source)
     if _renew(sha256):
         return sha256, source.tell()
-    # Someone may be editing the source, so the name is taken from a copy that holds still.
+    # Someone may be editing the source, so the hash is taken from a private copy.
     with tempfile.SpooledTemporaryFile(2**22) as copy:
         source.seek(0)
         shutil.copyfileobj(source, copy)
@@ -53,7 +53,7 @@ def register(sizes: Mapping[str, int]) -> None:
 
 
 def open_checked(sha256: str) -> IO[bytes]:
-    """The bytes, once they are shown to be what the name says."""
+    """Open stored evidence, after checking it against its hash."""
     try:
         file = _path(sha256).open("rb")
     except FileNotFoundError as error:
@@ -71,7 +71,7 @@ def read(sha256: str) -> bytes:
 
 
 def chunks(hashes: Iterable[str]) -> Iterator[bytes]:
-    """Of each, end to end."""
+    """The contents of several pieces of evidence, concatenated."""
     for sha256 in hashes:
         with open_checked(sha256) as file:
             while chunk := file.read(2**18):
@@ -83,7 +83,7 @@ def files() -> Iterator[Path]:
 
 
 def stored_before(cutoff: datetime) -> Iterator[Path]:
-    """The files that nobody has stored since, and the drafts that a crash left before then."""
+    """The files that were last stored before the cutoff, including drafts that a crash left."""
     for path in files():
         with contextlib.suppress(FileNotFoundError):
             if path.stat().st_mtime < cutoff.timestamp():
@@ -104,7 +104,7 @@ def discard(path: Path, cutoff: datetime) -> bool:
 
 
 def canonical(value: Any) -> bytes:
-    """The one spelling of a JSON value that is hashed."""
+    """The canonical JSON encoding of a value, for hashing."""
     return json.dumps(value, sort_keys=True, separators=(",", ":"), allow_nan=False).encode()
 
 
@@ -129,7 +129,7 @@ def _save(sha256: str, content: IO[bytes]) -> None:
 
 
 def _renew(sha256: str) -> bool:
-    """Whether the bytes are there. If so they count as stored now, and `discard` spares them until they are cited."""
+    """Touch the file if it exists, and say whether it does. `discard` then spares it until it is cited."""
     with contextlib.suppress(FileNotFoundError), _path(sha256).open("rb") as file:
         fcntl.flock(file, fcntl.LOCK_SH)
         os.utime(file.fileno())

@@ -1,4 +1,4 @@
-"""Claims by conditional UPDATE. The fencing number makes the writes of a holder that was replaced match no row."""
+"""Leases, taken by conditional UPDATE. The fencing number makes the writes of a replaced holder match no row."""
 
 import contextlib
 import os
@@ -35,7 +35,7 @@ class Lease:
 
 @contextlib.contextmanager
 def hold(row: QuerySet[Any]) -> Iterator[Lease | None]:
-    """Hold the one row that the query matches, renewing until the block ends. Gives None when it cannot be had."""
+    """Lease the one row that the query matches, renewing until the block ends. Yields None if it cannot be had."""
     seen = row.only("lease_holder", "lease_until", "fence").first()
     claim = {"lease_holder": f"{socket.gethostname()}:{os.getpid()}", "lease_until": timezone.now() + TERM}
     if seen is None or is_held(seen) or not row.filter(fence=seen.fence).update(fence=seen.fence + 1, **claim):
@@ -64,7 +64,7 @@ def is_held(row: Leased) -> bool:
     host, _, pid = row.lease_holder.rpartition(":")
     if host != socket.gethostname():
         return True
-    # On this machine there is no need to sit out the term of a holder that is plainly dead.
+    # The lease of a dead process on this machine is free at once, without waiting for it to expire.
     try:
         return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
     except OSError:
@@ -78,6 +78,6 @@ def _renew(lease: Lease, done: threading.Event) -> None:
         except LeaseLost:
             return
         except DatabaseError:
-            continue  # the term has two more chances
+            continue  # there are two more tries before the lease expires
         finally:
             connections.close_all()

@@ -1,4 +1,4 @@
-"""Publish and subscribe through Redis. Any message may be lost, so whoever listens also looks by itself."""
+"""Publish and subscribe through Redis. Any message may be lost, so subscribers also poll."""
 
 import contextlib
 import functools
@@ -44,7 +44,7 @@ class Subscription:
             self.wait(1)  # for Redis to confirm, after which no message is missed
 
     def wait(self, seconds: float) -> None:
-        """Until there is a message, at the longest for this long. All that have arrived are then discarded."""
+        """Wait up to `seconds` for a message, then discard all that have arrived."""
         if self._pubsub:
             with self._closed_on_failure():
                 while self._pubsub.get_message(timeout=seconds):
@@ -67,7 +67,7 @@ class Subscription:
 
 
 def redis_is_listening() -> bool:
-    """A bare connect, so that a CLI with no server neither loads the Redis clients nor sits out their retries."""
+    """Test with a bare socket, so that a CLI with no server neither imports the Redis clients nor waits on retries."""
     url = urlsplit(settings.REDIS_URL)
     with contextlib.suppress(OSError):
         if url.scheme == "unix":

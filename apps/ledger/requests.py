@@ -1,4 +1,4 @@
-"""The request ledger: a request id and its arguments give one stored receipt."""
+"""Idempotent requests: the same request id and arguments always give the same stored receipt."""
 
 from collections.abc import Callable
 from typing import Any
@@ -35,7 +35,7 @@ def once(scope: str, request_id: str | None, arguments: Any, change: Callable[[]
 
 
 def receipt_of(scope: str, request_id: str) -> Receipt | None:
-    """For a caller who asks what became of a request, and does not send it again."""
+    """The stored receipt, for a caller who asks what became of a request without sending it again."""
     return Request.objects.filter(scope=scope, request_id=request_id).values_list("receipt", flat=True).first()
 
 

@@ -14,7 +14,7 @@ _serverless_step: ContextVar[Callable[[], object] | None] = ContextVar("serverle
 
 
 def until(is_over: Callable[[], bool], seconds: float, subjects: Collection[str]) -> bool:
-    """Whether it was over in time. It is checked at once, and again after each event about one of the subjects."""
+    """Wait for `is_over`, and say whether it came true in time. It is checked now, and on each subject's event."""
     deadline, step = deadlines.deadline(seconds), _serverless_step.get()
     with contextlib.closing(pubsub.Subscription(subjects if seconds > 0 and step is None else ())) as events:
         while True:
@@ -29,7 +29,7 @@ def until(is_over: Callable[[], bool], seconds: float, subjects: Collection[str]
 
 @contextlib.contextmanager
 def standing_in(step: Callable[[], object]) -> Iterator[None]:
-    """For when no server is up: every wait in the block polls, and calls `step` to do the server's work first."""
+    """Work without a server: every wait in the block polls, and first calls `step` to do the server's work."""
     token = _serverless_step.set(step)
     try:
         yield

@@ -1,4 +1,4 @@
-"""What lower apps ask of, and tell to, the apps above them, which they may not import.
+"""Hooks by which lower apps query and notify the apps above them, which they may not import.
 
 An app subclasses `WorkKind` in its `work.py`, and `settings.WORK_KINDS` names the class under its ids' prefixes.
 Asking one kind often loads them all, so a `work.py` imports anything but models inside the method that needs it.
@@ -39,7 +39,7 @@ class WorkKind:
         """Called when a supervisor has lost its lease, or is stopping."""
 
     def progress(self, work_id: str) -> Mapping[str, Any]:
-        """How unfinished work stands, for the Task that awaits it. Called with no lock held."""
+        """The progress of unfinished work, for the Task that awaits it. Called with no lock held."""
         return {}
 
     def obligation(self, task_id: str) -> Obligation | None:

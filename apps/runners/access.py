@@ -13,7 +13,7 @@ def hosts() -> QuerySet[Host]:
 
 
 def get_host(named: str) -> Host:
-    """By its id, or by its name."""
+    """Fetch a machine by its id or its name."""
     if host := hosts().filter(Q(pk=storable(named)) | Q(name__iexact=storable(named))).first():
         return host
     raise NotFound("runner_not_found", f"No machine in the catalog is called {named!r}.")
@@ -42,7 +42,7 @@ def usable_runner(caller: Caller, named: str) -> str:
 
 
 def is_keeper(caller: Caller) -> bool:
-    """An agent has its creator's rights within its Task, and the lab's machines are no part of that."""
+    """Whether the caller may manage the lab's machines: staff, but never an agent, even one that staff started."""
     return is_staff(caller) and not caller.bounds
 
 
@@ -62,7 +62,7 @@ def listed_environments(runner: str) -> QuerySet[Environment]:
 
 
 def get_environment(runner: str, named: str) -> Environment:
-    """By its id, or by its name. Get `runner` from `usable_runner`."""
+    """Fetch an environment by its id or its name. Get `runner` from `usable_runner`."""
     if found := environments_on(runner).filter(Q(pk=storable(named)) | Q(name__iexact=storable(named))).first():
         return found
     known = ", ".join(environments_on(runner).values_list("name", flat=True)[:20]) or "none"

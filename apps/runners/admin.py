@@ -41,7 +41,7 @@ class HostAdmin(DeletingAdmin, ReadOnlyAdmin):
 
 @admin.register(Sharing)
 class SharingAdmin(ReadOnlyAdmin):
-    """It is changed on the Machines page."""
+    """Read-only: sharing is changed on the Machines page."""
 
     list_display = ["runner", "read_only_folders", "allow_unsandboxed"]
     list_filter = ["allow_unsandboxed"]

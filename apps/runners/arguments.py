@@ -45,7 +45,7 @@ def _source(text: str) -> str:
 
 
 def _bytes(size: Any) -> Any:
-    """A bare number is bytes. People mean megabytes or gigabytes by a small one, and we cannot tell which."""
+    """Parse a memory size. A bare number is bytes, so a small one is refused: it could mean MB or GB."""
     try:
         count = TypeAdapter(ByteSize).validate_python(size)
     except (ValidationError, OverflowError):
@@ -60,7 +60,7 @@ def _lower(value: Any) -> Any:
 
 
 def _words(value: Any) -> Any:
-    """A list, or text as it is typed after `pip install`."""
+    """Split packages or channels, given as a list or as they are typed after `pip install`."""
     if isinstance(value, list) and all(isinstance(item, str) for item in value):
         value = " ".join(value)
     if not isinstance(value, str):

@@ -65,7 +65,7 @@ class HostForm(ArgumentsForm):
             self.fields[name].widget.attrs["placeholder"] = "Leave empty to keep what is stored"
 
     def groups(self) -> list[tuple[str, bool, list[forms.BoundField]]]:
-        """Each with whether it is open."""
+        """The form's sections: each one's title, whether it starts open, and its fields."""
         groups = []
         for index, (title, names) in enumerate(self._groups.items()):
             fields = [self[name] for name in names]

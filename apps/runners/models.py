@@ -103,7 +103,7 @@ class Sharing(models.Model):
 
     @classmethod
     def of(cls, runner: str) -> "Sharing":
-        """Unsaved, if staff have never changed it."""
+        """A Runner's sharing, which is an unsaved default if staff have never changed it."""
         return cls.objects.filter(runner=runner).first() or cls(runner=runner)
 
     @property
@@ -242,6 +242,6 @@ class Step(models.Model):
 
     @property
     def remarks(self) -> str:
-        """On how it ended, in sentences, or nothing."""
+        """Sentences on how the step ended, or nothing."""
         how = endings.how_killed(self.exit_code, self.usage)
         return f"{f'It {how}.' if how else ''} {endings.what_it_left(self.usage)}".strip()

@@ -201,7 +201,7 @@ class EnvironmentRecord(Document):
 
 
 def describing(caller: Caller) -> Callable[[Host], RunnerRecord]:
-    """For a list of machines, with no query for each."""
+    """A function that describes each machine of a list, with no query for each."""
     shared = Sharing.objects.in_bulk()
     return lambda host: RunnerRecord.of(caller, host, shared.get(host.id, Sharing()))
 

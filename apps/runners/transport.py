@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 
 def connect(runner: str) -> "Runner":
-    """A call raises OSError if it fails on the Runner, and health.Unreachable if the Runner cannot be asked."""
+    """A Runner's API. A call raises OSError if it fails there, and health.Unreachable if it cannot be made."""
     if runner != LOCAL:
         return cast("Runner", _Remote(connected(runner)))
     if not local_host.is_here():
@@ -38,7 +38,7 @@ def connect(runner: str) -> "Runner":
 
 
 def connected(runner: str) -> Host:
-    """Tries to reconnect, if that is due. It can take over a minute, so a call with a time limit has a worker do it."""
+    """The Host, reconnected if that is due. That can take a minute, so under a time limit a worker is asked to."""
     host = _host(runner)
     if not host.available and deadlines.is_limited():
         queue.enqueue("runners.probe", host.id)
@@ -50,7 +50,7 @@ def connected(runner: str) -> Host:
 
 
 def machine(runner: str) -> Machine:
-    """As its last probe found it."""
+    """A machine's facts, as its last probe found them."""
     if runner == LOCAL:
         local = _this_machine(settings.HOME, os.environ.get("PATH"), os.environ.get("HOME"))
         if not local_host.is_here():
@@ -68,13 +68,13 @@ def environments_root(runner: str) -> str:
 
 
 def absence(runner: str) -> str:
-    """Why work on a Runner cannot be seen to now, or nothing."""
+    """Why a Runner cannot be reached now, or nothing."""
     away = None if runner == LOCAL else Host.objects.filter(pk=runner).exclude(state=Host.State.CONNECTED).first()
     return health.Unreachable(away).message if away else ""
 
 
 def is_gone(runner: str) -> bool:
-    """From the catalog."""
+    """Whether the machine has been removed from the catalog."""
     return runner != LOCAL and not Host.objects.filter(pk=runner).exists()
 
 
@@ -91,7 +91,7 @@ def _this_machine(*depends_on: object) -> Machine:
 
 @functools.lru_cache(maxsize=1)
 def _toolchains(path: str, *depends_on: object) -> list[str]:
-    """Looked for again as often as a remote machine's, since programs get installed while the server runs."""
+    """The local toolchains, found again as often as a remote machine's: programs get installed while we run."""
     return toolchains.on_path(path)
 
 
@@ -102,7 +102,7 @@ def _host(runner: str) -> Host:
 
 
 class _Remote:
-    """Stands for daemon.runner.Runner. Arguments are given by position."""
+    """A proxy for daemon.runner.Runner on another machine. Arguments are given by position."""
 
     def __init__(self, host: Host) -> None:
         self._host = host

@@ -3,7 +3,7 @@ from apps.ledger.work import WorkKind
 
 
 class Builds(WorkKind):
-    """Of environments' revisions."""
+    """The builds of environments' revisions."""
 
     def execution_changed(self, owner_id: str, *, ended: bool) -> None:
         if ended:

@@ -74,7 +74,7 @@ def _sandbox(runner: str, part: str) -> Finding:
 
 
 def _machines() -> Iterator[Finding]:
-    """As they were last probed. The lab works without any of them."""
+    """Report on the machines as they were last probed. The lab works without any of them."""
     from apps.runners.models import Host
 
     for host in Host.objects.all():
@@ -88,7 +88,7 @@ def _machines() -> Iterator[Finding]:
 
 
 def _platforms() -> Iterator[Finding]:
-    """Those that are failing, as the last poll or check found."""
+    """Report the platforms that are failing, as the last poll or check found."""
     from apps.accounts.users import console_caller
     from apps.experiments.setup.platform_status import Platforms
 

@@ -40,7 +40,7 @@ class Child:
         self.started_at, self.restart_at = time.monotonic(), None
 
     def restart_if_dead(self) -> bool:
-        """Start it again if it has died: at once, and more slowly when it keeps dying. Says whether it did."""
+        """Restart a dead process: at once, or with a back-off if it keeps dying. Returns whether it was restarted."""
         now = time.monotonic()
         if self.restart_at is None and self.process.poll() is not None:
             self.signal(signal.SIGKILL)  # whatever it left in its group
@@ -73,6 +73,6 @@ def stop(children: Iterable[Child]) -> None:
 
 
 def _end_with_parent() -> None:
-    """Even SIGKILL then leaves no server process behind."""
+    """Have the kernel kill this child when its parent dies, so even SIGKILL leaves no server process behind."""
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)

@@ -61,7 +61,7 @@ def serve(host: str, port: int, announce: Callable[[str, str], None], socket_por
 
 
 def processes_file() -> Path:
-    """Names each running process's id."""
+    """The file that lists each running process's id."""
     return Path(settings.HOME, "processes.json" if local_host.is_here() else f"processes-{socket.gethostname()}.json")
 
 
@@ -149,7 +149,7 @@ def _url(host: str, port: int) -> str:
 
 
 def _free_ports(host: str, **wanted: int | None) -> dict[str, int]:
-    """All are held at once, so that no two are the same."""
+    """Check the ports, or choose them for 0. All are held at once, so that no two are the same."""
     with contextlib.ExitStack() as held:
         trials = {name: held.enter_context(_listen(host, port)) for name, port in wanted.items() if port is not None}
         return {name: trial.getsockname()[1] for name, trial in trials.items()}
@@ -164,7 +164,7 @@ def _listen(host: str, port: int) -> socket.socket:
 
 
 def _install_sandbox() -> None:
-    """The server also runs without one, for staff."""
+    """Try to install bubblewrap if it is missing. The server also runs without it, for staff."""
     if not (local_host.is_here() and bubblewrap.is_missing(LOCAL)):
         return
     print("There is no bubblewrap here. Installing conda-forge's into the data directory.", file=sys.stderr)
@@ -178,7 +178,7 @@ def _install_sandbox() -> None:
 
 
 def _keep_logs_private() -> None:
-    """Our output has a sign-in link, and may have been sent to a file in a granted folder."""
+    """Hide our own log files from sandboxes: they have a sign-in link, and may lie in a granted folder."""
     for log in {Path(f"/proc/self/fd/{stream}").resolve() for stream in (1, 2)}:
         if log.is_file():
             private_paths.add(log, private_paths.Kind.OUTPUT)

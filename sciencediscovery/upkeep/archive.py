@@ -45,7 +45,7 @@ class Manifest(Versioned):
 
 @contextlib.contextmanager
 def writing(target: Path, manifest: Manifest) -> Iterator["Writer"]:
-    """Only its owner can read the file, and it gets its name once it is whole."""
+    """Write a backup. Only its owner can read the file, and it gets its name once it is whole."""
     with (
         atomic_write(target, draft_prefix=".backup-") as file,
         tarfile.open(fileobj=file, mode="w:gz", compresslevel=3) as tar,
@@ -63,7 +63,7 @@ class Writer:
         self.unreadable: list[str] = []
 
     def add(self, path: Path, name: str) -> None:
-        """A file, or a folder and all in it, which may change meanwhile. Only a link at `path` itself is followed."""
+        """Add a file or a whole folder, which may change meanwhile. Only a link at `path` itself is followed."""
         pending = [(path.resolve(), name)]
         while pending:
             path, name = pending.pop()
@@ -78,7 +78,7 @@ class Writer:
                 self.unreadable.append(storable(name))
 
     def _add_one(self, path: Path, name: str) -> list[str]:
-        """Gives a folder's names. Sockets and pipes are left out."""
+        """Add one entry, and return the names in it if it is a folder. Sockets and pipes are left out."""
         status, member = path.lstat(), tarfile.TarInfo(name)
         member.mode, member.mtime = status.st_mode & 0o777, int(status.st_mtime)
         if stat.S_ISREG(status.st_mode):
@@ -105,7 +105,7 @@ class Writer:
 
 
 class _Padded:
-    """A file's size is written before its bytes, so one that a job cuts short meanwhile must still fill it."""
+    """Pads a file with zeros. Its size is written first, so one that a job truncates meanwhile must still fill it."""
 
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file
@@ -124,7 +124,7 @@ def manifest_of(source: Path, kind: type[D]) -> D:
 
 
 def unpack(source: Path, root: Path) -> None:
-    """Not with tarfile's filters: they change the permissions that a campaign froze, and early 3.11 lacks them."""
+    """Extract a backup. tarfile's filters would change permissions that a campaign froze, and early 3.11 lacks them."""
     with _reading(source) as tar:
         folders = []
         for member in tar:

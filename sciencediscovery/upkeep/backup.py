@@ -32,7 +32,7 @@ class Report(Document):
 
 
 def backup(target: Path) -> Report:
-    """It does not migrate, so a new release can still save the lab as the old one left it."""
+    """Write a backup. It does not migrate, so a new release can still save the lab as the old one left it."""
     target = target.parent.resolve() / target.name
     with lock.one_at_a_time():
         manifest = _admit(target)

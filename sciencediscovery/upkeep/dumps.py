@@ -24,12 +24,12 @@ def dump(target: Path) -> None:
 
 
 def is_empty() -> bool:
-    """SQLite's file lies in the data directory, and asking would make it."""
+    """Whether the database has no tables. SQLite's would be in the empty data directory, and asking would make it."""
     return connection.vendor == "sqlite" or not connection.introspection.table_names()
 
 
 def load(source: Path) -> None:
-    """Whole, or not at all."""
+    """Restore a dump, whole or not at all."""
     if connection.vendor == "postgresql":
         _run("pg_restore", "--single-transaction", "--no-owner", "--no-privileges", str(source))
         source.unlink()

@@ -67,7 +67,7 @@ def reopen(manifest: Manifest) -> Report:
 
 @transaction.atomic
 def _move_paths(old_home: str) -> None:
-    """Otherwise this lab would write into the old one's folders. Other JSON is history, and stays."""
+    """Rewrite stored paths to the new home, or this lab would write into the old one. Other JSON is history."""
     old, new = (json.dumps(f"{home}/")[1:-1] for home in (old_home, settings.HOME))
     # These say where future work finds its files. The plan that was frozen under a hash stays in the evidence store.
     for rows, column in ((Campaign.objects, "plan_json"), (Scope.objects, "surroundings")):
@@ -83,7 +83,7 @@ def _move_paths(old_home: str) -> None:
 
 
 def _later_attempts(campaign: Campaign) -> list[Path]:
-    """Those that settled after the database was copied. They would stand where this lab's own must go."""
+    """The folders of attempts that settled after the database was copied. They would block this lab's own."""
     known, later = set(campaign.attempts.exclude(verdict="").values_list("id", flat=True)), []
     for path in sorted(path for pattern in ATTEMPTS for path in campaign.path.glob(pattern)):
         observation = f"{path}/observation.json"

@@ -29,7 +29,7 @@ def set_sources(caller: Caller, given: Sources) -> None:
 
 
 def create(caller: Caller, runner: str, given: NewEnvironment) -> Revision:
-    """An environment whose only builds failed is tried again."""
+    """Create an environment, or build again one of that name whose builds have all failed."""
     failed = access.environments_on(runner).filter(name__iexact=given.name, current=None, language=given.language)
     environment = failed.first() or Environment(
         runner=runner, name=given.name, language=given.language, created_by=caller.user
@@ -78,7 +78,7 @@ def delete(caller: Caller, environment: Environment) -> None:
 
 @transaction.atomic
 def write_off(runner: str) -> list[str]:
-    """For a Runner that has lost its files. `create` builds each again, and its revisions say what it held."""
+    """Mark the environments of a Runner that lost its files as unbuilt. Their revisions still list the packages."""
     gone = list(access.environments_on(runner))
     for environment in gone:
         Environment.objects.filter(pk=environment.pk).update(current=None)

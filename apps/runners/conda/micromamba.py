@@ -32,19 +32,19 @@ class Missing(Unavailable):
 
 
 def locate() -> str:
-    """For the server's own use: the one on the PATH, or else the pinned one."""
+    """The path of micromamba on the server: the one on the PATH, or else the pinned one."""
     if found := shutil.which("micromamba"):
         return found
     return str(_fetch(platform.machine() if platform.system() == "Linux" else platform.system()))
 
 
 def on(runner: str) -> str:
-    """Its path on a Runner, for an install that need not be repeatable."""
+    """The path of micromamba on a Runner, for an install that need not be repeatable."""
     return locate() if runner == LOCAL else provide(runner)
 
 
 def provide(runner: str) -> str:
-    """Make sure that a Runner has it, and give its path there."""
+    """Send the pinned micromamba to a Runner that lacks it, and return its path there."""
     problem, sent = "", False
     root = transport.environments_root(runner)
     try:

@@ -14,7 +14,7 @@ Commands = list[JobCommand]
 
 CACHE = "cache"
 INTERPRETERS = {"python": ["python", "pip"], "r": ["r-base"]}
-# How the machine itself reaches the outside.
+# The machine's own proxy, certificate and index settings, which a build inherits.
 INHERITED = [
     *(spell(name) for name in ("http_proxy", "https_proxy", "no_proxy") for spell in (str.lower, str.upper)),
     *("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "CONDA_SSL_VERIFY", "PIP_CERT", "PIP_INDEX_URL"),
@@ -22,7 +22,7 @@ INHERITED = [
 
 
 class Recipe:
-    """A package's own code may run as pip installs it, so pip may write nothing that another environment uses."""
+    """The commands of one build. pip runs packages' own code, so it may write nothing that other environments use."""
 
     def __init__(self, root: str, folder: str, prefix: str, language: str, sources: Sources) -> None:
         self._micromamba, self._prefix, self._language, self._sources = f"{root}/{PROGRAM}", prefix, language, sources
@@ -54,7 +54,7 @@ class Recipe:
         return self._copy(kept, then=self._conda("remove", "--no-prune-deps", *conda) if conda else None)
 
     def _copy(self, packages: Sequence[Package], then: JobCommand | None = None) -> Commands:
-        """pip's packages come last, since conda knows nothing of them."""
+        """Recreate exactly these packages. pip's come last, since conda knows nothing of them."""
         conda = [package["source"] for package in packages if package["manager"] == "conda"]
         pip = [package["source"] for package in packages if package["manager"] == "pip"]
         # Only from a file does micromamba take a list as it is, with no solving.
@@ -65,7 +65,7 @@ class Recipe:
         return [command for command in commands if command]
 
     def _find(self, packages: Sequence[Package], name: str, manager: str | None) -> list[Package]:
-        """Both, where pip has put its own over conda's."""
+        """The installed packages of this name: two, where pip has installed its own over conda's."""
         named = [package for package in packages if _is_called(package["name"], name, self._language)]
         found = [package for package in named if manager in (None, package["manager"])]
         if not found:
@@ -101,7 +101,7 @@ class Recipe:
 def removed_unasked(
     before: Sequence[Package], after: Sequence[Package], asked: Sequence[str], language: str
 ) -> list[str]:
-    """conda takes away whatever depends on a package too."""
+    """The packages that an uninstall removed unasked, since conda also removes a package's dependents."""
     gone = {package["name"] for package in before} - {package["name"] for package in after}
     return sorted(name for name in gone if not any(_is_called(name, typed, language) for typed in asked))
 

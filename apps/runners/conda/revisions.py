@@ -23,7 +23,7 @@ def folder_of(environment: Environment) -> str:
 
 
 def wait_briefly(revision: Revision, seconds: float) -> Revision:
-    """It needs no worker."""
+    """Wait up to `seconds` for a build. It settles the build itself, so it needs no worker."""
 
     def is_settled() -> bool:
         settle(revision.id)
@@ -35,7 +35,7 @@ def wait_briefly(revision: Revision, seconds: float) -> Revision:
 
 
 def settle(revision_id: str) -> None:
-    """Once its job has ended, read what it holds and make it current. Safe to call at any time."""
+    """Once a build's job has ended, record its packages and make it the current revision. Safe to call at any time."""
     revision = Revision.objects.select_related("environment").get(pk=revision_id)
     if revision.state != Revision.State.BUILDING:
         return
@@ -68,13 +68,13 @@ def scan() -> None:
 
 
 def catch_up(runner: str) -> None:
-    """For where no server is up to do it."""
+    """Settle a Runner's builds in this process, in case no server is up to do it."""
     for revision in Revision.objects.filter(environment__runner=runner, state=Revision.State.BUILDING):
         settle(revision.id)
 
 
 def tidy(runner: str) -> None:
-    """What cannot be removed now is tried again next time."""
+    """Delete the files of deleted environments and of old revisions. What fails is tried again next time."""
     with contextlib.suppress(OSError, Refusal):
         for environment in Environment.objects.filter(runner=runner, revisions__on_disk=True).distinct():
             if environment.deleted:
@@ -92,7 +92,7 @@ def _erase(environment: Environment) -> None:
 
 
 def _prune(environment: Environment) -> None:
-    """The revision before the current one stays, for work that chose it a moment ago."""
+    """Delete unused revisions. The one before the current one stays, for work that chose it a moment ago."""
     on_disk = list(environment.revisions.filter(on_disk=True).exclude(state=Revision.State.BUILDING).defer("packages"))
     newest = [revision for revision in on_disk if revision.state == Revision.State.READY][:2]
     for revision in on_disk:

@@ -1,4 +1,4 @@
-"""The first thing that runs over SSH, sent as text. It makes sure of the Runner program and its key, then becomes it.
+"""The bootstrap script, sent over SSH as text. It installs the Runner program and its key, then runs it.
 
 Its lines begin with MARK, since a login script may have printed anything before them.
 """

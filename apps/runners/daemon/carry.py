@@ -1,4 +1,4 @@
-"""Copy a file or a folder for a program that would follow links. As a program of its own, it can be a step of a job."""
+"""Copy a file or a folder safely, for a program that would follow links. It can run as a step of a job."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from .filesystem import safe_paths, transfer
 
 
 def carry(source: str, target: str) -> None:
-    """A link is followed on neither side, and is never copied."""
+    """Copy `source` to `target`. Links are never followed, on either side, and never copied."""
     root, name = (source, ".") if os.path.isdir(source) else os.path.split(source)
     found = transfer.listing(root, name)
     hard_links = [name for name in found["files"] if os.lstat(f"{root}/{name}").st_nlink > 1]

@@ -15,7 +15,7 @@ from .filesystem.files import read_json, write_json
 
 
 def main(data_dir: str, blob_dir: str) -> None:
-    """For each line, it answers with an errno, or 0 once the Execution is claimed, by this call or an earlier one."""
+    """Start an Execution for each input line. Answers with an errno, or 0 once it is claimed, now or earlier."""
     for line in sys.stdin:
         child = os.fork()
         if not child:
@@ -43,7 +43,7 @@ def _in_child(data_dir: str, blob_dir: str, folder: str, inherited: dict[str, st
 
 
 def _claim_and_detach(folder: str) -> bool:
-    """Whether this is the process that does the work."""
+    """Claim the Execution by creating a file, and fork. True only in the one process that is to do the work."""
     alive = os.open(f"{folder}/alive", os.O_RDWR | os.O_CREAT)
     fcntl.flock(alive, fcntl.LOCK_SH)
     try:

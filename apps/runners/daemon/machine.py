@@ -49,7 +49,7 @@ def cpus() -> int:
 
 
 def gpus() -> list[Gpu]:
-    """NVIDIA's, less any that the Runner's own CUDA_VISIBLE_DEVICES withholds."""
+    """The NVIDIA GPUs, less any that the Runner's own CUDA_VISIBLE_DEVICES withholds."""
     found = [
         Gpu(index=int(index), uuid=uuid, name=name, memory_bytes=int(mib) * 2**20 if mib.isdigit() else None)
         for index, uuid, name, mib in _ask_driver("--query-gpu=index,uuid,name,memory.total", 4)
@@ -60,7 +60,7 @@ def gpus() -> list[Gpu]:
 
 
 def may_have_gpus() -> bool:
-    """Without waking the driver, which can take seconds."""
+    """A quick guess that does not wake the driver, which can take seconds."""
     return shutil.which("nvidia-smi") is not None
 
 
@@ -78,7 +78,7 @@ def locate(path: str) -> Located:
 
 
 class LoadWatch:
-    """From its making until `others`, while no process of ours is on a GPU."""
+    """Measures others' load from its creation until `others`. At both moments no process of ours is on a GPU."""
 
     def __init__(self, watched: list[Gpu]) -> None:
         self._uuids = {gpu["uuid"] for gpu in watched}

@@ -32,7 +32,7 @@ def start(argv: list[str], *, stderr: int, keep: Sequence[int] = ()) -> Popen[by
 
 
 class Launcher:
-    """Our end of launch.py. Where it `stays`, only the first Execution waits for an interpreter to start."""
+    """The client of launch.py. If the launcher `stays`, only the first Execution waits for an interpreter to start."""
 
     def __init__(self, data_dir: str, blob_dir: str, *, stays: bool) -> None:
         self._argv, self._stays = program("launch", data_dir, blob_dir), stays

@@ -46,7 +46,7 @@ class Runner:
             raise OSError(f"the bytes sent as {os.path.basename(rejected[0])} have another hash")
 
     def start(self, execution_id: str, block: wire.Block | wire.Job) -> None:
-        """However often this is called, and wherever a caller dies, the block runs at most once."""
+        """Start an Execution. However often this is called, and wherever a caller dies, it runs at most once."""
         folder = self._folder(execution_id)
         if os.path.exists(f"{folder}/claimed"):
             return
@@ -56,7 +56,7 @@ class Runner:
         self._launcher.launch(folder, cast(wire.Job, block).get("inherit", []))
 
     def status(self, execution_id: str, after: int = 0) -> wire.Status:
-        """With the steps from index `after` on."""
+        """An Execution's status, with the steps from index `after` on."""
         return self.statuses({execution_id: after})[execution_id]
 
     def statuses(self, after: dict[str, int]) -> dict[str, wire.Status]:
@@ -87,7 +87,7 @@ class Runner:
         return wire.Status(state="running" if begun or steps else "queued", steps=steps, ending=None)
 
     def wait(self, execution_id: str, seconds: float) -> None:
-        """Until it has ended, at the longest for this long."""
+        """Wait up to `seconds` for an Execution to end."""
         began = time.monotonic()
         while (waited := time.monotonic() - began) < seconds:
             if os.path.exists(f"{self._folder(execution_id)}/exit.json"):
@@ -95,7 +95,7 @@ class Runner:
             time.sleep(min(0.002 + waited / 20, 0.1))
 
     def read(self, execution_id: str, names: list[str]) -> list[str]:
-        """What steps left, such as `3.stdout`, in base 64."""
+        """The contents of steps' files, such as `3.stdout`, in base 64."""
         contents = []
         for name in names:
             with open(f"{self._folder(execution_id)}/{name}", "rb") as file:
@@ -110,7 +110,7 @@ class Runner:
         return safe_paths.peek(path, limit)
 
     def peek_folders(self, paths: list[str], limit: int) -> list[dict[str, str]]:
-        """The small files in each, by name."""
+        """The text of the small files in each folder, by name."""
         return [safe_paths.peek_folder(path, limit) for path in paths]
 
     def tail_file(self, path: str, size: int) -> str:
@@ -119,7 +119,7 @@ class Runner:
             return file.read(size).decode(errors="replace")
 
     def ask(self, argv: list[str], env: dict[str, str], inherit: list[str], seconds: float) -> wire.Answer:
-        """A short command of the server's own, which is safe to repeat. It has no sandbox, and leaves no record."""
+        """Run a short command of the server's own, which is safe to repeat. It has no sandbox, and leaves no record."""
         return asking.ask(argv, {**variables(inherit), **env}, "/", seconds)
 
     def cancel(self, execution_id: str) -> None:
@@ -156,7 +156,7 @@ class Runner:
         return held
 
     def fingerprint(self, path: str, known: wire.Fingerprint | None = None) -> wire.Fingerprint:
-        """Of a file, or of every file in a folder. Links to files are followed, as model caches are made of them."""
+        """Hash a file, or every file in a folder. Links to files are followed, as model caches are made of them."""
         files = {} if os.path.isdir(path) else {"": path}
         for folder, _, names in os.walk(path):
             files.update((os.path.relpath(f"{folder}/{name}", path), f"{folder}/{name}") for name in names)
@@ -195,7 +195,7 @@ class Runner:
         return installed(prefix)
 
     def erase(self, path: str) -> None:
-        """A workspace, an environment or the package cache."""
+        """Delete a workspace, an environment or the package cache."""
         folders = (wire.workspace_path(self._data_dir, ""), f"{wire.environments_path(self._data_dir)}/")
         if os.path.normpath(path) != path or not path.startswith(folders):
             raise OSError(f"{path} is neither a workspace nor an environment of this Runner")

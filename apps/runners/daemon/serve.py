@@ -113,7 +113,7 @@ class Handler(BaseHTTPRequestHandler):
 
     @contextlib.contextmanager
     def _heartbeat(self, seconds: float) -> Iterator[None]:
-        """Spaces before the reply tell a long call from a dead link."""
+        """Send spaces before the reply, so that the caller can tell a long call from a dead link."""
         done, deadline = threading.Event(), time.monotonic() + seconds
 
         def beat() -> None:
@@ -172,7 +172,7 @@ def listen(host: str, port: int, served: Service) -> ThreadingHTTPServer:
         request_queue_size = 128
 
         def handle_error(self, request: Any, client_address: Any) -> None:
-            """A caller that went away. What goes wrong in a call is in its reply."""
+            """Ignore a caller that went away. A call's own errors are in its reply."""
 
     return Server((host, port), OnPort)
 
@@ -194,7 +194,7 @@ def on_port(host: str, port: int, data_dir: str, version: str) -> None:
 
 
 def default_data_dir() -> str:
-    """Two machines may share one home."""
+    """Named after the host, since two machines may share one home."""
     return f"~/{DATA_DIRS}/{socket.gethostname()}"
 
 

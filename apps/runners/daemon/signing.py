@@ -21,13 +21,13 @@ class Refused(Exception):
 
 
 def sign(key: str, method: str, path: str, body: bytes, *, now: float, instance: str) -> dict[str, str]:
-    """The headers. `now` is the Runner's time, and `instance` what its greeting gave."""
+    """The headers that sign a request. `now` is the Runner's time, and `instance` is from its greeting."""
     signed = {TIME: f"{now:.3f}", NONCE: f"{instance}.{os.urandom(12).hex()}", BODY: hashlib.sha256(body).hexdigest()}
     return {**signed, SIGNATURE: _signature(key, method, path, *signed.values())}
 
 
 class Guard:
-    """Nonces begin with this process's own id, so no other process, earlier or later, can be sent them again."""
+    """Verifies requests. A nonce begins with this process's id, so it cannot be replayed to another process."""
 
     def __init__(self, key: str) -> None:
         self.instance, self._key = os.urandom(8).hex(), key
@@ -35,7 +35,7 @@ class Guard:
         self._lock = threading.Lock()
 
     def admit(self, method: str, path: str, header: Callable[[str], str], read_body: Callable[[], bytes]) -> bytes:
-        """The body. It is not read until the headers have proved genuine."""
+        """Verify a request, and return its body, which is not read until the headers have proved genuine."""
         expected = _signature(self._key, method, path, header(TIME), header(NONCE), header(BODY))
         if not hmac.compare_digest(expected.encode(), header(SIGNATURE).encode()):
             raise Refused("bad_signature", "The request is not signed with this Runner's token.")

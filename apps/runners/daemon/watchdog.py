@@ -18,7 +18,7 @@ from .sandboxing.sandbox import Sandboxed
 
 
 def main(lifeline: str, data_dir: str, lock: str, tmp: str) -> None:
-    """The lifeline's one line is a Job. The program gets this process's own three streams."""
+    """Run the Job that is the lifeline's one line. The program gets this process's own three streams."""
     with open(int(lifeline), "rb") as line, open(lock, "w") as held, contextlib.ExitStack() as stack:
         job, parent = json.loads(line.readline()), Parent()
         fcntl.flock(held, fcntl.LOCK_EX)

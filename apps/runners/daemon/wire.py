@@ -77,7 +77,7 @@ class Step(TypedDict):
 
 
 class Sandbox(TypedDict):
-    """What it has besides the system and its own writable folders. Of a link, only the link is shown."""
+    """What a sandbox shows besides the system and its own writable folders. Of a link, only the link is shown."""
 
     shown: list[str]
     gaps: list[str]  # what lies in those folders, and is no part of what was given
@@ -129,7 +129,7 @@ class Job(JobCommand, Needs):
 
 
 class Usage(TypedDict):
-    """Of a step's whole process tree."""
+    """The resources that a step's whole process tree used."""
 
     cpu_seconds: float
     peak_memory: int | None  # resident bytes
@@ -170,7 +170,7 @@ class Ending(OtherLoad):
 
 
 class Holdings(TypedDict):
-    """Bytes, by name."""
+    """The disk space that stages and Executions use, in bytes by name."""
 
     stages: dict[str, int]
     executions: dict[str, int]
@@ -247,7 +247,7 @@ class Peek(TypedDict):
 
 
 class Answer(TypedDict):
-    """Of a short command."""
+    """The result of a short command."""
 
     exit_code: int
     stdout: str
@@ -255,7 +255,7 @@ class Answer(TypedDict):
 
 
 def job_tmp_path(data_dir: str, execution_id: str) -> str:
-    """It is there while the job runs."""
+    """A job's temporary folder, which exists only while the job runs."""
     return f"{data_dir}/executions/{execution_id}/tmp"
 
 

@@ -28,7 +28,7 @@ def is_missing(runner: str) -> bool:
 
 
 def install(runner: str, wait_seconds: float = 0) -> Execution | None:
-    """Where it is missing. The machine's next probe finds it."""
+    """Start a job that installs bubblewrap, if it is missing. The machine's next probe finds it."""
     if not is_missing(runner) or Execution.objects.filter(owner=runner, state__in=Execution.LIVE).exists():
         return None
     prefix = wire.bubblewrap_prefix(transport.machine(runner)["data_dir"])
@@ -52,7 +52,7 @@ def install(runner: str, wait_seconds: float = 0) -> Execution | None:
 
 
 def mend(runner: str) -> str:
-    """For a machine that has no sandbox."""
+    """Advice on how to fix a machine that has no sandbox."""
     if settings.SANDBOX == "off":
         return "Unset SCIENCEDISCOVERY_SANDBOX."
     if is_missing(runner):

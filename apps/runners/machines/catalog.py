@@ -27,7 +27,7 @@ _SSH_ONLY = ("username", "proxy_jump", "python", "data_dir")
 
 
 def register(caller: Caller, arguments: NewHost) -> Host:
-    """It is stored even if it cannot be reached. Its state says what is left to do."""
+    """Add a machine. It is stored even if it cannot be reached, and its state says what is left to do."""
     access.require_keeper(caller, ACTION)
     host = Host(kind=arguments.connection_kind)
     if host.kind == Host.Kind.SSH:
@@ -74,7 +74,7 @@ def change(caller: Caller, host: Host, changes: HostChanges, credentials: Creden
 
 
 def trust_host_key(caller: Caller, host: Host, fingerprint: str) -> None:
-    """Behind a bastion, the next machine's key is offered next."""
+    """Accept the host key that was offered. Behind a bastion, the next hop's key is then offered."""
     access.require_keeper(caller, ACTION)
     with _changing(host):
         offered = host.offered_key
@@ -107,7 +107,7 @@ def probe_if_due(host_id: str) -> None:
 
 
 def delete(caller: Caller, host: Host) -> None:
-    """Nothing on the machine is removed."""
+    """Remove a machine from the catalog. Nothing on the machine is deleted."""
     access.require_keeper(caller, ACTION)
     with _changing(host):
         require_deletable(host)
@@ -135,7 +135,7 @@ def _connect(host: Host) -> None:
 
 
 def _provision(host: Host) -> None:
-    """Without micromamba a machine still runs work. The problem is on its row."""
+    """Install micromamba and bubblewrap. A failure is only recorded, since the machine can still run work."""
     if host.available and host.provisioned is None:
         with contextlib.suppress(Unavailable):
             micromamba.provide(host.id)
@@ -202,7 +202,7 @@ def _set_allowed_users(host: Host, changes: HostChanges) -> None:
 
 
 def _fingerprint(typed: str) -> str:
-    """Also from a whole line of `ssh-keygen -l`."""
+    """Normalise a fingerprint, which may be typed as a whole line of `ssh-keygen -l`."""
     return "SHA256:" + next(iter(typed.rpartition("SHA256:")[2].split()), "").rstrip(".=")
 
 

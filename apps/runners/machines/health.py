@@ -22,7 +22,7 @@ _KEY_CODES = {Host.State.KEY_UNTRUSTED: "SSH_HOST_KEY_UNTRUSTED", Host.State.KEY
 
 
 class Unreachable(Unavailable):
-    """Nothing is known to be wrong with the work itself."""
+    """The machine cannot be reached. Nothing is known to be wrong with the work itself."""
 
     def __init__(self, host: Host) -> None:
         message = f"The machine {host.name} is not connected. {host.problem}".strip()
@@ -30,7 +30,7 @@ class Unreachable(Unavailable):
 
 
 def probe(host: Host, *, afresh: bool = False) -> None:
-    """Bring the row up to date. A failure is a state, and is not raised."""
+    """Probe a machine and update its row. A failure is stored as its state, and is not raised."""
     from apps.runners.remote import pool
     from apps.runners.remote.connection import Connection
 
@@ -82,7 +82,7 @@ def record_provisioner(host: Host, problem: str, note: str) -> None:
 
 
 def claim_probe(host: Host) -> bool:
-    """Of all who find a probe due, one makes it."""
+    """Claim a probe that is due. Of several callers, only one gets it."""
     now = timezone.now()
     return bool(Host.objects.filter(pk=host.pk, due_at__lte=now).update(due_at=now + PROBE_PERIOD))
 

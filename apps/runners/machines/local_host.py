@@ -26,7 +26,7 @@ def require_here(what: str) -> None:
 
 
 def as_remote(problem: str = "") -> Host:
-    """For the other machines. It is never saved."""
+    """The local Runner as an unsaved Host, through which the lab's other machines reach it."""
     url, state = urlsplit(settings.LOCAL_RUNNER_URL), Host.State.UNREACHABLE if problem else Host.State.CONNECTED
     way = {"kind": Host.Kind.DIRECT, "protocol": "http", "address": url.hostname, "port": url.port}
     return Host(id=LOCAL, name=LOCAL, sealed_secrets=vault.seal({"token": _key()}), state=state, problem=problem, **way)

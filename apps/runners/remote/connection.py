@@ -68,7 +68,7 @@ class Connection:
         self.clock_offset: float = min(samples)[1]
 
     def call(self, name: str, arguments: Sequence[Any]) -> Any:
-        """Raises OSError for what failed on the Runner. A Parcel that it gives keeps it `busy` until it is read."""
+        """Make a call. Raises OSError if it fails on the Runner. A returned Parcel keeps this `busy` until read."""
         parcel = arguments[-1] if arguments and isinstance(arguments[-1], Parcel) else None
         body = json.dumps(arguments[:-1] if parcel else arguments).encode()
         now = time.time() + self.clock_offset
@@ -110,7 +110,7 @@ class Connection:
 
     @contextlib.contextmanager
     def _guarded(self, what: str = "The connection was lost") -> Iterator[None]:
-        """Whatever interrupts an exchange leaves the stream in an unknown place."""
+        """Close the connection on any error, since an interrupted exchange leaves the stream in an unknown state."""
         try:
             yield
         except BaseException as error:

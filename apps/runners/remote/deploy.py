@@ -24,7 +24,7 @@ PACKET_BYTES = 2**15 - 64
 
 
 class Channel(io.RawIOBase):
-    """As much of a socket as http.client uses."""
+    """An SSH channel, with as much of a socket's interface as http.client uses."""
 
     def __init__(self, channel: paramiko.Channel) -> None:
         self._channel = channel
@@ -73,7 +73,7 @@ def start(host: Host, secrets: Mapping[str, str], held: contextlib.ExitStack, no
 
 
 def _script(host: Host, files: Mapping[str, bytes]) -> str:
-    """One compound command, so that the shell has read all of it before the program reads what follows."""
+    """The shell script. It is one compound command, so the shell reads all of it before the program reads input."""
     order = {
         "data_dir": host.data_dir,
         "version": __version__,

@@ -17,7 +17,7 @@ _KINDS: dict[type, type[paramiko.PKey]] = {
 
 
 def unlock(pasted: str, passphrase: str | None) -> str:
-    """In OpenSSH's format with no passphrase, for the vault."""
+    """Convert a pasted key to OpenSSH's format with no passphrase, for the vault."""
     text = "\n".join(line.strip() for line in pasted.lstrip("\ufeff").strip().splitlines()) + "\n"
     if "PRIVATE KEY-----" not in text:
         raise Invalid(

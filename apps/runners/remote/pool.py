@@ -22,7 +22,7 @@ _sign_in_slots: dict[str, threading.Semaphore] = collections.defaultdict(lambda:
 
 
 def call(host: Host, name: str, arguments: Sequence[Any]) -> tuple[Any, float]:
-    """The value, and the Runner's clock offset."""
+    """Make a call on a pooled connection. Returns its value, and the Runner's clock offset."""
     if any(isinstance(argument, Parcel) for argument in arguments):  # it can be sent only once, so there is no retry
         return _use(host, greeted(host), name, arguments)
     if connection := _take(host):
@@ -34,7 +34,7 @@ def call(host: Host, name: str, arguments: Sequence[Any]) -> tuple[Any, float]:
 
 
 def greeted(host: Host) -> Connection:
-    """One that has just answered. Hand it back with `keep`."""
+    """A connection that has just been shown to work. Hand it back with `keep`."""
     if connection := _take(host):
         try:
             connection.greet()
@@ -52,7 +52,7 @@ def keep(host: Host, connection: Connection) -> None:
 
 
 def drop(host_id: str) -> None:
-    """A connection closes when nothing refers to it."""
+    """Close a machine's idle connections, which happens once nothing refers to them."""
     with _lock:
         _idle.pop(host_id, None)
 
@@ -83,7 +83,7 @@ def _use(host: Host, connection: Connection, name: str, arguments: Sequence[Any]
 
 
 def _detach_after_fork() -> None:
-    """After a fork they are the parent's, and closing them would end its conversations."""
+    """Forget the parent's connections without closing them, which would break the parent's calls."""
     for connections in _idle.values():
         for connection in connections:
             connection.close.detach()

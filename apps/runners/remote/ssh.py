@@ -50,7 +50,7 @@ def sign_in(
 
 @contextlib.contextmanager
 def deadline(transport: paramiko.Transport, seconds: float) -> Iterator[None]:
-    """Some of paramiko's waits have no time limit, but all end when the connection is closed."""
+    """Close the transport if the block takes too long. Some of paramiko's waits have no time limit of their own."""
     timer = threading.Timer(seconds, transport.close)
     timer.daemon = True
     timer.start()

@@ -37,7 +37,7 @@ def lookup(text: str, alias: str) -> Entry:
 
 
 def _safe_lines(lines: list[str]) -> Iterator[str]:
-    """paramiko would run the command of a `Match exec`, take unknown criteria as met, and canonicalise names by DNS."""
+    """Only the lines that we support. paramiko would run a `Match exec`, take unknown criteria as met, and ask DNS."""
     skipping = False
     for line in lines:
         keyword, rest = re.split(r"\s*=\s*|\s+|$", line, maxsplit=1)

@@ -34,7 +34,7 @@ def create(
     revision: Revision | None = None,
     by: Caller | None = None,
 ) -> Execution:
-    """Store the intent. `start` carries it out, after the commit."""
+    """Store a new Execution. Call `start` after the commit."""
     where = {"runner": runner, "owner": owner, "stream": stream, "subject": subject}
     with transaction.atomic():
         execution = Execution.objects.create(id=execution_id, block=block, revision=revision, **where)
@@ -60,7 +60,7 @@ def start(execution: Execution, wait_seconds: float = 0) -> None:
 
 
 def start_or_end(execution: Execution, wait_seconds: float = 0) -> None:
-    """For an owner with no rules of its own about errors. While the machine is away, the Execution stays new."""
+    """Start an Execution, or end it with the error that prevented that. On an unreachable machine it stays new."""
     try:
         start(execution, wait_seconds)
     except OSError as error:
@@ -76,13 +76,13 @@ def collect(execution: Execution, status: Status | None = None) -> None:
 
 
 def statuses(runner: str, rows: Sequence[Execution]) -> dict[str, Status]:
-    """For `collect`, in one call."""
+    """Fetch the statuses of several Executions in one call, for `collect`."""
     after = {row.id: row.steps_done for row in rows if row.state in Execution.LIVE}
     return connect(runner).statuses(after) if after else {}
 
 
 def write_off(runner: str) -> None:
-    """For a machine that leaves the catalog while it is away."""
+    """Mark a Runner's live Executions as lost, as when an unreachable machine leaves the catalog."""
     for execution in Execution.objects.filter(runner=runner, state__in=Execution.LIVE):
         collect(execution, Status(state="lost", steps=[], ending=None))
 
@@ -104,7 +104,7 @@ def send_cancel(execution: Execution) -> None:
 
 
 def abandon(execution: Execution) -> None:
-    """For an owner that will not look again. It is stopped, and if it had begun, its end stays unknown."""
+    """Stop an Execution that its owner will not collect. If it had begun, it is marked as lost."""
     connect(execution.runner).cancel(execution.id)
     unstarted = connect(execution.runner).status(execution.id)["state"] == "new"
     ending = _unstarted("cancelled") if unstarted else None

@@ -14,7 +14,7 @@ from apps.runners.transport import machine
 
 
 def spawn(job: Job, *, lock: Path, tmp: Path) -> tuple[subprocess.Popen[bytes], Callable[[], None]]:
-    """The process, and the function that cuts its lifeline."""
+    """Start a job under the watchdog. Returns the process, and a function that ends it by closing its lifeline."""
     local_host.require_here("Agents run")
     data_dir = machine(LOCAL)["data_dir"]
     theirs, ours = os.pipe()

@@ -49,7 +49,7 @@ def admit(caller: Caller, runner: str, *, steered_in: str | None = None) -> bool
 
 
 def is_trusted(caller: Caller, steered_in: str | None = None) -> bool:
-    """To run code with no sandbox. Any editor of an agent's Project can tell it what to run, so all of them count."""
+    """Whether the caller may run code with no sandbox. All editors of an agent's Project count: each can steer it."""
     if settings.SANDBOX == "off" or caller.at_console:  # whoever turns it off has chosen to trust every user
         return True
     project = caller.bounds.project_id if caller.bounds else steered_in
@@ -58,31 +58,31 @@ def is_trusted(caller: Caller, steered_in: str | None = None) -> bool:
 
 
 def clean_environment(runner: str = LOCAL) -> dict[str, str]:
-    """Of the Runner's own environment, only the PATH goes to commands."""
+    """The base environment of commands. Of the Runner's own variables, it has only the PATH."""
     facts = machine(runner)
     return {"PATH": facts["path"], "LANG": "C.UTF-8", **facts["toolchain_variables"]}
 
 
 def sandbox(runner: str, shown: Iterable[str], gaps: Iterable[str] = ()) -> Sandbox:
-    """With the system and the toolchains. For work that belongs to a Project, see `projects.sandboxes`."""
+    """A sandbox with the system and the toolchains. For work that belongs to a Project, see `projects.sandboxes`."""
     return Sandbox(shown=sorted({*machine(runner)["toolchains"], *shown}), gaps=sorted({*own_state(runner), *gaps}))
 
 
 def own_state(runner: str = LOCAL) -> list[str]:
-    """Ours, on that machine. A remote one may mount the server's disk, or share its home with other Runners."""
+    """Our own folders on a machine. A remote one may mount the server's disk, or share its home with other Runners."""
     facts = machine(runner)
     return [*_server_state(), facts["data_dir"], f"{facts['account_home']}/{DATA_DIRS}"]
 
 
 def private_within(folder: Path) -> list[str]:
-    """What a folder on the server holds that is never part of it: our own state, and the keys of our account."""
+    """The paths in a server's folder that are never shown with it: our own state, and our account's keys."""
     stores = {store: is_data for store, is_data in mounts.key_stores().items() if Path(store).is_relative_to(folder)}
     keys = [entry.path for store in stores for entry in paths.entries(store) if not stores[store](entry.name)]
     return [*keys, *(path for path in _server_state() if Path(path).is_relative_to(folder))]
 
 
 def touches_private(path: Path) -> bool:
-    """Whether it lies in the server's own state, or holds that, or the account's home."""
+    """Whether a path lies in the server's own state, or contains that state or the account's home."""
     holds_home = Path(paths.account_home()).is_relative_to(path)
     return holds_home or paths.lies_in(str(path), _server_state()) or bool(private_within(path))
 

@@ -13,14 +13,14 @@ MARGIN = 1000  # read before a tail, so that a key which the cut would split is 
 
 
 def readable(content: bytes) -> str:
-    """Without colours, and with only the last state of a line that a progress bar redrew."""
+    """A log as text: without colours, and with only the last state of a line that a progress bar redrew."""
     text = re.sub(r"\x1b\[[0-9;]*[A-Za-z]", "", content.decode(errors="replace"))
     lines = (line.rstrip("\r").rpartition("\r")[2] for line in text.split("\n"))
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f]", "\ufffd", "\n".join(lines))
 
 
 def store(execution: Execution, files: Mapping[str, bytes]) -> dict[str, str]:
-    """The hash of each of a Runner's files, such as `3.stdout`. Results are judged, so only logs are masked."""
+    """Store steps' files, such as `3.stdout`, and return their hashes. Results are judged, so only logs are masked."""
     mask = masking.for_project(execution.stream)
     return {
         name: evidence.store(content if name.endswith(".result") else mask.content(content))
@@ -33,7 +33,7 @@ def stored(sha256: str | None) -> str:
 
 
 def tail(job: Execution, size: int) -> str:
-    """From the Runner while the job lives, and afterwards from the evidence."""
+    """The end of a job's log: from the Runner while the job lives, and afterwards from the evidence."""
     if step := job.steps.first():
         text = stored(step.stdout_id)
     else:

@@ -24,7 +24,7 @@ _OWN_IN_A_SANDBOX = ("/", "/tmp", "/var/tmp", "/run")
 
 @dataclass(frozen=True)
 class Viewpoint:
-    """From where a caller names paths on a Runner."""
+    """The context in which a caller names paths on a Runner: a working folder, and the paths that are allowed."""
 
     runner: str
     folder: str  # in which a relative path starts
@@ -46,7 +46,7 @@ class Prefix:
 
     @property
     def reference(self) -> str:
-        """Gives this very prefix again, however the environment changes."""
+        """A name that resolves to this very prefix, however the environment changes."""
         return self.revision.id if self.revision else self.path
 
     def variables(self) -> dict[str, str]:
@@ -55,7 +55,7 @@ class Prefix:
 
 
 def prefix(view: Viewpoint, named: str | None) -> Prefix:
-    """By a managed environment's name or id, a revision's id, or the path of a prefix that someone else made."""
+    """Find a prefix by a managed environment's name or id, a revision's id, or the path of an unmanaged one."""
     if not named or "/" not in named:
         return managed_prefix(view.runner, named)
     found = locate(view.for_programs(), named)
@@ -75,7 +75,7 @@ def managed_prefix(runner: str, named: str | None) -> Prefix:
 
 
 def locate(view: Viewpoint, named: str) -> Located:
-    """Without what the caller may not name. The refusal is the same whether the path exists or not."""
+    """Resolve a path, leaving out what the caller may not name. A refusal does not reveal whether it exists."""
     found = transport.connect(view.runner).locate(spell_out(view, named))
     if not view.may_name(found["real_path"]):
         name = transport.name_of(view.runner)
@@ -116,7 +116,7 @@ def spell_out(view: Viewpoint, named: str) -> str:
 
 
 def needs(runner: str, cpus: float | None, gpus: float | None, memory: int | None = None) -> Needs:
-    """In whole ones. What the machine could never give is refused, since it would queue for ever."""
+    """Round a request up to whole CPUs and GPUs. Refuses more than the machine has, which would queue for ever."""
     asked = Needs(cpus=math.ceil(cpus or 0), gpus=math.ceil(gpus or 0), memory=memory or 0)
     machine = transport.machine(runner)
     for kind, wanted, has in (("CPU", asked["cpus"], machine["cpus"]), ("GPU", asked["gpus"], len(machine["gpus"]))):

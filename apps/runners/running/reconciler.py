@@ -18,19 +18,19 @@ from apps.ledger import leases, queue
 from apps.runners.machines.health import Unreachable
 
 LOOK_AGAIN = timedelta(seconds=5)
-# Nothing about the row is wrong, and it will be taken up again.
+# Transient errors: nothing is wrong with the row, and it will be tried again.
 PASSING = (leases.LeaseLost, OperationalError, InterfaceError, Outage, Unreachable)
 
 
 @dataclass(frozen=True)
 class Reconciler:
-    """Moves on rows that run one Execution after another: a campaign's attempts, and a method's jobs."""
+    """Advances rows that run one Execution after another: a campaign's attempts, and a method's jobs."""
 
     task: str  # the Celery task that calls `advance`
     live: QuerySet[Any]  # of a Leased model, whose `due_at` is emptied when a row ends
 
     def advance(self, row_id: str, step: Callable[[str, leases.Lease], None]) -> None:
-        """Safe to call twice, late or never: the scan has it called too."""
+        """Run `step` under the row's lease. Safe to call twice, late or never, since the scan has it called too."""
         while True:
             with contextlib.suppress(Unreachable), self.holding(row_id) as lease:
                 if lease is None:

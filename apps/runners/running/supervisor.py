@@ -48,14 +48,14 @@ def watch_once(runner: str = LOCAL) -> None:
 
 
 def watch_all_once() -> None:
-    """For a process that stands in while no server is up."""
+    """Collect every Runner's live Executions once, for a command that runs while no server is up."""
     for runner in _busy_runners():
         with contextlib.suppress(Unreachable):
             watch_once(runner)
 
 
 def run(stop: threading.Event) -> None:
-    """A second supervisor stands by, and takes over when the first one's lease ends."""
+    """The supervisor's loop. A second supervisor stands by, and takes over when the first one's lease ends."""
     queue.load()
     while not stop.is_set():
         try:

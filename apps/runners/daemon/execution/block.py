@@ -55,7 +55,7 @@ class BlockRun(Run):
         return "cancelled" if self.cancelled() else "timed_out"
 
     def _run_together(self, first: int, steps: list[Step]) -> tuple[list[int | None], bool]:
-        """One step, or the two of a concurrent pair. Gives their exit codes, and whether the block may go on."""
+        """Run one step, or a concurrent pair. Returns their exit codes, and whether the block may go on."""
         started_at = time.time()
         self.starts += [time.clock_gettime_ns(FILE_CLOCK)] * len(steps)
         with contextlib.ExitStack() as held:
@@ -92,17 +92,17 @@ class BlockRun(Run):
         )
 
     def _step_that_changed(self, changed: Changes) -> int:
-        """A change that is found late belongs to the step that was running when it was made."""
+        """The index of the step that was running when the earliest of these changes was made."""
         earliest = min((ctime for ctime in changed.values() if ctime), default=time.time_ns())
         index, steps = max(0, bisect.bisect_right(self.starts, earliest) - 1), self.block["steps"]
         if index and steps[index - 1].get("beside_next"):
-            # Of two that ran at once, it is the owner of the tree. For a tree of neither's, it is the one on trial.
+            # Of a concurrent pair, blame the owner of the changed tree. If neither owns it, blame the candidate.
             owners = [at for at in (index - 1, index) if any(p.startswith(f"{steps[at]['tree']}/") for p in changed)]
             return max(owners or (index - 1, index), key=lambda at: steps[at]["tree"])
         return index
 
     def _check_trees(self, step: Step, *, last: bool) -> Changes:
-        """Each step's own declared files are checked at once. The rest can wait for the block's last step."""
+        """Find changed files: in the step's own declared files now, and in all others after the block's last step."""
         changed: Changes = {}
         for name, copy in self.copies.items():
             own = name == step["tree"]

@@ -34,7 +34,7 @@ def turn(data_dir: str, ticket: Ticket, cancelled: Callable[[], bool]) -> Iterat
     os.makedirs(f"{data_dir}/locks", exist_ok=True)
     try:
         grant = _wait_for_grant(data_dir, ticket, cancelled)
-        # The scheduler's word is enough, unless its file was lost. These locks keep two jobs off one GPU even then.
+        # The grant is enough, unless the queue's file was lost. These locks keep two jobs off one GPU even then.
         names = [*(f"GPU-{index}" for index in grant["gpus"]), *(f"CPU-{index}" for index in grant["cpus"]), "machine"]
         with contextlib.ExitStack() as held:
             for name in names:
@@ -46,7 +46,7 @@ def turn(data_dir: str, ticket: Ticket, cancelled: Callable[[], bool]) -> Iterat
     finally:
         with contextlib.suppress(OSError), _locked_queue(data_dir) as queue:
             if any(one["id"] == ticket["id"] and one["alone"] and "grant" in one for one in queue["tickets"]):
-                # Or its attempt would have to wait for the machine to drain again before each block.
+                # Reserve the machine for the attempt's next block, which would otherwise wait for it to drain again.
                 queue["kept_for"], queue["kept_until"] = ticket["stage"], time.time() + BETWEEN_BLOCKS_SECONDS
             queue["tickets"] = [one for one in queue["tickets"] if one["id"] != ticket["id"]]
 
@@ -67,7 +67,7 @@ def _wait_for_grant(data_dir: str, ticket: Ticket, cancelled: Callable[[], bool]
                         queue["tickets"].append(stored := ticket.copy())
                 if "grant" in stored:
                     return stored["grant"]
-            # Of all who wait, the first to find the queue stale looks it over.
+            # The first waiter to find the queue stale runs the scheduler again.
             while not _pause(cancelled) and _age(data_dir) < RECHECK_SECONDS:
                 pass
     finally:
@@ -75,7 +75,7 @@ def _wait_for_grant(data_dir: str, ticket: Ticket, cancelled: Callable[[], bool]
 
 
 def _pause(cancelled: Callable[[], bool]) -> bool:
-    """Whether it was woken."""
+    """Sleep briefly, and say whether a WAKE signal ended the sleep."""
     if cancelled():
         raise Cancelled
     return signal.sigtimedwait([WAKE], CANCEL_CHECK_SECONDS) is not None
@@ -114,7 +114,7 @@ def _read(data_dir: str) -> Queue:
 
 
 def _write(data_dir: str, text: str) -> None:
-    """Not synced, since no ticket outlives a power cut."""
+    """Replace the queue's file, with no fsync, since no ticket outlives a power cut."""
     try:
         with open(f"{data_dir}/locks/queue.draft", "w") as file:
             file.write(text)

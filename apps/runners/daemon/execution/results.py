@@ -18,11 +18,11 @@ class Unusable(Exception):
 
 
 class Rejected(Unusable):
-    """The script worked, and said no."""
+    """The script ran correctly, and rejected the candidate."""
 
 
 class _NonFinite(str):
-    """A number that no float holds, as it was written."""
+    """A NaN, an infinity or a number too large for a float, as it was written."""
 
 
 def value_of(content: bytes | None, expect: Expectation) -> float | None:

@@ -30,7 +30,7 @@ class Run:
         signal.signal(signal.SIGTERM, lambda *_: setattr(self, "_terminated", True))
 
     def work(self) -> str:
-        """Gives the reason for the ending."""
+        """Do the work, and return the Ending's reason."""
         raise NotImplementedError
 
     def execute(self) -> Ending:
@@ -59,7 +59,7 @@ class Run:
         return self._terminated or os.path.exists(f"{self.folder}/cancel")
 
     def gpu_variables(self) -> dict[str, str]:
-        """What has the machine to itself, and asked for no GPU, may use any."""
+        """The CUDA variables for its commands. Work that has the machine to itself and asked for no GPU may use any."""
         if not self.gpus and (self.alone or not machine.may_have_gpus()):
             return variables(["CUDA_VISIBLE_DEVICES"])
         # By default CUDA counts from the fastest card, and nvidia-smi by the bus.

@@ -89,7 +89,7 @@ def schedule(queue: Queue, now: float) -> None:
 
 
 class _Machine:
-    """What is taken, and what is being kept for those first in line."""
+    """The resources that are in use, and those that are reserved for the work that is first in line."""
 
     def __init__(self, running: list[Ticket]) -> None:
         self.running: dict[str, Ticket] = {}
@@ -106,7 +106,7 @@ class _Machine:
         return self._shares[project]
 
     def consider(self, ticket: Ticket, now: float, *, is_first: bool) -> bool:
-        """Whether it starts. `is_first` says that no earlier work of its Project still waits."""
+        """Start the ticket if possible, and say whether it did. `is_first`: no earlier work of its Project waits."""
         if self.is_closed:
             ticket["waiting_for"] = FOR_A_MEASUREMENT
         elif ticket["alone"] and (self.running or self._reserved):
@@ -117,7 +117,7 @@ class _Machine:
         return "grant" in ticket
 
     def _allocate(self, ticket: Ticket) -> str:
-        """Gives what it lacks. What it could have before that stays its own, so that it only ever gets nearer."""
+        """Start the ticket, or say what it lacks. What it can have already is reserved, so it is never set back."""
         has, grant = ticket["capacity"], Grant(cpus=[], gpus=[])
         grant["gpus"] = [index for index in has["gpus"] if index not in self._gpus][: ticket["gpus"]]
         grant["cpus"] = [index for index in range(has["cpus"]) if index not in self._cpus][: ticket["cpus"]]
@@ -147,7 +147,7 @@ class _Machine:
         self._shares[ticket["project"]] += max(*parts, ticket["memory"] / has["memory"])
 
     def _drains(self, measurement: Ticket, now: float) -> bool:
-        """Whether it keeps new work out now."""
+        """Whether a waiting measurement keeps new work out now."""
         if now >= measurement.get("drain_until", 0) and not measurement.get("awaited"):
             measurement["awaited"] = list(self.running)
         elif measurement.get("awaited") and not any(map(self.running.__contains__, measurement["awaited"])):

@@ -27,7 +27,7 @@ def free_port() -> str:
 def run_against(
     parent: Parent, server: Command, ready_url: str, timeout: float, client: Command, must_stop: Callable[[], bool]
 ) -> Ran:
-    """Only the client is timed, but the usage is of both. The server's log is kept with the client's errors."""
+    """Run a client against a server. Only the client is timed; the usage and the stderr cover both."""
     began, log = time.monotonic(), Log()
     try:
         child = spawn(server, stderr=subprocess.STDOUT)
@@ -71,7 +71,7 @@ def _read_log(child: subprocess.Popen[bytes], log: Log) -> None:
 
 
 def _why_not_ready(url: str, give_up: Callable[[], bool]) -> str:
-    """Why it is not ready, or nothing. Not with http.client, which a server that never ends its answer would hold."""
+    """Why the service is not ready, or nothing. http.client would hang on a server that never ends its answer."""
     parts, answer = urlsplit(url), b""
     target = (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
     try:

@@ -30,7 +30,7 @@ class StepRunner:
         self._sandboxes: dict[tuple[bool, bool, tuple[str, ...]], sandbox.Sandboxed] = {}
 
     def run(self, steps: list[Step], held: contextlib.ExitStack) -> list[Outcome]:
-        """Two steps run at once, on one core. Their scratch space stays for as long as it is `held`."""
+        """Run one step, or two at once on one core. Their scratch space stays until `held` is closed."""
         if len(steps) > 1:
             from ..processes import forks  # few blocks need it
 
@@ -121,7 +121,7 @@ class StepRunner:
     def _sandbox_for(
         self, *, offline: bool, at_once: bool = False, gaps: Sequence[str] = ()
     ) -> sandbox.Sandboxed | None:
-        """Two steps that run at once in the caller's folder may only read it."""
+        """The cached sandbox for a step, if any. Two steps that run at once in the caller's folder may only read it."""
         shared, key = self._block["sandbox"], (offline, at_once, tuple(gaps))
         if shared and key not in self._sandboxes:
             cwd, own = [self._block["cwd"]] if "cwd" in self._block else [], shared.copy()

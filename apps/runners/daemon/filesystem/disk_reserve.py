@@ -1,4 +1,4 @@
-"""An Execution's records outlast a full disk: room is set aside for them, and if that is taken they wait for more."""
+"""Reserve disk space for an Execution's records, so that they can be written even when the disk is full."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ def release(folder: str) -> None:
 
 
 def retry_if_full(folder: str, write: Callable[[], T]) -> T:
-    """What only this process knows would be lost with it, so it stays until that is written."""
+    """Call `write` until it succeeds. On a full disk, free the reserve, then wait: exiting would lose the record."""
     while True:
         try:
             return write()

@@ -11,7 +11,7 @@ _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
 
 def write_json(path: str, value: Any) -> None:
-    """Whole or not at all, and on the disk before it is seen."""
+    """Write atomically: the file is whole, and on the disk, before it can be seen."""
     draft = f"{path}.{os.urandom(4).hex()}"
     try:
         with open(draft, "w") as file:
@@ -49,7 +49,7 @@ def blob_path(blob_dir: str, sha256: str) -> str:
 
 
 def size_of(path: str) -> int:
-    """Of a file, or of all below a folder that can be read. Links are not followed."""
+    """The bytes in a file, or in all that can be read below a folder. Links are not followed."""
     size, pending = 0, [path]
     while pending:
         with contextlib.suppress(OSError):
@@ -79,7 +79,7 @@ def remove(path: str) -> None:
 
 
 def _remove_entry(top: int, name: str) -> None:
-    """A folder's own folders are moved up to `top`, to be removed from there. So no depth of nesting is too much."""
+    """Remove one entry of `top`. Its subfolders are moved up to `top` for later, so any depth of nesting works."""
     with contextlib.suppress(FileNotFoundError):
         if not _unlock_if_folder(top, name):
             os.unlink(name, dir_fd=top)

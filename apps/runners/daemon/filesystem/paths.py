@@ -17,12 +17,12 @@ def lineage(path: str) -> Iterator[str]:
 
 
 def lies_in(path: str, folders: Container[str]) -> bool:
-    """Whether it is one of the folders, or below one."""
+    """Whether a path is one of the folders, or below one."""
     return any(folder in folders for folder in lineage(path))
 
 
 def outermost(paths: Iterable[str]) -> list[str]:
-    """Without those that lie below another."""
+    """The paths that lie below none of the others."""
     distinct = set(paths)
     return sorted(path for path in distinct if path == "/" or not lies_in(os.path.dirname(path), distinct))
 
@@ -49,7 +49,7 @@ def account_home() -> str:
 
 
 def entries(folder: str) -> list[os.DirEntry[str]]:
-    """None, if it cannot be listed."""
+    """A folder's entries, or an empty list if it cannot be listed."""
     try:
         with os.scandir(folder) as listing:
             return list(listing)

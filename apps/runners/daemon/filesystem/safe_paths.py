@@ -35,7 +35,7 @@ def folder(path: str, *, create: bool = False) -> Iterator[int]:
 
 @contextlib.contextmanager
 def anything(path: str) -> Iterator[int]:
-    """A file or a folder, to mount."""
+    """Open a file or a folder, as a descriptor to mount."""
     with folder(os.path.dirname(path)) as parent:
         descriptor = os.open(os.path.basename(path) or ".", _PASS_THROUGH | os.O_NOFOLLOW, dir_fd=parent)
     try:
@@ -47,7 +47,7 @@ def anything(path: str) -> Iterator[int]:
 
 
 def file(path: str, *, write: bool = False) -> IO[bytes]:
-    """A regular file. A pipe is refused without waiting for its other end."""
+    """Open a regular file. A pipe is refused without waiting for its other end."""
     flags = (os.O_WRONLY | os.O_CREAT if write else os.O_RDONLY) | os.O_NOFOLLOW | os.O_NONBLOCK
     with folder(os.path.dirname(path), create=write) as parent:
         descriptor = os.open(os.path.basename(path), flags, 0o666, dir_fd=parent)

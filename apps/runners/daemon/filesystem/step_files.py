@@ -31,7 +31,7 @@ def take_result(path: str, *, raw_timings: bool = False) -> tuple[bytes | None, 
 
 
 def problem_with_outputs(folder: str) -> str:
-    """The score command sees the answers, so a link among the outputs could pass those off as its own."""
+    """Why the outputs are refused, or nothing. The scorer sees the answers, so a link could pass those off."""
     pending = [folder]
     while pending:
         path = pending.pop()
@@ -47,7 +47,7 @@ def problem_with_outputs(folder: str) -> str:
 
 
 def _without_raw_timings(file: BinaryIO) -> bytes:
-    """A quick function has 100,000 of them, so the file is never held whole."""
+    """Read the file without its lists of timings. A list can have 100,000, so the file is never held whole."""
     with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as text:
         kept, start = b"", 0
         while len(kept) <= RESULT_LIMIT and (found := _RAW_TIMINGS.search(text, start)):

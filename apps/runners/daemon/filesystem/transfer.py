@@ -23,7 +23,7 @@ ABANDONED_SECONDS = 3600
 
 
 def listing(root: str, path: str = ".", without: str = "") -> Listing:
-    """A file, or all that a folder holds, named relative to `root`."""
+    """List a file, or all that a folder holds, with names relative to `root`."""
     sizes, skipped = walk(root, path, without.__eq__)
     return Listing(files=describe(root, sizes), skipped=skipped)
 
@@ -82,7 +82,7 @@ def compare(root: str, files: Files) -> Comparison:
 
 
 def send(root: str, files: Files) -> Parcel:
-    """A file that has changed since it was listed is cut or padded to its size, and `receive` then refuses it."""
+    """Stream the files. One that changed since it was listed is cut or padded to size, and `receive` rejects it."""
 
     def chunks() -> Iterator[bytes]:
         for name, (_, _, left) in files.items():
@@ -97,9 +97,9 @@ def send(root: str, files: Files) -> Parcel:
 
 
 def receive(root: str, files: Files, parcel: Parcel, keep: Iterable[str] = ()) -> list[str]:
-    """Each file appears whole or not at all.
+    """Write the files of a Parcel, each atomically.
 
-    Gives those that did not arrive: their bytes had another hash, or they are in `keep` and another is in their place.
+    Returns the rejected names: those whose bytes had another hash, and those in `keep` that exist with other content.
     """
     stream, rejected, kept = _ChunkReader(parcel.chunks), [], set(keep)
     for folder in {os.path.dirname(_inside(root, name)) for name in files}:
@@ -146,7 +146,7 @@ class _ChunkReader:
 
 
 def _remove_old_drafts(folder: str) -> None:
-    """Of a process that was killed."""
+    """Remove the temporary files that a killed process left."""
     with contextlib.suppress(OSError), safe_paths.folder(folder) as held:
         for name in (name for name in os.listdir(folder) if name.startswith(DRAFT)):
             if os.lstat(name, dir_fd=held).st_mtime < time.time() - ABANDONED_SECONDS:
@@ -161,7 +161,7 @@ def _describe(file: IO[bytes]) -> list[Any]:
 
 
 def _inside(root: str, name: str) -> str:
-    """The names come from the other side."""
+    """Join a name to the root, after checking it: names come from the other side of the transfer."""
     if "\0" in name or {"", ".", ".."} & set(name.split("/")):
         raise OSError(errno.EINVAL, f"{name!r} is not a plain relative path")
     return f"{root}/{name}"

@@ -99,7 +99,7 @@ class Copy:
         return {}
 
     def changes(self, *, made_too: bool) -> Changes:
-        """Among the declared files, and if asked among those that building and compiling made."""
+        """Find changes to the declared files, and with `made_too` to the files that a build made."""
         changed: Changes = {}
         for folder in self._folders:
             if sealed := {**folder.declared, **folder.made} if made_too else folder.declared:

@@ -25,7 +25,7 @@ def how_killed(exit_code: int | None, usage: Usage | None) -> str:
 
 
 def what_it_left(usage: Usage | None) -> str:
-    """A sentence, or nothing."""
+    """A sentence on the processes that a job left running, or nothing."""
     names = usage.get("left_running", []) if usage else []
     count = "a process" if len(names) == 1 else f"{len(names)} processes"
     listed = ", ".join(sorted(set(names))[:5])

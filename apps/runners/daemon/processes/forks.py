@@ -48,7 +48,7 @@ class Fork:
 
 
 def on_one_core(commands: list[Command], core: int, must_stop: Callable[[], bool]) -> list[Ran]:
-    """All start together. Whatever slows the core down then slows each of them alike."""
+    """Start the commands together on one core, so that whatever slows the core slows each of them alike."""
     gate, opener = os.pipe()
 
     def start(command: Command) -> Fork:
@@ -68,7 +68,7 @@ def on_one_core(commands: list[Command], core: int, must_stop: Callable[[], bool
 
 
 def in_own_network(work: Callable[[Parent], Ran]) -> Ran:
-    """Its commands share a loopback, and can reach nothing else."""
+    """Run the work in a new network namespace, where its commands share a loopback and can reach nothing else."""
 
     def isolated(parent: Parent) -> Ran:
         try:

@@ -20,7 +20,7 @@ class Leftovers:
         self.names: list[str] = []
 
     def begin(self, pid: int, wrappers: int, status: int | None, pause: Callable[[], object]) -> None:
-        """bwrap exits as soon as the command has, and the kernel then kills all in the sandbox, unseen.
+        """Start watching. bwrap exits as soon as the command has, and the kernel then kills all in the sandbox.
 
         Just before, it writes to its `status` pipe. So we have the kernel stop it at each such write.
         """

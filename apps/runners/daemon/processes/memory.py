@@ -20,14 +20,14 @@ _PROPORTIONAL = re.compile(r"^Pss: +(\d+)", re.MULTILINE)  # all that Linux give
 
 
 class Limit:
-    """Watches every descendant of this process."""
+    """A memory limit that is enforced by polling every descendant of this process."""
 
     def __init__(self, size: int) -> None:
         self.size, self.was_exceeded, self._due = size, False, 0.0
 
     @contextlib.contextmanager
     def covering(self) -> Iterator[None]:
-        """Around the start of a command."""
+        """Put the commands that are started within the block under the limit."""
         yield
 
     def is_exceeded(self, *, at_end: bool = False) -> bool:
@@ -41,14 +41,14 @@ class Limit:
         pass
 
     def _is_over_limit(self) -> bool:
-        """Resident sizes are quick to read, but count mapped files, and shared pages once for each process."""
+        """Try resident sizes first: they are quick to read, but overcount mapped files and shared pages."""
         pids = [pid for pid, _, _ in descendants()]
         resident = sum(int((read_text(f"/proc/{pid}/statm").split() or "00")[1]) for pid in pids) * PAGE_BYTES
         return resident > self.size and sum(map(_own_bytes, pids)) > self.size
 
 
 class CgroupLimit(Limit):
-    """The kernel enforces it, so no burst gets past, and files in /dev/shm count too."""
+    """A memory limit that the kernel enforces, so no burst gets past, and files in /dev/shm count too."""
 
     def __init__(self, size: int, own: str, *, unified: bool) -> None:
         super().__init__(size)
@@ -126,7 +126,7 @@ def _cgroup_limits() -> Iterator[int]:
 
 
 def _is_delegated(folder: str) -> bool:
-    """systemd gives such a group to the service's account, and from version 251 marks it."""
+    """Whether systemd has delegated a cgroup: it is then owned by our account, and from version 251 marked."""
     with contextlib.suppress(OSError):
         if folder.startswith(f"{CGROUPS}/"):
             return 0 < os.geteuid() == os.stat(folder).st_uid or os.getxattr(folder, "user.delegate") == b"1"
@@ -134,7 +134,7 @@ def _is_delegated(folder: str) -> bool:
 
 
 def _own_bytes(pid: int) -> int:
-    """Its share of the memory that cannot be dropped and read again."""
+    """A process's proportional share of the memory that cannot be dropped and read again."""
     text = read_text(f"/proc/{pid}/smaps_rollup")
     if not text:  # a process can close that file to us, but not this one
         return sum(1024 * int(size) for size in re.findall(r"RssAnon:\s+(\d+)", read_text(f"/proc/{pid}/status")))

@@ -53,7 +53,7 @@ class Ran(NamedTuple):
 
 
 class Parent:
-    """Makes this process the one that orphans fall to, so that not even `setsid` gets away."""
+    """Runs commands, with this process as the subreaper of their orphans, so that not even `setsid` escapes."""
 
     def __init__(self) -> None:
         if ctypes.CDLL(None, use_errno=True).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0):
@@ -75,7 +75,7 @@ class Parent:
         starting: Callable[[], ContextManager[None]] = contextlib.nullcontext,
         leftovers: Leftovers | None = None,
     ) -> Ran:
-        """With `merged`, both streams go there as they come, in the order in which they were written."""
+        """Run a command to its end. With `merged`, both streams go there as they come, in the order of writing."""
         meter, began = Meter(command.wrappers, shares_core=core is not None), time.perf_counter()
         try:
             with _pinning(core), starting():
@@ -109,7 +109,7 @@ class Parent:
         return Ran(exit_code, seconds, out.content(), err.content(), meter.total())
 
     def wait_for(self, descriptor: int) -> bool:
-        """Until it can be read, or a signal comes."""
+        """Wait until the descriptor can be read or a signal comes, and say whether it can be read."""
         ready = select.select([self._wakeup, descriptor], [], [])[0]
         if self._wakeup in ready:
             os.read(self._wakeup, 2**16)
@@ -130,7 +130,7 @@ class Parent:
 
 @contextlib.contextmanager
 def _pinning(core: int | None) -> Iterator[None]:
-    """What is started meanwhile runs only on this core. Afterwards we keep off it, if there is another."""
+    """Pin what is started in the block to this core. Afterwards this process keeps off it, if there is another."""
     if core is None:
         yield
         return
@@ -143,7 +143,7 @@ def _pinning(core: int | None) -> Iterator[None]:
 
 
 def _has_ended(child: subprocess.Popen[bytes], meter: Meter) -> bool:
-    """Like `poll`, which would throw away the kernel's account of the process."""
+    """Like `Popen.poll`, but keeps the process's resource usage, which that would discard."""
     if os.waitid(os.P_PID, child.pid, _PEEK):
         status = meter.reap(child.pid, spawned=True)
         child.returncode = -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
@@ -168,7 +168,7 @@ def spawn(command: Command, *, stderr: int) -> subprocess.Popen[bytes]:
 
 
 def warn_descendants() -> None:
-    """SIGTERM to all but the sandbox itself, whose end would kill what it holds at once."""
+    """Send SIGTERM to every descendant but bwrap, whose end would kill the whole sandbox at once."""
     parents = dict(_processes())
     family = {os.getpid()}
     while younger := {pid for pid, parent in parents.items() if parent in family} - family:
@@ -180,7 +180,7 @@ def warn_descendants() -> None:
 
 
 def end_descendants(meter: Meter | None = None) -> None:
-    """Each killed child hands its own children to us, so this goes on until there are none."""
+    """Kill and reap all descendants. A killed child's children become ours, so this repeats until none is left."""
     with contextlib.suppress(ChildProcessError):
         while True:
             ended = os.waitid(os.P_ALL, 0, _PEEK)
@@ -201,7 +201,7 @@ def _children() -> list[int]:
 
 
 def _processes() -> Iterator[tuple[int, int]]:
-    """Each with its parent."""
+    """The id of every process, with its parent's."""
     for name in filter(str.isdigit, os.listdir("/proc")):
         with contextlib.suppress(OSError, IndexError), open(f"/proc/{name}/stat", "rb") as file:
             yield int(name), int(file.read().rpartition(b")")[2].split()[1])

@@ -30,7 +30,7 @@ PAGE_BYTES, TICKS_A_SECOND = os.sysconf("SC_PAGE_SIZE"), os.sysconf("SC_CLK_TCK"
 
 
 class Meter:
-    """Covers every descendant of this process. The first `wrappers` generations are the sandbox's own."""
+    """Measures every descendant of this process, except the first `wrappers` generations: the sandbox's own."""
 
     def __init__(self, wrappers: int = 0, *, shares_core: bool = False, devices: Sequence[str] = ACCELERATORS) -> None:
         self._wrappers, self._shortest_pause = wrappers, SHARED_CORE_PAUSE if shares_core else MIN_PAUSE
@@ -97,7 +97,7 @@ class Meter:
         )
 
     def _count_overlap(self, running: dict[str, int]) -> None:
-        """By the CPU time of all but the busiest thread. One that only hands over to another also wants a core."""
+        """Count as parallel the CPU time of all but the busiest thread. States alone would count handovers too."""
         throughout = running.keys() & self._running.keys()
         if len(throughout) > 1:
             for thread in throughout:
@@ -135,7 +135,7 @@ def _oom_kills() -> int:
 
 
 def _cpu_seconds(pid: int) -> float:
-    """Of all its threads, without its children. It can be read until the process is waited for."""
+    """The CPU time of a process's threads, without its children. It can be read until the process is reaped."""
     return time.clock_gettime(~pid << 3 | 2)  # the id that clock_getcpuclockid gives
 
 
@@ -148,7 +148,7 @@ def _read(path: str) -> bytes:
 
 
 def names_of_living(wrappers: int) -> list[str]:
-    """Of our descendants, but for the sandbox's own."""
+    """The names of our living descendants, except the sandbox's own."""
     names = []
     for pid, generation, _ in descendants():
         with contextlib.suppress(OSError):

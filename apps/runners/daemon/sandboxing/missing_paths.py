@@ -1,4 +1,4 @@
-"""Explain a failure whose last words name a path that its sandbox does not show, or shows read-only."""
+"""Explain a failure whose log ends by naming a path that the sandbox does not show, or shows read-only."""
 
 from __future__ import annotations
 

@@ -20,7 +20,7 @@ class Mount(NamedTuple):
 
 
 class Layout:
-    """The innermost rule for a path is the one that holds."""
+    """The mounts of one sandbox. Where rules for nested paths differ, the innermost one holds."""
 
     def __init__(self, sandbox: Sandbox, data_dir: str, writes: Sequence[str]) -> None:
         protected = set(_not_behind_links(sandbox.get("protected", [])))
@@ -60,7 +60,7 @@ class Layout:
 
 
 def _not_behind_links(paths: Iterable[str]) -> list[str]:
-    """A path that has come to lie behind a link since it was approved could lead anywhere."""
+    """Drop the paths that have come to lie behind a link since they were approved: they could lead anywhere."""
     return [path for path in paths if os.path.realpath(os.path.dirname(path)) == os.path.dirname(path)]
 
 
@@ -74,7 +74,7 @@ def key_stores() -> dict[str, Callable[[str], bool]]:
 
 
 def _hide_keys(rules: dict[str, str]) -> None:
-    """Of a key store within a given folder only the data is shown, so a key that is saved later is not."""
+    """Show only the data of a key store within a given folder, so that a key which is saved later is hidden too."""
     for folder, is_data in key_stores().items():
         kind = next((rules[path] for path in lineage(folder) if path in rules), GAP)
         if kind in (READABLE, WRITABLE):

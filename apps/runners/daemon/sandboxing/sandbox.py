@@ -53,7 +53,7 @@ class Sandboxed:
     def around(
         self, command: Command, *, tmp: str, reads: Sequence[str] = (), staged: Sequence[str] = (), status: bool = False
     ) -> Iterator[Command]:
-        """`reads` and the writable `staged` are folders of the Runner's own making."""
+        """Wrap a command in bwrap. `reads` and the writable `staged` are folders that the Runner itself made."""
         with contextlib.ExitStack() as held:
             options = ["--bind", tmp, "/tmp", *self._mounts]
             options += [word for path in reads for word in ("--ro-bind", path, path)]
@@ -97,7 +97,7 @@ class Sandboxed:
 
 
 def read_only(command: Command, data_dir: str, scratch: str) -> Command:
-    """For a person's own command: it sees what they see, but no other process, and can write only its scratch."""
+    """Wrap a person's own command: it sees their files, but no other process, and can write only its scratch."""
     mounts = ["--ro-bind", "/", "/", *_devices(), "--bind", scratch, scratch, "--chdir", command.cwd]
     return command._replace(argv=[_program(data_dir), *_ISOLATION, *mounts, "--", *command.argv], wrappers=WRAPPERS)
 
@@ -108,7 +108,7 @@ def _devices() -> list[str]:
 
 
 def _candidates(data_dir: str) -> list[str]:
-    """The system's, and the one that we install where that is missing."""
+    """The paths of bwrap: the system's, and the one that we install where that is missing."""
     return [path for path in map(shutil.which, ("bwrap", f"{bubblewrap_prefix(data_dir)}/bin/bwrap")) if path]
 
 
@@ -121,7 +121,7 @@ def _program(data_dir: str) -> str:
 
 @functools.lru_cache(maxsize=8)
 def _trial(program: str, period: float) -> str:
-    """A failure is remembered only for the `period`, so that a mend needs no restart."""
+    """Try to launch bwrap, and say why it failed. The result is cached for one `period`, so a fix needs no restart."""
     try:
         with safe_paths.folder("/") as root:
             mounts = ["--ro-bind-fd", str(root), "/", *_devices()]

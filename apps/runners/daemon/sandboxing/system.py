@@ -31,7 +31,7 @@ def shown() -> list[str]:
 
 
 def gaps() -> list[str]:
-    """Of its configuration, a sandbox has only what every account may read."""
+    """The system paths to hide: applications' sources, and the configuration that not every account may read."""
     ours = {os.getegid(), *os.getgroups()}
     return [*filter(entries, SOURCES), *(path for folder in CONFIGURATION for path in _privileged(folder, ours))]
 
@@ -47,7 +47,7 @@ def _library_folders() -> Iterator[str]:
 
 
 def _privileged(folder: str, groups: set[int]) -> Iterator[str]:
-    """What this account can read there, and others cannot."""
+    """The paths below a folder that this account can read, and others cannot."""
     for entry in entries(folder):
         if entry.is_symlink():
             continue

@@ -37,7 +37,7 @@ _MAPPED = re.compile(r"^MAPPING\b.*", re.MULTILINE)  # in the finder that setupt
 
 
 def on_path(path: str) -> list[str]:
-    """For the programs in the folders of a PATH that the account itself has set."""
+    """The paths to show for the programs on a PATH that the account itself has set."""
     home, found = account_home(), set()
     for folder in {*filter(os.path.isabs, path.split(":"))}:
         *links, real = route(folder)
@@ -53,7 +53,7 @@ def of_program(program: str) -> list[str]:
 
 
 def of_folder(folder: str) -> list[str]:
-    """For an environment, or its folder of programs."""
+    """The paths to show for an environment, or for its folder of programs."""
     *links, real = route(folder)
     programs = real if os.path.basename(real) in BINS else f"{real}/bin"
     return _minimal([*links, *_installation_of(programs), *_linked_from(programs)]) if os.path.isdir(programs) else []
@@ -73,7 +73,7 @@ def editable_packages(shown: Iterable[str]) -> list[str]:
 
 
 def variables() -> dict[str, str]:
-    """A command has a HOME of its own, where rustup would look for its toolchains in vain."""
+    """The variables that toolchains need. A command has its own HOME, where rustup would not find its toolchains."""
     rustup = os.environ.get("RUSTUP_HOME") or f"{account_home()}/.rustup"
     return {"RUSTUP_HOME": rustup} if os.path.isdir(rustup) else {}
 
@@ -97,7 +97,7 @@ def _of_program(program: str) -> set[str]:
 
 
 def _installation_of(folder: str) -> set[str]:
-    """For a folder of programs: the other parts of its installation."""
+    """The parts of the installation to which a folder of programs belongs."""
     prefix, name = os.path.split(folder)
     if name not in BINS or lies_in(prefix, system.FOLDERS):
         return set()
@@ -117,12 +117,12 @@ def _installation_of(folder: str) -> set[str]:
 
 
 def _is_version_manager(prefix: str) -> bool:
-    """Such as pyenv or asdf, whose folder holds only its own code and the versions."""
+    """Whether the folder is that of a tool such as pyenv or asdf, which holds only its own code and the versions."""
     return os.path.isdir(f"{prefix}/shims") and any(glob.glob(f"{glob.escape(prefix)}/{name}") for name in VERSIONS)
 
 
 def _linked_from(folder: str) -> Iterator[str]:
-    """As pipx, uv and npm link their programs into a folder on the PATH."""
+    """The installations of programs that are linked into a folder, as pipx, uv and npm do."""
     for entry in entries(folder):
         with contextlib.suppress(OSError):
             target = os.path.normpath(os.path.join(folder, os.readlink(entry.path))) if entry.is_symlink() else ""
@@ -135,7 +135,7 @@ def _minimal(found: Iterable[str]) -> list[str]:
 
 
 def _has_content(path: str) -> bool:
-    """Each part is a mount, which every step pays for."""
+    """Whether a part is worth showing. Each one is a mount, which slows the start of every step."""
     return os.path.isfile(path) or any(not entry.is_dir() or _has_content(entry.path) for entry in entries(path)[:20])
 
 
