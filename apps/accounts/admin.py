@@ -36,22 +36,12 @@ class AuditedUserAdmin(DeletingAdmin, UserAdmin):  # type: ignore[type-arg]
 
 @admin.register(Token)
 class TokenAdmin(ReadOnlyAdmin):
-    fields = [
-        "id",
-        "user",
-        "name",
-        "purpose",
-        "project",
-        "experiment_mcp",
-        "created_at",
-        "last_used_at",
-        "expires_at",
-        "revoked_at",
-    ]
-    list_display = [name for name in fields if name != "experiment_mcp"]
+    _times = ("created_at", "last_used_at", "expires_at", "revoked_at")
+    list_display = ["id", "user", "name", "purpose", "project", *_times]
     list_select_related = ["user", "project"]
     list_filter = ["purpose", ("revoked_at", admin.EmptyFieldListFilter), "created_at"]
     search_fields = ["id", "name", "user__username", "project__id", "project__name"]
+    fields = ["id", "user", "name", "purpose", "project", "experiment_mcp", *_times]
     actions = ["revoke"]
 
     def has_delete_permission(self, request: HttpRequest, obj: Token | None = None) -> bool:

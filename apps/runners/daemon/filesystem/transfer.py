@@ -44,9 +44,8 @@ def walk(root: str, path: str, leave_out: Callable[[str], bool] = lambda _: Fals
                 raise
             continue
         if stat.S_ISDIR(status.st_mode):
-            pending += [
-                os.path.normpath(f"{name}/{inner}") for inner in os.listdir(full) if not inner.startswith(DRAFT)
-            ]
+            children = [child for child in os.listdir(full) if not child.startswith(DRAFT)]
+            pending += [os.path.normpath(f"{name}/{child}") for child in children]
         elif stat.S_ISREG(status.st_mode) and _is_utf8(name):
             sizes[name] = status.st_size
         else:
@@ -115,9 +114,8 @@ def receive(root: str, files: Files, parcel: Parcel, keep: Iterable[str] = ()) -
                         seen.update(chunk)
                         file.write(chunk)
                     os.fchmod(file.fileno(), mode & 0o777 | 0o400)
-                if seen.hexdigest() == sha256 and not (
-                    name in kept and compare(root, {name: files[name]})["different"]
-                ):
+                is_intact = seen.hexdigest() == sha256
+                if is_intact and not (name in kept and compare(root, {name: files[name]})["different"]):
                     os.replace(draft, base, src_dir_fd=parent, dst_dir_fd=parent)
                 else:
                     rejected.append(name)
