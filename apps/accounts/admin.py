@@ -15,7 +15,7 @@ from apps.web.admin import DeletingAdmin, ReadOnlyAdmin
 
 @admin.register(User)
 class AuditedUserAdmin(DeletingAdmin, UserAdmin):  # type: ignore[type-arg]
-    """Each change leaves an event."""
+    """The user admin, which records an event for each change."""
 
     def log_addition(self, request: HttpRequest, obj: User, message: Any) -> LogEntry:
         obj.record("user.created", caller_of(request), staff=obj.is_staff, superuser=obj.is_superuser)
@@ -36,36 +36,16 @@ class AuditedUserAdmin(DeletingAdmin, UserAdmin):  # type: ignore[type-arg]
 
 @admin.register(Token)
 class TokenAdmin(ReadOnlyAdmin):
-    list_display = [
-        "id",
-        "user",
-        "name",
-        "purpose",
-        "project",
-        "created_at",
-        "last_used_at",
-        "expires_at",
-        "revoked_at",
-    ]
+    _times = ("created_at", "last_used_at", "expires_at", "revoked_at")
+    list_display = ["id", "user", "name", "purpose", "project", *_times]
     list_select_related = ["user", "project"]
     list_filter = ["purpose", ("revoked_at", admin.EmptyFieldListFilter), "created_at"]
     search_fields = ["id", "name", "user__username", "project__id", "project__name"]
-    fields = [
-        "id",
-        "user",
-        "name",
-        "purpose",
-        "project",
-        "experiment_mcp",
-        "created_at",
-        "last_used_at",
-        "expires_at",
-        "revoked_at",
-    ]
+    fields = ["id", "user", "name", "purpose", "project", "experiment_mcp", *_times]
     actions = ["revoke"]
 
     def has_delete_permission(self, request: HttpRequest, obj: Token | None = None) -> bool:
-        """Or no user who ever had a token could be deleted."""
+        """Allowed, since deleting a user also deletes their tokens."""
         return request.user.has_perm("accounts.delete_token")
 
     @admin.action(description="Revoke the selected tokens", permissions=["act"])
@@ -82,5 +62,5 @@ class SignInTryAdmin(ReadOnlyAdmin):
     search_fields = ["address"]
 
     def has_delete_permission(self, request: HttpRequest, obj: SignInTry | None = None) -> bool:
-        """Deleting them lifts the limit."""
+        """Allowed, since deleting the failed tries lifts the rate limit."""
         return request.user.has_perm("accounts.delete_signintry")

@@ -116,10 +116,10 @@ class RunnerRecord(Document):
         if not access.may_use(caller, host):
             return cls(**known, may_use=False)
         same = ("problem", "version", "clock_offset_ms", "provisioner_problem", "probed_at")
-        way_in = ("username", "proxy_jump", "python", "data_dir")
+        connection = ("username", "proxy_jump", "python", "data_dir")
         return cls(
             **known,
-            **{name: getattr(host, name) for name in (*same, *way_in)},
+            **{name: getattr(host, name) for name in (*same, *connection)},
             machine=host.facts and MachineRecord.of(host.facts),
             sharing=SharingRecord.of(sharing or Sharing.of(host.id)),
             warnings=_warnings(host),
@@ -136,8 +136,7 @@ class Runners(Document):
 
     @classmethod
     def of(cls, caller: Caller) -> Self:
-        describe = describing(caller)
-        return cls(runners=[RunnerRecord.local(), *map(describe, access.hosts())])
+        return cls(runners=[RunnerRecord.local(), *map(describing(caller), access.hosts())])
 
 
 class PackageRecord(Document):
@@ -202,7 +201,7 @@ class EnvironmentRecord(Document):
 
 
 def describing(caller: Caller) -> Callable[[Host], RunnerRecord]:
-    """For a list of machines, with no query for each."""
+    """A function that describes each machine of a list, with no query for each."""
     shared = Sharing.objects.in_bulk()
     return lambda host: RunnerRecord.of(caller, host, shared.get(host.id, Sharing()))
 
@@ -219,7 +218,6 @@ def _warnings(host: Host) -> list[str]:
 
 def _credentials(host: Host) -> list[str]:
     with contextlib.suppress(Unavailable):
-        return sorted(
-            name for name in vault.unseal(host.sealed_secrets) if (name == "token") != (host.kind == Host.Kind.SSH)
-        )
+        names = set(vault.unseal(host.sealed_secrets))
+        return sorted(names - {"token"} if host.kind == Host.Kind.SSH else names & {"token"})
     return []

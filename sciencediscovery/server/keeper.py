@@ -39,16 +39,16 @@ class Child:
         )
         self.started_at, self.restart_at = time.monotonic(), None
 
-    def keep(self) -> bool:
-        """Start it again if it has died: at once, and more slowly when it keeps dying. Says whether it did."""
+    def restart_if_dead(self) -> bool:
+        """Restart a dead process: at once, or with a back-off if it keeps dying. Returns whether it was restarted."""
         now = time.monotonic()
         if self.restart_at is None and self.process.poll() is not None:
             self.signal(signal.SIGKILL)  # whatever it left in its group
             self.pause = min(2 * self.pause + 1, MAX_PAUSE_SECONDS) if now - self.started_at < 3 else 0
             self.restart_at = now + self.pause
-            news = f"{self.name} ended with status {self.process.returncode}, and is started again."
+            message = f"{self.name} ended with status {self.process.returncode}, and is started again."
             with contextlib.suppress(OSError):  # the log may be on a full disk
-                print(news, file=sys.stderr)
+                print(message, file=sys.stderr)
         if self.restart_at is None or now < self.restart_at:
             return False
         self.start()
@@ -73,6 +73,6 @@ def stop(children: Iterable[Child]) -> None:
 
 
 def _end_with_parent() -> None:
-    """Even SIGKILL then leaves no server process behind."""
+    """Have the kernel kill this child when its parent dies, so even SIGKILL leaves no server process behind."""
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)

@@ -7,7 +7,6 @@ import os
 import shutil
 import stat
 import tarfile
-import tempfile
 import zlib
 from collections.abc import Iterator
 from datetime import datetime
@@ -17,6 +16,7 @@ from typing import IO, TypeVar
 import pydantic
 
 from apps.errors import Invalid
+from apps.ledger.storage import atomic_write
 from apps.runners.daemon.filesystem import safe_paths
 from apps.schemas import Document, storable
 
@@ -45,20 +45,15 @@ class Manifest(Versioned):
 
 @contextlib.contextmanager
 def writing(target: Path, manifest: Manifest) -> Iterator["Writer"]:
-    """Only its owner can read the file, and it gets its name once it is whole."""
-    descriptor, draft = tempfile.mkstemp(dir=target.parent, prefix=".backup-")
-    try:
-        with os.fdopen(descriptor, "wb") as file:
-            with tarfile.open(fileobj=file, mode="w:gz", compresslevel=3) as tar:
-                member, content = tarfile.TarInfo(MANIFEST), manifest.model_dump_json(indent=2).encode()
-                member.size, member.mode = len(content), 0o600
-                tar.addfile(member, io.BytesIO(content))
-                yield Writer(tar)
-            file.flush()
-            os.fsync(descriptor)
-        Path(draft).rename(target)
-    finally:
-        Path(draft).unlink(missing_ok=True)
+    """Write a backup. Only its owner can read the file, and it gets its name once it is whole."""
+    with (
+        atomic_write(target, draft_prefix=".backup-") as file,
+        tarfile.open(fileobj=file, mode="w:gz", compresslevel=3) as tar,
+    ):
+        member, content = tarfile.TarInfo(MANIFEST), manifest.model_dump_json(indent=2).encode()
+        member.size, member.mode = len(content), 0o600
+        tar.addfile(member, io.BytesIO(content))
+        yield Writer(tar)
 
 
 class Writer:
@@ -68,22 +63,22 @@ class Writer:
         self.unreadable: list[str] = []
 
     def add(self, path: Path, name: str) -> None:
-        """A file, or a folder and all in it, which may change meanwhile. Only a link at `path` itself is followed."""
-        ahead = [(path.resolve(), name)]
-        while ahead:
-            path, name = ahead.pop()
+        """Add a file or a whole folder, which may change meanwhile. Only a link at `path` itself is followed."""
+        pending = [(path.resolve(), name)]
+        while pending:
+            path, name = pending.pop()
             if len(os.fsencode(name)) > MAX_NAME_BYTES:
                 self.unreadable.append(storable(name))
                 continue
             try:
-                ahead += [(path / inner, f"{name}/{inner}") for inner in self._add_one(path, name)]
+                pending += [(path / inner, f"{name}/{inner}") for inner in self._add_one(path, name)]
             except (FileNotFoundError, NotADirectoryError):
                 continue
             except PermissionError:
                 self.unreadable.append(storable(name))
 
     def _add_one(self, path: Path, name: str) -> list[str]:
-        """Gives a folder's names. Sockets and pipes are left out."""
+        """Add one entry, and return the names in it if it is a folder. Sockets and pipes are left out."""
         status, member = path.lstat(), tarfile.TarInfo(name)
         member.mode, member.mtime = status.st_mode & 0o777, int(status.st_mtime)
         if stat.S_ISREG(status.st_mode):
@@ -110,7 +105,7 @@ class Writer:
 
 
 class _Padded:
-    """A file's size is written before its bytes, so one that a job cuts short meanwhile must still fill it."""
+    """Pads a file with zeros. Its size is written first, so one that a job truncates meanwhile must still fill it."""
 
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file
@@ -129,7 +124,7 @@ def manifest_of(source: Path, kind: type[D]) -> D:
 
 
 def unpack(source: Path, root: Path) -> None:
-    """Not with tarfile's filters: they change the permissions that a campaign froze, and early 3.11 lacks them."""
+    """Extract a backup. tarfile's filters would change permissions that a campaign froze, and early 3.11 lacks them."""
     with _reading(source) as tar:
         folders = []
         for member in tar:

@@ -46,7 +46,8 @@ def reopen(manifest: Manifest) -> Report:
     missing, later = list[str](), list[str]()
     for campaign in Campaign.objects.all():
         if not folder.is_present(campaign):
-            missing += [campaign.directory] * (not campaign.needs_no_folder)
+            if not campaign.needs_no_folder:
+                missing.append(campaign.directory)
         elif campaign.path.is_relative_to(settings.HOME):
             for path in _later_attempts(campaign):
                 remove(str(path))
@@ -66,7 +67,7 @@ def reopen(manifest: Manifest) -> Report:
 
 @transaction.atomic
 def _move_paths(old_home: str) -> None:
-    """Otherwise this lab would write into the old one's folders. Other JSON is history, and stays."""
+    """Rewrite stored paths to the new home, or this lab would write into the old one. Other JSON is history."""
     old, new = (json.dumps(f"{home}/")[1:-1] for home in (old_home, settings.HOME))
     # These say where future work finds its files. The plan that was frozen under a hash stays in the evidence store.
     for rows, column in ((Campaign.objects, "plan_json"), (Scope.objects, "surroundings")):
@@ -82,11 +83,11 @@ def _move_paths(old_home: str) -> None:
 
 
 def _later_attempts(campaign: Campaign) -> list[Path]:
-    """Those that settled after the database was copied. They would stand where this lab's own must go."""
+    """The folders of attempts that settled after the database was copied. They would block this lab's own."""
     known, later = set(campaign.attempts.exclude(verdict="").values_list("id", flat=True)), []
     for path in sorted(path for pattern in ATTEMPTS for path in campaign.path.glob(pattern)):
-        with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
-            with safe_paths.file(f"{path}/observation.json") as file:
-                attempt_id = json.load(file)["attempt_id"]
-            later += [path] * (attempt_id not in known)
+        observation = f"{path}/observation.json"
+        with contextlib.suppress(OSError, ValueError, LookupError, TypeError), safe_paths.file(observation) as file:
+            if json.load(file)["attempt_id"] not in known:
+                later.append(path)
     return later

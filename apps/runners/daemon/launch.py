@@ -15,7 +15,7 @@ from .filesystem.files import read_json, write_json
 
 
 def main(data_dir: str, blob_dir: str) -> None:
-    """For each line, it answers with an errno, or 0 once the Execution is claimed, by this call or an earlier one."""
+    """Start an Execution for each input line. Answers with an errno, or 0 once it is claimed, now or earlier."""
     for line in sys.stdin:
         child = os.fork()
         if not child:
@@ -33,9 +33,9 @@ def _in_child(data_dir: str, blob_dir: str, folder: str, inherited: dict[str, st
         if _claim_and_detach(folder):
             order = read_json(f"{folder}/block.json")
             run = BlockRun(order, data_dir, blob_dir, folder) if "steps" in order else JobRun(order, data_dir, folder)
-            ending = run.to_its_end()
+            ending = run.execute()
             disk_reserve.release(folder)
-            disk_reserve.insist(folder, lambda: write_json(f"{folder}/exit.json", ending))
+            disk_reserve.retry_if_full(folder, lambda: write_json(f"{folder}/exit.json", ending))
     except BaseException as error:
         sys.excepthook(type(error), error, error.__traceback__)
         return getattr(error, "errno", None) or errno.EIO
@@ -43,7 +43,7 @@ def _in_child(data_dir: str, blob_dir: str, folder: str, inherited: dict[str, st
 
 
 def _claim_and_detach(folder: str) -> bool:
-    """Whether this is the process that does the work."""
+    """Claim the Execution by creating a file, and fork. True only in the one process that is to do the work."""
     alive = os.open(f"{folder}/alive", os.O_RDWR | os.O_CREAT)
     fcntl.flock(alive, fcntl.LOCK_SH)
     try:
@@ -53,6 +53,6 @@ def _claim_and_detach(folder: str) -> bool:
     os.fsync(claim)
     if os.fork():
         return False
-    disk_reserve.insist(folder, lambda: os.write(claim, b"%d\n" % os.getpid()))
+    disk_reserve.retry_if_full(folder, lambda: os.write(claim, b"%d\n" % os.getpid()))
     os.dup2(os.open(f"{folder}/runner.log", os.O_WRONLY | os.O_CREAT), 2)
     return True

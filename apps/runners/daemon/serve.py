@@ -31,7 +31,7 @@ MAX_ARGUMENT_BYTES = 2**27
 HEARTBEAT_SECONDS = 3
 IDLE_SECONDS = 600
 # After this the heartbeat stops, so that a disk that hangs cannot hold a caller for ever.
-PATIENCE_SECONDS, PATIENCE_SECONDS_WITH_FILES = 20, 6 * 3600
+MAX_CALL_SECONDS, MAX_CALL_SECONDS_WITH_FILES = 20, 6 * 3600
 ON_MANY_FILES = {
     "clear",
     "compare",
@@ -52,11 +52,9 @@ CALLS = frozenset(name for name in vars(Runner) if not name.startswith("_"))
 
 class Service:
     def __init__(self, data_dir: str, key: str, version: str, blob_dir: str = "") -> None:
-        self.runner, self.guard, self.version = (
-            Runner(data_dir, blob_dir or f"{data_dir}/blobs", long_lived=True),
-            Guard(key),
-            version,
-        )
+        self.runner = Runner(data_dir, blob_dir or f"{data_dir}/blobs", long_lived=True)
+        self.guard = Guard(key)
+        self.version = version
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -98,7 +96,7 @@ class Handler(BaseHTTPRequestHandler):
         self.send_header("Transfer-Encoding", "chunked")
         self.end_headers()
         value = None
-        with self._heartbeat(PATIENCE_SECONDS_WITH_FILES if name in ON_MANY_FILES else PATIENCE_SECONDS):
+        with self._heartbeat(MAX_CALL_SECONDS_WITH_FILES if name in ON_MANY_FILES else MAX_CALL_SECONDS):
             try:
                 value = getattr(self.service.runner, name)(*json.loads(body), *([given] if given else []))
                 reply = {"parcel": value.size} if isinstance(value, Parcel) else {"value": value}
@@ -115,7 +113,7 @@ class Handler(BaseHTTPRequestHandler):
 
     @contextlib.contextmanager
     def _heartbeat(self, seconds: float) -> Iterator[None]:
-        """Spaces before the reply tell a long call from a dead link."""
+        """Send spaces before the reply, so that the caller can tell a long call from a dead link."""
         done, deadline = threading.Event(), time.monotonic() + seconds
 
         def beat() -> None:
@@ -174,7 +172,7 @@ def listen(host: str, port: int, served: Service) -> ThreadingHTTPServer:
         request_queue_size = 128
 
         def handle_error(self, request: Any, client_address: Any) -> None:
-            """A caller that went away. What goes wrong in a call is in its reply."""
+            """Ignore a caller that went away. A call's own errors are in its reply."""
 
     return Server((host, port), OnPort)
 
@@ -196,7 +194,7 @@ def on_port(host: str, port: int, data_dir: str, version: str) -> None:
 
 
 def default_data_dir() -> str:
-    """Two machines may share one home."""
+    """Named after the host, since two machines may share one home."""
     return f"~/{DATA_DIRS}/{socket.gethostname()}"
 
 

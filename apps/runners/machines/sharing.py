@@ -14,12 +14,12 @@ from apps.runners.daemon.sandboxing import system
 from apps.runners.models import LAB, Sharing
 from apps.runners.running import isolation, placement
 
-KEEPING = "say what a machine shares"
+ACTION = "say what a machine shares"
 
 
 def change(caller: Caller, runner: str, changes: SharingChanges) -> Sharing:
-    """What is left out stays as it is. Work that is running keeps what it has."""
-    access.require_keeper(caller, KEEPING)
+    """Change what a machine shares. What is left out stays as it is, and running work keeps what it has."""
+    access.require_keeper(caller, ACTION)
     before = Sharing.of(runner).read_only_folders
     wanted = list(before) if changes.read_only_folders is None else changes.read_only_folders
     if changes.remove_folder:
@@ -33,10 +33,8 @@ def change(caller: Caller, runner: str, changes: SharingChanges) -> Sharing:
         (named, before[named]) if named in before else _located(runner, named)
         for named in filter(None, [*wanted, changes.add_folder])
     ]
-    values = {
-        "read_only_folders": dict(sorted(found)),
-        **changes.model_dump(include={"allow_unsandboxed"}, exclude_none=True),
-    }
+    values = changes.model_dump(include={"allow_unsandboxed"}, exclude_none=True)
+    values["read_only_folders"] = dict(sorted(found))
     with transaction.atomic():
         events.append(LAB, runner, "runner.sharing_changed", caller, **changes.model_dump(exclude_none=True))
         return Sharing.objects.update_or_create(runner=runner, defaults=values)[0]

@@ -24,7 +24,7 @@ PACKET_BYTES = 2**15 - 64
 
 
 class Channel(io.RawIOBase):
-    """As much of a socket as http.client uses."""
+    """An SSH channel, with as much of a socket's interface as http.client uses."""
 
     def __init__(self, channel: paramiko.Channel) -> None:
         self._channel = channel
@@ -61,10 +61,10 @@ def start(host: Host, secrets: Mapping[str, str], held: contextlib.ExitStack, no
             stream = Channel(channel)
             stream.sendall(_script(host, files).encode())
             lines = stream.makefile("rb")
-            lacking = _hear(lines, channel)["lacking"]
+            lacking = _read_message(lines, channel)["lacking"]
             for name in lacking:
                 stream.sendall(files[name])
-            _hear(lines, channel)
+            _read_message(lines, channel)
     except ssh.ERRORS as error:
         raise LinkFailed(f"The connection failed while the Runner was starting: {cause(error)}.") from error
     sent = f"Sent the Runner program, {len(files['pyz']):,} bytes."
@@ -73,14 +73,16 @@ def start(host: Host, secrets: Mapping[str, str], held: contextlib.ExitStack, no
 
 
 def _script(host: Host, files: Mapping[str, bytes]) -> str:
-    """One compound command, so that the shell has read all of it before the program reads what follows."""
+    """The shell script. It is one compound command, so the shell reads all of it before the program reads input."""
     order = {
         "data_dir": host.data_dir,
         "version": __version__,
         "files": {name: [hashlib.sha256(content).hexdigest(), len(content)] for name, content in files.items()},
     }
-    named = host.python.startswith("~/") and f'"$HOME"{shlex.quote(host.python[1:])}'
-    pythons = named or shlex.join([host.python] if host.python else PYTHONS)
+    if host.python.startswith("~/"):
+        pythons = f'"$HOME"{shlex.quote(host.python[1:])}'
+    else:
+        pythons = shlex.join([host.python] if host.python else PYTHONS)
     lack = f"{host.python} is not Python 3.8 or newer" if host.python else "it has no Python 3.8 or newer on its PATH"
     run = shlex.join(["-I", "-S", "-X", "utf8", "-c", (program.SOURCE / "boot.py").read_text(), json.dumps(order)])
     return f"""{{
@@ -93,14 +95,14 @@ exit
 """
 
 
-def _hear(lines: io.BufferedReader, channel: paramiko.Channel) -> dict[str, Any]:
+def _read_message(lines: io.BufferedReader, channel: paramiko.Channel) -> dict[str, Any]:
     noise = b""
     while len(noise) < MAX_NOISE_BYTES and (line := lines.readline(MAX_NOISE_BYTES)):
         if line.startswith(boot.MARK.encode()):
-            said: dict[str, Any] = json.loads(line[len(boot.MARK) :])
-            if "error" in said:
-                raise LinkFailed(f"The Runner cannot start there: {said['error']}.", Host.State.UNUSABLE)
-            return said
+            message: dict[str, Any] = json.loads(line[len(boot.MARK) :])
+            if "error" in message:
+                raise LinkFailed(f"The Runner cannot start there: {message['error']}.", Host.State.UNUSABLE)
+            return message
         noise += line
     if not channel.get_transport().is_active():
         raise EOFError

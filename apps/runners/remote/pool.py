@@ -18,12 +18,12 @@ MAX_IDLE = 4  # for each machine
 _idle: dict[str, list[Connection]] = collections.defaultdict(list)
 _lock = threading.Lock()
 # sshd drops sign-ins when too many come at once.
-_doors: dict[str, threading.Semaphore] = collections.defaultdict(lambda: threading.Semaphore(3))
+_sign_in_slots: dict[str, threading.Semaphore] = collections.defaultdict(lambda: threading.Semaphore(3))
 
 
 def call(host: Host, name: str, arguments: Sequence[Any]) -> tuple[Any, float]:
-    """The value, and the Runner's clock offset."""
-    if any(isinstance(argument, Parcel) for argument in arguments):  # which can be sent only once
+    """Make a call on a pooled connection. Returns its value, and the Runner's clock offset."""
+    if any(isinstance(argument, Parcel) for argument in arguments):  # it can be sent only once, so there is no retry
         return _use(host, greeted(host), name, arguments)
     if connection := _take(host):
         try:
@@ -34,7 +34,7 @@ def call(host: Host, name: str, arguments: Sequence[Any]) -> tuple[Any, float]:
 
 
 def greeted(host: Host) -> Connection:
-    """One that has just answered. Hand it back with `keep`."""
+    """A connection that has just been shown to work. Hand it back with `keep`."""
     if connection := _take(host):
         try:
             connection.greet()
@@ -52,7 +52,7 @@ def keep(host: Host, connection: Connection) -> None:
 
 
 def drop(host_id: str) -> None:
-    """A connection closes when nothing refers to it."""
+    """Close a machine's idle connections, which happens once nothing refers to them."""
     with _lock:
         _idle.pop(host_id, None)
 
@@ -66,7 +66,7 @@ def _take(host: Host) -> Connection | None:
 
 
 def _open(host: Host) -> Connection:
-    with _doors[host.id]:
+    with _sign_in_slots[host.id]:
         return _take(host) or Connection(host)
 
 
@@ -82,12 +82,12 @@ def _use(host: Host, connection: Connection, name: str, arguments: Sequence[Any]
     return Parcel(value.size, until_read(value.chunks)) if isinstance(value, Parcel) else value, connection.clock_offset
 
 
-def _forget() -> None:
-    """After a fork they are the parent's, and closing them would end its conversations."""
+def _detach_after_fork() -> None:
+    """Forget the parent's connections without closing them, which would break the parent's calls."""
     for connections in _idle.values():
         for connection in connections:
             connection.close.detach()
     _idle.clear()
 
 
-os.register_at_fork(after_in_child=_forget)
+os.register_at_fork(after_in_child=_detach_after_fork)

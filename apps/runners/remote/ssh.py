@@ -31,10 +31,10 @@ def sign_in(
     transport = None
     for hop in [*way, target]:
         try:
-            transport = paramiko.Transport(_reach(hop, transport), default_window_size=WINDOW_BYTES)
+            transport = paramiko.Transport(_open_socket(hop, transport), default_window_size=WINDOW_BYTES)
             held.callback(transport.close)
             with deadline(transport, SIGN_IN_SECONDS):
-                _recognise(transport, hop, host.trusted_keys.get(hop.place))
+                _verify_host_key(transport, hop, host.trusted_keys.get(hop.place))
                 if hop is target:
                     _authenticate(transport, hop, secrets.get("private_key"), secrets.get("password"))
                 else:  # a key can be shown to any machine, but a password only to its own
@@ -50,7 +50,7 @@ def sign_in(
 
 @contextlib.contextmanager
 def deadline(transport: paramiko.Transport, seconds: float) -> Iterator[None]:
-    """Some of paramiko's waits have no time limit, but all end when the connection is closed."""
+    """Close the transport if the block takes too long. Some of paramiko's waits have no time limit of their own."""
     timer = threading.Timer(seconds, transport.close)
     timer.daemon = True
     timer.start()
@@ -60,7 +60,7 @@ def deadline(transport: paramiko.Transport, seconds: float) -> Iterator[None]:
         timer.cancel()
 
 
-def _reach(hop: hops.Hop, through: paramiko.Transport | None) -> Any:
+def _open_socket(hop: hops.Hop, through: paramiko.Transport | None) -> Any:
     address = (hop.address, hop.port or 22)
     if through:
         try:
@@ -73,7 +73,7 @@ def _reach(hop: hops.Hop, through: paramiko.Transport | None) -> Any:
     return direct
 
 
-def _recognise(transport: paramiko.Transport, hop: hops.Hop, trusted: str | None) -> None:
+def _verify_host_key(transport: paramiko.Transport, hop: hops.Hop, trusted: str | None) -> None:
     options = transport.get_security_options()
     options.ciphers = sorted(options.ciphers, key=lambda name: "gcm" not in name)  # the fastest in paramiko
     # Ask for the type that we know first, or a server that has gained another would look like an impostor.
@@ -81,10 +81,10 @@ def _recognise(transport: paramiko.Transport, hop: hops.Hop, trusted: str | None
     options.key_types = sorted(options.key_types, key=lambda name: not name.startswith(known))
     transport.start_client(timeout=CONNECT_SECONDS)
     key = transport.get_remote_server_key()
-    spelt = f"{key.get_name()} {key.get_base64()}"
-    if spelt == trusted:
+    public_key = f"{key.get_name()} {key.get_base64()}"
+    if public_key == trusted:
         return
-    offered = {"place": hop.place, "type": key.get_name(), "fingerprint": key.fingerprint, "key": spelt}
+    offered = {"place": hop.place, "type": key.get_name(), "fingerprint": key.fingerprint, "key": public_key}
     if trusted:
         message = (
             f"The host key of {hop.place} has changed, to {key.fingerprint}. Someone may be intercepting the "
@@ -105,6 +105,6 @@ def _authenticate(transport: paramiko.Transport, hop: hops.Hop, key: str | None,
     if not transport.is_active():
         raise EOFError
     if not transport.is_authenticated():
-        tried = " and ".join(["the key"] * bool(key) + ["the password"] * bool(password))
+        tried = " and ".join(name for name, given in (("the key", key), ("the password", password)) if given)
         message = f"refused {tried} of {hop.username}" if tried else "needs a key or a password of its own"
         raise LinkFailed(f"{hop.place} {message}.", Host.State.REFUSED)

@@ -11,9 +11,10 @@ import json
 import os
 import signal
 import time
-from typing import Callable, Iterator
+from typing import Callable, Iterator, cast
 
 from ..filesystem import locks
+from ..filesystem.files import read_json
 from ..wire import stage_path
 from .scheduler import Grant, Queue, Ticket, schedule
 
@@ -33,7 +34,7 @@ def turn(data_dir: str, ticket: Ticket, cancelled: Callable[[], bool]) -> Iterat
     os.makedirs(f"{data_dir}/locks", exist_ok=True)
     try:
         grant = _wait_for_grant(data_dir, ticket, cancelled)
-        # The scheduler's word is enough, unless its file was lost. These locks keep two jobs off one GPU even then.
+        # The grant is enough, unless the queue's file was lost. These locks keep two jobs off one GPU even then.
         names = [*(f"GPU-{index}" for index in grant["gpus"]), *(f"CPU-{index}" for index in grant["cpus"]), "machine"]
         with contextlib.ExitStack() as held:
             for name in names:
@@ -43,9 +44,9 @@ def turn(data_dir: str, ticket: Ticket, cancelled: Callable[[], bool]) -> Iterat
                     _pause(cancelled)
             yield grant
     finally:
-        with contextlib.suppress(OSError), _changing(data_dir) as queue:
+        with contextlib.suppress(OSError), _locked_queue(data_dir) as queue:
             if any(one["id"] == ticket["id"] and one["alone"] and "grant" in one for one in queue["tickets"]):
-                # Or its attempt would have to wait for the machine to drain again before each block.
+                # Reserve the machine for the attempt's next block, which would otherwise wait for it to drain again.
                 queue["kept_for"], queue["kept_until"] = ticket["stage"], time.time() + BETWEEN_BLOCKS_SECONDS
             queue["tickets"] = [one for one in queue["tickets"] if one["id"] != ticket["id"]]
 
@@ -59,14 +60,14 @@ def _wait_for_grant(data_dir: str, ticket: Ticket, cancelled: Callable[[], bool]
     signal.pthread_sigmask(signal.SIG_BLOCK, [WAKE])
     try:
         while True:
-            with contextlib.suppress(_NoRoom):
-                with _changing(data_dir) as queue:
+            with contextlib.suppress(_WriteFailed):
+                with _locked_queue(data_dir) as queue:
                     stored = next((one for one in queue["tickets"] if one["id"] == ticket["id"]), None)
                     if stored is None:
                         queue["tickets"].append(stored := ticket.copy())
                 if "grant" in stored:
                     return stored["grant"]
-            # Of all who wait, the first to find the queue stale looks it over.
+            # The first waiter to find the queue stale runs the scheduler again.
             while not _pause(cancelled) and _age(data_dir) < RECHECK_SECONDS:
                 pass
     finally:
@@ -74,18 +75,18 @@ def _wait_for_grant(data_dir: str, ticket: Ticket, cancelled: Callable[[], bool]
 
 
 def _pause(cancelled: Callable[[], bool]) -> bool:
-    """Whether it was woken."""
+    """Sleep briefly, and say whether a WAKE signal ended the sleep."""
     if cancelled():
         raise Cancelled
     return signal.sigtimedwait([WAKE], CANCEL_CHECK_SECONDS) is not None
 
 
-class _NoRoom(OSError):
+class _WriteFailed(OSError):
     """The queue could not be written, so nothing in it has changed."""
 
 
 @contextlib.contextmanager
-def _changing(data_dir: str) -> Iterator[Queue]:
+def _locked_queue(data_dir: str) -> Iterator[Queue]:
     with open(f"{data_dir}/locks/queue", "a+") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         os.utime(lock.name)
@@ -107,19 +108,18 @@ def _changing(data_dir: str) -> Iterator[Queue]:
 
 
 def _read(data_dir: str) -> Queue:
-    with contextlib.suppress(FileNotFoundError, ValueError), open(f"{data_dir}/locks/queue.json") as file:
-        queue: Queue = json.load(file)
-        return queue
+    with contextlib.suppress(FileNotFoundError, ValueError):
+        return cast(Queue, read_json(f"{data_dir}/locks/queue.json"))
     return Queue(tickets=[], served={}, kept_for="", kept_until=0)
 
 
 def _write(data_dir: str, text: str) -> None:
-    """Not synced, since no ticket outlives a power cut."""
+    """Replace the queue's file, with no fsync, since no ticket outlives a power cut."""
     try:
         with open(f"{data_dir}/locks/queue.draft", "w") as file:
             file.write(text)
     except OSError as error:
-        raise _NoRoom(*error.args) from error
+        raise _WriteFailed(*error.args) from error
     os.replace(file.name, f"{data_dir}/locks/queue.json")
 
 

@@ -30,10 +30,10 @@ class Run:
         signal.signal(signal.SIGTERM, lambda *_: setattr(self, "_terminated", True))
 
     def work(self) -> str:
-        """Gives the reason for the ending."""
+        """Do the work, and return the Ending's reason."""
         raise NotImplementedError
 
-    def to_its_end(self) -> Ending:
+    def execute(self) -> Ending:
         reason: Any
         try:
             reason, message = self._queue_and_work(), ""
@@ -53,13 +53,13 @@ class Run:
     def record(self, step: StepRecord) -> None:
         line = json.dumps(step).encode() + b"\n"
         while line:
-            line = line[disk_reserve.insist(self.folder, functools.partial(self._journal.write, line)) :]
+            line = line[disk_reserve.retry_if_full(self.folder, functools.partial(self._journal.write, line)) :]
 
     def cancelled(self) -> bool:
         return self._terminated or os.path.exists(f"{self.folder}/cancel")
 
     def gpu_variables(self) -> dict[str, str]:
-        """What has the machine to itself, and asked for no GPU, may use any."""
+        """The CUDA variables for its commands. Work that has the machine to itself and asked for no GPU may use any."""
         if not self.gpus and (self.alone or not machine.may_have_gpus()):
             return variables(["CUDA_VISIBLE_DEVICES"])
         # By default CUDA counts from the fastest card, and nvidia-smi by the bus.

@@ -17,12 +17,12 @@ def lineage(path: str) -> Iterator[str]:
 
 
 def lies_in(path: str, folders: Container[str]) -> bool:
-    """Whether it is one of the folders, or below one."""
+    """Whether a path is one of the folders, or below one."""
     return any(folder in folders for folder in lineage(path))
 
 
 def outermost(paths: Iterable[str]) -> list[str]:
-    """Without those that lie below another."""
+    """The paths that lie below none of the others."""
     distinct = set(paths)
     return sorted(path for path in distinct if path == "/" or not lies_in(os.path.dirname(path), distinct))
 
@@ -30,15 +30,15 @@ def outermost(paths: Iterable[str]) -> list[str]:
 def route(path: str, may_follow: Callable[[str], bool] = bool) -> list[str]:
     """Each link on the way to a path, and last the real path. A sandbox needs all of them to reach it by that name."""
     links: list[str] = []
-    real, ahead = "/", path.split("/")[::-1]
-    while ahead:
-        name = ahead.pop()
+    real, pending = "/", path.split("/")[::-1]
+    while pending:
+        name = pending.pop()
         step = os.path.dirname(real) if name == ".." else real if name in ("", ".") else os.path.join(real, name)
         if len(links) < MAX_LINKS and may_follow(step) and os.path.islink(step):
             links.append(step)
             target = os.readlink(step)
             real = "/" if target.startswith("/") else real
-            ahead += target.split("/")[::-1]
+            pending += target.split("/")[::-1]
         else:
             real = step
     return [*links, real]
@@ -49,7 +49,7 @@ def account_home() -> str:
 
 
 def entries(folder: str) -> list[os.DirEntry[str]]:
-    """None, if it cannot be listed."""
+    """A folder's entries, or an empty list if it cannot be listed."""
     try:
         with os.scandir(folder) as listing:
             return list(listing)

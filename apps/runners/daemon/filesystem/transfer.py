@@ -23,16 +23,16 @@ ABANDONED_SECONDS = 3600
 
 
 def listing(root: str, path: str = ".", without: str = "") -> Listing:
-    """A file, or all that a folder holds, named relative to `root`."""
+    """List a file, or all that a folder holds, with names relative to `root`."""
     sizes, skipped = walk(root, path, without.__eq__)
     return Listing(files=describe(root, sizes), skipped=skipped)
 
 
 def walk(root: str, path: str, leave_out: Callable[[str], bool] = lambda _: False) -> tuple[dict[str, int], list[str]]:
     """The sizes of the regular files, and the names of what else there is."""
-    sizes, skipped, ahead = {}, [], [os.path.normpath(path)]
-    while ahead:
-        name = ahead.pop()
+    sizes, skipped, pending = {}, [], [os.path.normpath(path)]
+    while pending:
+        name = pending.pop()
         if leave_out(name):
             continue
         full = os.path.normpath(os.path.join(root, name))
@@ -44,12 +44,13 @@ def walk(root: str, path: str, leave_out: Callable[[str], bool] = lambda _: Fals
                 raise
             continue
         if stat.S_ISDIR(status.st_mode):
-            ahead += [os.path.normpath(f"{name}/{inner}") for inner in os.listdir(full) if not inner.startswith(DRAFT)]
+            children = [child for child in os.listdir(full) if not child.startswith(DRAFT)]
+            pending += [os.path.normpath(f"{name}/{child}") for child in children]
         elif stat.S_ISREG(status.st_mode) and _is_utf8(name):
             sizes[name] = status.st_size
         else:
             skipped.append(os.fsencode(name).decode(errors="replace"))
-        if len(sizes) + len(ahead) > MAX_FILES:
+        if len(sizes) + len(pending) > MAX_FILES:
             raise OSError(errno.E2BIG, f"it holds more than {MAX_FILES:,} files")
     return sizes, sorted(skipped)
 
@@ -80,7 +81,7 @@ def compare(root: str, files: Files) -> Comparison:
 
 
 def send(root: str, files: Files) -> Parcel:
-    """A file that has changed since it was listed is cut or padded to its size, and `receive` then refuses it."""
+    """Stream the files. One that changed since it was listed is cut or padded to size, and `receive` rejects it."""
 
     def chunks() -> Iterator[bytes]:
         for name, (_, _, left) in files.items():
@@ -95,11 +96,11 @@ def send(root: str, files: Files) -> Parcel:
 
 
 def receive(root: str, files: Files, parcel: Parcel, keep: Iterable[str] = ()) -> list[str]:
-    """Each file appears whole or not at all.
+    """Write the files of a Parcel, each atomically.
 
-    Gives those that did not arrive: their bytes had another hash, or they are in `keep` and another is in their place.
+    Returns the rejected names: those whose bytes had another hash, and those in `keep` that exist with other content.
     """
-    stream, spoilt, kept = _Cutter(parcel.chunks), [], set(keep)
+    stream, rejected, kept = _ChunkReader(parcel.chunks), [], set(keep)
     for folder in {os.path.dirname(_inside(root, name)) for name in files}:
         _remove_old_drafts(folder)
     for name, (sha256, mode, size) in files.items():
@@ -113,21 +114,20 @@ def receive(root: str, files: Files, parcel: Parcel, keep: Iterable[str] = ()) -
                         seen.update(chunk)
                         file.write(chunk)
                     os.fchmod(file.fileno(), mode & 0o777 | 0o400)
-                if seen.hexdigest() == sha256 and not (
-                    name in kept and compare(root, {name: files[name]})["different"]
-                ):
+                is_intact = seen.hexdigest() == sha256
+                if is_intact and not (name in kept and compare(root, {name: files[name]})["different"]):
                     os.replace(draft, base, src_dir_fd=parent, dst_dir_fd=parent)
                 else:
-                    spoilt.append(name)
+                    rejected.append(name)
             finally:
                 with contextlib.suppress(FileNotFoundError):
                     os.unlink(draft, dir_fd=parent)
     for _ in parcel.chunks:  # its sender learns here that it is over
         pass
-    return spoilt
+    return rejected
 
 
-class _Cutter:
+class _ChunkReader:
     def __init__(self, chunks: Iterator[bytes]) -> None:
         self._chunks, self._held = chunks, memoryview(b"")
 
@@ -144,7 +144,7 @@ class _Cutter:
 
 
 def _remove_old_drafts(folder: str) -> None:
-    """Of a process that was killed."""
+    """Remove the temporary files that a killed process left."""
     with contextlib.suppress(OSError), safe_paths.folder(folder) as held:
         for name in (name for name in os.listdir(folder) if name.startswith(DRAFT)):
             if os.lstat(name, dir_fd=held).st_mtime < time.time() - ABANDONED_SECONDS:
@@ -159,7 +159,7 @@ def _describe(file: IO[bytes]) -> list[Any]:
 
 
 def _inside(root: str, name: str) -> str:
-    """The names come from the other side."""
+    """Join a name to the root, after checking it: names come from the other side of the transfer."""
     if "\0" in name or {"", ".", ".."} & set(name.split("/")):
         raise OSError(errno.EINVAL, f"{name!r} is not a plain relative path")
     return f"{root}/{name}"

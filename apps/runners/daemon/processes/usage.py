@@ -11,10 +11,12 @@ import contextlib
 import fnmatch
 import glob
 import os
+import re
 import resource
 import time
 from typing import Iterator, Sequence
 
+from ..filesystem.files import read_text
 from ..sandboxing.system import ACCELERATORS
 from ..wire import Usage
 
@@ -28,7 +30,7 @@ PAGE_BYTES, TICKS_A_SECOND = os.sysconf("SC_PAGE_SIZE"), os.sysconf("SC_CLK_TCK"
 
 
 class Meter:
-    """Covers every descendant of this process. The first `wrappers` generations are the sandbox's own."""
+    """Measures every descendant of this process, except the first `wrappers` generations: the sandbox's own."""
 
     def __init__(self, wrappers: int = 0, *, shares_core: bool = False, devices: Sequence[str] = ACCELERATORS) -> None:
         self._wrappers, self._shortest_pause = wrappers, SHARED_CORE_PAUSE if shares_core else MIN_PAUSE
@@ -60,9 +62,8 @@ class Meter:
                 if now - self._first_seen.setdefault(pid, now) >= SETTLED_SECONDS:
                     resident += int(stats[threads[0]][21]) * PAGE_BYTES
                 if generation == 1:
-                    self._peak = max(
-                        self._peak, 1024 * int(_read(f"/proc/{pid}/status").split(b"VmHWM:")[1].split()[0])
-                    )
+                    peak_kib = int(_read(f"/proc/{pid}/status").split(b"VmHWM:")[1].split()[0])
+                    self._peak = max(self._peak, 1024 * peak_kib)
         if alive and not running:
             self._waited += now - self._sampled
         self._count_overlap(running)
@@ -96,7 +97,7 @@ class Meter:
         )
 
     def _count_overlap(self, running: dict[str, int]) -> None:
-        """By the CPU time of all but the busiest thread. One that only hands over to another also wants a core."""
+        """Count as parallel the CPU time of all but the busiest thread. States alone would count handovers too."""
         throughout = running.keys() & self._running.keys()
         if len(throughout) > 1:
             for thread in throughout:
@@ -116,26 +117,25 @@ class Meter:
 
 def descendants() -> Iterator[tuple[int, int, list[str]]]:
     """Each process with its generation, which is 1 for our own children, and the /proc folders of its threads."""
-    ahead = [(os.getpid(), 0)]
-    while ahead:
-        pid, generation = ahead.pop()
+    pending = [(os.getpid(), 0)]
+    while pending:
+        pid, generation = pending.pop()
         with contextlib.suppress(OSError):
             threads = [f"/proc/{pid}/task/{name}" for name in os.listdir(f"/proc/{pid}/task")]
             for thread in threads:
                 with contextlib.suppress(OSError):
-                    ahead += [(int(child), generation + 1) for child in _read(f"{thread}/children").split()]
+                    pending += [(int(child), generation + 1) for child in _read(f"{thread}/children").split()]
             if generation:
                 yield pid, generation, threads
 
 
 def _oom_kills() -> int:
-    with contextlib.suppress(OSError, IndexError), open("/proc/vmstat", "rb") as file:
-        return int(file.read().split(b"\noom_kill ")[1].split(None, 1)[0])
-    return 0
+    found = re.search(r"^oom_kill (\d+)", read_text("/proc/vmstat"), re.MULTILINE)
+    return int(found[1]) if found else 0
 
 
 def _cpu_seconds(pid: int) -> float:
-    """Of all its threads, without its children. It can be read until the process is waited for."""
+    """The CPU time of a process's threads, without its children. It can be read until the process is reaped."""
     return time.clock_gettime(~pid << 3 | 2)  # the id that clock_getcpuclockid gives
 
 
@@ -148,10 +148,11 @@ def _read(path: str) -> bytes:
 
 
 def names_of_living(wrappers: int) -> list[str]:
-    """Of our descendants, but for the sandbox's own."""
+    """The names of our living descendants, except the sandbox's own."""
     names = []
     for pid, generation, _ in descendants():
         with contextlib.suppress(OSError):
             name, _, rest = _read(f"/proc/{pid}/stat").partition(b"(")[2].rpartition(b") ")
-            names += [name.decode(errors="replace")] * (generation > wrappers and rest[:1] not in b"ZX")
+            if generation > wrappers and rest[:1] not in b"ZX":
+                names.append(name.decode(errors="replace"))
     return names

@@ -12,6 +12,7 @@ import os
 import re
 from typing import Iterable, Iterator
 
+from ..filesystem.files import read_text
 from ..filesystem.paths import account_home, entries, lies_in, lineage, outermost, route
 from . import system
 
@@ -36,26 +37,26 @@ _MAPPED = re.compile(r"^MAPPING\b.*", re.MULTILINE)  # in the finder that setupt
 
 
 def on_path(path: str) -> list[str]:
-    """For the programs in the folders of a PATH that the account itself has set."""
+    """The paths to show for the programs on a PATH that the account itself has set."""
     home, found = account_home(), set()
     for folder in {*filter(os.path.isabs, path.split(":"))}:
         *links, real = route(folder)
         if os.path.isdir(real) and real not in lineage(home):
-            found |= {*links, real, *_beside(real), *_linked_from(real)}
+            found |= {*links, real, *_installation_of(real), *_linked_from(real)}
     for folder in [*(f"{home}/{name}" for name in INTERPRETERS), *variables().values()]:
         found.update(route(folder) if os.path.isdir(folder) else ())
-    return _tidied(found)
+    return _minimal(found)
 
 
 def of_program(program: str) -> list[str]:
-    return _tidied(_of_program(program))
+    return _minimal(_of_program(program))
 
 
 def of_folder(folder: str) -> list[str]:
-    """For an environment, or its folder of programs."""
+    """The paths to show for an environment, or for its folder of programs."""
     *links, real = route(folder)
     programs = real if os.path.basename(real) in BINS else f"{real}/bin"
-    return _tidied([*links, *_beside(programs), *_linked_from(programs)]) if os.path.isdir(programs) else []
+    return _minimal([*links, *_installation_of(programs), *_linked_from(programs)]) if os.path.isdir(programs) else []
 
 
 def editable_packages(shown: Iterable[str]) -> list[str]:
@@ -63,16 +64,16 @@ def editable_packages(shown: Iterable[str]) -> list[str]:
     found = []
     for library in (glob.escape(path) for path in shown if os.path.basename(path) == "lib"):
         for file in glob.glob(f"{library}/python*/site-packages/*.pth"):
-            for folder in filter(os.path.isabs, _text(file).splitlines()):
+            for folder in filter(os.path.isabs, read_text(file).splitlines()):
                 found += [entry.path for entry in entries(folder.strip()) if _is_importable(entry.path)]
         for file in glob.glob(f"{library}/python*/site-packages/__editable__*finder.py"):
-            for package in re.findall(r"'(/[^']+)'", "".join(_MAPPED.findall(_text(file)))):
+            for package in re.findall(r"'(/[^']+)'", "".join(_MAPPED.findall(read_text(file)))):
                 found += filter(os.path.exists, [package, f"{package}.py"])
-    return _tidied(step for path in found for step in route(path))
+    return _minimal(step for path in found for step in route(path))
 
 
 def variables() -> dict[str, str]:
-    """A command has a HOME of its own, where rustup would look for its toolchains in vain."""
+    """The variables that toolchains need. A command has its own HOME, where rustup would not find its toolchains."""
     rustup = os.environ.get("RUSTUP_HOME") or f"{account_home()}/.rustup"
     return {"RUSTUP_HOME": rustup} if os.path.isdir(rustup) else {}
 
@@ -87,7 +88,7 @@ def gaps(shown: Iterable[str]) -> list[str]:
 def _of_program(program: str) -> set[str]:
     found = set(steps := route(program))
     for file in (step for step in steps if not os.path.isdir(step)):
-        found |= _beside(os.path.dirname(file))
+        found |= _installation_of(os.path.dirname(file))
         if "/node_modules/" in file:
             found.add(f"{file.partition('/node_modules/')[0]}/node_modules")
         elif file.startswith("/opt/") and file.count("/") > 2 and os.path.basename(os.path.dirname(file)) not in BINS:
@@ -95,8 +96,8 @@ def _of_program(program: str) -> set[str]:
     return found
 
 
-def _beside(folder: str) -> set[str]:
-    """For a folder of programs: the other parts of its installation."""
+def _installation_of(folder: str) -> set[str]:
+    """The parts of the installation to which a folder of programs belongs."""
     prefix, name = os.path.split(folder)
     if name not in BINS or lies_in(prefix, system.FOLDERS):
         return set()
@@ -111,17 +112,17 @@ def _beside(folder: str) -> set[str]:
     found = {step for path in parts if os.path.islink(path) or _has_content(path) for step in route(path)}
     base = os.path.realpath(f"{prefix}/bin/python")
     if os.path.exists(f"{prefix}/pyvenv.cfg") and not os.path.exists(f"{os.path.dirname(base)}/../pyvenv.cfg"):
-        found |= {*route(f"{prefix}/bin/python"), *_beside(os.path.dirname(base))}
+        found |= {*route(f"{prefix}/bin/python"), *_installation_of(os.path.dirname(base))}
     return found
 
 
 def _is_version_manager(prefix: str) -> bool:
-    """Such as pyenv or asdf, whose folder holds only its own code and the versions."""
+    """Whether the folder is that of a tool such as pyenv or asdf, which holds only its own code and the versions."""
     return os.path.isdir(f"{prefix}/shims") and any(glob.glob(f"{glob.escape(prefix)}/{name}") for name in VERSIONS)
 
 
 def _linked_from(folder: str) -> Iterator[str]:
-    """As pipx, uv and npm link their programs into a folder on the PATH."""
+    """The installations of programs that are linked into a folder, as pipx, uv and npm do."""
     for entry in entries(folder):
         with contextlib.suppress(OSError):
             target = os.path.normpath(os.path.join(folder, os.readlink(entry.path))) if entry.is_symlink() else ""
@@ -129,21 +130,15 @@ def _linked_from(folder: str) -> Iterator[str]:
                 yield from _of_program(entry.path)
 
 
-def _tidied(found: Iterable[str]) -> list[str]:
+def _minimal(found: Iterable[str]) -> list[str]:
     return [path for path in outermost(found) if not lies_in(path, system.FOLDERS)]
 
 
 def _has_content(path: str) -> bool:
-    """Each part is a mount, which every step pays for."""
+    """Whether a part is worth showing. Each one is a mount, which slows the start of every step."""
     return os.path.isfile(path) or any(not entry.is_dir() or _has_content(entry.path) for entry in entries(path)[:20])
 
 
 def _is_importable(path: str) -> bool:
     name = os.path.basename(path)
     return name.endswith((".py", ".so")) or (name.isidentifier() and bool(glob.glob(f"{glob.escape(path)}/*.py")))
-
-
-def _text(path: str) -> str:
-    with contextlib.suppress(OSError), open(path, errors="replace") as file:
-        return file.read(2**20)
-    return ""
