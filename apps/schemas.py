@@ -15,6 +15,7 @@ from pydantic import (
     field_validator,
 )
 from pydantic.alias_generators import to_camel, to_snake
+from pydantic.fields import FieldInfo
 
 from apps.errors import Invalid
 
@@ -123,6 +124,12 @@ def choices_of(annotation: Any) -> tuple[str, ...]:
     if get_origin(annotation) is Literal:
         return get_args(annotation)
     return next(filter(None, map(choices_of, get_args(annotation))), ())
+
+
+def description_of(field: FieldInfo) -> str:
+    """The field's own, or that of its type if the field is optional."""
+    inner = (FieldInfo.from_annotation(form) for form in get_args(field.annotation) if get_origin(form) is Annotated)
+    return field.description or next((one.description for one in inner if one.description), "")
 
 
 def without_titles(schema: Any) -> Any:

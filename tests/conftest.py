@@ -86,8 +86,6 @@ def home(db, settings, tmp_path):
     settings.HOME = tmp_path / "home"
     settings.HOME.mkdir()
     settings.EVIDENCE_ROOT = settings.HOME / "evidence"
-    default = {**settings.STORAGES["default"], "OPTIONS": {"location": settings.EVIDENCE_ROOT}}
-    settings.STORAGES = {**settings.STORAGES, "default": default}
     settings.SANDBOX = "off"
     return settings.HOME
 

@@ -17,7 +17,7 @@ from apps.api.subjects import Subject
 from apps.errors import Forbidden
 from apps.projects import access
 from apps.projects.models import Role
-from apps.runners.access import require_keeper
+from apps.runners.access import require_human_staff
 from apps.schemas import Arguments, Document
 
 A = TypeVar("A", bound=Arguments, covariant=True)
@@ -65,7 +65,7 @@ def perform(call: Call[Arguments], ids: Mapping[str, Any]) -> Any:
     """Fetch the subjects and check the role, before anything is said about the arguments. Then run the handler."""
     operation, subjects = operation_of(call.kind), list[Any]()
     if operation.role == "staff":
-        require_keeper(call.caller, "do this")
+        require_human_staff(call.caller, "do this")
     if operation.role == "superuser" and not is_superuser(call.caller):
         raise Forbidden("staff_only", "Only a superuser may do this.")
     for subject, load, names in _loaders(operation, by_tool=call.tool is not None):

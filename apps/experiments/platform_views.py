@@ -22,7 +22,7 @@ def platforms(request: HttpRequest) -> HttpResponse:
 
 @require_http_methods(["GET", "POST"])
 def configure(request: HttpRequest, name: str) -> HttpResponse:
-    access.require_keeper(caller_of(request), setups.MANAGE_PLATFORMS)
+    access.require_human_staff(caller_of(request), setups.MANAGE_PLATFORMS)
     form = SetupForm(request.POST or None, name)
     if form.is_valid():
         try:

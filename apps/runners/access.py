@@ -41,14 +41,14 @@ def usable_runner(caller: Caller, named: str) -> str:
     return host.id
 
 
-def is_keeper(caller: Caller) -> bool:
+def is_human_staff(caller: Caller) -> bool:
     """Whether the caller may manage the lab's machines: staff, but never an agent, even one that staff started."""
     return is_staff(caller) and not caller.bounds
 
 
-def require_keeper(caller: Caller, to: str) -> None:
+def require_human_staff(caller: Caller, to: str) -> None:
     require_staff(caller, to)
-    if not is_keeper(caller):
+    if not is_human_staff(caller):
         raise Forbidden("staff_only", f"An agent may not {to}.")
 
 
@@ -85,4 +85,4 @@ def revision_by_id(caller: Caller, revision_id: str) -> Revision:
 
 
 def may_change(caller: Caller, environment: Environment) -> bool:
-    return is_keeper(caller) or environment.created_by_id == caller.user.pk
+    return is_human_staff(caller) or environment.created_by_id == caller.user.pk

@@ -26,7 +26,7 @@ def runners(request: HttpRequest) -> HttpResponse:
 @sensitive_post_parameters()
 @require_http_methods(["GET", "POST"])
 def new_host(request: HttpRequest) -> HttpResponse:
-    access.require_keeper(caller_of(request), catalog.ACTION)
+    access.require_human_staff(caller_of(request), catalog.ACTION)
     form = HostForm(request.POST or None, Host.Kind.DIRECT if request.GET.get("kind") == "direct" else Host.Kind.SSH)
     if form.is_valid():
         try:
@@ -40,7 +40,7 @@ def new_host(request: HttpRequest) -> HttpResponse:
 @sensitive_post_parameters()
 @require_http_methods(["GET", "POST"])
 def edit_host(request: HttpRequest, host_id: str) -> HttpResponse:
-    access.require_keeper(caller_of(request), catalog.ACTION)
+    access.require_human_staff(caller_of(request), catalog.ACTION)
     host = access.get_host(host_id)
     form, name = HostForm(request.POST or None, Host.Kind(host.kind), host), host.name
     if form.is_valid():
@@ -56,7 +56,7 @@ def edit_host(request: HttpRequest, host_id: str) -> HttpResponse:
 @require_http_methods(["GET", "POST"])
 def edit_sharing(request: HttpRequest, runner: str) -> HttpResponse:
     caller = caller_of(request)
-    access.require_keeper(caller, sharing.ACTION)
+    access.require_human_staff(caller, sharing.ACTION)
     runner = access.usable_runner(caller, runner)
     form = SharingForm(request.POST if request.method == "POST" else None, Sharing.of(runner))
     if form.is_valid():

@@ -9,7 +9,7 @@ from pydantic.fields import FieldInfo
 
 from apps.errors import Refusal
 from apps.ids import new_id
-from apps.schemas import choices_of
+from apps.schemas import choices_of, description_of
 
 LABELS = {
     "include": "Declared files",
@@ -67,7 +67,7 @@ class ArgumentsForm(forms.Form):
 
 
 def _field(name: str, argument: FieldInfo) -> forms.Field:
-    common: dict[str, Any] = {"label": label(name), "help_text": argument.description or "", "required": False}
+    common: dict[str, Any] = {"label": label(name), "help_text": description_of(argument), "required": False}
     if name == "request_id":  # so that a double click does the work once
         return forms.CharField(widget=forms.HiddenInput, initial=lambda: new_id("req"), required=False)
     default = "required" if argument.is_required() else str(argument.get_default(call_default_factory=True) or "")

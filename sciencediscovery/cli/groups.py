@@ -13,7 +13,7 @@ from pydantic.fields import FieldInfo
 
 from apps.api.declare import as_flag, operation_of
 from apps.api.operations import declared_in
-from apps.schemas import Arguments, Document, choices_of
+from apps.schemas import Arguments, Document, choices_of, description_of
 from sciencediscovery.cli import output
 from sciencediscovery.cli.transport import Reply, call, default_session, is_remote
 
@@ -156,7 +156,7 @@ def _place(declared: Sequence[str], command: Any) -> int:
 
 
 def _flag(name: str, field: FieldInfo, negatable: bool) -> Parameter:
-    flag, forms, notes = as_flag(name), list(_forms(field.annotation)), [field.description]
+    flag, forms, notes = as_flag(name), list(_forms(field.annotation)), [description_of(field)]
     if forms == [bool]:
         both = f"{flag}/--no-{flag[2:]}" if negatable or field.default is not False else flag
         return _parameter(name, Annotated[bool | None, typer.Option(both, help=field.description, show_default=False)])

@@ -28,7 +28,7 @@ from apps.runners.machines import bubblewrap, local_host
 from apps.runners.models import LOCAL
 from apps.runners.running import logs
 from sciencediscovery import home
-from sciencediscovery.server import keeper, redis
+from sciencediscovery.server import children, redis
 
 START_SECONDS = 120
 INSTALL_SECONDS = 60
@@ -68,8 +68,8 @@ def processes_file() -> Path:
 class _Server:
     def __init__(self, host: str, ports: dict[str, int]) -> None:
         self.host, self.ports = host, ports
-        self.redis: list[keeper.Child] = []
-        self.others: list[keeper.Child] = []
+        self.redis: list[children.Child] = []
+        self.others: list[children.Child] = []
         self.stopping = False
 
     def start(self) -> None:
@@ -106,12 +106,12 @@ class _Server:
                     self._record()
 
     def stop(self) -> None:
-        keeper.stop(self.others)
-        keeper.stop(self.redis)
+        children.stop(self.others)
+        children.stop(self.redis)
         processes_file().unlink(missing_ok=True)
 
-    def _spawn(self, name: str, argv: list[str]) -> keeper.Child:
-        child = keeper.Child(name, argv, {**os.environ, "SCIENCEDISCOVERY_HOME": str(settings.HOME)}, settings.HOME)
+    def _spawn(self, name: str, argv: list[str]) -> children.Child:
+        child = children.Child(name, argv, {**os.environ, "SCIENCEDISCOVERY_HOME": str(settings.HOME)}, settings.HOME)
         child.start()
         return child
 

@@ -107,7 +107,7 @@ def test_the_schema_describes_every_route_without_a_warning(api, tmp_path):
 
     call_command("spectacular", "--fail-on-warn", "--validate", "--file", tmp_path / "schema.yaml")
     schema = api.get("/api/schema?format=json").json()
-    assert "measureCommand" in schema["components"]["schemas"]["StartWithConfig"]["properties"]
+    assert "measureCommand" in schema["components"]["schemas"]["StartCampaign"]["properties"]
     assert all(path.startswith("/api/") for path in schema["paths"])
     assert api.get("/api/docs").url.startswith("/sign-in")
     assert api.get("/api/campaigns/").json()["code"] == "not_found"

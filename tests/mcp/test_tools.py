@@ -6,6 +6,7 @@ import pytest
 from apps.campaigns import guide
 from apps.campaigns.models import Attempt
 from tests import sample
+from tests.access import table
 
 
 def rpc(api, method, **params):
@@ -32,16 +33,7 @@ def call_as(api_of):
 
 def test_the_tools_are_listed_in_snake_case_and_need_a_token(api_of, person, client):
     listed = {tool["name"]: tool for tool in rpc(api_of(person("agent")), "tools/list").json()["result"]["tools"]}
-    commands = ["scaffold", "start", "check", "round", "status", "final", "recover", "resume", "list", "knowledge"]
-    tasks = ["start_task", "defer_task", "create_task", "finish_task", "wait", "get_result"]
-    tasks += ["route_to_agent", "complete_group", "complete_project"]
-    workspace = ["session_list", "workspace_read", "workspace_write"]
-    runners = ["runner_list", "run_command", "command_status", "cancel_command", "manage_environment"]
-    runners += ["push_files", "pull_files", "sync_status"]
-    commands += ["auto", "export"]
-    around = ["compare_commands", "comparison_status", *(f"benchmark_{c}" for c in ("list", "show", "start", "run"))]
-    around += [f"dispatch_{c}" for c in ("prepare", "claim", "bind", "record", "status")]
-    assert set(listed) == {*(f"campaign_{c}" for c in commands), *tasks, *workspace, *runners, *around}
+    assert set(listed) == {name for name in table.TOOLS if not name.startswith("sii_")}
     assert "measure_command" in listed["campaign_start"]["inputSchema"]["properties"]
     client.force_login(person("browser").user)
     assert client.post("/mcp", {}, content_type="application/json").status_code == 401

@@ -88,7 +88,7 @@ import sys
 from sciencediscovery import startup
 startup.prepare()
 from apps.ledger import requests
-from apps.runners import executions
+from apps.runners.running import executions
 from apps.runners.models import Execution
 
 def submit(name):
@@ -117,7 +117,7 @@ def test_eight_processes_submit_and_cancel_at_once(which, request, tmp_path):
 EXPERIMENTS = """
 import os
 from apps.accounts.users import console_caller
-from apps.experiments import by_hand, stop
+from apps.experiments.lifecycle import by_hand, stop
 from apps.experiments.arguments import ByHand
 for n in range({count}):
     args = ["sh", "-c", "echo $SCIENCEDISCOVERY_RUN_ID >> ran; sleep 600"]

@@ -111,8 +111,6 @@ def test_every_door_of_a_server_says_so_and_nothing_is_lost(disk, tmp_path):
 def small_store(disk, home, settings):
     """As where the database is on another disk."""
     settings.EVIDENCE_ROOT = disk.path / "evidence"
-    default = {**settings.STORAGES["default"], "OPTIONS": {"location": settings.EVIDENCE_ROOT}}
-    settings.STORAGES = {**settings.STORAGES, "default": default}
 
 
 def test_an_attempt_waits_for_room_for_its_evidence(small_store, disk, campaign_driver, home, monkeypatch):

@@ -48,7 +48,7 @@ def test_a_worker_that_holds_a_message_survives_the_death_of_redis(monkeypatch, 
     "start",
     [
         "import sciencediscovery.asgi",
-        "startup.load(); from apps.runners import supervise; (stop := threading.Event()).set(); supervise.run(stop)",
+        "startup.load(); from apps.runners.running.supervisor import run; (end := threading.Event()).set(); run(end)",
     ],
     ids=["web", "supervisor"],
 )

@@ -72,7 +72,7 @@ def reach(
         view = dataclasses.replace(view, folder=locations.mirror(task.session, runner, directory or task.directory))
         shown += placement.named_in(view, argv, relative=True)
         shown += toolchains.editable_packages(transport.machine(LOCAL)["toolchains"]) if runner == LOCAL else []
-    return Reach(shown=shown, may_confirm=access.is_keeper(caller))
+    return Reach(shown=shown, may_confirm=access.is_human_staff(caller))
 
 
 def compose(

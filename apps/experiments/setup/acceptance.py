@@ -63,7 +63,7 @@ class Acceptance:
     seconds: float  # for each step
 
     def __post_init__(self) -> None:
-        access.require_keeper(self.caller, setups.MANAGE_PLATFORMS)
+        access.require_human_staff(self.caller, setups.MANAGE_PLATFORMS)
         self.name = f"accept-{secrets.token_hex(8)}"
         self._plugin = registry.usable(self.caller, self.platform)
         self._trial = self._plugin.trial(self.name, "sleep 240", self.options)

@@ -58,7 +58,7 @@ class PlatformRecord(Document):
 
     @classmethod
     def of(cls, caller: Caller, name: str) -> Self:
-        platform, staff = registry.build(setup := registry.setup_of(name)), access.is_keeper(caller)
+        platform, staff = registry.build(setup := registry.setup_of(name)), access.is_human_staff(caller)
         polled = [AccountRecord.model_validate(row, from_attributes=True) for row in accounts().filter(platform=name)]
         for account in polled:  # an error may name another Project's work
             account.error = account.error or None if staff else None

@@ -23,7 +23,7 @@ MANAGE_PLATFORMS = "manage platforms"
 @transaction.atomic
 def change(caller: Caller, name: str, changes: SetupArguments, spell: Callable[[str], str] = str) -> None:
     """Change the fields that were sent. A setting that is null has its default again."""
-    access.require_keeper(caller, MANAGE_PLATFORMS)
+    access.require_human_staff(caller, MANAGE_PLATFORMS)
     setup = _locked(name)
     kind = registry.installed()[name].settings_class
     sent = {to_snake(key): value for key, value in changes.settings.items()}
@@ -44,7 +44,7 @@ def change(caller: Caller, name: str, changes: SetupArguments, spell: Callable[[
 
 def check(caller: Caller, name: str, runner: str | None = None) -> tuple[bool, str]:
     """Test the connection, and return whether it works and what answered. Success also ends the polls' back-off."""
-    access.require_keeper(caller, MANAGE_PLATFORMS)
+    access.require_human_staff(caller, MANAGE_PLATFORMS)
     platform, runner = registry.get(name), access.usable_runner(caller, runner or LOCAL)
     if runner != LOCAL and not platform.on_runners:
         raise Invalid("invalid_arguments", f"The {name} platform is reached from the server, so name no Runner.")

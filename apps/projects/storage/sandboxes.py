@@ -56,7 +56,7 @@ def viewpoint(caller: Caller, session: Session, runner: str, folder: str | Path)
     """
     anywhere, for_all = unconfined(session, runner, folder), _for_all(runner)
     for_all.add(_environments(runner))
-    is_staff, dot_files = access.is_keeper(caller), f"{transport.machine(runner)['account_home']}/."
+    is_staff, dot_files = access.is_human_staff(caller), f"{transport.machine(runner)['account_home']}/."
 
     def may_name(path: str) -> bool:
         if runner == LOCAL and Path(path).is_relative_to(session.workspace):

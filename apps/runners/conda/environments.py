@@ -23,7 +23,7 @@ def sources() -> Sources:
 
 @transaction.atomic
 def set_sources(caller: Caller, given: Sources) -> None:
-    access.require_keeper(caller, "set the package sources")
+    access.require_human_staff(caller, "set the package sources")
     PackageSources.objects.update_or_create(pk=1, defaults=given.plain())
     events.append(LAB, LAB, "sources.changed", caller, **given.plain())
 

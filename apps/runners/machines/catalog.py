@@ -28,7 +28,7 @@ _SSH_ONLY = ("username", "proxy_jump", "python", "data_dir")
 
 def register(caller: Caller, arguments: NewHost) -> Host:
     """Add a machine. It is stored even if it cannot be reached, and its state says what is left to do."""
-    access.require_keeper(caller, ACTION)
+    access.require_human_staff(caller, ACTION)
     host = Host(kind=arguments.connection_kind)
     if host.kind == Host.Kind.SSH:
         host.protocol, host.port, host.data_dir = "ssh", 22, f"~/{DATA_DIRS}/{host.id}"
@@ -51,7 +51,7 @@ def register(caller: Caller, arguments: NewHost) -> Host:
 
 
 def change(caller: Caller, host: Host, changes: HostChanges, credentials: Credentials | None = None) -> None:
-    access.require_keeper(caller, ACTION)
+    access.require_human_staff(caller, ACTION)
     with _changing(host):
         before = {field: getattr(host, field) for field in _CONNECTION_FIELDS}
         _apply(host, changes)
@@ -75,7 +75,7 @@ def change(caller: Caller, host: Host, changes: HostChanges, credentials: Creden
 
 def trust_host_key(caller: Caller, host: Host, fingerprint: str) -> None:
     """Accept the host key that was offered. Behind a bastion, the next hop's key is then offered."""
-    access.require_keeper(caller, ACTION)
+    access.require_human_staff(caller, ACTION)
     with _changing(host):
         offered = host.offered_key
         if not offered or offered["fingerprint"] != _fingerprint(fingerprint):
@@ -90,7 +90,7 @@ def trust_host_key(caller: Caller, host: Host, fingerprint: str) -> None:
 
 def probe(caller: Caller, host: Host) -> None:
     """Connect afresh, or say why not."""
-    access.require_keeper(caller, ACTION)
+    access.require_human_staff(caller, ACTION)
     _connect(host)
     if not host.available:
         raise health.refusal(host)
@@ -108,7 +108,7 @@ def probe_if_due(host_id: str) -> None:
 
 def delete(caller: Caller, host: Host) -> None:
     """Remove a machine from the catalog. Nothing on the machine is deleted."""
-    access.require_keeper(caller, ACTION)
+    access.require_human_staff(caller, ACTION)
     with _changing(host):
         require_deletable(host)
         Host.objects.filter(pk=host.pk).delete()

@@ -19,7 +19,7 @@ ACTION = "say what a machine shares"
 
 def change(caller: Caller, runner: str, changes: SharingChanges) -> Sharing:
     """Change what a machine shares. What is left out stays as it is, and running work keeps what it has."""
-    access.require_keeper(caller, ACTION)
+    access.require_human_staff(caller, ACTION)
     before = Sharing.of(runner).read_only_folders
     wanted = list(before) if changes.read_only_folders is None else changes.read_only_folders
     if changes.remove_folder:
