@@ -4,10 +4,10 @@ from django.contrib import admin
 from django.contrib.admin.models import LogEntry
 from django.contrib.auth.admin import UserAdmin
 from django.db import transaction
-from django.db.models import QuerySet
 from django.http import HttpRequest
 
 from apps.accounts import tokens
+from apps.accounts.admin_actions import for_each
 from apps.accounts.models import SignInTry, Token, User
 from apps.accounts.users import caller_of
 from apps.web.admin import DeletingAdmin, ReadOnlyAdmin
@@ -42,17 +42,12 @@ class TokenAdmin(ReadOnlyAdmin):
     list_filter = ["purpose", ("revoked_at", admin.EmptyFieldListFilter), "created_at"]
     search_fields = ["id", "name", "user__username", "project__id", "project__name"]
     fields = ["id", "user", "name", "purpose", "project", "experiment_mcp", *_times]
-    actions = ["revoke"]
-
-    def has_delete_permission(self, request: HttpRequest, obj: Token | None = None) -> bool:
-        """Allowed, since deleting a user also deletes their tokens."""
-        return request.user.has_perm("accounts.delete_token")
-
-    @admin.action(description="Revoke the selected tokens", permissions=["act"])
-    def revoke(self, request: HttpRequest, selected: QuerySet[Token]) -> None:
-        self.act_on_each(
-            request, selected, lambda token: tokens.revoke(token.pk, Token.objects.all(), caller_of(request)), "Revoked"
+    actions = [
+        for_each(
+            "Revoke the selected tokens", lambda by, row: tokens.revoke(row.pk, Token.objects.all(), by), "Revoked"
         )
+    ]
+    deletable = True  # since deleting a user deletes their tokens
 
 
 @admin.register(SignInTry)
@@ -60,7 +55,4 @@ class SignInTryAdmin(ReadOnlyAdmin):
     list_display = ["address", "created_at"]
     list_filter = ["created_at"]
     search_fields = ["address"]
-
-    def has_delete_permission(self, request: HttpRequest, obj: SignInTry | None = None) -> bool:
-        """Allowed, since deleting the failed tries lifts the rate limit."""
-        return request.user.has_perm("accounts.delete_signintry")
+    deletable = True  # which lifts the rate limit

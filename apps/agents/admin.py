@@ -7,6 +7,7 @@ from django.contrib.admin.widgets import FilteredSelectMultiple
 from django.db.models import QuerySet
 from django.http import HttpRequest
 
+from apps.accounts.admin_actions import for_each
 from apps.accounts.users import caller_of
 from apps.agents.arguments import HarnessArguments, ResumeArguments, variables
 from apps.agents.lifecycle import control
@@ -152,16 +153,10 @@ class TaskAdmin(ReadOnlyAdmin):
     list_filter = ["state", "attention_code", "created_at"]
     list_select_related = ["project", "profile"]
     search_fields = ["id", "title", "native_id"]
-    actions = ["resume", "cancel"]
-
-    @admin.action(description="Resume the selected Tasks", permissions=["act"])
-    def resume(self, request: HttpRequest, selected: QuerySet[Task]) -> None:
-        caller = caller_of(request)
-        self.act_on_each(request, selected, lambda task: control.resume(caller, task, ResumeArguments()), "Resumed")
-
-    @admin.action(description="Cancel the selected Tasks", permissions=["act"])
-    def cancel(self, request: HttpRequest, selected: QuerySet[Task]) -> None:
-        self.act_on_each(request, selected, lambda task: control.cancel(caller_of(request), task), "Cancelled")
+    actions = [
+        for_each("Resume the selected Tasks", lambda by, task: control.resume(by, task, ResumeArguments()), "Resumed"),
+        for_each("Cancel the selected Tasks", control.cancel, "Cancelled"),
+    ]
 
 
 @admin.register(Turn)
@@ -177,15 +172,10 @@ class NotificationAdmin(ReadOnlyAdmin):
     list_filter = ["state", "created_at"]
     search_fields = ["id", "task__id"]
     ordering = ["-created_at"]
-    actions = ["redeliver", "abandon"]
-
-    @admin.action(description="Redeliver the selected notifications", permissions=["act"])
-    def redeliver(self, request: HttpRequest, selected: QuerySet[Notification]) -> None:
-        self.act_on_each(request, selected, lambda row: control.redeliver(caller_of(request), row), "Queued again")
-
-    @admin.action(description="Abandon the selected notifications", permissions=["act"])
-    def abandon(self, request: HttpRequest, selected: QuerySet[Notification]) -> None:
-        self.act_on_each(request, selected, lambda row: control.abandon(caller_of(request), row), "Abandoned")
+    actions = [
+        for_each("Redeliver the selected notifications", control.redeliver, "Queued again"),
+        for_each("Abandon the selected notifications", control.abandon, "Abandoned"),
+    ]
 
 
 @admin.register(Awaited)

@@ -1,9 +1,10 @@
 from django.contrib import admin
-from django.db.models import QuerySet
-from django.http import HttpRequest
 
+from apps.accounts.admin_actions import for_each
+from apps.accounts.users import Caller
 from apps.campaigns.attempts import advance
 from apps.campaigns.models import Attempt, Campaign, Delivery, Pilot
+from apps.errors import Conflict
 from apps.web.admin import ReadOnlyAdmin
 
 
@@ -14,17 +15,19 @@ class CampaignAdmin(ReadOnlyAdmin):
     search_fields = ["name", "id", "directory", "session__title", "session__project__name"]
 
 
+def _wake(caller: Caller, attempt: Attempt) -> None:
+    if attempt.verdict:
+        raise Conflict("attempt_settled", "It has its verdict.")
+    advance.wake(attempt.id)
+
+
 @admin.register(Attempt)
 class AttemptAdmin(ReadOnlyAdmin):
     list_display = ["__str__", "campaign", "verdict", "lease_holder", "created_at", "settled_at"]
     list_filter = ["kind", "verdict", ("settled_at", admin.EmptyFieldListFilter), "created_at"]
     search_fields = ["id", "note", "campaign__name", "campaign__id"]
     ordering = ["-created_at"]
-    actions = ["wake"]
-
-    @admin.action(description="Have a worker look at the selected pending attempts now", permissions=["act"])
-    def wake(self, request: HttpRequest, selected: QuerySet[Attempt]) -> None:
-        self.act_on_each(request, selected.filter(verdict=""), lambda attempt: advance.wake(attempt.id), "Enqueued")
+    actions = [for_each("Have a worker look at the selected pending attempts now", _wake, "Enqueued")]
 
 
 @admin.register(Delivery)

@@ -1,3 +1,4 @@
+from functools import partial
 from typing import Any
 
 from django.contrib import admin
@@ -6,7 +7,8 @@ from django.http import HttpRequest
 from django.urls import reverse
 from django.utils.html import format_html
 
-from apps.accounts.users import caller_of
+from apps.accounts.admin_actions import for_each
+from apps.accounts.users import Caller
 from apps.experiments.arguments import SetupArguments
 from apps.experiments.lifecycle import stop, watch
 from apps.experiments.models import Account, Experiment, Policy, Resource, Setup
@@ -21,15 +23,10 @@ class ExperimentAdmin(ReadOnlyAdmin):
     list_display = ["id", "title", "task", "status", "exit_code", "required", "abandon_reason", "created_at"]
     list_filter = ["status", "required", ("abandon_reason", admin.EmptyFieldListFilter), "created_at"]
     search_fields = ["id", "title", "run_id", "group", "task__id"]
-    actions = ["cancel", "abandon"]
-
-    @admin.action(description="Cancel the selected experiments", permissions=["act"])
-    def cancel(self, request: HttpRequest, selected: QuerySet[Experiment]) -> None:
-        self.act_on_each(request, selected, lambda row: stop.cancel(caller_of(request), row), "Asked to stop")
-
-    @admin.action(description="Abandon the selected experiments", permissions=["act"])
-    def abandon(self, request: HttpRequest, selected: QuerySet[Experiment]) -> None:
-        self.act_on_each(request, selected, lambda row: stop.abandon(caller_of(request), row), "Abandoned")
+    actions = [
+        for_each("Cancel the selected experiments", stop.cancel, "Asked to stop"),
+        for_each("Abandon the selected experiments", stop.abandon, "Abandoned"),
+    ]
 
 
 @admin.register(Resource)
@@ -50,6 +47,10 @@ class ResourceAdmin(ReadOnlyAdmin):
     search_fields = ["id", "name", "native_id"]
 
 
+def _switch(caller: Caller, setup: Setup, enabled: bool) -> None:
+    setups.change(caller, setup.name, SetupArguments(enabled=enabled))
+
+
 @admin.register(Setup)
 class SetupAdmin(ReadOnlyAdmin):
     """A platform's settings are its own, so they are edited with the form that it describes."""
@@ -57,7 +58,11 @@ class SetupAdmin(ReadOnlyAdmin):
     list_display = ["name", "enabled", "restricted", "last_checks", "configure"]
     list_filter = ["enabled", "restricted"]
     search_fields = ["name"]
-    actions = ["check_connection", "switch_on", "switch_off"]
+    actions = [
+        for_each("Check the connection from the server", lambda by, row: setups.check(by, row.name), "Checked"),
+        for_each("Switch the selected platforms on", partial(_switch, enabled=True), "Switched on"),
+        for_each("Switch the selected platforms off", partial(_switch, enabled=False), "Switched off"),
+    ]
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Setup]:
         Setup.objects.bulk_create([Setup(name=name) for name in registry.installed()], ignore_conflicts=True)
@@ -69,20 +74,9 @@ class SetupAdmin(ReadOnlyAdmin):
     def configure(self, setup: Setup) -> str:
         return format_html('<a href="{}">Configure</a>', reverse("configure-platform", args=[setup.name]))
 
-    @admin.action(description="Check the connection from the server", permissions=["act"])
-    def check_connection(self, request: HttpRequest, selected: QuerySet[Setup]) -> None:
-        self.act_on_each(request, selected, lambda row: setups.check(caller_of(request), row.name), "Checked")
 
-    @admin.action(description="Switch the selected platforms on", permissions=["act"])
-    def switch_on(self, request: HttpRequest, selected: QuerySet[Setup]) -> None:
-        self._switch(request, selected, SetupArguments(enabled=True), "Switched on")
-
-    @admin.action(description="Switch the selected platforms off", permissions=["act"])
-    def switch_off(self, request: HttpRequest, selected: QuerySet[Setup]) -> None:
-        self._switch(request, selected, SetupArguments(enabled=False), "Switched off")
-
-    def _switch(self, request: HttpRequest, selected: QuerySet[Setup], changes: SetupArguments, done: str) -> None:
-        self.act_on_each(request, selected, lambda row: setups.change(caller_of(request), row.name, changes), done)
+def _end_back_off(caller: Caller, account: Account) -> None:
+    watch.end_back_off(Account.objects.filter(pk=account.pk))
 
 
 @admin.register(Account)
@@ -90,7 +84,7 @@ class AccountAdmin(ReadOnlyAdmin):
     list_display = ["platform", "name", "watched", "polled_at", "failures", "next_try", "error"]
     list_filter = ["platform"]
     search_fields = ["name"]
-    actions = ["retry"]
+    actions = [for_each("End the back-off of the selected accounts", _end_back_off, "Due")]
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Any]:
         return platform_status.accounts()
@@ -104,10 +98,6 @@ class AccountAdmin(ReadOnlyAdmin):
 
     def next_try(self, account: Any) -> object:
         return account.retry_at
-
-    @admin.action(description="End the back-off of the selected accounts", permissions=["act"])
-    def retry(self, request: HttpRequest, selected: QuerySet[Account]) -> None:
-        self.act_on_each(request, selected, lambda row: watch.end_back_off(Account.objects.filter(pk=row.pk)), "Due")
 
 
 @admin.register(Policy)

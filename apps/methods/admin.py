@@ -1,8 +1,8 @@
-from django.contrib import admin
-from django.db.models import QuerySet
-from django.http import HttpRequest
+from functools import partial
 
-from apps.accounts.users import caller_of
+from django.contrib import admin
+
+from apps.accounts.admin_actions import for_each
 from apps.methods import authorizations, scopes
 from apps.methods.arguments import RefuseArguments, RollBackArguments
 from apps.methods.biomni import serving
@@ -17,12 +17,13 @@ class ScopeAdmin(ReadOnlyAdmin):
     list_filter = ["method", "created_at"]
     search_fields = ["name", "id", "run_id"]
     exclude = ["surroundings"]  # its variables may hold keys
-    actions = ["roll_back"]
-
-    @admin.action(description="Roll back the deployments of the selected scopes", permissions=["act"])
-    def roll_back(self, request: HttpRequest, selected: QuerySet[Scope]) -> None:
-        caller, given = caller_of(request), RollBackArguments()
-        self.act_on_each(request, selected, lambda scope: serving.roll_back(caller, scope, given), "Rolling back")
+    actions = [
+        for_each(
+            "Roll back the deployments of the selected scopes",
+            partial(serving.roll_back, given=RollBackArguments()),
+            "Rolling back",
+        )
+    ]
 
 
 @admin.register(ActorToken)
@@ -30,11 +31,7 @@ class ActorTokenAdmin(ReadOnlyAdmin):
     list_display = ["__str__", "scope", "created_at", "revoked_at"]
     list_filter = [("revoked_at", admin.EmptyFieldListFilter), "actor"]
     search_fields = ["scope__name"]
-    actions = ["revoke"]
-
-    @admin.action(description="Revoke the selected tokens", permissions=["act"])
-    def revoke(self, request: HttpRequest, selected: QuerySet[ActorToken]) -> None:
-        self.act_on_each(request, selected, lambda token: scopes.revoke(caller_of(request), token), "Revoked")
+    actions = [for_each("Revoke the selected tokens", scopes.revoke, "Revoked")]
 
 
 @admin.register(Job)
@@ -42,11 +39,7 @@ class JobAdmin(ReadOnlyAdmin):
     list_display = ["title", "id", "scope", "state", "seconds", "created_at"]
     list_filter = ["state", "kind", "created_at"]
     search_fields = ["id", "title", "scope__name"]
-    actions = ["cancel"]
-
-    @admin.action(description="Cancel the selected jobs", permissions=["act"])
-    def cancel(self, request: HttpRequest, selected: QuerySet[Job]) -> None:
-        self.act_on_each(request, selected, lambda job: running.cancel(caller_of(request), job), "Asked to cancel")
+    actions = [for_each("Cancel the selected jobs", running.cancel, "Asked to cancel")]
 
 
 @admin.register(Authorization)
@@ -54,12 +47,13 @@ class AuthorizationAdmin(ReadOnlyAdmin):
     list_display = ["title", "scope", "state", "used", "uses", "expires_at", "decided_by"]
     list_filter = ["decision", "purpose"]
     search_fields = ["id", "title", "scope__name"]
-    actions = ["refuse"]
-
-    @admin.action(description="Refuse or revoke the selected authorisations", permissions=["act"])
-    def refuse(self, request: HttpRequest, selected: QuerySet[Authorization]) -> None:
-        caller = caller_of(request)
-        self.act_on_each(request, selected, lambda one: authorizations.refuse(caller, one, RefuseArguments()), "Ended")
+    actions = [
+        for_each(
+            "Refuse or revoke the selected authorisations",
+            partial(authorizations.refuse, given=RefuseArguments()),
+            "Ended",
+        )
+    ]
 
 
 @admin.register(Artifact)

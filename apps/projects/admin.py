@@ -1,12 +1,13 @@
 """Changes made here go through the same actions as everywhere else, so they keep the rules and leave events."""
 
+from functools import partial
 from typing import Any
 
 from django import forms
 from django.contrib import admin
-from django.db.models import QuerySet
 from django.http import HttpRequest
 
+from apps.accounts.admin_actions import for_each
 from apps.accounts.users import Caller, caller_of
 from apps.errors import Invalid
 from apps.projects import models, organise
@@ -26,22 +27,19 @@ class ProjectAdmin(ReadOnlyAdmin):
     search_fields = ["name", "id", "memberships__user__username"]
 
 
+def _archive(caller: Caller, session: models.Session, archived: bool) -> None:
+    organise.set_archived(Caller(caller.user, at_console=True), session, archived)
+
+
 @admin.register(models.Session)
 class SessionAdmin(ReadOnlyAdmin):
     list_display = ["title", "id", "project", "archived", "created_at"]
     list_filter = ["archived", "created_at"]
     search_fields = ["title", "id", "project__name"]
-    actions = ["archive", "restore"]
-
-    @admin.action(description="Archive the selected Sessions", permissions=["act"])
-    def archive(self, request: HttpRequest, selected: QuerySet[models.Session]) -> None:
-        caller = _administrator(request)
-        self.act_on_each(request, selected, lambda row: organise.set_archived(caller, row, True), "Archived")
-
-    @admin.action(description="Restore the selected Sessions", permissions=["act"])
-    def restore(self, request: HttpRequest, selected: QuerySet[models.Session]) -> None:
-        caller = _administrator(request)
-        self.act_on_each(request, selected, lambda row: organise.set_archived(caller, row, False), "Restored")
+    actions = [
+        for_each("Archive the selected Sessions", partial(_archive, archived=True), "Archived"),
+        for_each("Restore the selected Sessions", partial(_archive, archived=False), "Restored"),
+    ]
 
 
 @admin.register(models.Membership)
@@ -96,9 +94,7 @@ class PrivatePathAdmin(DeletingAdmin, ReadOnlyAdmin):
     list_display = ["path", "kind", "project", "created_at"]
     list_filter = ["kind"]
     search_fields = ["path", "project__name"]
-
-    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        return request.user.has_perm("projects.delete_privatepath")
+    deletable = True
 
     def delete_model(self, request: HttpRequest, obj: models.PrivatePath) -> None:
         private_paths.release(caller_of(request), obj.path)

@@ -1,9 +1,9 @@
 from typing import Any
 
 from django.contrib import admin
-from django.db.models import QuerySet
 from django.http import HttpRequest
 
+from apps.accounts.admin_actions import for_each
 from apps.accounts.users import caller_of
 from apps.runners.machines import catalog
 from apps.runners.models import Environment, Execution, Host, PackageSources, Revision, Sharing, Step
@@ -19,14 +19,8 @@ class HostAdmin(DeletingAdmin, ReadOnlyAdmin):
     list_filter = ["state", "kind", "restricted"]
     search_fields = ["name", "id", "address"]
     exclude = ["sealed_secrets"]
-    actions = ["probe"]
-
-    @admin.action(description="Probe the selected machines", permissions=["act"])
-    def probe(self, request: HttpRequest, selected: QuerySet[Host]) -> None:
-        self.act_on_each(request, selected, lambda row: catalog.probe(caller_of(request), row), "Connected")
-
-    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        return request.user.has_perm("runners.delete_host")
+    actions = [for_each("Probe the selected machines", catalog.probe, "Connected")]
+    deletable = True
 
     def get_deleted_objects(
         self, objs: Any, request: HttpRequest
@@ -75,11 +69,7 @@ class ExecutionAdmin(ReadOnlyAdmin):
     list_filter = ["state", "runner", "created_at"]
     search_fields = ["id", "=owner", "=subject"]
     ordering = ["-created_at"]
-    actions = ["cancel"]
-
-    @admin.action(description="Cancel the selected Executions", permissions=["act"])
-    def cancel(self, request: HttpRequest, selected: QuerySet[Execution]) -> None:
-        self.act_on_each(request, selected, lambda row: executions.cancel(caller_of(request), row), "Asked to end")
+    actions = [for_each("Cancel the selected Executions", executions.cancel, "Asked to end")]
 
 
 @admin.register(Step)

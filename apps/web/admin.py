@@ -1,13 +1,8 @@
-from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
-from django.contrib import admin, messages
-from django.db.models import Model, QuerySet
+from django.contrib import admin
+from django.db.models import QuerySet
 from django.http import HttpRequest
-
-from apps.errors import Refusal
-
-M = TypeVar("M", bound=Model)
 
 if TYPE_CHECKING:
     ModelAdmin = admin.ModelAdmin[Any]
@@ -27,6 +22,7 @@ class ReadOnlyAdmin(ModelAdmin):
     """For records that only the server's own actions may write."""
 
     show_full_result_count = False
+    deletable = False
 
     def has_add_permission(self, request: HttpRequest) -> bool:
         return False
@@ -35,20 +31,8 @@ class ReadOnlyAdmin(ModelAdmin):
         return False
 
     def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        return False
+        return self.deletable and super().has_delete_permission(request, obj)
 
     def has_act_permission(self, request: HttpRequest) -> bool:
-        """For `admin.action(permissions=["act"])`: Django's change permission, though no field can be edited."""
+        """For an action with `permissions=["act"]`: the change permission, though no field can be edited."""
         return super().has_change_permission(request)
-
-    def act_on_each(self, request: HttpRequest, rows: Iterable[M], action: Callable[[M], object], done: str) -> None:
-        count = 0
-        for row in rows:
-            try:
-                action(row)
-            except Refusal as refusal:
-                messages.error(request, f"{row}: {refusal.message}")
-            else:
-                self.log_change(request, row, done)
-                count += 1
-        messages.info(request, f"{done}: {count}.")

@@ -150,7 +150,7 @@ def test_the_admin_changes_access_through_the_same_actions(signed_in, console, p
     only_owner = Membership.objects.get(role="owner").id
     assert signed_in.post(f"/admin/projects/membership/{only_owner}/delete/", {"post": "yes"}).status_code == 409
     token, secret = tokens.issue(guest)
-    signed_in.post("/admin/accounts/token/", {"action": "revoke", "_selected_action": token.id})
+    signed_in.post("/admin/accounts/token/", {"action": "revoked", "_selected_action": token.id})
     assert tokens.authenticate(secret) is None
 
 
@@ -173,12 +173,16 @@ def test_the_admin_redelivers_abandons_and_cancels(signed_in, fake_agents):
     fake_agents.turn(task := fake_agents.task(), lambda agent: [agent.submit(name) for name in "abc"])
     fake_agents.end("a"), fake_agents.end("b", state="mystery"), fake_agents.turn(task, crash)
     assert "tried again at" in signed_in.get(task.get_absolute_url()).text
-    act("agents/notification", "redeliver", notification := task.notifications.get())
+    act("agents/notification", "queued-again", notification := task.notifications.get())
     assert fake_agents.state(task) == "awake"
-    assert act("agents/notification", "abandon", notification).state == "abandoned"
-    assert act("experiments/experiment", "abandon", task.experiments.get(run_id="b")).status == "abandoned"
-    act("experiments/experiment", "cancel", task.experiments.get(run_id="c")), fake_agents.poll(), fake_agents.poll()
-    assert (fake_agents.toy.cancels, act("agents/task", "cancel", task).state) == (["c"], "cancelled")
+    assert act("agents/notification", "abandoned", notification).state == "abandoned"
+    assert act("experiments/experiment", "abandoned", task.experiments.get(run_id="b")).status == "abandoned"
+    (
+        act("experiments/experiment", "asked-to-stop", task.experiments.get(run_id="c")),
+        fake_agents.poll(),
+        fake_agents.poll(),
+    )
+    assert (fake_agents.toy.cancels, act("agents/task", "cancelled", task).state) == (["c"], "cancelled")
 
 
 def test_a_profile_and_a_task_from_their_forms_to_what_needs_a_person(signed_in, fake_agents):

@@ -91,9 +91,9 @@ def test_the_page_and_the_admin(client, api, agent, fake_agents, tmp_path, perso
     fake_agents.poll(), fake_agents.poll()
     assert "2 in a row" in client.get("/platforms").text
     assert "It was killed." in client.get("/admin/experiments/account/").text
-    client.post("/admin/experiments/account/", {"action": "retry", "_selected_action": [Account.objects.get().pk]})
+    client.post("/admin/experiments/account/", {"action": "due", "_selected_action": [Account.objects.get().pk]})
     assert Resource.objects.get().due_at <= timezone.now()
-    client.post("/admin/experiments/setup/", {"action": "switch_off", "_selected_action": ["toy"]})
+    client.post("/admin/experiments/setup/", {"action": "switched-off", "_selected_action": ["toy"]})
     assert api.get("/api/platforms/toy").json()["state"] == "off"
     client.force_login(person("member").user)
     assert (client.get("/platforms/inspire").status_code, "It was killed" in client.get("/platforms").text) == (

@@ -201,18 +201,18 @@ def test_each_door_rolls_back_and_the_promotion_goes_with_it(start, client, api,
     page, trained = cast.scope.get_absolute_url(), checkpoint["checkpointHash"]
     assert api.post(f"/api{page}/roll-back", {}).json()["code"] == "nothing_to_roll_back"
     trainer.evaluate(trainer.base), cast.evaluator.promote_checkpoint(**trainer.promotion(checkpoint))
-    doors = [
+    entry_points = [
         lambda now: api.post(f"/api{page}/roll-back", {"deploymentId": now}),
         lambda now: client.post(f"{page}/roll-back", {"deployment_id": now}),
-        lambda now: client.post("/admin/methods/scope/", {"action": "roll_back", "_selected_action": cast.scope.id}),
+        lambda now: client.post("/admin/methods/scope/", {"action": "rolling-back", "_selected_action": cast.scope.id}),
     ]
-    for door in doors:
+    for roll_back in entry_points:
         served = trainer.deploy(checkpoint)
         assert (served["healthy"], ask(served)["loadedHash"], served["rollbackHash"]) == (True, trained, trainer.base)
         assert served["environment"]["serve"] == trainer.recipe["digests"]["serve"]
         assert "Roll back to base" in client.get(page).text
         assert api.post(f"/api{page}/roll-back", {"deploymentId": "old"}).json()["code"] == "deployment_replaced"
-        door(served["id"])
+        roll_back(served["id"])
         back = trainer.started(trainer.state()["deployments"][-1]["id"])
         assert (ask(back)["loadedHash"], back["rolledBackBy"]) == (trainer.base, "admin")
         assert (cast.deployer.result(served)["state"], is_gone(served)) == ("replaced", True)
