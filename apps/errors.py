@@ -1,4 +1,4 @@
-"""What an action raises when it will not do what was asked. Each door renders these in one place."""
+"""What an action raises when it will not do what was asked. Each entry point renders these in one place."""
 
 from typing import Any, ClassVar
 

@@ -9,6 +9,8 @@ from pydantic import (
     AfterValidator,
     BaseModel,
     ConfigDict,
+    GetCoreSchemaHandler,
+    GetPydanticSchema,
     StringConstraints,
     ValidationError,
     ValidationInfo,
@@ -16,6 +18,7 @@ from pydantic import (
 )
 from pydantic.alias_generators import to_camel, to_snake
 from pydantic.fields import FieldInfo
+from pydantic_core import core_schema
 
 from apps.errors import Invalid
 
@@ -28,6 +31,10 @@ _UNION_BRANCH = re.compile(r"(function-\w+|list|dict)\[|constrained-")  # pydant
 def storable(text: str) -> str:
     """For text from outside that must be kept: no database stores a NUL or a lone surrogate."""
     return text.encode(errors="replace").decode().replace("\0", "?")
+
+
+def as_list(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
 
 
 def without_nul(text: str) -> str:
@@ -50,6 +57,12 @@ class Document(BaseModel):
         allow_inf_nan=False,
         defer_build=True,  # a CLI command builds only the few that it uses
     )
+
+    @classmethod
+    def from_row(cls, row: object, /, **derived: Any) -> Self:
+        """Each required field that is not given is the row's attribute of the same name."""
+        required = [name for name, field in cls.model_fields.items() if field.is_required() and name not in derived]
+        return cls.model_validate({name: getattr(row, name) for name in required} | derived)
 
     def plain(self) -> dict[str, Any]:
         return self.model_dump(mode="json")
@@ -124,6 +137,18 @@ def choices_of(annotation: Any) -> tuple[str, ...]:
     if get_origin(annotation) is Literal:
         return get_args(annotation)
     return next(filter(None, map(choices_of, get_args(annotation))), ())
+
+
+def _any_spelling(annotation: Any, handler: GetCoreSchemaHandler) -> core_schema.CoreSchema:
+    def folded(word: object) -> str:
+        return re.sub("[-_ ]", "", str(word).strip().lower()).replace("ise", "ize")
+
+    choices = {folded(choice): choice for choice in choices_of(annotation)}
+    return core_schema.no_info_before_validator_function(lambda v: choices.get(folded(v), v), handler(annotation))
+
+
+# For a Literal: take a choice in any letter case, with any separator, and with -ise for -ize.
+AnySpelling = GetPydanticSchema(_any_spelling)
 
 
 def description_of(field: FieldInfo) -> str:

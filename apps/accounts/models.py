@@ -5,11 +5,9 @@ from django.db import models, transaction
 from django.utils import timezone
 
 from apps.accounts.signals import changed
-from apps.ids import new_id
+from apps.ids import ids_with
 
-
-def token_id() -> str:
-    return new_id("tok")
+token_id = ids_with("tok")
 
 
 class User(AbstractUser):

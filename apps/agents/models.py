@@ -5,25 +5,14 @@ from django.db import models
 from django.urls import reverse
 
 from apps.accounts.models import Token, User
-from apps.ids import new_id
+from apps.ids import ids_with
 from apps.ledger.models import Evidence, Leased
 from apps.projects.models import Project, Session
 
-
-def profile_id() -> str:
-    return new_id("agt")
-
-
-def task_id() -> str:
-    return new_id("tsk")
-
-
-def turn_id() -> str:
-    return new_id("trn")
-
-
-def notification_id() -> str:
-    return new_id("evt")
+profile_id = ids_with("agt")
+task_id = ids_with("tsk")
+turn_id = ids_with("trn")
+notification_id = ids_with("evt")
 
 
 class Harness(models.Model):
@@ -187,6 +176,10 @@ class Task(models.Model):
 
     def get_absolute_url(self) -> str:
         return reverse("task", args=[self.id])
+
+    @property
+    def url(self) -> str:
+        return f"{settings.PUBLIC_URL}/tasks/{self.id}"  # reverse() would import every view
 
     @property
     def has_ended(self) -> bool:

@@ -10,13 +10,6 @@ from apps.agents.models import Harness, Receipt
 from apps.schemas import Document
 
 
-class RowRecord(Document):
-    @classmethod
-    def of(cls, row: object) -> Self:
-        """Read each field from the row's attribute of the same name."""
-        return cls.model_validate(row, from_attributes=True)
-
-
 class HarnessRecord(Document):
     name: str
     protocol: Harness.Protocol
@@ -189,7 +182,7 @@ class Waited(Document):
     message: str
 
 
-class ActivityRecord(RowRecord):
+class ActivityRecord(Document):
     turn_id: str
     tool: str
     arguments: str
@@ -198,7 +191,7 @@ class ActivityRecord(RowRecord):
     created_at: datetime
 
 
-class TurnRecord(TokenUsage, RowRecord):
+class TurnRecord(TokenUsage):
     id: str
     number: int
     purpose: str
@@ -214,7 +207,7 @@ class TurnRecord(TokenUsage, RowRecord):
     ended_at: datetime | None
 
 
-class NotificationRecord(RowRecord):
+class NotificationRecord(Document):
     id: str
     state: str
     tries: int
@@ -238,15 +231,9 @@ class ReceiptRecord(Document):
     @classmethod
     def of(cls, receipt: Receipt) -> Self:
         """Build it from a row of `receipts.listed`, which adds `counts`."""
-        return cls(
-            id=receipt.pk,
-            source=receipt.source,
-            counts=vars(receipt)["counts"],
+        return cls.from_row(
+            receipt,
             results=[row.target_id for row in receipt.results.all()],
-            turn_id=receipt.turn_id,
-            notification_id=receipt.notification_id,
             conversation=receipt.native_id,
             evidence_sha256=receipt.evidence_id,
-            place=receipt.place,
-            created_at=receipt.created_at,
         )

@@ -1,4 +1,3 @@
-from django.core.paginator import Paginator
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_GET, require_http_methods
@@ -10,11 +9,11 @@ from apps.agents.lifecycle import create, scheduler, status
 from apps.agents.models import Harness, Profile, Task
 from apps.agents.setup import profiles
 from apps.agents.waking import receipts
-from apps.errors import Conflict, Forbidden, Invalid, NotFound
+from apps.errors import NotFound
 from apps.ledger import evidence
 from apps.projects.access import get_project, get_session, may
 from apps.projects.models import Project, Role
-from apps.web.pages import refusal_as_message
+from apps.web.pages import page_of, refusal_as_message
 
 SHOWN = 50
 
@@ -22,7 +21,7 @@ SHOWN = 50
 @require_GET
 def tasks(request: HttpRequest) -> HttpResponse:
     given = {name: request.GET.get(name) for name in ("session", "state", "group")}
-    page = Paginator(access.find_tasks(caller_of(request), **given), SHOWN).get_page(request.GET.get("page"))
+    page = page_of(request, access.find_tasks(caller_of(request), **given), SHOWN)
     return render(request, "agents/tasks.html", {"page": page, "states": Task.State.values, **given})
 
 
@@ -60,10 +59,8 @@ def new_task(request: HttpRequest, session_id: str) -> HttpResponse:
     session = get_session(caller, session_id, Role.EDITOR)
     form = TaskForm(session, request.POST or None)
     if form.is_valid():
-        try:
+        with form.showing_refusals():
             return redirect(create.create_task(caller, session, form.arguments()))
-        except (Invalid, Conflict, Forbidden, NotFound) as refusal:
-            form.show(refusal)
     return render(request, "agents/new_task.html", {"session": session, "form": form})
 
 
@@ -86,11 +83,9 @@ def profile(request: HttpRequest, profile_id: str) -> HttpResponse:
 def _profile_page(request: HttpRequest, project: Project, profile: Profile | None) -> HttpResponse:
     caller, form = caller_of(request), ProfileForm(project, profile, request.POST or None)
     if form.is_valid():
-        try:
+        with form.showing_refusals():
             profiles.save_profile(caller, project, form.arguments(), profile)
             return redirect(project)
-        except (Invalid, Conflict, Forbidden) as refusal:
-            form.show(refusal)
     context = {
         "project": project,
         "profile": profile,

@@ -138,11 +138,10 @@ def link(caller: Caller, job: DispatchJob, campaign: Campaign) -> None:
 def describe(job: DispatchJob) -> Job:
     records, final = list(job.records.all()), status.final_of(job.campaign) if job.campaign else None
     newest = {file["name"]: StoredFile(**file) for row in records for file in row.artifacts}
-    return Job(
-        **{name: getattr(job, name) for name in ("id", "title", "session_id", "state", "workspace", "max_minutes")},
+    return Job.from_row(
+        job,
         **{name: getattr(job, name) or None for name in ("pack", "pack_version", "host", "native_id", "campaign_id")},
         url=f"{settings.PUBLIC_URL}/dispatch-jobs/{job.id}",
-        product_version=job.product_version,
         prompt_sha256=job.prompt_id,
         receipt_sha256=job.receipt_id,
         records=len(records),
@@ -151,7 +150,6 @@ def describe(job: DispatchJob) -> Job:
         complete=final is not None,
         final=final,
         message=f"The final says {final.verdict}. {final.headline}" if final else _incomplete(job),
-        created_at=job.created_at,
     )
 
 

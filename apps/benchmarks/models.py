@@ -3,13 +3,11 @@ from django.urls import reverse
 
 from apps.accounts.models import User
 from apps.campaigns.models import Campaign
-from apps.ids import new_id
+from apps.ids import ids_with
 from apps.ledger.models import Evidence
 from apps.projects.models import Session
 
-
-def job_id() -> str:
-    return new_id("job")
+job_id = ids_with("job")
 
 
 class PackFolder(models.Model):

@@ -37,12 +37,10 @@ def show(caller: Caller, given: ShowArguments) -> PackDetails:
 
 def details(pack: Pack, missing: list[str]) -> PackDetails:
     settings = catalogue.start_arguments(pack, {})
-    return PackDetails(
+    return PackDetails.from_row(
+        pack,
         **dict(catalogue.entry(pack)),
         **settings.model_dump(include={"rounds", "max_minutes", "scope"}),
-        task=pack.task,
-        candidate_files=pack.candidate_files,
-        requires=pack.requires,
         has_holdout=bool(pack.holdout),
         ready=not missing,
         missing=missing,

@@ -1,6 +1,5 @@
 import secrets
 
-from django.core.paginator import Paginator
 from django.db.models import Count, Q
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
@@ -18,7 +17,7 @@ from apps.errors import Invalid, NotFound
 from apps.ledger import evidence
 from apps.projects import access
 from apps.web.forms import label
-from apps.web.pages import form_values, refusal_as_message
+from apps.web.pages import form_values, page_of, refusal_as_message
 
 CHARTED = 12
 SHOWN = 20
@@ -30,7 +29,7 @@ def catalogue_page(request: HttpRequest) -> HttpResponse:
     counted = find_campaigns(caller).exclude(origin="").order_by().values("origin")
     finished = Count("id", filter=Q(state=Campaign.State.COMPLETED))
     counts = {row["origin"]: row for row in counted.annotate(started=Count("id"), finished=finished)}
-    page = Paginator(dispatch.visible_jobs(caller), SHOWN).get_page(request.GET.get("page"))
+    page = page_of(request, dispatch.visible_jobs(caller), SHOWN)
     context = {
         "packs": [
             (use.details(pack, readiness.missing_by_default(pack)), counts.get(pack.id))

@@ -8,22 +8,18 @@ from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, 
 from apps.campaigns.decision import MIN_PAIRS
 from apps.campaigns.rules import guards, units
 from apps.knowledge.arguments import SearchArguments
-from apps.schemas import MAX_SENT_FILES, Arguments, Line, PathText, Text
+from apps.schemas import MAX_SENT_FILES, AnySpelling, Arguments, Line, PathText, Text, as_list
 
 MAX_PAIRS = 1000
 MAX_PATCH_CHARACTERS = 2**23
 _READY_URL = re.compile(r"http://(127\.0\.0\.1|localhost):\{port\}(/[!-~]*)?")
 
 
-def _listed(value: Any) -> Any:
-    return [value] if isinstance(value, str) else value
-
-
 def _assignments(value: Any) -> Any:
     """NAME=VALUE entries, or a table whose values TOML may have read as numbers."""
     if isinstance(value, dict):
         return {name: str(item) if type(item) in (int, float) else item for name, item in value.items()}
-    if not isinstance(entries := _listed(value), list):
+    if not isinstance(entries := as_list(value), list):
         return value
     for entry in entries:
         if not isinstance(entry, str) or "=" not in entry:
@@ -31,20 +27,14 @@ def _assignments(value: Any) -> Any:
     return dict(entry.split("=", 1) for entry in entries)
 
 
-def _choice(value: Any) -> Any:
-    if isinstance(value, bool):
-        return "on" if value else "off"
-    return re.sub("ise$", "ize", value.strip().lower().replace("-", "_")) if isinstance(value, str) else value
-
-
-def _format(value: Any) -> Any:
-    return re.sub("[_ ]", "-", value.strip().lower()) if isinstance(value, str) else value
+def _on_or_off(value: Any) -> Any:
+    return ("on" if value else "off") if isinstance(value, bool) else value
 
 
 def _guard_entries(value: Any) -> Any:
     """KEY:LIMIT entries, or a table. TOML drops the plus of a number, so it is put back."""
     if not isinstance(value, dict):
-        return _listed(value)
+        return as_list(value)
     return [f"{key}:{f'{limit:+}' if type(limit) in (int, float) else limit}" for key, limit in value.items()]
 
 
@@ -54,11 +44,10 @@ def _readable_guards(entries: list[str]) -> list[str]:
     return entries
 
 
-Choice = BeforeValidator(_choice)
 Guards = Annotated[list[Line], Field(max_length=100), BeforeValidator(_guard_entries), AfterValidator(_readable_guards)]
-PairingChoice = Annotated[Literal["auto", "concurrent", "serial"], Choice]
+PairingChoice = Annotated[Literal["auto", "concurrent", "serial"], AnySpelling]
 Filled = Annotated[Text, StringConstraints(min_length=1)]
-Paths = Annotated[list[PathText], Field(max_length=1000), BeforeValidator(_listed)]
+Paths = Annotated[list[PathText], Field(max_length=1000), BeforeValidator(as_list)]
 Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_]{0,99}$")]
 InputName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_.-]{1,100}$")]
 Reason = Annotated[Text, StringConstraints(strip_whitespace=True, max_length=4000)]
@@ -97,15 +86,17 @@ class Measuring(Arguments):
     metric_key: Line | None = _about(
         "Dotted path of the metric in the result; a * matches several workloads. Without it, we time the process.", None
     )
-    metric_format: Annotated[Literal["pytest-benchmark", "google-benchmark"] | None, BeforeValidator(_format)] = _about(
+    metric_format: Annotated[Literal["pytest-benchmark", "google-benchmark"] | None, AnySpelling] = _about(
         "Instead of a key: the measure command is such a suite. The goal is the geometric mean of its times.", None
     )
     metric_unit: Line | None = _about("Its unit. A time or a rate is checked against our own clock.", None)
-    metric_clock: Annotated[Literal["wall", "cpu"], Choice] = _about(
+    metric_clock: Annotated[Literal["wall", "cpu"], AnySpelling] = _about(
         "With cpu, the reported time is CPU time, and so can be measured in concurrent pairs.", "wall"
     )
-    direction: Annotated[Literal["maximize", "minimize"] | None, Choice] = _about("Required with a metric key.", None)
-    metric_scale: Annotated[Literal["ratio", "difference"], Choice] = _about(
+    direction: Annotated[Literal["maximize", "minimize"] | None, AnySpelling] = _about(
+        "Required with a metric key.", None
+    )
+    metric_scale: Annotated[Literal["ratio", "difference"], AnySpelling] = _about(
         "Use difference for an accuracy or a reward: any finite value is valid, and gains are in its unit.", "ratio"
     )
     quality_key: Line = _about("Dotted path of the boolean in the quality result.", "passed")
@@ -194,7 +185,9 @@ class Placing(Arguments):
 class Conditions(Arguments):
     """What may differ between campaigns that are compared."""
 
-    knowledge: Annotated[Literal["on", "off"], Choice] = _about("Whether it may search the Project's library.", "on")
+    knowledge: Annotated[Literal["on", "off"], AnySpelling, BeforeValidator(_on_or_off)] = _about(
+        "Whether it may search the Project's library.", "on"
+    )
     condition: Line | None = _about("A label for comparing campaigns.", None)
     agent: Line | None = _about("A label: the agent that makes the candidates. Known for our own agents.", None)
     model: Line | None = _about("A label: that agent's model.", None)
@@ -203,10 +196,12 @@ class Conditions(Arguments):
 class StartArguments(Placing, Conditions, Measuring, _Subject):
     scope: Reason = _about("What the checks really cover. The report shows it.", "")
     rounds: int = _about("The number of rounds.", 10, ge=1, le=1000)
-    round_mode: Annotated[Literal["up_to", "exact"], Choice] = _about("With exact, all rounds must be used.", "up_to")
+    round_mode: Annotated[Literal["up_to", "exact"], AnySpelling] = _about(
+        "With exact, all rounds must be used.", "up_to"
+    )
     max_minutes: float = _about("The whole campaign's time.", 240, gt=0, le=366 * 24 * 60)
     final_reserve_seconds: float | None = _about("Kept from the rounds (one evaluation's time).", None, ge=0, le=3e7)
-    on_crash: Annotated[Literal["block", "fail"], Choice] = _about(
+    on_crash: Annotated[Literal["block", "fail"], AnySpelling] = _about(
         "With fail, a candidate's crash or time-out uses the round and does not block.", "block"
     )
     holdout: PathText | None = _about("A folder of hidden cases: {holdout} in the final, and empty before.", None)

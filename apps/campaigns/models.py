@@ -9,17 +9,12 @@ from apps.accounts.models import User
 from apps.agents.models import Task
 from apps.campaigns.rules.plan import Plan
 from apps.campaigns.rules.records import Facts, Kind, Verdict
-from apps.ids import new_id
+from apps.ids import ids_with
 from apps.ledger.models import Evidence, Leased
 from apps.projects.models import Session
 
-
-def campaign_id() -> str:
-    return new_id("cmp")
-
-
-def attempt_id() -> str:
-    return new_id("att")
+campaign_id = ids_with("cmp")
+attempt_id = ids_with("att")
 
 
 class Campaign(models.Model):

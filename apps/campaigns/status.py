@@ -103,36 +103,23 @@ def record_of(campaign: Campaign, attempt: Attempt, *, scores: bool) -> AttemptR
     if judgement:
         path = f"{campaign.directory}/{attempt.folder}/observation.json"
         judgement.assessment.evidence = EvidenceLink(path=path, sha256=str(attempt.observation_id))
-    return AttemptRecord(
-        id=attempt.id,
-        kind=Kind(attempt.kind),
-        number=attempt.number,
-        tries=attempt.tries,
-        note=attempt.note,
+    return AttemptRecord.from_row(
+        attempt,
         folder=attempt.folder if attempt.verdict else None,
-        usage=attempt.usage,
         resume_reason=attempt.resume_reason or None,
         assessment=judgement.assessment if judgement else None,
         selection=judgement.selection if judgement else None,
         check=judgement.check if judgement else None,
-        created_at=attempt.created_at,
-        settled_at=attempt.settled_at,
     )
 
 
 def listed(campaign: Campaign) -> Listed:
     final = final_of(campaign)
-    return Listed(
-        id=campaign.id,
-        name=campaign.name,
-        session_id=campaign.session_id,
-        directory=campaign.directory,
-        state=campaign.state,
-        completed_rounds=campaign.completed_rounds,
+    return Listed.from_row(
+        campaign,
         round_limit=campaign.plan.rounds,
         best_round=campaign.best.number if campaign.best else None,
         final_verdict=final.verdict if final else None,
-        created_at=campaign.created_at,
     )
 
 
@@ -206,20 +193,15 @@ def _status(campaign: Campaign, pending: Attempt | None, drifted: str) -> Status
     next_action, message = _next(campaign, pending, drifted)
     is_whole = campaign.needs_no_folder or folder.is_present(campaign)
     missing = [] if is_whole else [f"The campaign's directory {campaign.directory} is gone."]
-    return Status(
-        id=campaign.id,
-        name=campaign.name,
-        session_id=campaign.session_id,
-        directory=campaign.directory,
+    return Status.from_row(
+        campaign,
         repo=plan.repo,
         include=plan.include,
         cache_dirs=plan.cache_dirs,
         runner=plan.runner,
-        url=campaign.url,
         state=Campaign.State.BLOCKED.value if drifted else campaign.state,
         next_action=next_action,
         message=message,
-        completed_rounds=campaign.completed_rounds,
         round_limit=plan.rounds,
         round_mode=plan.round_mode,
         remaining_seconds=round(budget.remaining_seconds(campaign), 1),

@@ -1,7 +1,6 @@
 import secrets
 from pathlib import Path
 
-from django.core.paginator import Paginator
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_GET
@@ -19,10 +18,11 @@ from apps.campaigns.rules.records import Kind, Phase
 from apps.campaigns.setup import config, start
 from apps.campaigns.setup.scaffold import scaffold
 from apps.campaigns.storage import earlier_finals
-from apps.errors import NotFound, Refusal
+from apps.errors import NotFound
 from apps.projects import access as projects
 from apps.projects.models import Role
 from apps.web.forms import label
+from apps.web.pages import page_of
 
 
 def new_campaign(request: HttpRequest, session_id: str) -> HttpResponse:
@@ -36,12 +36,10 @@ def new_campaign(request: HttpRequest, session_id: str) -> HttpResponse:
             initial[name] = text.removeprefix(f"{session.workspace}/")
     form = StartForm(request.POST if request.method == "POST" and not initial else None, initial)
     if form.is_valid():
-        try:
+        with form.showing_refusals():
             return redirect(
                 start.start(caller, start.read_arguments(caller, {**form.given(), "session": session.id}, label))
             )
-        except Refusal as refusal:
-            form.show(refusal)
     return render(request, "campaigns/new.html", {"session": session, "form": form}, status=400 if form.errors else 200)
 
 
@@ -89,7 +87,7 @@ def attempt_details(request: HttpRequest, campaign_id: str, attempt_id: str) -> 
 def attempt_steps(request: HttpRequest, campaign_id: str, attempt_id: str) -> HttpResponse:
     campaign = access.get_campaign(caller_of(request), campaign_id)
     attempt = access.get_attempt(campaign, attempt_id)
-    page = Paginator(steps.steps_of(attempt), 50).get_page(request.GET.get("page"))
+    page = page_of(request, steps.steps_of(attempt), 50)
     mask = masking.for_project(campaign.stream)
     records = [steps.record_of(row, mask) for row in page]
     context = {"campaign": campaign, "attempt": attempt, "page": page, "steps": records}

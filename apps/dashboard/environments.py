@@ -3,7 +3,6 @@
 from typing import Any
 
 from django.contrib import messages
-from django.core.paginator import Paginator
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_GET, require_http_methods
@@ -18,7 +17,7 @@ from apps.runners.arguments import NewEnvironment, PackageChange, Sources
 from apps.runners.conda import environments
 from apps.runners.models import LOCAL, Revision
 from apps.runners.schemas import RevisionDetail
-from apps.web.pages import form_values
+from apps.web.pages import form_values, page_of
 
 REVISIONS_SHOWN = 10
 WORKSPACES_SHOWN = 30
@@ -85,6 +84,6 @@ def _environments(caller: Caller, runner: str) -> dict[str, Any]:
 
 
 def _workspaces(request: HttpRequest, caller: Caller, runner: str) -> dict[str, Any]:
-    shown = Paginator(locations.known_on(caller, runner), WORKSPACES_SHOWN).get_page(request.GET.get("page"))
+    shown = page_of(request, locations.known_on(caller, runner), WORKSPACES_SHOWN)
     editable = {project.id for project in {row.project for row in shown} if projects.may(caller, project, Role.EDITOR)}
     return {"page": shown, "workspaces": [locations.describe(row, runner) for row in shown], "editable": editable}

@@ -3,9 +3,8 @@
 from typing import Any
 
 from django.contrib.auth.decorators import login_not_required
-from django.core.paginator import Page, Paginator
 from django.db import DatabaseError
-from django.db.models import Count, Max, Q, QuerySet
+from django.db.models import Count, Max, Q
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_GET, require_POST, require_safe
@@ -30,6 +29,7 @@ from apps.projects.models import Role, Webhook
 from apps.runners import access as catalog
 from apps.runners.models import Host
 from apps.runners.running import supervisor
+from apps.web.pages import page_of
 
 SHOWN = 20
 FEW = 8
@@ -59,7 +59,7 @@ def overview(request: HttpRequest) -> HttpResponse:
         "tasks": tasks[:FEW],
         "blocked": campaigns.filter(state=Campaign.State.BLOCKED, drifted=False, session__archived=False)[:SHOWN],
         "running": list(zip(running, status.pending_of_each(running).values(), strict=True)),
-        "page": _page(request, find_campaigns(caller).filter(session__archived=False)),
+        "page": page_of(request, find_campaigns(caller).filter(session__archived=False), SHOWN),
         "projects": access.visible_projects(caller).annotate(session_count=Count("sessions")).order_by("name", "id"),
         "away": [host for host in catalog.hosts().exclude(state=Host.State.CONNECTED) if catalog.may_use(caller, host)],
         "supervised": supervisor.is_running(),
@@ -76,7 +76,7 @@ def project(request: HttpRequest, project_id: str) -> HttpResponse:
         "sessions": project.sessions.annotate(
             campaign_count=Count("campaigns", filter=Q(campaigns__one_off=False))
         ).order_by("archived", "-created_at"),
-        "page": _page(request, find_campaigns(caller).filter(session__project=project)),
+        "page": page_of(request, find_campaigns(caller).filter(session__project=project), SHOWN),
         **_work(caller, project=project.id),
         "profiles": project.profiles.all(),
         "dialog": preference_forms.dialog(project),
@@ -99,7 +99,7 @@ def session(request: HttpRequest, session_id: str) -> HttpResponse:
     session = access.get_session(caller, session_id)
     context = {
         "session": session,
-        "page": _page(request, find_campaigns(caller, session.id)),
+        "page": page_of(request, find_campaigns(caller, session.id), SHOWN),
         "runs": find_runs(caller, session.id)[:FEW],
         **_work(caller, session=session.id),
         "dialog": preference_forms.dialog(session.project, session),
@@ -137,7 +137,3 @@ def _work(caller: Caller, **within: str) -> dict[str, Any]:
         "experiments": experiments[:FEW],
         "groups": groups.order_by("-last"),
     }
-
-
-def _page(request: HttpRequest, campaigns: QuerySet[Campaign]) -> "Page[Campaign]":
-    return Paginator(campaigns, SHOWN).get_page(request.GET.get("page"))

@@ -5,19 +5,13 @@ from django.utils import timezone
 from apps.accounts.models import User
 from apps.agents.models import Task
 from apps.experiments.rules.outcome import ENDED, LIVE, Status
-from apps.ids import new_id
+from apps.ids import ids_with
 from apps.ledger.models import Evidence, Leased
 from apps.projects.models import Project, Session
 
 STATUSES = [(status.value, status.value.replace("_", " ").capitalize()) for status in Status]
-
-
-def experiment_id() -> str:
-    return new_id("exp")
-
-
-def resource_id() -> str:
-    return new_id("res")
+experiment_id = ids_with("exp")
+resource_id = ids_with("res")
 
 
 class Policy(models.Model):

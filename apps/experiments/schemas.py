@@ -60,10 +60,9 @@ class ExperimentRecord(Document):
     @classmethod
     def of(cls, experiment: Experiment) -> Self:
         resource = experiment.resource
-        own = ("id", "title", "status", "run_id", "task_id", "exit_code", "params", "metrics", "created_at", "ended_at")
         optional = ("completion_scope", "result_path", "group", "problem", "abandon_reason")
-        return cls(
-            **{name: getattr(experiment, name) for name in own},
+        return cls.from_row(
+            experiment,
             **{name: getattr(experiment, name) or None for name in optional},
             **{name: getattr(resource, name) for name in ("kind", "name", "workspace", "started_at", "elements")},
             **{name: getattr(resource, name) or None for name in ("environment", "native_id", "state")},
@@ -137,15 +136,13 @@ class CommandRecord(Document):
         problem = problem or (step.remarks if step and reason == "finished" else "")
         if reason == "timed_out":
             problem = "It ran past a command's time limit. Submit an experiment."
-        return cls(
-            id=command.id,
+        return cls.from_row(
+            command,
             session_id=command.owner,
-            runner=command.runner,
             args=(mask or masking.for_project(command.stream)).document(command.block["argv"]),
             status=status,
             exit_code=step and step.exit_code,
             problem=problem or None,
-            revision_id=command.revision_id,
             started_at=step and step.started_at,
             seconds=step and step.seconds,
             output=logs.tail_if_reachable(command, characters) if characters else None,
@@ -178,8 +175,7 @@ class UsageRecord(Document):
 
     @classmethod
     def of(cls, resource: Resource) -> Self:
-        fields = {name: getattr(resource, name) for name in cls.model_fields if name not in ("platform", "hours")}
-        return cls(platform=resource.account.platform, hours=resource.hours_used, **fields)
+        return cls.from_row(resource, platform=resource.account.platform, hours=resource.hours_used)
 
 
 class PolicyRecord(Document):

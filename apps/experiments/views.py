@@ -1,7 +1,6 @@
 import shlex
 from collections import Counter
 
-from django.core.paginator import Paginator
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_GET, require_http_methods, require_POST
@@ -25,7 +24,7 @@ from apps.projects.models import Role
 from apps.projects.storage import locations
 from apps.runners import transport
 from apps.runners.models import Revision
-from apps.web.pages import form_values, refusal_as_message
+from apps.web.pages import form_values, page_of, refusal_as_message
 
 SHOWN = 50
 
@@ -33,7 +32,7 @@ SHOWN = 50
 @require_GET
 def experiments(request: HttpRequest) -> HttpResponse:
     given = {name: request.GET.get(name) for name in access.FILTERS}
-    page = Paginator(access.find_experiments(caller_of(request), **given), SHOWN).get_page(request.GET.get("page"))
+    page = page_of(request, access.find_experiments(caller_of(request), **given), SHOWN)
     return render(request, "experiments/experiments.html", {"page": page, "statuses": list(Status), "given": given})
 
 
@@ -66,10 +65,8 @@ def new_experiment(request: HttpRequest, session_id: str) -> HttpResponse:
     session = get_session(caller, session_id, Role.EDITOR)
     form = ExperimentForm(request.POST or None, caller, session)
     if form.is_valid():
-        try:
+        with form.showing_refusals():
             return redirect(by_hand.submit_by_hand(caller, form.arguments()))
-        except Refusal as refusal:
-            form.show(refusal)
     context = {"session": session, "form": form}
     return render(request, "experiments/new.html", context, status=400 if form.errors else 200)
 
@@ -96,7 +93,7 @@ def sweep(request: HttpRequest, project_id: str) -> HttpResponse:
     project, group = get_project(caller_of(request), project_id), request.GET.get("group", "")
     sweep = access.get_sweep(caller_of(request), project, group)
     sweep.sort(order := request.GET.get("sort", ""))
-    page = Paginator(sweep.rows, 200).get_page(request.GET.get("page"))
+    page = page_of(request, sweep.rows, 200)
     axes = sweep.axes(request.GET.get("x"), request.GET.get("y"))
     context = {
         "project": project,

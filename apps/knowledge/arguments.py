@@ -1,8 +1,8 @@
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Field, StringConstraints
+from pydantic import Field, StringConstraints
 
-from apps.schemas import Arguments, Line, Text
+from apps.schemas import AnySpelling, Arguments, Line, Text
 
 Method = Literal["lexical", "semantic", "hybrid"]
 
@@ -18,4 +18,4 @@ class AddArguments(Arguments):
 class SearchArguments(Arguments):
     query: Annotated[Text, StringConstraints(strip_whitespace=True, min_length=1, max_length=2000)]
     limit: Annotated[int, Field(ge=1, le=50, description="The most passages.")] = 5
-    relevance_method: Annotated[Method, BeforeValidator(lambda given: str(given).lower())] = "hybrid"
+    relevance_method: Annotated[Method, AnySpelling] = "hybrid"

@@ -1,15 +1,12 @@
 from django.db import models
 
 from apps.accounts.models import User
-from apps.ids import new_id
+from apps.ids import ids_with
 from apps.ledger.models import Evidence
 from apps.projects.models import Project
 
 HANDBOOK = "handbook"  # the shelf that every Project's library includes
-
-
-def document_id() -> str:
-    return new_id("doc")
+document_id = ids_with("doc")
 
 
 class Document(models.Model):

@@ -24,11 +24,10 @@ class DocumentRecord(Document):
 
     @classmethod
     def of(cls, document: models.Document) -> Self:
-        same = {
-            name: getattr(document, name) for name in ("id", "name", "version", "source", "passage_count", "created_at")
-        }
         embedded = document.embedded_with == settings.EMBEDDING_MODEL
-        return cls(sha256=document.content_id, built_in=document.project_id is None, embedded=embedded, **same)
+        return cls.from_row(
+            document, sha256=document.content_id, built_in=document.project_id is None, embedded=embedded
+        )
 
 
 class Citation(Document):
@@ -49,9 +48,8 @@ class Hit(Citation):
     @classmethod
     def of(cls, passage: models.Passage) -> Self:
         document = passage.document
-        own = {name: getattr(passage, name) for name in ("document_id", "number", "heading", "page", "start", "text")}
-        return cls(
-            name=document.name, version=document.version, source=document.source, sha256=document.content_id, **own
+        return cls.from_row(
+            passage, name=document.name, version=document.version, source=document.source, sha256=document.content_id
         )
 
 

@@ -1,5 +1,4 @@
 from django.contrib import messages
-from django.core.paginator import Paginator
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.urls import reverse
@@ -13,7 +12,7 @@ from apps.knowledge.rules import reading
 from apps.knowledge.schemas import DocumentRecord
 from apps.projects.access import get_project, may
 from apps.projects.models import Role
-from apps.web.pages import form_values, refusal_as_message
+from apps.web.pages import form_values, page_of, refusal_as_message
 
 SHOWN, HITS, PASSAGES = 50, 10, 100
 
@@ -26,7 +25,7 @@ def library_page(request: HttpRequest, project_id: str) -> HttpResponse:
         with refusal_as_message(request):
             given = SearchArguments.parse({"query": request.GET["query"], "relevance_method": method})
             found = search.search(project, given.query, given.relevance_method, HITS)
-    page = Paginator(library.documents_of(project).order_by("-shelf", "name"), SHOWN).get_page(request.GET.get("page"))
+    page = page_of(request, library.documents_of(project).order_by("-shelf", "name"), SHOWN)
     context = {
         "project": project,
         "found": found,
@@ -61,7 +60,7 @@ def document(request: HttpRequest, project_id: str, document_id: str) -> HttpRes
     context = {
         "project": project,
         "document": document,
-        "page": Paginator(document.passages.all(), PASSAGES).get_page(request.GET.get("page")),
+        "page": page_of(request, document.passages.all(), PASSAGES),
         "versions": Document.objects.filter(shelf=document.shelf, name=document.name).exclude(pk=document.pk)[:SHOWN],
         "may_remove": document.current and document.project_id and may(caller_of(request), project, Role.EDITOR),
     }

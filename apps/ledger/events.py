@@ -19,10 +19,6 @@ class EventRecord(Document):
     data: dict[str, Any]
     created_at: datetime
 
-    @classmethod
-    def of(cls, event: Event) -> "EventRecord":
-        return cls.model_validate(event, from_attributes=True)
-
 
 def append(stream: str, subject: str, kind: str, by: Caller | None = None, **data: Any) -> None:
     """Record a state change, inside the transaction that makes it."""

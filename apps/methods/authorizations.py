@@ -90,8 +90,8 @@ def ask_again(caller: Caller, ended: Authorization) -> Authorization:
 
 
 def describe(authorization: Authorization) -> AuthorizationEntry:
-    return AuthorizationEntry(
-        **{name: getattr(authorization, name) for name in ("purpose", "title", "state", "terms", "expires_at")},
+    return AuthorizationEntry.from_row(
+        authorization,
         authorization_id=authorization.id,
         uses_left=authorization.uses - authorization.used if authorization.is_open else 0,
         decided_by=authorization.decided_by.username if authorization.decided_by else None,

@@ -10,7 +10,7 @@ from django.utils import timezone
 
 from apps.accounts.models import User
 from apps.accounts.users import Caller
-from apps.ids import new_id
+from apps.ids import ids_with
 from apps.ledger import events, evidence
 from apps.ledger.models import Evidence, Leased
 from apps.methods.contract import METHODS
@@ -20,18 +20,9 @@ from apps.projects.models import Session
 from apps.projects.storage import snapshot
 
 C = TypeVar("C", bound=ScopeConfig)
-
-
-def scope_id() -> str:
-    return new_id("scp")
-
-
-def job_id() -> str:
-    return new_id("mjb")
-
-
-def authorization_id() -> str:
-    return new_id("auth")
+scope_id = ids_with("scp")
+job_id = ids_with("mjb")
+authorization_id = ids_with("auth")
 
 
 class Scope(models.Model):

@@ -93,8 +93,7 @@ def revoke(caller: Caller, token: ActorToken) -> None:
 
 
 def entry(scope: Scope) -> ScopeEntry:
-    same = {name: getattr(scope, name) for name in ("id", "method", "run_id", "session_id", "revision", "created_at")}
-    return ScopeEntry(scope_id=scope.name, url=f"{settings.PUBLIC_URL}/scopes/{scope.id}", **same)
+    return ScopeEntry.from_row(scope, scope_id=scope.name, url=f"{settings.PUBLIC_URL}/scopes/{scope.id}")
 
 
 def report(scope: Scope) -> ScopeReport:

@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from django.core.paginator import Paginator
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.cache import never_cache
@@ -18,7 +17,7 @@ from apps.methods.arguments import CreateArguments
 from apps.methods.contract import METHODS
 from apps.projects import access as projects
 from apps.projects.models import Role
-from apps.web.pages import form_values, refusal_as_message
+from apps.web.pages import form_values, page_of, refusal_as_message
 
 SHOWN = 20
 SHOWN_BYTES = 200_000
@@ -26,7 +25,7 @@ SHOWN_BYTES = 200_000
 
 @require_GET
 def scope_list(request: HttpRequest) -> HttpResponse:
-    page = Paginator(access.visible_scopes(caller_of(request)), SHOWN).get_page(request.GET.get("page"))
+    page = page_of(request, access.visible_scopes(caller_of(request)), SHOWN)
     return render(request, "methods/scopes.html", {"page": page, "methods": METHODS.values()})
 
 

@@ -2,10 +2,10 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import AnyHttpUrl, BeforeValidator, Field, UrlConstraints
+from pydantic import AnyHttpUrl, Field, UrlConstraints
 
 from apps.runners.daemon.filesystem.transfer import MAX_FILES
-from apps.schemas import MAX_SENT_FILES, Arguments, Line, PathText
+from apps.schemas import MAX_SENT_FILES, AnySpelling, Arguments, Line, PathText
 
 Files = Annotated[dict[str, str], Field(max_length=MAX_SENT_FILES)]
 Entry = tuple[
@@ -56,7 +56,7 @@ class PushArguments(SyncArguments):
 
 class MemberArguments(Arguments):
     user: Line
-    role: Annotated[Literal["viewer", "editor", "owner"], BeforeValidator(lambda given: str(given).lower())]
+    role: Annotated[Literal["viewer", "editor", "owner"], AnySpelling]
 
 
 class FilesArguments(Arguments):

@@ -6,25 +6,14 @@ from django.db import models
 from django.urls import reverse
 
 from apps.accounts.models import User
-from apps.ids import new_id
+from apps.ids import ids_with
 from apps.ledger.models import Leased
 from apps.runners.models import Host
 
-
-def project_id() -> str:
-    return new_id("prj")
-
-
-def session_id() -> str:
-    return new_id("ses")
-
-
-def call_id() -> str:
-    return new_id("msg")
-
-
-def sync_id() -> str:
-    return new_id("syn")
+project_id = ids_with("prj")
+session_id = ids_with("ses")
+call_id = ids_with("msg")
+sync_id = ids_with("syn")
 
 
 class Role(models.TextChoices):

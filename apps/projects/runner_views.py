@@ -4,7 +4,6 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from django.contrib import messages
-from django.core.paginator import Paginator
 from django.db.models import OuterRef, Subquery
 from django.db.models.functions import Coalesce
 from django.http import HttpRequest, HttpResponse
@@ -20,6 +19,7 @@ from apps.projects.models import Project, Role, Session, Sync
 from apps.projects.storage import sync, uploads
 from apps.runners import access as catalog
 from apps.runners.models import Host
+from apps.web.pages import page_of
 
 SYNCS_SHOWN = 10
 FILES_SHOWN = 100
@@ -77,7 +77,7 @@ def files(request: HttpRequest, session_id: str) -> HttpResponse:
         "hosts": selection.effective(session),
         "syncs": session.syncs.annotate(runner_name=Coalesce(Subquery(name), "runner"))[:SYNCS_SHOWN],
         "trail": [(path.name, str(path)) for path in (*reversed(folder.parents), folder) if path.name],
-        "page": Paginator(uploads.entries(session, str(folder)), FILES_SHOWN).get_page(request.GET.get("page")),
+        "page": page_of(request, uploads.entries(session, str(folder)), FILES_SHOWN),
         "typed": request.POST,
         "may_edit": access.may(caller, session.project, Role.EDITOR) and not session.archived,
     }

@@ -26,14 +26,12 @@ class ProjectRecord(Document):
 
     @classmethod
     def of(cls, project: Project) -> Self:
-        return cls(
-            id=project.id,
-            name=project.name,
+        return cls.from_row(
+            project,
             roots=[root.path for root in project.roots.all() if not root.read_only],
             read_only_roots=[root.path for root in project.roots.all() if root.read_only],
             remote_runner_host_ids=[host.id for host in selection.chosen(project)],
             effective_remote_runner_host_ids=[host.id for host in selection.effective(project)],
-            created_at=project.created_at,
         )
 
 
@@ -49,15 +47,11 @@ class SessionRecord(Document):
 
     @classmethod
     def of(cls, session: Session) -> Self:
-        return cls(
-            id=session.id,
-            project_id=session.project_id,
-            title=session.title,
-            archived=session.archived,
+        return cls.from_row(
+            session,
             workspace=str(session.workspace),
             remote_runner_host_ids=None if session.follows_project else [host.id for host in selection.chosen(session)],
             effective_remote_runner_host_ids=[host.id for host in selection.effective(session)],
-            created_at=session.created_at,
         )
 
 
@@ -100,10 +94,6 @@ class SyncRecord(Document):
     refusal: dict[str, Any] | None = Field(description="Why it failed, in the shape of an error.")
     created_at: datetime
     ended_at: datetime | None
-
-    @classmethod
-    def of(cls, sync: Sync) -> Self:
-        return cls.model_validate(sync, from_attributes=True)
 
     def has_outcome(self) -> bool:
         return self.state != Sync.State.RUNNING

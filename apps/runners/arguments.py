@@ -17,7 +17,7 @@ from pydantic import (
 
 from apps.runners.daemon.wire import MIN_TOKEN
 from apps.runners.remote import hops
-from apps.schemas import Arguments, Line, without_nul
+from apps.schemas import AnySpelling, Arguments, Line, without_nul
 
 MAX_PACKAGES = 200
 MAX_SHARED_FOLDERS = 100
@@ -53,10 +53,6 @@ def _bytes(size: Any) -> Any:
     if not MIN_MEMORY <= count <= 10**16:
         raise ValueError("must be at least 10M, and have its unit, as in 512M or 4G")
     return int(count)
-
-
-def _lower(value: Any) -> Any:
-    return value.strip().lower() if isinstance(value, str) else value
 
 
 def _words(value: Any) -> Any:
@@ -102,7 +98,7 @@ Specs = Annotated[list[Spec], Field(max_length=MAX_PACKAGES), BeforeValidator(_w
 
 
 class Endpoint(Arguments):
-    protocol: Annotated[Literal["ssh", "http", "https"] | None, BeforeValidator(_lower)] = None
+    protocol: Annotated[Literal["ssh", "http", "https"] | None, AnySpelling] = None
     host: Address | None = Field(None, description="With sshConfig, the alias on its Host line.")
     port: int | None = Field(None, ge=1, le=65535)
 
@@ -134,7 +130,7 @@ class HostChanges(Arguments):
 
 class NewHost(HostChanges, Credentials):
     name: Name
-    connection_kind: Annotated[Literal["ssh", "direct"], BeforeValidator(_lower)] = "ssh"
+    connection_kind: Annotated[Literal["ssh", "direct"], AnySpelling] = "ssh"
     endpoint: Endpoint
     ssh_config: Annotated[str, StringConstraints(max_length=2**18), AfterValidator(without_nul)] | None = Field(
         None, description="The text of an ssh_config, which fills in what is not given."
@@ -175,7 +171,7 @@ class PackageChange(Arguments):
 
 class NewEnvironment(PackageChange):
     name: Name
-    language: Annotated[Literal["python", "r"], BeforeValidator(_lower)] = "python"
+    language: Annotated[Literal["python", "r"], AnySpelling] = "python"
     version: Version | None = Field(None, description="Of Python or R. By default, the newest.")
     packages: Specs = []
 

@@ -3,24 +3,15 @@ from django.db.models.functions import Lower
 from django.urls import reverse
 
 from apps.accounts.models import User
-from apps.ids import new_id
+from apps.ids import ids_with
 from apps.ledger.models import Evidence
 from apps.runners.daemon.processes import endings
 
 LOCAL = "local"  # the Runner on the server's own machine, which has no row
 LAB = "lab"  # the stream of events that belong to no Project
-
-
-def host_id() -> str:
-    return new_id("rnr")
-
-
-def environment_id() -> str:
-    return new_id("env")
-
-
-def revision_id() -> str:
-    return new_id("rev")
+host_id = ids_with("rnr")
+environment_id = ids_with("env")
+revision_id = ids_with("rev")
 
 
 class Host(models.Model):

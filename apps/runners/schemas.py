@@ -131,14 +131,6 @@ class RunnerRecord(Document):
         )
 
 
-class Runners(Document):
-    runners: list[RunnerRecord]
-
-    @classmethod
-    def of(cls, caller: Caller) -> Self:
-        return cls(runners=[RunnerRecord.local(), *map(describing(caller), access.hosts())])
-
-
 class PackageRecord(Document):
     name: str
     version: str
@@ -158,10 +150,6 @@ class RevisionRecord(Document):
     on_disk: bool
     created_at: datetime
 
-    @classmethod
-    def of(cls, revision: Revision) -> Self:
-        return cls.model_validate(revision, from_attributes=True)
-
 
 class RevisionDetail(RevisionRecord):
     packages: list[PackageRecord]
@@ -169,7 +157,7 @@ class RevisionDetail(RevisionRecord):
 
     @classmethod
     def of(cls, revision: Revision) -> Self:
-        record = super().of(revision)
+        record = cls.from_row(revision)
         build = Execution.objects.defer("block").get(pk=revision.id)
         record.log = build.waiting_for or logs.tail_if_reachable(build, LOG_CHARACTERS)
         return record
@@ -187,17 +175,21 @@ class EnvironmentRecord(Document):
 
     @classmethod
     def of(cls, environment: Environment) -> Self:
-        latest = RevisionRecord.of(environment.revisions.all()[0])
+        latest = RevisionRecord.from_row(environment.revisions.all()[0])
         return cls(
             id=environment.id,
             runner_id=environment.runner,
             name=environment.name,
             language=Environment.Language(environment.language),
             state="lost" if latest.state == Revision.State.READY and not latest.on_disk else latest.state,
-            current_revision=environment.current and RevisionRecord.of(environment.current),
+            current_revision=environment.current and RevisionRecord.from_row(environment.current),
             latest_revision=latest,
             created_by=environment.created_by.username,
         )
+
+
+def every_runner(caller: Caller) -> list[RunnerRecord]:
+    return [RunnerRecord.local(), *map(describing(caller), access.hosts())]
 
 
 def describing(caller: Caller) -> Callable[[Host], RunnerRecord]:

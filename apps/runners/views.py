@@ -8,18 +8,17 @@ from django.views.decorators.debug import sensitive_post_parameters
 from django.views.decorators.http import require_GET, require_http_methods, require_POST
 
 from apps.accounts.users import caller_of
-from apps.errors import Conflict, Invalid, NotFound, Unavailable
 from apps.runners import access, transport
 from apps.runners.forms import HostForm, SharingForm
 from apps.runners.machines import catalog, program, sharing
 from apps.runners.models import Host, Sharing
-from apps.runners.schemas import Runners
+from apps.runners.schemas import every_runner
 from apps.web.pages import refusal_as_message
 
 
 @require_GET
 def runners(request: HttpRequest) -> HttpResponse:
-    return render(request, "runners/runners.html", {"runners": Runners.of(caller_of(request)).runners})
+    return render(request, "runners/runners.html", {"runners": every_runner(caller_of(request))})
 
 
 @never_cache
@@ -29,10 +28,8 @@ def new_host(request: HttpRequest) -> HttpResponse:
     access.require_human_staff(caller_of(request), catalog.ACTION)
     form = HostForm(request.POST or None, Host.Kind.DIRECT if request.GET.get("kind") == "direct" else Host.Kind.SSH)
     if form.is_valid():
-        try:
+        with form.showing_refusals():
             return redirect(catalog.register(caller_of(request), form.new()))
-        except (Invalid, Conflict, NotFound) as refusal:
-            form.show(refusal)
     return render(request, "runners/host.html", {"form": form}, status=400 if form.errors else 200)
 
 
@@ -44,11 +41,9 @@ def edit_host(request: HttpRequest, host_id: str) -> HttpResponse:
     host = access.get_host(host_id)
     form, name = HostForm(request.POST or None, Host.Kind(host.kind), host), host.name
     if form.is_valid():
-        try:
+        with form.showing_refusals():
             catalog.change(caller_of(request), host, form.changes(), form.credentials())
             return redirect(host)
-        except (Invalid, Conflict, NotFound) as refusal:
-            form.show(refusal)
     context = {"form": form, "host_id": host.id, "name": name}
     return render(request, "runners/host.html", context, status=400 if form.errors else 200)
 
@@ -60,11 +55,9 @@ def edit_sharing(request: HttpRequest, runner: str) -> HttpResponse:
     runner = access.usable_runner(caller, runner)
     form = SharingForm(request.POST if request.method == "POST" else None, Sharing.of(runner))
     if form.is_valid():
-        try:
+        with form.showing_refusals():
             sharing.change(caller, runner, form.changes())
             return redirect(f"{reverse('runners')}#{runner}")
-        except (Invalid, Unavailable) as refusal:
-            form.show(refusal)
     context = {"form": form, "name": transport.name_of(runner)}
     return render(request, "runners/sharing.html", context, status=400 if form.errors else 200)
 

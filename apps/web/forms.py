@@ -1,6 +1,7 @@
 """A form only gathers text. The arguments that every entry point shares are what check it."""
 
-from collections.abc import Mapping, Sequence
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, get_origin
 
 from django import forms
@@ -55,10 +56,15 @@ class ArgumentsForm(forms.Form):
         """What was filled in. An empty field means its default."""
         return {name: value for name, value in self.cleaned_data.items() if value not in ("", None, [])}
 
-    def show(self, refusal: Refusal) -> None:
-        for where, problem in (refusal.details.get("fields") or {"": refusal.message}).items():
-            name = self.field_for(where)
-            self.add_error(name if name in self.fields else None, capfirst(problem))
+    @contextlib.contextmanager
+    def showing_refusals(self) -> Iterator[None]:
+        """A refusal in this block becomes the form's errors, each at its field."""
+        try:
+            yield
+        except Refusal as refusal:
+            for where, problem in (refusal.details.get("fields") or {"": refusal.message}).items():
+                name = self.field_for(where)
+                self.add_error(name if name in self.fields else None, capfirst(problem))
 
     def field_for(self, where: str) -> str:
         """A refusal names an argument as it is, or by its label."""

@@ -2,9 +2,12 @@
 
 import contextlib
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 from django.contrib import messages
+from django.core.paginator import Page, Paginator
+from django.db.models import QuerySet
 from django.http import Http404, HttpRequest, HttpResponse, JsonResponse
 from django.shortcuts import render
 from django.utils.deprecation import MiddlewareMixin
@@ -56,3 +59,8 @@ def refusal_as_message(request: HttpRequest) -> Iterator[None]:
 def form_values(request: HttpRequest) -> dict[str, str]:
     """What was filled in. An empty field means its default."""
     return {name: value for name, value in request.POST.dict().items() if value and name != "csrfmiddlewaretoken"}
+
+
+def page_of(request: HttpRequest, rows: QuerySet[Any] | Sequence[Any], size: int) -> "Page[Any]":
+    """The part of a list that `?page=` asks for."""
+    return Paginator(rows, size).get_page(request.GET.get("page"))

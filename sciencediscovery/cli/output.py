@@ -32,6 +32,11 @@ def show(document: Any, for_people: Callable[[], object] | None = None) -> None:
         fields(labelled(document))
 
 
+def on_terminal(describe: Callable[[Any], None]) -> Callable[[Any], None]:
+    """Decorates a function that prints a reply for people, so that programs get the reply as JSON instead."""
+    return lambda reply: show(reply, lambda: describe(reply))
+
+
 def labelled(document: Mapping[str, Any]) -> dict[str, Any]:
     return {name.replace("_", " ").capitalize(): value for name, value in document.items()}
 
@@ -71,19 +76,17 @@ def table(rows: Sequence[Mapping[str, Any]], columns: Sequence[str], empty: str)
     console().print(grid if rows else empty)
 
 
+@on_terminal
 def passages(reply: Mapping[str, Any]) -> None:
     """Of a search in a library."""
 
-    def for_people() -> None:
-        for hit in reply["passages"]:
-            place = f"page {hit['page']}" if hit["page"] else hit["heading"] or f"passage {hit['number']}"
-            say(f"{hit['name']}, version {hit['version']}: {place}", "bold")
-            say(f"{hit['text']}\n")
-        for left in reply.get("left_out", []):
-            say(f"Left out, {left['reason'].replace('_', ' ')}: {left['name']}, passage {left['number']}", "dim")
-        say(f"{len(reply['passages'])} found by {reply['relevance_method']} search. {reply['note'] or ''}", "dim")
-
-    show(reply, for_people)
+    for hit in reply["passages"]:
+        place = f"page {hit['page']}" if hit["page"] else hit["heading"] or f"passage {hit['number']}"
+        say(f"{hit['name']}, version {hit['version']}: {place}", "bold")
+        say(f"{hit['text']}\n")
+    for left in reply.get("left_out", []):
+        say(f"Left out, {left['reason'].replace('_', ' ')}: {left['name']}, passage {left['number']}", "dim")
+    say(f"{len(reply['passages'])} found by {reply['relevance_method']} search. {reply['note'] or ''}", "dim")
 
 
 @contextlib.contextmanager

@@ -90,9 +90,9 @@ def _machines() -> Iterator[Finding]:
 def _platforms() -> Iterator[Finding]:
     """Report the platforms that are failing, as the last poll or check found."""
     from apps.accounts.users import console_caller
-    from apps.experiments.setup.platform_status import Platforms
+    from apps.experiments.setup.platform_status import every_platform
 
-    for platform in Platforms.of(console_caller()).platforms:
+    for platform in every_platform(console_caller()):
         if platform.state == "failing":
             said = [*(row.error for row in platform.accounts if row.failing), *(one.said for one in platform.checks)]
             mend = f"Mend that, then `sciencediscovery platform check {platform.name}`."

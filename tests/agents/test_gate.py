@@ -10,7 +10,7 @@ from apps.agents.harnesses import rollout
 from apps.agents.models import Closure, Notification, Receipt, Task
 from tests.fake_agents import call, crash
 
-DOORS = {
+WAYS_TO_FINISH = {
     "finish_task": {"summary": "s"},
     "route_to_agent": {"agent": "worker", "instructions": "Go on."},
     "complete_group": {"summary": "s"},
@@ -22,23 +22,23 @@ def reasons(reply):
     return [one["reason"] for one in reply["details"]["outstanding"]] if "error" in reply else "open"
 
 
-@pytest.mark.parametrize("tool", DOORS)
+@pytest.mark.parametrize("tool", WAYS_TO_FINISH)
 def test_every_way_out_is_refused_before_any_side_effect(fake_agents, tool, api_of):
     task = fake_agents.task(group="g")
 
     def act(agent):
         experiment = agent.submit("a")
         agent.submit("extra", required_for_task=False)
-        assert experiment in agent.call(tool, **DOORS[tool])["error"]
+        assert experiment in agent.call(tool, **WAYS_TO_FINISH[tool])["error"]
         for state, reason in (("running", "running"), ("mystery", "unknown"), ("failed", "unreceived")):
             fake_agents.end("a", state=state)
-            assert reasons(agent.call(tool, **DOORS[tool])) == [reason]
+            assert reasons(agent.call(tool, **WAYS_TO_FINISH[tool])) == [reason]
             assert reasons(
                 api_of(fake_agents.caller).post(f"/api/tasks/{task.id}/finish", {"summary": "s"}).json()
             ) == [reason]
         assert (Task.objects.count(), Closure.objects.count()) == (1, 0)
         agent.call("get_result", id=experiment)
-        assert agent.call(tool, **DOORS[tool])["task_completed"]
+        assert agent.call(tool, **WAYS_TO_FINISH[tool])["task_completed"]
 
     fake_agents.turn(task, act)
     assert (task.state, Task.objects.count()) == ("completed", 1 + (tool == "route_to_agent"))

@@ -70,12 +70,8 @@ def remove_harness(caller: Caller, name: str) -> None:
 
 
 def describe_harness(harness: Harness) -> HarnessRecord:
-    derived = {
-        "environment": sorted(vault.unseal(harness.sealed_environment, {})),
-        "projects": harness_access.listed_ids(harness),
-    }
-    stored = {name: getattr(harness, name) for name in HarnessRecord.model_fields.keys() - derived}
-    return HarnessRecord.model_validate(stored | derived)
+    names = sorted(vault.unseal(harness.sealed_environment, {}))
+    return HarnessRecord.from_row(harness, environment=names, projects=harness_access.listed_ids(harness))
 
 
 def harness_names() -> list[str]:
@@ -135,8 +131,7 @@ def export_profiles(project: Project) -> Exported:
 
 
 def settings_of(profile: Profile) -> ProfileSettings:
-    fields = {name: getattr(profile, name) for name in ProfileSettings.model_fields if name != "mcp_servers"}
-    return ProfileSettings.model_validate(fields | {"mcp_servers": connectors.unseal(profile.sealed_mcp_servers)})
+    return ProfileSettings.from_row(profile, mcp_servers=connectors.unseal(profile.sealed_mcp_servers))
 
 
 def describe(profile: Profile) -> ProfileRecord:

@@ -33,8 +33,7 @@ class TokenRecord(Document):
 
     @classmethod
     def of(cls, token: Token) -> Self:
-        derived = {"user": token.user.username, "kind": "agent" if token.project_id else "personal"}
-        return cls.model_validate(vars(token) | derived)
+        return cls.from_row(token, user=token.user.username, kind="agent" if token.project_id else "personal")
 
 
 class NewToken(TokenRecord):

@@ -14,20 +14,10 @@ from apps.api.files import File
 from apps.api.handlers.markers import markers_for
 from apps.api.operations import experiments as ops
 from apps.errors import Forbidden
-from apps.experiments import access, commands
+from apps.experiments import access, commands, schemas
 from apps.experiments.accounting import policy, usage
 from apps.experiments.lifecycle import by_hand, settle, status, stop, submit
 from apps.experiments.models import Experiment
-from apps.experiments.schemas import (
-    Batch,
-    CommandRecord,
-    ExperimentRecord,
-    Guide,
-    Log,
-    PolicyRecord,
-    Report,
-    UsageRecord,
-)
 from apps.experiments.setup import consult
 from apps.ledger.events import EventRecord
 from apps.ledger.models import Event
@@ -41,62 +31,62 @@ MAX_GROUPS = 10  # of an array's elements
 OUTPUT_CHARACTERS = 4000
 
 
-class CommandForAgent(CommandRecord):
+class CommandForAgent(schemas.CommandRecord):
     message: str = ""
 
 
-def list_experiments(call: Call[ops.ListExperiments]) -> Page[ExperimentRecord]:
-    return Page(access.find_experiments(call.caller, **dict(call.arguments)), ExperimentRecord.of)
+def list_experiments(call: Call[ops.ListExperiments]) -> Page[schemas.ExperimentRecord]:
+    return Page(access.find_experiments(call.caller, **dict(call.arguments)), schemas.ExperimentRecord.of)
 
 
-def submit_experiment(call: Call[ops.SubmitExperiment]) -> Report:
+def submit_experiment(call: Call[ops.SubmitExperiment]) -> schemas.Report:
     return _report(call, by_hand.submit_by_hand(call.caller, call.arguments))
 
 
-def register_own_experiment(call: Call[ops.RegisterOwnExperiment]) -> Report:
+def register_own_experiment(call: Call[ops.RegisterOwnExperiment]) -> schemas.Report:
     return _report(call, by_hand.register_by_hand(call.caller, call.arguments))
 
 
-def submit_under_task(call: Call[ops.SubmitUnderTask], task: Task) -> Report:
+def submit_under_task(call: Call[ops.SubmitUnderTask], task: Task) -> schemas.Report:
     return _report(call, submit.submit(call.caller, task, call.arguments))
 
 
-def register_experiment(call: Call[ops.RegisterExperiment], task: Task) -> Report:
+def register_experiment(call: Call[ops.RegisterExperiment], task: Task) -> schemas.Report:
     return _report(call, submit.register(call.caller, task, call.arguments))
 
 
-def submit_batch(call: Call[ops.SubmitBatch], task: Task) -> Batch:
+def submit_batch(call: Call[ops.SubmitBatch], task: Task) -> schemas.Batch:
     return status.batch(submit.submit_batch(call.caller, task, call.arguments, call.spell))
 
 
-def get_experiment(call: Call[ops.GetExperiment], experiment: Experiment) -> Report:
+def get_experiment(call: Call[ops.GetExperiment], experiment: Experiment) -> schemas.Report:
     return _report(call, experiment)
 
 
-def get_experiment_log(call: Call[ops.GetExperimentLog], experiment: Experiment) -> Log:
-    return Log(text=settle.log_tail(experiment.resource, settle.LONG_TAIL))
+def get_experiment_log(call: Call[ops.GetExperimentLog], experiment: Experiment) -> schemas.Log:
+    return schemas.Log(text=settle.log_tail(experiment.resource, settle.LONG_TAIL))
 
 
 def list_experiment_events(call: Call[ops.ListExperimentEvents], experiment: Experiment) -> Page[EventRecord]:
-    return Page(Event.objects.filter(subject=experiment.id).order_by("id"), EventRecord.of)
+    return Page(Event.objects.filter(subject=experiment.id).order_by("id"), EventRecord.from_row)
 
 
-def cancel_experiment(call: Call[ops.CancelExperiment], experiment: Experiment) -> Report:
+def cancel_experiment(call: Call[ops.CancelExperiment], experiment: Experiment) -> schemas.Report:
     stop.cancel(call.caller, experiment)
     return _report(call, experiment)
 
 
-def abandon_experiment(call: Call[ops.AbandonExperiment], experiment: Experiment) -> Report:
+def abandon_experiment(call: Call[ops.AbandonExperiment], experiment: Experiment) -> schemas.Report:
     stop.abandon(call.caller, experiment)
     return _report(call, experiment)
 
 
-def keep_waiting(call: Call[ops.KeepWaiting], experiment: Experiment) -> Report:
+def keep_waiting(call: Call[ops.KeepWaiting], experiment: Experiment) -> schemas.Report:
     stop.keep_waiting(call.caller, experiment)
     return _report(call, experiment)
 
 
-def ask_to_abandon(call: Call[ops.AskToAbandon], experiment: Experiment) -> Report:
+def ask_to_abandon(call: Call[ops.AskToAbandon], experiment: Experiment) -> schemas.Report:
     stop.ask_to_abandon(call.caller, experiment, call.arguments)
     return _report(call, experiment)
 
@@ -119,7 +109,7 @@ def run_platform_command(call: Call[ops.RunPlatformCommand], task: Task) -> Docu
     return report
 
 
-def read_platform_guide(call: Call[ops.ReadPlatformGuide]) -> Guide:
+def read_platform_guide(call: Call[ops.ReadPlatformGuide]) -> schemas.Guide:
     return consult.guide(call.caller, current_task(call.caller), call.arguments)
 
 
@@ -127,8 +117,8 @@ def export_experiments(call: Call[ops.ExportExperiments], project: Project) -> F
     return File.of("experiments.csv", access.get_sweep(call.caller, project, call.arguments.group).csv().encode())
 
 
-def list_usage(call: Call[ops.ListUsage], project: Project) -> Page[UsageRecord]:
-    return Page(usage.records(project.id).select_related("account"), UsageRecord.of)
+def list_usage(call: Call[ops.ListUsage], project: Project) -> Page[schemas.UsageRecord]:
+    return Page(usage.records(project.id).select_related("account"), schemas.UsageRecord.of)
 
 
 def summarise_usage(call: Call[ops.SummariseUsage], project: Project) -> usage.Summary:
@@ -139,41 +129,39 @@ def export_usage(call: Call[ops.ExportUsage], project: Project) -> File:
     return File.of("usage.csv", usage.csv(project.id, call.arguments.days).encode())
 
 
-def get_experiment_policy(call: Call[ops.GetExperimentPolicy], project: Project) -> PolicyRecord:
+def get_experiment_policy(call: Call[ops.GetExperimentPolicy], project: Project) -> schemas.PolicyRecord:
     return policy.describe(project)
 
 
-def update_experiment_policy(call: Call[ops.UpdateExperimentPolicy], project: Project) -> PolicyRecord:
+def update_experiment_policy(call: Call[ops.UpdateExperimentPolicy], project: Project) -> schemas.PolicyRecord:
     policy.change(call.caller, project, call.arguments)
     return policy.describe(project)
 
 
-def run_command(call: Call[ops.RunCommand], session: Session) -> CommandRecord:
+def run_command(call: Call[ops.RunCommand], session: Session) -> schemas.CommandRecord:
     caller = call.caller
     if caller.experiments_barred and not caller.experiment_mcp:
-        message = (
-            "A command runs as an experiment does, so it needs an agent token that was made with --experiment-mcp."
-        )
+        message = "A command runs as an experiment does, so it needs an agent token made with --experiment-mcp."
         raise Forbidden("experiments_not_allowed", message)
     if caller.bounds and call.arguments.gpus and not caller.experiment_mcp:  # it has a shell anyway, but with no GPUs
         raise Forbidden("experiments_not_allowed", "A command with GPUs needs experimentMcp on the agent's profile.")
     return _command(call, commands.run(caller, session, call.arguments, task_in_scope(caller, call.task_id)))
 
 
-def list_commands(call: Call[ops.ListCommands], session: Session) -> Page[CommandRecord]:
+def list_commands(call: Call[ops.ListCommands], session: Session) -> Page[schemas.CommandRecord]:
     rows, mask = commands.in_session(call.caller, session), masking.for_project(session.project_id)
-    return Page(rows.prefetch_related("steps"), lambda row: CommandRecord.of(row, mask=mask))
+    return Page(rows.prefetch_related("steps"), lambda row: schemas.CommandRecord.of(row, mask=mask))
 
 
-def get_command(call: Call[ops.GetCommand], command: Execution) -> CommandRecord:
+def get_command(call: Call[ops.GetCommand], command: Execution) -> schemas.CommandRecord:
     return _command(call, commands.wait_briefly(command, call.wait_seconds), call.arguments.characters)
 
 
-def cancel_command(call: Call[ops.CancelCommand], command: Execution) -> CommandRecord:
+def cancel_command(call: Call[ops.CancelCommand], command: Execution) -> schemas.CommandRecord:
     return _command(call, commands.cancel(call.caller, command.id))
 
 
-def _report(call: Call[Arguments], experiment: Experiment) -> Report:
+def _report(call: Call[Arguments], experiment: Experiment) -> schemas.Report:
     report = status.report(experiment, markers_for(call))
     if not call.tool:
         return report
@@ -186,9 +174,9 @@ def _report(call: Call[Arguments], experiment: Experiment) -> Report:
     return report
 
 
-def _command(call: Call[Arguments], command: Execution, characters: int | None = None) -> CommandRecord:
+def _command(call: Call[Arguments], command: Execution, characters: int | None = None) -> schemas.CommandRecord:
     if not call.tool:
-        return CommandRecord.of(command, settle.LONG_TAIL if characters is None else characters)
+        return schemas.CommandRecord.of(command, settle.LONG_TAIL if characters is None else characters)
     record = CommandForAgent.of(command, OUTPUT_CHARACTERS if characters is None else characters)
     if command.state in Execution.LIVE:
         record.message = "It goes on, and wakes nobody. Call command_status with wait_seconds, or cancel_command."

@@ -2,7 +2,7 @@ from apps.agents.arguments import StartArguments
 from apps.api.calls import Call, Page
 from apps.api.operations import platforms as ops
 from apps.experiments.setup import acceptance, setups
-from apps.experiments.setup.platform_status import PlatformRecord, Platforms
+from apps.experiments.setup.platform_status import PlatformRecord, every_platform
 
 
 class Checked(PlatformRecord):
@@ -10,7 +10,7 @@ class Checked(PlatformRecord):
 
 
 def list_platforms(call: Call[ops.ListPlatforms]) -> Page[PlatformRecord]:
-    return Page(Platforms.of(call.caller).platforms)
+    return Page(every_platform(call.caller))
 
 
 def get_platform(call: Call[ops.GetPlatform], name: str) -> PlatformRecord:

@@ -52,7 +52,7 @@ def release_path(call: Call[ops.ReleasePath]) -> None:
 
 
 def list_events(call: Call[ops.ListEvents], project: Project) -> Page[EventRecord]:
-    return Page(Event.objects.filter(stream=project.id).order_by("-id"), EventRecord.of)
+    return Page(Event.objects.filter(stream=project.id).order_by("-id"), EventRecord.from_row)
 
 
 def get_webhook(call: Call[ops.GetWebhook], project: Project) -> WebhookRecord:

@@ -7,22 +7,12 @@ from apps.errors import Invalid
 from apps.projects import organise, selection
 from apps.projects.models import Session
 from apps.projects.storage import locations
-from apps.runners import access, transport
+from apps.runners import access, schemas, transport
 from apps.runners.arguments import HostChanges, NewEnvironment, PackageChange, Sources
 from apps.runners.conda import environments, revisions
 from apps.runners.machines import catalog, sharing
 from apps.runners.models import LOCAL, Environment, Host, Revision
-from apps.runners.schemas import (
-    LOG_CHARACTERS,
-    EnvironmentRecord,
-    GpuRecord,
-    RevisionDetail,
-    RevisionRecord,
-    RunnerRecord,
-    Runners,
-    SharingRecord,
-    describing,
-)
+from apps.runners.schemas import LOG_CHARACTERS, EnvironmentRecord, RevisionDetail, RevisionRecord, RunnerRecord
 from apps.schemas import Document
 
 
@@ -31,7 +21,7 @@ class RunnerEntry(Document):
     id: str
     workspace: str
     cpus: int
-    gpus: list[GpuRecord]
+    gpus: list[schemas.GpuRecord]
     environments: list[str]
 
 
@@ -49,7 +39,7 @@ class EnvironmentState(Document):
 
 
 def list_runners(call: Call[ops.ListRunners]) -> Page[RunnerRecord]:
-    return Page(Runners.of(call.caller).runners)
+    return Page(schemas.every_runner(call.caller))
 
 
 def list_session_runners(call: Call[ops.ListSessionRunners], session: Session) -> RunnerList:
@@ -61,12 +51,12 @@ def list_session_runners(call: Call[ops.ListSessionRunners], session: Session) -
     )
 
 
-def update_sharing(call: Call[ops.UpdateSharing], runner: str) -> SharingRecord:
-    return SharingRecord.of(sharing.change(call.caller, runner, call.arguments))
+def update_sharing(call: Call[ops.UpdateSharing], runner: str) -> schemas.SharingRecord:
+    return schemas.SharingRecord.of(sharing.change(call.caller, runner, call.arguments))
 
 
 def list_remote_hosts(call: Call[ops.ListRemoteHosts]) -> Page[RunnerRecord]:
-    return Page(access.hosts(), describing(call.caller))
+    return Page(access.hosts(), schemas.describing(call.caller))
 
 
 def register_remote_host(call: Call[ops.RegisterRemoteHost]) -> RunnerRecord:
@@ -142,7 +132,7 @@ def delete_environment(call: Call[ops.DeleteEnvironment], runner: str, environme
 
 
 def list_revisions(call: Call[ops.ListRevisions], runner: str, environment: Environment) -> Page[RevisionRecord]:
-    return Page(environment.revisions.defer("packages"), RevisionRecord.of)
+    return Page(environment.revisions.defer("packages"), RevisionRecord.from_row)
 
 
 def get_revision(call: Call[ops.GetRevision], runner: str, _: Environment, revision: Revision) -> RevisionDetail:
@@ -179,7 +169,7 @@ def _entry(session: Session, runner: str, name: str) -> RunnerEntry:
         id=runner,
         workspace=locations.root(session, runner),
         cpus=machine["cpus"],
-        gpus=[GpuRecord.model_validate(gpu) for gpu in machine["gpus"]],
+        gpus=[schemas.GpuRecord.model_validate(gpu) for gpu in machine["gpus"]],
         environments=[environment.name for environment in access.environments_on(runner).exclude(current=None)[:50]],
     )
 

@@ -79,7 +79,7 @@ class Endpoint(DjangoMCP):  # type: ignore[misc]
         serve = MCPServerStreamableHttpView.as_view(
             mcp_server=self,
             authentication_classes=[keys.AgentAuthentication],
-            permission_classes=[IsAuthenticated, *[HasExperimentMcp] * self._experiments],
+            permission_classes=[IsAuthenticated, HasExperimentMcp] if self._experiments else [IsAuthenticated],
         )
 
         def view(request: HttpRequest) -> HttpResponse:

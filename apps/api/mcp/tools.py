@@ -35,8 +35,8 @@ class Tool:
         self.operation = operation
         self.group, _, self.name = operation.options["tool"].partition("/")
         added = [name for subject in operation.tool_subjects for name in subject.tool_arguments]
-        added += ["task_id"] * ("under_task" in operation.options)
-        added += ["offset"] * (get_origin(result_type(operation)) is Page)
+        added += ["task_id"] if "under_task" in operation.options else []
+        added += ["offset"] if get_origin(result_type(operation)) is Page else []
         fields = {name: ADDED[name] for name in added}
         if "waits" in operation.options:
             fields["wait_seconds"] = (Annotated[float, Field(ge=0)], operation.options["waits"])

@@ -55,12 +55,8 @@ def describe_each(runs: Sequence[Campaign]) -> list[Run]:
 def _describe(run: Campaign, pending: Pending | None) -> Run:
     attempt, plan = run.latest, run.plan
     assert attempt
-    return Run(
-        id=run.id,
-        name=run.name,
-        session_id=run.session_id,
-        directory=run.directory,
-        url=run.url,
+    return Run.from_row(
+        run,
         attempt_id=attempt.id,
         verdict=attempt.verdict or None,
         progress=pending.progress if pending else None,
@@ -70,5 +66,4 @@ def _describe(run: Campaign, pending: Pending | None) -> Run:
         quality_checked=plan.quality_command is not None,
         assessment=status.record_of(run, attempt, scores=not run.hides_scores).assessment,
         root_digest=attempt.observation_id,
-        created_at=run.created_at,
     )

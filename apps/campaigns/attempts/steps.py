@@ -17,13 +17,10 @@ def steps_of(attempt: Attempt) -> QuerySet[Step]:
 
 def record_of(step: Step, mask: Mask) -> StepRecord:
     """A step with its logs, secrets masked. The result stays text, since a script may write invalid JSON."""
-    return StepRecord(
-        name=step.name,
-        exit_code=step.exit_code,
-        seconds=step.seconds,
+    return StepRecord.from_row(
+        step,
         cpu_seconds=step.usage and step.usage["cpu_seconds"],
         peak_memory=step.usage and step.usage["peak_memory"],
-        started_at=step.started_at,
         result=mask.text(logs.stored(step.result_id))[:RESULT_CHARACTERS] if step.result_id else None,
         stdout=mask.text(logs.stored(step.stdout_id)) or None,
         stderr=mask.text(logs.stored(step.stderr_id)) or None,

@@ -3,13 +3,12 @@
 import contextlib
 import fcntl
 import os
-import re
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import Field
 
 from apps.campaigns.arguments import Reason
 from apps.campaigns.rules.plan import FORMAT_VERSION
@@ -18,14 +17,10 @@ from apps.campaigns.schemas import Run
 from apps.campaigns.setup import starter
 from apps.campaigns.storage import folder
 from apps.errors import Conflict, Invalid, NotFound
-from apps.schemas import Arguments, Document, Line
+from apps.schemas import AnySpelling, Arguments, Document, Line
 
 Outcome = Literal["adopted", "rejected", "rolled_back", "no_gain", "noise"]
 MAX_ENTRIES = 5000
-
-
-def _spelling(value: object) -> object:
-    return re.sub("[- ]", "_", value.strip().lower()) if isinstance(value, str) else value
 
 
 class InitArguments(Arguments):
@@ -43,7 +38,7 @@ class RecordArguments(Slot):
 
 
 class DecideArguments(Slot):
-    outcome: Annotated[Outcome, BeforeValidator(_spelling)]
+    outcome: Annotated[Outcome, AnySpelling]
     reason: Reason = ""
 
 

@@ -59,7 +59,7 @@ class PlatformRecord(Document):
     @classmethod
     def of(cls, caller: Caller, name: str) -> Self:
         platform, staff = registry.build(setup := registry.setup_of(name)), access.is_human_staff(caller)
-        polled = [AccountRecord.model_validate(row, from_attributes=True) for row in accounts().filter(platform=name)]
+        polled = [AccountRecord.from_row(row) for row in accounts().filter(platform=name)]
         for account in polled:  # an error may name another Project's work
             account.error = account.error or None if staff else None
             account.name = transport.name_of(account.name) if platform.on_runners else account.name
@@ -89,9 +89,5 @@ class PlatformRecord(Document):
         )
 
 
-class Platforms(Document):
-    platforms: list[PlatformRecord]
-
-    @classmethod
-    def of(cls, caller: Caller) -> Self:
-        return cls(platforms=[PlatformRecord.of(caller, name) for name in registry.installed()])
+def every_platform(caller: Caller) -> list[PlatformRecord]:
+    return [PlatformRecord.of(caller, name) for name in registry.installed()]

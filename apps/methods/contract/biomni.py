@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, StrictBool, StrictFloat, StrictInt, StringConstraints, model_validator
 
 from apps.methods.contract import common
-from apps.methods.contract.config import Argv, File, Key, Program, ScopeConfig, Seconds, lower
+from apps.methods.contract.config import Argv, File, Key, Program, ScopeConfig, Seconds
 from apps.methods.contract.terms import Ids, Method, Operation, Read, Shape, Short, Write
 from apps.schemas import Arguments, Line, Text
 
@@ -20,9 +20,9 @@ Control = Literal["shuffled-rewards"]
 
 
 def _supported_platform(platform: Any) -> Any:
-    if lower(platform) not in ("runner", "slurm"):
+    if (name := str(platform).strip().lower()) not in ("runner", "slurm"):
         raise ValueError("must be runner or slurm, since no other platform can carry a stage's files there and back")
-    return lower(platform)
+    return name
 
 
 class Step(Program):

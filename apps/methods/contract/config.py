@@ -3,7 +3,7 @@
 import difflib
 import re
 from pathlib import PurePosixPath
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, ValidationInfo
 
@@ -11,7 +11,7 @@ from apps.campaigns.arguments import Variables
 from apps.campaigns.rules import commands
 from apps.errors import Invalid
 from apps.runners.arguments import Memory
-from apps.schemas import Arguments, Line, PathText, Text
+from apps.schemas import AnySpelling, Arguments, Line, PathText, Text, as_list
 
 PLACEHOLDERS = ("python", "in", "out", "result", "seed", "payload")
 _PLACEHOLDER = re.compile(r"\{(\w+)\}")
@@ -41,25 +41,13 @@ def _check_placeholders(argv: list[str]) -> list[str]:
     return argv
 
 
-def _listed(value: Any) -> Any:
-    return [value] if isinstance(value, str) else value
-
-
-def _upper(value: Any) -> Any:
-    return value.upper() if isinstance(value, str) else value
-
-
-def lower(value: Any) -> Any:
-    return value.strip().lower().replace("ise", "ize") if isinstance(value, str) else value
-
-
 Key = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$")]
 File = Annotated[PathText, AfterValidator(_declared)]
-Files = Annotated[list[File], Field(max_length=200), BeforeValidator(_listed)]
+Files = Annotated[list[File], Field(max_length=200), BeforeValidator(as_list)]
 Argv = Annotated[
     list[Text], Field(min_length=1, max_length=200), BeforeValidator(_split), AfterValidator(_check_placeholders)
 ]
-SourceName = Annotated[str, BeforeValidator(lower), Field(pattern="^(arxiv|europepmc|openalex|library)$")]
+SourceName = Annotated[Literal["arxiv", "europepmc", "openalex", "library"], AnySpelling]
 Seconds = Annotated[float, Field(gt=0, le=30 * 86400)]
 
 
@@ -98,7 +86,7 @@ class Placement(Arguments):
 
 class Recollection(Arguments):
     text: Annotated[Text, StringConstraints(min_length=1, max_length=4000)]
-    type: Annotated[str, BeforeValidator(_upper), Field(pattern="^(SPM|SKM)$")] = "SKM"
+    type: Annotated[Literal["SPM", "SKM"], AnySpelling] = "SKM"
 
 
 class ScopeConfig(Arguments):

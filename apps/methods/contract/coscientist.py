@@ -6,9 +6,9 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, HttpUrl, StrictInt, StringConstraints, model_validator
 
 from apps.methods.contract import common
-from apps.methods.contract.config import File, Key, Reading, Seconds, lower
+from apps.methods.contract.config import File, Key, Reading, Seconds
 from apps.methods.contract.terms import Ids, Long, Method, Name, Operation, Read, Shape, Short, Write
-from apps.schemas import Arguments, Line, Text
+from apps.schemas import AnySpelling, Arguments, Line, Text
 
 TABLE, SIMULATOR, ROBOT = "table", "opentrons-simulator", "opentrons-robot"
 ENVIRONMENT = "opentrons"
@@ -68,7 +68,7 @@ class Robot(Arguments):
 
 
 class Device(Arguments):
-    driver: Annotated[Literal["table", "opentrons-simulator", "opentrons-robot"], BeforeValidator(lower)]
+    driver: Annotated[Literal["table", "opentrons-simulator", "opentrons-robot"], AnySpelling]
     version: Line
     description: Prose = ""
     manuals: list[Manual] = Field(min_length=1, max_length=20)
@@ -98,7 +98,7 @@ class Device(Arguments):
 
 class Objective(Arguments):
     reading: Key
-    direction: Annotated[Literal["minimize", "maximize"], BeforeValidator(lower)] | None = None
+    direction: Annotated[Literal["minimize", "maximize"], AnySpelling] | None = None
     target: Number | None = None
     description: Prose = ""
 

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import BeforeValidator, Field, StringConstraints, model_validator
 
 from apps.methods.contract import common
-from apps.methods.contract.config import File, Key, Program, Reading, Remembering, lower
+from apps.methods.contract.config import File, Key, Program, Reading, Remembering
 from apps.methods.contract.terms import (
     DEPENDING,
     Ids,
@@ -20,7 +20,7 @@ from apps.methods.contract.terms import (
     Short,
     Write,
 )
-from apps.schemas import Arguments, Line, Text
+from apps.schemas import AnySpelling, Arguments, Line, Text
 
 RESEARCHERS, OPTIMISERS = ("research_a", "research_b"), ("optimizer_a", "optimizer_b")
 _THINKERS = ("preflight", "flow_planner", *RESEARCHERS, "generation")
@@ -36,7 +36,7 @@ class TaskManifest(Arguments):
     run: Program
     score: Program
     metric: Line
-    direction: Annotated[Literal["minimize", "maximize"], BeforeValidator(lower)]
+    direction: Annotated[Literal["minimize", "maximize"], AnySpelling]
     seed: Seed = 0
 
     @model_validator(mode="after")

@@ -2,23 +2,18 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, StrictBool, StrictInt, StringConstraints
+from pydantic import Field, StrictBool, StrictInt, StringConstraints
 
 from apps.methods.contract import common
-from apps.methods.contract.config import Key, Program, Remembering, lower
+from apps.methods.contract.config import Key, Program, Remembering
 from apps.methods.contract.terms import DEPENDING, Ids, MaybeIds, Method, Name, Operation, Read, Shape, Short, Write
-from apps.schemas import Arguments, Text
+from apps.schemas import AnySpelling, Arguments, Text
 
 SPECIALISTS = ("specialist_a", "specialist_b")
 ROLES = ("Research", "Code", "Design", "Oncall")
 SpecialistName = Literal["specialist_a", "specialist_b"]
-Role = Annotated[
-    Literal["Research", "Code", "Design", "Oncall"], BeforeValidator(lambda v: v.title() if isinstance(v, str) else v)
-]
-HostMode = Annotated[
-    Literal["limited-batch", "strict-host"],
-    BeforeValidator(lambda v: lower(v.replace("_", "-")) if isinstance(v, str) else v),
-]
+Role = Annotated[Literal["Research", "Code", "Design", "Oncall"], AnySpelling]
+HostMode = Annotated[Literal["limited-batch", "strict-host"], AnySpelling]
 Verdict = Literal["complete", "incomplete", "unavailable", "invalid"]
 
 

@@ -187,10 +187,7 @@ def receipt_of(job: Job) -> dict[str, Any]:
 
 
 def describe(job: Job, *, readable: bool = True) -> JobEntry:
-    same = {
-        name: getattr(job, name) for name in ("kind", "actor", "title", "state", "seconds", "created_at", "ended_at")
-    }
-    return JobEntry(job_id=job.id, summary=job.summary or None if readable else None, receipt_id=job.receipt_id, **same)
+    return JobEntry.from_row(job, job_id=job.id, summary=job.summary or None if readable else None)
 
 
 def budget(scope: Scope) -> Budget:

@@ -9,14 +9,8 @@ from apps.errors import Conflict, Forbidden
 from apps.ids import new_id
 from apps.ledger import evidence
 from apps.methods.contract import checking
+from apps.methods.contract import internagent as contract
 from apps.methods.contract.checking import invalid
-from apps.methods.contract.internagent import (
-    Config,
-    EvaluateBaseline,
-    ReevaluateCandidate,
-    SubmitCandidate,
-    TaskManifest,
-)
 from apps.methods.execution import jobs
 from apps.methods.execution.jobs import Conclusion, Queued, Stage, StageResult, Unusable
 from apps.methods.internagent.records import Baseline, Candidate, Context, Verification
@@ -32,7 +26,7 @@ class Submitted(Queued):
     source_sha256: str
 
 
-def evaluate_baseline(call: Call, arguments: EvaluateBaseline) -> Queued:
+def evaluate_baseline(call: Call, arguments: contract.EvaluateBaseline) -> Queued:
     """Queue the baseline's job, or return the live or successful one: its score is the search's fixed root."""
     task = task_named(call, arguments.task_manifest_id)
     baseline = Baseline.get(call.scope, arguments.task_manifest_id)
@@ -47,7 +41,7 @@ def evaluate_baseline(call: Call, arguments: EvaluateBaseline) -> Queued:
     return Queued(job_id=baseline.job_id)
 
 
-def submit_candidate(call: Call, arguments: SubmitCandidate) -> Submitted:
+def submit_candidate(call: Call, arguments: contract.SubmitCandidate) -> Submitted:
     context = Context.get(call.scope, arguments.context_id)
     if context.actor != call.actor:
         raise Forbidden("not_yours", f"That context is leased to {context.actor}.")
@@ -70,8 +64,11 @@ def submit_candidate(call: Call, arguments: SubmitCandidate) -> Submitted:
     return Submitted(job_id=job.id, candidate_id=key, source_artifact_id=source.id, source_sha256=source.content_id)
 
 
-def reevaluate_candidate(call: Call, arguments: ReevaluateCandidate) -> Queued:
-    candidate, plans = Candidate.get(call.scope, arguments.candidate_id), call.scope.config_as(Config).repeat_plans
+def reevaluate_candidate(call: Call, arguments: contract.ReevaluateCandidate) -> Queued:
+    candidate, plans = (
+        Candidate.get(call.scope, arguments.candidate_id),
+        call.scope.config_as(contract.Config).repeat_plans,
+    )
     if arguments.task_manifest_id != candidate.task_manifest_id:
         raise invalid("taskManifestId", f"must be the candidate's, {candidate.task_manifest_id}")
     seeds = checking.declared(plans, arguments.repeat_plan_id, "repeat plan").seeds
@@ -81,11 +78,13 @@ def reevaluate_candidate(call: Call, arguments: ReevaluateCandidate) -> Queued:
     return Queued(job_id=_submit(call, "verification", title, candidate.task_manifest_id, source, seeds, **named).id)
 
 
-def task_named(call: Call, name: str) -> TaskManifest:
-    return checking.declared(call.scope.config_as(Config).tasks, name, "task manifest", ", so nothing can be scored")
+def task_named(call: Call, name: str) -> contract.TaskManifest:
+    return checking.declared(
+        call.scope.config_as(contract.Config).tasks, name, "task manifest", ", so nothing can be scored"
+    )
 
 
-def digests(call: Call, task: TaskManifest) -> dict[str, str]:
+def digests(call: Call, task: contract.TaskManifest) -> dict[str, str]:
     data = snapshot.identity(call.scope.files_at(*task.run.files))
     return {"manifest": evidence.digest(task.plain()), "data": data, "scorer": call.scope.digest_of(task.score)}
 

@@ -85,7 +85,7 @@ def describe(session: Session, runner: str) -> LocationRecord:
         selected=runner == LOCAL or runner in [host.id for host in selection.chosen(session)],
         path=root(session, runner),
         deleted_at=next((location.deleted_at for location in session.locations.all()), None),
-        syncs=list(map(SyncRecord.of, vars(session)["latest_syncs"])),
+        syncs=list(map(SyncRecord.from_row, vars(session)["latest_syncs"])),
     )
 
 

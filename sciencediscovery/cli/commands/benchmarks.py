@@ -34,13 +34,11 @@ group.configure(ops.UnregisterPacks, paths=["path"])
 
 
 @group.shows(ops.ListPacks, ops.RegisterPacks, ops.UnregisterPacks)
+@output.on_terminal
 def show_catalogue(reply: Reply) -> None:
-    def describe() -> None:
-        output.table(reply["packs"], ["id", "version", "summary"], "There are none.")
-        for refused in reply["refused"]:
-            output.say(refused["error"], "yellow")
-
-    output.show(reply, describe)
+    output.table(reply["packs"], ["id", "version", "summary"], "There are none.")
+    for refused in reply["refused"]:
+        output.say(refused["error"], "yellow")
 
 
 @group.command(ops.GetPack)

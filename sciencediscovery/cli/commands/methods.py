@@ -36,27 +36,23 @@ def create(**given: Any) -> None:
 
 
 @scope.shows(ops.RenewScopeTokens)
+@output.on_terminal
 def show_tokens(reply: Reply) -> None:
-    def describe() -> None:
-        output.fields({**reply["environment"], **reply["tokens"], "Page": reply["url"]})
-        output.say(reply["message"])
-
-    output.show(reply, describe)
+    output.fields({**reply["environment"], **reply["tokens"], "Page": reply["url"]})
+    output.say(reply["message"])
 
 
 @scope.shows(ops.GetScope)
+@output.on_terminal
 def show_scope(reply: Reply) -> None:
-    def describe() -> None:
-        spent = {name: f"{part['used']:,.0f} of {part['limit']:,.0f}" for name, part in reply["budget"].items()}
-        output.fields(output.labelled({"method": reply["method"], "page": reply["url"]} | spent))
-        output.table(reply["jobs"], ["job_id", "title", "state", "summary"], "No jobs yet.")
-        for one in reply["authorizations"]:
-            if one["state"] == "pending":
-                output.say(f"Waiting for a person: {one['url']}")
-        for note in reply["notes"]:
-            output.say(note)
-
-    output.show(reply, describe)
+    spent = {name: f"{part['used']:,.0f} of {part['limit']:,.0f}" for name, part in reply["budget"].items()}
+    output.fields(output.labelled({"method": reply["method"], "page": reply["url"]} | spent))
+    output.table(reply["jobs"], ["job_id", "title", "state", "summary"], "No jobs yet.")
+    for one in reply["authorizations"]:
+        if one["state"] == "pending":
+            output.say(f"Waiting for a person: {one['url']}")
+    for note in reply["notes"]:
+        output.say(note)
 
 
 @scope.shows(ops.RollBackScopeDeployment)

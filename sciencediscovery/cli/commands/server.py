@@ -1,7 +1,6 @@
 """Commands that work only beside the data directory."""
 
 import dataclasses
-import os
 from typing import Annotated
 
 import typer
@@ -10,6 +9,7 @@ from apps.errors import Unavailable
 from sciencediscovery import startup
 from sciencediscovery.cli import output
 from sciencediscovery.cli.output import Json
+from sciencediscovery.cli.transport import is_remote
 
 
 def up(
@@ -54,7 +54,7 @@ def prepare_console() -> None:
 
 
 def require_console() -> None:
-    if os.environ.get("SCIENCEDISCOVERY_URL", "").strip():
+    if is_remote():
         raise Unavailable(
             "remote_unsupported",
             "SCIENCEDISCOVERY_URL is set, but this command works only beside the server's data directory. "

@@ -18,7 +18,6 @@ from apps.accounts.prefixes import AGENT_PREFIX
 from apps.api.declare import CLI_HEADER
 from apps.errors import Forbidden, Invalid, Refusal, Unavailable
 from apps.ids import new_id
-from apps.schemas import Arguments
 from sciencediscovery.cli.transport import agent_wait, links
 from sciencediscovery.cli.transport.base import Reply, Request, Transport
 
@@ -110,17 +109,13 @@ class HttpTransport(Transport):
 def _encode(request: Request) -> tuple[str, dict[str, Any]]:
     """Its path, and the rest as httpx takes it."""
     operation, given, file = request.operation, request.arguments, request.file
-    path = re.sub(
-        r"<(\w+)>", lambda name: quote(str(request.ids[name[1]]), safe="").replace(".", "%2E"), operation.route
-    )
-    data = (
-        given.model_dump(mode="json", exclude_unset=True) if isinstance(given, Arguments) else to_jsonable_python(given)
-    )
+    ids = {name: quote(str(value), safe="").replace(".", "%2E") for name, value in request.ids.items()}
+    path = re.sub(r"<(\w+)>", lambda name: ids[name[1]], operation.route)
+    data = to_jsonable_python(given) if isinstance(given, dict) else given.model_dump(mode="json", exclude_unset=True)
     options: dict[str, Any] = {"params": {"waitSeconds": request.wait_seconds} if request.wait_seconds else {}}
     if operation.method in ("GET", "DELETE"):
-        options["params"] |= {"pageSize": PAGE_SIZE} | {
-            name: value for name, value in data.items() if value is not None
-        }
+        options["params"] |= {name: value for name, value in data.items() if value is not None}
+        options["params"]["pageSize"] = PAGE_SIZE
     elif file and operation.options["upload"] == "form":
         options |= {"data": data, "files": {"file": ("document", b"".join(file.chunks))}}
     elif file:

@@ -29,9 +29,7 @@ def start_campaign(arguments: StartArguments) -> Reply:
             uploading.mirror(workspace, protocol, ["."], [], there["protocol"])
         for what, folder in hidden.items():
             there[what] = f"{place}/{what}"
-            afterwards.callback(
-                uploading.clear, workspace, there[what]
-            )  # whoever has this token can read the workspace
+            afterwards.callback(uploading.clear, workspace, there[what])  # since this token can read the workspace
             uploading.mirror(workspace, folder, ["."], [], there[what])
         if arguments.instructions:
             text = Path(arguments.instructions).resolve()
