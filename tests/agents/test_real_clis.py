@@ -2,14 +2,16 @@
 
 import json
 import os
+import shlex
 import signal
 from pathlib import Path
 
 import pytest
 
-from tests import clis, sample
+from tests import clis, sample, tutorial
 from tests.agents.live_agent_server import LiveAgentServer
 from tests.agents.model import INPUT_TOKENS, OUTPUT_TOKENS, Call, Shell, found
+from tests.programs import need
 
 pytestmark = [pytest.mark.isolated(install=clis.install), pytest.mark.installs]
 PROOF = {
@@ -167,3 +169,33 @@ def test_an_agent_that_prints_its_environment_shows_no_key(live_agent_server, cl
         json.dumps(live_agent_server.get(f"/api/tasks/{task['id']}/activities")),
     ):
         assert ("GATEWAY=[masked]" in shown, shown.count("[masked]") > 1, key[-12:] in shown) == (True, True, False)
+
+
+def test_the_tutorial_lets_an_agent_sleep(live_agent_server, tmp_path):
+    def agent():
+        yield
+        submitted = yield Call("sii_submit_experiment", {"args": ["python3", "train.py"], "request_id": "train"})
+        yield Call("defer_task", {"ids": [found(r"exp_\w+", submitted)], "context": "Report the accuracy."})
+        news = yield "Waiting."
+        yield Call("finish_task", {"summary": found(r"accuracy [\d.]+", news)})
+        yield "Done."
+
+    need("jq")
+    live_agent_server.model.play("Run python3 train.py", agent())
+    variables, _ = clis.settings("claude", live_agent_server.model.url)
+    flags = ["--program", str(clis.PROGRAMS["claude"]), "--protocol", "claude"]
+    flags += [word for name in variables if name != "ANTHROPIC_API_KEY" for word in ("--env", name)]
+    changes = tutorial.WITHOUT_UP | {
+        # The tests' copy and the scripted model, under a name that the module's other tests do not use.
+        "set claude --program claude": f"set tutorial {shlex.join(flags)}",
+        "--harness claude": "--harness tutorial",
+        "time.sleep(60)": "time.sleep(1)",
+    }
+    printed = tutorial.follow("let-an-agent-sleep", live_agent_server.lab, tmp_path / "reader", changes, **variables)
+
+    shown = tutorial.replies(printed)[-1]
+    assert (shown["state"], shown["summary"]) == ("completed", "accuracy 0.93")
+    task = live_agent_server.until(shown, "completed", turns=2)
+    assert [turn["purpose"] for turn in live_agent_server.turns(task)] == ["prompt", "notification"]
+    receipts = live_agent_server.get(f"/api/tasks/{task['id']}/receipts")
+    assert [(one["source"], one["counts"]) for one in receipts] == [("native_event", True)]

@@ -1,0 +1,48 @@
+"""The commands of docs/tutorials, as written. The tutorial that needs an agent is in tests/agents/test_real_clis.py."""
+
+import html
+import re
+
+import httpx
+import pytest
+
+from tests import tutorial
+from tests.lab import Lab, sign_in
+from tests.programs import need
+
+pytestmark = pytest.mark.xdist_group("tutorials")
+
+
+def test_speed_up_a_repository(tmp_path):
+    need("git")
+    lab, folder = Lab(tmp_path / "lab"), tmp_path / "reader"
+    (settings := tmp_path / "gitconfig").write_text("[user]\nname = Reader\nemail = reader@example.org\n")
+    printed = tutorial.follow("speed-up-a-repository", lab, folder, GIT_CONFIG_GLOBAL=str(settings))
+
+    _, *attempts, verification = tutorial.replies(printed)
+    assert [(reply["assessment"]["verdict"], reply["assessment"]["reason"]) for reply in attempts] == [
+        ("PASS", "protocol_sound"),
+        ("FAIL", "quality_rejected"),
+        ("PASS", "gain_established"),
+        ("PASS", "gain_established"),
+    ], printed
+    assert attempts[-1]["state"] == "completed"
+    assert (verification["verified"], verification["root_digest"]) == (True, attempts[-1]["root_digest"])
+    assert "dict.fromkeys" in (folder / "words/unique.py").read_text()
+
+
+def test_run_a_study(tmp_path):
+    need("jq"), need("redis-server", "valkey-server")
+    lab, folder = Lab(tmp_path / "lab"), tmp_path / "reader"
+    with lab.up() as server, httpx.Client(base_url=server.url, trust_env=False, timeout=60) as browser:
+        printed = tutorial.follow("run-a-study", lab, folder, tutorial.WITHOUT_UP)
+
+        waited, best = tutorial.replies(printed)
+        assert [result["status"] for result in waited["results"]] == ["succeeded"] * 3
+        (table,) = [block for block in tutorial.blocks("run-a-study", "text") if "metrics.loss" in block]
+        assert table in printed
+        assert (best["experiment"]["params"], best["experiment"]["metrics"]) == ({"lr": 0.1}, {"loss": 0.0012})
+
+        sign_in(browser, server.sign_in_url)
+        link = re.search(r'<a href="([^"]+)">rates</a>', browser.get(best["experiment"]["url"]).text)[1]
+        assert "loss by lr" in browser.get(html.unescape(link)).text
