@@ -1,4 +1,4 @@
-"""The only ways to fetch a campaign for someone."""
+"""Fetch campaigns for a caller, with the access check. Nothing else may fetch them for a user."""
 
 from pathlib import Path
 
@@ -14,7 +14,7 @@ from apps.projects import access
 
 
 def visible_campaigns(caller: Caller) -> QuerySet[Campaign]:
-    """Single comparisons too."""
+    """The campaigns that the caller may see, including single comparisons."""
     rows = Campaign.objects.filter(session__in=access.visible_sessions(caller))
     return rows.select_related("session__project", "best", "latest")
 
@@ -30,21 +30,19 @@ def find_runs(caller: Caller, session_id: str | None = None) -> QuerySet[Campaig
 
 
 def get_run(caller: Caller, run_id: str) -> Campaign:
-    run = find_runs(caller).filter(pk=run_id).first()
-    if run is None:
-        raise NotFound("run_not_found", f"You have no run with the id {run_id!r}. `run` prints it as `id`.")
-    return run
+    if run := find_runs(caller).filter(pk=run_id).first():
+        return run
+    raise NotFound("run_not_found", f"You have no run with the id {run_id!r}. `run` prints it as `id`.")
 
 
 def get_campaign(caller: Caller, campaign_id: str) -> Campaign:
-    campaign = visible_campaigns(caller).filter(pk=campaign_id).first()
-    if campaign is None:
-        raise NotFound("campaign_not_found", f"You have no campaign with the id {campaign_id!r}.")
-    return campaign
+    if campaign := visible_campaigns(caller).filter(pk=campaign_id).first():
+        return campaign
+    raise NotFound("campaign_not_found", f"You have no campaign with the id {campaign_id!r}.")
 
 
 def named_campaign(caller: Caller, campaign_id: str | None, directory: str | None) -> Campaign:
-    """By its id, or by the path on record. Nothing is read there, since the caller may have no right to it."""
+    """Find a campaign by its id or its stored path. The folder is not read: the caller may have no right to it."""
     if campaign_id:
         return get_campaign(caller, campaign_id)
     if not directory:
@@ -55,14 +53,13 @@ def named_campaign(caller: Caller, campaign_id: str | None, directory: str | Non
 
 
 def get_attempt(campaign: Campaign, attempt_id: str) -> Attempt:
-    attempt = campaign.attempts.filter(pk=attempt_id).first()
-    if attempt is None:
-        raise NotFound("attempt_not_found", f"This campaign has no attempt with the id {attempt_id!r}.")
-    return attempt
+    if attempt := campaign.attempts.filter(pk=attempt_id).first():
+        return attempt
+    raise NotFound("attempt_not_found", f"This campaign has no attempt with the id {attempt_id!r}.")
 
 
 def campaign_in(caller: Caller, directory: Path) -> Campaign:
-    """For the console. A folder that was moved takes its campaign along; a copy does not."""
+    """The campaign in a folder, for the console. A moved folder updates the stored path; a copy is refused."""
     directory = directory.resolve()
     campaign = visible_campaigns(caller).filter(pk=folder.campaign_id_in(directory)).first()
     if campaign is None:

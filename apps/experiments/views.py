@@ -52,7 +52,7 @@ def experiment(request: HttpRequest, experiment_id: str) -> HttpResponse:
         "cheap_log": (cheap := settle.has_cheap_log(resource)),
         "log": settle.log_tail(resource, settle.LONG_TAIL) if cheap else _log_at_ending(experiment),
         "stoppable": resource.status not in ENDED,
-        "in_doubt": stop.is_in_doubt(experiment),
+        "may_abandon": stop.is_unknown(experiment),
         "events": Event.objects.filter(subject=experiment.id).order_by("-id")[:SHOWN][::-1],
         "receipts": receipts.listed(task.receipts.filter(results__target_id=experiment.id))[:SHOWN],
         "may_edit": may(caller, task.project, Role.EDITOR),
@@ -70,9 +70,8 @@ def new_experiment(request: HttpRequest, session_id: str) -> HttpResponse:
             return redirect(by_hand.submit_by_hand(caller, form.arguments()))
         except Refusal as refusal:
             form.show(refusal)
-    return render(
-        request, "experiments/new.html", {"session": session, "form": form}, status=400 if form.errors else 200
-    )
+    context = {"session": session, "form": form}
+    return render(request, "experiments/new.html", context, status=400 if form.errors else 200)
 
 
 @require_GET
@@ -84,10 +83,9 @@ def log(request: HttpRequest, experiment_id: str) -> HttpResponse:
 
 @require_GET
 def answer(request: HttpRequest, experiment_id: str, event_id: int) -> HttpResponse:
-    """The platform's own words behind a change."""
-    event = Event.objects.filter(
-        subject=access.get_experiment(caller_of(request), experiment_id).id, pk=event_id
-    ).first()
+    """The platform's raw answer behind a change of status."""
+    experiment = access.get_experiment(caller_of(request), experiment_id)
+    event = Event.objects.filter(subject=experiment.id, pk=event_id).first()
     if event is None or not event.data.get("evidence"):
         raise NotFound("evidence_not_found", "This experiment has no such evidence.")
     return HttpResponse(evidence.read(event.data["evidence"]), content_type="text/plain; charset=utf-8")
@@ -138,9 +136,8 @@ def project_usage(request: HttpRequest, project_id: str) -> HttpResponse:
 def set_policy(request: HttpRequest, project_id: str) -> HttpResponse:
     project = get_project(caller_of(request), project_id, Role.OWNER)
     with refusal_as_message(request):
-        policy.change(
-            caller_of(request), project, PolicyArguments.parse({"gpu_hours_cap": None, **form_values(request)})
-        )
+        arguments = PolicyArguments.parse({"gpu_hours_cap": None, **form_values(request)})
+        policy.change(caller_of(request), project, arguments)
     return redirect(project)
 
 

@@ -1,5 +1,4 @@
 from django.db import models
-from django.urls import reverse
 
 from apps.accounts.models import User
 from apps.ids import new_id
@@ -42,12 +41,9 @@ class Document(models.Model):
     def __str__(self) -> str:
         return self.name
 
-    def url_in(self, project_id: str) -> str:
-        return reverse("document", args=[project_id, self.id])
-
 
 class Passage(models.Model):
-    """Its words are in a table of the database's own kind: see fulltext.py."""
+    """A searchable piece of a document. Its terms are in a database-specific table: see fulltext.py."""
 
     document = models.ForeignKey(Document, models.CASCADE, related_name="passages")
     number = models.PositiveIntegerField()

@@ -13,12 +13,14 @@ from datetime import datetime
 from pathlib import Path
 from typing import IO, Any
 
-from django.core.files.storage import default_storage
+from django.conf import settings
 from django.db import transaction
+from django.utils._os import safe_join
 
 from apps import outages
 from apps.errors import Conflict
 from apps.ledger.models import Evidence
+from apps.ledger.storage import atomic_write
 
 
 @outages.named()
@@ -35,7 +37,7 @@ def store_file(source: IO[bytes]) -> tuple[str, int]:
     sha256 = hash_of(source)
     if _renew(sha256):
         return sha256, source.tell()
-    # Someone may be editing the source, so the name is taken from a copy that holds still.
+    # Someone may be editing the source, so the hash is taken from a private copy.
     with tempfile.SpooledTemporaryFile(2**22) as copy:
         source.seek(0)
         shutil.copyfileobj(source, copy)
@@ -51,9 +53,9 @@ def register(sizes: Mapping[str, int]) -> None:
 
 
 def open_checked(sha256: str) -> IO[bytes]:
-    """The bytes, once they are shown to be what the name says."""
+    """Open stored evidence, after checking it against its hash."""
     try:
-        file: IO[bytes] = default_storage.open(_name(sha256))
+        file = _path(sha256).open("rb")
     except FileNotFoundError as error:
         raise Conflict("evidence_damaged", f"Evidence {sha256} is missing. Restore it from a backup.") from error
     if hash_of(file) != sha256:
@@ -69,7 +71,7 @@ def read(sha256: str) -> bytes:
 
 
 def chunks(hashes: Iterable[str]) -> Iterator[bytes]:
-    """Of each, end to end."""
+    """The contents of several pieces of evidence, concatenated."""
     for sha256 in hashes:
         with open_checked(sha256) as file:
             while chunk := file.read(2**18):
@@ -77,11 +79,11 @@ def chunks(hashes: Iterable[str]) -> Iterator[bytes]:
 
 
 def files() -> Iterator[Path]:
-    return Path(default_storage.path("")).glob("??/*")
+    return Path(settings.EVIDENCE_ROOT).glob("??/*")
 
 
 def stored_before(cutoff: datetime) -> Iterator[Path]:
-    """The files that nobody has stored since, and the drafts that a crash left before then."""
+    """The files that were last stored before the cutoff, including drafts that a crash left."""
     for path in files():
         with contextlib.suppress(FileNotFoundError):
             if path.stat().st_mtime < cutoff.timestamp():
@@ -102,7 +104,7 @@ def discard(path: Path, cutoff: datetime) -> bool:
 
 
 def canonical(value: Any) -> bytes:
-    """The one spelling of a JSON value that is hashed."""
+    """The canonical JSON encoding of a value, for hashing."""
     return json.dumps(value, sort_keys=True, separators=(",", ":"), allow_nan=False).encode()
 
 
@@ -120,17 +122,20 @@ def hash_of(file: IO[bytes]) -> str:
 
 def _save(sha256: str, content: IO[bytes]) -> None:
     if not _renew(sha256):
-        default_storage.save(_name(sha256), content)
+        _path(sha256).parent.mkdir(parents=True, exist_ok=True)
+        with atomic_write(_path(sha256), draft_prefix=".draft-") as file:
+            content.seek(0)
+            shutil.copyfileobj(content, file)
 
 
 def _renew(sha256: str) -> bool:
-    """Whether the bytes are there. If so they count as stored now, and `discard` spares them until they are cited."""
-    with contextlib.suppress(FileNotFoundError), Path(default_storage.path(_name(sha256))).open("rb") as file:
+    """Touch the file if it exists, and say whether it does. `discard` then spares it until it is cited."""
+    with contextlib.suppress(FileNotFoundError), _path(sha256).open("rb") as file:
         fcntl.flock(file, fcntl.LOCK_SH)
         os.utime(file.fileno())
-        return default_storage.exists(_name(sha256))
+        return _path(sha256).exists()
     return False
 
 
-def _name(sha256: str) -> str:
-    return f"{sha256[:2]}/{sha256}"
+def _path(sha256: str) -> Path:
+    return Path(safe_join(settings.EVIDENCE_ROOT, f"{sha256[:2]}/{sha256}"))

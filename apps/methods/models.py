@@ -1,4 +1,7 @@
 import functools
+import json
+from collections.abc import Sequence
+from typing import Any, TypeVar
 
 from django.conf import settings
 from django.db import models
@@ -6,14 +9,17 @@ from django.urls import reverse
 from django.utils import timezone
 
 from apps.accounts.models import User
+from apps.accounts.users import Caller
 from apps.ids import new_id
-from apps.ledger import evidence
+from apps.ledger import events, evidence
 from apps.ledger.models import Evidence, Leased
 from apps.methods.contract import METHODS
-from apps.methods.contract.config import ScopeConfig
+from apps.methods.contract.config import Program, ScopeConfig
 from apps.methods.contract.terms import Method
 from apps.projects.models import Session
 from apps.projects.storage import snapshot
+
+C = TypeVar("C", bound=ScopeConfig)
 
 
 def scope_id() -> str:
@@ -69,6 +75,12 @@ class Scope(models.Model):
     def config(self) -> ScopeConfig:
         return _config(self.method, self.configuration_id)
 
+    def config_as(self, kind: type[C]) -> C:
+        """The configuration, typed as its method's own class."""
+        config = self.config
+        assert isinstance(config, kind)
+        return config
+
     @functools.cached_property
     def manifest(self) -> snapshot.Manifest:
         return snapshot.load(self.files_id)
@@ -77,6 +89,13 @@ class Scope(models.Model):
         """The frozen files at or below paths of the configuration."""
         inside = tuple(f"{path}/" for path in paths)
         return {name: entry for name, entry in self.manifest.items() if f"{name}/".startswith(inside)}
+
+    def digest_of(self, program: Program) -> str:
+        """The digest of a configured command together with its frozen files."""
+        return evidence.digest([program.command, snapshot.identity(self.files_at(*program.files))])
+
+    def append_event(self, kind: str, by: Caller | None = None, **data: Any) -> None:
+        events.append(self.stream, self.id, kind, by, **data)
 
 
 class ActorToken(models.Model):
@@ -94,9 +113,13 @@ class ActorToken(models.Model):
     def __str__(self) -> str:
         return self.actor or "shared (weaker)"
 
+    @property
+    def actors(self) -> Sequence[str]:
+        return [self.actor] if self.actor else self.scope.contract.actors
+
 
 class Held(models.Model):
-    """Something that not every actor may read, or not yet."""
+    """Access control for a row that some actors may not read, or not yet."""
 
     hold = models.CharField(max_length=150, blank=True, help_text="Its name for releasing. Empty when all may read.")
     readers = models.CharField(max_length=200, blank=True, help_text="The actors that may read it while it is held.")
@@ -109,7 +132,7 @@ class Held(models.Model):
 
 
 class Artifact(Held):
-    """Evidence, as a scope knows it."""
+    """A scope's reference to bytes in the evidence store, with their kind, subject and readers."""
 
     id = models.CharField(primary_key=True, max_length=32)
     scope = models.ForeignKey(Scope, models.PROTECT, related_name="artifacts", db_index=False)
@@ -134,9 +157,16 @@ class Artifact(Held):
     def uri(self) -> str:
         return f"{settings.PUBLIC_URL}/task-backend/evidence/{self.id}"
 
+    @staticmethod
+    def page_url(artifact_id: str | None) -> str:
+        return reverse("scope-evidence", args=[artifact_id]) if artifact_id else ""
+
+    def read_json(self) -> Any:
+        return json.loads(evidence.read(self.content_id))
+
 
 class Record(models.Model):
-    """A piece of a method's own state. See records.py for its type."""
+    """A piece of a method's own state. See protocol/records.py for typed access."""
 
     scope = models.ForeignKey(Scope, models.PROTECT, related_name="records", db_index=False)
     kind = models.CharField(max_length=40)
@@ -191,7 +221,7 @@ class Job(Leased, Held):
 
 
 class Authorization(models.Model):
-    """A person's leave for one exact action that an agent may not take by itself."""
+    """A person's permission for one exact action that an agent may not take by itself."""
 
     class Decision(models.TextChoices):
         PENDING = "pending"
@@ -239,7 +269,7 @@ class Authorization(models.Model):
 
 
 class Memory(models.Model):
-    """A text that is found by its meaning."""
+    """A text with its embedding, for semantic retrieval."""
 
     shelf = models.CharField(max_length=150, help_text="Its store, and the scope or memory space that shares it.")
     key = models.CharField(max_length=400)
@@ -275,7 +305,7 @@ class Link(models.Model):
 
 
 class Pace(models.Model):
-    """When an outside service may next be asked, by any process of the lab."""
+    """The rate limit of an outside service, shared by all processes: when it may next be called."""
 
     service = models.CharField(primary_key=True, max_length=40)
     next_at = models.DateTimeField()

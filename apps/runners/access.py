@@ -13,7 +13,7 @@ def hosts() -> QuerySet[Host]:
 
 
 def get_host(named: str) -> Host:
-    """By its id, or by its name."""
+    """Fetch a machine by its id or its name."""
     if host := hosts().filter(Q(pk=storable(named)) | Q(name__iexact=storable(named))).first():
         return host
     raise NotFound("runner_not_found", f"No machine in the catalog is called {named!r}.")
@@ -41,14 +41,14 @@ def usable_runner(caller: Caller, named: str) -> str:
     return host.id
 
 
-def is_keeper(caller: Caller) -> bool:
-    """An agent has its creator's rights within its Task, and the lab's machines are no part of that."""
+def is_human_staff(caller: Caller) -> bool:
+    """Whether the caller may manage the lab's machines: staff, but never an agent, even one that staff started."""
     return is_staff(caller) and not caller.bounds
 
 
-def require_keeper(caller: Caller, to: str) -> None:
+def require_human_staff(caller: Caller, to: str) -> None:
     require_staff(caller, to)
-    if not is_keeper(caller):
+    if not is_human_staff(caller):
         raise Forbidden("staff_only", f"An agent may not {to}.")
 
 
@@ -62,7 +62,7 @@ def listed_environments(runner: str) -> QuerySet[Environment]:
 
 
 def get_environment(runner: str, named: str) -> Environment:
-    """By its id, or by its name. Get `runner` from `usable_runner`."""
+    """Fetch an environment by its id or its name. Get `runner` from `usable_runner`."""
     if found := environments_on(runner).filter(Q(pk=storable(named)) | Q(name__iexact=storable(named))).first():
         return found
     known = ", ".join(environments_on(runner).values_list("name", flat=True)[:20]) or "none"
@@ -85,4 +85,4 @@ def revision_by_id(caller: Caller, revision_id: str) -> Revision:
 
 
 def may_change(caller: Caller, environment: Environment) -> bool:
-    return is_keeper(caller) or environment.created_by_id == caller.user.pk
+    return is_human_staff(caller) or environment.created_by_id == caller.user.pk

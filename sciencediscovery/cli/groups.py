@@ -13,7 +13,7 @@ from pydantic.fields import FieldInfo
 
 from apps.api.declare import as_flag, operation_of
 from apps.api.operations import declared_in
-from apps.schemas import Arguments, Document, choices_of
+from apps.schemas import Arguments, Document, choices_of, description_of
 from sciencediscovery.cli import output
 from sciencediscovery.cli.transport import Reply, call, default_session, is_remote
 
@@ -102,7 +102,7 @@ class Group:
         self.command(kind, **options)(lambda **given: self._call_and_show(kind, given))
 
     def shows(self, *kinds: type[Arguments]) -> Callable[[Presenter], Presenter]:
-        """Say how these operations' replies are printed. By default each field is."""
+        """Say how these replies are printed. By default a list is a table, and anything else its fields."""
 
         def register(presenter: Presenter) -> Presenter:
             self._presenters |= dict.fromkeys(kinds, presenter)
@@ -141,7 +141,13 @@ class Group:
         return self.app
 
     def _call_and_show(self, kind: type[Arguments], given: dict[str, Any]) -> None:
-        self._presenters.get(kind, output.show)(call(kind, **given))
+        reply = call(kind, **given)
+        if kind in self._presenters:
+            self._presenters[kind](reply)
+        elif list(reply) == ["count", name := operation_of(kind).collection]:
+            output.show(reply, lambda: output.table(reply[name], [*next(iter(reply[name]), {})], "There are none."))
+        else:
+            output.show(reply)
 
 
 def _place(declared: Sequence[str], command: Any) -> int:
@@ -150,7 +156,7 @@ def _place(declared: Sequence[str], command: Any) -> int:
 
 
 def _flag(name: str, field: FieldInfo, negatable: bool) -> Parameter:
-    flag, forms, notes = as_flag(name), list(_forms(field.annotation)), [field.description]
+    flag, forms, notes = as_flag(name), list(_forms(field.annotation)), [description_of(field)]
     if forms == [bool]:
         both = f"{flag}/--no-{flag[2:]}" if negatable or field.default is not False else flag
         return _parameter(name, Annotated[bool | None, typer.Option(both, help=field.description, show_default=False)])

@@ -28,7 +28,7 @@ WRAP_UP = (
 class Item(NamedTuple):
     target_id: str
     reason: Reason
-    facts: Mapping[str, Any] | None  # None where there was plainly no room for them
+    facts: Mapping[str, Any] | None  # None if they were not loaded, since they could not fit
 
 
 def as_data(value: Any) -> str:
@@ -39,7 +39,7 @@ def as_data(value: Any) -> str:
 def notification(
     event_id: str, context: str, handoff: str, items: Sequence[Item], *, echoes: bool = False
 ) -> tuple[str, set[str]]:
-    """The text, and the things whose facts it holds. The first always fits, so every notification gets somewhere."""
+    """A notification's text, and the ids whose facts it holds. The first item is always included, however long."""
     lines = [
         f"Notification {event_id} from ScienceDiscovery. If you have seen this id before, it is a repeat.",
         f"The context that you saved: {as_data(context)}",
@@ -58,14 +58,12 @@ def notification(
         lines.append(line)
         held.add(item.target_id)
     lines.append("</data>")
+    left_out = [item for item in items if item.target_id not in held]
     for ended, words in (
         (True, "These ended too. Fetch each with sii_get_experiment or get_result, or it is not received"),
         (False, "These have not ended"),
     ):
-        rest = [
-            item.target_id for item in items if item.target_id not in held and (item.reason is Reason.ENDED) == ended
-        ]
-        if rest:
+        if rest := [item.target_id for item in left_out if (item.reason is Reason.ENDED) == ended]:
             more = f", and {len(rest) - MAX_NAMED} more" if len(rest) > MAX_NAMED else ""
             lines.append(f"{words}: {', '.join(rest[:MAX_NAMED])}{more}.")
     if echoes:
@@ -87,12 +85,8 @@ def prompt(
     earlier: Sequence[Mapping[str, str]],
     text: str,
 ) -> str:
-    """It begins with our own words, so that a harness never reads the Task's text as one of its commands."""
-    submit = (
-        "Run long work with sii_submit_experiment, and not in your shell, whose processes end with your turn. "
-        if experiments
-        else ""
-    )
+    """A Task's first message. It begins with our words, so that no harness takes the Task's text for a command."""
+    submit = "Run long work with sii_submit_experiment, and not in your shell, whose processes end with your turn. "
     remote = (
         "Your shell and your files are here, not on a remote Runner: push_files and pull_files move them, "
         "and run_command runs something short there.\n"
@@ -100,8 +94,9 @@ def prompt(
     parts = [
         f"You are working on the ScienceDiscovery Task {task_id}, in {directory}.\n"
         f"Its Runner is {runner}. The Session's Runners are: {', '.join(runners)}.\n"
-        f"{remote * (len(runners) > 1)}"
-        f"{submit}Never poll or sleep: call defer_task with the ids that you wait for, and end your turn. "
+        f"{remote if len(runners) > 1 else ''}"
+        f"{submit if experiments else ''}"
+        "Never poll or sleep: call defer_task with the ids that you wait for, and end your turn. "
         "This conversation is resumed when there is news. When the work is done, call finish_task.",
         f"You coordinate: give work to other agents with create_task. Their profiles: {as_data(team)}" if team else "",
         _listing(skills) if skills else "",

@@ -1,4 +1,4 @@
-"""The credentials that a Project's output is masked for: those of the harnesses, and of its own connectors."""
+"""The credentials to mask in a Project's output: those of the harnesses, and of its own connectors."""
 
 import contextlib
 import functools
@@ -25,19 +25,19 @@ class StoredHarness(NamedTuple):
 
 
 def mask_for(project_id: str | None) -> Mask:
-    """Read afresh each time, so that a key is masked as soon as it is set.
+    """A Project's mask. The rows are read on each call, so that a key is masked as soon as it is set.
 
     Other Projects' connectors are left out, or any editor could choose words to blank out of everyone's logs.
     """
     project_id = project_id or ""
     usable = Exists(harness_access.usable(project_id).filter(pk=OuterRef("pk")))
-    rows = Harness.objects.annotate(usable=usable)
-    harnesses = [
-        StoredHarness(row.config, row.sealed_environment, json.dumps(row.command[1:]), row.usable) for row in rows
-    ]
+    harnesses = tuple(
+        StoredHarness(row.config, row.sealed_environment, json.dumps(row.command[1:]), row.usable)
+        for row in Harness.objects.annotate(usable=usable)
+    )
     of_profiles = Profile.objects.filter(project=project_id).order_by().values_list("sealed_mcp_servers", flat=True)
     of_settings = Preferences.objects.filter(project=project_id).order_by().values_list("sealed_connectors", flat=True)
-    return _mask(tuple(harnesses), frozenset(filter(None, of_profiles.union(of_settings))))
+    return _mask(harnesses, frozenset(filter(None, of_profiles.union(of_settings))))
 
 
 @functools.lru_cache(maxsize=32)

@@ -46,11 +46,10 @@ def check_harness(arguments: HarnessArguments) -> Harness.Protocol:
 
 @transaction.atomic
 def set_harness(caller: Caller, arguments: HarnessArguments) -> Harness:
-    """Variables, a config and Projects that are not given stay as they are."""
+    """Create or update a harness. Variables, a config and Projects that are not given stay as they are."""
     require_staff(caller, "set up a harness")
-    values = arguments.model_dump(include={"command", "config"}, exclude_unset=True) | {
-        "protocol": check_harness(arguments)
-    }
+    values = arguments.model_dump(include={"command", "config"}, exclude_unset=True)
+    values["protocol"] = check_harness(arguments)
     values["reads"] = [os.path.realpath(path) for path in arguments.reads]
     if arguments.environment is not None:
         values["sealed_environment"] = vault.seal(arguments.environment)
@@ -107,12 +106,11 @@ def save_profile(
 
 
 def change_profile(caller: Caller, profile: Profile, changes: object, spell: Callable[[str], str] = str) -> Profile:
-    """What is left out stays as it is."""
+    """Update a profile. Fields that are left out stay as they are."""
     if isinstance(changes, Mapping):
         changed = {to_snake(name) for name in changes}
-        changes = {name: value for name, value in settings_of(profile).plain().items() if name not in changed} | dict(
-            changes
-        )
+        kept = {name: value for name, value in settings_of(profile).plain().items() if name not in changed}
+        changes = kept | dict(changes)
     return save_profile(caller, profile.project, ProfileArguments.parse(changes, spell), profile)
 
 
@@ -128,7 +126,7 @@ def delete_profile(caller: Caller, profile: Profile) -> None:
 
 @transaction.atomic
 def import_profiles(caller: Caller, project: Project, given: ProfileSet) -> list[Profile]:
-    """All or none. Each replaces the profile of its name."""
+    """Save all of the profiles or none. Each replaces the profile of its name."""
     return [save_profile(caller, project, one, project.profiles.filter(name=one.name).first()) for one in given.agents]
 
 

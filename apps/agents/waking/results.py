@@ -21,7 +21,7 @@ Mint = Callable[[Awaited], str | None]
 
 
 def for_reader(caller: Caller) -> Mint:
-    """Outside MCP, only an agent that we did not start has a use for markers, and only for its own Tasks."""
+    """Makes markers outside MCP, where only an agent that we did not start needs them, and only for its own Tasks."""
 
     def mint(awaited: Awaited) -> str | None:
         task = awaited.task
@@ -46,7 +46,7 @@ def wait(task: Task, arguments: WaitArguments, mint: Mint) -> Waited:
         with state.changing(task):
             if task.state == Task.State.WAITING:
                 state.move(task, Task.State.RUNNING)
-    if task.profile_id is None:  # one of ours is told by a notification, which a person's wait must not use up
+    if task.profile_id is None:  # our own agents are told by a notification, which a person's wait must not suppress
         rows.filter(trouble_told=False).exclude(trouble="").update(trouble_told=True)
     results: list[Result] = []
     news, room = rows.exclude(finished_at=None, trouble=""), REPLY_BYTES
@@ -57,12 +57,11 @@ def wait(task: Task, arguments: WaitArguments, mint: Mint) -> Waited:
         results.append(read(row, mint))
     unshown = list(news.exclude(target_id__in=[result.id for result in results]).values_list("target_id", flat=True))
     pending = list(rows.filter(finished_at=None).values_list("target_id", flat=True))
+    lost_track = not all(result.ended for result in results)
     advice = {
         "Keep each receipt_marker for finish_task.": any(r.receipt_marker for r in results) and receipts.may_echo(task),
         "There is news of more than fits here: wait again, without the ids that are in `results`.": unshown,
-        "One cannot be followed. Wait on, or ask to give it up with sii_abandon_experiment.": not all(
-            r.ended for r in results
-        ),
+        "One cannot be followed. Wait on, or ask to give it up with sii_abandon_experiment.": lost_track,
         "Some have not ended: wait again, without the ids that have.": pending,
         "All have ended.": not pending,
     }
@@ -79,10 +78,9 @@ def wait(task: Task, arguments: WaitArguments, mint: Mint) -> Waited:
 
 def _is_over(task: Task, arguments: WaitArguments) -> bool:
     rows = task.awaited.filter(target_id__in=arguments.ids)
+    states = rows.values_list("target_id", "finished_at", "failed", "trouble", "trouble_told")
     watches = [
         waking.Watch(target_id, bool(at), failed, arguments.wake_on, new_trouble=bool(trouble) and not told)
-        for target_id, at, failed, trouble, told in rows.values_list(
-            "target_id", "finished_at", "failed", "trouble", "trouble_told"
-        )
+        for target_id, at, failed, trouble, told in states
     ]
     return bool(waking.news(watches, timezone.now()))

@@ -18,7 +18,7 @@ def next_step(reading: Reading) -> list[Order] | tuple[Assessment, Check]:
     plan, facts = reading.plan, reading.facts
     if reading.seconds_left > 0:
         # Each in a block of its own, since each should fail. After a failed build, the commands must miss its output.
-        for phase in [*[Phase.BUILD] * bool(plan.build_command), Phase.QUALITY, Phase.WARMUP]:
+        for phase in [*([Phase.BUILD] if plan.build_command else []), Phase.QUALITY, Phase.WARMUP]:
             if not reading.ordered(phase, Side.BROKEN):
                 return [orders.single(facts, phase, Side.BROKEN)]
         if solo_runs := pairing.solo_runs_needed(reading):
@@ -32,7 +32,7 @@ def next_step(reading: Reading) -> list[Order] | tuple[Assessment, Check]:
 
 
 def _pairings(reading: Reading) -> list[bool]:
-    """Whether the pairs that measure the goal are concurrent, and then the same of those that give our own clock's."""
+    """Whether pairs are concurrent: first those that measure the goal, then those for our own clock."""
     if reading.facts.rules_version == 1:
         return [False]
     concurrent = pairing.choose(reading).mode == "concurrent"
@@ -68,9 +68,9 @@ def _report(reading: Reading) -> tuple[Assessment, Check]:
         check.noise, check.smallest_detectable_gain = spread, smallest
     opening = reading.blocks[0].ending["seconds"] if reading.blocks[0].ending else 0
     # A final also takes solo pairs, or concurrent ones for our own clock, and may replay a seed.
-    others = plan.looks[0] * any(pairings) + slow_seeds.REPLAYS * (
-        reading.facts.rules_version > 1 and not plan.repetitions
-    )
+    others = plan.looks[0] if any(pairings) else 0
+    if reading.facts.rules_version > 1 and not plan.repetitions:
+        others += slow_seeds.REPLAYS
     for_fewest, for_all = (
         math.ceil(TIME_MARGIN * (opening + count * (reading.seconds_per_pair() or 0)))
         for count in (plan.looks[0], plan.most_pairs + others)
@@ -123,10 +123,10 @@ def _add_what_our_clock_confirms(
     if smallest >= 100 or share > 1 / corroborate.SLACK:
         if assessment.verdict is Verdict.PASS:
             assessment.verdict, assessment.reason = Verdict.FAIL, "metric_not_corroborated"
-            assessment.message = f"{part}, so our own clock cannot confirm a gain in it. {explain.MEND}"
+            assessment.message = f"{part}, so our own clock cannot confirm a gain in it. {explain.TIMING_ADVICE}"
     elif smallest > max(NOTABLE_GAIN_PCT, plan.gate):
         assessment.warnings.append(
-            f"{part}, so our own clock confirms only gains above {smallest:.0f}%. {explain.MEND}"
+            f"{part}, so our own clock confirms only gains above {smallest:.0f}%. {explain.TIMING_ADVICE}"
         )
     else:
         assessment.message += f" {part}, and our own clock can confirm a gain in it from about {smallest:.2g}%."

@@ -1,6 +1,5 @@
 """Other finals of the same baseline, protocol and candidate. One that is tried until it passes claims much less."""
 
-from django.conf import settings
 from django.db.models import QuerySet
 
 from apps.campaigns.models import Campaign
@@ -11,7 +10,7 @@ MAX_LISTED = 20
 
 
 def finals(campaign: Campaign, candidate_sha256: str, among: QuerySet[Campaign]) -> QuerySet[Campaign]:
-    """Newest first. Settings are not compared, or changing the gate would hide the history."""
+    """The matching finals, newest first. Settings are not compared, or changing the gate would hide the history."""
     plan = campaign.plan
     alike = among.filter(
         latest__kind=Kind.FINAL,
@@ -32,7 +31,7 @@ def listed(campaign: Campaign, among: QuerySet[Campaign]) -> list[EarlierFinal]:
 
 
 def warnings(campaign: Campaign, candidate_sha256: str) -> list[str]:
-    """For the record, which every member may read and pass on. So it counts only the finals of its own Project."""
+    """A warning to store with a final. Every member may read and share it, so only this Project's finals count."""
     own = Campaign.objects.filter(session__project=campaign.stream)
     verdicts = list(finals(campaign, candidate_sha256, own).values_list("latest__verdict", flat=True))
     if not verdicts:
@@ -48,7 +47,7 @@ def _describe(other: Campaign) -> EarlierFinal:
     return EarlierFinal(
         campaign_id=other.id,
         name=other.name,
-        url=f"{settings.PUBLIC_URL}/campaigns/{other.id}",
+        url=other.url,
         verdict=assessment.verdict,
         reason=assessment.reason,
         gain=None if assessment.gain is None or other.hides_scores else other.plan.metric.show_gain(assessment.gain),

@@ -41,17 +41,16 @@ def apply(base: Manifest, patch: str, include: list[str], skip: Collection[str])
 
 
 def _refuse_miscounted(lines: list[str]) -> None:
-    """Git takes what follows a hunk's counted lines for a comment, so part of the change would be silently left out."""
+    """Refuse a hunk that is longer than its counts. Git would silently skip the rest as a comment."""
     old = new = 0
     after_hunk = False
     for number, line in enumerate(lines, 1):
+        begins_a_file = line.startswith("--- ") and number < len(lines) and lines[number].startswith("+++ ")
         if old > 0 or new > 0:
             old, new = old - (line[:1] not in ("+", "\\")), new - (line[:1] not in ("-", "\\"))
         elif hunk := re.match(r"@@ -[0-9]+(?:,([0-9]{1,9}))? \+[0-9]+(?:,([0-9]{1,9}))? @@", line):
             old, new, after_hunk = int(hunk[1] or 1), int(hunk[2] or 1), True
-        elif (
-            line[:1] not in ("", " ", "+", "-", "\\") or line == "-- " or _begins_a_file(lines[number - 1 : number + 1])
-        ):
+        elif line[:1] not in ("", " ", "+", "-", "\\") or line == "-- " or begins_a_file:
             after_hunk = False
         elif after_hunk and line[:1] in ("+", "-"):
             raise Invalid(
@@ -60,23 +59,21 @@ def _refuse_miscounted(lines: list[str]) -> None:
             )
 
 
-def _begins_a_file(lines: list[str]) -> bool:
-    return [line[:4] for line in lines] == ["--- ", "+++ "]
-
-
 def diff(root: Path) -> bytes:
-    """From the folder `a` to the folder `b`."""
+    """The diff from the folder `a` to the folder `b` of `root`."""
     options = ["--no-index", "--no-prefix", "--no-renames", "--binary", "--full-index", "a", "b"]
     ran = _run_git(root, b"", "diff", *options)
     if ran.returncode > 1:  # 1 means that they differ
-        raise Unavailable("git_failed", f"Git could not make the patch: {_said(ran)}")
+        raise Unavailable("git_failed", f"Git could not make the patch: {_stderr(ran)}")
     return ran.stdout
 
 
 def _git(root: Path, patch: bytes, *options: str) -> bytes:
     ran = _run_git(root, patch, "apply", *options)
     if ran.returncode:
-        raise Invalid("invalid_patch", f"The patch does not apply to the best snapshot so far. Git says: {_said(ran)}")
+        raise Invalid(
+            "invalid_patch", f"The patch does not apply to the best snapshot so far. Git says: {_stderr(ran)}"
+        )
     return ran.stdout
 
 
@@ -90,5 +87,5 @@ def _run_git(root: Path, given: bytes, *arguments: str) -> subprocess.CompletedP
         raise Invalid("invalid_patch", "Git took more than a minute over the patch.") from None
 
 
-def _said(ran: subprocess.CompletedProcess[bytes]) -> str:
+def _stderr(ran: subprocess.CompletedProcess[bytes]) -> str:
     return storable(" ".join(ran.stderr.decode(errors="replace").replace("error: ", "").split()))[:500]

@@ -7,7 +7,7 @@ from apps.campaigns.attempts import blocks
 from apps.campaigns.rules import judge
 from apps.campaigns.rules.measuring import outputs
 from apps.campaigns.rules.plan import Plan
-from apps.campaigns.rules.records import Judgement, Kind, Order, SavedBlock, SavedStep, Verdict
+from apps.campaigns.rules.records import Judgement, Kind, Verdict
 from apps.campaigns.schemas import Observation
 
 # The server gave up for a cause that lies outside the steps' records. That claims nothing.
@@ -22,27 +22,27 @@ def flaw(
     described: list[dict[str, Any]],
     results: Mapping[str, bytes],
 ) -> str:
-    """What is wrong with its judgement, or nothing."""
-    if broken := _broken_succession(plan, observation, earlier):
+    """Why an attempt's stored judgement does not follow from its records, or an empty string."""
+    if broken := _history_problem(plan, observation, earlier):
         return broken
-    told, facts = observation.judgement, observation.facts
-    if told.assessment.verdict is Verdict.INCONCLUSIVE and (
-        observation.error or told.assessment.reason in OUTSIDE_CAUSES
-    ):
+    stored, facts = observation.judgement, observation.facts
+    gave_up = observation.error or stored.assessment.reason in OUTSIDE_CAUSES
+    if gave_up and stored.assessment.verdict is Verdict.INCONCLUSIVE:
         return ""
-    saved = [_saved(block, results) for block in described]
+    saved = [blocks.from_record(block, results.__getitem__) for block in described]
     for number, block in enumerate(saved):
         if judge.next_move(plan, facts, saved[:number]) != block.orders:
             return f"rests on a block of steps, number {number + 1}, that the rules did not call for"
-    again = judge.next_move(plan, facts, saved, told.changed_at_end)
-    if not isinstance(again, Judgement):
+    recomputed = judge.next_move(plan, facts, saved, stored.changed_at_end)
+    if not isinstance(recomputed, Judgement):
         return "gives a verdict where the rules call for more steps"
-    if difference := outputs.difference(_substance(again), _substance(told), "its judgement", ROUNDING, ROUNDING):
+    expected, found = _without_messages(recomputed), _without_messages(stored)
+    if difference := outputs.difference(expected, found, "its judgement", ROUNDING, ROUNDING):
         return f"does not follow from the saved results: {difference.replace('the other side', 'the recomputation')}"
     return ""
 
 
-def _broken_succession(plan: Plan, observation: Observation, earlier: list[Observation]) -> str:
+def _history_problem(plan: Plan, observation: Observation, earlier: list[Observation]) -> str:
     facts = observation.facts
     promoted = [other for other in earlier if other.judgement.selection and other.judgement.selection.promoted]
     best = promoted[-1].facts.candidate_sha256 if promoted else None
@@ -55,35 +55,16 @@ def _broken_succession(plan: Plan, observation: Observation, earlier: list[Obser
         return "did not measure the best candidate"
     if facts.rules_version < max(plan.rules_version, *(other.facts.rules_version for other in earlier), 1):
         return "was judged by older rules than those of its time"
-    if facts.kept_pairs != [
-        pair for last in finals[-1:] for pair in (*last.judgement.pairs, *last.judgement.other_pairs)
-    ]:
+    to_keep = [*finals[-1].judgement.pairs, *finals[-1].judgement.other_pairs] if finals else []
+    if facts.kept_pairs != to_keep:
         return "did not keep the pairs of the final's earlier try"
     if finals and facts.rules_version > 1 and facts.seed != finals[-1].facts.seed:
         return "did not keep the seeds of the final's earlier try"
     return ""
 
 
-def _saved(block: dict[str, Any], results: Mapping[str, bytes]) -> SavedBlock:
-    wanted = [Order.from_label(label) for label in (*block["steps"], *block["unrun"])]
-    steps = [
-        SavedStep(
-            order=order,
-            exit_code=step["exit_code"],
-            seconds=step["seconds"],
-            result=results[step["result"]] if step["result"] else None,
-            result_problem=step["result_problem"],
-            changed=tuple(blocks.locate(path)[1] for path in step["changed"]),
-            changed_by=None if step["changed_by"] is None else wanted[step["changed_by"]],
-            usage=step.get("usage"),
-        )
-        for order, step in zip(wanted, block["steps"], strict=False)
-    ]
-    return SavedBlock(wanted, steps, block["ending"])
-
-
-def _substance(judgement: Judgement) -> dict[str, Any]:
-    """Without the wording, which a later release may improve."""
+def _without_messages(judgement: Judgement) -> dict[str, Any]:
+    """A judgement without its messages, which a later release may reword."""
     said = {**dict.fromkeys(["message", "warnings", "tries"], True), "pairing": {"reason"}}
     words: Any = {"assessment": said, "selection": {"message"}, "changed_at_end": True, "cleanup_unknown": True}
     return judgement.model_dump(mode="json", exclude=words)

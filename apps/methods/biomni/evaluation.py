@@ -1,6 +1,5 @@
 """A policy acts on a split in one stage, which has no labels, and the scorer judges it in another."""
 
-import json
 import math
 import statistics
 from collections import defaultdict
@@ -19,7 +18,7 @@ from apps.methods.protocol.call import OPERATOR_ONLY, Call
 
 
 def evaluate_policy(call: Call, arguments: EvaluatePolicy) -> Queued:
-    """A policy has one score on a split, so that nobody can measure until the noise is kind."""
+    """Queue an evaluation, or return the existing one, so that nobody can repeat it until the noise favours them."""
     scope, declared = call.scope, recipe.of(call.scope)
     plan, policy = TrainingPlan.get(scope, arguments.plan_id), plans.policy_named(scope, arguments.policy_hash)
     split = Split.get(scope, arguments.split_id.strip().lower())
@@ -66,15 +65,15 @@ def conclude(call: Call, job: Job, stages: list[StageResult]) -> Conclusion:
     scores = {task: statistics.fmean(rewards[task]) for task in asked}
     Call(scope, hold=OPERATOR_ONLY).keep("task-scores", scores, _scores_of(job.id))
     evaluation.score = statistics.fmean(scores.values())
-    evaluation.standard_error = statistics.stdev(scores.values()) / math.sqrt(len(asked)) if asked[1:] else None
+    evaluation.standard_error = statistics.stdev(scores.values()) / math.sqrt(len(asked)) if len(asked) > 1 else None
     evaluation.save(scope)
     result = {"score": evaluation.score, "standardError": evaluation.standard_error, "tasks": len(asked)}
     return Conclusion(f"score {evaluation.score:.3g}", result)
 
 
 def task_scores(scope: Scope, evaluation: Evaluation) -> dict[str, float]:
-    """For the server alone: whether an answer was right gives its label away."""
-    return dict(json.loads(evidence.read(Call(scope).cite(_scores_of(evaluation.job_id)).content_id)))
+    """An evaluation's score for each task. Never shown to agents, since a task's score gives its label away."""
+    return dict(Call(scope).cite(_scores_of(evaluation.job_id)).read_json())
 
 
 def promoted(scope: Scope) -> Promotion | None:

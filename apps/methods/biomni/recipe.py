@@ -1,5 +1,6 @@
 """The operator's recipe: checked when the scope is made, shown to the agents, and turned into stages."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from pydantic import Field
@@ -8,20 +9,18 @@ from apps.errors import Invalid, NotFound, Unavailable
 from apps.ledger import evidence
 from apps.methods.biomni import splits
 from apps.methods.biomni.records import Policy, Split
-from apps.methods.contract.biomni import TRAIN, Config, Recipe, Step
-from apps.methods.contract.terms import Read
+from apps.methods.contract.biomni import TRAIN, Config, ReadTrainingRecipe, Recipe, Step
 from apps.methods.execution import cluster, jobs
 from apps.methods.execution.jobs import IN, Stage
 from apps.methods.models import Scope
 from apps.methods.protocol.call import Call
-from apps.projects.storage import snapshot
 from apps.projects.storage.snapshot import Entry
 from apps.runners import transport
 from apps.runners.running import placement
 from apps.schemas import Document
 
 LISTED_TASKS = 100
-Inputs = dict[str, str | bytes]  # by file name: an artifact's id, or the bytes themselves
+Inputs = Mapping[str, str | bytes]  # by file name: an artifact's id, or the bytes themselves
 
 
 class RewardRecipe(Document):
@@ -49,7 +48,7 @@ class RecipeEntry(Document):
     digests: dict[str, str] = Field(description="Of the whole recipe, and of each command with its files.")
 
 
-def read_training_recipe(call: Call, arguments: Read) -> RecipeEntry:
+def read_training_recipe(call: Call, arguments: ReadTrainingRecipe) -> RecipeEntry:
     call.show(call.cite("configuration"))
     return describe(call)
 
@@ -66,28 +65,26 @@ def describe(call: Call) -> RecipeEntry:
         splits=Split.all(scope),
         training_task_ids=[task["id"] for task in tasks[:LISTED_TASKS]],
         reward=RewardRecipe(reward_recipe_id=recipe.reward.id, **recipe.reward.model_dump(exclude={"id"})),
-        acceptance_policies={name: one.camel() for name, one in call.config(Config).acceptance_policies.items()},
+        acceptance_policies={name: one.camel() for name, one in scope.config_as(Config).acceptance_policies.items()},
         platforms={name: getattr(program, "platform", "runner") for name, program in recipe.programs.items()},
         digests=digests(scope),
     )
 
 
 def obstacle(scope: Scope) -> tuple[str, str] | None:
-    recipe = Call(scope).config(Config).recipe
+    recipe = scope.config_as(Config).recipe
     if recipe is None:
         return "recipe_missing", "The scope declares no training recipe, and we never fill in an algorithm or a reward."
     if not recipe.verified:
-        return (
-            "recipe_unverified",
-            "The recipe is not verified. An operator says so with `verified = true`, in a new scope.",
-        )
+        message = "The recipe is not verified. An operator says so with `verified = true`, in a new scope."
+        return "recipe_unverified", message
     return None
 
 
 def of(scope: Scope, named: str | None = None) -> Recipe:
     if found := obstacle(scope):
         raise Unavailable(*found)
-    recipe = Call(scope).config(Config).recipe
+    recipe = scope.config_as(Config).recipe
     assert recipe
     if named not in (None, recipe.id):
         raise NotFound("recipe_not_found", f"The scope's recipe is {recipe.id}.")
@@ -97,7 +94,7 @@ def of(scope: Scope, named: str | None = None) -> Recipe:
 def freeze(call: Call, recipe: Recipe) -> None:
     scope = call.scope
     splits.freeze(call, recipe.splits)
-    _require_splits_unseen(scope, recipe)
+    _require_labels_hidden(scope, recipe)
     placement.needs(scope.surroundings["runner"], 0, recipe.serve.gpus)
     for name, program in recipe.programs.items():
         if isinstance(program, Step) and program.platform_options:
@@ -120,16 +117,13 @@ def base_hash(scope: Scope) -> str:
 
 def digests(scope: Scope) -> dict[str, str]:
     recipe = of(scope)
-    programs = {
-        name: evidence.digest([program.command, snapshot.identity(scope.files_at(*program.files))])
-        for name, program in recipe.programs.items()
-    }
+    programs = {name: scope.digest_of(program) for name, program in recipe.programs.items()}
     data = [base_hash(scope), *(split.digest for split in Split.all(scope))]
     return {"recipe": evidence.digest([recipe.plain(), programs, data]), **programs}
 
 
 def environment(scope: Scope) -> dict[str, str]:
-    """In which weights are served."""
+    """What identifies the environment in which weights are served."""
     around = scope.surroundings
     return {
         "version": of(scope).environment_version,
@@ -141,7 +135,7 @@ def environment(scope: Scope) -> dict[str, str]:
 
 
 def stage(scope: Scope, name: str, inputs: Inputs, seed: int, **more: Any) -> Stage:
-    """The command finds the inputs in {in}, and nothing else of ours."""
+    """The stage that runs one of the recipe's commands. It finds `inputs` in {in}, and no other data of ours."""
     program = of(scope).programs[name]
     if isinstance(program, Step) and program.platform == cluster.PLATFORM:
         cluster.require_usable(scope)
@@ -155,8 +149,8 @@ def stage(scope: Scope, name: str, inputs: Inputs, seed: int, **more: Any) -> St
     return Stage.of(scope, name, program, files, {"seed": str(seed)}, **more)
 
 
-def _require_splits_unseen(scope: Scope, recipe: Recipe) -> None:
-    """By their bytes, so that a copy under another name is found too."""
+def _require_labels_hidden(scope: Scope, recipe: Recipe) -> None:
+    """Refuse a recipe that gives a command a split's labels. Hashes are compared, so a renamed copy is found too."""
     labelled = {scope.manifest[path].sha256: name for name, path in recipe.splits.plain().items()}
     given = {f"{name}.files": program.files for name, program in recipe.programs.items()}
     given |= {"base_weights": [recipe.base_weights], "reference_weights": [*recipe.reference_weights.values()]}

@@ -1,11 +1,13 @@
 """The vocabulary in which operations are declared. Existing bridges fix these names and types."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
 from pydantic import AfterValidator, ConfigDict, Field, StrictInt, StrictStr, StringConstraints, model_validator
+from pydantic.alias_generators import to_snake
 
 from apps.schemas import Arguments
 
@@ -19,7 +21,7 @@ MAX_ARGUMENT_BYTES = 2**20
 MAX_DEPTH = 32
 
 
-def _units(most: int) -> AfterValidator:
+def _max_utf16_units(most: int) -> AfterValidator:
     def check(text: str) -> str:
         if len(text.encode("utf-16-le")) > 2 * most:  # as JavaScript counts
             raise ValueError(f"must have at most {most:,} UTF-16 units")
@@ -28,20 +30,24 @@ def _units(most: int) -> AfterValidator:
     return AfterValidator(check)
 
 
-Short = Annotated[StrictStr, StringConstraints(min_length=1, max_length=4000), _units(4000)]
-Long = Annotated[StrictStr, StringConstraints(min_length=1, max_length=50_000), _units(50_000)]
+Short = Annotated[StrictStr, StringConstraints(min_length=1, max_length=4000), _max_utf16_units(4000)]
+Long = Annotated[StrictStr, StringConstraints(min_length=1, max_length=50_000), _max_utf16_units(50_000)]
 Ids = Annotated[list[Short], Field(min_length=1, max_length=100)]
 MaybeIds = Annotated[list[Short], Field(max_length=100)]
 Name = Annotated[StrictStr, StringConstraints(min_length=1, max_length=100)]
-RequestId = Annotated[StrictStr, StringConstraints(min_length=1, max_length=128), _units(128)]
-DEPENDING = ("dependsOn", "dependencies", "deps", "requires", "needs", "after")  # as a planner may say it of a node
+RequestId = Annotated[StrictStr, StringConstraints(min_length=1, max_length=128), _max_utf16_units(128)]
+DEPENDING = ("dependsOn", "dependencies", "deps", "requires", "needs", "after")  # a planner's guesses at the field
 MemoryType = Literal["SPM", "TEM", "SKM"]
 
 
-class Read(Arguments):
-    """An operation's arguments. Each is required, in camelCase, and no other is taken."""
+def _drop_description(schema: dict[str, Any]) -> None:
+    schema.pop("description", None)  # the docstring is the tool's own description, so its schema need not repeat it
 
-    model_config = ConfigDict(validate_by_name=False)
+
+class Read(Arguments):
+    """An operation's arguments. Each is required and in camelCase, and any other key is refused."""
+
+    model_config = ConfigDict(validate_by_name=False, json_schema_extra=_drop_description)
 
 
 class Write(Read):
@@ -57,13 +63,13 @@ class Shape(Arguments):
 
     @model_validator(mode="before")
     @classmethod
-    def _nothing_is_lost(cls, given: Any) -> Any:
-        """Stock bridges do not show these shapes. A guess such as `depends_on` must not be kept and ignored."""
+    def _refuse_near_misses(cls, given: Any) -> Any:
+        """Refuse a near miss such as `depends_on`. Stock bridges hide these shapes, so agents guess their fields."""
         if isinstance(given, dict):
             known = {field.alias or name for name, field in cls.model_fields.items()}
-            advice = {_bare(name): use for name, use in [*cls.instead.items(), *zip(known, known, strict=True)]}
+            advice = {_normalised(name): use for name, use in [*cls.instead.items(), *zip(known, known, strict=True)]}
             for name, value in given.items():
-                if value and name not in known and (use := advice.get(_bare(name))):
+                if value and name not in known and (use := advice.get(_normalised(name))):
                     raise ValueError(f"{name[:40]} would have no effect; use {use}")
         return given
 
@@ -71,7 +77,7 @@ class Shape(Arguments):
         return self.model_dump(mode="json", by_alias=True, exclude_unset=True)
 
 
-def _bare(name: str) -> str:
+def _normalised(name: str) -> str:
     return name.lower().replace("_", "").replace("-", "")
 
 
@@ -82,11 +88,19 @@ class Mode(StrEnum):
 
 @dataclass(frozen=True)
 class Operation:
-    name: str
+    """One operation of the task backend. Its arguments' class gives its name and, by its docstring, its purpose."""
+
     arguments: type[Read]
-    actors: Sequence[str] | None  # None for every actor of the method
-    handler: str  # under apps.methods. It is named, so that the bridge needs neither Django nor a database
-    purpose: str
+    module: str  # under apps.methods, with a handler of the operation's name. A string, so the bridge needs no Django
+    actors: Sequence[str] | None = None  # None for every actor of the method
+
+    @functools.cached_property
+    def name(self) -> str:
+        return to_snake(self.arguments.__name__)
+
+    @property
+    def purpose(self) -> str:
+        return " ".join(str(self.arguments.__doc__).split())
 
     @property
     def mode(self) -> Mode:

@@ -1,4 +1,4 @@
-from typing import ClassVar
+import json
 
 from pydantic import Field
 
@@ -8,11 +8,10 @@ from apps.methods.coscientist.rules.objective import Estimate
 from apps.methods.coscientist.rules.steps import Account, Labelled, Rehearsal
 from apps.methods.protocol.call import Cited
 from apps.methods.protocol.records import Stored
-from apps.schemas import Document
 
 
 class Plan(Stored):
-    kind: ClassVar[str] = "plan"
+    kind = "plan"
     title: str
     objective_id: str
     artifact_id: str
@@ -21,15 +20,11 @@ class Plan(Stored):
     runs_used: int = 0
 
     def read(self) -> ExperimentPlan:
-        return _PlanFile.model_validate_json(evidence.read(self.sha256)).plan
-
-
-class _PlanFile(Document):
-    plan: ExperimentPlan
+        return ExperimentPlan.model_validate(json.loads(evidence.read(self.sha256))["plan"])
 
 
 class Compiled(Labelled):
-    """The artifact that a person reads, and that a run is held to."""
+    """A compiled protocol: the artifact that a person authorises, and that a run must match."""
 
     device_version: str
     plan_id: str
@@ -47,31 +42,31 @@ class Compiled(Labelled):
         return cls.model_validate_json(evidence.read(sha256))
 
     def terms(self) -> dict[str, str]:
-        """Of its authorisation."""
+        """The terms of the protocol's authorisation."""
         named = {"device_id", "mode", "plan_id", "plan_sha256", "code_sha256", "steps_sha256"}
         return self.model_dump(include=named, by_alias=True)
 
 
 class Protocol(Stored, Labelled):
-    """Under the id of its compiled artifact."""
+    """A compiled protocol's entry in get_state. Its id is the compiled artifact's."""
 
-    kind: ClassVar[str] = "protocol"
+    kind = "protocol"
     plan_id: str
     code_sha256: str
     authorization_id: str
 
 
 class Stock(Stored):
-    """Under its device's id."""
+    """The supplies that a device has used. Its id is the device's."""
 
-    kind: ClassVar[str] = "stock"
+    kind = "stock"
     used: dict[str, float] = {}
 
 
 class Run(Stored, Labelled):
-    """Under its job's id."""
+    """One run of a protocol on a device. Its id is its job's."""
 
-    kind: ClassVar[str] = "run"
+    kind = "run"
     number: int
     title: str
     plan_id: str
@@ -85,6 +80,6 @@ class Run(Stored, Labelled):
 
 
 class Observation(Stored):
-    kind: ClassVar[str] = "observation"
+    kind = "observation"
     job_id: str
     artifact_id: str

@@ -1,6 +1,7 @@
 """The operations that every method has."""
 
 import hashlib
+import math
 from typing import Any, Literal
 
 from pydantic import Field, SerializeAsAny
@@ -10,13 +11,12 @@ from apps.ledger import evidence, requests
 from apps.methods import authorizations, backend
 from apps.methods.authorizations import AuthorizationEntry
 from apps.methods.contract import terms
-from apps.methods.contract.common import ExportEvidence, GetJob, GetRequest, ReadArtifact
-from apps.methods.contract.terms import Read
+from apps.methods.contract.common import ExportEvidence, GetCapabilities, GetJob, GetRequest, GetState, ReadArtifact
 from apps.methods.execution import jobs
 from apps.methods.execution.jobs import Budget, JobEntry
 from apps.methods.models import Artifact, Job
 from apps.methods.protocol import writes
-from apps.methods.protocol.call import PAGE_ID, Call, Cited, Hold
+from apps.methods.protocol.call import PAGE_ID, Call, Cited, Hold, citation
 from apps.methods.retrieval import sources
 from apps.runners import transport
 from apps.runners.models import Execution, Revision
@@ -103,7 +103,7 @@ class Exported(Document):
     entries: int
 
 
-def get_capabilities(call: Call, arguments: Read) -> Capabilities:
+def get_capabilities(call: Call, arguments: GetCapabilities) -> Capabilities:
     scope, method = call.scope, backend.of(call.scope)
     call.show(call.cite("configuration"))
     runner = scope.surroundings["runner"]
@@ -145,18 +145,16 @@ def get_capabilities(call: Call, arguments: Read) -> Capabilities:
     return found
 
 
-def get_state(call: Call, arguments: Read) -> State:
+def get_state(call: Call, arguments: GetState) -> State:
     scope = call.scope
     newest = scope.artifacts.order_by("-created_at")[: 4 * LISTED]
     readable = [artifact for artifact in newest if call.may_read(artifact)][:LISTED]
+    newest_jobs = scope.jobs.defer("stages", "done")[:LISTED]
     return State(
         head=scope.head,
         budget=jobs.budget(scope),
         live_jobs=scope.jobs.filter(due_at__isnull=False).count(),
-        jobs=[
-            jobs.describe(job, readable=job.is_open_to(call.actor))
-            for job in scope.jobs.defer("stages", "done")[:LISTED]
-        ],
+        jobs=[jobs.describe(job, readable=job.is_open_to(call.actor)) for job in newest_jobs],
         evidence=[_listed(artifact) for artifact in readable],
         authorizations=authorizations.newest(scope, LISTED),
         state=backend.of(scope).state(call),
@@ -170,8 +168,9 @@ def get_request(call: Call, arguments: GetRequest) -> RequestOutcome:
         return RequestOutcome(original_request_id=asked, outcome="not_applied", message=message)
     artifact = call.scope.artifacts.get(pk=receipt["receipt"])
     data, shown = writes.answer_in(artifact)
-    for piece in shown if call.may_read(artifact) else []:
-        call.show(piece)
+    if call.may_read(artifact):
+        for piece in shown:
+            call.show(piece)
     return RequestOutcome(
         original_request_id=asked,
         outcome="applied",
@@ -201,7 +200,7 @@ def read_artifact(call: Call, arguments: ReadArtifact) -> Page:
     if paged := PAGE_ID.fullmatch(named):
         named, number = paged[1], int(paged[2])
     artifact = call.show(sources.full_text(call, named) if named.endswith(sources.FULL_TEXT) else call.cite(named))
-    pages = max(1, -(-artifact.size // PAGE_BYTES))
+    pages = max(1, math.ceil(artifact.size / PAGE_BYTES))
     if number > pages:
         raise NotFound("page_not_found", f"{artifact.id} has {pages} pages.")
     text = _page(artifact, number)
@@ -227,11 +226,11 @@ def export_evidence(call: Call, arguments: ExportEvidence) -> Exported:
 
 
 def _listed(artifact: Artifact) -> Listed:
-    return Listed(**dict(Cited.of(artifact)), subject=artifact.subject or None, actor=artifact.actor or None)
+    return Listed(**citation(artifact), subject=artifact.subject or None, actor=artifact.actor or None)
 
 
 def _page(artifact: Artifact, number: int) -> str:
-    """A character belongs to the page on which it begins."""
+    """The text of one page of an artifact. A multi-byte character belongs to the page on which it begins."""
     with evidence.open_checked(artifact.content_id) as file:
         file.seek((number - 1) * PAGE_BYTES)
         body, ahead = file.read(PAGE_BYTES), file.read(3)

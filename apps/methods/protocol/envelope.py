@@ -24,7 +24,7 @@ logger = logging.getLogger(__name__)
 
 
 def read(body: bytes) -> dict[str, Any]:
-    """Refuses only a request to which no envelope can be addressed."""
+    """Parse a request. It is refused only if it lacks the fields that the reply's envelope must echo."""
     try:
         request = json.loads(body)
     except (ValueError, RecursionError) as error:
@@ -60,7 +60,7 @@ def answer(token: ActorToken, request: dict[str, Any]) -> bytes:
 
 
 def handler_of(operation: Operation) -> Callable[[Call, Any], Document]:
-    return import_string(f"apps.methods.{operation.handler}")  # type: ignore[no-any-return]
+    return import_string(f"apps.methods.{operation.module}.{operation.name}")  # type: ignore[no-any-return]
 
 
 def _perform(token: ActorToken, operation: Operation | None, request: dict[str, Any]) -> writes.Answer:
@@ -69,7 +69,7 @@ def _perform(token: ActorToken, operation: Operation | None, request: dict[str, 
     if (request["method"], request["scopeId"]) != (scope.method, scope.name):
         field = "scopeId" if request["method"] == scope.method else "method"
         raise Forbidden("forbidden_scope", f"{field}: this token is for another.")
-    if actor not in ([token.actor] if token.actor else scope.contract.actors):
+    if actor not in token.actors:
         raise Forbidden("forbidden_actor", f"actor: this token cannot act as {actor[:100]!r}.")
     if operation is None:
         names = ", ".join(known.name for known in scope.contract.operations_of(actor))
@@ -78,7 +78,7 @@ def _perform(token: ActorToken, operation: Operation | None, request: dict[str, 
         raise Forbidden("forbidden_operation", f"operation: {operation.name} is not for the actor {actor}.")
     arguments, call = checking.parse(operation, request["arguments"]), Call(scope, actor)
     if not isinstance(arguments, Write):
-        # With the revision from before the reading, so that a write which rests on it can never miss a change.
+        # The revision is from before the read, so that a write based on this reply cannot miss a change.
         return {**handler_of(operation)(call, arguments).camel(), "revision": scope.revision}, [*call.evidence.values()]
     if arguments.request_id != request["requestId"]:
         raise invalid("requestId", "must be the same in the envelope and in the arguments")
@@ -100,7 +100,5 @@ def _check_envelope(request: dict[str, Any]) -> None:
 def _encoded(request: dict[str, Any], status: str, data: dict[str, Any], evidence: list[Artifact]) -> bytes:
     entries = [{"id": one.id, "uri": one.uri, "kind": one.kind, "sha256": one.content_id} for one in evidence]
     reply = {**{name: request[name] for name in ECHOED}, "status": status, "data": data, "evidence": entries}
-    # Half of a surrogate pair can only be in an echoed field, where this spells it as JSON does.
-    return json.dumps(reply, ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode(
-        errors="backslashreplace"
-    )
+    text = json.dumps(reply, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
+    return text.encode(errors="backslashreplace")  # escapes a lone surrogate in an echoed field, as JSON would

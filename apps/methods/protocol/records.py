@@ -11,14 +11,14 @@ from apps.schemas import Document
 
 
 class Stored(Document):
-    """A subclass names its `kind`. A field that is added later needs a default."""
+    """A pydantic model saved as a Record. A subclass sets `kind`. A field that is added later needs a default."""
 
     kind: ClassVar[str]
     id: str
 
     @property
     def group(self) -> str:
-        """By which several are fetched together."""
+        """An indexed key by which `all` can filter."""
         return ""
 
     @classmethod
@@ -37,13 +37,19 @@ class Stored(Document):
         return {found.id: found for found in cls._parsed(cls._rows(scope).filter(key__in=list(keys)))}
 
     @classmethod
+    def in_order(cls, scope: Scope, keys: list[str]) -> dict[str, Self]:
+        """Like `by_id`, but in the order of `keys`, which must all exist."""
+        found = cls.by_id(scope, keys)
+        return {key: found[key] for key in keys}
+
+    @classmethod
     def all(cls, scope: Scope, group: str | None = None) -> list[Self]:
         rows = cls._rows(scope).order_by("id")
         return cls._parsed(rows if group is None else rows.filter(group=group))
 
     @classmethod
     def newest(cls, scope: Scope, count: int) -> list[Self]:
-        """The oldest of them first."""
+        """The newest `count` records, the oldest of them first."""
         return cls._parsed(cls._rows(scope).order_by("-id")[:count])[::-1]
 
     @classmethod

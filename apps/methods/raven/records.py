@@ -1,4 +1,4 @@
-from typing import ClassVar, Literal
+from typing import Literal
 
 from apps.methods.contract.raven import Verdict
 from apps.methods.protocol.call import Hold
@@ -15,7 +15,7 @@ class Judged(Document):
 
 
 class Node(Stored):
-    kind: ClassVar[str] = "node"
+    kind = "node"
     task: str
     task_sha256: str
     role: str | None
@@ -23,7 +23,7 @@ class Node(Stored):
     actor: str
     epoch: int  # the last batch that had it
     state: Literal["pending", "working", "provisional", "complete", "exhausted"] = "pending"
-    attempt: int = 0  # those begun, in its whole life
+    attempt: int = 0  # the number begun, over all batches
     instance_id: str | None = None
     job_ids: list[str] = []  # of this attempt
     result_artifact_id: str | None = None
@@ -35,12 +35,12 @@ class Node(Stored):
 
     @property
     def hold(self) -> Hold:
-        """On all that this attempt makes. Only the verdict `complete` releases it."""
+        """The hold on all that this attempt produces. Only the verdict `complete` releases it."""
         return Hold(f"{self.id}#{self.attempt}", (self.actor, "judge", "audit"))
 
 
 class Batch(Stored):
-    kind: ClassVar[str] = "batch"
+    kind = "batch"
     number: int
     artifact_id: str
     nodes: list[str]
@@ -48,7 +48,7 @@ class Batch(Stored):
 
 
 class Stint(Stored):
-    kind: ClassVar[str] = "stint"
+    kind = "stint"
     round: int
     batch: int | None
     stop_reason: str

@@ -28,7 +28,7 @@ def is_missing(runner: str) -> bool:
 
 
 def install(runner: str, wait_seconds: float = 0) -> Execution | None:
-    """Where it is missing. The machine's next probe finds it."""
+    """Start a job that installs bubblewrap, if it is missing. The machine's next probe finds it."""
     if not is_missing(runner) or Execution.objects.filter(owner=runner, state__in=Execution.LIVE).exists():
         return None
     prefix = wire.bubblewrap_prefix(transport.machine(runner)["data_dir"])
@@ -52,14 +52,13 @@ def install(runner: str, wait_seconds: float = 0) -> Execution | None:
 
 
 def mend(runner: str) -> str:
-    """For a machine that has no sandbox."""
+    """Advice on how to fix a machine that has no sandbox."""
     if settings.SANDBOX == "off":
         return "Unset SCIENCEDISCOVERY_SANDBOX."
     if is_missing(runner):
         return "Install the bubblewrap package. Otherwise conda-forge's is tried at each `up`, or `runner probe`."
     facts, there = transport.machine(runner), transport.connect(runner)
-    places = [
-        f"{folder}/bwrap" for folder in (f"{wire.bubblewrap_prefix(facts['data_dir'])}/bin", *facts["path"].split(":"))
-    ]
+    folders = [f"{wire.bubblewrap_prefix(facts['data_dir'])}/bin", *facts["path"].split(":")]
+    places = [f"{folder}/bwrap" for folder in folders]
     program = next((found["real_path"] for found in there.locate_existing(places).values()), "/usr/bin/bwrap")
     return APPARMOR.format(program=shlex.quote(program))

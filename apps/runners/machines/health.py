@@ -16,13 +16,13 @@ from apps.schemas import storable
 PROBE_PERIOD = timedelta(seconds=60)
 MAX_BACK_OFF_SECONDS = 30
 # Trying a refused password again and again gets an account locked.
-UNTIL_SOMEONE_MENDS_IT = timedelta(minutes=10)
+LONG_BACK_OFF = timedelta(minutes=10)
 LOG_LINES = 40
 _KEY_CODES = {Host.State.KEY_UNTRUSTED: "SSH_HOST_KEY_UNTRUSTED", Host.State.KEY_CHANGED: "SSH_HOST_KEY_CHANGED"}
 
 
 class Unreachable(Unavailable):
-    """Nothing is known to be wrong with the work itself."""
+    """The machine cannot be reached. Nothing is known to be wrong with the work itself."""
 
     def __init__(self, host: Host) -> None:
         message = f"The machine {host.name} is not connected. {host.problem}".strip()
@@ -30,7 +30,7 @@ class Unreachable(Unavailable):
 
 
 def probe(host: Host, *, afresh: bool = False) -> None:
-    """Bring the row up to date. A failure is a state, and is not raised."""
+    """Probe a machine and update its row. A failure is stored as its state, and is not raised."""
     from apps.runners.remote import pool
     from apps.runners.remote.connection import Connection
 
@@ -61,7 +61,7 @@ def probe(host: Host, *, afresh: bool = False) -> None:
 
 
 def record_failure(host: Host, failure: LinkFailed, notes: list[str] | None = None) -> None:
-    passing = failure.state in (Host.State.UNREACHABLE, Host.State.UNUSABLE)
+    transient = failure.state in (Host.State.UNREACHABLE, Host.State.UNUSABLE)
     back_off = timedelta(seconds=min(2 ** min(host.failures, 10), MAX_BACK_OFF_SECONDS))
     problem = storable(str(failure))
     _save(
@@ -71,22 +71,18 @@ def record_failure(host: Host, failure: LinkFailed, notes: list[str] | None = No
         problem=problem,
         offered_key=failure.offered if isinstance(failure, HostKeyRefused) else None,
         failures=host.failures + 1,
-        due_at=timezone.now() + (back_off if passing else UNTIL_SOMEONE_MENDS_IT),
+        due_at=timezone.now() + (back_off if transient else LONG_BACK_OFF),
     )
 
 
 def record_provisioner(host: Host, problem: str, note: str) -> None:
     if note or (host.provisioned, host.provisioner_problem) != (not problem, problem):
-        _save(
-            host,
-            [problem or note or "micromamba is there already."],
-            provisioned=not problem,
-            provisioner_problem=problem,
-        )
+        notes = [problem or note or "micromamba is there already."]
+        _save(host, notes, provisioned=not problem, provisioner_problem=problem)
 
 
 def claim_probe(host: Host) -> bool:
-    """Of all who find a probe due, one makes it."""
+    """Claim a probe that is due. Of several callers, only one gets it."""
     now = timezone.now()
     return bool(Host.objects.filter(pk=host.pk, due_at__lte=now).update(due_at=now + PROBE_PERIOD))
 

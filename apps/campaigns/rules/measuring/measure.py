@@ -18,7 +18,7 @@ def against_baseline(reading: Reading) -> Move:
     if reading.facts.kind.is_claim and not pairing.solo_pairs(reading):
         return sampling.up_to_next_look(reading, Phase.PAIR) or assess.of_too_little_time(reading, plan.looks[0])
 
-    choice.solo = pairing.solo_gain(reading)
+    choice.solo = Gain.of(sampling.by_own_clock(plan, pairing.solo_pairs(reading)))
     move, pairs = _judge_pairs(reading, choice), reading.pairs(Phase.PAIR, concurrent=True)
     if isinstance(move, list):
         return move
@@ -32,7 +32,7 @@ def against_baseline(reading: Reading) -> Move:
 
 
 def _without_concurrent_pairs(reading: Reading, too_little_time: Assessment) -> Move:
-    """The solo pairs took the time. Unless they are clear, a final is better resumed than lost to their noise."""
+    """The verdict when solo pairs used up the time. Unless they are clear, a final is left to be resumed."""
     solo = sampling.decide(reading.plan, pairing.solo_pairs(reading), reading.plan.gate)
     if reading.facts.kind is Kind.FINAL and solo.outcome != "pass" and solo.reason != "regression":
         return too_little_time
@@ -40,7 +40,7 @@ def _without_concurrent_pairs(reading: Reading, too_little_time: Assessment) -> 
 
 
 def _judge_pairs(reading: Reading, choice: Pairing) -> Move:
-    """By the pairs of the chosen kind, up to the latest look."""
+    """Judge the pairs of the chosen kind, up to the latest look."""
     plan, concurrent = reading.plan, choice.mode == "concurrent"
     result = sampling.decide(plan, reading.pairs(Phase.PAIR, concurrent=concurrent), plan.gate)
     pairs = reading.pairs(Phase.PAIR, concurrent=concurrent)[: result.pairs]
@@ -53,7 +53,7 @@ def _judge_pairs(reading: Reading, choice: Pairing) -> Move:
     assessment.metrics = metrics.rows(reading, pairs)
     assessment.score = assessment.metrics[0].candidate
     assessment.own_clock = Gain.of(sampling.by_own_clock(plan, pairs)) if plan.metric.key else None
-    if broken := metrics.broken(assessment.metrics):
+    if broken := [row for row in assessment.metrics if row.guard_state == "broken"]:
         return explain.conclude(plan, assess.overrule(assessment, "guard_broken", explain.broken_guards(broken)))
 
     # Each step below may overrule the assessment, or give the orders that it needs first.
@@ -73,7 +73,7 @@ def _judge_pairs(reading: Reading, choice: Pairing) -> Move:
 def _corroborate(
     reading: Reading, assessment: Assessment, result: Decision, pairs: list[Pair], more: list[Order]
 ) -> list[Order]:
-    """Hold a reported gain against our own clock."""
+    """Check a reported gain against our own clock. Returns the steps that this still needs."""
     plan, clocked = reading.plan, pairs
     finding = corroborate.examine(plan, result, pairs, pairs)
     # Concurrent pairs spoil the script's wall clock, but ours is far steadier in them.
@@ -126,7 +126,8 @@ def _look_for_slow_seeds(reading: Reading, assessment: Assessment, concurrent: b
 
 
 def _finish_a_pass(reading: Reading, assessment: Assessment, pairs: list[Pair], more: list[Order]) -> list[Order]:
-    kind, plan, unsure = reading.facts.kind, reading.plan, metrics.unsure(assessment.metrics)
+    kind, plan = reading.facts.kind, reading.plan
+    unsure = [row for row in assessment.metrics if row.guard_state == "unsure"]
     # A claim does not stop at the first look that passes, since ten seeds would miss most rare cases.
     takes_every_seed = not plan.repetitions and (kind is Kind.FINAL or (kind is Kind.RUN and plan.is_seeded))
     if more and (unsure or takes_every_seed):
@@ -142,7 +143,7 @@ def _finish_a_pass(reading: Reading, assessment: Assessment, pairs: list[Pair], 
 
 
 def _voucher(reading: Reading) -> Voucher:
-    """Before our own clock has been asked."""
+    """The source that vouches for the gain, before it is checked against our own clock."""
     plan = reading.plan
     if plan.metric.key is None:
         return "our_clock"

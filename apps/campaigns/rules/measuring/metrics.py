@@ -26,16 +26,8 @@ def rows(reading: Reading, pairs: list[Pair]) -> list[MetricRow]:
     ]
 
 
-def broken(table: list[MetricRow]) -> list[MetricRow]:
-    return [row for row in table if row.guard_state == "broken"]
-
-
-def unsure(table: list[MetricRow]) -> list[MetricRow]:
-    return [row for row in table if row.guard_state == "unsure"]
-
-
 def doubled(table: list[MetricRow]) -> list[MetricRow]:
-    """What nobody guarded, and everybody would want to know."""
+    """The rows of CPU time and peak memory that have no guard, and have at least doubled."""
     watched = [row for row in table if row.role == "process" and row.key != "wall_seconds" and not row.guard]
     return [row for row in watched if (row.change_pct or 0) >= 100]
 
@@ -50,9 +42,8 @@ def _series(reading: Reading, pairs: list[Pair]) -> Iterator[tuple[str, Role, st
     goal_guards = [] if metric.format or metric.key in BUILT_IN_UNITS else named(metric.name)
     yield metric.name, "goal", metric.unit, [(p.baseline, p.candidate) for p in pairs], goal_guards
     if metric.key:
-        clocked = [
-            (p.baseline_seconds, p.candidate_seconds) for p in pairs if p.baseline_seconds and p.candidate_seconds
-        ]
+        seconds = [(p.baseline_seconds, p.candidate_seconds) for p in pairs]
+        clocked = [(theirs, ours) for theirs, ours in seconds if theirs and ours]
         yield "wall_seconds", "process", "s", clocked, named("wall_seconds")
     for key in ("cpu_seconds", "peak_memory"):
         yield key, "process", BUILT_IN_UNITS[key], [p.usage[key] for p in pairs if key in p.usage], named(key)
@@ -95,7 +86,7 @@ def _row(
 
 
 def _change(plan: Plan, values: Values, scale: Scale, widened: bool) -> tuple[float, tuple[float, float] | None]:
-    """Of the candidate against the baseline, where more is positive. Too few pairs give only that of the medians."""
+    """The candidate's change from the baseline (more is positive), and its interval if there are enough pairs."""
     result = sampling.compare(plan, values, "maximize", scale, concurrent=widened)
     if result.estimate is None:
         medians = [_median(values, 0)], [_median(values, 1)]
@@ -108,7 +99,7 @@ def _median(values: Values, side: int) -> float:
 
 
 def _state(guard: Guard, row: MetricRow, values: Values) -> GuardState:
-    """All figures become the excess over the limit, in the metric's own unit."""
+    """Whether a guard is held, broken or unsure. Figures are compared in the metric's own unit."""
     assert row.baseline is not None
     assert row.change is not None
     level, way = abs(row.baseline), 1 if guard.upper else -1

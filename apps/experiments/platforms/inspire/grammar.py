@@ -93,7 +93,7 @@ class Command:
         return self.verb == "create" and not self.is_help and not self.line.has("--dry-run")
 
     def spelt(self) -> list[str]:
-        return [*self.path, *self.line.spelt_options(), *["--"] * bool(self.line.words), *self.line.words]
+        return [*self.path, *self.line.spelt_options(), *(["--"] if self.line.words else []), *self.line.words]
 
 
 def read(args: Sequence[str]) -> Command:
@@ -132,7 +132,7 @@ def check_name(name: str) -> None:
 
 
 def size_of(command: Command) -> tuple[float | None, float | None]:
-    """CPUs and GPUs in all. A ray cluster counts with its fewest workers."""
+    """The total CPUs and GPUs that a create asks for. A Ray cluster counts with its fewest workers."""
     line = command.line
     try:
         copies = 1

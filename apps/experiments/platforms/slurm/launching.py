@@ -1,6 +1,7 @@
 """From sbatch's arguments to the Execution that calls it, with our wrapper around the script."""
 
 import hashlib
+import math
 import re
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
@@ -26,13 +27,12 @@ NOT_PASSED_ON = ("TMPDIR", "CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER")
 
 
 class Submission:
-    """Making one checks the arguments and the script, and changes nothing."""
+    """A checked sbatch command line and its script. Constructing one changes nothing."""
 
     def __init__(self, task: Task, args: Sequence[str], stored_script: str = "") -> None:
         self.task, self.line = task, sbatch.read_args(args)
-        self.script = sbatch.read_script(
-            evidence.read(stored_script).decode() if stored_script else self._read_script()
-        )
+        text = evidence.read(stored_script).decode() if stored_script else self._read_script()
+        self.script = sbatch.read_script(text)
         self.all = argv.Line([*self.script.line.options, *self.line.options], [])
         self.stem = self.all.last("--job-name") or PurePosixPath(*self.line.words[:1]).name or "wrap"
         self.paths: list[argv.Option] = []  # as Slurm is to get them
@@ -44,12 +44,12 @@ class Submission:
                 self.paths.append((name, there if named.startswith("/") or name == "--chdir" else named))
 
     def memo(self, order: Order) -> dict[str, str]:
-        """Slurm allows a name twice, and the name is all that finds a job after a lost reply."""
+        """The stored script, and a unique job name: after a lost reply, only the name can find the job."""
         name = f"{re.sub(r'[^A-Za-z0-9_.-]', '_', order.name or self.stem)[:60]}.{order.id[-8:]}"
         return {"name": name, "script": evidence.store(self.script.text.encode())}
 
     def wants_gpus(self) -> bool:
-        """How many is known only once Slurm has the job."""
+        """Whether the job asks for GPUs. How many is known only once Slurm has it."""
         return any(
             name.startswith("--gpus") or (name in ("--gres", "--tres-per-task") and "gpu" in (value or ""))
             for name, value in self.all.options
@@ -66,18 +66,19 @@ class Submission:
         return [Elements(indices=indices.spell(among), count=len(among), status="queued", state="")]
 
     def job(self, resource: Handle, cluster: Cluster, prefix: placement.Prefix) -> Job:
-        """Also puts the script and its wrapper there."""
+        """Upload the script and its wrapper, and build the Runner job that calls sbatch."""
         task = self.task
         scope.require_usable(task)
         locations.note_use(task.session, task.runner)
         cwd = locations.mirror(task.session, task.runner, task.directory)
         folder = folder_of(cwd, resource.id)
-        self._put(cluster, folder, {"script": self.script.text, "job.sh": self._wrapper()})
+        wrapper = f"#!/bin/sh\n{self.script.header}\n{WRAPPER.read_text()}"
+        self._put(cluster, folder, {"script": self.script.text, "job.sh": wrapper})
         sizes = {"--cpus-per-task": resource.cpus, "--gpus": resource.gpus}
         options: list[argv.Option] = [
             ("--comment", resource.run_id),
-            *((name, f"{-(-size // 1):.0f}") for name, size in sizes.items() if size),
-            *([("--mem", f"{-(-resource.memory // 2**20)}M")] if resource.memory else []),
+            *((name, str(math.ceil(size))) for name, size in sizes.items() if size),
+            *([("--mem", f"{math.ceil(resource.memory / 2**20)}M")] if resource.memory else []),
             *(option for option in self.line.options if option[0] != "--wrap"),
             *self.paths,
             ("--job-name", resource.memo["name"]),
@@ -87,14 +88,8 @@ class Submission:
         own = {"SCIENCEDISCOVERY_RUN_ID": resource.run_id, "PYTHONUNBUFFERED": "1"}
         if prefix.path:
             own |= {"PATH": f"{prefix.path}/bin:{cluster.env['PATH']}", "CONDA_PREFIX": prefix.path}
-        script = [
-            "env",
-            *map("=".join, own.items()),
-            *self.script.interpreter,
-            f"{folder}/script",
-            *self.line.words[1:],
-        ]
-        wrapped = [f"{folder}/exits", self._signals(), *script]
+        script = [*self.script.interpreter, f"{folder}/script", *self.line.words[1:]]
+        wrapped = [f"{folder}/exits", self._signals(), "env", *map("=".join, own.items()), *script]
         unset = [word for name in NOT_PASSED_ON for word in ("-u", name)]
         return Job(
             argv=["env", *unset, "sbatch", *argv.Line(options, []).spelt_options(), f"{folder}/job.sh", *wrapped],
@@ -118,13 +113,10 @@ class Submission:
         why = f"is not there{push}" if found["found"] == "nothing" else f"cannot be used: {found['text']}"
         raise Invalid("script_unusable", f"The script {named} {why}. For a plain command, use --wrap.")
 
-    def _wrapper(self) -> str:
-        return f"#!/bin/sh\n{self.script.header}\n{WRAPPER.read_text()}"
-
     def _signals(self) -> str:
-        """Slurm sends a signal for the batch shell to the wrapper alone."""
+        """The signals for the wrapper to pass on, since Slurm sends those for the batch shell to it alone."""
         asked = re.match(r"R?BR?:(?:SIG)?(TERM|15)\b", self.all.last("--signal") or "", re.IGNORECASE)
-        return "HUP USR1 USR2 URG ALRM XCPU" + " TERM" * bool(asked)
+        return "HUP USR1 USR2 URG ALRM XCPU" + (" TERM" if asked else "")
 
     def _put(self, cluster: Cluster, folder: str, texts: dict[str, str]) -> None:
         contents = {name: text.encode() for name, text in texts.items()}
@@ -140,7 +132,7 @@ def folder_of(directory: str, resource_id: str) -> str:
 
 
 def path_on_runner(task: Task, named: str) -> str:
-    """A whole path on another machine, such as one in its scratch space, may be any but the Runner's own."""
+    """Resolve a path on the Task's Runner. On a remote one, any full path outside the Runner's own data is allowed."""
     if task.runner == LOCAL or PurePosixPath(task.directory, named).is_relative_to(task.directory):
         return locations.mirror(task.session, task.runner, scope.resolve(task, named))
     return placement.locate(sandboxes.unconfined(task.session, task.runner, task.directory), named)["real_path"]

@@ -27,7 +27,7 @@ SHARED_PROCESS = (
 
 class OpentronsDriver(Driver):
     def survey(self) -> str | None:
-        """The version that the scope's interpreter has, from its environment's records. Nothing is run."""
+        """The opentrons version of the scope's interpreter, from its package metadata. Nothing is run."""
         around = self.scope.surroundings
         packages = transport.connect(around["runner"]).packages(str(PurePosixPath(around["python"]).parent.parent))
         return next((one["version"] for one in packages if one["name"].lower() == "opentrons"), None)
@@ -37,7 +37,8 @@ class OpentronsDriver(Driver):
             return ""
         version, runner = self.device.version, self.scope.surroundings["runner"]
         install = f"sciencediscovery environment create {ENVIRONMENT} opentrons=={version} --manager pip --version 3.11"
-        install += f" --runner {runner}" * (runner != LOCAL)
+        if runner != LOCAL:
+            install += f" --runner {runner}"
         return (
             f"{self.id} needs opentrons {version}, and the scope's interpreter has {self.surveyed or 'none'}. "
             f"An operator installs it with `{install}`, and then makes a new scope."

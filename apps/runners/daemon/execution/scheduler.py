@@ -12,7 +12,10 @@ from __future__ import annotations
 
 import collections
 import heapq
-from typing import TypedDict
+from typing import TYPE_CHECKING, TypedDict
+
+if TYPE_CHECKING:  # Python 3.8 lacks it, but never evaluates these annotations
+    from typing import NotRequired
 
 FIRST_DRAIN_SECONDS = 30
 DRAIN_GROWTH = 4
@@ -31,15 +34,7 @@ class Grant(TypedDict):
     gpus: list[int]
 
 
-class _TicketState(TypedDict, total=False):
-    grant: Grant  # once it may start
-    waiting_for: str
-    awaited: list[str]  # of a measurement: the running work that it lets others start beside
-    drains: int  # how often it has kept new work out
-    drain_until: float
-
-
-class Ticket(_TicketState):
+class Ticket(TypedDict):
     id: str
     pid: int
     project: str
@@ -49,6 +44,11 @@ class Ticket(_TicketState):
     alone: bool
     stage: str  # which the blocks of one attempt share
     capacity: Capacity
+    grant: NotRequired[Grant]  # once it may start
+    waiting_for: NotRequired[str]
+    awaited: NotRequired[list[str]]  # of a measurement: the running work that it lets others start beside
+    drains: NotRequired[int]  # how often it has kept new work out
+    drain_until: NotRequired[float]
 
 
 class Queue(TypedDict):
@@ -89,7 +89,7 @@ def schedule(queue: Queue, now: float) -> None:
 
 
 class _Machine:
-    """What is taken, and what is being kept for those first in line."""
+    """The resources that are in use, and those that are reserved for the work that is first in line."""
 
     def __init__(self, running: list[Ticket]) -> None:
         self.running: dict[str, Ticket] = {}
@@ -97,7 +97,7 @@ class _Machine:
         self._cpus: set[int] = set()
         self._gpus: set[int] = set()
         self._memory = 0
-        self._kept: set[str] = set()  # the kinds of resource that someone ahead is collecting
+        self._reserved: set[str] = set()  # the kinds of resource that someone ahead is collecting
         self._shares: dict[str, float] = collections.defaultdict(float)
         for ticket in running:
             self._start(ticket, ticket["grant"])
@@ -106,18 +106,18 @@ class _Machine:
         return self._shares[project]
 
     def consider(self, ticket: Ticket, now: float, *, is_first: bool) -> bool:
-        """Whether it starts. `is_first` says that no earlier work of its Project still waits."""
+        """Start the ticket if possible, and say whether it did. `is_first`: no earlier work of its Project waits."""
         if self.is_closed:
             ticket["waiting_for"] = FOR_A_MEASUREMENT
-        elif ticket["alone"] and (self.running or self._kept):
+        elif ticket["alone"] and (self.running or self._reserved):
             ticket["waiting_for"] = FOR_JOBS
             self.is_closed = is_first and self._drains(ticket, now)
         else:
-            ticket["waiting_for"] = self._allot(ticket)
+            ticket["waiting_for"] = self._allocate(ticket)
         return "grant" in ticket
 
-    def _allot(self, ticket: Ticket) -> str:
-        """Gives what it lacks. What it could have before that stays its own, so that it only ever gets nearer."""
+    def _allocate(self, ticket: Ticket) -> str:
+        """Start the ticket, or say what it lacks. What it can have already is reserved, so it is never set back."""
         has, grant = ticket["capacity"], Grant(cpus=[], gpus=[])
         grant["gpus"] = [index for index in has["gpus"] if index not in self._gpus][: ticket["gpus"]]
         grant["cpus"] = [index for index in range(has["cpus"]) if index not in self._cpus][: ticket["cpus"]]
@@ -134,8 +134,8 @@ class _Machine:
 
     def _lacks(self, kind: str, wanted: int, free: int) -> bool:
         if wanted > max(free, 0):
-            self._kept.add(kind)
-        return bool(wanted) and kind in self._kept
+            self._reserved.add(kind)
+        return bool(wanted) and kind in self._reserved
 
     def _start(self, ticket: Ticket, grant: Grant) -> None:
         has, ticket["grant"], self.running[ticket["id"]] = ticket["capacity"], grant, ticket
@@ -147,7 +147,7 @@ class _Machine:
         self._shares[ticket["project"]] += max(*parts, ticket["memory"] / has["memory"])
 
     def _drains(self, measurement: Ticket, now: float) -> bool:
-        """Whether it keeps new work out now."""
+        """Whether a waiting measurement keeps new work out now."""
         if now >= measurement.get("drain_until", 0) and not measurement.get("awaited"):
             measurement["awaited"] = list(self.running)
         elif measurement.get("awaited") and not any(map(self.running.__contains__, measurement["awaited"])):

@@ -48,7 +48,7 @@ class Fork:
 
 
 def on_one_core(commands: list[Command], core: int, must_stop: Callable[[], bool]) -> list[Ran]:
-    """All start together. Whatever slows the core down then slows each of them alike."""
+    """Start the commands together on one core, so that whatever slows the core slows each of them alike."""
     gate, opener = os.pipe()
 
     def start(command: Command) -> Fork:
@@ -68,9 +68,9 @@ def on_one_core(commands: list[Command], core: int, must_stop: Callable[[], bool
 
 
 def in_own_network(work: Callable[[Parent], Ran]) -> Ran:
-    """Its commands share a loopback, and can reach nothing else."""
+    """Run the work in a new network namespace, where its commands share a loopback and can reach nothing else."""
 
-    def cut_off(parent: Parent) -> Ran:
+    def isolated(parent: Parent) -> Ran:
         try:
             _leave_network()
         except OSError as error:
@@ -79,7 +79,7 @@ def in_own_network(work: Callable[[Parent], Ran]) -> Ran:
             ) from None
         return work(parent)
 
-    return Fork(cut_off).result()
+    return Fork(isolated).result()
 
 
 def _leave_network() -> None:
