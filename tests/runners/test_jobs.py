@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from apps.runners.daemon.execution import scheduler
+from apps.runners.daemon.execution import fair_share
 from apps.runners.daemon.filesystem import safe_paths
 from apps.runners.daemon.processes import endings, memory
 from apps.runners.running import executions, isolation, logs
@@ -46,7 +46,7 @@ def test_jobs_share_the_machine_and_a_measurement_waits_for_them(start):
     sample.eventually(lambda: all(logs.tail(job, 9) for job in jobs))
     measurement = create("three", block("pass"))
     executions.start(measurement)
-    sample.eventually(lambda: executions.collect(measurement) or measurement.waiting_for == scheduler.FOR_JOBS)
+    sample.eventually(lambda: executions.collect(measurement) or measurement.waiting_for == fair_share.FOR_JOBS)
     assert ended(start("passing", "pass")).ending["reason"] == "finished"
     assert executions.collect(measurement) or measurement.state == "queued"
     (start.folder / "go").touch()

@@ -13,7 +13,7 @@ import pydantic
 from apps.campaigns.rules.plan import FORMAT_VERSION, RULES_VERSION, Plan
 from apps.campaigns.rules.records import Kind, Verdict
 from apps.campaigns.schemas import AttemptRecord, Observation, Problem, Status, Summary, Verification
-from apps.campaigns.storage import folder, replay
+from apps.campaigns.storage import folder, rejudge
 from apps.errors import Invalid, NotFound
 from apps.projects.storage import snapshot
 from apps.runners.daemon.filesystem.files import hash_file
@@ -158,7 +158,7 @@ class Audit:
             blocks = json.loads(self._read(f"{record.folder}/execution.json", observation.execution_sha256))["blocks"]
             results = dict(self._steps(str(record.folder), blocks))
             if len(self.problems) == before and (
-                flaw := replay.flaw(plan, observation, self.observations, blocks, results)
+                flaw := rejudge.flaw(plan, observation, self.observations, blocks, results)
             ):
                 self.problems[where] = flaw
         except (ValueError, LookupError, TypeError, ArithmeticError, AssertionError) as error:

@@ -12,7 +12,7 @@ import time
 from typing import cast
 
 from . import machine, wire
-from .execution import job, queueing
+from .execution import job, queue_file
 from .filesystem import disk_reserve, locks, safe_paths, transfer
 from .filesystem.files import blob_path, hash_file, read_json, remove, size_of, write_json
 from .filesystem.trees import Copy
@@ -62,7 +62,7 @@ class Runner:
     def statuses(self, after: dict[str, int]) -> dict[str, wire.Status]:
         found = {execution_id: self._status(execution_id, index) for execution_id, index in after.items()}
         queued = [execution_id for execution_id, status in found.items() if status["state"] == "queued"]
-        reasons = queueing.reasons(self._data_dir) if queued else {}
+        reasons = queue_file.reasons(self._data_dir) if queued else {}
         for execution_id in queued:
             found[execution_id]["waiting_for"] = reasons.get(execution_id, "")
         return found

@@ -64,7 +64,7 @@ def clean_environment(runner: str = LOCAL) -> dict[str, str]:
 
 
 def sandbox(runner: str, shown: Iterable[str], gaps: Iterable[str] = ()) -> Sandbox:
-    """A sandbox with the system and the toolchains. For work that belongs to a Project, see `projects.sandboxes`."""
+    """A sandbox with the system and the toolchains. For a Project's work, see `projects.storage.sandboxes`."""
     return Sandbox(shown=sorted({*machine(runner)["toolchains"], *shown}), gaps=sorted({*own_state(runner), *gaps}))
 
 

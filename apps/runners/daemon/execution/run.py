@@ -15,8 +15,8 @@ from ..filesystem import disk_reserve
 from ..processes import memory
 from ..programs import variables
 from ..wire import Ending, Gpu, Needs, OtherLoad, StepRecord
-from . import queueing
-from .scheduler import Capacity, Ticket
+from . import queue_file
+from .fair_share import Capacity, Ticket
 
 
 class Run:
@@ -37,7 +37,7 @@ class Run:
         reason: Any
         try:
             reason, message = self._queue_and_work(), ""
-        except queueing.Cancelled:
+        except queue_file.Cancelled:
             reason, message = "cancelled", ""
         except Exception as error:
             reason, message = "error", f"{type(error).__name__}: {error}"
@@ -97,6 +97,6 @@ class Run:
         ):
             if wanted > has:
                 raise OSError(f"it asks for {wanted:,} {kind}, and the machine has {has:,}")
-        grant = held.enter_context(queueing.turn(self.data_dir, ticket, self.cancelled))
+        grant = held.enter_context(queue_file.turn(self.data_dir, ticket, self.cancelled))
         self.gpus = [present[index] for index in grant["gpus"]]
         self.cores = [self.cores[index] for index in grant["cpus"]] or self.cores

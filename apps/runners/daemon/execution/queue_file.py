@@ -1,4 +1,4 @@
-"""The queue for a machine. It has no daemon: whichever Execution joins or leaves it runs the scheduler for all.
+"""The queue for a machine, kept in a file. Whichever Execution joins or leaves it applies `fair_share` for all.
 
 A ticket counts only while its process holds its `alive` lock, so one that dies holds nothing.
 """
@@ -16,7 +16,7 @@ from typing import Callable, Iterator, cast
 from ..filesystem import locks
 from ..filesystem.files import read_json
 from ..wire import stage_path
-from .scheduler import Grant, Queue, Ticket, schedule
+from .fair_share import Grant, Queue, Ticket, schedule
 
 WAKE = signal.SIGURG  # which does nothing to a process that is not waiting for it
 CANCEL_CHECK_SECONDS = 0.25

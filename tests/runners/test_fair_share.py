@@ -5,7 +5,7 @@ import itertools
 from hypothesis import given
 from hypothesis import strategies as st
 
-from apps.runners.daemon.execution import scheduler
+from apps.runners.daemon.execution import fair_share
 
 CAPACITY = {"cpus": 4, "gpus": [0, 1], "memory": 100}
 
@@ -28,7 +28,7 @@ class Machine:
         for _ in range(seconds or 1):
             self.now += bool(seconds)
             self.queue["tickets"] = [one for one in self.queue["tickets"] if self.ends.get(one["id"], 1e9) > self.now]
-            scheduler.schedule(self.queue, self.now)
+            fair_share.schedule(self.queue, self.now)
             running = [one for one in self.queue["tickets"] if "grant" in one]
             for name in (one["id"] for one in running if one["id"] not in self.ends):
                 self.started.append(name)
@@ -81,7 +81,7 @@ def test_a_measurement_that_waits_for_a_long_job_lets_others_pass():
     for number in range(20):
         assert "grant" in machine.submit(f"{'ab'[number % 2]}{number}", 5)
         machine.advance(40)
-    assert measurement["waiting_for"] == scheduler.FOR_JOBS
+    assert measurement["waiting_for"] == fair_share.FOR_JOBS
     machine.advance(200)
     assert machine.ends["a-round"] == 1010
 
@@ -92,8 +92,8 @@ def test_a_job_that_never_ends_does_not_let_a_measurement_close_the_machine():
     machine.submit("a-round", alone=True)
     machine.submit("b-service", 10**6)
     machine.advance(10)
-    assert machine.submit("b-short")["waiting_for"] == scheduler.FOR_A_MEASUREMENT
-    machine.advance(scheduler.FIRST_DRAIN_SECONDS)
+    assert machine.submit("b-short")["waiting_for"] == fair_share.FOR_A_MEASUREMENT
+    machine.advance(fair_share.FIRST_DRAIN_SECONDS)
     assert "b-short" in machine.started
     machine.advance(500)
     assert "grant" in machine.submit("b-later")
