@@ -25,6 +25,7 @@ from apps.errors import Invalid
 A = TypeVar("A", bound="Arguments")
 
 MAX_SENT_FILES = 2000
+_PYDANTIC_WORDS = re.compile(r"^Value error, |^(\w+ should)\b|, unable to [^,]*$| after validation(?=, not)")
 _UNION_BRANCH = re.compile(r"(function-\w+|list|dict)\[|constrained-")  # pydantic's names for the forms of a field
 
 
@@ -110,7 +111,7 @@ class Arguments(Document):
     @classmethod
     def _explain(cls, problem: Mapping[str, Any], spell: Callable[[str], str]) -> tuple[str, str]:
         where = [str(part)[:80] for part in problem["loc"] if not _UNION_BRANCH.match(str(part))]
-        text = problem["msg"].removeprefix("Value error, ")
+        text = _PYDANTIC_WORDS.sub(lambda found: "must" if found[1] else "", problem["msg"])
         if problem["type"] == "missing":
             text = "required"
         elif problem["type"] == "extra_forbidden":

@@ -23,6 +23,7 @@ class BearerAuthentication(authentication.TokenAuthentication):
             token_id=token.id,
             token_project_id=token.project_id,
             experiment_mcp=token.experiment_mcp,
+            may_administer=token.may_administer,
             experiments_barred=purpose == Token.Purpose.AGENT and not token.experiment_mcp,
         )
 

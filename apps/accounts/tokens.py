@@ -47,14 +47,14 @@ def issue(
                 f"`sciencediscovery project member {user.username} --role editor --project {project_id}` adds them.",
             )
     secret = f"{AGENT_PREFIX if project_id else PERSONAL_PREFIX}{secrets.token_urlsafe(32)}"
-    ends = [timezone.now() + timedelta(days=days) if days else None]
-    if by and by.token_id:  # a token must not outlive the token that made it
-        ends.append(Token.objects.get(pk=by.token_id).expires_at)
+    parent = Token.objects.get(pk=by.token_id) if by and by.token_id else None  # which it must not outlive
+    ends = [timezone.now() + timedelta(days=days) if days else None, parent.expires_at if parent else None]
     token = Token.objects.create(
         user=user,
         name=name[:200],
         purpose=purpose,
         project_id=project_id,
+        parent=parent,
         digest=digest(secret),
         expires_at=min(filter(None, ends), default=None),
         experiment_mcp=experiment_mcp,
@@ -82,8 +82,11 @@ def authenticate(secret: str, purpose: Token.Purpose = Token.Purpose.API) -> Tok
 def revoke(token_id: str, among: QuerySet[Token], by: Caller | None = None) -> None:
     if not among.filter(pk=token_id).exists():
         raise NotFound("token_not_found", f"No token has the id {token_id!r}.")
-    if among.filter(pk=token_id, revoked_at=None).update(revoked_at=timezone.now()):
-        changed.send(Token, subject=token_id, kind="token.revoked", by=by, data={})
+    family = [token_id]
+    for one in family:  # which grows by the tokens that each has made
+        family += Token.objects.filter(parent=one).values_list("id", flat=True)
+        if Token.objects.filter(pk=one, revoked_at=None).update(revoked_at=timezone.now()):
+            changed.send(Token, subject=one, kind="token.revoked", by=by, data={})
 
 
 def sign_in_link(user: User) -> str:

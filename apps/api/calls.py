@@ -68,6 +68,8 @@ def perform(call: Call[Arguments], ids: Mapping[str, Any]) -> Any:
         require_human_staff(call.caller, "do this")
     if operation.role == "superuser" and not is_superuser(call.caller):
         raise Forbidden("staff_only", "Only a superuser may do this.")
+    if "administers" in operation.options and not call.caller.may_administer:
+        raise Forbidden("token_too_old", "This token was made before tokens could do this. Make a new one.")
     for subject, load, names in _loaders(operation, by_tool=call.tool is not None):
         given = [ids[name] for name in names]
         subjects.append(

@@ -21,6 +21,7 @@ SHORT_FLAGS = {"markers": "--marker", "params": "--param", "projects": "--projec
 
 class Options(TypedDict, total=False):
     role: Role  # the least that it takes. By default viewer if it only reads, and otherwise editor
+    administers: bool  # it hands out access, so a token must have `may_administer`
     status: int  # of a REST reply. A 202 becomes 200 once the result `has_outcome`
     tool: str  # the MCP group and tool: "campaigns/campaign_round"
     command: str  # the CLI's words, with positional arguments in capitals: "task pause TASK"

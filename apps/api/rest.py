@@ -4,6 +4,7 @@ import functools
 import io
 import itertools
 from collections.abc import Iterable
+from difflib import get_close_matches
 from types import NoneType
 from typing import Any, get_args, get_origin
 
@@ -106,7 +107,9 @@ def _sent(operation: Operation, request: Request) -> tuple[Any, File | None]:
         return BoundedJSONParser().parse(line), File("", 0, iter(functools.partial(request._request.read, CHUNK), b""))
     if operation.method in IN_QUERY:
         known = {*fields, *map(to_camel, fields)}
-        return {name: value for name, value in request.query_params.dict().items() if value and name in known}, None
+        # Others are ignored, but for a near miss: a misspelt filter would silently give the wrong rows.
+        given = request.query_params.dict().items()
+        return {name: value for name, value in given if value and get_close_matches(name, known, cutoff=0.85)}, None
     return request.data if fields else {}, None
 
 

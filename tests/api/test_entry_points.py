@@ -7,6 +7,7 @@ from django.urls import reverse
 from pydantic.alias_generators import to_camel
 
 from apps.accounts import tokens
+from apps.accounts.models import Token
 from apps.agents.models import Task
 from apps.api.declare import as_flag, operation_of
 from apps.api.operations import (
@@ -180,3 +181,29 @@ def test_a_token_makes_nothing_that_is_stronger_than_itself(cli, person, console
     assert cli.run("user", "create", "bob")["sign_in_url"] is None
     assert cli.run("link", code=2)["code"] == "remote_unsupported"
     assert "/sign-in/" in cli.at_console().run("user", "create", "cy")["sign_in_url"]
+
+
+def test_revoking_a_token_ends_those_that_it_made(cli, console):
+    first, secret = tokens.issue(console.user)
+    second = cli.on_laptop(token=secret).run("token", "create")["token"]
+    third = cli.on_laptop(token=second).run("token", "create")["token"]
+    cli.at_console().run("token", "revoke", first.id)
+    assert [tokens.authenticate(one) for one in (secret, second, third)] == [None] * 3
+
+
+def test_a_token_of_the_first_release_hands_out_no_access(cli, console):
+    token, secret = tokens.issue(console.user)
+    Token.objects.filter(pk=token.pk).update(may_administer=False)
+    assert cli.on_laptop(token=secret).run("project", "create", "New")["name"] == "New"
+    for words in ("token create", "user create eve", "project grant /usr/share", "harness set x --program /bin/sh"):
+        assert cli.run(*words.split(), code=2)["code"] == "token_too_old"
+
+
+def test_a_path_on_the_server_is_never_completed_on_the_laptop(cli, console):
+    words = ["harness", "set", "own", "--protocol=acp", "--program=/bin/sh", "--read=data"]
+    assert cli.on_laptop(console.user).run(*words, code=2)["code"] == "invalid_path"
+
+
+def test_a_misspelt_filter_is_refused_and_an_unrelated_argument_is_not(api):
+    assert "did you mean group" in api.get("/api/experiments?grup=a").json()["error"]
+    assert api.get("/api/experiments?group=a&pageSize=5&page=1&format=json&_=1").status_code == 200

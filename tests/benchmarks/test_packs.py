@@ -58,7 +58,7 @@ def test_a_broken_pack_is_refused_by_name_and_cause_and_the_rest_work(campaign_d
     listed = api.get("/api/benchmarks").json()
     assert [pack["id"] for pack in listed["packs"]] == [*SHIPPED, "toy"]
     causes = {Path(refused["folder"]).name: refused["error"] for refused in listed["refused"]}
-    for name, words in {"torn": "not valid JSON", "odd": "rounds: Input should be", "twin": "has the id toy"}.items():
+    for name, words in {"torn": "not valid JSON", "odd": "rounds: must be", "twin": "has the id toy"}.items():
         assert words in causes[name]
         assert api.get(f"/api/benchmarks/{name}").json()["error"] == causes[name]
     assert api.post("/api/benchmark-folders", {"path": str(registered / "torn")}).json()["error"] == causes["torn"]

@@ -89,7 +89,7 @@ def test_two_clis_never_measure_at_once(lab, tmp_path):
     [
         ("campaign start --repo . --include a --measure-command m --quality-command q --metric-key k", "--direction"),
         ("campaign start --repo . --include a --measure-command m --quality-command q", "--directory: required"),
-        ("campaign start --rounds many --repo .", "--rounds: Input should be a valid integer"),
+        ("campaign start --rounds many --repo .", "--rounds: must be a valid integer."),
         ("campaign start --config missing.toml", "missing.toml cannot be read"),
         ("campaign start --colour", "No such option"),
         ("campaign status", "--directory"),

@@ -91,7 +91,7 @@ def test_cancel_stops_exactly_that_job_and_a_lost_one_needs_a_person(agent, home
 @pytest.mark.parametrize(
     ("arguments", "advice"),
     [
-        ({"args": "python train.py"}, "args: Input should be a valid list"),
+        ({"args": "python train.py"}, "args: must be a valid list"),
         ({"args": ["python train.py"]}, '["sh", "-c", "python train.py"]'),
         ({"args": ["a " * 400]}, "send an argv"),
         ({"completion_file": "."}, "it is not a regular file"),

@@ -36,7 +36,7 @@ def test_it_opens(release, tmp_path):
             assert (verdict := verify(home / folder, digest)).verified, verdict.message
 
 
-def test_what_release_0_1_0_hid_from_sandboxes_stays_private(tmp_path):
+def test_an_upgrade_from_0_1_0_uncovers_no_path_and_strengthens_no_token(tmp_path):
     lab = Lab(tmp_path)
     lab.home.mkdir()
     archive.unpack(HERE / "0.1.0/lab.tar.gz", lab.home)
@@ -59,4 +59,5 @@ def test_what_release_0_1_0_hid_from_sandboxes_stays_private(tmp_path):
         ("/data/packs", "secret", None),
         ("/data/scorer.py", "secret", project),
     ]
+    assert database.execute("SELECT DISTINCT may_administer FROM accounts_token").fetchall() == [(False,)]
     database.close()

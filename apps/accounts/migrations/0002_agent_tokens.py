@@ -20,6 +20,14 @@ class Migration(migrations.Migration):
                 to="projects.project",
             ),
         ),
+        migrations.AddField(
+            model_name="token",
+            name="parent",
+            field=models.ForeignKey("accounts.token", models.CASCADE, "children", editable=False, null=True),
+        ),
+        # Tokens that exist do not get the new right.
+        migrations.AddField("token", "may_administer", models.BooleanField(default=False, editable=False)),
+        migrations.AlterField("token", "may_administer", models.BooleanField(default=True, editable=False)),
         migrations.AlterField(
             model_name="token",
             name="purpose",

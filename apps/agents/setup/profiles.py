@@ -50,6 +50,8 @@ def set_harness(caller: Caller, arguments: HarnessArguments) -> Harness:
     require_staff(caller, "set up a harness")
     values = arguments.model_dump(include={"command", "config"}, exclude_unset=True)
     values["protocol"] = check_harness(arguments)
+    if relative := [path for path in arguments.reads if not Path(path).is_absolute()]:
+        raise Invalid("invalid_path", f"{relative[0]} is not the full path of a folder on the server.")
     values["reads"] = [os.path.realpath(path) for path in arguments.reads]
     if arguments.environment is not None:
         values["sealed_environment"] = vault.seal(arguments.environment)

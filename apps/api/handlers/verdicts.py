@@ -18,7 +18,7 @@ SETTINGS = {"session_id", "repo", "include", "cache_dirs", "runner", "round_mode
 
 
 class StatusForAgent(Status):
-    receipt_marker: str | None = Field(None, exclude_if=lambda marker: marker is None)
+    receipt_marker: str | None = None
     with_settings: bool = Field(False, exclude=True)
 
     def plain(self) -> dict[str, object]:

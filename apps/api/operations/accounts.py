@@ -6,7 +6,7 @@ from apps.api.declare import operation
 from apps.schemas import Arguments, Line
 
 
-@operation("POST users", role="superuser", status=201, command="user create NAME")
+@operation("POST users", role="superuser", status=201, command="user create NAME", administers=True)
 class CreateUser(Arguments):
     """Make a user. On the server this also prints a link with which they sign in and set a password."""
 
@@ -15,12 +15,12 @@ class CreateUser(Arguments):
     superuser: bool = Field(False, description="May see and manage everything.")
 
 
-@operation("GET tokens", role="user", command="token list")
+@operation("GET tokens", role="user", command="token list", administers=True)
 class ListTokens(Arguments):
     """Your tokens, without their secrets. A superuser gets every user's."""
 
 
-@operation("POST tokens", role="user", status=201, command="token create")
+@operation("POST tokens", role="user", status=201, command="token create", administers=True)
 class CreateToken(Arguments):
     """Make a token, which is shown this once. One that is made with another token expires no later than that one."""
 
@@ -32,6 +32,6 @@ class CreateToken(Arguments):
     experiment_mcp: bool = Field(False, description="Let it use the experiment tools.")
 
 
-@operation("DELETE tokens/<token>", role="user", status=204, command="token revoke TOKEN")
+@operation("DELETE tokens/<token>", role="user", status=204, command="token revoke TOKEN", administers=True)
 class RevokeToken(Arguments):
     """Make a token useless from now on."""

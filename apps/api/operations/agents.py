@@ -17,22 +17,22 @@ class ListHarnesses(Arguments):
     """The agent programs that are set up. Variables are shown by name only."""
 
 
-@operation("POST harnesses", role="staff", idempotent=True, command="harness set NAME")
+@operation("POST harnesses", role="staff", idempotent=True, command="harness set NAME", administers=True)
 class SetHarness(arguments.HarnessArguments):
     """Say where a harness's program is on the server, which credentials it gets, and which Projects may use it."""
 
 
-@operation("POST harnesses/<name>/allow", role="staff", command="harness allow NAME")
+@operation("POST harnesses/<name>/allow", role="staff", command="harness allow NAME", administers=True)
 class AllowHarness(HarnessUsers):
     """Let more Projects use a harness and its keys. One whose editors and owners are all staff may already."""
 
 
-@operation("POST harnesses/<name>/withdraw", role="staff", command="harness withdraw NAME")
+@operation("POST harnesses/<name>/withdraw", role="staff", command="harness withdraw NAME", administers=True)
 class WithdrawHarness(HarnessUsers):
     """Stop letting Projects use a harness. Their Tasks pause before their next turn."""
 
 
-@operation("DELETE harnesses/<name>", role="staff", status=204, command="harness remove NAME")
+@operation("DELETE harnesses/<name>", role="staff", status=204, command="harness remove NAME", administers=True)
 class RemoveHarness(Arguments):
     """Forget a harness and its credentials. Its conversations stay on disk."""
 

@@ -43,7 +43,14 @@ class SubmitRound(arguments.RoundArguments):
     """
 
 
-@operation(f"POST {ONE}/final", verdict=True, page=True, tool="campaigns/campaign_final", command="campaign final")
+@operation(
+    f"POST {ONE}/final",
+    verdict=True,
+    page=True,
+    tool="campaigns/campaign_final",
+    command="campaign final",
+    destructive=True,
+)
 class SubmitFinal(arguments.FinalArguments):
     """Measure the best candidate afresh, once, and end the campaign. Only this verdict is a claim."""
 

@@ -31,7 +31,7 @@ class RegisterOwnExperiment(arguments.RegisterByHand):
     """Watch work that you started some other way."""
 
 
-@operation(tool="experiments/sii_submit_experiment", subject="own_task")
+@operation(tool="experiments/sii_submit_experiment", subject="own_task", destructive=True)
 class SubmitUnderTask(arguments.SubmitArguments):
     """Start one experiment, which the server then watches. It returns at once; defer to sleep until it ends."""
 
@@ -41,7 +41,7 @@ class RegisterExperiment(arguments.RegisterArguments):
     """Watch a resource that exists already, under a Task of your own. Creates and starts nothing."""
 
 
-@operation("POST tasks/<own_task>/experiments/batch", tool="experiments/sii_submit_batch")
+@operation("POST tasks/<own_task>/experiments/batch", tool="experiments/sii_submit_batch", destructive=True)
 class SubmitBatch(arguments.BatchArguments):
     """Up to 100 submissions under a Task of your own, each with its own request id and its own outcome.
 

@@ -53,7 +53,9 @@ class DownloadFile(Arguments):
     path: Text = ""
 
 
-@operation("POST sessions/<session>/push", status=202, tool="runners/push_files", subject="session_or_task")
+@operation(
+    "POST sessions/<session>/push", status=202, tool="runners/push_files", subject="session_or_task", destructive=True
+)
 class PushFiles(arguments.PushArguments):
     """Copy files to a remote Runner, where commands find them under the same relative paths. Waits up to 20 s."""
 

@@ -42,7 +42,7 @@ class RemoveMember(Arguments):
     """Take a member out of the Project."""
 
 
-@operation("POST projects/<project>/roots", role="staff", command="project grant FOLDER")
+@operation("POST projects/<project>/roots", role="staff", command="project grant FOLDER", administers=True)
 class GrantFolder(Arguments):
     """Show a folder on the server to the Project's work, and let its editors name paths there."""
 
@@ -50,7 +50,7 @@ class GrantFolder(Arguments):
     read_only: bool = Field(False, description="For data and model caches.")
 
 
-@operation("POST private-paths/release", role="staff", status=204, command="project release PATH")
+@operation("POST private-paths/release", role="staff", status=204, command="project release PATH", administers=True)
 class ReleasePath(Arguments):
     """Stop keeping a former holdout, a campaign's folder or an export from sandboxes."""
 

@@ -21,7 +21,7 @@ class ListSessionRunners(Arguments):
     """The machines on which this Session can run work now, each with its managed environments."""
 
 
-@operation("PATCH runners/<runner>/sharing", role="staff")
+@operation("PATCH runners/<runner>/sharing", role="staff", administers=True)
 class UpdateSharing(arguments.SharingChanges):
     """Say what a machine opens to every Project. What is left out stays as it is."""
 

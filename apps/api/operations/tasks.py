@@ -49,7 +49,9 @@ class CloseResident(Arguments):
     """End a resident agent's process. Its conversation is resumed in a new one when there is news."""
 
 
-@operation("POST tasks/<task>/finish", page=True, tool="tasks/finish_task", command="task finish TASK")
+@operation(
+    "POST tasks/<task>/finish", page=True, tool="tasks/finish_task", command="task finish TASK", destructive=True
+)
 class FinishTask(arguments.FinishArguments):
     """Complete a Task. Refused while a required result is running, is unknown, or has not reached its agent."""
 
@@ -111,16 +113,16 @@ class Delegate(arguments.Work):
     """Give work to a sub-agent, in a subdirectory of yours. Defer on its id; you cannot finish before it has."""
 
 
-@operation(tool="tasks/route_to_agent", subject="own_task")
+@operation(tool="tasks/route_to_agent", subject="own_task", destructive=True)
 class RouteToAgent(arguments.RouteArguments):
     """Like finish_task, and a new Task for another agent takes over your directory."""
 
 
-@operation(tool="tasks/complete_group", subject="own_task")
+@operation(tool="tasks/complete_group", subject="own_task", destructive=True)
 class CompleteGroup(arguments.CompleteArguments):
     """Like finish_task, and your group takes no more Tasks. All its others must have ended."""
 
 
-@operation(tool="tasks/complete_project", subject="own_task")
+@operation(tool="tasks/complete_project", subject="own_task", destructive=True)
 class CompleteProject(arguments.CompleteArguments):
     """Like finish_task, and the Project takes no more Tasks. All its others must have ended."""

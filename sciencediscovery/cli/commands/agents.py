@@ -42,7 +42,7 @@ def set_harness(
         command=[program if is_remote() else str(Path(shutil.which(program) or program).absolute()), *(arg or [])],
         environment=variables(item if "=" in item else f"{item}={os.environ[item]}" for item in env) if env else None,
         config=config and files.read_text(config),
-        reads=[str(path.absolute()) for path in read or []],
+        reads=[str(path if is_remote() else path.absolute()) for path in read or []],
     )
     output.show(call(ops.SetHarness, **given))
 

@@ -33,6 +33,7 @@ def up(
 
 def doctor(json: Json = False) -> None:
     """Check each part, and say how to mend it. Exits with 1 when something is broken."""
+    require_console()
     from sciencediscovery.server.doctor import examine
 
     checks = [dataclasses.asdict(check) for check in examine()]

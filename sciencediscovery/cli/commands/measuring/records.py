@@ -11,7 +11,7 @@ from apps.api.operations import campaigns as ops
 from apps.errors import Invalid, NotFound
 from sciencediscovery import startup
 from sciencediscovery.cli import output
-from sciencediscovery.cli.commands import manual
+from sciencediscovery.cli.commands.measuring import manual
 from sciencediscovery.cli.output import Json
 from sciencediscovery.cli.transport import call, download, is_remote, transport
 from sciencediscovery.cli.transport.links import LINK

@@ -13,7 +13,7 @@ from apps.errors import Invalid
 from apps.projects.storage import overwriting
 from apps.runners.daemon.filesystem import transfer
 from sciencediscovery.cli import output, verdicts
-from sciencediscovery.cli.commands import campaign, dispatch
+from sciencediscovery.cli.commands.measuring import campaign, dispatch
 from sciencediscovery.cli.groups import Group
 from sciencediscovery.cli.transport import Reply, call, is_remote, links, uploading
 from sciencediscovery.cli.transport.workspace import Workspace

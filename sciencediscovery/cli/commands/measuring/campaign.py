@@ -12,7 +12,7 @@ from apps.campaigns.setup import config, starter
 from apps.errors import Invalid
 from sciencediscovery import home
 from sciencediscovery.cli import output, verdicts
-from sciencediscovery.cli.commands import manual, records
+from sciencediscovery.cli.commands.measuring import manual, records
 from sciencediscovery.cli.groups import Group
 from sciencediscovery.cli.transport import call, is_remote, sent, transport
 from sciencediscovery.cli.verdicts import Directory, campaign_id, follow_attempt
