@@ -20,7 +20,7 @@ from apps.campaigns.rules.records import Assessment, EvidenceLink, Judgement, Ki
 from apps.campaigns.schemas import AttemptRecord, Best, Listed, NextAction, Pending, Status, Summary
 from apps.campaigns.storage import drift, earlier_finals, folder
 from apps.errors import Refusal
-from apps.ledger import events, leases, queue
+from apps.ledger import events, leases, queue, waiting
 from apps.runners import transport
 from apps.runners.models import Execution
 from apps.runners.running import supervisor
@@ -111,6 +111,13 @@ def record_of(campaign: Campaign, attempt: Attempt, *, scores: bool) -> AttemptR
         selection=judgement.selection if judgement else None,
         check=judgement.check if judgement else None,
     )
+
+
+def wait_briefly(campaign: Campaign, seconds: float, attempt: Attempt | None = None) -> None:
+    """Wait until the attempt (by default the pending one) has its verdict and is in the campaign's folder."""
+    unfinished = campaign.attempts.filter(due_at__isnull=False)
+    if awaited := attempt or unfinished.only("campaign").last():
+        waiting.until(lambda: not unfinished.filter(pk=awaited.pk).exists(), seconds, [campaign.id])
 
 
 def listed(campaign: Campaign) -> Listed:

@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from apps.api.operations import campaigns as ops
+from apps.api.operations.records import GetCampaign
 from apps.errors import Invalid
 from sciencediscovery.cli import output
 from sciencediscovery.cli.transport import Progress, Reply, call, transport
@@ -33,13 +34,13 @@ def follow_attempt(reply: Reply, *, wait: bool) -> None:
 
     if is_pending() and not wait:
         transport().drive(attempt, None)
-        reply = call(ops.GetCampaign, campaign=reply["id"])
+        reply = call(GetCampaign, campaign=reply["id"])
     elif is_pending():
         with _waiting("`campaign status --wait` takes a pending attempt up again.") as progress:
             transport().drive(attempt, progress)
             while is_pending():
                 progress(reply["pending"]["progress"])
-                reply = call(ops.GetCampaign, campaign=reply["id"], wait_seconds=3)
+                reply = call(GetCampaign, campaign=reply["id"], wait_seconds=3)
     show_campaign(reply)
 
 

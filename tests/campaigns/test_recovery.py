@@ -15,7 +15,7 @@ from django.db.models import F
 from django.utils import timezone
 
 from apps.campaigns import status
-from apps.campaigns.attempts import advance, blocks, resume, waiting
+from apps.campaigns.attempts import advance, blocks, resume
 from apps.campaigns.models import Attempt, Campaign
 from apps.campaigns.rules.measuring import sampling
 from apps.campaigns.storage import export, folder
@@ -203,7 +203,7 @@ def test_a_folder_write_that_a_crash_lost_holds_back_the_reply_until_the_reconci
     assert not (campaign_driver.directory / "rounds/001").exists()
 
     with mock.patch("apps.ledger.pubsub.Subscription.wait", side_effect=lambda seconds: campaign_driver.reconcile()):
-        waiting.wait_briefly(campaign_driver.campaign, 20)
+        status.wait_briefly(campaign_driver.campaign, 20)
     assert (has_ended(), verify(campaign_driver.directory).problems) == (True, [])
     assert ((campaign_driver.directory / "rounds/001").is_dir(), Campaign.objects.get().folder_due_at) == (True, None)
 

@@ -94,7 +94,7 @@ def test_two_clis_never_measure_at_once(lab, tmp_path):
         ("campaign start --colour", "No such option"),
         ("campaign status", "--directory"),
         ("campaign status --directory nowhere", "no campaign"),
-        ("campaign round --directory . --usage-export .", "cannot be read"),
+        ("campaign round --id cmp_1 --usage-export .", "cannot be read"),
         ("campaign scaffold \udcff", "not valid UTF-8"),
         ("token create --user nobody", "No active user"),
         ("connect emacs", "claude"),

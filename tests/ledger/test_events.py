@@ -7,7 +7,7 @@ from unittest import mock
 import pytest
 from channels.layers import get_channel_layer
 
-from apps.campaigns.attempts import waiting as verdicts
+from apps.campaigns import status
 from apps.ledger import events, pubsub, waiting
 from apps.ledger.models import Duty
 from sciencediscovery import settings as production
@@ -98,7 +98,7 @@ def test_a_verdict_wakes_its_wait(live, campaign_driver, monkeypatch):
         wait(subscription, min(seconds, 1))
 
     monkeypatch.setattr(pubsub.Subscription, "wait", finish_then_listen)
-    verdicts.wait_briefly(campaign_driver.campaign, 20)
+    status.wait_briefly(campaign_driver.campaign, 20)
     assert [message["type"] for message in heard] == ["message"]
 
 

@@ -1,6 +1,7 @@
 from apps.api.calls import Call, Page
 from apps.api.files import File
-from apps.api.handlers.verdicts import task_of, wait_for_run
+from apps.api.handlers.campaigns import wait_for_run
+from apps.api.handlers.verdicts import task_of
 from apps.api.operations import benchmarks as ops
 from apps.benchmarks import catalogue, dispatch, results, use
 from apps.benchmarks.arguments import ShowArguments

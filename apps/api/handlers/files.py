@@ -22,7 +22,7 @@ def write_files(call: Call[ops.WriteFiles], session: Session) -> schemas.Written
 
 
 def read_file(call: Call[ops.ReadFile], session: Session) -> schemas.FileText:
-    return workspace.read_file(session, call.arguments.path, call.arguments.offset)
+    return workspace.read_file(call.caller, session, call.arguments.path, call.arguments.offset)
 
 
 def list_workspace(call: Call[ops.ListWorkspace], session: Session) -> schemas.FileListing:

@@ -5,12 +5,10 @@ from pydantic import Field
 from apps.agents.access import task_if_any
 from apps.agents.models import Task
 from apps.api.calls import Call
-from apps.api.handlers.markers import markers_for
-from apps.campaigns import access, status
-from apps.campaigns.attempts import compare, waiting
+from apps.campaigns import status
 from apps.campaigns.models import Attempt, Campaign
 from apps.campaigns.rules.records import Assessment
-from apps.campaigns.schemas import Run, Status
+from apps.campaigns.schemas import Status
 from apps.schemas import Arguments
 
 WORKLOADS_SHOWN = 8
@@ -23,10 +21,6 @@ class StatusForAgent(Status):
 
     def plain(self) -> dict[str, object]:
         return self.model_dump(mode="json", exclude=set() if self.with_settings else SETTINGS)
-
-
-class RunForAgent(Run):
-    receipt_marker: str | None
 
 
 def task_of(call: Call[Arguments]) -> Task | None:
@@ -43,15 +37,17 @@ def wait_for_verdict(call: Call[Arguments], campaign: Campaign, attempt: Attempt
     pilot = campaign.pilot() if task else None
     piloting = task and pilot and task.id == pilot.task_id
     if not (piloting and attempt):  # the autopilot's attempt is measured only after its turn has ended
-        waiting.wait_briefly(campaign, call.wait_seconds, attempt)
+        status.wait_briefly(campaign, call.wait_seconds, attempt)
     report = status.report(campaign, attempt, to=call.caller)
     if not call.tool:
         return report
     reply = StatusForAgent(**dict(report), with_settings=not (attempt or report.pending))
-    _shorten(reply.assessment)
+    shorten(reply.assessment)
     shown = reply.pending.attempt_id if reply.pending else reply.attempt_id
     if awaited := task.awaited.filter(target_id=shown).first() if task else None:
         if not reply.pending:
+            from apps.api.handlers.markers import markers_for  # the CLI starts sooner without it
+
             reply.receipt_marker = markers_for(call)(awaited)
         elif piloting:
             reply.message = "Submitted. End your turn now: it is then measured, and you are woken with the verdict."
@@ -61,16 +57,7 @@ def wait_for_verdict(call: Call[Arguments], campaign: Campaign, attempt: Attempt
     return reply
 
 
-def wait_for_run(call: Call[Arguments], run: Campaign) -> Run:
-    waiting.wait_briefly(run, call.wait_seconds)
-    reply, task = compare.describe(access.get_run(call.caller, run.id)), task_of(call)
-    if call.tool:
-        _shorten(reply.assessment)
-    awaited = task.awaited.filter(target_id=reply.attempt_id).first() if task and reply.verdict else None
-    return RunForAgent(**dict(reply), receipt_marker=markers_for(call)(awaited)) if awaited else reply
-
-
-def _shorten(assessment: Assessment | None) -> None:
+def shorten(assessment: Assessment | None) -> None:
     """A suite may have a thousand workloads. An agent gets those in trouble, and then those that moved most."""
     rows = assessment.metrics if assessment else []
     workloads = [row for row in rows if row.role == "workload"]

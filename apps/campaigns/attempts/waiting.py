@@ -1,4 +1,4 @@
-"""Wait for a verdict: briefly behind a request, or to the end at the console."""
+"""Wait for a verdict to the end, at the console."""
 
 import time
 from collections.abc import Callable
@@ -6,19 +6,11 @@ from collections.abc import Callable
 from apps.campaigns import status
 from apps.campaigns.attempts import advance
 from apps.campaigns.models import Attempt, Campaign
-from apps.ledger import waiting
 from apps.runners.running import supervisor
 
 
 def is_pending(attempt_id: str) -> bool:
     return Attempt.objects.filter(pk=attempt_id, verdict="").exists()
-
-
-def wait_briefly(campaign: Campaign, seconds: float, attempt: Attempt | None = None) -> None:
-    """Wait until the attempt (by default the pending one) has its verdict and is in the campaign's folder."""
-    unfinished = campaign.attempts.filter(due_at__isnull=False)
-    if awaited := attempt or unfinished.only("campaign").last():
-        waiting.until(lambda: not unfinished.filter(pk=awaited.pk).exists(), seconds, [campaign.id])
 
 
 def see_through(attempt_id: str, tick: Callable[[], object] = lambda: None) -> None:

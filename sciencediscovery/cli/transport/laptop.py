@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from apps.api.operations import campaigns as ops
+from apps.api.operations.records import GetCampaign
 from apps.campaigns.arguments import RoundArguments, StartArguments
 from apps.campaigns.rules import declared
 from sciencediscovery.cli.transport import Reply, call, links, uploading
@@ -44,7 +45,7 @@ def submit_round(campaign_id: str, directory: Path | None, arguments: RoundArgum
     given, repo = arguments.model_dump(exclude_unset=True), links.read(directory).repo if directory else None
     if arguments.patch is not None or not (source := arguments.candidate or repo):
         return call(ops.SubmitRound, campaign=campaign_id, **given)
-    campaign, root = call(ops.GetCampaign, campaign=campaign_id), Path(source).resolve()
+    campaign, root = call(GetCampaign, campaign=campaign_id), Path(source).resolve()
     # Any candidate differs little from the repo, so it takes the place of the repo's copy.
     with uploading.place_for(Path(repo) if repo and Path(repo).is_dir() else root) as place:
         workspace, there = Workspace(campaign["session_id"]), f"{place}/repo"

@@ -12,7 +12,6 @@ from apps.api.calls import Call, Page, perform
 from apps.api.declare import operation_of
 from apps.errors import NotFound
 from apps.ledger import waiting
-from apps.runners.running import supervisor
 from sciencediscovery.cli import output
 from sciencediscovery.cli.transport.base import Progress, Reply, Request, Transport
 from sciencediscovery.cli.transport.links import LINK
@@ -48,6 +47,8 @@ class LocalTransport(Transport):
         return campaign_in(self.caller, directory).id
 
     def has_server(self) -> bool:
+        from apps.runners.running import supervisor
+
         return supervisor.is_running()
 
     def drive(self, attempt_id: str, progress: Progress | None) -> None:

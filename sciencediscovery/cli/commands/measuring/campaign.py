@@ -7,6 +7,7 @@ import typer
 
 from apps.api.declare import as_flag
 from apps.api.operations import campaigns as ops
+from apps.api.operations import records as reading
 from apps.campaigns.arguments import MAX_PATCH_CHARACTERS, StartArguments
 from apps.campaigns.setup import config, starter
 from apps.errors import Invalid
@@ -20,8 +21,8 @@ from sciencediscovery.cli.verdicts import Directory, campaign_id, follow_attempt
 NoWait = Annotated[bool, typer.Option("--no-wait", help="Return at once; `status --wait` gives the verdict.")]
 UsageExport = Annotated[Path | None, typer.Option(help="JSON with input_tokens and output_tokens.")]
 
-group = Group("campaign", ops, campaign=campaign_id)
-group.table(ops.ListCampaigns, "id name state completed_rounds final_verdict directory", "Try `campaign scaffold DIR`.")
+group = Group("campaign", ops, reading, campaign=campaign_id)
+group.table(reading.ListCampaigns, "id name state completed_rounds final_verdict directory", "Try `campaign scaffold`.")
 group.shows(ops.ResumeCampaign)(verdicts.show_campaign)
 group.shows(ops.DeliverKnowledge)(output.passages)
 for command in (records.export, records.verify, manual.init, manual.record, manual.decide):
@@ -83,12 +84,12 @@ def final(usage_export: UsageExport = None, no_wait: NoWait = False, **given: An
     follow_attempt(call(ops.SubmitFinal, usage=usage, **given), wait=not no_wait)
 
 
-@group.command(ops.GetCampaign)
+@group.command(reading.GetCampaign)
 def status(
     wait: Annotated[bool, typer.Option("--wait", help="See a pending attempt through to its verdict.")] = False,
     **given: Any,
 ) -> None:
-    reply = call(ops.GetCampaign, **given)
+    reply = call(reading.GetCampaign, **given)
     follow_attempt(reply, wait=True) if wait else verdicts.show_campaign(reply)
 
 

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from apps.api.operations import campaigns as ops
+from apps.api.operations import records as ops
 from apps.errors import Invalid, NotFound
 from sciencediscovery import startup
 from sciencediscovery.cli import output
