@@ -44,7 +44,7 @@ def run(caller: Caller, session: Session, given: RunArguments, task: Task | None
         _require_room(session.id)
         if given.gpus:
             policy.require_room(session.project_id, wants_gpus=True)
-        place = task or Task(session=session, project=session.project, directory=str(session.workspace))
+        place = task or Task(session=session, project=session.project, directory=str(session.workspace), standing=True)
         directory = _directory(caller, session, task, given.directory)
         session.workspace.mkdir(parents=True, exist_ok=True)
         reach = jobs.reach(caller, place, runner, given.args, given.environment, directory)

@@ -13,6 +13,7 @@ from apps.ledger import events
 from apps.projects import access, selection
 from apps.projects.arguments import ProjectArguments, ProjectChanges, SessionArguments, SessionChanges
 from apps.projects.models import GrantedRoot, Membership, Project, Role, Session
+from apps.projects.storage import private_paths
 from apps.runners.daemon.filesystem import paths
 from apps.runners.daemon.sandboxing import system
 
@@ -69,6 +70,8 @@ def check_root(path: str) -> str:
 def grant_root(caller: Caller, project: Project, path: str, *, read_only: bool = False) -> GrantedRoot:
     """Grant a folder to a Project. Granting it again changes whether it is read-only."""
     require_staff(caller, "grant folders on the server")
+    if not read_only:
+        private_paths.require_unwatched(check_root(path), project.id)
     terms = {"read_only": read_only, "links": paths.route(path)[:-1]}
     known = GrantedRoot.objects.filter(project=project, path=check_root(path), read_only=read_only).exists()
     root = GrantedRoot.objects.update_or_create(project=project, path=check_root(path), defaults=terms)[0]

@@ -15,6 +15,7 @@ from apps.campaigns import status
 from apps.campaigns.models import Campaign
 from apps.campaigns.storage import folder
 from apps.methods.models import Scope
+from apps.projects.storage import private_paths
 from apps.runners.conda import environments
 from apps.runners.daemon.filesystem import safe_paths
 from apps.runners.daemon.filesystem.files import remove
@@ -40,6 +41,8 @@ def reopen(manifest: Manifest) -> Report:
     moved = manifest.home != str(settings.HOME)
     if moved:
         _move_paths(manifest.home)
+        if not settings.HOME.is_relative_to(manifest.home):  # the old lab may still be there, with the same secret key
+            private_paths.add(manifest.home, private_paths.Kind.SECRET)
     # Even one that had not started may have run after the backup, and nothing may run twice.
     lost = list(Execution.objects.filter(runner=LOCAL, state__in=Execution.LIVE).values_list("id", flat=True))
     executions.write_off(LOCAL)

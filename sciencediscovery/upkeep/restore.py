@@ -33,8 +33,10 @@ def restore(source: Path) -> "Report":
         _admit(manifest)
         _put_in_place(source, manifest, directory)
     startup.prepare()
+    from apps.projects.storage import private_paths
     from sciencediscovery.upkeep.reopen import reopen
 
+    private_paths.add(source.resolve(), private_paths.Kind.OUTPUT)
     return reopen(manifest)
 
 

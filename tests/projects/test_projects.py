@@ -47,8 +47,8 @@ def test_only_staff_grant_folders_and_never_the_data_directory(owner, person, ho
 def test_workspace_files_stay_inside_and_a_bad_batch_writes_nothing(owner, tmp_path):
     session = organise.default_session(owner)
     workspace.write_files(owner, session, {"a/b.txt": "é\r\n" * 1500})
-    first = workspace.read_file(session, "a/b.txt")
-    second = workspace.read_file(session, "a/b.txt", first.next_offset)
+    first = workspace.read_file(owner, session, "a/b.txt")
+    second = workspace.read_file(owner, session, "a/b.txt", first.next_offset)
     assert (first.text + second.text, second.next_offset) == ("é\r\n" * 1500, None)
     (session.workspace / "link").symlink_to(tmp_path)
     for path in ("../x", "/x", "link/x", "a", "a/b.txt/c", "good/x", "", "d/" * 100 + "x"):

@@ -112,9 +112,10 @@ def test_a_job_that_was_killed_says_so_with_its_peak_memory(start):
 
 def test_a_kill_is_put_down_to_memory_only_if_the_kernel_ran_out_of_it():
     usage = {"peak_memory": None, "oom_kills": 1}
-    assert [endings.how_killed(code, usage) for code in (137, -11, 1, 255, None)] == [
+    assert [endings.how_killed(code, usage) for code in (137, -11, 130, 1, 255, None)] == [
         "was killed by signal 9 (SIGKILL), and the kernel ran out of memory while it ran",
         "was killed by signal 11 (SIGSEGV)",
+        "exited with 130, which stands for signal 2 (SIGINT)",
         *["", "", ""],
     ]
 

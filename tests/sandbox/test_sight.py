@@ -9,7 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from apps.agents.arguments import HarnessArguments
+from apps.accounts.users import Caller
+from apps.agents.arguments import HarnessArguments, StartArguments
+from apps.agents.lifecycle import create
 from apps.agents.models import Task
 from apps.agents.setup import harness_access, profiles
 from apps.errors import Refusal
@@ -143,11 +145,52 @@ def test_no_kind_of_work_finds_anything_of_another_projects(
 
 
 def test_a_folder_that_is_granted_to_another_project_while_a_job_runs_stays_unseen(sandboxed, team, team_of, tmp_path):
-    gate, late = team.session.workspace / "go", tmp_path / "late" / "file"
+    gate, late, other = team.session.workspace / "go", tmp_path / "late" / "file", team_of("bob")
+    wide = team.grant(tmp_path / "wide", read_only=True)
     running = team.post(f"until test -e go; do sleep 0.05; done; {pry([late])}", waitSeconds=0)
-    plant(team_of("bob").grant(late.parent) / "file")
+    plant(other.grant(late.parent) / "file")
+    with pytest.raises(Refusal, match=r"alice's team .* has running work"):
+        other.grant(wide / "bob")
     gate.touch()
     assert seen(team.output_of(running)) == set()
+    assert seen(team.shell(pry(plant(other.grant(wide / "bob") / "file")))) == set()
+
+
+def test_a_holdout_cannot_be_reached_by_naming_it(sandboxed, team):
+    [case] = plant(team.session.workspace / "held/case")
+    private_paths.add(case.parent, PrivatePath.Kind.SECRET, team.project.id)
+    agent = Caller(team.editor.user, token_project_id=team.project.id)
+    assert team.post("cat case", directory="held")["code"] == "path_not_allowed"
+    for reach in (
+        lambda: submit(team.console, team.session, "ls", str(case.parent)),
+        lambda: workspace.read_file(agent, team.session, "held/case"),
+        lambda: CampaignDriver(team.session.workspace / "bench", agent).start(
+            session=team.session.id, repo="held", include=["case"], python=None
+        ),
+    ):
+        with pytest.raises(Refusal, match="held-out cases"):
+            reach()
+    assert workspace.read_file(team.editor, team.session, "held/case").text == "MARKED\n"
+
+
+def test_a_tasks_folder_is_kept_from_other_projects_steps_but_not_from_its_own_people(
+    sandboxed, team, team_of, tmp_path
+):
+    other = team_of("bob")
+    [source] = plant(team.grant(other.grant(tmp_path / "code")) / "src/lib.py")
+    create.start_task(team.editor, StartArguments(title="t", session_id=team.session.id, directory=str(source.parent)))
+    assert seen(team.shell(pry([source]))) == {source}
+    theirs = CampaignDriver(other.session.workspace / "bench", other.editor).start(session=other.session.id)
+    steps = theirs.steps(theirs.edit(5, measuring=f"os.system({pry([source])!r})").round())
+    assert [seen(logs.stored(step.stdout_id)) for step in steps if step.stdout_id] == [set()]
+
+
+def test_a_job_says_where_it_could_not_write_and_what_was_deleted(sandboxed, team, tmp_path):
+    data = team.grant(tmp_path / "data", read_only=True)
+    assert f"[sandbox] {data}/new is read-only here." in team.shell(f"touch {data}/new")
+    said = team.shell("touch /tmp/result.json ~/model /tmp/gone; rm /tmp/gone")
+    assert said.strip().startswith("[sandbox] /tmp/result.json, ~/model lay in the job's own temporary folder")
+    assert submit(team.console, team.session, "sh", "-c", "touch new; ls", directory=str(data)) == "new\n"
 
 
 def test_age_uncovers_nothing(sandboxed, team, team_of, fake_agents, tmp_path):
@@ -281,14 +324,18 @@ def test_a_failure_for_want_of_a_path_says_so_and_tells_an_editor_nothing_more(s
         printed = submit(caller, team.session, "/usr/bin/python3", "-c", script, str(path).replace("/", "@"))
         return printed.splitlines()[-1]
 
-    advice = (
-        f"Staff can show a folder with `sciencediscovery project grant FOLDER --read-only --project {team.project.id}`."
-    )
+    command = f"`sciencediscovery project grant FOLDER --read-only --project {team.project.id}`"
+    advice = f"Staff can show a folder with {command}, unless it holds held-out cases or others' work."
     neutral = f"[sandbox] Whether or not this machine has {there}, the sandbox does not show it. {advice}"
     assert last_line(team.editor, there) == last_line(team.editor, "data/there") == neutral
     assert last_line(team.editor, absent) == neutral.replace("there", "absent")
     assert last_line(team.console, there) == f"[sandbox] {there} is on this machine, but outside the sandbox. {advice}"
-    for caller, path in ((team.console, absent), (team.editor, "missing.csv"), (team.editor, "/tmp/missing.csv")):
+    assert last_line(team.console, absent).startswith(f"[sandbox] {elsewhere[0]} is on this machine")
+    for caller, path in (
+        (team.console, absent / "deeper"),
+        (team.editor, "missing.csv"),
+        (team.editor, "/tmp/missing.csv"),
+    ):
         assert last_line(caller, path).startswith("FileNotFoundError")
 
     campaign_driver = CampaignDriver(team.session.workspace / "bench", team.console).start(

@@ -223,7 +223,7 @@ def test_after_a_restore_elsewhere_a_round_measures_the_restored_repo(console, h
     reopened(tmp_path / "old lab")
     assert (old.round().assessment.score, [*PrivatePath.objects.values_list("path", flat=True)]) == (
         5,
-        [str(restored / "hidden")],
+        [str(restored / "hidden"), str(tmp_path / "old lab")],
     )
     assert verify.verify(old.campaign.path).verified
 

@@ -114,7 +114,8 @@ def _directory(caller: Caller, task: Task, named: str | None) -> Path:
     if named is None:
         return task.session.workspace / "tasks" / task.id
     path = workspace.resolve(caller, task.session, named)
-    task.in_granted_root = workspace.is_granted(task.session, path)
+    grant = workspace.grant_of(task.project_id, path)
+    task.in_granted_root = grant is not None and not grant.read_only
     if not path.is_relative_to(task.session.workspace):
         scope.refuse_private(path)
     return path

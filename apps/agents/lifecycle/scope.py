@@ -5,7 +5,7 @@ import stat
 from collections.abc import Iterable
 from pathlib import Path
 
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 
 from apps.accounts.users import Caller
 from apps.agents.models import Profile, Task
@@ -81,8 +81,9 @@ def refuse_private(directory: Path) -> None:
         )
 
 
-def require_usable(task: Task) -> None:
-    """Refuse a Task whose directory is no longer granted. Call this before any code runs there."""
+def require_usable(task: Task, directory: Path | None = None) -> None:
+    """Refuse a Task whose directory is private, or no longer granted. Call this before any code runs there."""
+    private_paths.refuse_closed(task.project_id, [task.directory, str(directory or task.directory)])
     writable = task.project.roots.filter(read_only=False)
     if task.in_granted_root and not any(Path(task.directory).is_relative_to(root.path) for root in writable):
         raise Conflict(
@@ -120,9 +121,10 @@ def _unrelated_tasks(task: Task) -> QuerySet[Task]:
 
 def _tasks_elsewhere(task: Task) -> QuerySet[Task]:
     """The Tasks that own another directory. Nobody owns a workspace, a granted folder or a standing Task's."""
-    return Task.objects.filter(standing=False).exclude(
-        directory__in=[task.directory, str(task.session.workspace), *roots(task)]
-    )
+    nobodys = Q(standing=True) | Q(directory__in=[task.directory, str(task.session.workspace), *roots(task)])
+    # A folder that a Task was only lent is the Project's again once that has ended, and is never kept from its people.
+    lent = Q(project=task.project_id) & ~Q(directory__startswith=f"{task.session.workspace}/tasks/")
+    return Task.objects.exclude(nobodys).exclude(lent if task.standing else lent & Q(state__in=Task.ENDED))
 
 
 def _is_hard_link(path: Path) -> bool:

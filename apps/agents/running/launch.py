@@ -23,7 +23,6 @@ from apps.agents.setup import connectors, preferences
 from apps.errors import Conflict
 from apps.ledger import evidence
 from apps.runners.daemon.filesystem.files import remove
-from apps.runners.daemon.sandboxing import toolchains
 from apps.runners.daemon.wire import Job
 from apps.runners.models import LOCAL
 from apps.runners.running import interactive, isolation, placement
@@ -148,8 +147,8 @@ def _installation(task: Task, harness: Harness) -> list[str]:
     """The paths that the sandbox must show: the program, and those in its arguments, variables and `reads`."""
     named = [*harness.command, *vault.unseal(harness.sealed_environment, {}).values(), *harness.reads]
     folder = Path(os.path.realpath(harness.command[0])).parent
-    if folder.name not in toolchains.BINS and not isolation.touches_private(folder):
-        named.append(str(folder))  # an application that keeps its files beside itself
+    if (folder / "package.json").is_file() and not isolation.touches_private(folder):
+        named.append(str(folder))  # a Node package, whose files lie beside its program
     view = placement.Viewpoint(LOCAL, "/", lambda path: not Path(path).is_relative_to(settings.HOME))
     return placement.named_in(view, named, relative=False)
 

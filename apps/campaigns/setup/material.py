@@ -35,19 +35,23 @@ class Material:
 def named(caller: Caller, session: Session, given: StartArguments) -> Material:
     repo = folder(caller, session, given.repo, "repo", reading=True)
     protocol = folder(caller, session, given.protocol, "protocol", reading=True) if given.protocol else None
-    include, skipped = sorted({declared.within(repo, name) for name in given.include}), cache_dirs(given)
-    if clash := [name for name in include for cache in skipped if Path(name).is_relative_to(cache)]:
+    include, skipped = sorted({declared.within(repo, one) for one in given.include}), cache_dirs(given)
+    if clash := [one for one in include for cache in skipped if Path(one).is_relative_to(cache)]:
         raise Invalid("invalid_path", f"{clash[0]} is declared, so it cannot lie in a cache folder.")
-    hidden = {what: folder(caller, session, path, what) for what in declared.HIDDEN if (path := getattr(given, what))}
+    hidden = {what: folder(caller, session, name, what) for what in declared.HIDDEN if (name := getattr(given, what))}
     declared.require_hidden(hidden, repo, include, protocol)
     task = None
     if given.instructions:
-        task = files.read_bytes(workspace.resolve(caller, session, given.instructions, reading=True), resolved=True)
+        path = workspace.resolve(caller, session, given.instructions, reading=True)
+        private_paths.refuse_to_copy(caller, session.project_id, path)
+        task = files.read_bytes(path, resolved=True)
     baseline = take(caller, session, repo, include, skipped)
     if not baseline:
         raise Invalid("empty_snapshot", f"The declared paths of {repo} hold no files.")
     scripts = take(caller, session, protocol, ["."]) if protocol else None
-    held = {what: hold_out(what, source, take(caller, session, source, ["."])) for what, source in hidden.items()}
+    for source in hidden.values():
+        private_paths.refuse_to_copy(caller, session.project_id, source, to_hold_out=True)
+    held = {what: hold_out(what, source, snapshot.take(source, ["."], ())) for what, source in hidden.items()}
     return Material(
         repo=repo,
         include=include,

@@ -13,7 +13,7 @@ from apps.agents.models import Task
 from apps.errors import Invalid, Refusal
 from apps.experiments.platforms import Handle, Place, Rejected
 from apps.projects import selection
-from apps.projects.storage import locations, sandboxes
+from apps.projects.storage import locations, private_paths, sandboxes
 from apps.runners import access, transport
 from apps.runners.daemon.sandboxing import toolchains
 from apps.runners.daemon.wire import Job, Needs
@@ -70,7 +70,8 @@ def reach(
     shown = placement.prefix(view, environment).shown
     if caller.at_console:
         view = dataclasses.replace(view, folder=locations.mirror(task.session, runner, directory or task.directory))
-        shown += placement.named_in(view, argv, relative=True)
+        shown += (named := placement.named_in(view, argv, relative=True))
+        private_paths.refuse_closed(task.project_id, named if runner == LOCAL else [])
         shown += toolchains.editable_packages(transport.machine(LOCAL)["toolchains"]) if runner == LOCAL else []
     return Reach(shown=shown, may_confirm=access.is_human_staff(caller))
 
@@ -86,7 +87,7 @@ def compose(
     directory: Path | None = None,
 ) -> Job:
     runner = prefix.runner
-    scope.require_usable(task)
+    scope.require_usable(task, directory)
     paths = (directory or task.directory, task.directory, *scope.roots(task))
     cwd, *roots = locations.mirrors(task.session, runner, paths)
     locations.note_use(task.session, runner)

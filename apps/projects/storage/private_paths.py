@@ -11,13 +11,13 @@ from django.db import transaction
 from django.db.models import Q, QuerySet
 
 from apps.accounts.users import Caller, require_staff
-from apps.errors import Forbidden, NotFound
+from apps.errors import Conflict, Forbidden, NotFound
 from apps.ledger import events
-from apps.projects.models import GrantedRoot, PrivatePath
+from apps.projects.models import GrantedRoot, PrivatePath, Project
 from apps.runners import transport
 from apps.runners.daemon.filesystem import paths
 from apps.runners.daemon.sandboxing import system
-from apps.runners.models import LAB, LOCAL, Sharing
+from apps.runners.models import LAB, LOCAL, Execution, Sharing
 from apps.runners.running import isolation
 
 Kind = PrivatePath.Kind
@@ -63,6 +63,33 @@ def require_unshared(path: Path, project_id: str | None) -> None:
             return
 
 
+def require_unwatched(path: str, project_id: str) -> None:
+    """Refuse to make a folder one Project's own while another's running work is shown it, for the same reason."""
+    around = list(paths.lineage(path))
+    grants = GrantedRoot.objects.filter(path__in=around)
+    owned_from = max((len(grant.path) for grant in grants if not grant.read_only), default=0)
+    readers = Project.objects.filter(roots__in=[grant for grant in grants if len(grant.path) >= owned_from])
+    if any(len(folder) > owned_from for folder in around if folder in Sharing.of(LOCAL).read_only_folders):
+        readers = Project.objects.all()
+    jobs = Execution.objects.filter(runner=LOCAL, state__in=Execution.LIVE).values("stream")
+    busy = readers.filter(Q(pk__in=jobs) | Q(tasks__turns__state="running"))
+    if other := busy.exclude(pk=project_id).exclude(roots__path=path).first():
+        message = f"The Project {other.name} ({other.id}) has running work that is shown {path}, and would go on seeing"
+        raise Conflict("path_is_shared", f"{message} it. Grant it when that has ended, or name another folder.")
+
+
+def refuse_closed(project_id: str, named: Iterable[str]) -> None:
+    """For paths that a job is to work in, or that its command line names. It would find them empty, or uncover them."""
+    if closed := around(closed_to_sandboxes(project_id), named):
+        message = f"{min(closed)} holds held-out cases or another Project's records, so no job may see it."
+        raise Forbidden("path_not_allowed", f"{message} Staff can end that with `sciencediscovery project release`.")
+
+
+def closed_to_sandboxes(project_id: str) -> QuerySet[PrivatePath]:
+    """Those that no sandbox shows, even if it is given them by name."""
+    return PrivatePath.objects.filter(Q(kind=Kind.SECRET) | ~Q(project=project_id))
+
+
 def closed_to_people(project_id: str) -> QuerySet[PrivatePath]:
     return PrivatePath.objects.exclude(project=project_id)
 
@@ -95,12 +122,14 @@ def of_other_projects(project_id: str, folders: Collection[str]) -> set[str]:
     return within(GrantedRoot.objects.filter(read_only=False).exclude(path__in=own), folders)
 
 
-def refuse_to_copy(caller: Caller, project_id: str, root: Path, names: Iterable[str] = (".",)) -> None:
+def refuse_to_copy(
+    caller: Caller, project_id: str, root: Path, names: Iterable[str] = (".",), *, to_hold_out: bool = False
+) -> None:
     """Refuse to copy names in `root` that overlap a path which the caller may not read. Each is copied whole."""
     if caller.at_console:
         return
     rows = closed_to_people(project_id)
-    if caller.bounds:
+    if caller.bounds or (caller.token_project_id and not to_hold_out):
         rows |= PrivatePath.objects.filter(kind=Kind.SECRET)
     copied = {str(root / name) for name in names}
     closed = around(rows, [str(root)]) | within(rows, [str(root)]) | of_other_projects(project_id, [str(root)])

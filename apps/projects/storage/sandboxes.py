@@ -6,7 +6,7 @@ from pathlib import Path
 from django.db.models import Q
 
 from apps.accounts.users import Caller
-from apps.projects.models import GrantedRoot, PrivatePath, Session
+from apps.projects.models import GrantedRoot, Project, Session
 from apps.projects.storage import locations, private_paths, workspace
 from apps.runners import access, transport
 from apps.runners.daemon.filesystem import paths
@@ -93,18 +93,26 @@ def _for_all(runner: str) -> set[str]:
 def _open(project: str, wanted: Iterable[str]) -> list[str]:
     """Drop the paths that no sandbox may show: held-out cases, and what the server wrote for another Project."""
     wanted = list(wanted)
-    rows = PrivatePath.objects.filter(Q(kind=PrivatePath.Kind.SECRET) | ~Q(project=project))
-    closed = private_paths.around(rows, wanted)
+    closed = private_paths.around(private_paths.closed_to_sandboxes(project), wanted)
     return [path for path in wanted if not paths.lies_in(path, closed)]
 
 
 def _gaps_in(project: str, folders: set[str]) -> set[str]:
     private = private_paths.within(private_paths.closed_to_work(project), folders)
-    return (private | private_paths.of_other_projects(project, folders)) - folders
+    return (private | private_paths.of_other_projects(project, folders) | _tasks_of_others(project, folders)) - folders
+
+
+def _tasks_of_others(project: str, folders: set[str]) -> set[str]:
+    """The directories of other Projects' Tasks, but for those that this Project is granted by name."""
+    below = private_paths.below("tasks__directory", folders) & Q(tasks__standing=False)
+    found = Project.objects.exclude(pk=project).filter(below).values_list("tasks__directory", flat=True)
+    return set(found.order_by().distinct()) - set(
+        GrantedRoot.objects.filter(project=project).values_list("path", flat=True)
+    )
 
 
 def _advice(project: str, runner: str) -> str:
     command = f"project grant FOLDER --read-only --project {project}"
     if runner != LOCAL:
         command = f"runner grant {transport.name_of(runner)} FOLDER"
-    return f"Staff can show a folder with `sciencediscovery {command}`."
+    return f"Staff can show a folder with `sciencediscovery {command}`, unless it holds held-out cases or others' work."

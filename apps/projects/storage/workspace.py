@@ -115,9 +115,9 @@ def write_files(caller: Caller, session: Session, files: Mapping[str, str]) -> W
     return Written(workspace=str(session.workspace), files=len(targets))
 
 
-def read_file(session: Session, path: str, offset: int = 0) -> FileText:
+def read_file(caller: Caller, session: Session, path: str, offset: int = 0) -> FileText:
     """One page of a text file, from a character offset."""
-    target = _inside(session, path)
+    private_paths.refuse_to_copy(caller, session.project_id, target := _inside(session, path))
     if not target.is_file():
         raise NotFound("file_not_found", f"The workspace has no file {path!r}.")
     with io.TextIOWrapper(_opened(target), encoding="utf-8", errors="replace", newline="") as file:

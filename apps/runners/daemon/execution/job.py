@@ -14,6 +14,7 @@ from ..processes import memory
 from ..processes.leftovers import Leftovers
 from ..processes.process import Command, Log, Parent, Ran, warn_descendants
 from ..programs import variables
+from ..sandboxing import missing_paths
 from ..sandboxing.sandbox import Sandboxed
 from ..wire import Job, JobCommand, StepRecord
 from .run import Run
@@ -89,7 +90,10 @@ class JobRun(Run):
             ]
             sandbox = Sandboxed(given, self.data_dir, [job["cwd"], *asked["writes"]])
             ran = self._run_monitored(parent, held.enter_context(sandbox.around(command, tmp=tmp, status=True)))
-            return ran._replace(stderr=ran.stderr + sandbox.explain(ran, self.kept.content(), job["cwd"]))
+            remark = sandbox.explain(ran, self.kept.content(), job["cwd"]) or missing_paths.discarded(
+                asked["argv"], tmp
+            )
+            return ran._replace(stderr=ran.stderr + remark)
 
     def _run_monitored(self, parent: Parent, command: Command) -> Ran:
         limit, leftovers = self.limit, Leftovers()

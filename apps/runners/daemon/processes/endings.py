@@ -13,7 +13,14 @@ def how_killed(exit_code: int | None, usage: Usage | None) -> str:
     if exit_code is None or not (exit_code < 0 or 128 < exit_code <= 128 + signal.SIGSYS):
         return ""
     number = -exit_code if exit_code < 0 else exit_code - 128
-    text = f"was killed by signal {number}"
+    is_sure = exit_code < 0 or number not in (
+        signal.SIGHUP,
+        signal.SIGINT,
+        signal.SIGQUIT,
+        signal.SIGPIPE,
+        signal.SIGTERM,
+    )
+    text = f"was killed by signal {number}" if is_sure else f"exited with {exit_code}, which stands for signal {number}"
     with contextlib.suppress(ValueError):
         text += f" ({signal.Signals(number).name})"
     if usage and "exceeded_memory" in usage:

@@ -16,7 +16,7 @@ from ..filesystem.paths import lies_in
 from ..processes.process import Command, Ran
 from ..wire import Sandbox, bubblewrap_prefix
 from . import missing_paths, system
-from .mounts import GAP, LINK, READABLE, Layout, Mount
+from .mounts import GAP, LINK, READABLE, WRITABLE, Layout, Mount
 
 WRAPPERS = 2  # bwrap, and the copy of it that is process 1 in the sandbox
 NOT_INSTALLED = "bubblewrap (bwrap) is not installed"
@@ -77,11 +77,11 @@ class Sandboxed:
     def explain(self, ran: Ran, log: bytes, cwd: str, staged: Sequence[str] = ()) -> bytes:
         """A line for the log of a command that failed for want of a path."""
 
-        def is_shown(path: str) -> bool:
-            return self._layout.kind_of(path) != GAP or lies_in(path, staged)
+        def kind_of(path: str) -> str:
+            return WRITABLE if lies_in(path, staged) else self._layout.kind_of(path)
 
         advice, confirm = self._sandbox.get("advice", ""), self._sandbox.get("may_confirm", False)
-        return missing_paths.explain(log, cwd, is_shown, advice, confirm=confirm) if ran.exit_code else b""
+        return missing_paths.explain(log, cwd, kind_of, advice, confirm=confirm) if ran.exit_code else b""
 
     def _options_for(self, mount: Mount) -> list[str]:
         kind, path = mount
