@@ -194,7 +194,7 @@ def test_a_folder_write_that_a_crash_lost_holds_back_the_reply_until_the_reconci
     assert api.get(f"/api/campaigns/{campaign_driver.id}").json()["completedRounds"] == 1
     with tarfile.open(fileobj=io.BytesIO(b"".join(export.archive(campaign_driver.campaign)[1]))) as archive:
         assert len(archive.getnames()) == len(set(archive.getnames()))
-        archive.extractall(tmp_path, filter="data")
+        archive.extractall(tmp_path)
     assert (
         verify(tmp_path / campaign_driver.id).problems,
         (tmp_path / campaign_driver.id / "rounds/001").is_dir(),

@@ -70,7 +70,7 @@ def test_the_page_and_the_admin(client, api, agent, fake_agents, tmp_path, perso
     client.force_login(create_user("keeper", staff=True))
     (tmp_path / "SKILL.md").write_bytes("\ufeff启智\r\n".encode())
     form = {"enabled": "on", "proxy": "none", "guides": tmp_path, "shared_paths": "/a/\r\n\r\n /b"}
-    assert "give a whole path" in client.post("/platforms/inspire", form | {"program": "x"}).text
+    assert "Give a whole path" in client.post("/platforms/inspire", form | {"program": "x"}).text
     assert client.post("/platforms/inspire", form | {"billing_project": "<b>训练"}).status_code == 302
     assert Setup.objects.get().settings == {
         "guides": str(tmp_path),
