@@ -2,11 +2,10 @@ from pathlib import Path
 
 from django.conf import settings
 from django.db import models
-from django.urls import reverse
 
 from apps.accounts.models import Token, User
 from apps.ids import ids_with
-from apps.ledger.models import Evidence, Leased
+from apps.ledger.models import Evidence, HasPage, Leased, Named, Timestamped
 from apps.projects.models import Project, Session
 
 profile_id = ids_with("agt")
@@ -15,7 +14,7 @@ turn_id = ids_with("trn")
 notification_id = ids_with("evt")
 
 
-class Harness(models.Model):
+class Harness(Named):
     """An agent program on the server, and what it is started with."""
 
     class Protocol(models.TextChoices):
@@ -39,11 +38,8 @@ class Harness(models.Model):
         ordering = ["name"]
         verbose_name_plural = "harnesses"
 
-    def __str__(self) -> str:
-        return self.name
 
-
-class Profile(models.Model):
+class Profile(Named, HasPage, Timestamped):
     """An agent's configuration in a Project: its harness, model, role and limits."""
 
     class Role(models.TextChoices):
@@ -69,17 +65,10 @@ class Profile(models.Model):
     experiment_mcp = models.BooleanField("experimentMcp", default=False)
     max_turns = models.PositiveIntegerField(null=True, blank=True)
     max_tokens = models.PositiveBigIntegerField(null=True, blank=True)
-    created_at = models.DateTimeField(auto_now_add=True)
 
     class Meta:
         ordering = ["name"]
         constraints = [models.UniqueConstraint(fields=["project", "name"], name="one_profile_per_name")]
-
-    def __str__(self) -> str:
-        return self.name
-
-    def get_absolute_url(self) -> str:
-        return reverse("profile", args=[self.id])
 
     @property
     def has_experiment_tools(self) -> bool:
@@ -107,7 +96,7 @@ class Preferences(models.Model):
         return f"Settings of {self.session or self.project}"
 
 
-class Task(models.Model):
+class Task(HasPage, Timestamped):
     """One agent's job, done in turns of one conversation. With no profile, the agent connects by itself."""
 
     class State(models.TextChoices):
@@ -164,7 +153,6 @@ class Task(models.Model):
     handoff = models.TextField(blank=True, help_text="Its last message.")
     message = models.TextField(blank=True, help_text="From a person, for its next turn.")
     summary = models.TextField(blank=True)
-    created_at = models.DateTimeField(auto_now_add=True)
     ended_at = models.DateTimeField(null=True)
 
     class Meta:
@@ -173,9 +161,6 @@ class Task(models.Model):
 
     def __str__(self) -> str:
         return self.title
-
-    def get_absolute_url(self) -> str:
-        return reverse("task", args=[self.id])
 
     @property
     def url(self) -> str:
@@ -194,13 +179,12 @@ class Task(models.Model):
         return Path(settings.HOME, "harnesses", self.project_id, self.harness)
 
 
-class Closure(models.Model):
+class Closure(Timestamped):
     """A record that a group, or with no group the whole Project, takes no more Tasks."""
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="closures")
     group = models.CharField(max_length=200, blank=True)
     task = models.ForeignKey(Task, models.PROTECT, related_name="+")
-    created_at = models.DateTimeField(auto_now_add=True)
 
     class Meta:
         ordering = ["group"]
@@ -210,7 +194,7 @@ class Closure(models.Model):
         return f"The group {self.group!r}" if self.group else f"The Project {self.project.name!r}"
 
 
-class Notification(models.Model):
+class Notification(Timestamped):
     """A message that tells a Task's agent of results. Its text is fixed, however often it has to be sent."""
 
     class State(models.TextChoices):
@@ -224,7 +208,6 @@ class Notification(models.Model):
     items = models.JSONField(help_text="Each thing's id, why it is news, and whether the text holds its facts.")
     state = models.CharField(max_length=16, choices=State, default=State.PENDING)
     tries = models.PositiveIntegerField(default=0)
-    created_at = models.DateTimeField(auto_now_add=True)
     ended_at = models.DateTimeField(null=True)
 
     class Meta:
@@ -237,7 +220,7 @@ class Notification(models.Model):
         return self.id
 
 
-class Turn(Leased):
+class Turn(Timestamped, Leased):
     """One message to the agent, and all that it does before it stops. Each live turn holds a model slot."""
 
     class Purpose(models.TextChoices):
@@ -277,7 +260,6 @@ class Turn(Leased):
     input_tokens = models.PositiveBigIntegerField(null=True, help_text="Cached ones too. Empty when not reported.")
     cached_tokens = models.PositiveBigIntegerField(null=True)
     output_tokens = models.PositiveBigIntegerField(null=True)
-    created_at = models.DateTimeField(auto_now_add=True)
     launched_at = models.DateTimeField(null=True, help_text="When the harness was started, or written to.")
     ended_at = models.DateTimeField(null=True)
 
@@ -294,7 +276,7 @@ class Turn(Leased):
         return f"Turn {self.number}"
 
 
-class Activity(models.Model):
+class Activity(Timestamped):
     """A message or a tool call of a turn, shortened for the timeline. Receipts do not depend on it."""
 
     turn = models.ForeignKey(Turn, models.CASCADE, related_name="activities")
@@ -302,7 +284,6 @@ class Activity(models.Model):
     arguments = models.TextField(blank=True)
     text = models.TextField(blank=True)
     failed = models.BooleanField(default=False)
-    created_at = models.DateTimeField(auto_now_add=True)
 
     class Meta:
         ordering = ["id"]
@@ -312,7 +293,7 @@ class Activity(models.Model):
         return self.tool or "message"
 
 
-class Awaited(models.Model):
+class Awaited(Timestamped):
     """Work whose result a Task awaits: an experiment, a campaign's attempt, or a sub-agent's Task."""
 
     class WakeOn(models.TextChoices):
@@ -337,7 +318,6 @@ class Awaited(models.Model):
     checked_at = models.DateTimeField(help_text="When it was registered, or the last check was delivered.")
     trouble = models.TextField(blank=True, help_text="Why its status cannot be had.")
     trouble_told = models.BooleanField(default=False)
-    created_at = models.DateTimeField(auto_now_add=True)
 
     class Meta:
         ordering = ["id"]
@@ -348,7 +328,7 @@ class Awaited(models.Model):
         return self.target_id
 
 
-class Marker(models.Model):
+class Marker(Timestamped):
     """A random token that was sent with one read of a finished result. Seeing it again proves that it arrived."""
 
     digest = models.CharField(primary_key=True, max_length=64)
@@ -356,13 +336,12 @@ class Marker(models.Model):
     turn = models.ForeignKey(Turn, models.PROTECT, null=True, related_name="markers")
     tool = models.CharField(max_length=64)
     call_id = models.CharField(max_length=200, blank=True, help_text="The harness's own, where it sends one.")
-    created_at = models.DateTimeField(auto_now_add=True)
 
     def __str__(self) -> str:
         return self.digest[:12]
 
 
-class Receipt(models.Model):
+class Receipt(Timestamped):
     """Proof that a notification, or one read of a result, reached the conversation."""
 
     class Source(models.TextChoices):
@@ -380,7 +359,6 @@ class Receipt(models.Model):
     native_id = models.CharField(max_length=200, blank=True)
     evidence = models.ForeignKey(Evidence, models.PROTECT, null=True, related_name="+")
     place = models.JSONField(default=dict, help_text="Where the evidence was found: file, offset, native time, call.")
-    created_at = models.DateTimeField(auto_now_add=True)
 
     class Meta:
         ordering = ["id"]

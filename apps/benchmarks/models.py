@@ -4,17 +4,16 @@ from django.urls import reverse
 from apps.accounts.models import User
 from apps.campaigns.models import Campaign
 from apps.ids import ids_with
-from apps.ledger.models import Evidence
+from apps.ledger.models import Evidence, Timestamped
 from apps.projects.models import Session
 
 job_id = ids_with("job")
 
 
-class PackFolder(models.Model):
+class PackFolder(Timestamped):
     """A task pack on the server, or a folder of them."""
 
     path = models.TextField(unique=True, help_text="The full path of a pack, or of a folder that holds packs.")
-    created_at = models.DateTimeField(auto_now_add=True)
 
     class Meta:
         ordering = ["id"]
@@ -63,7 +62,7 @@ class DispatchJob(models.Model):
         return self.session.project_id
 
 
-class DispatchRecord(models.Model):
+class DispatchRecord(Timestamped):
     """What the agent that dispatched a job reported about its conversation."""
 
     job = models.ForeignKey(DispatchJob, models.PROTECT, related_name="records")
@@ -71,7 +70,6 @@ class DispatchRecord(models.Model):
     usage = models.JSONField(null=True, blank=True)
     artifacts = models.JSONField(default=list, help_text="The name, hash and size of each.")
     created_by = models.ForeignKey(User, models.PROTECT, related_name="+")
-    created_at = models.DateTimeField(auto_now_add=True)
 
     class Meta:
         ordering = ["id"]

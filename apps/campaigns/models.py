@@ -3,21 +3,20 @@ from pathlib import Path
 
 from django.conf import settings
 from django.db import models
-from django.urls import reverse
 
 from apps.accounts.models import User
 from apps.agents.models import Task
 from apps.campaigns.rules.plan import Plan
 from apps.campaigns.rules.records import Facts, Kind, Verdict
 from apps.ids import ids_with
-from apps.ledger.models import Evidence, Leased
+from apps.ledger.models import Evidence, HasPage, Leased, Named, Timestamped
 from apps.projects.models import Session
 
 campaign_id = ids_with("cmp")
 attempt_id = ids_with("att")
 
 
-class Campaign(models.Model):
+class Campaign(Named, HasPage):
     """A frozen protocol, with rounds and one final."""
 
     class State(models.TextChoices):
@@ -53,12 +52,6 @@ class Campaign(models.Model):
 
     class Meta:
         ordering = ["-created_at"]
-
-    def __str__(self) -> str:
-        return self.name
-
-    def get_absolute_url(self) -> str:
-        return reverse("campaign", args=[self.id])
 
     @cached_property
     def plan(self) -> Plan:
@@ -97,7 +90,7 @@ class Campaign(models.Model):
         return self.attempts.filter(verdict="").first()
 
 
-class Attempt(Leased):
+class Attempt(Timestamped, Leased):
     """One round, one try at the final, or one check. It is pending until it has a verdict, which never changes."""
 
     id = models.CharField(primary_key=True, max_length=32, default=attempt_id)
@@ -115,7 +108,6 @@ class Attempt(Leased):
     observation = models.ForeignKey(Evidence, models.PROTECT, null=True, blank=True, related_name="+")
     resume_reason = models.TextField(blank=True)
     created_by = models.ForeignKey(User, models.PROTECT, related_name="+")
-    created_at = models.DateTimeField(auto_now_add=True)
     settled_at = models.DateTimeField(null=True, blank=True)
 
     class Meta:
@@ -143,13 +135,12 @@ class Attempt(Leased):
         return f"{name}-try-{self.tries}" if self.verdict == Verdict.INCONCLUSIVE else name
 
 
-class Pilot(models.Model):
+class Pilot(Timestamped):
     """The link from a campaign to the Task that runs it on autopilot. It applies until the Task ends."""
 
     campaign = models.ForeignKey(Campaign, models.PROTECT, related_name="pilots")
     task = models.OneToOneField(Task, models.PROTECT, related_name="+")
     counted = models.PositiveIntegerField(default=0, help_text="The last turn whose tokens a round has been given.")
-    created_at = models.DateTimeField(auto_now_add=True)
 
     class Meta:
         ordering = ["-id"]
@@ -162,14 +153,13 @@ class Pilot(models.Model):
         return Path(self.task.directory, "candidate")
 
 
-class Delivery(models.Model):
+class Delivery(Timestamped):
     """Passages that a campaign's agent was given."""
 
     campaign = models.ForeignKey(Campaign, models.PROTECT, related_name="deliveries")
     context = models.ForeignKey(Evidence, models.PROTECT, related_name="+")
     round = models.PositiveIntegerField(null=True, help_text="The next that was submitted. Empty until then.")
     created_by = models.ForeignKey(User, models.PROTECT, related_name="+")
-    created_at = models.DateTimeField(auto_now_add=True)
 
     class Meta:
         ordering = ["id"]

@@ -6,7 +6,7 @@ from apps.accounts.models import User
 from apps.agents.models import Task
 from apps.experiments.rules.outcome import ENDED, LIVE, Status
 from apps.ids import ids_with
-from apps.ledger.models import Evidence, Leased
+from apps.ledger.models import Evidence, HasPage, Leased, Named, Timestamped
 from apps.projects.models import Project, Session
 
 STATUSES = [(status.value, status.value.replace("_", " ").capitalize()) for status in Status]
@@ -26,7 +26,7 @@ class Policy(models.Model):
         return f"Policy of {self.project}"
 
 
-class Setup(models.Model):
+class Setup(Named):
     """A platform's settings, as staff have set them. A platform with no row has its defaults."""
 
     name = models.CharField(primary_key=True, max_length=40)
@@ -39,9 +39,6 @@ class Setup(models.Model):
     class Meta:
         verbose_name = "platform"
         ordering = ["name"]
-
-    def __str__(self) -> str:
-        return self.name
 
     def get_absolute_url(self) -> str:
         return f"{reverse('platforms')}#{self.name}"
@@ -65,7 +62,7 @@ class Account(Leased):
         return f"{self.platform}: {self.name}"
 
 
-class Resource(models.Model):
+class Resource(Named, Timestamped):
     """A job or a service on a platform. If we created it, this is also its usage record."""
 
     id = models.CharField(primary_key=True, max_length=32, default=resource_id, editable=False)
@@ -103,7 +100,6 @@ class Resource(models.Model):
     query_error = models.TextField(blank=True)
     cancel_asked_at = models.DateTimeField(null=True)
     cancel_sent = models.BooleanField(default=False)
-    created_at = models.DateTimeField(auto_now_add=True)
 
     class Meta:
         ordering = ["-created_at", "id"]
@@ -120,9 +116,6 @@ class Resource(models.Model):
             )
         ]
 
-    def __str__(self) -> str:
-        return self.name
-
     @property
     def seconds(self) -> float:
         return ((self.ended_at or timezone.now()) - self.started_at).total_seconds() if self.started_at else 0
@@ -138,7 +131,7 @@ class Resource(models.Model):
         return None if unseen else (self.earlier_seconds + max(0, self.seconds)) / 3600
 
 
-class Experiment(models.Model):
+class Experiment(HasPage, Timestamped):
     """A Task's submission or registration of a resource, and its result. Several can share one resource."""
 
     id = models.CharField(primary_key=True, max_length=32, default=experiment_id, editable=False)
@@ -161,7 +154,6 @@ class Experiment(models.Model):
     problem = models.TextField(blank=True)
     rereads = models.PositiveSmallIntegerField(default=0, help_text="Of a half-written file, since the job ended.")
     abandon_reason = models.TextField(blank=True, help_text="While it has not ended, a person has to answer this.")
-    created_at = models.DateTimeField(auto_now_add=True)
     ended_at = models.DateTimeField(null=True)
 
     class Meta:
@@ -175,9 +167,6 @@ class Experiment(models.Model):
 
     def __str__(self) -> str:
         return self.title
-
-    def get_absolute_url(self) -> str:
-        return reverse("experiment", args=[self.id])
 
     @property
     def has_ended(self) -> bool:

@@ -2,14 +2,14 @@ from django.db import models
 
 from apps.accounts.models import User
 from apps.ids import ids_with
-from apps.ledger.models import Evidence
+from apps.ledger.models import Evidence, Named, Timestamped
 from apps.projects.models import Project
 
 HANDBOOK = "handbook"  # the shelf that every Project's library includes
 document_id = ids_with("doc")
 
 
-class Document(models.Model):
+class Document(Named, Timestamped):
     """One version of a file in a library. It is kept when it is replaced or removed, since results may cite it."""
 
     id = models.CharField(primary_key=True, max_length=32, default=document_id, editable=False)
@@ -25,7 +25,6 @@ class Document(models.Model):
     embedding_problem = models.TextField(blank=True)
     embed_after = models.DateTimeField(auto_now_add=True)
     added_by = models.ForeignKey(User, models.PROTECT, null=True, related_name="+")
-    created_at = models.DateTimeField(auto_now_add=True)
 
     class Meta:
         ordering = ["name", "-created_at"]
@@ -34,9 +33,6 @@ class Document(models.Model):
                 fields=["shelf", "name"], condition=models.Q(current=True), name="one_current_version"
             )
         ]
-
-    def __str__(self) -> str:
-        return self.name
 
 
 class Passage(models.Model):

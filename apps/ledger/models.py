@@ -1,51 +1,38 @@
+"""The abstract models that every app builds on, and the ledger's own tables."""
+
+from typing import Any
+
 from django.db import models
+from django.urls import reverse
 
 
-class Evidence(models.Model):
-    """Bytes worth citing, stored once under their SHA-256."""
-
-    sha256 = models.CharField(primary_key=True, max_length=64)
-    size = models.PositiveBigIntegerField()
+class Timestamped(models.Model):
     created_at = models.DateTimeField(auto_now_add=True)
 
     class Meta:
-        verbose_name_plural = "evidence"
-
-    def __str__(self) -> str:
-        return self.sha256
+        abstract = True
 
 
-class Event(models.Model):
-    """One state change. Events are appended, and never edited."""
+class Named(models.Model):
+    """A row that is shown by its `name` field."""
 
-    stream = models.CharField(max_length=64, help_text="Whose readers may see it: a Project's id.")
-    subject = models.CharField(max_length=64, help_text="The id of what changed.")
-    kind = models.CharField(max_length=64)
-    actor = models.CharField(max_length=150, blank=True, help_text="A user's name; empty for the server itself.")
-    data = models.JSONField(default=dict)
-    created_at = models.DateTimeField(auto_now_add=True)
+    name: Any
 
     class Meta:
-        indexes = [models.Index(fields=["stream", "id"]), models.Index(fields=["subject", "id"])]
+        abstract = True
 
     def __str__(self) -> str:
-        return f"{self.kind} {self.subject}"
+        return str(self.name)
 
 
-class Request(models.Model):
-    """A request that was carried out, and what it gave."""
-
-    scope = models.CharField(max_length=100)
-    request_id = models.CharField(max_length=200)
-    fingerprint = models.CharField(max_length=64)
-    receipt = models.JSONField(default=dict)
-    created_at = models.DateTimeField(auto_now_add=True)
+class HasPage(models.Model):
+    """A row with a page of its own, whose route has the model's name in lower case."""
 
     class Meta:
-        constraints = [models.UniqueConstraint(fields=["scope", "request_id"], name="one_request_per_id")]
+        abstract = True
 
-    def __str__(self) -> str:
-        return self.request_id
+    def get_absolute_url(self) -> str:
+        return reverse(self._meta.model_name, args=[self.pk])
 
 
 class Leased(models.Model):
@@ -59,13 +46,54 @@ class Leased(models.Model):
         abstract = True
 
 
-class Duty(Leased):
+class Evidence(Timestamped):
+    """Bytes worth citing, stored once under their SHA-256."""
+
+    sha256 = models.CharField(primary_key=True, max_length=64)
+    size = models.PositiveBigIntegerField()
+
+    class Meta:
+        verbose_name_plural = "evidence"
+
+    def __str__(self) -> str:
+        return self.sha256
+
+
+class Event(Timestamped):
+    """One state change. Events are appended, and never edited."""
+
+    stream = models.CharField(max_length=64, help_text="Whose readers may see it: a Project's id.")
+    subject = models.CharField(max_length=64, help_text="The id of what changed.")
+    kind = models.CharField(max_length=64)
+    actor = models.CharField(max_length=150, blank=True, help_text="A user's name; empty for the server itself.")
+    data = models.JSONField(default=dict)
+
+    class Meta:
+        indexes = [models.Index(fields=["stream", "id"]), models.Index(fields=["subject", "id"])]
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.subject}"
+
+
+class Request(Timestamped):
+    """A request that was carried out, and what it gave."""
+
+    scope = models.CharField(max_length=100)
+    request_id = models.CharField(max_length=200)
+    fingerprint = models.CharField(max_length=64)
+    receipt = models.JSONField(default=dict)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["scope", "request_id"], name="one_request_per_id")]
+
+    def __str__(self) -> str:
+        return self.request_id
+
+
+class Duty(Named, Leased):
     """A job that one process does for the whole lab."""
 
     name = models.CharField(primary_key=True, max_length=64)
 
     class Meta:
         verbose_name_plural = "duties"
-
-    def __str__(self) -> str:
-        return self.name

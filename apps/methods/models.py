@@ -12,7 +12,7 @@ from apps.accounts.models import User
 from apps.accounts.users import Caller
 from apps.ids import ids_with
 from apps.ledger import events, evidence
-from apps.ledger.models import Evidence, Leased
+from apps.ledger.models import Evidence, HasPage, Leased, Named, Timestamped
 from apps.methods.contract import METHODS
 from apps.methods.contract.config import Program, ScopeConfig
 from apps.methods.contract.terms import Method
@@ -25,7 +25,7 @@ job_id = ids_with("mjb")
 authorization_id = ids_with("auth")
 
 
-class Scope(models.Model):
+class Scope(Named, HasPage):
     """One run of a research method. Its row is the lock under which all of its writes are made."""
 
     id = models.CharField(primary_key=True, max_length=32, default=scope_id)
@@ -47,12 +47,6 @@ class Scope(models.Model):
 
     class Meta:
         ordering = ["-created_at"]
-
-    def __str__(self) -> str:
-        return self.name
-
-    def get_absolute_url(self) -> str:
-        return reverse("scope", args=[self.id])
 
     @property
     def contract(self) -> Method:
@@ -89,13 +83,12 @@ class Scope(models.Model):
         events.append(self.stream, self.id, kind, by, **data)
 
 
-class ActorToken(models.Model):
+class ActorToken(Timestamped):
     """A secret that stands for one actor of one scope. Only its hash is stored."""
 
     scope = models.ForeignKey(Scope, models.PROTECT, related_name="tokens")
     actor = models.CharField(max_length=40, blank=True, help_text="Empty for the shared token, which may be any.")
     digest = models.CharField(max_length=64, unique=True, editable=False)
-    created_at = models.DateTimeField(auto_now_add=True)
     revoked_at = models.DateTimeField(null=True, blank=True)
 
     class Meta:
@@ -122,7 +115,7 @@ class Held(models.Model):
         return not self.hold or actor in self.readers.split()
 
 
-class Artifact(Held):
+class Artifact(Timestamped, Held):
     """A scope's reference to bytes in the evidence store, with their kind, subject and readers."""
 
     id = models.CharField(primary_key=True, max_length=32)
@@ -132,7 +125,6 @@ class Artifact(Held):
     actor = models.CharField(max_length=40, blank=True, help_text="Who first made it; empty for the server.")
     content = models.ForeignKey(Evidence, models.PROTECT, related_name="+", db_index=False)
     size = models.PositiveBigIntegerField()
-    created_at = models.DateTimeField(auto_now_add=True)
 
     class Meta:
         indexes = [
@@ -173,7 +165,7 @@ class Record(models.Model):
         return f"{self.kind} {self.key}"
 
 
-class Job(Leased, Held):
+class Job(Timestamped, Leased, Held):
     """Commands that an operation queued, in stages. Each stage is an Execution."""
 
     class State(models.TextChoices):
@@ -200,7 +192,6 @@ class Job(Leased, Held):
     seconds = models.FloatField(null=True)
     receipt = models.ForeignKey(Artifact, models.PROTECT, null=True, related_name="+")
     due_at = models.DateTimeField(null=True, db_index=True, help_text="When a scan next finds it; empty once ended.")
-    created_at = models.DateTimeField(auto_now_add=True)
     ended_at = models.DateTimeField(null=True)
 
     class Meta:
@@ -211,7 +202,7 @@ class Job(Leased, Held):
         return self.title
 
 
-class Authorization(models.Model):
+class Authorization(HasPage, Timestamped):
     """A person's permission for one exact action that an agent may not take by itself."""
 
     class Decision(models.TextChoices):
@@ -233,7 +224,6 @@ class Authorization(models.Model):
     decided_by = models.ForeignKey(User, models.PROTECT, null=True, related_name="+")
     decided_at = models.DateTimeField(null=True)
     reason = models.TextField(blank=True)
-    created_at = models.DateTimeField(auto_now_add=True)
 
     class Meta:
         ordering = ["-created_at"]
@@ -242,9 +232,6 @@ class Authorization(models.Model):
 
     def __str__(self) -> str:
         return self.title
-
-    def get_absolute_url(self) -> str:
-        return reverse("authorization", args=[self.id])
 
     @property
     def state(self) -> str:

@@ -3,11 +3,10 @@ from typing import Any
 
 from django.conf import settings
 from django.db import models
-from django.urls import reverse
 
 from apps.accounts.models import User
 from apps.ids import ids_with
-from apps.ledger.models import Leased
+from apps.ledger.models import HasPage, Leased, Named, Timestamped
 from apps.runners.models import Host
 
 project_id = ids_with("prj")
@@ -24,22 +23,15 @@ class Role(models.TextChoices):
     OWNER = "owner"
 
 
-class Project(models.Model):
+class Project(Named, HasPage, Timestamped):
     id = models.CharField(primary_key=True, max_length=32, default=project_id, editable=False)
     name = models.CharField(max_length=200)
     default_for = models.OneToOneField(
         User, models.SET_NULL, null=True, editable=False, related_name="+", help_text="Whose unfiled work goes here."
     )
-    created_at = models.DateTimeField(auto_now_add=True)
 
     class Meta:
         ordering = ["name", "id"]
-
-    def __str__(self) -> str:
-        return self.name
-
-    def get_absolute_url(self) -> str:
-        return reverse("project", args=[self.id])
 
 
 def cascade_unless_last_owner(collector: Any, field: Any, memberships: Any, using: str) -> None:
@@ -79,7 +71,7 @@ class GrantedRoot(models.Model):
         return self.path
 
 
-class PrivatePath(models.Model):
+class PrivatePath(Timestamped):
     """Something of the lab's that lies outside the data directory. A granted folder that holds it does not show it."""
 
     class Kind(models.TextChoices):
@@ -90,7 +82,6 @@ class PrivatePath(models.Model):
     path = models.CharField(max_length=2000, db_index=True)
     kind = models.CharField(max_length=16, choices=Kind)
     project = models.ForeignKey(Project, models.CASCADE, null=True, related_name="+", help_text="Empty for the lab's.")
-    created_at = models.DateTimeField(auto_now_add=True)
 
     class Meta:
         ordering = ["path"]
@@ -99,14 +90,13 @@ class PrivatePath(models.Model):
         return self.path
 
 
-class Session(models.Model):
+class Session(HasPage, Timestamped):
     id = models.CharField(primary_key=True, max_length=32, default=session_id, editable=False)
     project = models.ForeignKey(Project, models.PROTECT, related_name="sessions")
     title = models.CharField(max_length=200)
     is_default = models.BooleanField(default=False, editable=False)
     archived = models.BooleanField(default=False)
     follows_project = models.BooleanField(default=True, help_text="In its choice of machines.")
-    created_at = models.DateTimeField(auto_now_add=True)
 
     class Meta:
         ordering = ["-created_at", "id"]
@@ -116,9 +106,6 @@ class Session(models.Model):
 
     def __str__(self) -> str:
         return self.title
-
-    def get_absolute_url(self) -> str:
-        return reverse("session", args=[self.id])
 
     @property
     def workspace(self) -> Path:
@@ -160,7 +147,7 @@ class Location(models.Model):
         return f"{self.session} on {self.runner}"
 
 
-class Sync(Leased):
+class Sync(Timestamped, Leased):
     """One push or pull."""
 
     class Direction(models.TextChoices):
@@ -187,7 +174,6 @@ class Sync(Leased):
     sent_bytes = models.PositiveBigIntegerField(default=0)
     refusal = models.JSONField(null=True, help_text="Why it failed.")
     created_by = models.ForeignKey(User, models.PROTECT, related_name="+")
-    created_at = models.DateTimeField(auto_now_add=True)
     ended_at = models.DateTimeField(null=True)
 
     class Meta:
@@ -208,7 +194,7 @@ class Webhook(models.Model):
         return f"Webhook of {self.project}"
 
 
-class WebhookCall(models.Model):
+class WebhookCall(Timestamped):
     id = models.CharField(primary_key=True, max_length=32, default=call_id, editable=False)
     webhook = models.ForeignKey(Webhook, models.CASCADE, related_name="calls")
     body = models.JSONField()
@@ -216,7 +202,6 @@ class WebhookCall(models.Model):
     due_at = models.DateTimeField(null=True, db_index=True, help_text="Empty once it is delivered, or given up.")
     delivered_at = models.DateTimeField(null=True)
     problem = models.CharField(max_length=200, blank=True)
-    created_at = models.DateTimeField(auto_now_add=True)
 
     class Meta:
         ordering = ["-created_at"]

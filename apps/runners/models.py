@@ -4,7 +4,7 @@ from django.urls import reverse
 
 from apps.accounts.models import User
 from apps.ids import ids_with
-from apps.ledger.models import Evidence
+from apps.ledger.models import Evidence, Named, Timestamped
 from apps.runners.daemon.processes import endings
 
 LOCAL = "local"  # the Runner on the server's own machine, which has no row
@@ -14,7 +14,7 @@ environment_id = ids_with("env")
 revision_id = ids_with("rev")
 
 
-class Host(models.Model):
+class Host(Named, Timestamped):
     """A remote machine in the catalog. Its id is its Runner's id."""
 
     class Kind(models.TextChoices):
@@ -58,15 +58,11 @@ class Host(models.Model):
     provisioned = models.BooleanField(null=True, help_text="Whether it has micromamba. Empty until we have looked.")
     provisioner_problem = models.TextField(blank=True)
     log = models.JSONField(default=list)
-    created_at = models.DateTimeField(auto_now_add=True)
 
     class Meta:
         verbose_name = "machine"
         ordering = [Lower("name")]
         constraints = [models.UniqueConstraint(Lower("name"), name="one_machine_per_name")]
-
-    def __str__(self) -> str:
-        return self.name
 
     def get_absolute_url(self) -> str:
         return f"{reverse('runners')}#{self.id}"
@@ -116,7 +112,7 @@ class PackageSources(models.Model):
         return "Package sources"
 
 
-class Environment(models.Model):
+class Environment(Named, Timestamped):
     class Language(models.TextChoices):
         PYTHON = "python"
         R = "r"
@@ -128,7 +124,6 @@ class Environment(models.Model):
     current = models.ForeignKey("Revision", models.PROTECT, null=True, related_name="+")
     deleted = models.BooleanField(default=False, help_text="Its revisions stay, since Executions name them.")
     created_by = models.ForeignKey(User, models.PROTECT, related_name="+")
-    created_at = models.DateTimeField(auto_now_add=True)
 
     class Meta:
         ordering = [Lower("name"), "id"]
@@ -138,11 +133,8 @@ class Environment(models.Model):
             )
         ]
 
-    def __str__(self) -> str:
-        return self.name
 
-
-class Revision(models.Model):
+class Revision(Timestamped):
     """One change to an Environment. It is built in a folder of its own, which then never changes."""
 
     class Action(models.TextChoices):
@@ -166,7 +158,6 @@ class Revision(models.Model):
     prefix = models.CharField(max_length=1000)
     on_disk = models.BooleanField(default=True)
     created_by = models.ForeignKey(User, models.PROTECT, related_name="+")
-    created_at = models.DateTimeField(auto_now_add=True)
 
     class Meta:
         ordering = ["environment_id", "-number"]
@@ -176,7 +167,7 @@ class Revision(models.Model):
         return f"{self.environment} r{self.number}"
 
 
-class Execution(models.Model):
+class Execution(Timestamped):
     """One durable run on a Runner: a block of steps, or a job."""
 
     class State(models.TextChoices):
@@ -200,14 +191,13 @@ class Execution(models.Model):
     cancel_unsent = models.BooleanField(default=False, help_text="A cancellation has yet to reach its Runner.")
     steps_done = models.PositiveIntegerField(default=0)
     ending = models.JSONField(null=True, blank=True)
-    created_at = models.DateTimeField(auto_now_add=True)
     ended_at = models.DateTimeField(null=True, blank=True)
 
     def __str__(self) -> str:
         return self.id
 
 
-class Step(models.Model):
+class Step(Named):
     """One process of an Execution, once it has ended."""
 
     execution = models.ForeignKey(Execution, models.PROTECT, related_name="steps", db_index=False)
@@ -227,9 +217,6 @@ class Step(models.Model):
     class Meta:
         ordering = ["execution_id", "index"]
         constraints = [models.UniqueConstraint(fields=["execution", "index"], name="one_record_per_step")]
-
-    def __str__(self) -> str:
-        return self.name
 
     @property
     def remarks(self) -> str:
