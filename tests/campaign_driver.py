@@ -2,12 +2,13 @@
 
 from unittest import mock
 
-from apps.campaigns import status, tasks
+from apps.campaigns import status
 from apps.campaigns.arguments import FinalArguments, ResumeArguments, RoundArguments, StartArguments
 from apps.campaigns.attempts import advance, resume, submit
 from apps.campaigns.models import Attempt, Campaign
 from apps.campaigns.setup import start
 from apps.runners.models import Step
+from sciencediscovery.tasks import WORK
 from tests import sample
 
 
@@ -62,7 +63,7 @@ class CampaignDriver:
 
     def reconcile(self):
         """The scan for folders that are due, and the worker that it hands them to."""
-        with mock.patch("apps.ledger.queue.enqueue", lambda task, row: tasks.write_folder(row)):
+        with mock.patch("apps.ledger.queue.enqueue", lambda task, row: WORK[task](row)):
             status.scan()
 
     def status(self):

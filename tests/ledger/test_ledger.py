@@ -8,7 +8,7 @@ from django.utils import timezone
 from apps.errors import Conflict
 from apps.ledger import evidence, leases, requests
 from apps.ledger.models import Duty, Evidence
-from apps.runners.tasks import reconcile
+from sciencediscovery.tasks import reconcile
 
 
 def test_a_request_gives_one_receipt_and_a_failure_uses_up_nothing(db):
