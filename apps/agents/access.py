@@ -27,9 +27,7 @@ def find_tasks(
 
 
 def get_task(caller: Caller, task_id: str, role: Role = Role.VIEWER) -> Task:
-    task = visible_tasks(caller).select_related(*_WITH).filter(pk=task_id).first()
-    if task is None:
-        raise NotFound("task_not_found", f"You have no Task with the id {task_id!r}.")
+    task = access.by_id(visible_tasks(caller).select_related(*_WITH), task_id, "task_not_found", "Task")
     if role != Role.VIEWER:
         access.require(caller, task.project, role)
     return task
@@ -90,9 +88,8 @@ def owner_of(caller: Caller, target_id: str, task_id: str | None = None) -> Task
 
 
 def get_profile(caller: Caller, profile_id: str, role: Role = Role.VIEWER) -> Profile:
-    profile = Profile.objects.filter(project__in=access.visible_projects(caller), pk=profile_id).first()
-    if profile is None:
-        raise NotFound("agent_not_found", f"You have no agent profile with the id {profile_id!r}.")
+    visible = Profile.objects.filter(project__in=access.visible_projects(caller))
+    profile = access.by_id(visible, profile_id, "agent_not_found", "agent profile")
     access.require(caller, profile.project, role)
     return profile
 

@@ -43,9 +43,7 @@ def visible_jobs(caller: Caller) -> QuerySet[DispatchJob]:
 
 
 def get_job(caller: Caller, job_id: str) -> DispatchJob:
-    if job := visible_jobs(caller).filter(pk=job_id).first():
-        return job
-    raise NotFound("job_not_found", f"You have no dispatch job with the id {job_id!r}.")
+    return access.by_id(visible_jobs(caller), job_id, "job_not_found", "dispatch job")
 
 
 def prepare(caller: Caller, given: PrepareArguments) -> Prepared:

@@ -36,9 +36,7 @@ def get_run(caller: Caller, run_id: str) -> Campaign:
 
 
 def get_campaign(caller: Caller, campaign_id: str) -> Campaign:
-    if campaign := visible_campaigns(caller).filter(pk=campaign_id).first():
-        return campaign
-    raise NotFound("campaign_not_found", f"You have no campaign with the id {campaign_id!r}.")
+    return access.by_id(visible_campaigns(caller), campaign_id, "campaign_not_found", "campaign")
 
 
 def named_campaign(caller: Caller, campaign_id: str | None, directory: str | None) -> Campaign:

@@ -31,9 +31,7 @@ def find_experiments(caller: Caller, **given: str | None) -> QuerySet[Experiment
 
 
 def get_experiment(caller: Caller, experiment_id: str) -> Experiment:
-    if experiment := visible_experiments(caller).filter(pk=experiment_id).first():
-        return experiment
-    raise NotFound("experiment_not_found", f"You have no experiment with the id {experiment_id!r}.")
+    return access.by_id(visible_experiments(caller), experiment_id, "experiment_not_found", "experiment")
 
 
 def get_sweep(caller: Caller, project: Project, group: str) -> Sweep:

@@ -16,12 +16,11 @@ def visible_scopes(caller: Caller) -> QuerySet[Scope]:
     return Scope.objects.filter(session__in=access.visible_sessions(caller)).select_related("session__project")
 
 
-def get_scope(caller: Caller, named: str, role: Role = Role.VIEWER) -> Scope:
+def get_scope(caller: Caller, named: str) -> Scope:
     """A scope by its primary key, or by the name that its operator gave it."""
     found = visible_scopes(caller).filter(Q(pk=named) | Q(name=named))
     if (scope := min(found, key=lambda one: one.pk != named, default=None)) is None:
         raise NotFound("scope_not_found", f"You have no scope {named!r}.")
-    access.require(caller, scope.session.project, role)
     return scope
 
 
@@ -40,10 +39,9 @@ def visible_authorizations(caller: Caller) -> QuerySet[Authorization]:
     return rows.select_related("scope__session__project", "decided_by")
 
 
-def get_authorization(caller: Caller, authorization_id: str, role: Role = Role.VIEWER) -> Authorization:
+def get_authorization(caller: Caller, authorization_id: str) -> Authorization:
     if (found := visible_authorizations(caller).filter(pk=authorization_id).first()) is None:
         raise NotFound("authorization_not_found", f"You have no authorisation {authorization_id!r}.")
-    access.require(caller, found.scope.session.project, role)
     return found
 
 

@@ -1,10 +1,14 @@
 """Fetch a Project or a Session for a caller, with the access check. What a user may not see is NotFound."""
 
-from django.db.models import QuerySet
+from typing import TypeVar
+
+from django.db.models import Model, QuerySet
 
 from apps.accounts.users import Caller, is_superuser
 from apps.errors import Forbidden, NotFound
 from apps.projects.models import Project, Role, Session
+
+M = TypeVar("M", bound=Model)
 
 
 def visible_projects(caller: Caller) -> QuerySet[Project]:
@@ -25,18 +29,21 @@ def editable_sessions(caller: Caller) -> QuerySet[Session]:
     )
 
 
+def by_id(visible: QuerySet[M], row_id: str, code: str, noun: str) -> M:
+    """One of the rows that a caller may see. Any other is refused as if it did not exist."""
+    if row := visible.filter(pk=row_id).first():
+        return row
+    raise NotFound(code, f"You have no {noun} with the id {row_id!r}.")
+
+
 def get_project(caller: Caller, project_id: str, role: Role = Role.VIEWER) -> Project:
-    project = visible_projects(caller).filter(pk=project_id).first()
-    if project is None:
-        raise NotFound("project_not_found", f"You have no Project with the id {project_id!r}.")
+    project = by_id(visible_projects(caller), project_id, "project_not_found", "Project")
     require(caller, project, role)
     return project
 
 
 def get_session(caller: Caller, session_id: str, role: Role = Role.VIEWER) -> Session:
-    session = visible_sessions(caller).filter(pk=session_id).first()
-    if session is None:
-        raise NotFound("session_not_found", f"You have no Session with the id {session_id!r}.")
+    session = by_id(visible_sessions(caller), session_id, "session_not_found", "Session")
     require(caller, session.project, role)
     return session
 
