@@ -70,7 +70,7 @@ def _actors(operation: Operation) -> str:
 
 def _collect_shapes(operations: typing.Sequence[Operation], parts: Iterable[type[Document]] = ()) -> Shapes:
     """The objects nested in these arguments and replies, and the classes that the replies extend."""
-    replies = [*map(_reply, operations), *parts]
+    replies: list[Any] = [*map(_reply, operations), *parts]
     found = [
         (base.__name__, _fields_of(base, "serialization"))
         for reply in replies
