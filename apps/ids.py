@@ -4,6 +4,8 @@ import functools
 import secrets
 from collections.abc import Callable
 
+PERSONAL_PREFIX, AGENT_PREFIX = "sd_", "sda_"  # of tokens
+
 
 def new_id(prefix: str) -> str:
     return f"{prefix}_{secrets.token_hex(10)}"

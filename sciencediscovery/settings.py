@@ -68,13 +68,8 @@ _address = home.address_file(HOME)
 _served_at = _address.read_text() if _address.exists() else ""  # empty if the disk was full
 PUBLIC_URL = _setting("PUBLIC_URL", _served_at or "http://127.0.0.1:8000").rstrip("/")
 _public = _url("SCIENCEDISCOVERY_PUBLIC_URL", PUBLIC_URL, "http", "https")
-ALLOWED_HOSTS = [
-    "localhost",
-    "127.0.0.1",
-    "[::1]",
-    _public.hostname or "",
-    *env.list("SCIENCEDISCOVERY_ALLOWED_HOSTS", default=[]),
-]
+ALLOWED_HOSTS = ["localhost", "127.0.0.1", "[::1]", _public.hostname or ""]
+ALLOWED_HOSTS += env.list("SCIENCEDISCOVERY_ALLOWED_HOSTS", default=[])
 CSRF_TRUSTED_ORIGINS = [f"{_public.scheme}://{_public.netloc}"]
 SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = SECURE_SSL_REDIRECT = _public.scheme == "https"
 SECURE_SSL_HOST = _public.netloc

@@ -11,10 +11,10 @@ from django.db.models import Q, QuerySet
 from django.utils import timezone
 
 from apps.accounts.models import Token, User
-from apps.accounts.prefixes import AGENT_PREFIX, PERSONAL_PREFIX
 from apps.accounts.signals import changed
 from apps.accounts.users import Caller
 from apps.errors import Forbidden, Invalid, NotFound
+from apps.ids import AGENT_PREFIX, PERSONAL_PREFIX
 
 LINK_DAYS = 1
 ONLY_FOR_MCP = Forbidden(

@@ -27,9 +27,9 @@ def routes(operations: Iterable[Operation]) -> list[URLPattern]:
 def act(request: HttpRequest, operation: Operation, **parameters: Any) -> HttpResponse:
     caller, ids = caller_of(request), dict(zip(operation.subjects, parameters.values(), strict=True))
     name, subject = next(iter(operation.subjects.items()))
-    shown = import_string(subject.load)(caller, ids[name])
+    url = import_string(subject.load)(caller, ids[name]).get_absolute_url()  # now, since the call may delete it
     # Several buttons may share one form, and so be sent each other's fields.
     data = {key: value for key, value in form_values(request).items() if key in operation.arguments.model_fields}
     with refusal_as_message(request):
         perform(Call(operation.arguments, caller, data, label), ids)
-    return redirect(shown)
+    return redirect(url)

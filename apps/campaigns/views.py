@@ -16,7 +16,6 @@ from apps.campaigns.reports import charts, report
 from apps.campaigns.rules.reading import Reading
 from apps.campaigns.rules.records import Kind, Phase
 from apps.campaigns.setup import config, start
-from apps.campaigns.setup.scaffold import scaffold
 from apps.campaigns.storage import earlier_finals
 from apps.errors import NotFound
 from apps.projects import access as projects
@@ -30,7 +29,9 @@ def new_campaign(request: HttpRequest, session_id: str) -> HttpResponse:
     session = projects.get_session(caller, session_id, Role.EDITOR)
     initial = {}
     if "starter" in request.POST:
-        written = scaffold(caller, ScaffoldArguments(directory=f"starter-{secrets.token_hex(2)}", session=session.id))
+        written = start.scaffold(
+            caller, ScaffoldArguments(directory=f"starter-{secrets.token_hex(2)}", session=session.id)
+        )
         for name, value in config.laid_over(Path(written.config), {}).items():
             text = "\n".join(value) if isinstance(value, list) else str(value)
             initial[name] = text.removeprefix(f"{session.workspace}/")

@@ -7,6 +7,5 @@ urlpatterns = [
     path("settings/runners/new", views.new_host, name="new-host"),
     path("settings/runners/runner.pyz", views.download_program, name="runner-program"),
     path("settings/runners/<slug:host_id>", views.edit_host, name="edit-host"),
-    path("settings/runners/<slug:host_id>/remove", views.remove_host, name="remove-host"),
     path("settings/runners/<slug:runner>/sharing", views.edit_sharing, name="edit-sharing"),
 ]

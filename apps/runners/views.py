@@ -5,7 +5,7 @@ from django.shortcuts import redirect, render
 from django.urls import reverse
 from django.views.decorators.cache import never_cache
 from django.views.decorators.debug import sensitive_post_parameters
-from django.views.decorators.http import require_GET, require_http_methods, require_POST
+from django.views.decorators.http import require_GET, require_http_methods
 
 from apps.accounts.users import caller_of
 from apps.runners import access, transport
@@ -13,7 +13,6 @@ from apps.runners.forms import HostForm, SharingForm
 from apps.runners.machines import catalog, program, sharing
 from apps.runners.models import Host, Sharing
 from apps.runners.schemas import every_runner
-from apps.web.pages import refusal_as_message
 
 
 @require_GET
@@ -60,13 +59,6 @@ def edit_sharing(request: HttpRequest, runner: str) -> HttpResponse:
             return redirect(f"{reverse('runners')}#{runner}")
     context = {"form": form, "name": transport.name_of(runner)}
     return render(request, "runners/sharing.html", context, status=400 if form.errors else 200)
-
-
-@require_POST
-def remove_host(request: HttpRequest, host_id: str) -> HttpResponse:
-    with refusal_as_message(request):
-        catalog.delete(caller_of(request), access.get_host(host_id))
-    return redirect("runners")
 
 
 @require_GET

@@ -137,7 +137,7 @@ ROUTES = {
     **{f"POST {ENVIRONMENT}/{act}": ITS_MAKER for act in ("install", "uninstall", "cancel")},
     f"DELETE {ENVIRONMENT}": ITS_MAKER,
     **{f"{method} {page}": STAFF for method in ("GET", "POST") for page in STAFF_PAGES},
-    **{f"POST {form}": STAFF for form in ("settings/runners/<host_id>/remove", "platforms/<name>/check")},
+    **{f"POST {form}": STAFF for form in ("remote-hosts/<id>", "platforms/<name>/check")},
     **{f"POST api/remote-hosts{part}": STAFF for part in ("", "/<id>/probe", "/<id>/trust-host-key")},
     **{f"{method} api/remote-hosts/<id>": STAFF for method in ("PATCH", "DELETE")},
     **{f"PUT api/{part}": STAFF for part in ("remote-hosts/<id>/credentials", "package-sources")},

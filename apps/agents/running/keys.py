@@ -7,10 +7,10 @@ from rest_framework import exceptions
 from apps.accounts import tokens
 from apps.accounts.authentication import BearerAuthentication
 from apps.accounts.models import Token, User
-from apps.accounts.prefixes import AGENT_PREFIX
 from apps.accounts.users import Bounds, Caller
 from apps.agents.lifecycle import scope
 from apps.agents.models import Turn
+from apps.ids import AGENT_PREFIX
 
 PREFIX = "sdt_"
 

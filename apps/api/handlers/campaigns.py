@@ -7,7 +7,6 @@ from apps.campaigns.attempts import autopilot, compare, consult, resume, submit
 from apps.campaigns.models import Campaign
 from apps.campaigns.schemas import Delivered, Run, Status
 from apps.campaigns.setup import start
-from apps.campaigns.setup.scaffold import scaffold
 from apps.campaigns.setup.starter import Scaffolded
 from apps.schemas import Arguments
 
@@ -17,7 +16,7 @@ class RunForAgent(Run):
 
 
 def scaffold_campaign(call: Call[ops.ScaffoldCampaign]) -> Scaffolded:
-    return scaffold(call.caller, call.arguments)
+    return start.scaffold(call.caller, call.arguments)
 
 
 def start_campaign(call: Call[ops.StartCampaign]) -> Status:

@@ -66,7 +66,7 @@ class TrustHostKey(Arguments):
     fingerprint: Line
 
 
-@operation("DELETE remote-hosts/<host>", role="staff", status=204, command="runner remove HOST")
+@operation("DELETE remote-hosts/<host>", role="staff", status=204, command="runner remove HOST", page=True)
 class DeleteRemoteHost(Arguments):
     """Take a machine out of the catalog. Nothing on it is deleted."""
 

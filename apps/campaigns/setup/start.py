@@ -10,7 +10,7 @@ from pydantic.alias_generators import to_snake
 
 from apps.accounts.users import Caller
 from apps.campaigns import status
-from apps.campaigns.arguments import ConfigSource, StartArguments
+from apps.campaigns.arguments import ConfigSource, ScaffoldArguments, StartArguments
 from apps.campaigns.models import Campaign
 from apps.campaigns.rules import declared
 from apps.campaigns.setup import config, material, starter
@@ -98,3 +98,8 @@ def _new_directory(caller: Caller, campaign: Campaign, named: str | None, repo: 
     if not starter.is_free(path):
         raise Conflict("directory_exists", f"{path} exists already. A campaign needs a new directory.")
     return path
+
+
+def scaffold(caller: Caller, arguments: ScaffoldArguments) -> starter.Scaffolded:
+    session = organise.session_for_work(caller, arguments.session)
+    return starter.write(settings.BUNDLED, workspace.resolve(caller, session, arguments.directory))

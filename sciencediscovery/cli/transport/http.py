@@ -14,10 +14,9 @@ from urllib.parse import quote
 import httpx
 from pydantic_core import to_jsonable_python
 
-from apps.accounts.prefixes import AGENT_PREFIX
 from apps.api.declare import CLI_HEADER
 from apps.errors import Forbidden, Invalid, Refusal, Unavailable
-from apps.ids import new_id
+from apps.ids import AGENT_PREFIX, new_id
 from sciencediscovery.cli.transport import agent_wait, links
 from sciencediscovery.cli.transport.base import Reply, Request, Transport
 

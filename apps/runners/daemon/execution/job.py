@@ -99,11 +99,11 @@ class JobRun(Run):
         limit, leftovers = self.limit, Leftovers()
         starting = limit.covering if limit else contextlib.nullcontext
         ran = parent.run(command, self._must_stop, self._append_to_log, starting=starting, leftovers=leftovers)
-        if ran.usage and leftovers.names:
-            ran.usage["left_running"] = leftovers.names[:MAX_LEFTOVERS]
         if ran.usage and limit and limit.is_exceeded(at_end=True):
             ran.usage["exceeded_memory"] = limit.size
             return ran._replace(exit_code=128 + signal.SIGKILL)
+        if ran.usage and leftovers.names:  # not of a job that was killed for its memory, which had no time to wait
+            ran.usage["left_running"] = leftovers.names[:MAX_LEFTOVERS]
         return ran
 
     def _save_log(self) -> None:
