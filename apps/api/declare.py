@@ -25,7 +25,7 @@ class Options(TypedDict, total=False):
     status: int  # of a REST reply. A 202 becomes 200 once the result `has_outcome`
     tool: str  # the MCP group and tool: "campaigns/campaign_round"
     command: str  # the CLI's words, with positional arguments in capitals: "task pause TASK"
-    page: bool  # a page's form can post it, to the route without /api
+    page: bool  # a page's form can post it, or a link fetch its file, at the route without /api
     subject: str  # what the tool acts on, if that is not what the route names
     waits: float  # it takes `wait_seconds`. This is the tool's default; REST's is 0
     verdict: bool  # its reply may wait for a verdict. This stands for `waits`, `under_task` and, of a POST, a 202

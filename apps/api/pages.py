@@ -3,16 +3,16 @@
 from collections.abc import Iterable
 from typing import Any
 
-from django.http import HttpRequest, HttpResponse
+from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.shortcuts import redirect
 from django.urls import URLPattern, path
 from django.utils.module_loading import import_string
-from django.views.decorators.http import require_POST
+from django.views.decorators.http import require_GET, require_POST
 
 from apps.accounts.users import caller_of
 from apps.api.calls import Call, perform
 from apps.api.declare import Operation
-from apps.api.rest import pattern_of
+from apps.api.rest import pattern_of, sent_file
 from apps.web.forms import label
 from apps.web.pages import form_values, refusal_as_message
 
@@ -20,7 +20,7 @@ from apps.web.pages import form_values, refusal_as_message
 def routes(operations: Iterable[Operation]) -> list[URLPattern]:
     """A template names one as `{% url 'do:pause_task' task.id %}`."""
     offered = (one for one in operations if one.options.get("page"))
-    return [path(pattern_of(one), act, {"operation": one}, name=one.name) for one in offered]
+    return [path(pattern_of(one), link if one.read_only else act, {"operation": one}, name=one.name) for one in offered]
 
 
 @require_POST
@@ -33,3 +33,10 @@ def act(request: HttpRequest, operation: Operation, **parameters: Any) -> HttpRe
     with refusal_as_message(request):
         perform(Call(operation.arguments, caller, data, label), ids)
     return redirect(url)
+
+
+@require_GET
+def link(request: HttpRequest, operation: Operation, **parameters: Any) -> HttpResponseBase:
+    """A file, at an address that leads through the sign-in page, so that people can pass it on."""
+    ids = dict(zip(operation.subjects, parameters.values(), strict=True))
+    return sent_file(operation, perform(Call(operation.arguments, caller_of(request), {}), ids))

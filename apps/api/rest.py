@@ -66,13 +66,15 @@ class OperationView(APIView):
             call.wait_seconds = Waiting.parse(request.query_params.dict(), spell).wait_seconds
         result, status = perform(call, dict(zip(operation.subjects, ids, strict=True))), _status(operation)
         if isinstance(result, File):
-            return streams.download(
-                result.size, result.chunks, name=result.name, text=operation.options.get("media_type")
-            )
+            return sent_file(operation, result)
         if isinstance(result, Page):
             rows = (pages := Pages()).paginate_queryset(result.rows, request) or []
             return pages.get_paginated_response(list(map(dump, result.documents(rows))))
         return Response(result and dump(result), status=200 if status == 202 and result.has_outcome() else status)
+
+
+def sent_file(operation: Operation, file: File) -> HttpResponseBase:
+    return streams.download(file.size, file.chunks, name=file.name, text=operation.options.get("media_type"))
 
 
 def routes(operations: Iterable[Operation]) -> list[URLPattern]:

@@ -45,6 +45,8 @@ ROUTES = {
     **{f"POST api/sessions/<id>/{action}": EDITOR for action in ("archive", "restore", "files")},
     **{f"GET api/campaigns/<id>{part}": VIEWER for part in ("", "/report", "/attempts", "/attempts/<attempt>/steps")},
     "GET api/campaigns/<id>/history": VIEWER,
+    **{f"GET campaigns/<id>/{file}": VIEWER for file in ("patch", "evidence", "report")},
+    "GET dispatch-jobs/<id>/files/<sha256>": VIEWER,
     **{f"POST api/campaigns/<id>/{act}": EDITOR for act in ("rounds", "final", "check", "resume", "recover")},
     **{f"{method} {page}": EDITOR for method in ("GET", "POST") for page in NEW_PAGES},
     **{f"POST projects/<project_id>/{form}": OWNER for form in ("webhook", "experiment-policy")},

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from apps.campaigns.arguments import ScaffoldArguments, StartArguments
 from apps.campaigns.reports import report
 from apps.campaigns.rules.measuring import outputs
-from apps.campaigns.setup import config, scaffold, start
+from apps.campaigns.setup import config, start
 from apps.campaigns.storage import verify
 from apps.errors import Invalid
 from apps.projects import organise
@@ -99,7 +99,7 @@ def test_a_slower_candidate_cannot_pass_by_forging_a_rate(campaign_driver):
 @pytest.fixture
 def starter(campaign_driver, tmp_path):
     """The scaffold's own protocol, on a shorter signal."""
-    written = scaffold.scaffold(campaign_driver.caller, ScaffoldArguments(directory=str(tmp_path / "starter")))
+    written = start.scaffold(campaign_driver.caller, ScaffoldArguments(directory=str(tmp_path / "starter")))
     cases, source = tmp_path / "starter/protocol/cases.py", tmp_path / "starter/project/smooth.py"
     cases.write_text(cases.read_text().replace("20_000", "1000"))
     honest = source.read_text()

@@ -103,10 +103,7 @@ class Endpoint(DjangoMCP):  # type: ignore[misc]
 
 
 class HasExperimentMcp(BasePermission):
-    message = (
-        "The experiment tools need experimentMcp: on the agent's profile, "
-        "or by `token create --agent --experiment-mcp`."
-    )
+    message = "The experiment tools need experimentMcp, on the profile or by `token create --agent --experiment-mcp`."
 
     def has_permission(self, request: Request, view: APIView) -> bool:
         return caller_of(request).experiment_mcp

@@ -91,6 +91,6 @@ class GetDispatchJob(Arguments):
     """How a job stands. Only its campaign's `final` is a result: without it, the work is incomplete."""
 
 
-@operation(f"GET {JOB}/files/<sha256>")
+@operation(f"GET {JOB}/files/<sha256>", page=True)
 class GetDispatchFile(Arguments):
     """A job's prompt, its receipt, an observation or an artifact."""

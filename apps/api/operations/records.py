@@ -53,16 +53,16 @@ class ExportInPages(Arguments):
     offset: int = Field(0, ge=0, le=10**9)
 
 
-@operation(f"GET {ONE}/patch")
+@operation(f"GET {ONE}/patch", page=True)
 class GetPatch(Arguments):
     """The best candidate as a file, for `git apply`."""
 
 
-@operation(f"GET {ONE}/evidence")
+@operation(f"GET {ONE}/evidence", page=True)
 class GetEvidence(Arguments):
     """The campaign's folder as .tar.gz, for `campaign verify`."""
 
 
-@operation(f"GET {ONE}/report", media_type="text/html")
+@operation(f"GET {ONE}/report", media_type="text/html", page=True)
 class GetReport(Arguments):
     """The offline report: one HTML file."""
