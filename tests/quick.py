@@ -2,11 +2,13 @@
 
 import sys
 import threading
+from pathlib import Path
 
 import pytest
 
 MARKERS = ("long", "isolated", "installs", "xdist_group")
 FIXTURES = {"browser", "postgres", "redis", "sshd", "sandboxed", "provisioner"}
+PROBES = {"nvidia-smi", "bwrap", "git"}  # which end at once
 REASON = "starts a process"
 
 
@@ -32,12 +34,13 @@ class Quick:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_report_teststatus(self, report):
-        if report.skipped and report.longrepr[-1].endswith(REASON):
+        if report.skipped and report.longrepr[-1].endswith((REASON, "in a TaskGroup")):  # MCP wraps it in one
             return "deselected", "", ""
         return None
 
     def _stop_at_a_process(self, event, arguments):
-        if event == "subprocess.Popen" and self.running and threading.current_thread() is threading.main_thread():
+        is_work = event == "subprocess.Popen" and Path(arguments[1][0]).name not in PROBES
+        if is_work and self.running and threading.current_thread() is threading.main_thread():
             pytest.skip(REASON)
 
 

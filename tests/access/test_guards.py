@@ -24,6 +24,7 @@ def sign_in(client, person):
     return send
 
 
+@pytest.mark.long
 def test_guesses_at_one_name_are_limited_on_both_pages_for_a_while(sign_in, client):
     assert [sign_in(), sign_in(password="right")] == [200, 302]
     assert {sign_in(address=f"192.0.2.{number}") for number in range(passwords.MAX_FOR_A_NAME)} == {200}
@@ -33,12 +34,14 @@ def test_guesses_at_one_name_are_limited_on_both_pages_for_a_while(sign_in, clie
     assert (sign_in(password="right"), SignInTry.objects.count()) == (302, 0)
 
 
+@pytest.mark.long
 def test_guesses_from_one_address_are_limited_and_its_own_sign_in_does_not_reset_that(sign_in):
     assert {sign_in(f"name-{number}") for number in range(passwords.MAX_FROM_AN_ADDRESS - 1)} == {200}
     assert [sign_in(password="right"), sign_in("last"), sign_in("one more")] == [302, 200, 429]
     assert sign_in(password="right", address="192.0.2.2") == 302
 
 
+@pytest.mark.long
 def test_only_a_user_can_make_the_server_store_a_large_body(console, settings):
     settings.DATA_UPLOAD_MAX_MEMORY_SIZE = 1000
 

@@ -257,6 +257,7 @@ def test_a_guard_on_the_result(result, reason):
 
 
 @pytest.mark.parametrize(("drop", "least", "most"), [(0.01, 0, 2), (0, 95, 100)])
+@pytest.mark.long
 def test_a_noisy_guard_must_be_shown_to_hold(drop, least, most):
     results = (with_accuracy(lambda order: drop, 0.01, str(seed)) for seed in range(100))
     verdicts = [play(result, **guarded("accuracy:-0.01"))[0].assessment.verdict for result in results]

@@ -18,6 +18,7 @@ def at_most(rate, trials):
 @pytest.mark.parametrize(
     ("direction", "gate", "factor"), [("minimize", 0, 1), ("minimize", 5, 0.95), ("maximize", 5, 1.05)]
 )
+@pytest.mark.long
 def test_a_gain_equal_to_the_gate_passes_at_most_once_in_a_hundred(direction, gate, factor):
     rng, trials = random.Random(f"{direction} {gate}"), 600
     passes = {
@@ -42,6 +43,7 @@ def test_the_error_rate_is_exact_over_every_outcome_of_the_coin(max_pairs):
 
 
 @pytest.mark.parametrize(("direction", "factor", "true"), [("minimize", 0.93, 7), ("maximize", 1.2, 20)])
+@pytest.mark.long
 def test_the_interval_covers_wherever_the_test_stops(direction, factor, true):
     rng, trials = random.Random(direction), 400
     results = [sequential(*deal(rng, noise, factor), direction=direction) for noise in NOISES for _ in range(trials)]

@@ -27,6 +27,7 @@ def test_sharing_a_core_finds_two_per_cent_that_serial_pairs_miss():
 
 
 @pytest.mark.parametrize("kind", ["round", "final", "run"])
+@pytest.mark.long
 def test_unchanged_code_seldom_passes(kind):
     verdicts = [race(Process(), Process(), seed=str(seed), kind=kind)[0].assessment.verdict for seed in range(100)]
     assert verdicts.count("PASS") <= 2
@@ -103,6 +104,7 @@ def test_more_solo_pairs_are_taken_while_they_lag_so_that_spinning_on_the_wall_c
     assert sum(final.assessment.verdict == "PASS" for final in finals) <= 1
 
 
+@pytest.mark.long
 def test_solo_pairs_seldom_cost_a_small_honest_gain_its_final():
     finals = [race(Process(), Process(0.98), kind="final", seed=str(seed))[0] for seed in range(60)]
     assert sum(final.assessment.verdict == "PASS" for final in finals) >= 59
