@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 MARKERS = ("long", "isolated", "installs", "xdist_group")
-FIXTURES = {"browser", "postgres", "redis", "sshd", "sandboxed", "provisioner"}
+FIXTURES = {"browser", "postgres", "redis", "sshd", "sandboxed", "provisioner", "world"}
 PROBES = {"nvidia-smi", "bwrap", "git"}  # which end at once
 REASON = "starts a process"
 

@@ -54,6 +54,7 @@ def test_only_a_user_can_make_the_server_store_a_large_body(console, settings):
     assert send(tokens.issue(console.user)[1], ends=True) == 403  # Django has it, and finds no CSRF token
 
 
+@pytest.mark.long
 def test_a_websocket_is_closed_after_its_user_signs_out(client, person, monkeypatch):
     monkeypatch.setattr(consumers, "RECHECK_SECONDS", (0.01, 0.01))
     client.force_login(person("member").user)

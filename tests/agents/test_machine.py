@@ -4,6 +4,7 @@ import contextlib
 from unittest import mock
 
 import hypothesis
+import pytest
 from django.db import transaction
 from hypothesis import strategies as st
 from hypothesis.stateful import (
@@ -40,6 +41,7 @@ def die(*_):
     raise Death
 
 
+@pytest.mark.long
 def test_the_machine(fake_agents):
     seen = set()
 

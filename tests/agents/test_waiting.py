@@ -121,6 +121,7 @@ def test_a_paused_task_keeps_its_news_for_its_resume(fake_agents):
     assert news(fake_agents, task) == {"a": "ended"}
 
 
+@pytest.mark.long
 def test_past_the_cap_only_ids_are_named_and_those_are_not_received(fake_agents):
     names = [f"run-{n}" for n in range(40)]
     task, ids = asleep(fake_agents, *names, wake_on="all")
@@ -143,6 +144,7 @@ def test_past_the_cap_only_ids_are_named_and_those_are_not_received(fake_agents)
 @pytest.mark.parametrize(
     "fault", [{"act": crash}, {"hears": False}, {"connects": False}], ids=["killed", "no proof", "no tools"]
 )
+@pytest.mark.long
 def test_a_notification_is_sent_again_with_back_off_and_then_a_person_is_asked(fake_agents, fault):
     task, _ = asleep(fake_agents, "a")
     fake_agents.end("a")

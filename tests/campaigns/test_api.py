@@ -102,6 +102,7 @@ def test_a_bad_body_gets_the_one_shape_of_error(api, body, code, said):
     assert said in reply["error"]
 
 
+@pytest.mark.long
 def test_the_schema_describes_every_route_without_a_warning(api, tmp_path):
     from django.core.management import call_command
 

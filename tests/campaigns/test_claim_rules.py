@@ -28,6 +28,7 @@ def costs(usual, slow, seed=""):
     return cost
 
 
+@pytest.mark.long
 def test_a_candidate_that_is_slow_on_one_seed_in_fifteen_fails_its_final_and_the_seed_is_named():
     finals = [play(costs(0.02, 4, str(seed)), facts={**FINAL, "seed": str(seed)})[0] for seed in range(200)]
     failed = [final.assessment for final in finals if final.assessment.verdict != "PASS"]

@@ -79,6 +79,7 @@ def command(agent, *args):
         (["notebook", "scp", "n", "x" * 300, "/shared/x"], "There is no x"),
     ],
 )
+@pytest.mark.long
 def test_refusals_say_why_and_store_nothing(user, agent, api, args, says):
     api.patch("/api/platforms/inspire", {"settings": {"billingProject": BILLED, "sharedPaths": ["/shared"]}})
     assert says in command(agent, *args)["error"]

@@ -109,6 +109,7 @@ def test_a_required_sandbox_keeps_slurm_off_until_staff_allow_it(agent, api, set
     assert "sinfo" in agent("sii_command", platform="slurm", args=["help"])["output"]
 
 
+@pytest.mark.long
 def test_a_round_costs_the_same_queries_for_any_number_that_stay_or_fail(agent, fake_agents):
     def queries(*behaviours):
         Resource.objects.update(failures=0)

@@ -94,6 +94,7 @@ def test_a_bad_token_gets_401_and_changes_nothing(cast, console, client):
 
 
 @pytest.mark.parametrize("method", METHODS)
+@pytest.mark.long
 def test_each_actor_is_refused_all_that_is_not_its_own(console, method):
     cast, other = Cast.create(console, method), Cast.create(console, method)
     everything = sorted({operation.name for known in METHODS.values() for operation in known.operations})
@@ -128,6 +129,7 @@ def test_a_shared_token_may_be_any_actor_but_each_keeps_to_its_operations(cast):
 
 
 @pytest.mark.parametrize("method", METHODS)
+@pytest.mark.long
 def test_no_arguments_make_a_handler_fail(console, method):
     cast = Cast.create(console, method)
     names = st.sampled_from(["configuration", "fit", "art_0", "main", "../x", "x" * 4000, "primary", "SPM"]) | st.text()
