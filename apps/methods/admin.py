@@ -17,13 +17,8 @@ class ScopeAdmin(ReadOnlyAdmin):
     list_filter = ["method", "created_at"]
     search_fields = ["name", "id", "run_id"]
     exclude = ["surroundings"]  # its variables may hold keys
-    actions = [
-        for_each(
-            "Roll back the deployments of the selected scopes",
-            partial(serving.roll_back, given=RollBackArguments()),
-            "Rolling back",
-        )
-    ]
+    _act = partial(serving.roll_back, given=RollBackArguments())
+    actions = [for_each("Roll back the deployments of the selected scopes", _act, "Rolling back")]
 
 
 @admin.register(ActorToken)
@@ -47,13 +42,8 @@ class AuthorizationAdmin(ReadOnlyAdmin):
     list_display = ["title", "scope", "state", "used", "uses", "expires_at", "decided_by"]
     list_filter = ["decision", "purpose"]
     search_fields = ["id", "title", "scope__name"]
-    actions = [
-        for_each(
-            "Refuse or revoke the selected authorisations",
-            partial(authorizations.refuse, given=RefuseArguments()),
-            "Ended",
-        )
-    ]
+    _act = partial(authorizations.refuse, given=RefuseArguments())
+    actions = [for_each("Refuse or revoke the selected authorisations", _act, "Ended")]
 
 
 @admin.register(Artifact)

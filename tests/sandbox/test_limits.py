@@ -100,3 +100,7 @@ def test_a_queued_experiment_and_a_queued_command_say_what_they_wait_for(sandbox
     assert sample.eventually(lambda: team.api.get(f"/api/commands/{command['id']}").json()["problem"]).endswith("CPU.")
     (agent.directory / "go").touch()
     assert [agent.ended(second)["experiment"][key] for key in ("status", "problem")] == ["succeeded", None]
+
+
+def test_a_fraction_of_a_cpu_is_a_whole_one(sandboxed, team):
+    assert team.shell("nproc; echo $OMP_NUM_THREADS", cpus=0.25).split() == ["1", "1"]

@@ -344,3 +344,11 @@ def test_a_failure_for_want_of_a_path_says_so_and_tells_an_editor_nothing_more(s
     assert (
         f"[sandbox] {there} is on this machine" in campaign_driver.edit(f"open('{there}')").round().assessment.message
     )
+
+
+def test_an_export_and_a_report_are_kept_from_other_projects(campaign_driver, cli, tmp_path):
+    campaign_driver.start()
+    cli.run("campaign", "export", "--directory", campaign_driver.directory, "--patch", "--output", tmp_path / "patch")
+    cli.run("dashboard", "--input", campaign_driver.directory, "--output", tmp_path / "report.html")
+    kept = PrivatePath.objects.filter(kind=PrivatePath.Kind.OUTPUT, project=campaign_driver.campaign.stream)
+    assert [row.path for row in kept] == [str(tmp_path / "patch"), str(tmp_path / "report.html")]

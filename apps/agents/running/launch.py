@@ -126,7 +126,7 @@ def _start(turn: Turn, key: str, folder: Path) -> Driver:
         servers.append(Server(EXPERIMENT_SERVER, f"{settings.PUBLIC_URL}/mcp/sii", bearer))
     launch = Launch(
         config=harness.config,
-        model=model_of(task),
+        model=preferences.model_of(task),
         home=home,
         directory=task.directory,
         private=private,
@@ -164,7 +164,7 @@ def _fingerprint(turn: Turn) -> str:
     task, harness = turn.task, harness_of(turn.task)
     assert task.profile
     servers = _connectors(task)
-    program = [model_to_dict(harness), harness.sealed_environment, model_to_dict(task.profile), model_of(task)]
+    program = [*map(model_to_dict, (harness, task.profile)), harness.sealed_environment, preferences.model_of(task)]
     # A running sandbox cannot be changed. The toolchains are left out, so that an install restarts nobody.
     sandbox = scope.sandbox(task, LOCAL) if scope.admit(task) else None
     folders = [scope.roots(task), scope.read_only_roots(task), sandbox and sandbox["gaps"]]
@@ -180,8 +180,3 @@ def _own_folder(task: Task) -> Path:
 
 def _base_environment(task: Task) -> dict[str, str]:
     return {**isolation.clean_environment(), "HOME": str(task.harness_home)}
-
-
-def model_of(task: Task) -> str:
-    """The profile's model, or else the settings'. Empty if the harness chooses."""
-    return (task.profile and task.profile.model) or preferences.of(task.project, task.session).model

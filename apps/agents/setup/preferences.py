@@ -11,7 +11,7 @@ from apps.accounts import vault
 from apps.accounts.users import Caller
 from apps.agents.arguments import SettingsArguments
 from apps.agents.lifecycle import state
-from apps.agents.models import Preferences
+from apps.agents.models import Preferences, Task
 from apps.agents.schemas import SettingsRecord, Source
 from apps.agents.setup import connectors, skills
 from apps.errors import Forbidden, Unavailable
@@ -105,3 +105,8 @@ def readable_connectors(layers: Layers) -> list[connectors.Stored]:
     with contextlib.suppress(Unavailable):
         return layers.connectors
     return []
+
+
+def model_of(task: Task) -> str:
+    """The profile's model, or else the settings'. Empty if the harness chooses."""
+    return (task.profile and task.profile.model) or of(task.project, task.session).model

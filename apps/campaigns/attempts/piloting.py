@@ -7,7 +7,7 @@ from django.utils import timezone
 
 from apps.agents.lifecycle import scheduler
 from apps.agents.models import Task, Turn
-from apps.agents.running import launch
+from apps.agents.setup import preferences
 from apps.campaigns.arguments import Usage
 from apps.campaigns.models import Attempt, Campaign, Pilot
 from apps.campaigns.rules.records import Kind
@@ -28,7 +28,7 @@ def admit(campaign: Campaign, task: Task | None) -> Pilot | None:
 def author_of(campaign: Campaign, task: Task | None) -> tuple[str, str]:
     """The agent and the model behind a round: known for our own agents, and otherwise the campaign's labels."""
     if task and task.profile:
-        return task.profile.harness, launch.model_of(task)
+        return task.profile.harness, preferences.model_of(task)
     return campaign.plan.agent, campaign.plan.model
 
 
