@@ -28,7 +28,7 @@ class TaskForm(ArgumentsForm):
     def __init__(self, session: Session, data: Any) -> None:
         super().__init__(data)
         self.add_fields(TaskArguments.model_fields, [name for name in TaskArguments.model_fields if name != "parent"])
-        usable = session.tasks.exclude(state__in=[Task.State.FAILED, Task.State.CANCELLED])
+        usable = session.tasks.filter(standing=False).exclude(state__in=[Task.State.FAILED, Task.State.CANCELLED])
         choices = {
             "agent": [(row.id, f"{row.name} ({row.harness})") for row in session.project.profiles.all()],
             "runner": _choices(selection.runner_names(session)),
