@@ -20,4 +20,5 @@ def empty(call: object) -> Document:
     return Document()
 
 
-experiment_tools.tools["empty"] = Tool(operation_of(Empty))
+experiment_tools.tools["empty"] = tool = Tool(operation_of(Empty))
+experiment_tools._all_listed.append(tool.listed(for_our_agent=False))
