@@ -25,6 +25,7 @@ from apps.errors import Invalid
 A = TypeVar("A", bound="Arguments")
 
 MAX_SENT_FILES = 2000
+# Rewords pydantic's messages: "Input should be a number, unable to parse..." becomes "must be a number".
 _PYDANTIC_WORDS = re.compile(r"^Value error, |^(\w+ should)\b|, unable to [^,]*$| after validation(?=, not)")
 _UNION_BRANCH = re.compile(r"(function-\w+|list|dict)\[|constrained-")  # pydantic's names for the forms of a field
 

@@ -40,7 +40,7 @@ class Token(models.Model):
     purpose = models.CharField(max_length=16, choices=Purpose, default=Purpose.API, editable=False)
     project = models.ForeignKey("projects.Project", models.CASCADE, null=True, editable=False, related_name="+")
     experiment_mcp = models.BooleanField("experimentMcp", default=False, editable=False)
-    # False for the tokens of release 0.1.0, which were given out, to agents too, when no token could.
+    # May manage users, tokens, harnesses and grants. False for tokens from release 0.1.0, which agents may hold.
     may_administer = models.BooleanField(default=True, editable=False)
     parent = models.ForeignKey("self", models.CASCADE, null=True, editable=False, related_name="children")
     digest = models.CharField(max_length=64, unique=True, editable=False)

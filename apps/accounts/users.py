@@ -39,7 +39,7 @@ class Caller:
     token_project_id: str | None = None
     # Set for an agent token without experimentMcp, and for the turns of every Task that comes from one.
     experiments_barred: bool = False
-    may_administer: bool = True
+    may_administer: bool = True  # see Token.may_administer
 
     @property
     def only_project_id(self) -> str | None:

@@ -17,8 +17,8 @@ class ScopeAdmin(ReadOnlyAdmin):
     list_filter = ["method", "created_at"]
     search_fields = ["name", "id", "run_id"]
     exclude = ["surroundings"]  # its variables may hold keys
-    _act = partial(serving.roll_back, given=RollBackArguments())
-    actions = [for_each("Roll back the deployments of the selected scopes", _act, "Rolling back")]
+    _roll_back = partial(serving.roll_back, given=RollBackArguments())
+    actions = [for_each("Roll back the deployments of the selected scopes", _roll_back, "Rolling back")]
 
 
 @admin.register(ActorToken)
@@ -42,8 +42,8 @@ class AuthorizationAdmin(ReadOnlyAdmin):
     list_display = ["title", "scope", "state", "used", "uses", "expires_at", "decided_by"]
     list_filter = ["decision", "purpose"]
     search_fields = ["id", "title", "scope__name"]
-    _act = partial(authorizations.refuse, given=RefuseArguments())
-    actions = [for_each("Refuse or revoke the selected authorisations", _act, "Ended")]
+    _refuse = partial(authorizations.refuse, given=RefuseArguments())
+    actions = [for_each("Refuse or revoke the selected authorisations", _refuse, "Ended")]
 
 
 @admin.register(Artifact)

@@ -15,9 +15,9 @@ from apps.projects.storage import private_paths
 from apps.web.admin import DeletingAdmin, ReadOnlyAdmin
 
 
-def _administrator(request: HttpRequest) -> Caller:
+def _administrator(caller: Caller) -> Caller:
     """A Caller that needs no membership, since in the admin Django's permissions decide."""
-    return Caller(caller_of(request).user, at_console=True)
+    return Caller(caller.user, at_console=True)
 
 
 @admin.register(models.Project)
@@ -28,7 +28,7 @@ class ProjectAdmin(ReadOnlyAdmin):
 
 
 def _archive(caller: Caller, session: models.Session, archived: bool) -> None:
-    organise.set_archived(Caller(caller.user, at_console=True), session, archived)
+    organise.set_archived(_administrator(caller), session, archived)
 
 
 @admin.register(models.Session)
@@ -53,11 +53,11 @@ class MembershipAdmin(DeletingAdmin):
         return ["user", "project"] if obj else []
 
     def save_model(self, request: HttpRequest, obj: models.Membership, form: Any, change: bool) -> None:
-        organise.set_role(_administrator(request), obj.project, obj.user, models.Role(obj.role))
+        organise.set_role(_administrator(caller_of(request)), obj.project, obj.user, models.Role(obj.role))
         obj.pk = obj.project.memberships.get(user=obj.user).pk
 
     def delete_model(self, request: HttpRequest, obj: models.Membership) -> None:
-        organise.set_role(_administrator(request), obj.project, obj.user, None)
+        organise.set_role(_administrator(caller_of(request)), obj.project, obj.user, None)
 
 
 class GrantedRootForm(forms.ModelForm):  # type: ignore[type-arg]

@@ -70,11 +70,12 @@ def check_root(path: str) -> str:
 def grant_root(caller: Caller, project: Project, path: str, *, read_only: bool = False) -> GrantedRoot:
     """Grant a folder to a Project. Granting it again changes whether it is read-only."""
     require_staff(caller, "grant folders on the server")
+    folder = check_root(path)
     if not read_only:
-        private_paths.require_unwatched(check_root(path), project.id)
+        private_paths.require_unwatched(folder, project.id)
     terms = {"read_only": read_only, "links": paths.route(path)[:-1]}
-    known = GrantedRoot.objects.filter(project=project, path=check_root(path), read_only=read_only).exists()
-    root = GrantedRoot.objects.update_or_create(project=project, path=check_root(path), defaults=terms)[0]
+    known = GrantedRoot.objects.filter(project=project, path=folder, read_only=read_only).exists()
+    root = GrantedRoot.objects.update_or_create(project=project, path=folder, defaults=terms)[0]
     if not known:
         events.append(project.id, project.id, "root.granted", caller, path=root.path, read_only=read_only)
     return root

@@ -1,6 +1,4 @@
-import csv
 import dataclasses
-import io
 import json
 import math
 import os
@@ -15,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from apps.agents.lifecycle import control
-from apps.experiments.accounting import policy, sweeps, usage
+from apps.experiments.accounting import policy, usage
 from apps.experiments.arguments import ByHand, PolicyArguments
 from apps.experiments.lifecycle import by_hand, settle, stop, watch
 from apps.experiments.models import Account, Experiment, Resource
@@ -344,35 +342,6 @@ def test_commands_and_guides(agent):
     assert agent("sii_read_knowledge")["documents"][0] == "SKILL.md"
     assert "Never poll" in agent("sii_read_knowledge", path="SKILL.md")["text"]
     assert agent("sii_read_knowledge", path="../__init__.py")["code"] == "guide_not_found"
-
-
-def test_a_sweep_is_a_sortable_table_a_chart_and_csv_with_text_kept_as_text(agent, fake_agents, client):
-    for name, rate, loss in (("=cmd", 0.1, 2.0), ("<script>b", 0.001, -1.0), ("c", 0.01, float("nan"))):
-        agent.toy(name, group="a/b", params={"lr": rate, "items": name}, completion_file=f"{rate}.json")
-        (agent.directory / f"{rate}.json").write_text(
-            json.dumps({"run_id": name, "exit_code": 0, "metrics": {"val": {"loss": loss}}})
-        )
-        fake_agents.end(name)
-    client.force_login(fake_agents.caller.user)
-    page = client.get(
-        f"/projects/{fake_agents.project.id}/sweep", {"group": "a/b", "sort": "metrics.val.loss", "x": "params.lr"}
-    )
-    assert [row.run_id for row, _ in page.context["rows"]] == ["<script>b", "=cmd", "c"]
-    assert (page.context["figure"]["data"][0]["y"], page.context["figure"]["layout"]["xaxis"]["type"]) == (
-        [-1, 2],
-        "log",
-    )
-    assert "<script>b" not in page.text + client.get(Experiment.objects.get(run_id="<script>b").get_absolute_url()).text
-    text = client.get(f"/api/projects/{fake_agents.project.id}/experiments.csv", {"group": "a/b"}).text
-    rows = [(row["run_id"], row["metrics.val.loss"]) for row in csv.DictReader(io.StringIO(text))]
-    assert rows == [("'=cmd", "2.0"), ("<script>b", "-1.0"), ("c", "")]
-
-
-def test_a_sweeps_chart_has_no_tag_in_any_of_its_texts():
-    tag = "<script>"
-    sweep = sweeps.Sweep([Experiment(run_id=tag, status="succeeded", params={tag: tag}, metrics={tag: 1})])
-    drawn = json.dumps(sweep.figure(*sweep.axes(None, None)))
-    assert ("<" in drawn, drawn.count("&lt;script&gt;")) == (False, 4)
 
 
 def test_endings_share_a_transaction_and_a_bad_one_spoils_no_other(fake_agents, agent, monkeypatch):

@@ -121,10 +121,10 @@ def _unrelated_tasks(task: Task) -> QuerySet[Task]:
 
 def _tasks_elsewhere(task: Task) -> QuerySet[Task]:
     """The Tasks that own another directory. Nobody owns a workspace, a granted folder or a standing Task's."""
-    nobodys = Q(standing=True) | Q(directory__in=[task.directory, str(task.session.workspace), *roots(task)])
-    # A folder that a Task was only lent is the Project's again once that has ended, and is never kept from its people.
-    lent = Q(project=task.project_id) & ~Q(directory__startswith=f"{task.session.workspace}/tasks/")
-    return Task.objects.exclude(nobodys).exclude(lent if task.standing else lent & Q(state__in=Task.ENDED))
+    unowned = Q(standing=True) | Q(directory__in=[task.directory, str(task.session.workspace), *roots(task)])
+    # Within a Project, a directory that a user chose is hidden only while its Task is open, and not from work by hand.
+    chosen = Q(project=task.project_id) & ~Q(directory__startswith=f"{task.session.workspace}/tasks/")
+    return Task.objects.exclude(unowned).exclude(chosen if task.standing else chosen & Q(state__in=Task.ENDED))
 
 
 def _is_hard_link(path: Path) -> bool:

@@ -51,7 +51,7 @@ def named(caller: Caller, session: Session, given: StartArguments) -> Material:
     scripts = take(caller, session, protocol, ["."]) if protocol else None
     for source in hidden.values():
         private_paths.refuse_to_copy(caller, session.project_id, source, to_hold_out=True)
-    held = {what: hold_out(what, source, snapshot.take(source, ["."], ())) for what, source in hidden.items()}
+    held = {what: hold_out(what, source, snapshot.take(source, ["."])) for what, source in hidden.items()}
     return Material(
         repo=repo,
         include=include,

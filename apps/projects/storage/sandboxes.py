@@ -106,9 +106,8 @@ def _tasks_of_others(project: str, folders: set[str]) -> set[str]:
     """The directories of other Projects' Tasks, but for those that this Project is granted by name."""
     below = private_paths.below("tasks__directory", folders) & Q(tasks__standing=False)
     found = Project.objects.exclude(pk=project).filter(below).values_list("tasks__directory", flat=True)
-    return set(found.order_by().distinct()) - set(
-        GrantedRoot.objects.filter(project=project).values_list("path", flat=True)
-    )
+    granted = GrantedRoot.objects.filter(project=project).values_list("path", flat=True)
+    return set(found.order_by().distinct()) - set(granted)
 
 
 def _advice(project: str, runner: str) -> str:

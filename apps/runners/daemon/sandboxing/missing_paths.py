@@ -1,4 +1,4 @@
-"""Explain a failure whose log ends by naming a path that the sandbox does not show, or shows read-only."""
+"""The log's `[sandbox]` line: on a path that the sandbox does not show, shows read-only, or deletes afterwards."""
 
 from __future__ import annotations
 

@@ -3,7 +3,6 @@ from typing import Annotated
 import typer
 
 from apps.api.operations import accounts as ops
-from apps.api.operations import projects as work
 from sciencediscovery.cli import output
 from sciencediscovery.cli.commands.server import prepare_console
 from sciencediscovery.cli.groups import Group
@@ -12,14 +11,6 @@ users = Group("user", ops)
 tokens = Group("token", ops)
 tokens.table(ops.ListTokens, "id user name kind project_id expires_at revoked_at last_used_at")
 tokens.confirms(ops.RevokeToken, "revoked")
-
-projects = Group("project", work)
-projects.table(work.ListProjects, "id name roots read_only_roots")
-projects.configure(work.GrantFolder, paths=["folder"])
-projects.confirms(work.ReleasePath, "released", paths=["path"])
-projects.confirms(work.RemoveMember, "removed")
-sessions = Group("session", work)
-sessions.table(work.FindSessions, "id title project_id archived")
 
 
 def link(user: Annotated[str, typer.Option(help="The user's name.")] = "admin", json: output.Json = False) -> None:
