@@ -33,7 +33,8 @@ class Team:
 
     def output_of(self, reply):
         def ended():
-            return (now := self.api.get(f"/api/commands/{reply['id']}").json())["exitCode"] is not None and now
+            now = self.api.get(f"/api/commands/{reply['id']}").json()
+            return now["status"] not in ("queued", "running") and now
 
         return sample.eventually(ended)["output"]
 
