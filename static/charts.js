@@ -15,6 +15,12 @@
     const colour = (name) => style.getPropertyValue(`--${name}`).trim();
     const { data, layout } = JSON.parse(source);
     for (const trace of data) {
+      if (trace.type === "icicle") {
+        // The theme's colours have six digits, so two more make one translucent.
+        trace.marker = { colors: trace.ids.map(() => `${colour(trace.meta)}44`), line: { color: colour("card") } };
+        Object.assign(trace, { leaf: { opacity: 1 }, textfont: { color: colour("text") } });
+        continue;
+      }
       for (const part of ["marker", "line", "error_x", "error_y"]) trace[part] = { ...trace[part], color: colour(trace.meta) };
     }
     for (const shape of layout.shapes || []) shape.line = { color: colour("warn"), width: 1.5, dash: "dash" };

@@ -3,7 +3,7 @@
 from unittest import mock
 
 from apps.campaigns import status
-from apps.campaigns.arguments import FinalArguments, ResumeArguments, RoundArguments, StartArguments
+from apps.campaigns.arguments import CheckArguments, FinalArguments, ResumeArguments, RoundArguments, StartArguments
 from apps.campaigns.attempts import advance, resume, submit
 from apps.campaigns.models import Attempt, Campaign
 from apps.campaigns.setup import start
@@ -37,7 +37,8 @@ class CampaignDriver:
         return self
 
     def submit(self, **arguments):
-        return submit.submit_round(self.caller, self.campaign, RoundArguments.parse(arguments))
+        """It is measured even if its files have been before, unless the test says otherwise."""
+        return submit.submit_round(self.caller, self.campaign, RoundArguments.parse({"again": True, **arguments}))
 
     def round(self, **arguments):
         return self.finish(self.submit(**arguments))
@@ -47,7 +48,7 @@ class CampaignDriver:
         return self.finish(submit.submit_final(self.caller, self.campaign, arguments))
 
     def check(self):
-        return self.finish(submit.submit_check(self.caller, self.campaign))
+        return self.finish(submit.submit_check(self.caller, self.campaign, CheckArguments()))
 
     def resume(self, **arguments):
         resume.resume(self.caller, self.campaign, ResumeArguments.parse({"reason": "mended", **arguments}))

@@ -30,6 +30,8 @@ class Options(TypedDict, total=False):
     waits: float  # it takes `wait_seconds`. This is the tool's default; REST's is 0
     verdict: bool  # its reply may wait for a verdict. This stands for `waits`, `under_task` and, of a POST, a 202
     undescribed: type[Arguments]  # the tool lists these arguments by name only, since another tool explains them
+    listed: tuple[str, ...]  # the tool lists only these of its own arguments, and takes the others all the same
+    rows: int  # in one reply of the tool, if it gives a list of short ones
     under_task: bool  # the tool takes `task_id`
     outside_only: bool  # the tool is not for agents that we start
     read_only: bool  # by default, true of a GET

@@ -39,4 +39,5 @@ def act(request: HttpRequest, operation: Operation, **parameters: Any) -> HttpRe
 def link(request: HttpRequest, operation: Operation, **parameters: Any) -> HttpResponseBase:
     """A file, at an address that leads through the sign-in page, so that people can pass it on."""
     ids = dict(zip(operation.subjects, parameters.values(), strict=True))
-    return sent_file(operation, perform(Call(operation.arguments, caller_of(request), {}), ids))
+    data = {key: value for key, value in request.GET.items() if key in operation.arguments.model_fields}
+    return sent_file(operation, perform(Call(operation.arguments, caller_of(request), data), ids))

@@ -23,7 +23,7 @@ PROBE = "import importlib.util as u, sys; print('lacks', *(name for name in sys.
 
 
 def missing(caller: Caller, session: Session, pack: Pack, given: StartArguments) -> list[str]:
-    runner = selection.reach(caller, session, given.runner)
+    runner = selection.reach(caller, session, given.runner[0])
     runtime = environment.fix(caller, session, runner, given, [])
     ours = (runner, runtime.python) == (LOCAL, sys.executable)
     modules = _lacking_here(pack) if ours else _lacking_there(caller, session, runner, runtime, pack)

@@ -13,6 +13,7 @@ from apps.benchmarks.rules.pack import KIT_JUDGE, Pack
 from apps.benchmarks.schemas import PackDetails
 from apps.campaigns.arguments import StartArguments
 from apps.campaigns.attempts import submit
+from apps.campaigns.attempts.candidates import Candidate
 from apps.campaigns.models import Attempt, Campaign
 from apps.campaigns.rules import declared
 from apps.campaigns.rules.plan import Holdout, Origin
@@ -25,6 +26,7 @@ from apps.projects import organise, selection
 from apps.projects.models import Session
 from apps.projects.storage import snapshot, workspace
 from apps.projects.storage.snapshot import Manifest
+from apps.projects.storage.snapshot_rules import Selection
 from apps.runners.daemon.filesystem import transfer
 from apps.runners.daemon.wire import Parcel
 from apps.runners.models import LOCAL
@@ -82,8 +84,9 @@ def run(caller: Caller, given: PackRunArguments, task: Task | None = None) -> At
     frozen = _material(pack, source or session.workspace)
     candidate = frozen.baseline
     if source:
-        candidate = material.take(caller, session, source, frozen.include, material.cache_dirs(settings))
-    return submit.submit_run(caller, start.start(caller, settings, frozen, one_off=True), candidate, task)
+        wanted = Selection(frozen.include, material.cache_dirs(settings), tracked=frozen.baseline)
+        candidate = snapshot.checked(material.take(caller, session, source, wanted))
+    return submit.submit_run(caller, start.start(caller, settings, frozen, one_off=True), Candidate(candidate), task)
 
 
 def _settings(caller: Caller, session: Session, pack: Pack, given: ShowArguments, **more: Any) -> StartArguments:

@@ -56,6 +56,21 @@ def get_attempt(campaign: Campaign, attempt_id: str) -> Attempt:
     raise NotFound("attempt_not_found", f"This campaign has no attempt with the id {attempt_id!r}.")
 
 
+def get_round(campaign: Campaign, number: int) -> Attempt | None:
+    """A round that has been judged, or None for 0, which stands for the baseline."""
+    if number == 0:
+        return None
+    if attempt := campaign.rounds().exclude(verdict="").filter(number=number).first():
+        return attempt
+    raise NotFound("round_not_found", f"This campaign has no round {number} with a PASS or a FAIL. See its history.")
+
+
+def campaign_of_repo(caller: Caller, folder: Path) -> Campaign | None:
+    """The newest campaign of the repo that a folder lies in, for the console."""
+    found = find_campaigns(caller).filter(plan_json__repo__in=[str(one) for one in (folder, *folder.parents)])
+    return max(found, key=lambda campaign: len(campaign.plan_json["repo"]), default=None)
+
+
 def campaign_in(caller: Caller, directory: Path) -> Campaign:
     """The campaign in a folder, for the console. A moved folder updates the stored path; a copy is refused."""
     directory = directory.resolve()

@@ -23,7 +23,7 @@ def _wake(caller: Caller, attempt: Attempt) -> None:
 
 @admin.register(Attempt)
 class AttemptAdmin(ReadOnlyAdmin):
-    list_display = ["__str__", "campaign", "verdict", "lease_holder", "created_at", "settled_at"]
+    list_display = ["__str__", "campaign", "verdict", "stage", "runner", "lease_holder", "created_at", "settled_at"]
     list_filter = ["kind", "verdict", ("settled_at", admin.EmptyFieldListFilter), "created_at"]
     search_fields = ["id", "note", "campaign__name", "campaign__id"]
     ordering = ["-created_at"]

@@ -53,6 +53,8 @@ InputName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_.-]{1,100}$")
 Reason = Annotated[Text, StringConstraints(strip_whitespace=True, max_length=4000)]
 Command = Filled | list[Text]
 Variables = Annotated[dict[Name, Text], Field(max_length=200), BeforeValidator(_assignments)]
+Names = Annotated[list[Line], Field(min_length=1, max_length=32), BeforeValidator(as_list)]
+RoundNumber = Annotated[int, Field(ge=0, le=10**6)]
 Tokens = Annotated[int, Field(ge=0, le=10**15)]
 
 
@@ -71,8 +73,13 @@ class _Subject(Arguments):
     name: Line | None = _about("What to call it. By default, the name of its folder or of the repo.", None)
     repo: PathText = _about("The project's folder.")
     include: Paths = _about("The files or folders of the repo that may change. Only these are copied and run.")
+    exclude: Paths = _about("A path or a pattern to leave out, besides what Git ignores.", [])
+    fixed: Paths = _about("A path or a pattern, such as tests, that no candidate can change. !PATH frees one.", [])
     protocol: PathText | None = _about("The folder with the measure and quality scripts, given as {protocol}.", None)
     instructions: PathText | None = _about("A file that describes the task; kept as TASK.md.", None)
+
+
+class _Commands(Arguments):
     measure_command: Command = _about("Runs the workload once. With a metric key it writes JSON to {result}.")
     quality_command: Command = _about(
         'Checks the outputs: by its exit code, or by writing {"passed": true} to {result}.'
@@ -170,16 +177,19 @@ class Measuring(Arguments):
         return self
 
 
-class Placing(Arguments):
-    """Where it is measured."""
-
+class _Surroundings(Arguments):
     python: PathText | None = _about(
         "The interpreter given as {python}. By default, the environment's or the Runner's.", None
     )
     session: Line | None = _about("The Session's id. By default, your default Session.", None)
-    runner: Line = _about("Where it runs: one of the Session's Runners.", "local")
     environment: PathText | None = _about("A managed environment's name, or the path of a prefix on the Runner.", None)
     request_id: Line | None = _about("Makes it safe to send this again: the same id starts nothing new.", None)
+
+
+class Placing(_Surroundings):
+    """Where it is measured."""
+
+    runner: Line = _about("Where it runs: one of the Session's Runners.", "local")
 
 
 class Conditions(Arguments):
@@ -193,7 +203,12 @@ class Conditions(Arguments):
     model: Line | None = _about("A label: that agent's model.", None)
 
 
-class StartArguments(Placing, Conditions, Measuring, _Subject):
+class Settings(_Surroundings, Conditions, Measuring, _Subject):
+    """All of a campaign's settings but its three commands."""
+
+    runner: Names = _about(
+        "One of the Session's Runners (local). Rounds run on all, and the final on the first.", ["local"]
+    )
     scope: Reason = _about("What the checks really cover. The report shows it.", "")
     rounds: int = _about("The number of rounds.", 10, ge=1, le=1000)
     round_mode: Annotated[Literal["up_to", "exact"], AnySpelling] = _about(
@@ -250,16 +265,57 @@ class StartArguments(Placing, Conditions, Measuring, _Subject):
         return self
 
 
-class _TwoCommands(Arguments):
-    baseline_command: Command = _about("Runs the old way once. No shell runs it; {python}, {seed} and {result} work.")
-    candidate_command: Command = _about("Runs the new way once.")
+class StartArguments(Settings, _Commands):
+    pass
+
+
+class _OwnCommands(Arguments):
+    test: Command = _about("Runs the project's tests, which pass by exiting with 0.")
+    bench: Command = _about("Runs the workload once. We time it.")
+    build: Command | None = _about("Builds the project, once for each side.", None)
+
+
+class OptimizeArguments(Settings, _OwnCommands):
+    repo: PathText = _about("The project's folder.", ".")
+    include: Paths = _about("A file or a folder to copy (all that Git would commit).", ["."])
+    on_crash: Annotated[Literal["block", "fail"], AnySpelling] = _about(
+        "With block, a candidate's crash or time-out uses no round, and blocks the campaign.", "fail"
+    )
+
+
+class _TwoSides(Arguments):
+    baseline_command: Command | None = _about(
+        "Runs the old way once. No shell runs it; {python}, {seed} and {result} work.", None
+    )
+    candidate_command: Command | None = _about("Runs the new way once.", None)
     validation_command: Command | None = _about(
         'Checks the candidate: by its exit code or, if it uses {result}, by writing {"passed": true} there.', None
     )
+    baseline_ref: Line | None = _about("Instead of two commands: the old code's Git ref.", None)
+    candidate_ref: Line | None = _about("The new code's ref (the work tree).", None)
+    bench: Command | None = _about("With refs: the workload, as the baseline has it.", None)
+    test: Command | None = _about("With refs: the candidate's tests.", None)
+    build: Command | None = _about("With refs: builds each side.", None)
     cwd: PathText = _about("The folder that they run in.", ".")
 
+    @model_validator(mode="after")
+    def _commands_or_refs(self) -> Self:
+        by_ref = self.baseline_ref or self.candidate_ref or self.bench or self.test or self.build
+        by_command = self.baseline_command is not None or self.candidate_command is not None
+        _refuse(
+            {
+                "Give two commands, or else {baseline_ref} and {bench}, but not both": by_ref and by_command,
+                "Comparing refs needs {baseline_ref} and {bench}": by_ref and not (self.baseline_ref and self.bench),
+                "Give {baseline_command} and {candidate_command}, or else {baseline_ref} and {bench}": (
+                    not by_ref and None in (self.baseline_command, self.candidate_command)
+                ),
+                "Give {test} or {validation_command}, not both": self.test and self.validation_command,
+            }
+        )
+        return self
 
-class RunArguments(Measuring, _TwoCommands):
+
+class RunArguments(Measuring, _TwoSides):
     name: Line | None = _about("What to call it.", None)
     env: Variables = _about("NAME=VALUE for the commands, whose environment is otherwise clean.", {})
     python: PathText | None = _about("The interpreter given as {python}.", None)
@@ -268,9 +324,15 @@ class RunArguments(Measuring, _TwoCommands):
 
 
 class AutoArguments(Arguments):
-    agent: Line = _about("The name of one of the Project's agent profiles.")
+    agent: Names = _about("The name of one of the Project's agent profiles.")
+    agents: int | None = _about("How many work at once, taking the profiles in turn (one of each).", None, ge=1, le=32)
     instructions: Text = _about("Anything more that the agent should know.", "")
     request_id: Line | None = _about("Makes it safe to send this again.", None)
+
+    @model_validator(mode="after")
+    def _all_are_used(self) -> Self:
+        _refuse({"{agents} is fewer than the profiles in {agent}": self.agents and self.agents < len(self.agent)})
+        return self
 
 
 class ConfigSource(Arguments, extra="ignore"):
@@ -292,27 +354,56 @@ class RoundArguments(Arguments):
     hypothesis: Reason = _about("What was changed, and why it should help.", "")
     candidate: PathText | None = _about("The folder to take the declared files from. By default, the repo.", None)
     files: dict[PathText, str | None] | None = _about(
-        "Instead of a folder: path to text, laid over the best snapshot. null deletes a file.",
+        "Instead of a folder: path to text, laid over the parent. null deletes a file.",
         None,
         max_length=MAX_SENT_FILES,
     )
     patch: Annotated[str, Field(max_length=MAX_PATCH_CHARACTERS)] | None = _about(
-        "Instead: a Git diff against the best snapshot, with paths from the repo's top.", None
+        "Instead: a Git diff against the parent.", None
     )
+    ref: Line | None = _about("Instead: a Git ref of the repo.", None)
+    parent: RoundNumber | None = _about("The round that it builds on, or 0 for the baseline (the best).", None)
+    again: bool = _about("Measure it even if its files are the baseline's, or an earlier round's.", False)
     usage: Usage | None = _about("The tokens spent since the last round.", None)
     request_id: Line | None = _about("Makes it safe to send this again: the same id uses no second round.", None)
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
-        if sum(source is not None for source in (self.candidate, self.files, self.patch)) > 1:
-            raise ValueError("Give only one of {candidate}, {files} and {patch}")
+        if sum(source is not None for source in (self.candidate, self.files, self.patch, self.ref)) > 1:
+            raise ValueError("Give only one of {candidate}, {files}, {patch} and {ref}")
         return self
 
 
 class FinalArguments(Arguments):
     reason: Reason = _about("Why the search ends here. Required unless the round mode is exact.", "")
+    round: RoundNumber | None = _about("A round that passed, to measure in place of the best.", None)
     usage: Usage | None = _about("The tokens of the whole conversation.", None)
     request_id: Line | None = _about("Makes it safe to send this again.", None)
+
+
+class CheckArguments(Arguments):
+    runner: Line | None = _about("One of the campaign's Runners (the first).", None)
+    request_id: Line | None = _about("Makes it safe to send this again.", None)
+
+
+class ProfileArguments(Arguments):
+    round: RoundNumber | None = _about("The round to profile, or 0 for the baseline (the best).", None)
+    profiler: Annotated[Literal["auto", "py-spy", "perf"], AnySpelling] = _about(
+        "With auto, py-spy for Python and perf for the rest.", "auto"
+    )
+    request_id: Line | None = _about("Makes it safe to send this again.", None)
+
+
+class ExportArguments(Arguments):
+    round: RoundNumber | None = _about("Another round than the best. It is not proved.", None)
+
+
+class PatchArguments(ExportArguments):
+    against: RoundNumber = _about("The round that the patch applies to (the baseline).", 0)
+
+
+class BranchArguments(ExportArguments):
+    branch: Line = _about("The new branch's name.")
 
 
 class KnowledgeArguments(SearchArguments):

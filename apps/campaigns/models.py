@@ -3,6 +3,7 @@ from pathlib import Path
 
 from django.conf import settings
 from django.db import models
+from django.utils import timezone
 
 from apps.accounts.models import User
 from apps.agents.models import Task
@@ -39,7 +40,8 @@ class Campaign(Named, HasPage):
     blocked_reason = models.TextField(blank=True)
     drifted = models.BooleanField(default=False)
     completed_rounds = models.PositiveIntegerField(default=0)
-    waited_seconds = models.FloatField(default=0, help_text="By its settled attempts, for their machine.")
+    waited_seconds = models.FloatField(default=0, help_text="For which all its attempts waited for their machines.")
+    waits_counted_at = models.DateTimeField(default=timezone.now, help_text="Up to when that has been added up.")
     best = models.ForeignKey("Attempt", models.PROTECT, null=True, blank=True, related_name="+")
     latest = models.ForeignKey(
         "Attempt", models.PROTECT, null=True, blank=True, related_name="+", help_text="Its last round or final."
@@ -83,22 +85,46 @@ class Campaign(Named, HasPage):
         """True of a finished comparison in the data directory. Its folder may be cleaned; an export rebuilds it."""
         return self.state == self.State.COMPLETED and self.path == Path(settings.HOME, "runs", self.id)
 
-    def pilot(self) -> "Pilot | None":
-        return self.pilots.exclude(task__state__in=Task.ENDED).select_related("task").first()
+    def open_pilots(self) -> "list[Pilot]":
+        return list(self.pilots.exclude(task__state__in=Task.ENDED).select_related("task").order_by("id"))
 
-    def pending(self) -> "Attempt | None":
-        return self.attempts.filter(verdict="").first()
+    def pending(self) -> "models.QuerySet[Attempt]":
+        return self.attempts.filter(verdict="")
+
+    def unresumed(self) -> "models.QuerySet[Attempt]":
+        """The inconclusive attempts that block it."""
+        return self.attempts.filter(kind__in=[Kind.ROUND, Kind.FINAL], verdict=Verdict.INCONCLUSIVE, resume_reason="")
+
+    def lost_attempt(self) -> "Attempt | None":
+        """One of those that may have left something running."""
+        return self.unresumed().filter(outcome__cleanup_unknown=True).first()
+
+    def rounds(self) -> "models.QuerySet[Attempt]":
+        """The attempts that use a round: each has a number of its own."""
+        return self.attempts.filter(kind=Kind.ROUND).exclude(verdict=Verdict.INCONCLUSIVE)
 
 
 class Attempt(Timestamped, Leased):
-    """One round, one try at the final, or one check. It is pending until it has a verdict, which never changes."""
+    """A round, a try at the final, a check or a profile. It is pending until it has a verdict, which never changes."""
+
+    class Stage(models.TextChoices):
+        QUEUED = "queued", "Waiting for one of the campaign's Runners"
+        MEASURING = "measuring"
+        PASSED = "passed", "Waiting to be held against the best"
+        PROMOTING = "promoting", "Being held against the best"
 
     id = models.CharField(primary_key=True, max_length=32, default=attempt_id)
     campaign = models.ForeignKey(Campaign, models.PROTECT, related_name="attempts")
     kind = models.CharField(max_length=8, choices=[(kind.value, kind.value) for kind in Kind])
-    number = models.PositiveIntegerField(help_text="Of the round or check; 0 for the final.")
+    number = models.PositiveIntegerField(help_text="Among those of its kind; 0 for the final.")
     tries = models.PositiveIntegerField(help_text="1, and one more after each resume.")
     note = models.TextField(blank=True, help_text="A round's hypothesis, or the reason for the final.")
+    parent = models.PositiveIntegerField(
+        default=0, help_text="The round that it began from, or is of; 0: the baseline."
+    )
+    stage = models.CharField(max_length=16, choices=Stage, default=Stage.QUEUED)
+    runner = models.CharField(max_length=64, blank=True, help_text="Empty while it is queued.")
+    places = models.JSONField(default=list, help_text="The Runners that it may be given.")
     changes = models.JSONField(help_text="How the candidate's manifest differs from the baseline's.")
     facts_json = models.JSONField("facts")
     usage = models.JSONField(null=True, blank=True)
@@ -113,7 +139,9 @@ class Attempt(Timestamped, Leased):
     class Meta:
         ordering = ["created_at"]
         constraints = [
-            models.UniqueConstraint(fields=["campaign"], condition=models.Q(verdict=""), name="one_pending_attempt"),
+            models.UniqueConstraint(
+                fields=["campaign"], condition=models.Q(verdict="", stage="promoting"), name="one_promotion_at_a_time"
+            ),
             models.UniqueConstraint(fields=["campaign", "kind", "number", "tries"], name="one_attempt_per_try"),
         ]
 
@@ -124,11 +152,16 @@ class Attempt(Timestamped, Leased):
     def facts(self) -> Facts:
         return Facts.model_validate(self.facts_json)
 
+    @cached_property
+    def plan(self) -> Plan:
+        """The campaign's plan, as it applies on this attempt's Runner."""
+        return self.campaign.plan.on(self.runner)
+
     @property
     def folder(self) -> str:
         """Its path in the campaign's directory. An inconclusive try gets a `-try-N` suffix."""
-        if self.kind == Kind.CHECK:
-            return f"checks/{self.number:03}"
+        if Kind(self.kind).is_aside:
+            return f"{self.kind}s/{self.number:03}"
         if self.kind == Kind.RUN:
             return "run"
         name = "final" if self.kind == Kind.FINAL else f"rounds/{self.number:03}"
@@ -136,10 +169,13 @@ class Attempt(Timestamped, Leased):
 
 
 class Pilot(Timestamped):
-    """The link from a campaign to the Task that runs it on autopilot. It applies until the Task ends."""
+    """The link from a campaign to a Task that runs it on autopilot. It applies until the Task ends."""
 
     campaign = models.ForeignKey(Campaign, models.PROTECT, related_name="pilots")
     task = models.OneToOneField(Task, models.PROTECT, related_name="+")
+    began_from = models.PositiveIntegerField(
+        default=0, help_text="The round whose files it was given; 0: the baseline."
+    )
     counted = models.PositiveIntegerField(default=0, help_text="The last turn whose tokens a round has been given.")
 
     class Meta:

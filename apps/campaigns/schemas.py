@@ -7,8 +7,9 @@ from pydantic import Field
 
 from apps.campaigns.arguments import Usage
 from apps.campaigns.rules.plan import Metric
-from apps.campaigns.rules.records import Assessment, Check, Facts, Judgement, Kind, Selection, Verdict
+from apps.campaigns.rules.records import Assessment, Check, Facts, Judgement, Kind, Profile, Selection, Verdict
 from apps.knowledge.schemas import Citation, Found
+from apps.projects.git.records import Checkout, Commit
 from apps.projects.storage.snapshot import Changes
 from apps.schemas import Document
 
@@ -50,8 +51,13 @@ class Status(Document):
     directory: str
     repo: str
     include: list[str]
+    exclude: list[str] = []
+    fixed: list[str] = Field([], description="The files and folders that every side has as the baseline has them.")
     cache_dirs: list[str]
+    commit: str | None = Field(None, description="Of the baseline, if its repo is in Git.")
+    dirty: bool | None = Field(None, description="Whether the baseline had changes that were not committed.")
     runner: str
+    runners: list[str] = []
     url: str
     state: State
     next_action: NextAction
@@ -62,10 +68,12 @@ class Status(Document):
     remaining_seconds: float
     elapsed_seconds: float
     best: Best
-    pending: Pending | None
+    pending: Pending | None = Field(description="The attempt that is shown, if it is pending, or else the oldest.")
+    pending_rounds: list[int] = []
     blocked_reason: str | None
     warnings: list[str]
-    pilot_task_id: str | None = Field(None, description="The Task that has it on autopilot.")
+    pilot_task_id: str | None = Field(None, description="The first Task that has it on autopilot.")
+    pilot_task_ids: list[str] = []
     root_digest: str | None = Field(
         None, description="Of all its evidence, once it is complete: for `verify --expect`."
     )
@@ -73,11 +81,13 @@ class Status(Document):
     assessment: Assessment | None = None
     selection: Selection | None = None
     check: Check | None = None
+    profile: Profile | None = None
     earlier_finals: list[EarlierFinal] = Field(
         [], description="Once the final has begun: those of the same baseline, protocol and candidate that you may see."
     )
 
     def has_outcome(self) -> bool:
+        """Whether the attempt that is shown has its verdict."""
         return not self.pending or self.pending.attempt_id != self.attempt_id
 
 
@@ -100,12 +110,15 @@ class AttemptRecord(Document):
     number: int
     tries: int
     note: str
+    parent: int | None = None
+    runner: str | None = None
     folder: str | None
     usage: Usage | None
     resume_reason: str | None
     assessment: Assessment | None
     selection: Selection | None
     check: Check | None
+    profile: Profile | None = None
     created_at: datetime
     settled_at: datetime | None
 
@@ -184,7 +197,7 @@ class Run(Document):
     verdict: Verdict | None = Field(description="Null while it is being measured.")
     progress: str | None
     metric: Metric
-    baseline_command: list[str] | None = Field(description="Null for a task pack's.")
+    baseline_command: list[str] | None = Field(description="Null for a task pack's, and for two refs.")
     candidate_command: list[str] | None
     quality_checked: bool
     assessment: Assessment | None
@@ -200,6 +213,28 @@ class Patch(Document):
     confirmed: bool = Field(description="Whether the final has passed it.")
     files: int
     patch: str
+
+
+class Proposal(Document):
+    """A round's code, ready to be handed on."""
+
+    round: int | None = Field(description="Null while the best is the baseline.")
+    proved: bool = Field(description="Whether the final has passed it.")
+    markdown: str = Field(description="The text for a pull request.")
+    warnings: list[str]
+
+
+class Branch(Proposal):
+    branch: str
+    commit: str
+
+
+class Shipment(Proposal):
+    """With what a CLI needs if the repo is on its own computer. The rest is null if the repo is on the server."""
+
+    checkout: Checkout | None = None
+    commits: list[Commit] | None = None
+    hashes: dict[str, str] | None = Field(None, description="Of each of the round's files.")
 
 
 class Problem(Document):

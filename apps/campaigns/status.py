@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from datetime import timedelta
 
 from django.db import OperationalError, transaction
-from django.db.models import Max
+from django.db.models import F, Max
 from django.utils import timezone
 
 from apps.accounts.users import Caller
@@ -27,6 +27,8 @@ from apps.runners.running import supervisor
 from apps.schemas import storable
 
 RUNNER_DELETED = "The campaign's machine was deleted from the catalog. Start a new campaign on another."
+READS = 3
+MAX_FIXED_SHOWN = 30
 FOLDER_RETRY = timedelta(seconds=30)
 
 logger = logging.getLogger(__name__)
@@ -37,11 +39,9 @@ def report(campaign: Campaign, attempt: Attempt | None = None, *, to: Caller | N
 
     Which earlier finals it lists depends on whom it goes `to`, so the directory has none of them.
     """
-    summary = summarise(campaign)
+    summary = summarise(campaign, attempt)
     if problem := campaign.folder_problem:
         summary.status.warnings.append(f"The campaign's directory could not be brought up to date: {problem}")
-    if attempt:
-        _show(summary.status, next(record for record in summary.attempts if record.id == attempt.id))
     if to:
         summary.status.earlier_finals = earlier_finals.listed(campaign, access.visible_campaigns(to))
     return summary.status
@@ -76,15 +76,20 @@ def scan() -> None:
     queue.enqueue_due("campaigns.write_folder", due)
 
 
-def summarise(campaign: Campaign) -> Summary:
+def summarise(campaign: Campaign, shown: Attempt | None = None) -> Summary:
+    """Its attempts are in the order in which they were settled, with the pending ones last."""
+    rows = campaign.attempts.defer("changes", "facts_json").order_by(F("settled_at").asc(nulls_last=True), "created_at")
     # The attempts come first, so that a verdict is never shown beside the state from before it.
-    attempts = list(campaign.attempts.defer("changes", "facts_json"))
-    campaign.refresh_from_db()
+    for _ in range(READS):
+        attempts = list(rows.all())
+        campaign.refresh_from_db()
+        used = sum(one.kind == Kind.ROUND and one.verdict in (Verdict.PASS, Verdict.FAIL) for one in attempts)
+        if used >= campaign.completed_rounds:  # otherwise a round was settled between the two queries
+            break
     drifted = drift.check(campaign, thorough=False)
     records = [record_of(campaign, attempt, scores=not drifted) for attempt in attempts]
-    status = _status(campaign, next((attempt for attempt in attempts if not attempt.verdict), None), drifted)
-    if records:
-        _show(status, records[-1])
+    record = next((one for one in records if shown and one.id == shown.id), records[-1] if records else None)
+    status = _status(campaign, [attempt for attempt in attempts if not attempt.verdict], record, drifted)
     return Summary(
         format_version=FORMAT_VERSION,
         plan_sha256=campaign.plan_sha256,
@@ -105,19 +110,22 @@ def record_of(campaign: Campaign, attempt: Attempt, *, scores: bool) -> AttemptR
         judgement.assessment.evidence = EvidenceLink(path=path, sha256=str(attempt.observation_id))
     return AttemptRecord.from_row(
         attempt,
+        parent=attempt.parent,
+        runner=attempt.runner or None,
         folder=attempt.folder if attempt.verdict else None,
         resume_reason=attempt.resume_reason or None,
         assessment=judgement.assessment if judgement else None,
         selection=judgement.selection if judgement else None,
         check=judgement.check if judgement else None,
+        profile=judgement.profile if judgement else None,
     )
 
 
 def wait_briefly(campaign: Campaign, seconds: float, attempt: Attempt | None = None) -> None:
-    """Wait until the attempt (by default the pending one) has its verdict and is in the campaign's folder."""
+    """Wait until the attempt (by default, each that is pending now) has its verdict and is in the campaign's folder."""
     unfinished = campaign.attempts.filter(due_at__isnull=False)
-    if awaited := attempt or unfinished.only("campaign").last():
-        waiting.until(lambda: not unfinished.filter(pk=awaited.pk).exists(), seconds, [campaign.id])
+    if awaited := [attempt.pk] if attempt else list(unfinished.values_list("pk", flat=True)):
+        waiting.until(lambda: not unfinished.filter(pk__in=awaited).exists(), seconds, [campaign.id])
 
 
 def listed(campaign: Campaign) -> Listed:
@@ -147,7 +155,9 @@ def pending_of_each(attempts: Sequence[Attempt]) -> dict[str, Pending]:
     pilots = Pilot.objects.filter(campaign__in=unstarted).exclude(task__state__in=Task.ENDED)
     piloted, absence = set(pilots.values_list("campaign", flat=True)), functools.cache(transport.absence)
     return {
-        one.id: _pending(one, executions.get(one.id), one.campaign_id in piloted, absence(one.campaign.plan.runner))
+        one.id: _pending(
+            one, executions.get(one.id), one.campaign_id in piloted, absence(one.runner or one.campaign.plan.runner)
+        )
         for one in attempts
     }
 
@@ -156,7 +166,11 @@ def _pending(attempt: Attempt, execution: Execution | None, piloted: bool, absen
     order, progress = None, "Waiting for a worker" if execution is None else "Judging"
     if execution is None and piloted:
         progress = "Waiting for the agent's turn to end"
-    if absence:
+    if attempt.stage == Attempt.Stage.QUEUED:
+        progress = "Queued behind the campaign's other attempts"
+    elif attempt.stage == Attempt.Stage.PASSED:
+        progress = "Waiting for its turn against the best"
+    elif absence:
         progress = f"Waiting for the machine. {absence}"
     elif execution and execution.state in (Execution.State.NEW, Execution.State.QUEUED):
         progress = execution.waiting_for.removesuffix(".") or "Waiting for the machine"
@@ -174,6 +188,7 @@ def _pending(attempt: Attempt, execution: Execution | None, piloted: bool, absen
             Phase.HEAD_TO_HEAD: f"Head to head, pair {order.number}{of}",
             Phase.EXTRA_SEED: f"Extra seed {order.number}",
             Phase.REPLAY: f"Replaying seed {order.seed}",
+            Phase.PROFILE: "Profiling",
         }[order.phase] + f": {'both sides on one core' if order.concurrent else order.side}"
     return Pending(
         attempt_id=attempt.id,
@@ -185,19 +200,17 @@ def _pending(attempt: Attempt, execution: Execution | None, piloted: bool, absen
     )
 
 
-def _show(status: Status, record: AttemptRecord) -> None:
-    status.attempt_id, status.assessment = record.id, record.assessment
-    status.selection, status.check = record.selection, record.check
-    unsound = record.kind is Kind.CHECK and record.assessment and record.assessment.verdict is not Verdict.PASS
-    if unsound and status.next_action == "round":
-        status.message = "The check did not pass. If the protocol is at fault, mend it and start a new campaign."
-
-
-def _status(campaign: Campaign, pending: Attempt | None, drifted: str) -> Status:
+def _status(campaign: Campaign, pending: list[Attempt], shown: AttemptRecord | None, drifted: str) -> Status:
     plan, best = campaign.plan, campaign.best
     complete = campaign.state == Campaign.State.COMPLETED
-    pilot = None if complete else campaign.pilot()
-    next_action, message = _next(campaign, pending, drifted)
+    pilots = [] if complete else [pilot.task_id for pilot in campaign.open_pilots()]
+    awaited = next((attempt for attempt in pending if shown and attempt.id == shown.id), None)
+    next_action, message = _next(campaign, [awaited] if awaited else pending, drifted, waits=awaited is not None)
+    unsound = shown and shown.kind is Kind.CHECK and shown.assessment and shown.assessment.verdict is not Verdict.PASS
+    if unsound and next_action == "round":
+        message = "The check did not pass. If the protocol is at fault, mend it and start a new campaign."
+    elif not shown and next_action == "round" and not plan.origin:
+        message += " A check of the protocol may come first, and uses no round."
     is_whole = campaign.needs_no_folder or folder.is_present(campaign)
     missing = [] if is_whole else [f"The campaign's directory {campaign.directory} is gone."]
     return Status.from_row(
@@ -205,7 +218,12 @@ def _status(campaign: Campaign, pending: Attempt | None, drifted: str) -> Status
         repo=plan.repo,
         include=plan.include,
         cache_dirs=plan.cache_dirs,
+        exclude=plan.exclude,
+        fixed=plan.fixed_paths[:MAX_FIXED_SHOWN],
+        commit=plan.checkout.commit if plan.checkout else None,
+        dirty=bool(plan.checkout.uncommitted) if plan.checkout else None,
         runner=plan.runner,
+        runners=plan.runners,
         state=Campaign.State.BLOCKED.value if drifted else campaign.state,
         next_action=next_action,
         message=message,
@@ -219,20 +237,28 @@ def _status(campaign: Campaign, pending: Attempt | None, drifted: str) -> Status
             path=f"{campaign.directory}/{f'{best.folder}/candidate' if best else 'frozen/baseline'}",
             sha256=best.facts.candidate_sha256 if best else plan.baseline_sha256,
         ),
-        pending=pending_of(pending) if pending else None,
+        pending=pending_of(awaited or pending[0]) if pending else None,
+        pending_rounds=[attempt.number for attempt in pending if attempt.kind == Kind.ROUND],
         blocked_reason=drifted or campaign.blocked_reason or None,
         warnings=[*missing, *plan.warnings],
-        pilot_task_id=pilot.task_id if pilot else None,
+        pilot_task_id=pilots[0] if pilots else None,
+        pilot_task_ids=pilots,
+        attempt_id=shown.id if shown else None,
+        **{name: getattr(shown, name, None) for name in ("assessment", "selection", "check", "profile")},
         root_digest=campaign.latest.observation_id if complete and campaign.latest else None,
     )
 
 
-def next_step(campaign: Campaign) -> tuple[NextAction, str]:
-    """The next action and its advice. It reads only the database, so it can be called in a transaction."""
-    return _next(campaign, campaign.pending(), campaign.blocked_reason if campaign.drifted else "")
+def next_step(campaign: Campaign, *, waits: bool = True) -> tuple[NextAction, str]:
+    """The next action and its advice. It reads only the database, so it can be called in a transaction.
+
+    Without `waits`, what is pending is taken for another's, and so is no reason to hold a round back.
+    """
+    pending = list(campaign.pending().defer("changes", "facts_json")[:1])
+    return _next(campaign, pending, campaign.blocked_reason if campaign.drifted else "", waits=waits)
 
 
-def _next(campaign: Campaign, pending: Attempt | None, drifted: str) -> tuple[NextAction, str]:
+def _next(campaign: Campaign, pending: list[Attempt], drifted: str, *, waits: bool) -> tuple[NextAction, str]:
     if drifted:
         way_out = "Start a new campaign" if campaign.drifted else "Put them back as they were, or start a new campaign"
         return "start_new", f"Frozen files were changed, so no score is shown. {way_out}."
@@ -240,21 +266,23 @@ def _next(campaign: Campaign, pending: Attempt | None, drifted: str) -> tuple[Ne
         if campaign.one_off:
             return "report", "The comparison has its verdict."
         return "report", "The campaign is complete. Claim what the final says, and nothing more."
-    if not pending and transport.is_gone(campaign.plan.runner):
+    if not pending and all(map(transport.is_gone, campaign.plan.runners)):
         return "start_new", RUNNER_DELETED
     if campaign.state == Campaign.State.BLOCKED:
         return "resume", (
             "An attempt was inconclusive, and used no round. Mend the cause, then resume with a reason. "
             "If the protocol is at fault, start a new campaign: it is frozen."
         )
-    if pending:
-        if leases.is_held(pending) or supervisor.is_running():
-            return "wait", f"{pending} is being measured. Ask for the status, with a wait, to get its verdict."
-        return "recover", f"Nothing is driving {pending}. Carry it on with `status --wait`, or end it with `recover`."
-    no_round, no_final = budget.obstacle(campaign, Kind.ROUND), budget.obstacle(campaign, Kind.FINAL)
+    no_round = budget.obstacle(campaign, Kind.ROUND)
+    if pending and (waits or no_round):
+        first = pending[0]
+        if leases.is_held(first) or supervisor.is_running():
+            return "wait", f"{first} is being measured. Ask for the status, with a wait, to get its verdict."
+        return "recover", f"Nothing is driving {first}. Carry it on with `status --wait`, or end it with `recover`."
+    no_final = budget.obstacle(campaign, Kind.FINAL)
     if not no_round:
-        also = "" if no_final else ", or the final when you are done. Only the final is a claim"
-        return "round", f"Change the declared files and submit round {campaign.completed_rounds + 1}{also}."
+        also = "" if no_final or pending else ", or the final when you are done. Only the final is a claim"
+        return "round", f"Change the declared files and submit round {budget.next_round(campaign)}{also}."
     if not no_final:
         return "final", f"{no_round.message} Only the final is a claim."
     return "start_new", f"{no_round.message} {no_final.message} The campaign is incomplete, and claims nothing."

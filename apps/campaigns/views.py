@@ -1,27 +1,30 @@
 import secrets
 from pathlib import Path
 
+from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
-from django.views.decorators.http import require_GET
+from django.views.decorators.http import require_GET, require_POST
 
 from apps.accounts import masking
 from apps.accounts.users import caller_of
 from apps.campaigns import access, status
-from apps.campaigns.arguments import ScaffoldArguments
-from apps.campaigns.attempts import blocks, budget, steps
-from apps.campaigns.forms import StartForm
+from apps.campaigns.arguments import BranchArguments, OptimizeArguments, PatchArguments, ScaffoldArguments
+from apps.campaigns.attempts import blocks, budget, optimize, steps
+from apps.campaigns.forms import OptimizeForm, StartForm
 from apps.campaigns.models import Campaign
 from apps.campaigns.reports import charts, report
 from apps.campaigns.rules.reading import Reading
 from apps.campaigns.rules.records import Kind, Phase
 from apps.campaigns.setup import config, start
-from apps.campaigns.storage import earlier_finals
+from apps.campaigns.storage import earlier_finals, export, proposals
 from apps.errors import NotFound
 from apps.projects import access as projects
 from apps.projects.models import Role
 from apps.web.forms import label
-from apps.web.pages import page_of
+from apps.web.pages import form_values, page_of, refusal_as_message
+
+MAX_PENDING_SHOWN = 20
 
 
 def new_campaign(request: HttpRequest, session_id: str) -> HttpResponse:
@@ -44,6 +47,18 @@ def new_campaign(request: HttpRequest, session_id: str) -> HttpResponse:
     return render(request, "campaigns/new.html", {"session": session, "form": form}, status=400 if form.errors else 200)
 
 
+def optimize_repo(request: HttpRequest, session_id: str) -> HttpResponse:
+    caller = caller_of(request)
+    session = projects.get_session(caller, session_id, Role.EDITOR)
+    form = OptimizeForm(request.POST if request.method == "POST" else None)
+    if form.is_valid():
+        with form.showing_refusals():
+            given = OptimizeArguments.parse({**form.given(), "session": session.id}, label)
+            return redirect(optimize.start_and_check(caller, given).campaign)
+    context = {"session": session, "form": form}
+    return render(request, "campaigns/optimize.html", context, status=400 if form.errors else 200)
+
+
 @require_GET
 def campaign_page(request: HttpRequest, campaign_id: str) -> HttpResponse:
     caller = caller_of(request)
@@ -56,7 +71,8 @@ def campaign_page(request: HttpRequest, campaign_id: str) -> HttpResponse:
         "may_edit": projects.may(caller, campaign.session.project, Role.EDITOR),
         "may_round": not budget.obstacle(campaign, Kind.ROUND),
         "may_final": not budget.obstacle(campaign, Kind.FINAL),
-        "pilot": campaign.pilots.select_related("task__profile").first(),
+        "pilots": campaign.open_pilots() or campaign.pilots.select_related("task__profile")[:1],
+        "profile": report.details(data, data.last_profile) if data.last_profile else None,
         "profiles": campaign.session.project.profiles.all(),
     }
     return render(request, "campaigns/campaign.html", context)
@@ -65,6 +81,33 @@ def campaign_page(request: HttpRequest, campaign_id: str) -> HttpResponse:
 @require_GET
 def progress(request: HttpRequest, campaign_id: str) -> HttpResponse:
     return render(request, "campaigns/progress.html", _progress(access.get_campaign(caller_of(request), campaign_id)))
+
+
+@require_GET
+def diff(request: HttpRequest, campaign_id: str) -> HttpResponse:
+    campaign = access.get_campaign(caller_of(request), campaign_id)
+    given = PatchArguments.parse(
+        {name: request.GET[name] for name in ("round", "against") if request.GET.get(name)}, label
+    )
+    old, new = (one.number if (one := export.chosen(campaign, n)) else 0 for n in (given.against, given.round))
+    data = report.data_of(campaign)
+    context = {"campaign": campaign, "data": data, "plan": data.plan, "old": old, "new": new}
+    return render(
+        request, "campaigns/diff.html", context | {"diff": data.diff_between(data.round(old), data.round(new))}
+    )
+
+
+@require_POST
+def branch(request: HttpRequest, campaign_id: str) -> HttpResponse:
+    caller = caller_of(request)
+    campaign = access.get_campaign(caller, campaign_id)
+    projects.require(caller, campaign.session.project, Role.EDITOR)
+    with refusal_as_message(request):
+        made = proposals.branch(caller, campaign, BranchArguments.parse(form_values(request), label))
+        messages.success(request, f"The branch {made.branch} is at {made.commit[:12]}.")
+        for warning in made.warnings:
+            messages.warning(request, warning)
+    return redirect(campaign)
 
 
 @require_GET
@@ -96,15 +139,15 @@ def attempt_steps(request: HttpRequest, campaign_id: str, attempt_id: str) -> Ht
 
 
 def _progress(campaign: Campaign) -> dict[str, object]:
-    attempt = campaign.pending()
-    if attempt is None:
-        return {"campaign": campaign}
-    saved = [blocks.saved(campaign.plan, row) for row in blocks.executions_of(attempt)]
-    reading = Reading(campaign.plan, attempt.facts, saved)
-    duel, pairs = reading.head_to_head, reading.pairs(Phase.PAIR, concurrent=reading.is_mostly_concurrent)
-    return {
-        "campaign": campaign,
-        "attempt": attempt,
-        "pending": status.pending_of(attempt),
-        "live_chart": charts.samples(campaign.plan, duel or pairs, "Best" if duel else "Baseline"),
-    }
+    """What is pending, with the pairs so far of the oldest that has begun."""
+    attempts = list(campaign.pending().defer("changes"))
+    progress = status.pending_of_each(attempts[:MAX_PENDING_SHOWN])
+    context: dict[str, object] = {"campaign": campaign, "more_pending": len(attempts[MAX_PENDING_SHOWN:])}
+    context["pending"] = [(attempt, progress[attempt.id]) for attempt in attempts[:MAX_PENDING_SHOWN]]
+    if attempt := next((one for one in attempts if one.runner), None):
+        saved = [blocks.saved(attempt.plan, row) for row in blocks.executions_of(attempt)]
+        reading = Reading(attempt.plan, attempt.facts, saved)
+        duel, pairs = reading.head_to_head, reading.pairs(Phase.PAIR, concurrent=reading.is_mostly_concurrent)
+        context["charted"] = attempt
+        context["live_chart"] = charts.samples(campaign.plan, duel or pairs, "Best" if duel else "Baseline")
+    return context

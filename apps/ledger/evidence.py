@@ -6,6 +6,7 @@ import hashlib
 import io
 import json
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
@@ -15,12 +16,14 @@ from typing import IO, Any
 
 from django.conf import settings
 from django.db import transaction
-from django.utils._os import safe_join
 
 from apps import outages
 from apps.errors import Conflict
 from apps.ledger.models import Evidence
-from apps.ledger.storage import atomic_write
+from apps.ledger.storage import atomic_write, flush
+
+IN_MEMORY = 2**18  # a smaller file is read whole
+_HASH = re.compile(r"[0-9a-f]{64}")
 
 
 @outages.named()
@@ -31,20 +34,56 @@ def store(content: bytes) -> str:
     return sha256
 
 
-@outages.named()
-def store_file(source: IO[bytes]) -> tuple[str, int]:
-    """Store a file's bytes, and give their hash and size. Follow a batch of these with one `register`."""
-    sha256 = hash_of(source)
-    if _renew(sha256):
-        return sha256, source.tell()
-    # Someone may be editing the source, so the hash is taken from a private copy.
-    with tempfile.SpooledTemporaryFile(2**22) as copy:
-        source.seek(0)
-        shutil.copyfileobj(source, copy)
-        size = copy.tell()
-        sha256 = hash_of(copy)
-        _save(sha256, copy)
-    return sha256, size
+class Batch:
+    """Stores many files, and waits for the disk once. Use it through `batch`."""
+
+    def __init__(self) -> None:
+        self.sizes: dict[str, int] = {}
+        self.drafts: dict[str, str] = {}  # by hash
+        self._folders: set[str] = set()
+        self._draft_name = f".draft-{os.urandom(8).hex()}"
+
+    def add(self, source: IO[bytes]) -> tuple[str, int]:
+        """Store a file's bytes, and give their hash and size."""
+        head = source.read(IN_MEMORY)
+        if len(head) < IN_MEMORY:
+            return self._add(hashlib.sha256(head).hexdigest(), len(head), io.BytesIO(head))
+        if _renew(sha256 := hash_of(source)):
+            return self._add(sha256, source.tell(), source)
+        # Someone may be editing the source, so the hash is taken from a private copy.
+        with tempfile.TemporaryFile() as copy:
+            source.seek(0)
+            shutil.copyfileobj(source, copy)
+            return self._add(hash_of(copy), copy.tell(), copy)
+
+    def _add(self, sha256: str, size: int, content: IO[bytes]) -> tuple[str, int]:
+        if sha256 not in self.sizes and not _renew(sha256):
+            if (folder := _path(sha256).rpartition("/")[0]) not in self._folders:
+                Path(folder).mkdir(parents=True, exist_ok=True)
+                self._folders.add(folder)
+            draft = self.drafts[sha256] = f"{folder}/{self._draft_name}-{len(self.drafts)}"
+            with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+                content.seek(0)
+                shutil.copyfileobj(content, file)
+        self.sizes[sha256] = size
+        return sha256, size
+
+
+@contextlib.contextmanager
+def batch() -> Iterator[Batch]:
+    """No file gets its name before all are on the disk, or a power cut could leave an empty one under a hash."""
+    files = Batch()
+    with outages.named():
+        try:
+            yield files
+            flush(files.drafts.values())
+            for sha256 in list(files.drafts):
+                os.replace(files.drafts[sha256], _path(sha256))  # noqa: PTH105 - Path objects would double the time
+                del files.drafts[sha256]
+        finally:
+            for draft in files.drafts.values():
+                Path(draft).unlink(missing_ok=True)
+        register(files.sizes)
 
 
 def register(sizes: Mapping[str, int]) -> None:
@@ -55,7 +94,7 @@ def register(sizes: Mapping[str, int]) -> None:
 def open_checked(sha256: str) -> IO[bytes]:
     """Open stored evidence, after checking it against its hash."""
     try:
-        file = _path(sha256).open("rb")
+        file = open(_path(sha256), "rb", buffering=0)  # noqa: PTH123, SIM115
     except FileNotFoundError as error:
         raise Conflict("evidence_damaged", f"Evidence {sha256} is missing. Restore it from a backup.") from error
     if hash_of(file) != sha256:
@@ -122,20 +161,23 @@ def hash_of(file: IO[bytes]) -> str:
 
 def _save(sha256: str, content: IO[bytes]) -> None:
     if not _renew(sha256):
-        _path(sha256).parent.mkdir(parents=True, exist_ok=True)
-        with atomic_write(_path(sha256), draft_prefix=".draft-") as file:
+        (path := Path(_path(sha256))).parent.mkdir(parents=True, exist_ok=True)
+        with atomic_write(path, draft_prefix=".draft-") as file:
             content.seek(0)
             shutil.copyfileobj(content, file)
 
 
 def _renew(sha256: str) -> bool:
     """Touch the file if it exists, and say whether it does. `discard` then spares it until it is cited."""
-    with contextlib.suppress(FileNotFoundError), _path(sha256).open("rb") as file:
+    with contextlib.suppress(FileNotFoundError), open(path := _path(sha256), "rb", buffering=0) as file:  # noqa: PTH123
         fcntl.flock(file, fcntl.LOCK_SH)
         os.utime(file.fileno())
-        return _path(sha256).exists()
+        return os.access(path, os.F_OK)
     return False
 
 
-def _path(sha256: str) -> Path:
-    return Path(safe_join(settings.EVIDENCE_ROOT, f"{sha256[:2]}/{sha256}"))
+def _path(sha256: str) -> str:
+    """A string, since a snapshot handles tens of thousands."""
+    if not _HASH.fullmatch(sha256):
+        raise FileNotFoundError(f"{sha256!r} is no SHA-256 hash")
+    return f"{settings.EVIDENCE_ROOT}/{sha256[:2]}/{sha256}"

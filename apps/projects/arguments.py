@@ -80,3 +80,4 @@ class Upload(FileSet):
     remove: Annotated[list[PathText], Field(max_length=MAX_FILES)] = []
     keep: Annotated[list[PathText], Field(max_length=MAX_FILES)] = []
     folders: Annotated[list[PathText], Field(max_length=MAX_FILES)] = []
+    links: Annotated[dict[PathText, PathText], Field(max_length=MAX_FILES)] = {}

@@ -15,10 +15,11 @@ from sciencediscovery.cli import output
 
 # Each word, with its function or its group in `commands/`, and its line in --help.
 COMMANDS = {
+    "optimize": ("measuring.optimize:optimize", "Speed up the repository that you are in, and prove it."),
     "up": ("server:up", "Run the server."),
     "doctor": ("server:doctor", "Check each part, and say how to mend it."),
     "campaign": ("measuring.campaign:group", "Optimise code under a frozen protocol."),
-    "run": ("measuring.run:run", "Compare two commands once."),
+    "run": ("measuring.run:run", "Compare two commands, or two Git refs, once."),
     "dashboard": ("measuring.records:dashboard", "Write a campaign's report as one HTML file."),
     "experiment": ("experiment:group", "Long work that the server runs once, and watches."),
     "wait": ("task:wait", "Sleep until work has ended."),

@@ -57,6 +57,19 @@ def say(text: str, style: str | None = None) -> None:
     console().print(printable(text), style=style, soft_wrap=True)
 
 
+def text(content: bytes) -> None:
+    """Print a file's contents: as they are into a pipe, and safely on a terminal."""
+    if wants_json():
+        sys.stdout.buffer.write(content)
+    else:
+        say(content.decode(errors="replace"))
+
+
+def note(line: str) -> None:
+    """For the person, whatever stdout is given to."""
+    print(printable(line), file=sys.stderr)
+
+
 def fields(values: Mapping[str, Any]) -> None:
     """Not a table, which would break a long link or token across lines."""
     width = max(map(len, values), default=0)

@@ -16,7 +16,7 @@ from apps.schemas import Document
 from sciencediscovery.upkeep import copies, lock
 from sciencediscovery.upkeep.copies import Kept, Kind, Leftover
 
-RECORDS = ("*.json", "*/*.json", "rounds/*/*.json", "checks/*/*.json")  # of a campaign's folder
+RECORDS = ("*.json", "*/*.json", "rounds/*/*.json", "checks/*/*.json", "profiles/*/*.json")  # of a campaign's folder
 
 
 class Removed(Document):

@@ -24,7 +24,7 @@ from apps.runners.running import executions
 from apps.schemas import Document
 from sciencediscovery.upkeep.archive import Manifest
 
-ATTEMPTS = ("rounds/*", "checks/*", "final*", "run")  # in a campaign's folder
+ATTEMPTS = ("rounds/*", "checks/*", "profiles/*", "final*", "run")  # in a campaign's folder
 
 
 class Report(Document):

@@ -57,7 +57,7 @@ def size(*lists):
 def test_the_tool_list_is_small_and_comes_by_group(console):
     secret = tokens.issue(console.user, experiment_mcp=True)[1]
     whole = listed(secret, "/mcp")
-    assert size(whole, listed(secret, "/mcp/sii")) < 40_000
+    assert size(whole, listed(secret, "/mcp/sii")) < 50_000
     names = ("benchmarks", "campaigns", "dispatch", "runners", "sessions", "tasks")
     groups = {name: listed(secret, f"/mcp?tools={name}") for name in names}
     assert sorted(name for group in groups.values() for name in group) == sorted(whole)

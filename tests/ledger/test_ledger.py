@@ -24,7 +24,8 @@ def test_a_request_gives_one_receipt_and_a_failure_uses_up_nothing(db):
 
 def test_evidence_is_stored_once_and_checked_when_read(home):
     sha256 = evidence.store(b"bytes")
-    assert evidence.store_file(io.BytesIO(b"bytes")) == (sha256, 5)
+    with evidence.batch() as batch:
+        assert batch.add(io.BytesIO(b"bytes")) == (sha256, 5)
     (stored,) = (home / "evidence").glob("*/*")
     assert (evidence.read(sha256), Evidence.objects.get().size) == (b"bytes", 5)
     stored.write_bytes(b"other")

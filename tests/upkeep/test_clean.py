@@ -120,7 +120,12 @@ def test_damaged_evidence_stops_it_since_what_that_cites_is_unknown(home, harm):
     assert evidence.read(inner) == b"a file"
 
 
-@pytest.mark.parametrize("store", [evidence.store, lambda content: evidence.store_file(io.BytesIO(content))])
+def store_in_a_batch(content):
+    with evidence.batch() as batch:
+        batch.add(io.BytesIO(content))
+
+
+@pytest.mark.parametrize("store", [evidence.store, store_in_a_batch])
 def test_old_bytes_that_are_stored_again_after_the_search_are_spared(home, store):
     path, cutoff = path_of(evidence.store(b"old")), timezone.now() - timedelta(days=1)
     os.utime(path, (0, 0))
@@ -132,7 +137,9 @@ def test_old_bytes_that_are_stored_again_after_the_search_are_spared(home, store
 
 def test_bytes_that_are_stored_during_their_removal_are_written_anew(home, monkeypatch):
     path, waiting, flock = path_of(evidence.store(b"old")), threading.Event(), fcntl.flock
-    writer = threading.Thread(target=evidence.store_file, args=[io.BytesIO(b"old")])
+    writer = threading.Thread(target=store_in_a_batch, args=[b"old"])
+
+    monkeypatch.setattr(evidence, "register", lambda sizes: None)  # another thread has no part in this transaction
 
     def with_a_writer_behind(file, mode):
         if mode == fcntl.LOCK_SH:

@@ -1,18 +1,26 @@
 from apps.api.calls import Call, Page
+from apps.api.files import File
 from apps.api.handlers.markers import markers_for
 from apps.api.handlers.verdicts import for_caller, shorten, task_of, wait_for_verdict
 from apps.api.operations import campaigns as ops
 from apps.campaigns import access, status
-from apps.campaigns.attempts import autopilot, compare, consult, resume, submit
+from apps.campaigns.attempts import autopilot, compare, consult, optimize, resume, submit
 from apps.campaigns.models import Campaign
-from apps.campaigns.schemas import Delivered, Run, Status
+from apps.campaigns.reports import pull_request
+from apps.campaigns.schemas import Branch, Delivered, Run, Shipment, Status
 from apps.campaigns.setup import start
 from apps.campaigns.setup.starter import Scaffolded
+from apps.campaigns.storage import export, proposals
 from apps.schemas import Arguments
 
 
 class RunForAgent(Run):
     receipt_marker: str | None
+
+
+def optimize_repo(call: Call[ops.OptimizeRepo]) -> Status:
+    check = optimize.start_and_check(call.caller, call.arguments, task_of(call))
+    return wait_for_verdict(call, check.campaign, check, with_settings=True)
 
 
 def scaffold_campaign(call: Call[ops.ScaffoldCampaign]) -> Scaffolded:
@@ -24,7 +32,7 @@ def start_campaign(call: Call[ops.StartCampaign]) -> Status:
 
 
 def check_campaign(call: Call[ops.CheckCampaign], campaign: Campaign) -> Status:
-    return wait_for_verdict(call, campaign, submit.submit_check(call.caller, campaign, task_of(call)))
+    return wait_for_verdict(call, campaign, submit.submit_check(call.caller, campaign, call.arguments, task_of(call)))
 
 
 def submit_round(call: Call[ops.SubmitRound], campaign: Campaign) -> Status:
@@ -33,6 +41,24 @@ def submit_round(call: Call[ops.SubmitRound], campaign: Campaign) -> Status:
 
 def submit_final(call: Call[ops.SubmitFinal], campaign: Campaign) -> Status:
     return wait_for_verdict(call, campaign, submit.submit_final(call.caller, campaign, call.arguments, task_of(call)))
+
+
+def profile_campaign(call: Call[ops.ProfileCampaign], campaign: Campaign) -> Status:
+    return wait_for_verdict(call, campaign, submit.submit_profile(call.caller, campaign, call.arguments, task_of(call)))
+
+
+def create_branch(call: Call[ops.CreateBranch], campaign: Campaign) -> Branch:
+    return proposals.branch(call.caller, campaign, call.arguments)
+
+
+def get_proposal(call: Call[ops.GetProposal], campaign: Campaign) -> Shipment:
+    return proposals.ship(call.caller, campaign, call.arguments.round, with_commits=call.arguments.commits)
+
+
+def get_markdown(call: Call[ops.GetMarkdown], campaign: Campaign) -> File:
+    attempt = export.chosen(campaign, call.arguments.round)
+    text = pull_request.markdown(campaign, attempt, proved=export.is_proved(campaign, attempt))
+    return File.of(f"{campaign.id}.md", text.encode())
 
 
 def resume_campaign(call: Call[ops.ResumeCampaign], campaign: Campaign) -> Status:

@@ -12,7 +12,9 @@ from apps.campaigns.schemas import Status
 from apps.schemas import Arguments
 
 WORKLOADS_SHOWN = 8
-SETTINGS = {"session_id", "repo", "include", "cache_dirs", "runner", "round_mode"}  # frozen at the start
+# Frozen at the start, so an agent is told them once.
+SETTINGS = {"session_id", "repo", "include", "exclude", "fixed", "cache_dirs", "commit", "dirty", "round_mode"}
+SETTINGS |= {"runner", "runners"}
 
 
 class StatusForAgent(Status):
@@ -31,21 +33,27 @@ def for_caller(call: Call[Arguments], report: Status) -> Status:
     return StatusForAgent(**dict(report)) if call.tool else report
 
 
-def wait_for_verdict(call: Call[Arguments], campaign: Campaign, attempt: Attempt | None) -> Status:
-    """Of the attempt that was just submitted, or else of whichever is pending."""
+def wait_for_verdict(
+    call: Call[Arguments],
+    campaign: Campaign,
+    attempt: Attempt | None,
+    *,
+    is_new: bool = True,
+    with_settings: bool = False,
+) -> Status:
+    """Of an attempt, or else of all that are pending."""
     task = task_of(call)
-    pilot = campaign.pilot() if task else None
-    piloting = task and pilot and task.id == pilot.task_id
-    if not (piloting and attempt):  # the autopilot's attempt is measured only after its turn has ended
+    piloting = task and any(pilot.task_id == task.id for pilot in campaign.open_pilots())
+    if not (piloting and is_new):  # the autopilot's attempt is measured only after its turn has ended
         status.wait_briefly(campaign, call.wait_seconds, attempt)
     report = status.report(campaign, attempt, to=call.caller)
     if not call.tool:
         return report
-    reply = StatusForAgent(**dict(report), with_settings=not (attempt or report.pending))
+    reply = StatusForAgent(**dict(report), with_settings=with_settings or not (attempt or report.pending))
     shorten(reply.assessment)
-    shown = reply.pending.attempt_id if reply.pending else reply.attempt_id
+    shown = reply.attempt_id
     if awaited := task.awaited.filter(target_id=shown).first() if task else None:
-        if not reply.pending:
+        if reply.has_outcome():
             from apps.api.handlers.markers import markers_for  # the CLI starts sooner without it
 
             reply.receipt_marker = markers_for(call)(awaited)

@@ -55,7 +55,7 @@ class Tool:
         result = perform(call, sent)
         if not isinstance(result, Page):
             return dict(result.plain())
-        count, end = result.count(), sent["offset"] + PAGE
+        count, end = result.count(), sent["offset"] + self.operation.options.get("rows", PAGE)
         rows = [row.plain() for row in result.documents(result.rows[sent["offset"] : end])]
         return {"count": count, "next_offset": end if end < count else None, self.operation.collection: rows}
 
@@ -76,6 +76,10 @@ class Tool:
         schema = _compact(whole, whole.pop("$defs", {}))
         schema.pop("description", None)
         schema["properties"].pop("only_files", None)  # the CLI's way to push what it has just uploaded
+        if listed := self.operation.options.get("listed"):
+            schema["properties"] = {
+                name: one for name, one in schema["properties"].items() if name in (*listed, *EXPLAINED_ONCE)
+            }
         if self.operation.options.get("unparsed"):
             schema.pop("required", None)
         explained = {*EXPLAINED_ONCE, *self.operation.options.get("undescribed", Arguments).model_fields}

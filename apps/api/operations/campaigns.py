@@ -8,6 +8,20 @@ ONE = "campaigns/<campaign>"
 
 
 @operation(
+    "POST campaigns/optimize",
+    verdict=True,
+    tool="campaigns/optimize",
+    listed=("test", "bench", "build", "repo", "fixed", "rounds"),
+    command="optimize",
+)
+class OptimizeRepo(arguments.OptimizeArguments):
+    """Start a campaign from a repository's own tests and benchmark, which are frozen, and check it.
+
+    MCP: Begin here. It also takes campaign_start's other settings.
+    """
+
+
+@operation(
     "POST campaigns/scaffold", status=201, tool="campaigns/campaign_scaffold", command="campaign scaffold DIRECTORY"
 )
 class ScaffoldCampaign(arguments.ScaffoldArguments):
@@ -27,16 +41,23 @@ class StartCampaign(arguments.StartWithConfig):
 
 
 @operation(f"POST {ONE}/check", verdict=True, page=True, tool="campaigns/campaign_check", command="campaign check")
-class CheckCampaign(Arguments):
+class CheckCampaign(arguments.CheckArguments):
     """Try the protocol without using a round: its noise, the time it needs, and whether it runs the candidate."""
 
 
 @operation(f"POST {ONE}/rounds", verdict=True, page=True, tool="campaigns/campaign_round", command="campaign round")
 class SubmitRound(arguments.RoundArguments):
-    """Measure a candidate against the baseline.
+    """Measure a candidate against the baseline. Several may be pending at once.
 
     MCP: If next_action is `wait`, call campaign_status for the verdict.
     """
+
+
+@operation(
+    f"POST {ONE}/profiles", verdict=True, page=True, tool="campaigns/campaign_profile", command="campaign profile"
+)
+class ProfileCampaign(arguments.ProfileArguments):
+    """Find the workload's hottest functions and lines with a profiler. It uses no round."""
 
 
 @operation(
@@ -51,6 +72,23 @@ class SubmitFinal(arguments.FinalArguments):
     """Measure the best candidate afresh, once, and end the campaign. Only this verdict is a claim."""
 
 
+@operation(f"POST {ONE}/branch", status=201, idempotent=True, tool="campaigns/campaign_branch")
+class CreateBranch(arguments.BranchArguments):
+    """Commit the proved code to a new branch of the repo, and get the text for a pull request."""
+
+
+@operation(f"GET {ONE}/proposal")
+class GetProposal(arguments.ExportArguments):
+    """The text for a pull request, and whether the work tree is what was proved."""
+
+    commits: bool = False
+
+
+@operation(f"GET {ONE}/markdown", media_type="text/markdown", page=True)
+class GetMarkdown(arguments.ExportArguments):
+    """The text for a pull request, as a file. It takes a single comparison's id too."""
+
+
 @operation(f"POST {ONE}/resume", page=True, tool="campaigns/campaign_resume", command="campaign resume")
 class ResumeCampaign(arguments.ResumeArguments):
     """Unblock a campaign after an inconclusive attempt, once its cause is mended."""
@@ -58,7 +96,7 @@ class ResumeCampaign(arguments.ResumeArguments):
 
 @operation(f"POST {ONE}/recover", page=True, tool="campaigns/campaign_recover", command="campaign recover")
 class RecoverCampaign(Arguments):
-    """Settle an interrupted attempt from the records that exist. Launches nothing."""
+    """Settle interrupted attempts from the records that exist. Launches nothing."""
 
 
 @operation(f"POST {ONE}/knowledge", idempotent=True, tool="campaigns/campaign_knowledge", command="campaign knowledge")
@@ -75,12 +113,12 @@ class DeliverKnowledge(arguments.KnowledgeArguments):
     command="campaign auto",
 )
 class EngageAutopilot(arguments.AutoArguments):
-    """Give a campaign to one of the server's own agents, which takes it to the final in a new Task."""
+    """Give a campaign to one or more of the server's own agents, which take it to the final in new Tasks."""
 
 
 @operation("POST runs", verdict=True, tool="campaigns/compare_commands", undescribed=arguments.Measuring, command="run")
 class CompareCommands(arguments.RunArguments):
-    """Measure two commands against each other once, with no set-up.
+    """Measure two commands, or two Git refs, against each other once, with no set-up.
 
     MCP: The metric and its sampling are set as in campaign_start. While `verdict` is null, call comparison_status.
     """

@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from apps.api.declare import operation
+from apps.campaigns.arguments import PatchArguments
 from apps.schemas import Arguments, Line
 
 ONE = "campaigns/<campaign>"
@@ -14,8 +15,10 @@ ONE = "campaigns/<campaign>"
 class GetCampaign(Arguments):
     """Where a campaign stands, with its newest assessment, and what to do next.
 
-    MCP: While an attempt is pending, this waits for it.
+    MCP: While attempts are pending, this waits for them.
     """
+
+    attempt_id: Line | None = Field(None, description="Show this attempt, and wait for it alone.")
 
 
 @operation("GET campaigns", role="user", tool="campaigns/campaign_list", command="campaign list")
@@ -26,14 +29,14 @@ class ListCampaigns(Arguments):
     state: Literal["active", "blocked", "completed"] | None = None
 
 
-@operation(f"GET {ONE}/history", tool="campaigns/campaign_history", command="campaign history")
+@operation(f"GET {ONE}/history", tool="campaigns/campaign_history", rows=50, command="campaign history")
 class ListHistory(Arguments):
-    """Each round's hypothesis, verdict and gain, and the final's, oldest first."""
+    """Each round's hypothesis, parent, verdict and gain, and the final's, oldest first."""
 
 
 @operation(f"GET {ONE}/attempts")
 class ListAttempts(Arguments):
-    """Its checks, rounds and final."""
+    """Its checks, profiles, rounds and final."""
 
 
 @operation(f"GET {ONE}/attempts/<attempt>/steps")
@@ -42,19 +45,19 @@ class ListSteps(Arguments):
 
 
 @operation(f"GET {ONE}/export")
-class ExportCampaign(Arguments):
+class ExportCampaign(PatchArguments):
     """The best candidate as a patch against the baseline, and whether the final has passed it."""
 
 
 @operation(tool="campaigns/campaign_export", subject="campaign", read_only=True)
-class ExportInPages(Arguments):
+class ExportInPages(PatchArguments):
     """The best candidate as a patch against the baseline, for `git apply`. A long one comes in pages."""
 
     offset: int = Field(0, ge=0, le=10**9)
 
 
 @operation(f"GET {ONE}/patch", page=True)
-class GetPatch(Arguments):
+class GetPatch(PatchArguments):
     """The best candidate as a file, for `git apply`."""
 
 

@@ -7,7 +7,7 @@ import traceback
 from django.db import transaction
 
 from apps.campaigns import status
-from apps.campaigns.attempts import blocks, piloting
+from apps.campaigns.attempts import blocks, budget, piloting, scheduler
 from apps.campaigns.attempts.settle import settle
 from apps.campaigns.models import Attempt
 from apps.campaigns.rules import assess, judge
@@ -28,6 +28,7 @@ INTERRUPTED = (
     "so nothing is left to clean up."
 )
 
+Stage = Attempt.Stage
 logger = logging.getLogger(__name__)
 
 holding, wake, scan = reconciler.holding, reconciler.wake, reconciler.scan
@@ -54,7 +55,16 @@ def step(attempt_id: str, lease: leases.Lease, *, launch: bool = True, give_up: 
 
 
 def _step(attempt: Attempt, lease: leases.Lease, launch: bool, give_up: bool) -> None:
-    if transport.is_gone(attempt.campaign.plan.runner):
+    if attempt.stage == Stage.QUEUED and not give_up:
+        attempt = scheduler.reschedule(attempt, lease, Stage.QUEUED)  # a machine may have come back
+    if attempt.stage == Stage.QUEUED:
+        if give_up:
+            settle(attempt, lease, _inconclusive(attempt, [], "interrupted", INTERRUPTED))
+        return
+    if refusal := budget.time_used(attempt.plan, attempt.facts.time_limit):
+        settle(attempt, lease, _inconclusive(attempt, [], refusal.code, f"It was still queued. {refusal.message}"))
+        return
+    if transport.is_gone(attempt.plan.runner):
         settle(attempt, lease, _inconclusive(attempt, _saved(attempt), "runner_deleted", status.RUNNER_DELETED))
         return
     current = blocks.executions_of(attempt).defer("block").last()
@@ -67,7 +77,14 @@ def _step(attempt: Attempt, lease: leases.Lease, launch: bool, give_up: bool) ->
         if current.state in Execution.LIVE and not (current.state == Execution.State.NEW and give_up):
             return
     saved = _saved(attempt)
-    move = judge.next_move(attempt.campaign.plan, attempt.facts, saved)
+    move = judge.next_move(attempt.plan, attempt.facts, saved)
+    if isinstance(move, Judgement) and move.selection and move.selection.promoted and attempt.stage != Stage.PROMOTING:
+        # It has passed, and has not been told yet what the best is.
+        if attempt.stage == Stage.MEASURING:
+            attempt = scheduler.reschedule(attempt, lease, Stage.PASSED)
+        if attempt.stage != Stage.PROMOTING:
+            return
+        move = judge.next_move(attempt.plan, attempt.facts, saved)
     if isinstance(move, Judgement):
         settle(attempt, lease, _confirmed(attempt, saved, move))
     elif launch:
@@ -78,22 +95,22 @@ def _step(attempt: Attempt, lease: leases.Lease, launch: bool, give_up: bool) ->
 
 def _saved(attempt: Attempt) -> list[SavedBlock]:
     ended = blocks.executions_of(attempt).exclude(state__in=Execution.LIVE)
-    return [blocks.saved(attempt.campaign.plan, row) for row in ended]
+    return [blocks.saved(attempt.plan, row) for row in ended]
 
 
 def _launch(attempt: Attempt, lease: leases.Lease, saved: list[SavedBlock], orders: list[Order]) -> None:
     campaign = attempt.campaign
-    block = blocks.compose(attempt, orders, Reading(campaign.plan, attempt.facts, saved))
+    block = blocks.compose(attempt, orders, Reading(attempt.plan, attempt.facts, saved))
     with transaction.atomic():
         lease.update()
         execution = executions.create(
             f"{attempt.id}-{len(saved) + 1:03}",
             block,
-            runner=campaign.plan.runner,
+            runner=attempt.plan.runner,
             owner=attempt.id,
             stream=campaign.stream,
             subject=campaign.id,
-            revision=Revision.objects.filter(pk=campaign.plan.revision_id).first(),
+            revision=Revision.objects.filter(pk=attempt.plan.revision_id).first(),
         )
     executions.start(execution)
 
@@ -103,13 +120,13 @@ def _confirmed(attempt: Attempt, saved: list[SavedBlock], judgement: Judgement) 
     campaign = attempt.campaign
     if cause := drift.check(campaign, thorough=True):
         return _inconclusive(attempt, saved, "drift", cause)
-    if changed_input := environment.changed_input(campaign.plan):
+    if changed_input := environment.changed_input(attempt.plan):
         spoilt = _inconclusive(attempt, saved, "input_changed", changed_input)
         spoilt.pairs, spoilt.other_pairs = attempt.facts.kept_pairs, []  # this try's may have been of other data
         return spoilt
-    if changed := transport.connect(campaign.plan.runner).verify(attempt.id):
+    if changed := transport.connect(attempt.plan.runner).verify(attempt.id):
         located = [blocks.locate(path) for path in changed]
-        again = judge.next_move(campaign.plan, attempt.facts, saved, located)
+        again = judge.next_move(attempt.plan, attempt.facts, saved, located)
         assert isinstance(again, Judgement)
         again.changed_at_end = located
         return again
@@ -117,7 +134,7 @@ def _confirmed(attempt: Attempt, saved: list[SavedBlock], judgement: Judgement) 
 
 
 def _inconclusive(attempt: Attempt, saved: list[SavedBlock], reason: str, message: str) -> Judgement:
-    reading = Reading(attempt.campaign.plan, attempt.facts, saved)
+    reading = Reading(attempt.plan, attempt.facts, saved)
     return judge.conclude(reading, assess.of_fault(reading, Fault(Blame.MACHINERY, reason, message)))
 
 
@@ -134,7 +151,7 @@ def _after_error(attempt: Attempt, lease: leases.Lease, error: Exception) -> Non
             unknown = True
     try:
         saved = _saved(attempt)
-        Reading(attempt.campaign.plan, attempt.facts, saved)
+        Reading(attempt.plan, attempt.facts, saved)
     except Exception:
         saved = []  # the records may be the very thing that is wrong
     text = f"{type(error).__name__}: {error}"[:1000]

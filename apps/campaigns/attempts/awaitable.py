@@ -1,11 +1,13 @@
 """Attempts as things that a Task can await."""
 
 from apps.agents.lifecycle import scheduler, state
-from apps.agents.models import Task
+from apps.agents.models import Awaited, Task
 from apps.agents.waking import awaiting
-from apps.campaigns import status
+from apps.campaigns import history, status
 from apps.campaigns.models import Attempt, Campaign
 from apps.campaigns.rules.records import Judgement, Verdict
+
+OTHERS_SHOWN = 5
 
 
 def register(task: Task, attempt: Attempt, *, checked_on: bool) -> None:
@@ -21,8 +23,8 @@ def register(task: Task, attempt: Attempt, *, checked_on: bool) -> None:
 
 def post(attempt: Attempt, campaign: Campaign, judgement: Judgement) -> None:
     """Report an attempt's verdict to the Tasks that await it. Call it in the transaction that stores the verdict."""
-    assessment, (action, advice) = judgement.assessment, status.next_step(campaign)
-    facts = {
+    assessment, (action, advice) = judgement.assessment, status.next_step(campaign, waits=False)
+    facts: dict[str, object] = {
         "title": f"{campaign.name}: {attempt}",
         "campaign_id": campaign.id,
         "verdict": assessment.verdict,
@@ -36,4 +38,22 @@ def post(attempt: Attempt, campaign: Campaign, judgement: Judgement) -> None:
         "next_action": action,
         "next": advice,
     }
+    more = {
+        "diagnostics": assessment.diagnostics,
+        "selection": judgement.selection.message
+        if judgement.selection and assessment.verdict is Verdict.PASS
+        else None,
+        "profile": judgement.profile and judgement.profile.plain(),
+        "others_rounds": _others_rounds(campaign, attempt),
+    }
+    facts |= {name: value for name, value in more.items() if value}
     scheduler.record_result(attempt.id, assessment.verdict, failed=assessment.verdict is not Verdict.PASS, facts=facts)
+
+
+def _others_rounds(campaign: Campaign, attempt: Attempt) -> list[dict[str, object]]:
+    """The newest rounds of the other agents on the same campaign."""
+    others = Awaited.objects.filter(
+        task__in=campaign.pilots.exclude(task__awaited__target_id=attempt.id).values("task")
+    )
+    rounds = campaign.rounds().exclude(verdict="").filter(pk__in=others.values("target_id")).order_by("-settled_at")
+    return [history.entry(campaign, one).plain() for one in rounds.defer("changes", "facts_json")[:OTHERS_SHOWN]]

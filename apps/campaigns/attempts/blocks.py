@@ -8,8 +8,9 @@ from django.db.models import QuerySet
 
 from apps.agents.lifecycle import scope
 from apps.agents.models import Task
+from apps.campaigns.attempts import step_files
 from apps.campaigns.models import Attempt
-from apps.campaigns.rules import commands, orders
+from apps.campaigns.rules import commands, declared, orders
 from apps.campaigns.rules.measuring import pairing
 from apps.campaigns.rules.plan import Plan
 from apps.campaigns.rules.reading import Reading
@@ -25,20 +26,24 @@ from apps.runners.running import logs
 
 # Names of one length: the size of the environment shifts the stack, which alone can change a timing.
 TREES = {Side.BASELINE: "side-0", Side.CANDIDATE: "side-1", Side.BEST: "side-2", Side.BROKEN: "side-3"}
-PROTOCOL, SITE, HOLDOUT, ANSWERS = "protocol", "site", "holdout", "answers"
-TAIL_CHARACTERS = 700
+PROTOCOL, SITE, HOLDOUT, ANSWERS, HISTORY, TOOLS = "protocol", "site", "holdout", "answers", "history", "tools"
+HOME = ".sciencediscovery-home"  # in a side's copy, where its build's downloads must outlive the build
+TAIL_CHARACTERS, TAIL_OF_A_BUILD = 700, 2000
 
 
 def compose(attempt: Attempt, wanted: list[Order], reading: Reading) -> wire.Block:
-    plan = attempt.campaign.plan
+    plan = attempt.plan
     machine = transport.machine(plan.runner)
     sides = {Side.BASELINE, *(order.side for order in wanted)}
     trees = {TREES[side]: _tree(attempt, side) for side in sorted(sides)}
     trees[PROTOCOL] = wire.Tree(manifest=plan.protocol_sha256, changes={}, keep=[])
-    # First on the PYTHONPATH, so that Python finds these two and not a candidate's.
-    empty = snapshot.Entry(evidence.store(b""), 0o444, 0)
-    site = snapshot.store({"sitecustomize.py": empty, "usercustomize.py": empty})
-    trees[SITE] = wire.Tree(manifest=site, changes={}, keep=[])
+    trees[SITE] = wire.Tree(manifest=snapshot.store(step_files.site()), changes={}, keep=[])
+    if plan.history_sha256:
+        # Without this lock, `git describe --dirty` would rewrite the index.
+        locked = {"index.lock": list(snapshot.Entry.store(b""))}
+        trees[HISTORY] = wire.Tree(manifest=plan.history_sha256, changes={**locked}, keep=[])
+    if attempt.kind == Kind.PROFILE:
+        trees[TOOLS] = wire.Tree(manifest=snapshot.store(step_files.profilers(plan.runner)), changes={}, keep=[])
     if plan.holdout:
         cases = plan.holdout.sha256 if attempt.kind == Kind.FINAL else snapshot.store({})
         trees[HOLDOUT] = wire.Tree(manifest=cases, changes={}, keep=[])
@@ -148,22 +153,35 @@ def _lacks_outputs(plan: Plan, step: SavedStep) -> bool:
 
 
 def _log_tail(step: dict[str, Any]) -> str:
-    tails = [logs.stored(step[stream]).strip()[-TAIL_CHARACTERS:] for stream in ("stdout", "stderr")]
+    size = TAIL_OF_A_BUILD if step["phase"] == Phase.BUILD else TAIL_CHARACTERS  # a compiler's first error comes early
+    tails = [logs.stored(step[stream]).strip()[-size:] for stream in ("stdout", "stderr")]
     return "\n".join(filter(None, tails))
 
 
 def _tree(attempt: Attempt, side: Side) -> wire.Tree:
-    plan, rival = attempt.campaign.plan, attempt.facts.rival
+    plan, rival = attempt.plan, attempt.facts.rival
     changes = {}
     if side is Side.BEST and rival:
         changes = Attempt.objects.get(pk=rival.attempt_id).changes
     elif side is (Side.BROKEN if attempt.kind == Kind.CHECK else Side.CANDIDATE):
         changes = attempt.changes
-    return wire.Tree(manifest=plan.baseline_sha256, changes=changes, keep=plan.cache_dirs)
+    if plan.history_sha256:
+        changes = changes | {".git": snapshot.Entry.store(f"gitdir: ../{HISTORY}\n".encode())}
+    tree = wire.Tree(manifest=plan.baseline_sha256, changes=changes, keep=plan.cache_dirs, folders=plan.empty_folders)
+    if _keeps_its_build(attempt):
+        baseline, whole = snapshot.load(plan.baseline_sha256) if plan.fixed_paths else {}, set(plan.fixed_paths)
+        tree["fixed"] = snapshot.store({path: baseline[path] for path in baseline if declared.covers(whole, path)})
+        tree["folders"] = [*plan.empty_folders, HOME]
+    return tree
+
+
+def _keeps_its_build(attempt: Attempt) -> bool:
+    """Whether the build may rewrite sources, and later steps may disturb its output, which is then put back."""
+    return bool(attempt.plan.build_command) and attempt.facts.rules_version > 1
 
 
 def _step(attempt: Attempt, order: Order, data_dir: str) -> wire.Step:
-    plan, tree = attempt.campaign.plan, TREES[order.side]
+    plan, tree = attempt.plan, TREES[order.side]
 
     def path(name: str) -> str:
         return wire.tree_path(data_dir, attempt.id, name)
@@ -176,8 +194,12 @@ def _step(attempt: Attempt, order: Order, data_dir: str) -> wire.Step:
     }.get(order.phase) or measure
 
     def importing(name: str) -> dict[str, str]:
-        search = [path(SITE), path(name), f"{path(name)}/src", plan.env.get("PYTHONPATH", "")]
-        return {} if plan.in_place else {"PYTHONPATH": ":".join(filter(None, search))}
+        """See in_step/sitecustomize.py. A protocol's scripts have the copy's top before the standard library too."""
+        search = ":".join(
+            filter(None, [path(SITE), path(name) if plan.has_protocol else "", plan.env.get("PYTHONPATH")])
+        )
+        variables = {"PYTHONPATH": search, "SCIENCEDISCOVERY_REPO": plan.repo, "SCIENCEDISCOVERY_COPY": path(name)}
+        return {} if plan.in_place else variables
 
     scratch = f"{order.phase}-{order.number}-{tree}"
     values = {
@@ -194,6 +216,7 @@ def _step(attempt: Attempt, order: Order, data_dir: str) -> wire.Step:
         **{f"input:{name}": given.path for name, given in plan.inputs.items()},
     }
     reads = [name for name in (SITE, PROTOCOL, TREES[Side.BASELINE]) if name != tree]
+    reads += [HISTORY] if plan.history_sha256 else []
     builds = order.phase in (Phase.BUILD, Phase.COMPILE)
     step = wire.Step(
         name=order.name,
@@ -208,6 +231,17 @@ def _step(attempt: Attempt, order: Order, data_dir: str) -> wire.Step:
         expect=orders.expectation(plan, attempt.facts, order.phase),
         offline=not (builds or plan.network) and attempt.facts.rules_version > 1,
     )
+    if _keeps_its_build(attempt):
+        step["restores"] = not builds
+        step["env"]["HOME"] = plan.env.get("HOME", f"{path(tree)}/{HOME}")
+    if order.phase is Phase.PROFILE:
+        profiler = [plan.python, "-I", f"{path(TOOLS)}/profiler.py", values["result"], attempt.facts.profiler]
+        own_result = {
+            "result": f"{values['result']}.workload",
+            "outputs": wire.scratch_path(data_dir, attempt.id, scratch),
+        }
+        step["argv"] = [*profiler, f"{path(TOOLS)}/py-spy", "--", *commands.fill(command, values | own_result)]
+        step["reads"] = [*step["reads"], TOOLS]
     if order.phase.measures and plan.metric.format == "pytest-benchmark":
         step["raw_timings"] = True
     if order.phase.measures and plan.score_command:
@@ -234,7 +268,7 @@ def _step(attempt: Attempt, order: Order, data_dir: str) -> wire.Step:
 
 def _variables(attempt: Attempt, order: Order) -> dict[str, str]:
     """The environment variables that we add to a step, except those that the plan sets."""
-    plan, variables = attempt.campaign.plan, {}
+    plan, variables = attempt.plan, {}
     if order.phase is Phase.WARMUP or not order.phase.measures:  # it would slow a timed step that prints much
         variables["PYTHONUNBUFFERED"] = "1"  # so that a step that is killed has not lost its last lines
     if order.phase.measures:
@@ -249,7 +283,7 @@ def _variables(attempt: Attempt, order: Order) -> dict[str, str]:
 
 def _sandbox(attempt: Attempt) -> wire.Sandbox:
     """The attempt's sandbox. An attempt that one of our agents submitted is limited to that agent's file scope."""
-    campaign, plan, user = attempt.campaign, attempt.campaign.plan, attempt.created_by
+    campaign, plan, user = attempt.campaign, attempt.plan, attempt.created_by
     folders = list(GrantedRoot.objects.filter(project=campaign.stream).values_list("path", flat=True))
     gaps, in_place = [campaign.directory], [plan.repo] if plan.in_place else []
     task = Task.objects.filter(awaited__target_id=attempt.id, profile__isnull=False).first()

@@ -1,9 +1,13 @@
 """What a campaign's rounds and time still allow."""
 
-from django.db.models import OuterRef, QuerySet, Subquery
+import itertools
+from collections.abc import Iterable
+
+from django.db.models import OuterRef, Q, Subquery
 from django.utils import timezone
 
 from apps.campaigns.models import Campaign
+from apps.campaigns.rules.plan import Plan
 from apps.campaigns.rules.records import Kind
 from apps.errors import Conflict
 from apps.runners.models import Execution, Step
@@ -12,26 +16,46 @@ MIN_EVALUATION_SECONDS = 1
 
 
 def elapsed_seconds(campaign: Campaign) -> float:
-    """The time that a campaign has used, not counting its attempts' waits for their machine."""
+    """The time that a campaign has used, not counting the time for which all its attempts waited for a machine."""
     elapsed = ((campaign.ended_at or timezone.now()) - campaign.created_at).total_seconds() - campaign.waited_seconds
     if campaign.ended_at is None:
-        elapsed -= waited_seconds(Execution.objects.filter(owner__in=campaign.attempts.filter(verdict="").values("id")))
+        elapsed -= uncounted_waits(campaign)
     # Only a final may come late. With a round still owed there can be none, so the campaign ends with its time.
     return min(elapsed, 60 * campaign.plan.max_minutes) if _rounds_owed(campaign) and not campaign.one_off else elapsed
 
 
-def waited_seconds(blocks: QuerySet[Execution]) -> float:
-    """The blocks' total wait for a busy or unreachable machine, from being stored to their first step."""
+def uncounted_waits(campaign: Campaign) -> float:
+    """The seconds since `waits_counted_at` in which a block waited for a busy or unreachable machine, and none ran."""
+    attempts = campaign.attempts.filter(Q(settled_at=None) | Q(settled_at__gt=campaign.waits_counted_at))
     first_step = Subquery(Step.objects.filter(execution=OuterRef("pk"), index=0).values("started_at"))
-    rows = blocks.annotate(began=first_step).values_list("created_at", "began", "ended_at", "ending")
-    total = 0.0
-    for stored, began, ended, ending in rows:
+    blocks = Execution.objects.filter(owner__in=attempts.values("id")).annotate(began=first_step)
+    stored_to_end, running, now = [], [], timezone.now()
+    for stored, began, ended, ending in blocks.values_list("created_at", "began", "ended_at", "ending"):
         if ending and not began:
-            total += ending["queued_seconds"]
+            waited = ending["queued_seconds"]
         else:
-            until_then = ((began or ended or timezone.now()) - stored).total_seconds()
-            total += max(0, until_then - (ending["setup_seconds"] if ending else 0))
+            waited = max(
+                0, ((began or ended or now) - stored).total_seconds() - (ending["setup_seconds"] if ending else 0)
+            )
+        start = stored.timestamp() + waited
+        end = max(start, (ended or now).timestamp())
+        stored_to_end.append((stored.timestamp(), end))
+        running.append((start, end))
+    return _covered(stored_to_end) - _covered(running)
+
+
+def _covered(spans: Iterable[tuple[float, float]]) -> float:
+    """The length of their union."""
+    total, reached = 0.0, 0.0
+    for start, end in sorted(spans):
+        total, reached = total + max(0, end - max(start, reached)), max(reached, end)
     return total
+
+
+def next_round(campaign: Campaign) -> int:
+    """The lowest number that no round has. An inconclusive round gives its number back."""
+    taken = set(campaign.rounds().values_list("number", flat=True))
+    return next(number for number in itertools.count(1) if number not in taken)
 
 
 def remaining_seconds(campaign: Campaign) -> float:
@@ -62,7 +86,14 @@ def obstacle(campaign: Campaign, kind: Kind) -> Conflict | None:
         return Conflict("final_begun", "The final has begun, so the search is over. Run the final again.")
     elif kind is Kind.ROUND and done >= plan.rounds:
         return Conflict("rounds_used", f"All {plan.rounds} rounds are used. Run the final.")
-    if time_limit(campaign, kind) < min(MIN_EVALUATION_SECONDS, plan.evaluation_timeout_seconds):
+    elif kind is Kind.ROUND and campaign.rounds().count() >= plan.rounds:
+        return Conflict("rounds_used", f"All {plan.rounds} rounds are used or pending. Wait for their verdicts.")
+    return time_used(plan, time_limit(campaign, kind))
+
+
+def time_used(plan: Plan, limit: float) -> Conflict | None:
+    """Why an attempt cannot begin with this time limit."""
+    if limit < min(MIN_EVALUATION_SECONDS, plan.evaluation_timeout_seconds):
         return Conflict("time_used", f"The {plan.max_minutes:g} minutes are used, but for the final's reserve.")
     return None
 

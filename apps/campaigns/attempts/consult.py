@@ -42,8 +42,7 @@ def _next_round(campaign: Campaign) -> int:
         raise Conflict(
             "knowledge_off", "This campaign was started with knowledge off, and that is part of its condition."
         )
-    pending = campaign.pending()
-    number = campaign.completed_rounds + 1 + bool(pending and pending.kind == Kind.ROUND)
+    number = budget.next_round(campaign)
     if campaign.drifted or number > campaign.plan.rounds or budget.obstacle(campaign, Kind.ROUND):
         raise Conflict("search_over", "This campaign can have no further round, so knowledge could not inform one.")
     return number

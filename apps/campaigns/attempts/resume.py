@@ -7,7 +7,7 @@ from apps.accounts.users import Caller
 from apps.campaigns import status
 from apps.campaigns.arguments import ResumeArguments
 from apps.campaigns.attempts import advance
-from apps.campaigns.models import Attempt, Campaign
+from apps.campaigns.models import Campaign
 from apps.campaigns.schemas import Status
 from apps.campaigns.storage import drift
 from apps.errors import Conflict
@@ -27,15 +27,16 @@ def resume(caller: Caller, campaign: Campaign, arguments: ResumeArguments) -> St
             raise Conflict(
                 "campaign_drifted", f"{campaign.blocked_reason} This cannot be resumed; start a new campaign."
             )
-        if transport.is_gone(campaign.plan.runner):
+        if all(map(transport.is_gone, campaign.plan.runners)):
             raise Conflict("runner_deleted", status.RUNNER_DELETED)
-        attempt = campaign.latest
-        if campaign.state != Campaign.State.BLOCKED or attempt is None or attempt.outcome is None:
+        # Rounds that run side by side may have met one cause together.
+        causes = campaign.unresumed()
+        if campaign.state != Campaign.State.BLOCKED or (attempt := causes.order_by("settled_at").last()) is None:
             raise Conflict("not_blocked", f"The campaign is {campaign.state}, so there is nothing to resume.")
-        if attempt.outcome["cleanup_unknown"] and not arguments.confirm_cleanup:
-            message = f"{campaign.blocked_reason} When you have, resume with --confirm-cleanup."
+        if (lost := campaign.lost_attempt()) and lost.outcome and not arguments.confirm_cleanup:
+            message = f"{lost}: {lost.outcome['assessment']['message']} When you have, resume with --confirm-cleanup."
             raise Conflict("cleanup_unconfirmed", message)
-        Attempt.objects.filter(pk=attempt.pk).update(resume_reason=arguments.reason)
+        causes.update(resume_reason=arguments.reason)
         campaign.state, campaign.blocked_reason, campaign.folder_due_at = Campaign.State.ACTIVE, "", timezone.now()
         campaign.save(update_fields=["state", "blocked_reason", "folder_due_at"])
         events.append(campaign.stream, campaign.id, "campaign.resumed", caller, attempt=attempt.id, **arguments.plain())
@@ -44,11 +45,11 @@ def resume(caller: Caller, campaign: Campaign, arguments: ResumeArguments) -> St
 
 
 def recover(caller: Caller, campaign: Campaign) -> None:
-    """Settle the pending attempt from its records. It launches nothing, and skips an attempt that a worker holds."""
+    """Settle the pending attempts from their records. It launches nothing, and skips those that a worker holds."""
     access.require(caller, campaign.session.project, Role.EDITOR)
-    if attempt := campaign.pending():
-        if not transport.is_gone(campaign.plan.runner):
-            transport.connect(campaign.plan.runner)  # without its records nothing can be settled
+    for attempt in campaign.pending():
+        if attempt.runner and not transport.is_gone(attempt.runner):
+            transport.connect(attempt.runner)  # without its records nothing can be settled
         with advance.holding(attempt.id) as lease:
             if lease:
                 advance.step(attempt.id, lease, launch=False, give_up=not supervisor.is_running())

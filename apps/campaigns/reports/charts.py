@@ -1,5 +1,6 @@
 """Plotly figures as plain data. A trace's `meta` names its colour, which static/charts.js takes from the theme."""
 
+import collections
 import html
 import itertools
 import math
@@ -8,11 +9,13 @@ from typing import Any, NamedTuple
 
 from apps.campaigns.reports.report_data import AttemptData, ReportData
 from apps.campaigns.rules.plan import Metric, Plan
+from apps.campaigns.rules.profiling import Samples
 from apps.campaigns.rules.records import Assessment, Kind, Pair, Verdict
 from apps.campaigns.storage.hand_run import Notebook
 
 Figure = dict[str, Any]
 MAX_CHARTED_METRICS = 20
+MAX_FLAME_DEPTH, MIN_FLAME_SHARE = 40, 0.005
 SYMBOLS = {"pass": "circle", "fail": "x"}
 
 
@@ -104,7 +107,7 @@ def metrics(assessment: Assessment | None) -> Figure | None:
 def tokens(data: ReportData) -> Figure | None:
     """A chart of the tokens used in each round. A round whose usage is unknown leaves a gap."""
     spent: dict[int, int | None] = {}
-    for attempt in data.rounds:
+    for attempt in sorted(data.rounds, key=lambda one: one.record.number):
         before = spent.get(attempt.record.number)  # by an earlier try of the same round
         spent[attempt.record.number] = before if attempt.tokens is None else (before or 0) + attempt.tokens
     if data.round_tokens is None:
@@ -118,6 +121,37 @@ def tokens(data: ReportData) -> Figure | None:
     ]
     layout = {"xaxis": _axis("Round", dtick=_whole_step(len(spent))), "yaxis": _axis("Tokens", rangemode="tozero")}
     return {"data": traces, "layout": layout}
+
+
+def flame_graph(samples: Samples) -> Figure:
+    """Each box is a function, as wide as its share of the samples, on top of the function that called it."""
+    counts = collections.Counter[tuple[int, ...]]()
+    for stack, count in samples.stacks:
+        counts.update(
+            dict.fromkeys((tuple(stack[:depth]) for depth in range(min(len(stack), MAX_FLAME_DEPTH) + 1)), count)
+        )
+    boxes = [path for path, count in counts.items() if count >= MIN_FLAME_SHARE * counts[()]]
+    ids = {path: str(index) for index, path in enumerate(boxes)}
+    places = [samples.functions[path[-1]] if path else ("All", samples.profiler) for path in boxes]
+    trace = {
+        "type": "icicle",
+        "meta": "warn",
+        "ids": list(ids.values()),
+        "parents": [ids[path[:-1]] if path else "" for path in boxes],
+        "labels": [html.escape(name, quote=False) for name, _ in places],
+        "values": [counts[path] for path in boxes],
+        "hovertext": [_text(file) for _, file in places],
+        "hovertemplate": "%{label}<br>%{hovertext}<br>%{percentRoot:.1%} of the samples<extra></extra>",
+        "branchvalues": "total",
+        "tiling": {"orientation": "v", "flip": "y"},
+        "textposition": "middle left",
+        "pathbar": {"visible": False},
+    }
+    return {
+        "data": [trace],
+        "layout": {"uniformtext": {"minsize": 10, "mode": "hide"}},
+        "rows": max(map(len, boxes)) + 1,
+    }
 
 
 def intervals(rows: list[tuple[str, Assessment]], metric: Metric) -> Figure | None:

@@ -1,7 +1,5 @@
 """The offline report: one HTML file that needs no network, and holds no commands, paths, environment or logs."""
 
-import re
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -11,20 +9,15 @@ from django.template.loader import render_to_string
 
 from apps.campaigns import status
 from apps.campaigns.models import Campaign
-from apps.campaigns.reports import charts
+from apps.campaigns.reports import charts, search_tree
 from apps.campaigns.reports.report_data import AttemptData, ReportData, from_folder, from_store
+from apps.campaigns.reports.scrubbing import scrubber
 from apps.campaigns.rules import commands
 from apps.campaigns.rules.plan import Plan
 from apps.campaigns.schemas import Summary
 from apps.campaigns.storage import drift
 from apps.campaigns.storage.hand_run import Notebook
 from apps.errors import Invalid
-
-_ABSOLUTE_PATH = r"""(?x:
-    (?: (?<![\w/.)\]}>]) | (?<=file://) | (?<=(?<![\w)\]])-[A-Za-z]) )  # also after `host:` and a flag such as -I
-    /[\w.@+~-]+ (?:/[^\s'"`,;:()<>\[\]]+)+
-    | (?<![^\s'"`=:,(\[]) /[A-Za-z][\w.-]*  # one name alone is a path only where it is no division or closing tag
-)"""
 
 
 def data_of(campaign: Campaign) -> ReportData:
@@ -60,6 +53,7 @@ def overview(data: ReportData) -> dict[str, Any]:
         "gain_chart": charts.gains(data),
         "sample_chart": charts.samples(data.plan, pairs),
         "token_chart": charts.tokens(data),
+        "search_tree": search_tree.layout(data),
     }
 
 
@@ -68,6 +62,7 @@ def details(data: ReportData, attempt: AttemptData) -> dict[str, Any]:
     return {
         "attempt": attempt,
         "diff": data.diff(attempt),
+        "flame_graph": charts.flame_graph(samples) if (samples := data.samples(attempt)) else None,
         "metric_chart": charts.metrics(attempt.assessment),
         "sample_chart": charts.samples(data.plan, judgement.pairs) if judgement else None,
         "head_to_head_chart": charts.samples(data.plan, judgement.head_to_head, "Best") if judgement else None,
@@ -75,8 +70,8 @@ def details(data: ReportData, attempt: AttemptData) -> dict[str, Any]:
 
 
 def render(data: ReportData) -> str:
-    scrub = _scrubber(data)
     state = data.summary.status
+    scrub, scrub_code = (scrubber(data.plan, state.directory, code=code) for code in (False, True))
     if data.plan.in_place and state.name == commands.as_name(data.plan.measure_command):
         state.name = "Comparison"
     state.name, state.blocked_reason = scrub(state.name), state.blocked_reason and scrub(state.blocked_reason)
@@ -90,11 +85,12 @@ def render(data: ReportData) -> str:
         if assessment := attempt.assessment:
             assessment.message, assessment.reason = scrub(assessment.headline), scrub(assessment.reason)
             assessment.warnings = [scrub(warning) for warning in assessment.warnings]
+            assessment.diagnostics = None
             for row in assessment.metrics:
                 row.key = scrub(row.key)
     attempts = [details(data, attempt) for attempt in data.attempts]
     for part in attempts:
-        part["diff"] = [scrub(line) for line in part["diff"]]
+        part["diff"] = [scrub_code(line) for line in part["diff"]]
     return render_to_string("campaigns/report.html", {**overview(data), "parts": attempts, "inline": _assets()})
 
 
@@ -107,12 +103,3 @@ def render_notebook(notebook: Notebook) -> str:
 def _assets() -> dict[str, str]:
     assets = {"css": "app.css", "plotly": "plotly/plotly.min.js", "charts": "charts.js"}
     return {name: Path(str(finders.find(path))).read_text(encoding="utf-8") for name, path in assets.items()}
-
-
-def _scrubber(data: ReportData) -> Callable[[str], str]:
-    plan = data.plan
-    # The known paths go by name too, since the pattern cannot tell where a path with spaces ends.
-    known = [data.summary.status.directory, plan.repo, plan.python, *(given.path for given in plan.inputs.values())]
-    known += [value for value in plan.env.values() if len(value) >= 8]
-    pattern = re.compile("|".join([*map(re.escape, sorted(known, key=len, reverse=True)), _ABSOLUTE_PATH]))
-    return lambda text: pattern.sub("[…]", text)

@@ -1,7 +1,9 @@
 """The data of a campaign's page and report. Every figure comes from an observation that matched its hash."""
 
+import contextlib
 import difflib
 import hashlib
+import json
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,11 +11,13 @@ from pathlib import Path
 
 from apps.campaigns.models import title
 from apps.campaigns.rules.plan import Plan
+from apps.campaigns.rules.profiling import Samples
 from apps.campaigns.rules.records import Assessment, Kind, Verdict
 from apps.campaigns.schemas import AttemptRecord, Context, Observation, Summary
 from apps.errors import Conflict
 from apps.ledger import evidence
 from apps.projects.storage import snapshot
+from apps.projects.storage.snapshot_rules import LINK
 
 # Gives the bytes with a hash, which lie at a path in the campaign's directory. Raises Conflict if they are damaged.
 Reader = Callable[[str, str], bytes]
@@ -53,6 +57,13 @@ class AttemptData:
         return self.observation.judgement.assessment if self.observation else None
 
     @property
+    def parent(self) -> int:
+        """The round that it began from, or 0. In a folder of release 0.1.0, that is the best of its time."""
+        if self.record.parent is not None:
+            return self.record.parent
+        return self.observation.facts.rival.round if self.observation and self.observation.facts.rival else 0
+
+    @property
     def tokens(self) -> int | None:
         usage = self.observation.usage if self.observation else None
         return usage.input_tokens + usage.output_tokens if usage else None
@@ -84,7 +95,13 @@ class ReportData:
 
     @cached_property
     def best(self) -> AttemptData | None:
-        return next((attempt for attempt in reversed(self.rounds) if attempt.promoted), None)
+        best = self.round(self.summary.status.best.round or 0)
+        return best if best and best.observation else None
+
+    def round(self, number: int) -> AttemptData | None:
+        """The last try at a round, or None for 0, which stands for the baseline."""
+        tries = (one for one in reversed(self.summary.attempts) if (one.kind, one.number) == (Kind.ROUND, number))
+        return next((self.attempt_of(record) for record in tries if record.folder), None)
 
     @property
     def is_one_off(self) -> bool:
@@ -98,6 +115,16 @@ class ReportData:
     def last_sampled(self) -> AttemptData | None:
         sampled = (one for one in reversed(self.attempts) if one.observation and one.observation.judgement.pairs)
         return next(sampled, None)
+
+    @property
+    def judged_rounds(self) -> list[AttemptData]:
+        """Those with a PASS or a FAIL, by number."""
+        judged = [one for one in self.rounds if one.assessment and one.assessment.verdict is not Verdict.INCONCLUSIVE]
+        return sorted(judged, key=lambda one: one.record.number)
+
+    @property
+    def last_profile(self) -> AttemptData | None:
+        return next((one for one in reversed(self.attempts) if one.observation and one.record.profile), None)
 
     @property
     def round_tokens(self) -> int | None:
@@ -156,11 +183,14 @@ class ReportData:
         return [text for text, applies in gaps.items() if applies]
 
     def diff(self, attempt: AttemptData) -> list[str]:
-        """The lines of a diff: a round against the best of its time, or the final against the baseline."""
-        if attempt.observation is None or attempt.record.kind is Kind.CHECK:
+        """The lines of a diff: a round against its parent, or the final against the baseline."""
+        if attempt.observation is None or attempt.record.kind.is_aside:
             return []
-        rival = attempt.observation.facts.rival
-        earlier = next((self.attempt_of(r) for r in self.summary.attempts if rival and r.id == rival.attempt_id), None)
+        return self.diff_between(self.round(attempt.parent) if attempt.record.kind is Kind.ROUND else None, attempt)
+
+    def diff_between(self, earlier: AttemptData | None, attempt: AttemptData | None) -> list[str]:
+        if damage := next((side.damage for side in (earlier, attempt) if side and side.damage), ""):
+            return [f"=== {damage}"]
         try:
             baseline = snapshot.parse(self.read(self.plan.baseline_sha256, "frozen/baseline.json"))
             lines: list[str] = []
@@ -169,7 +199,7 @@ class ReportData:
             for path in paths[:DIFF_FILES]:
                 before, after = (self._text(side, baseline, path) for side in (earlier, attempt))
                 if before is None or after is None or before == after:
-                    lines.append(f"=== {path}: changed in its permissions, or too large or not text")
+                    lines.append(f"=== {path}: changed in its permissions, or a link, too large or not text")
                 else:
                     lines += difflib.unified_diff(before, after, f"a/{path}", f"b/{path}", lineterm="")
         except Conflict as refusal:
@@ -177,6 +207,17 @@ class ReportData:
         more = len(lines) > DIFF_LINES or len(paths) > DIFF_FILES
         shown = [line[:500] for line in lines[:DIFF_LINES]]
         return [*shown, f"=== cut short; {len(paths)} files changed"] if more else shown
+
+    def samples(self, attempt: AttemptData) -> Samples | None:
+        """The stacks of a profile."""
+        if not (attempt.observation and attempt.observation.judgement.profile):
+            return None
+        folder = attempt.record.folder
+        with contextlib.suppress(Conflict):  # its table is still shown, from the observation
+            blocks = json.loads(self.read(attempt.observation.execution_sha256, f"{folder}/execution.json"))["blocks"]
+            step = blocks[-1]["steps"][-1]
+            return Samples.model_validate_json(self.read(step["result"], f"{folder}/steps/{step['name']}.json"))
+        return None
 
     def knowledge(self, attempt: AttemptData) -> list[Context | str]:
         """The passages that were delivered for a round. A string is the error for a context that is damaged."""
@@ -193,7 +234,7 @@ class ReportData:
         entry = _changes(side).get(path, baseline.get(path))
         if entry is None:
             return []
-        if entry.size > DIFF_FILE_BYTES:
+        if entry.size > DIFF_FILE_BYTES or entry.mode == LINK:
             return None
         where = f"{side.record.folder}/candidate" if side and path in _changes(side) else "frozen/baseline"
         content = self.read(entry.sha256, f"{where}/{path}")

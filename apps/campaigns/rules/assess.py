@@ -66,19 +66,23 @@ def overrule(assessment: Assessment, reason: str, message: str) -> Assessment:
 
 def of_fault(reading: Reading, fault: Fault) -> Assessment:
     order = fault.order
-    # In a check, both sides are the baseline.
-    challenger = order is not None and order.side is Side.CANDIDATE and reading.facts.kind is not Kind.CHECK
+    # In a check both sides are the baseline, and a profile judges nothing.
+    challenger = order is not None and order.side is Side.CANDIDATE and not reading.facts.kind.is_aside
     verdict, reason, message = Verdict.INCONCLUSIVE, fault.reason, fault.message
     if fault.blame is Blame.REJECTION and challenger:
         verdict = Verdict.FAIL
-    elif fault.blame is Blame.REJECTION:
+    elif fault.blame is Blame.REJECTION and reading.facts.kind is not Kind.PROFILE:
         who = "best so far" if order and order.side is Side.BEST else "baseline"
         reason, message = "baseline_rejected", f"The protocol rejects the {who}, so nothing can be compared. {message}"
+    elif challenger and _only_its_build_failed(reading, fault):
+        verdict, reason = Verdict.FAIL, "build_failed"
     elif order and challenger and crash_may_fail(reading, fault) and reading.durations(order.phase, Side.BASELINE):
         verdict, reason = Verdict.FAIL, "candidate_failure"
     offline = order and order.phase is not Phase.BUILD and reading.facts.sandboxed and not reading.plan.network
     if offline and _NO_NETWORK.search(fault.log_tail):
         message += " Measure and quality steps have no network, unless the plan has --network."
+    if order and order.side is Side.BASELINE and fault.log_tail and not reading.plan.has_protocol:
+        message += _unlike_a_shell(reading.plan)
     if order and order.concurrent and reading.plan.pairing == "concurrent" and fault.blame is Blame.CRASH:
         message += " It ran beside the other side. If they need the same file or port, use --pairing serial."
     at_quality = order is not None and order.phase is Phase.QUALITY
@@ -127,6 +131,24 @@ def of_too_little_time(reading: Reading, fewest: int, pairing: Pairing | None = 
 
 def crash_may_fail(reading: Reading, fault: Fault) -> bool:
     return fault.blame is Blame.CRASH and reading.plan.on_crash == "fail"
+
+
+def _only_its_build_failed(reading: Reading, fault: Fault) -> bool:
+    """Whether the candidate's build ended with an error, just after the baseline's had succeeded beside it."""
+    step = next((step for block in reading.blocks for step in block.steps if step.order == fault.order), None)
+    is_an_error = step and step.order.phase is Phase.BUILD and 0 < (step.exit_code or 0) < 128  # and no signal
+    return bool(is_an_error and reading.facts.rules_version > 1 and reading.durations(Phase.BUILD, Side.BASELINE))
+
+
+def _unlike_a_shell(plan: Plan) -> str:
+    """How a step differs from the user's shell, in which the same command may well work."""
+    text = " If it works in your shell: a step has an empty HOME, and few variables besides those of --env."
+    if plan.in_place:
+        return text
+    text += " It runs in a copy of the declared files"
+    if plan.left_out:
+        text += f", without {', '.join(plan.left_out[:10])}. Name what it needs with --include, or make it in the build"
+    return f"{text}."
 
 
 def quality_passed(reading: Reading) -> bool | None:

@@ -49,7 +49,7 @@ def _report(reading: Reading) -> tuple[Assessment, Check]:
     if blind := [name for name, did in noticed.items() if did is False]:
         message = (
             f"A deliberately broken copy got through the {' and the '.join(blind)} command, which therefore does not "
-            "run the candidate. Look for an installed copy or an absolute path, and use {candidate} instead."
+            "run the candidate. Look for an installed copy, a missing build, or an absolute path; use {candidate}."
         )
         return Assessment(verdict=Verdict.FAIL, reason="candidate_not_run", message=message), check
     if len(pairs) < MIN_PAIRS:

@@ -1,12 +1,13 @@
 """Rules about a campaign's folders and files. The CLI applies them too, before it uploads."""
 
 import os
-from collections.abc import Collection, Mapping
-from pathlib import Path
+from collections.abc import Collection, Container, Iterable, Mapping
+from pathlib import Path, PurePosixPath
 
 from apps.errors import Invalid
 
 UPLOADS = ".uploads"  # where in a workspace the CLI keeps its copies of a laptop's folders
+CHECKOUT = "checkout"  # beside such a copy of a repo: checkout.json, and the history that steps are given
 HIDDEN = ("holdout", "answers")  # the folders that a candidate's author must not see
 
 
@@ -15,6 +16,11 @@ def within(repo: Path, name: str) -> str:
     if not path.is_relative_to(repo):
         raise Invalid("invalid_path", f"The declared path {name} lies outside the repo {repo}.")
     return str(path.relative_to(repo))
+
+
+def covers(folders: Container[str], path: str) -> bool:
+    """Whether a relative path is one of these, or lies in one."""
+    return path in folders or any(str(parent) in folders for parent in PurePosixPath(path).parents)
 
 
 def still_there(root: Path, include: Collection[str]) -> list[str]:
@@ -45,6 +51,12 @@ def require_hidden(hidden: Mapping[str, Path], repo: Path, include: list[str], p
                 raise Invalid(
                     "invalid_path", f"The {what} {folder} must lie apart from {shown}, which a candidate sees."
                 )
+
+
+def shares_checkout(repo: Path, prefix: str, hidden: Iterable[Path]) -> bool:
+    """Whether a hidden folder lies in the repo's checkout, whose history then names its files, with their hashes."""
+    top = [repo, *repo.parents][prefix.count("/")]
+    return any(folder.is_relative_to(top) for folder in hidden)
 
 
 def require_no_input(what: str, folder: Path, inputs: list[str]) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from apps.campaigns.rules import assess, check, orders, selection, version1
+from apps.campaigns.rules import assess, check, diagnostics, orders, profiling, selection, version1
 from apps.campaigns.rules.measuring import measure, metrics, pairing
 from apps.campaigns.rules.plan import RULES_VERSION, Plan
 from apps.campaigns.rules.reading import Blame, Fault, Reading
@@ -34,7 +34,8 @@ def next_move(
     if facts.kind is Kind.FINAL and facts.candidate_sha256 == plan.baseline_sha256:
         message = "No round beat the baseline, so there is nothing to measure and nothing to claim."
         return conclude(reading, Assessment(verdict=Verdict.FAIL, reason="no_improvement", message=message))
-    if not blocks and (opening := orders.opening(plan, facts)):
+    opening = profiling.opening(reading) if facts.kind is Kind.PROFILE else orders.opening(plan, facts)
+    if opening and not blocks:
         return opening
 
     faults = [fault for fault in reading.faults if not (fault.order and fault.order.side is Side.BROKEN)]
@@ -53,6 +54,9 @@ def next_move(
     if facts.kind is Kind.CHECK:
         step = check.next_step(reading)
         return step if isinstance(step, list) else conclude(reading, step[0], check=step[1])
+    if facts.kind is Kind.PROFILE:
+        outcome, profile = profiling.report(reading)
+        return conclude(reading, outcome, profile=profile)
 
     assessment = _AGAINST_BASELINE[facts.rules_version](reading)
     if isinstance(assessment, list):
@@ -70,8 +74,10 @@ def conclude(reading: Reading, assessment: Assessment, **more: Any) -> Judgement
         more.setdefault("selection", stays)
     concurrent = assessment.pairing.mode == "concurrent" if assessment.pairing else reading.is_mostly_concurrent
     pairs = reading.pairs(Phase.PAIR, concurrent=concurrent)
-    if reading.facts.rules_version > 1 and not assessment.metrics and assessment.verdict is not Verdict.INCONCLUSIVE:
-        assessment.metrics = metrics.rows(reading, pairs)
+    if reading.facts.rules_version > 1:
+        assessment.diagnostics = diagnostics.of(reading)
+        if not assessment.metrics and assessment.verdict is not Verdict.INCONCLUSIVE:
+            assessment.metrics = metrics.rows(reading, pairs)
     return Judgement(
         assessment=assessment,
         cleanup_unknown=any(fault.reason == "execution_lost" for fault in reading.faults),

@@ -4,14 +4,17 @@ import hashlib
 
 from apps.campaigns.rules import commands
 from apps.campaigns.rules.plan import Plan
-from apps.campaigns.rules.records import Facts, Order, Phase, Side
+from apps.campaigns.rules.records import Facts, Kind, Order, Phase, Side
 from apps.runners.daemon.wire import Expectation
 
 
 def opening(plan: Plan, facts: Facts) -> list[Order]:
     sides = (Side.BASELINE, Side.CANDIDATE)
     # Two commands have no copies to prepare, and one validation between them.
-    prepared, checked = ((), sides[1:] if plan.quality_command else ()) if plan.in_place else (sides, sides)
+    prepared = () if plan.in_place else sides
+    # A comparison of two refs checks only the new one too, or a change that mends the tests could not be measured.
+    only_the_candidate = plan.in_place or (facts.kind is Kind.RUN and plan.checkout)
+    checked = () if not plan.quality_command else sides[1:] if only_the_candidate else sides
     return [
         *(order for side in prepared for order in preparation(plan, side)),
         *(single(facts, Phase.QUALITY, side) for side in checked),

@@ -1,9 +1,12 @@
+import hashlib
 import math
 from typing import Any, Literal
 
 from apps.campaigns.decision import Direction, Scale, cost, looks
 from apps.campaigns.rules import commands
 from apps.campaigns.rules.units import Timing, timing_of
+from apps.projects.git.records import Checkout
+from apps.projects.storage.snapshot_rules import Selection
 from apps.schemas import Document
 
 FORMAT_VERSION = 1  # of the campaign folder
@@ -11,7 +14,10 @@ FORMAT_VERSION = 1  # of the campaign folder
 RULES_VERSION = 2
 BUILT_IN_UNITS = {"wall_seconds": "s", "cpu_seconds": "s", "peak_memory": "bytes"}
 
+NO_FILES = hashlib.sha256(b"{}").hexdigest()  # the hash of an empty snapshot
+
 _NOT_TERMS = {"repo", "knowledge", "condition", "agent", "model", "visible_paths", "granted_paths", "warnings"}
+_NOT_TERMS |= {"checkout", "history_sha256", "left_out"}
 
 
 class Metric(Document):
@@ -121,8 +127,20 @@ class Origin(Document):
     version: str
 
 
-class Plan(Document):
-    """All that was frozen at the start."""
+class Placement(Document):
+    """The settings that belong to one Runner."""
+
+    runner: str
+    prefix: str = ""  # the environment's folder on the Runner
+    revision_id: str | None = None  # where that environment is a managed one
+    python: str
+    env: dict[str, str]
+    inputs: dict[str, Input]
+    visible_paths: list[str]  # what the sandbox shows for the commands, besides the machine's toolchains
+
+
+class Plan(Placement):
+    """All that was frozen at the start. Its own placement is on the first Runner, which measures the final."""
 
     rules_version: int  # at the start. Each attempt is judged by the rules of its own time
     repo: str
@@ -149,16 +167,10 @@ class Plan(Document):
     final_reserve_seconds: float
     knowledge: bool
     condition: str
-    runner: str
+    other_runners: list[Placement] = []
     gpus: int = 0
     shared: bool = False  # a measurement has only its GPUs to itself
-    prefix: str = ""  # the environment's folder on the Runner
-    revision_id: str | None = None  # where that environment is a managed one
-    python: str
-    env: dict[str, str]
-    inputs: dict[str, Input]
-    visible_paths: list[str]  # what the sandbox shows for the commands, besides the machine's toolchains
-    granted_paths: list[str] = []  # those of the paths above that needed a grant, which staff may withdraw
+    granted_paths: list[str] = []  # those of its paths that needed a grant, which staff may withdraw
     warnings: list[str] = []  # about the commands
     outputs: Outputs | None = None
     holdout: Holdout | None = None
@@ -174,6 +186,32 @@ class Plan(Document):
     network: bool = False
     score_command: list[str] | None = None
     answers: Holdout | None = None
+    exclude: list[str] = []
+    fixed: list[str] = []  # paths and patterns, for which every side has the baseline's files
+    fixed_paths: list[str] = []  # the uppermost of the baseline's paths that those match
+    empty_folders: list[str] = []
+    left_out: list[str] = []  # some of what the repo held and the baseline does not
+    checkout: Checkout | None = None
+    history_sha256: str | None = None  # of the repository that the steps get as their .git
+
+    @property
+    def runners(self) -> list[str]:
+        return [placement.runner for placement in (self, *self.other_runners)]
+
+    def on(self, runner: str) -> "Plan":
+        """The plan as it applies on one of its Runners."""
+        other = next((placement for placement in self.other_runners if placement.runner == runner), None)
+        return self.model_copy(update=dict(other)) if other else self
+
+    @property
+    def selection(self) -> Selection:
+        """What a candidate's snapshot takes from a folder."""
+        rules = self.checkout.ignore_rules if self.checkout else []
+        return Selection(self.include, self.cache_dirs, self.exclude, ignore_rules=rules)
+
+    @property
+    def has_protocol(self) -> bool:
+        return self.protocol_sha256 != NO_FILES
 
     @property
     def terms(self) -> dict[str, Any]:

@@ -51,8 +51,12 @@ class Reading:
 
     @property
     def seconds_left(self) -> float:
-        used = sum(b.ending["seconds"] if b.ending else sum(step.seconds for step in b.steps) for b in self.blocks)
-        return 0 if self.cut_short else self.facts.time_limit - used
+        used = [b.ending["seconds"] if b.ending else sum(step.seconds for step in b.steps) for b in self.blocks]
+        left, rival = self.facts.time_limit - sum(used), self.facts.rival
+        duel = next((index for index, block in enumerate(self.blocks) if block.orders[0].side is Side.BEST), None)
+        if rival and rival.seconds is not None and duel is not None:
+            left = min(left, rival.seconds - sum(used[duel:]))
+        return 0 if self.cut_short else left
 
     @property
     def has_ordered_pairs(self) -> bool:
@@ -149,7 +153,9 @@ class Reading:
         if step.changed_by:
             message = f"Step {step.changed_by.name} changed the {', the '.join(step.changed)}."
             if step.changed_by.phase is Phase.BUILD:
-                message += " What a build makes must not be among the declared files: remove it, or declare less."
+                message += (
+                    " A build may not rewrite a fixed file. If it has to, take that file out of --fixed with a !."
+                )
             return Fault(Blame.REJECTION, "source_modified", message, step.changed_by)
         if expect:
             if step.exit_code and _said_no_by_its_exit(step, expect):

@@ -15,6 +15,7 @@ LOG_FOLLOWS = "\nEnd of its log:\n"
 Role = Literal["goal", "process", "result", "workload"]
 GuardState = Literal["held", "unsure", "broken"]
 Voucher = Literal["our_clock", "isolated_judge", "script"]
+Profiler = Literal["auto", "py-spy", "perf"]
 Both = tuple[float, float]  # the baseline's value, and the candidate's
 
 
@@ -22,7 +23,13 @@ class Kind(StrEnum):
     ROUND = "round"
     FINAL = "final"
     CHECK = "check"
+    PROFILE = "profile"
     RUN = "run"  # a single comparison, which is no part of a search
+
+    @property
+    def is_aside(self) -> bool:
+        """Whether it only informs: it uses no round, and never blocks its campaign."""
+        return self in (Kind.CHECK, Kind.PROFILE)
 
     @property
     def is_claim(self) -> bool:
@@ -51,6 +58,7 @@ class Phase(StrEnum):
     HEAD_TO_HEAD = "head-to-head"
     EXTRA_SEED = "extra-seed"  # looked at only for a rare bad case
     REPLAY = "replay"  # of an earlier pair's seed
+    PROFILE = "profile"
 
     @property
     def measures(self) -> bool:
@@ -115,16 +123,17 @@ class Pair(Document):
 
 
 class Rival(Document):
-    """The best candidate at the time of a round."""
+    """The best candidate at the time when a round that has passed is held against it."""
 
     attempt_id: str
     round: int
     sha256: str
-    interval: tuple[float, float] | None
+    interval: tuple[float, float] | None  # None too if it is from another machine, where gains may differ
+    seconds: float | None = None  # what the campaign's budget leaves for the two to run head to head
 
 
 class Facts(Document):
-    """What is fixed about an attempt before it runs."""
+    """What an attempt's rules take as given. All but the rival is fixed before it runs."""
 
     kind: Kind
     seed: str
@@ -134,6 +143,8 @@ class Facts(Document):
     rules_version: int = 1
     keep_apart: bool = False  # it has no sandbox, but the sides of a concurrent pair can be kept from each other
     rival: Rival | None = None
+    parent: int | None = None  # the round that a round began from, or that a final or a profile is of; 0: the baseline
+    profiler: Profiler = "auto"
     kept_pairs: list[Pair] = []  # from earlier tries of the final
     knowledge: list[str] = []  # the hashes of the contexts that were delivered for this round
     agent: str = ""  # who made the candidate, where that is known
@@ -168,6 +179,23 @@ class Check(Document):
     smallest_detectable_gain: float | None = None
     timeout_needed_seconds: float | None = None
     smallest_confirmable_gain_pct: float | None = None  # of a reported time or rate, by our own clock
+
+
+class Hotspot(Document):
+    """A function or a line, with its share of a profile's samples."""
+
+    function: str
+    file: str
+    line: int | None = None
+    self_pct: float
+    total_pct: float | None = None  # of a function, with all that it calls
+
+
+class Profile(Document):
+    profiler: str
+    samples: int
+    functions: list[Hotspot]
+    lines: list[Hotspot]
 
 
 class Gain(Document):
@@ -257,6 +285,7 @@ class Assessment(Document):
     reported_improvement: float | None = None  # where that is more than our clock supports; in the unit of the gain
     may_miss_one_in: int | None = None  # a bad case that is rarer than this could have been missed
     metrics: list[MetricRow] = []
+    diagnostics: str | None = None  # that the candidate's results gave
     warnings: list[str] = []
     tries: int = 1
     evidence: EvidenceLink | None = None
@@ -283,6 +312,7 @@ class Judgement(Document):
     assessment: Assessment
     selection: Selection | None = None
     check: Check | None = None
+    profile: Profile | None = None
     cleanup_unknown: bool = False
     pairs: list[Pair] = []
     other_pairs: list[Pair] = []  # of the other pairing, which checked the first

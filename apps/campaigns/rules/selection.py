@@ -22,6 +22,9 @@ def select(reading: Reading, assessment: Assessment) -> list[Order] | Selection:
         return Selection(outcome="clearly_worse", promoted=False, message=message)
 
     shared = assessment.pairing is not None and assessment.pairing.mode == "concurrent"
+    if rival.seconds == 0:
+        message = f"The campaign's time was up before it could run head to head with {best}, so {best} stays."
+        return Selection(outcome="out_of_time", promoted=False, message=message)
     if reading.seconds_left > 0 and not reading.ordered(Phase.COMPILE, Side.BEST):
         numbers = range(1, max(plan.warmups, shared) + 1)  # the best needs a solo run too
         return [

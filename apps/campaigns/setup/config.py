@@ -8,6 +8,7 @@ from typing import Any
 from apps.campaigns.arguments import Usage
 from apps.errors import Invalid
 from apps.projects.storage import files
+from apps.schemas import as_list
 
 _SAMPLING = {"max_pairs", "repetitions"}
 _TABLES = {"env", "input"}  # merged name by name
@@ -33,7 +34,8 @@ def laid_over(
     A path on the Runner is left alone if that is another machine, as even `local` is for a CLI that works from `afar`.
     """
     stored = read_config(path, resolved=resolved) if path else {}
-    here = not afar and str((stored | given).get("runner", "local")).strip().lower() == "local"
+    runners = as_list((stored | given).get("runner", "local"))
+    here = not afar and isinstance(runners, list) and "local" in [str(name).strip().lower() for name in runners]
     stored = _anchored(stored, path.absolute().parent, here) if path else stored
     return merged(stored, _anchored(given, at, here) if at else given)
 

@@ -1,19 +1,21 @@
 """Build the Plan: every setting of a campaign, fixed at its start."""
 
+import itertools
 from pathlib import Path
 
 from apps.accounts.users import Caller
 from apps.campaigns.arguments import StartArguments
 from apps.campaigns.rules import commands, declared, guards
-from apps.campaigns.rules.plan import RULES_VERSION, InPlace, Metric, Outputs, Plan, Service
+from apps.campaigns.rules.plan import RULES_VERSION, InPlace, Metric, Outputs, Placement, Plan, Service
 from apps.campaigns.setup import environment, lint
-from apps.campaigns.setup.material import Material
+from apps.campaigns.setup.material import Material, fixed_paths
 from apps.campaigns.setup.material import cache_dirs as cache_dirs_of
 from apps.errors import Invalid
 from apps.ledger import evidence
 from apps.projects import selection
 from apps.projects.models import Session
 from apps.projects.storage import snapshot, workspace
+from apps.runners import transport
 from apps.runners.models import LOCAL
 from apps.runners.running import isolation, placement
 
@@ -24,21 +26,23 @@ RESULT_FLAGS = {"pytest-benchmark": "--benchmark-json={result}", "google-benchma
 
 
 def freeze(caller: Caller, session: Session, given: StartArguments, material: Material) -> Plan:
-    runner = selection.reach(caller, session, given.runner)
-    isolation.admit(caller, runner)
-    placement.needs(runner, 0, given.gpus)
+    runners = list(dict.fromkeys(selection.reach(caller, session, name) for name in given.runner))
     argv = _commands(given, material)
-    runtime = environment.fix(caller, session, runner, given, [word for words in argv.values() for word in words])
-    inputs = environment.fingerprint_inputs(caller, session, runner, given.input)
+    placements = [_place(caller, session, runner, given, argv) for runner in runners]
+    local = next((one for one in placements if one.runner == LOCAL), None)
+    for name, other in itertools.product(given.input, placements[1:]):
+        if other.inputs[name].sha256 != placements[0].inputs[name].sha256:
+            where = " and on ".join(map(transport.name_of, (runners[0], other.runner)))
+            raise Invalid("invalid_input", f"The input {name} is not the same on {where}.")
     for what, hidden in {"holdout": material.holdout, "answers": material.answers}.items():
-        if hidden and runner == LOCAL:
-            declared.require_no_input(what, Path(hidden.source), [known.path for known in inputs.values()])
+        if hidden and local:
+            declared.require_no_input(what, Path(hidden.source), [known.path for known in local.inputs.values()])
     cache_dirs = cache_dirs_of(given)
     if clash := [cache for cache in cache_dirs if material.baseline.keys() & set(map(str, Path(cache).parents))]:
         raise Invalid("invalid_path", f"The cache folder {clash[0]} would lie within a declared file.")
     used = [] if caller.at_console else [str(material.repo)]
-    if used and runner == LOCAL:
-        used += [*runtime.visible, *(known.path for known in inputs.values())]
+    if used and local:
+        used += [*local.visible_paths, *(known.path for known in local.inputs.values())]
 
     third = 20 * given.max_minutes  # of the whole time, in seconds: what a default may take of a short campaign
     timeout = given.evaluation_timeout_seconds or min(DEFAULT_TIMEOUT_SECONDS, third)
@@ -67,13 +71,8 @@ def freeze(caller: Caller, session: Session, given: StartArguments, material: Ma
         final_reserve_seconds=reserve if given.final_reserve_seconds is None else given.final_reserve_seconds,
         knowledge=given.knowledge == "on",
         condition=given.condition or "",
-        runner=runner,
-        prefix=runtime.prefix.path,
-        revision_id=runtime.prefix.revision and runtime.prefix.revision.id,
-        python=runtime.python,
-        env=runtime.env,
-        inputs=inputs,
-        visible_paths=runtime.visible,
+        **dict(placements[0]),
+        other_runners=placements[1:],
         granted_paths=[path for path in used if workspace.is_granted(session, Path(path))],
         outputs=_outputs(given),
         holdout=material.holdout,
@@ -83,18 +82,41 @@ def freeze(caller: Caller, session: Session, given: StartArguments, material: Ma
         origin=material.origin,
         agent=given.agent or "",
         model=given.model or "",
+        exclude=given.exclude,
+        fixed=material.fixed,
+        fixed_paths=fixed_paths(material.baseline, material.fixed),
+        empty_folders=material.empty_folders,
+        left_out=material.left_out,
+        checkout=material.checkout,
+        history_sha256=snapshot.store(material.history) if material.history else None,
     )
     plan.warnings = lint.warnings(
-        plan, material.protocol or {}, lambda path: runner == LOCAL and workspace.may_name(caller, session, path)
+        plan, material.protocol or {}, lambda path: plan.runner == LOCAL and workspace.may_name(caller, session, path)
     )
     return plan
+
+
+def _place(
+    caller: Caller, session: Session, runner: str, given: StartArguments, argv: dict[str, list[str]]
+) -> Placement:
+    isolation.admit(caller, runner)
+    placement.needs(runner, 0, given.gpus)
+    runtime = environment.fix(caller, session, runner, given, [word for words in argv.values() for word in words])
+    return Placement(
+        runner=runner,
+        prefix=runtime.prefix.path,
+        revision_id=runtime.prefix.revision and runtime.prefix.revision.id,
+        python=runtime.python,
+        env=runtime.env,
+        inputs=environment.fingerprint_inputs(caller, session, runner, given.input),
+        visible_paths=runtime.visible,
+    )
 
 
 def _commands(given: StartArguments, material: Material) -> dict[str, list[str]]:
     named = {
         "measure": given.measure_command,
-        # Only a comparison of two commands may do without.
-        "quality": given.quality_command or (None if material.in_place else []),
+        "quality": given.quality_command or ([] if material.needs_quality else None),
         "build": given.build_command or None,
         "service": given.service_command or None,
         "score": given.score_command or None,

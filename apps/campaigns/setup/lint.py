@@ -10,6 +10,7 @@ from apps.campaigns.rules.plan import Plan
 from apps.runners.models import LOCAL
 
 MAX_WARNINGS = 5
+BUILD_TOOLS = ("make", "cargo", "go", "mvn", "gradle")
 
 
 def warnings(plan: Plan, protocol_files: Collection[str], may_look: Callable[[Path], bool]) -> list[str]:
@@ -26,7 +27,7 @@ def warnings(plan: Plan, protocol_files: Collection[str], may_look: Callable[[Pa
 
 def _about_defences(plan: Plan) -> Iterator[str]:
     metric = plan.metric
-    if plan.in_place and not plan.quality_command:
+    if not plan.quality_command:
         yield "Quality was not checked: no validation command was given."
     if plan.holdout and "holdout" not in commands.placeholders([*plan.measure_command, *(plan.quality_command or [])]):
         yield "No command uses {holdout}, so the held-out cases are never tried."
@@ -39,8 +40,10 @@ def _about_placeholders(plan: Plan, name: str, argv: list[str]) -> Iterator[str]
     writes_the_metric = name == ("score" if plan.score_command else "measure")
     if "result" not in used and writes_the_metric and (plan.metric.key or plan.outputs):
         yield "does not use {result}, so it cannot write its result"
-    if name == "quality" and not used & {"protocol", "baseline"}:
-        yield "uses nothing from {protocol}, so a candidate may be able to change it"
+    if name == "quality" and not used & {"protocol", "baseline"} and not plan.fixed_paths:
+        yield "uses nothing from {protocol}, and no file is fixed, so a candidate may be able to change it"
+    if name == "measure" and argv[0] in BUILD_TOOLS and not plan.build_command:
+        yield f"starts with {argv[0]}, and there is no build command, so each timed run would compile the project too"
 
 
 def _about_paths(

@@ -16,17 +16,22 @@ from apps.campaigns.rules import declared
 from apps.campaigns.setup import config, material, starter
 from apps.campaigns.setup.freeze import freeze
 from apps.campaigns.setup.material import Material
-from apps.campaigns.storage import folder
+from apps.campaigns.storage import drift, folder
 from apps.errors import Conflict, Invalid
 from apps.ids import new_id
 from apps.ledger import events, evidence, requests
 from apps.projects import organise
-from apps.projects.models import PrivatePath
+from apps.projects.models import PrivatePath, Session
 from apps.projects.storage import private_paths, workspace
 
 
 def start(
-    caller: Caller, arguments: StartArguments, ready_made: Material | None = None, *, one_off: bool = False
+    caller: Caller,
+    arguments: StartArguments,
+    ready_made: Material | None = None,
+    *,
+    one_off: bool = False,
+    gather: Callable[[Caller, Session, StartArguments], Material] = material.named,
 ) -> Campaign:
     """Create a campaign. With `ready_made`, the arguments' own repo, protocol and other paths are not read."""
     session = organise.session_for_work(caller, arguments.session)
@@ -45,7 +50,7 @@ def start(
         campaign.directory = str(_new_directory(caller, campaign, arguments.directory, repo, protocol))
         named_folders = [campaign.path] if arguments.directory else []
         campaign.name = arguments.name or declared.name_after(*named_folders, repo, repo.parent)
-        plan = freeze(caller, session, arguments, ready_made or material.named(caller, session, arguments))
+        plan = freeze(caller, session, arguments, ready_made or gather(caller, session, arguments))
         campaign.plan_json, campaign.origin = plan.plain(), plan.origin.name if plan.origin else ""
         campaign.agent, campaign.model = plan.agent, plan.model
         campaign.plan_sha256 = evidence.store(folder.pretty(campaign.plan_json))
@@ -53,6 +58,7 @@ def start(
         draft = campaign.path.with_name(f".{campaign.id}")
         try:
             folder.write_frozen(campaign, draft)
+            campaign.frozen_signature = drift.signature(draft)
             receipt = requests.once(*request, lambda: _create(caller, campaign, draft))
         except OSError as error:
             raise Invalid("directory_unusable", f"{campaign.path} cannot be made: {error.strerror}.") from error

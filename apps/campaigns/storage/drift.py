@@ -13,6 +13,7 @@ from apps.campaigns.storage import folder
 from apps.errors import Invalid, Outage
 from apps.ledger import events, evidence
 from apps.projects.storage import snapshot
+from apps.projects.storage.snapshot_rules import LINK
 from apps.runners.daemon.filesystem.files import hash_file
 
 # Errors that show that a path has changed. Any other, such as a network disk's, says nothing about the files.
@@ -30,10 +31,10 @@ def check(campaign: Campaign, *, thorough: bool) -> str:
     if not folder.is_present(campaign):
         return ""
     try:
-        signature = _signature(campaign.path)
+        found = signature(campaign.path)
     except (Invalid, OSError):
-        signature = ""
-    unchanged = signature and signature == campaign.frozen_signature and not thorough
+        found = ""
+    unchanged = found and found == campaign.frozen_signature and not thorough
     try:
         cause = "" if unchanged else _cause(campaign.path, campaign.plan, campaign.plan_sha256)
     except Outage:
@@ -41,8 +42,8 @@ def check(campaign: Campaign, *, thorough: bool) -> str:
             raise
         return campaign.blocked_reason if campaign.hides_scores else ""
     row = Campaign.objects.filter(pk=campaign.pk)
-    if not cause and signature != campaign.frozen_signature:
-        row.update(frozen_signature=signature)
+    if not cause and found != campaign.frozen_signature:
+        row.update(frozen_signature=found)
     if campaign.state == Campaign.State.COMPLETED and cause != campaign.blocked_reason:
         row.update(blocked_reason=cause, folder_due_at=timezone.now())  # the reason is for lists, which read no folder
         campaign.blocked_reason = cause
@@ -86,6 +87,8 @@ def _difference(directory: Path, plan: Plan, plan_sha256: str) -> str:
         status = found.pop(path, None)
         if status is None:
             return f"{path} was removed"
+        if mode == LINK:
+            return "" if folder.is_link(f"{directory}/{path}", sha256) else f"{path} was changed"
         if not stat.S_ISREG(status.st_mode):
             return f"{path} was changed"
         if mode not in (None, status.st_mode & 0o777):  # before the hash, which the new ones may forbid
@@ -105,6 +108,7 @@ def _difference(directory: Path, plan: Plan, plan_sha256: str) -> str:
     return f"{min(found)} was added" if found else ""
 
 
-def _signature(directory: Path) -> str:
+def signature(directory: Path) -> str:
+    """A hash of the frozen files' stat. While it holds, they need not be hashed again."""
     entries = [("plan.json", (directory / "plan.json").lstat()), *snapshot.walk(directory, "frozen")]
     return evidence.digest(sorted((path, s.st_ctime_ns, s.st_size, s.st_ino, s.st_mode) for path, s in entries))

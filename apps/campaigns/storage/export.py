@@ -1,4 +1,4 @@
-"""Take a campaign's results elsewhere: the best candidate as a patch, and the whole folder as an archive."""
+"""Take a campaign's results elsewhere: a round as a patch, and the whole folder as an archive."""
 
 import contextlib
 import copy
@@ -8,8 +8,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
-from apps.campaigns import status
-from apps.campaigns.models import Campaign
+from apps.campaigns import access, status
+from apps.campaigns.arguments import PatchArguments
+from apps.campaigns.models import Attempt, Campaign
 from apps.campaigns.rules.records import Verdict
 from apps.campaigns.schemas import Patch
 from apps.campaigns.storage import drift, folder, patches
@@ -17,27 +18,38 @@ from apps.errors import Conflict
 from apps.projects.storage import snapshot
 
 
-def patch(campaign: Campaign) -> bytes:
-    """The best candidate as a diff, for `git apply` at the top of the repo as it was at the start."""
-    baseline, changes = snapshot.load(campaign.plan.baseline_sha256), campaign.best.changes if campaign.best else {}
-    before = {path: baseline[path] for path in changes if path in baseline}
-    with tempfile.TemporaryDirectory() as scratch:
-        snapshot.write(before, Path(scratch, "a"))
-        snapshot.write(snapshot.apply({}, changes), Path(scratch, "b"))
-        return patches.diff(Path(scratch).resolve())
+def chosen(campaign: Campaign, number: int | None) -> Attempt | None:
+    """The round that a caller names, or else the best. None stands for the baseline."""
+    return campaign.best if number is None else access.get_round(campaign, number)
 
 
-def described(campaign: Campaign) -> Patch:
+def is_proved(campaign: Campaign, attempt: Attempt | None) -> bool:
     drift.check(campaign, thorough=False)
-    final, best = status.final_of(campaign), campaign.best
+    final = status.final_of(campaign)
+    return bool(attempt and attempt == campaign.best and final and final.verdict is Verdict.PASS)
+
+
+def patch(campaign: Campaign, given: PatchArguments) -> bytes:
+    """A round as a diff, with paths from the checkout's top: in a subfolder, `git apply` skips any other."""
+    plan, baseline = campaign.plan, snapshot.load(campaign.plan.baseline_sha256)
+    old, new = (files_of(chosen(campaign, number), baseline) for number in (given.against, given.round))
+    return patches.diff(old, new, plan.checkout.prefix if plan.checkout else "")
+
+
+def files_of(attempt: Attempt | None, baseline: snapshot.Manifest) -> snapshot.Manifest:
+    return snapshot.apply(baseline, attempt.changes) if attempt else baseline
+
+
+def described(campaign: Campaign, given: PatchArguments) -> Patch:
+    attempt = chosen(campaign, given.round)
     try:
-        text = patch(campaign).decode()
+        text = patch(campaign, given).decode()
     except UnicodeDecodeError:
         raise Conflict("patch_not_text", "The changed files are not UTF-8, so fetch the patch as a file.") from None
     return Patch(
-        round=best.number if best else None,
-        confirmed=bool(final and final.verdict is Verdict.PASS),
-        files=len(best.changes) if best else 0,
+        round=attempt.number if attempt else None,
+        confirmed=is_proved(campaign, attempt),
+        files=f"\n{text}".count("\ndiff --git "),
         patch=text,
     )
 

@@ -69,7 +69,6 @@ def write_frozen(campaign: Campaign, directory: Path) -> None:
         (frozen / f"{name}.json").write_bytes(evidence.read(sha256))
     if plan.task_sha256:
         (frozen / "TASK.md").write_bytes(evidence.read(plan.task_sha256))
-    shutil.copytree(frozen / "baseline", directory / SHARED)
     (directory / "rounds").mkdir()
     (directory / "plan.json").write_bytes(evidence.read(campaign.plan_sha256))
     (directory / "campaign.json").write_bytes(head(campaign.id, campaign.plan_sha256))
@@ -125,16 +124,23 @@ def _write_attempt(campaign: Campaign, attempt: Attempt, target: Path) -> None:
         for name, suffix in STEP_FILES.items():
             if step[name]:
                 (draft / "steps" / f"{step['name']}.{suffix}").write_bytes(evidence.read(step[name]))
-    if attempt.kind != Kind.CHECK:
-        _write_candidate(campaign, attempt, draft / "candidate")
+    if not Kind(attempt.kind).is_aside:
+        baseline = snapshot.load(campaign.plan.baseline_sha256)
+        if target == campaign.path and not os.path.lexists(target / SHARED):
+            snapshot.write(baseline, draft / SHARED)
+            (draft / SHARED).rename(target / SHARED)
+        _write_candidate(campaign, attempt, snapshot.apply(baseline, attempt.changes), draft / "candidate")
     (target / attempt.folder).parent.mkdir(exist_ok=True)
     draft.rename(target / attempt.folder)
 
 
-def _write_candidate(campaign: Campaign, attempt: Attempt, target: Path) -> None:
-    manifest = snapshot.apply(snapshot.load(campaign.plan.baseline_sha256), attempt.changes)
-    for parent in {Path(path).parent for path in manifest}:
-        (target / parent).mkdir(parents=True, exist_ok=True)
+def is_link(path: str, sha256: str) -> bool:
+    """Whether a path is a symbolic link whose target has this hash."""
+    return os.path.islink(path) and hashlib.sha256(os.readlink(os.fsencode(path))).hexdigest() == sha256  # noqa: PTH114, PTH115
+
+
+def _write_candidate(campaign: Campaign, attempt: Attempt, manifest: snapshot.Manifest, target: Path) -> None:
+    snapshot.make_folders(manifest, target)
     unlinked = {
         path: entry
         for path, entry in manifest.items()

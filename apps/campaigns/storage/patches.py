@@ -1,91 +1,91 @@
 """Git diffs of snapshots. Git applies and makes them, in a scratch folder that holds only the files concerned."""
 
+import hashlib
 import os
 import re
-import subprocess
 import tempfile
-from collections.abc import Collection
 from pathlib import Path
 
-from apps.errors import Invalid, Unavailable
+from apps.campaigns.rules import patch_text
+from apps.errors import Invalid
+from apps.ledger import evidence
+from apps.projects.git import ignoring
+from apps.projects.git.client import GitFailed, ScratchGit, names_in
 from apps.projects.storage import snapshot
 from apps.projects.storage.snapshot import Manifest
+from apps.projects.storage.snapshot_rules import Selection
 from apps.schemas import MAX_SENT_FILES, storable
 
+_git = ScratchGit()
 
-def apply(base: Manifest, patch: str, include: list[str], skip: Collection[str]) -> Manifest:
-    patch = patch.removeprefix("\ufeff")
-    if "\n" not in patch.replace("\r\n", "") or re.search(r"^\+\+\+ .*\r$", patch, re.MULTILINE):
-        patch = patch.replace("\r\n", "\n")  # the diff itself was saved on Windows, whatever its files are like
-    if re.search(r"^(GIT binary patch|Binary files .* differ)$", patch, re.MULTILINE):
-        raise Invalid("invalid_patch", "The patch changes a binary file. Send the candidate as a folder.")
-    _refuse_miscounted(patch.split("\n"))
-    content = (patch if patch.endswith("\n") else f"{patch}\n").encode(errors="replace")
+
+class DoesNotApply(Invalid):
+    def __init__(self, why: str) -> None:
+        super().__init__("invalid_patch", why)
+
+
+def apply(base: Manifest, text: str, selection: Selection, prefix: str = "") -> Manifest:
+    """Apply a diff whose paths start at the repo, or at the top of the checkout in which the repo is `prefix`."""
+    patch = patch_text.read(text)
+    with tempfile.TemporaryDirectory() as temporary:
+        root, repository = Path(temporary, "tree").resolve(), Path(temporary, "git").resolve()
+        root.mkdir()
+        command = [f"--git-dir={ignoring.empty_repository(repository)}", "--work-tree=.", "apply", *patch.options]
+        named = _paths_in(root, command, patch.content)
+        inside = [path.removeprefix(prefix) for path in named]
+        if not all(path.startswith(prefix) for path in named) or len(base.keys() & named) > len(base.keys() & inside):
+            prefix, inside = "", named
+        paths = set(snapshot.declared(inside, selection))
+        before = {prefix + path: base[path] for path in paths & base.keys()}
+        contents = {path: evidence.read(entry.sha256) for path, entry in before.items()}
+        if not patch.has_context:  # so Git would put its lines into any file at all
+            _require_same_files(patch.old_ids, list(contents.values()))
+        snapshot.write(before, root)
+        (repository / "info/attributes").write_text(_line_ends(contents), encoding="utf-8")
+        try:
+            _git(root, *command, "--whitespace=nowarn", given=patch.content)
+        except GitFailed as failure:
+            raise DoesNotApply(failure.message) from failure
+        after = snapshot.of(snapshot.scan(root, Selection(), None))
+    changed = snapshot.with_modes_of(base, {path.removeprefix(prefix): entry for path, entry in after.items()})
+    return {path: entry for path, entry in base.items() if path not in paths} | changed
+
+
+def diff(old: Manifest, new: Manifest, prefix: str = "") -> bytes:
+    """The diff between two snapshots, with `prefix` before each path."""
+    paths = snapshot.changes(old, new).keys()
     with tempfile.TemporaryDirectory() as scratch:
-        root = Path(scratch).resolve()
-        # Read backwards, it names the old path of a file that it renames or copies.
-        listed = _git(root, content, "--numstat", "-z") + _git(root, content, "--numstat", "-z", "--reverse")
-        named = {os.fsdecode(entry.split(b"\t", 2)[2]) for entry in listed.split(b"\0") if entry}
-        if len(named) > MAX_SENT_FILES:
-            raise Invalid("invalid_patch", f"A patch may change at most {MAX_SENT_FILES:,} files.")
-        paths = {snapshot.declared(storable(path), include, skip) for path in named}
-        snapshot.write({path: base[path] for path in paths & base.keys()}, root)
-        _git(root, content, "--whitespace=nowarn")
-        changed = snapshot.take(root, ["."])
-    for path, entry in changed.items():  # Git knows only whether a file can be run
-        if path in base and bool(entry.mode & 0o100) == bool(base[path].mode & 0o100):
-            changed[path] = entry._replace(mode=base[path].mode)
-        else:
-            changed[path] = entry._replace(mode=0o755 if entry.mode & 0o100 else 0o644)
-    return snapshot.checked({path: entry for path, entry in base.items() if path not in paths} | changed)
+        for name, side in {"a": old, "b": new}.items():
+            snapshot.write({prefix + path: side[path] for path in paths & side.keys()}, Path(scratch, name))
+        options = ["--no-index", "--no-prefix", "--no-renames", "--binary", "--full-index", "a", "b"]
+        return _git(Path(scratch).resolve(), "diff", *options, exit_codes=(0, 1))  # 1 means that they differ
 
 
-def _refuse_miscounted(lines: list[str]) -> None:
-    """Refuse a hunk that is longer than its counts. Git would silently skip the rest as a comment."""
-    old = new = 0
-    after_hunk = False
-    for number, line in enumerate(lines, 1):
-        begins_a_file = line.startswith("--- ") and number < len(lines) and lines[number].startswith("+++ ")
-        if old > 0 or new > 0:
-            old, new = old - (line[:1] not in ("+", "\\")), new - (line[:1] not in ("-", "\\"))
-        elif hunk := re.match(r"@@ -[0-9]+(?:,([0-9]{1,9}))? \+[0-9]+(?:,([0-9]{1,9}))? @@", line):
-            old, new, after_hunk = int(hunk[1] or 1), int(hunk[2] or 1), True
-        elif line[:1] not in ("", " ", "+", "-", "\\") or line == "-- " or begins_a_file:
-            after_hunk = False
-        elif after_hunk and line[:1] in ("+", "-"):
-            raise Invalid(
-                "invalid_patch",
-                f"Line {number} of the patch lies past the end of its hunk. Correct the counts after @@.",
-            )
-
-
-def diff(root: Path) -> bytes:
-    """The diff from the folder `a` to the folder `b` of `root`."""
-    options = ["--no-index", "--no-prefix", "--no-renames", "--binary", "--full-index", "a", "b"]
-    ran = _run_git(root, b"", "diff", *options)
-    if ran.returncode > 1:  # 1 means that they differ
-        raise Unavailable("git_failed", f"Git could not make the patch: {_stderr(ran)}")
-    return ran.stdout
-
-
-def _git(root: Path, patch: bytes, *options: str) -> bytes:
-    ran = _run_git(root, patch, "apply", *options)
-    if ran.returncode:
-        raise Invalid(
-            "invalid_patch", f"The patch does not apply to the best snapshot so far. Git says: {_stderr(ran)}"
-        )
-    return ran.stdout
-
-
-def _run_git(root: Path, given: bytes, *arguments: str) -> subprocess.CompletedProcess[bytes]:
-    env = {"PATH": os.environ.get("PATH", ""), "GIT_CONFIG_NOSYSTEM": "1", "GIT_CEILING_DIRECTORIES": str(root.parent)}
+def _paths_in(root: Path, command: list[str], patch: bytes) -> list[str]:
     try:
-        return subprocess.run(["git", *arguments], cwd=root, env=env, input=given, capture_output=True, timeout=60)
-    except FileNotFoundError:
-        raise Unavailable("git_missing", "Git is not installed on the server. Use the files themselves.") from None
-    except subprocess.TimeoutExpired:
-        raise Invalid("invalid_patch", "Git took more than a minute over the patch.") from None
+        # Read backwards, it names the old path of a file that it renames or copies.
+        listed = b"".join(_git(root, *command, "--numstat", "-z", *way, given=patch) for way in ([], ["--reverse"]))
+    except GitFailed as failure:
+        raise Invalid("invalid_patch", f"The patch cannot be read. {failure.message}. {patch_text.ADVICE}") from failure
+    named = {storable(row.split("\t", 2)[2]) for row in names_in(listed)}
+    if len(named) > MAX_SENT_FILES:
+        raise Invalid("invalid_patch", f"A patch may change at most {MAX_SENT_FILES:,} files.")
+    return sorted(named)
 
 
-def _stderr(ran: subprocess.CompletedProcess[bytes]) -> str:
-    return storable(" ".join(ran.stderr.decode(errors="replace").replace("error: ", "").split()))[:500]
+def _line_ends(contents: dict[str, bytes]) -> str:
+    """Attributes under which Git fits a diff's line ends to each file. It prints LF for a file that it converts."""
+    with_crlf = [
+        path for path, text in contents.items() if b"\0" not in text and 0 < text.count(b"\r\n") == text.count(b"\n")
+    ]
+    patterns = ["/" + re.sub(r"([][*?\\])", r"\\\1", path) for path in with_crlf]
+    quoted = ["".join(f"\\{byte:03o}" for byte in os.fsencode(pattern)) for pattern in patterns]
+    return "* -text -ident -working-tree-encoding\n" + "".join(f'"{pattern}" text eol=crlf\n' for pattern in quoted)
+
+
+def _require_same_files(old_ids: list[str], contents: list[bytes]) -> None:
+    blobs = [b"blob %d\0%s" % (len(text), text) for raw in contents for text in (raw, raw.replace(b"\r\n", b"\n"))]
+    ids = [hashlib.new(name, blob).hexdigest() for blob in blobs for name in ("sha1", "sha256")]
+    lengths = set(map(len, old_ids))
+    if not {*old_ids} <= {known[:length] for known in ids for length in lengths}:
+        raise DoesNotApply("It has no lines of context, and was made from other files")

@@ -7,11 +7,11 @@ from apps.campaigns.attempts import blocks
 from apps.campaigns.rules import judge
 from apps.campaigns.rules.measuring import outputs
 from apps.campaigns.rules.plan import Plan
-from apps.campaigns.rules.records import Judgement, Kind, Verdict
+from apps.campaigns.rules.records import Facts, Judgement, Kind, Verdict
 from apps.campaigns.schemas import Observation
 
 # The server gave up for a cause that lies outside the steps' records. That claims nothing.
-OUTSIDE_CAUSES = ("drift", "input_changed", "interrupted", "runner_deleted")
+OUTSIDE_CAUSES = ("drift", "input_changed", "interrupted", "runner_deleted", "time_used")
 ROUNDING = 1e-9  # logarithms may differ in their last digit between machines
 
 
@@ -49,10 +49,13 @@ def _history_problem(plan: Plan, observation: Observation, earlier: list[Observa
     finals = [other for other in earlier if other.facts.kind is Kind.FINAL]
     if finals and (facts.kind is not Kind.FINAL or finals[-1].judgement.assessment.verdict is not Verdict.INCONCLUSIVE):
         return "comes after the final"
-    if facts.kind is Kind.ROUND and (facts.rival.sha256 if facts.rival else None) != best:
+    has_passed = observation.judgement.assessment.verdict is Verdict.PASS
+    if facts.kind is Kind.ROUND and has_passed and (facts.rival.sha256 if facts.rival else None) != best:
         return "was not held against the best of its time"
-    if facts.kind is Kind.FINAL and facts.candidate_sha256 != (best or plan.baseline_sha256):
-        return "did not measure the best candidate"
+    if facts.kind is Kind.FINAL and facts.candidate_sha256 != _nominee(facts, earlier, best or plan.baseline_sha256):
+        return "did not measure the best candidate, or a round that had passed"
+    if finals and facts.candidate_sha256 != finals[-1].facts.candidate_sha256:
+        return "did not measure the candidate of the final's earlier try"
     if facts.rules_version < max(plan.rules_version, *(other.facts.rules_version for other in earlier), 1):
         return "was judged by older rules than those of its time"
     to_keep = [*finals[-1].judgement.pairs, *finals[-1].judgement.other_pairs] if finals else []
@@ -61,6 +64,14 @@ def _history_problem(plan: Plan, observation: Observation, earlier: list[Observa
     if finals and facts.rules_version > 1 and facts.seed != finals[-1].facts.seed:
         return "did not keep the seeds of the final's earlier try"
     return ""
+
+
+def _nominee(final: Facts, earlier: list[Observation], best: str) -> str | None:
+    """The hash of the candidate that a final had to measure."""
+    if not final.parent:
+        return best
+    named = (other for other in earlier if (other.facts.kind, other.number) == (Kind.ROUND, final.parent))
+    return next((one.facts.candidate_sha256 for one in named if one.judgement.assessment.verdict is Verdict.PASS), None)
 
 
 def _without_messages(judgement: Judgement) -> dict[str, Any]:

@@ -16,13 +16,14 @@ from apps.campaigns.schemas import AttemptRecord, Observation, Problem, Status, 
 from apps.campaigns.storage import folder, rejudge
 from apps.errors import Invalid, NotFound
 from apps.projects.storage import snapshot
+from apps.projects.storage.snapshot_rules import LINK
 from apps.runners.daemon.filesystem.files import hash_file
 
 M = TypeVar("M", bound=pydantic.BaseModel)
 
 MAX_NAMED = 100
 # All else at the top, such as a report, is the owner's own.
-EVIDENCE = ("frozen", folder.SHARED, "rounds", "checks", "final", "run")
+EVIDENCE = ("frozen", folder.SHARED, "rounds", "checks", "profiles", "final", "run")
 
 
 class Damaged(Exception):
@@ -105,6 +106,9 @@ class Audit:
         rounds = [seen for seen in self.observations if seen.facts.kind is Kind.ROUND]
         used = [seen for seen in rounds if seen.judgement.assessment.verdict is not Verdict.INCONCLUSIVE]
         best = [seen for seen in used if seen.judgement.selection and seen.judgement.selection.promoted][-1:]
+        # Once the final has begun, the best is the round that it measures.
+        if nominated := [record.parent for record in summary.attempts if record.kind is Kind.FINAL and record.parent]:
+            best = [seen for seen in used if seen.number == nominated[-1]]
         claims = {
             "root digest": status.root_digest in (None, self.root),
             "assessment": status.assessment == (last and last.assessment)
@@ -138,8 +142,9 @@ class Audit:
         facts, judgement, before = observation.facts, observation.judgement, len(self.problems)
         listed = (record.id, record.kind, record.number, record.note, record.usage)
         observed = (observation.attempt_id, facts.kind, observation.number, observation.note, observation.usage)
-        judged = (stored.model_copy(update={"evidence": None}), record.selection, record.check)
-        if listed != observed or judged != (judgement.assessment, judgement.selection, judgement.check):
+        judged = (stored.model_copy(update={"evidence": None}), record.selection, record.check, record.profile)
+        agrees = judged == (judgement.assessment, judgement.selection, judgement.check, judgement.profile)
+        if listed != observed or not agrees or facts.parent not in (None, record.parent):
             self.problems["summary.json"] = f"does not say what {where} says"
         links = (observation.campaign_id, observation.plan_sha256, observation.previous_sha256)
         if links != (summary.status.id, summary.plan_sha256, self.root):
@@ -152,7 +157,7 @@ class Audit:
         candidate = snapshot.apply(baseline, observation.changes)
         if snapshot.identity(candidate) != facts.candidate_sha256:
             self.problems[where] = "lists other files than those that were measured"
-        if record.kind is not Kind.CHECK:
+        if not record.kind.is_aside:
             self._tree(f"{record.folder}/candidate", candidate)
         try:
             blocks = json.loads(self._read(f"{record.folder}/execution.json", observation.execution_sha256))["blocks"]
@@ -177,7 +182,16 @@ class Audit:
     def _tree(self, root: str, manifest: snapshot.Manifest) -> None:
         """Check the hashes of a manifest's files. Modes are ignored, since copying and unpacking change them."""
         for path, entry in manifest.items():
-            self._matches(f"{root}/{path}", entry.sha256)
+            if entry.mode == LINK:
+                self._links(f"{root}/{path}", entry.sha256)
+            else:
+                self._matches(f"{root}/{path}", entry.sha256)
+
+    def _links(self, path: str, sha256: str) -> None:
+        self.seen.add(path)
+        link = self.directory / path
+        if link.parent.resolve() != link.parent or not folder.is_link(str(link), sha256):
+            self.problems[path] = "is missing, or is not the link that it was"
 
     def _added_files(self) -> Iterator[str]:
         for top in self.directory.iterdir():

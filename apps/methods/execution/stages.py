@@ -102,10 +102,10 @@ def fetch(stage: Stage, runner_id: str, folder: str) -> Manifest:
         root = Path(scratch).resolve()
         if transfer.receive(str(root), files, runner.send(folder, files)):
             raise OSError("its outputs changed while they were fetched")
-        for path in files:
-            with (root / path).open("rb") as file:
-                evidence.store_file(file)
-    evidence.register({sha256: size for sha256, _, size in files.values()})
+        with evidence.batch() as batch:
+            for path in files:
+                with (root / path).open("rb") as file:
+                    batch.add(file)
     return {
         path.removeprefix(f"{OUT}/"): snapshot.Entry(sha256, 0o644, size) for path, (sha256, _, size) in files.items()
     }

@@ -13,7 +13,7 @@ from apps.ledger import events, work
 from apps.projects import access, selection
 from apps.projects.models import Choice, Location, Role, Session, Sync
 from apps.projects.schemas import LocationRecord, RunnerFiles, SyncRecord
-from apps.projects.storage.workspace import relative_path
+from apps.projects.storage.snapshot_rules import relative_path
 from apps.runners import transport
 from apps.runners.daemon import wire
 from apps.runners.models import LOCAL, Execution

@@ -1,4 +1,7 @@
-"""Snapshots of declared files. A manifest maps each path to its hash, permission bits and size."""
+"""Snapshots of declared files. A manifest maps each path to its hash, permission bits and size.
+
+A symbolic link has the mode LINK, and its target as its content.
+"""
 
 import json
 import os
@@ -10,9 +13,17 @@ from typing import NamedTuple
 
 from apps.errors import Invalid
 from apps.ledger import evidence
-from apps.projects.storage.snapshot_rules import check_size, is_litter
-from apps.projects.storage.workspace import relative_path
-from apps.runners.daemon.filesystem import safe_paths
+from apps.projects.git.client import Git
+from apps.projects.storage import tree
+from apps.projects.storage.snapshot_rules import (
+    LINK,
+    Selection,
+    check_links,
+    check_size,
+    is_litter,
+    matcher,
+    relative_path,
+)
 from apps.runners.running import isolation
 
 
@@ -30,90 +41,92 @@ Manifest = dict[str, Entry]
 Changes = dict[str, Entry | None]
 
 
-def take(root: Path, include: Iterable[str], skip: Collection[str] = ()) -> Manifest:
-    """Store the files and return their manifest. Sizes are checked first, so an oversized tree is never read."""
-    found: dict[str, int] = {}
-    total = 0
-    for name in include:
-        if os.path.realpath(root / name) != str(root / name):
-            raise Invalid(
-                "link_refused", f"{root / name} is, or lies behind, a symbolic link. Snapshots hold no links."
-            )
-        for seen, (path, status) in enumerate(walk(root, name, skip)):
-            if stat.S_ISLNK(status.st_mode):
-                raise Invalid("link_refused", f"{root / path} is a symbolic link. Snapshots hold no links.")
-            if stat.S_ISREG(status.st_mode) and path not in found:
-                found[path] = status.st_mode & 0o777
-                total += status.st_size
-            elif path not in found and not stat.S_ISDIR(status.st_mode):
-                raise Invalid("invalid_path", f"{root / path} is not a regular file or a folder.")
-            check_size(root, max(len(found), seen // 2), total)
-    manifest = {}
-    for path, mode in sorted(found.items()):
-        try:
-            file = safe_paths.file(str(root / path))
-        except OSError as error:
-            raise Invalid("invalid_path", f"{root / path} cannot be read: {error.strerror}.") from error
-        with file:
-            sha256, size = evidence.store_file(file)
-        manifest[path] = Entry(sha256, mode, size)
-    evidence.register({entry.sha256: entry.size for entry in manifest.values()})
+def take(root: Path, include: Collection[str]) -> Manifest:
+    """Store all the plain files at and below these paths, whatever Git makes of them. A link is refused."""
+    found = scan(root, Selection(include), None)
+    if found.links:
+        raise Invalid("link_refused", f"{root / min(found.links)} is a symbolic link. Put the file itself there.")
+    return of(found)
+
+
+def scan(root: Path, selection: Selection, git: Git | None) -> tree.Tree:
+    return tree.scan(root, selection, git, isolation.private_within(root))
+
+
+def of(found: tree.Tree) -> Manifest:
+    """Store the files and return their manifest. Pass it through `checked` once it is whole."""
+    manifest = {path: Entry.store(os.fsencode(target), LINK) for path, target in found.links.items()}
+    with evidence.batch() as batch:
+        for path, file in found.opened():
+            sha256, size = batch.add(file)
+            manifest[path] = Entry(sha256, found.files[path], size)
     return manifest
 
 
-def walk(root: Path, path: str = ".", skip: Collection[str] = ()) -> Iterator[tuple[str, os.stat_result]]:
-    """Everything at and below a path, but for what snapshots skip. Links are not followed."""
+def walk(root: Path, path: str) -> Iterator[tuple[str, os.stat_result]]:
+    """Everything at and below a path, but for what snapshots always skip. Links are not followed."""
     ahead = [path]
-    private = tuple(f"{folder}/" for folder in isolation.private_within(root))
     while ahead:
         path = ahead.pop()
-        if is_litter(path.rpartition("/")[2]) or path in skip:
+        if is_litter(path.rpartition("/")[2]):
             continue
-        full = os.path.join(root, path)  # noqa: PTH118 - Path objects would double the time of a walk
         try:
-            path.encode()
-            status = os.lstat(full)
-            names = os.listdir(full) if stat.S_ISDIR(status.st_mode) else []  # noqa: PTH208
-        except UnicodeEncodeError as error:
-            raise Invalid("invalid_path", f"The name {path!a} in {root} is not UTF-8.") from error
+            status = os.lstat(f"{root}/{path}")
+            names = os.listdir(f"{root}/{path}") if stat.S_ISDIR(status.st_mode) else []  # noqa: PTH208 - twice as quick
         except OSError as error:
             raise Invalid("invalid_path", f"{root / path} cannot be read: {error.strerror}.") from error
-        if names and path != ".":
-            relative_path(path)
-        if f"{full}/".startswith(private):
-            raise Invalid("invalid_path", f"{full} is of the server's data directory or keys. Declare less of {root}.")
         yield path, status
-        ahead += [name if path == "." else f"{path}/{name}" for name in names]
+        ahead += [f"{path}/{name}" for name in names]
 
 
-def overlay(base: Manifest, files: Mapping[str, str | None], include: list[str], skip: Collection[str]) -> Manifest:
+def overlay(base: Manifest, files: Mapping[str, str | None], selection: Selection) -> Manifest:
     """Lay texts over a snapshot. None deletes a file."""
     manifest = dict(base)
-    for given, text in files.items():
-        path = declared(given, include, skip)
+    for path, text in zip(declared(files, selection), files.values(), strict=True):
         if text is None:
             manifest.pop(path, None)
         else:
-            manifest[path] = Entry.store(text.encode(), base[path].mode if path in base else 0o644)
-    return checked(manifest)
+            is_a_file = path in base and base[path].mode != LINK
+            manifest[path] = Entry.store(text.encode(), base[path].mode if is_a_file else 0o644)
+    return manifest
 
 
-def declared(given: str, include: list[str], skip: Collection[str]) -> str:
-    """Normalise a path, and refuse it unless a candidate may change it."""
-    path = relative_path(given)
-    lineage = [PurePosixPath(path), *PurePosixPath(path).parents]
-    if not any(str(part) in include for part in lineage):
-        raise Invalid("file_not_declared", f"{path!r} is not among the declared files: {', '.join(include)[:500]}.")
-    if any(is_litter(part.name) or str(part) in skip for part in lineage):
-        raise Invalid("file_not_declared", f"{path} is of a kind that snapshots skip.")
-    return path
+def declared(given: Iterable[str], selection: Selection) -> list[str]:
+    """Normalise paths, and refuse any that a candidate may not have."""
+    paths, is_excluded = list(map(relative_path, given)), matcher(selection.exclude)
+    for path in paths:
+        lineage = [PurePosixPath(path), *PurePosixPath(path).parents]
+        if not any(str(part) in selection.include for part in lineage):
+            include = ", ".join(selection.include)[:500]
+            raise Invalid("file_not_declared", f"{path!r} is not among the declared files: {include}.")
+        if is_excluded(path) or any(is_litter(part.name) or str(part) in selection.skip for part in lineage):
+            raise Invalid("file_not_declared", f"{path} is of a kind that snapshots skip.")
+    return paths
 
 
 def checked(manifest: Manifest) -> Manifest:
-    for folder in {str(parent) for path in manifest for parent in PurePosixPath(path).parents} & manifest.keys():
+    for folder in _folders_of(manifest) & manifest.keys():
         raise Invalid("invalid_path", f"{folder} would be both a file and a folder.")
     check_size("The candidate", len(manifest), sum(entry.size for entry in manifest.values()))
+    check_links({path: target_of(entry) for path, entry in manifest.items() if entry.mode == LINK})
     return manifest
+
+
+def target_of(link: Entry) -> str:
+    return os.fsdecode(evidence.read(link.sha256))
+
+
+def with_modes_of(base: Manifest, from_git: Manifest) -> Manifest:
+    """Give files that came through Git their permission bits in `base`. Git knows only whether a file can be run."""
+
+    def mode(path: str, new: int) -> int:
+        if new == LINK:
+            return LINK
+        if (old := base.get(path)) and old.mode != LINK and old.mode & 0o100 == new & 0o100:
+            return old.mode
+        return 0o755 if new & 0o100 else 0o644
+
+    return {path: entry._replace(mode=mode(path, entry.mode)) for path, entry in from_git.items()}
 
 
 def identity(manifest: Manifest) -> str:
@@ -142,10 +155,21 @@ def apply(base: Manifest, changed: Changes) -> Manifest:
 
 
 def write(manifest: Manifest, folder: Path) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
+    make_folders(manifest, folder)
     for path, entry in manifest.items():
-        target = folder / path
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with evidence.open_checked(entry.sha256) as source, target.open("xb") as file:
+        if entry.mode == LINK:
+            os.symlink(target_of(entry), f"{folder}/{path}")  # noqa: PTH211 - as below
+            continue
+        # Path objects would double the time.
+        with evidence.open_checked(entry.sha256) as source, open(f"{folder}/{path}", "xb") as file:  # noqa: PTH123
             shutil.copyfileobj(source, file)
-        target.chmod(entry.mode)
+            os.fchmod(file.fileno(), entry.mode)
+
+
+def make_folders(manifest: Manifest, folder: Path) -> None:
+    for name in ("", *sorted(_folders_of(manifest))):
+        (folder / name).mkdir(parents=True, exist_ok=True)
+
+
+def _folders_of(manifest: Manifest) -> set[str]:
+    return tree.with_parents(path.rpartition("/")[0] for path in manifest)

@@ -18,6 +18,7 @@ from apps.projects import access, organise, selection
 from apps.projects.arguments import PushArguments, SyncArguments
 from apps.projects.models import Session, Sync
 from apps.projects.storage import locations, overwriting, private_paths, workspace
+from apps.projects.storage.snapshot_rules import relative_path
 from apps.runners import transport
 from apps.runners.daemon.filesystem import transfer
 from apps.runners.daemon.wire import Files, Parcel
@@ -53,7 +54,7 @@ def begin(caller: Caller, session: Session, direction: str, arguments: SyncArgum
             runner=runner,
             direction=direction,
             paths=paths,
-            only=only and list(map(workspace.relative_path, only)),
+            only=only and list(map(relative_path, only)),
             overwrite=arguments.overwrite,
             created_by=caller.user,
         )

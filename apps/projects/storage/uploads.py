@@ -16,7 +16,7 @@ from apps.projects import organise
 from apps.projects.arguments import Upload
 from apps.projects.models import Session
 from apps.projects.storage import overwriting
-from apps.projects.storage.workspace import relative_path
+from apps.projects.storage.snapshot_rules import relative_path
 from apps.runners.daemon.filesystem import safe_paths, transfer
 from apps.runners.daemon.wire import Comparison, Files, Listing, Parcel
 from apps.schemas import storable
@@ -80,6 +80,10 @@ def receive(caller: Caller, session: Session, upload: Upload, parcel: Parcel) ->
             with safe_paths.folder(f"{session.workspace}/{name}", create=True):
                 pass
         spoilt = transfer.receive(str(session.workspace), files, parcel, upload.keep)
+        for name, target in upload.links.items():  # nothing of ours follows a link in a workspace
+            folder, _, base = relative_path(name).rpartition("/")
+            with safe_paths.folder(f"{session.workspace}/{folder}", create=True) as parent:
+                os.symlink(target, base, dir_fd=parent)
     with transaction.atomic():
         events.append(session.project_id, session.id, "workspace.written", caller, files=len(files) - len(spoilt))
     overwriting.require_whole(spoilt)

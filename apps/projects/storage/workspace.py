@@ -5,7 +5,7 @@ import hashlib
 import io
 import os
 from collections.abc import Mapping
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import IO
 
 from django.db import transaction
@@ -18,12 +18,12 @@ from apps.projects import organise
 from apps.projects.models import GrantedRoot, Session
 from apps.projects.schemas import FileText, Written
 from apps.projects.storage import private_paths
+from apps.projects.storage.snapshot_rules import relative_path
 from apps.runners.daemon.filesystem import paths, safe_paths, transfer
 from apps.runners.daemon.wire import Parcel
 from apps.runners.models import LOCAL, Sharing
 from apps.runners.running import isolation
 
-MAX_DEPTH = 64
 PAGE_BYTES = 4000
 
 
@@ -89,16 +89,6 @@ def is_for_reading(session: Session, real_path: Path) -> bool:
 def _is_left_out(project_id: str, real_path: Path, given: str) -> bool:
     of_others = private_paths.around(private_paths.closed_to_people(project_id), [str(real_path)])
     return bool(of_others) or isolation.is_private(real_path, given)
-
-
-def relative_path(path: str) -> str:
-    """Normalise a relative path, and refuse one that could leave the folder that it is joined to."""
-    pure = PurePosixPath(path)
-    if pure.is_absolute() or ".." in pure.parts or "\0" in path or not pure.parts:
-        raise Invalid("invalid_path", f"{path!r} must be a relative path, with no '..' in it.")
-    if len(pure.parts) > MAX_DEPTH or len(path) > 1000 or any(len(os.fsencode(part)) > 255 for part in pure.parts):
-        raise Invalid("invalid_path", f"{path[:80]!r}… is too long, or more than {MAX_DEPTH} folders deep.")
-    return str(pure)
 
 
 def write_files(caller: Caller, session: Session, files: Mapping[str, str]) -> Written:

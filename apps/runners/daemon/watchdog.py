@@ -13,6 +13,7 @@ import os
 import subprocess
 import sys
 
+from .filesystem.files import short_tmp
 from .processes.process import Command, Parent, die_with_parent, end_descendants
 from .sandboxing.sandbox import Sandboxed
 
@@ -28,7 +29,7 @@ def main(lifeline: str, data_dir: str, lock: str, tmp: str) -> None:
                 sandbox = Sandboxed(job["sandbox"], data_dir, [job["cwd"], *job["writes"]])
                 command = stack.enter_context(sandbox.around(command, tmp=tmp))
             else:
-                command.env.setdefault("TMPDIR", tmp)
+                command.env.setdefault("TMPDIR", stack.enter_context(short_tmp()))
             child = subprocess.Popen(
                 command.argv,
                 cwd=command.cwd,

@@ -23,11 +23,13 @@ class Parcel(NamedTuple):
 
 
 class Tree(TypedDict):
-    """Files to lay out: a manifest, and changes to it. An entry is [sha256, permission bits, size]."""
+    """Files to lay out: a manifest, and changes to it. An entry is [sha256, permission bits or S_IFLNK, size]."""
 
     manifest: str
     changes: dict[str, list[Any] | None]
     keep: list[str]  # folders whose contents outlive a step
+    folders: NotRequired[list[str]]  # to make, where no file is in the way
+    fixed: NotRequired[str]  # a manifest of the files that a build may not rewrite; without it, it may rewrite none
 
 
 class Expectation(TypedDict):
@@ -69,6 +71,7 @@ class Step(TypedDict):
     builds: bool  # what it adds to its tree stays there
     optional: bool  # a non-zero exit does not end the block
     expect: Expectation | None
+    restores: NotRequired[bool]  # what it changes of a build's output is put back, and is no fault
     service: NotRequired[Service]
     scorer: NotRequired[Scorer]
     offline: NotRequired[bool]  # in the sandbox its only network is a loopback, which it shares with its service

@@ -49,6 +49,8 @@ def start(execution: Execution, wait_seconds: float = 0) -> None:
         manifest = evidence.read(tree["manifest"])
         entries = filter(None, (json.loads(manifest) | tree["changes"]).values())
         sizes |= {tree["manifest"]: len(manifest), **{sha256: size for sha256, _, size in entries}}
+        if "fixed" in tree:
+            sizes[tree["fixed"]] = len(evidence.read(tree["fixed"]))
     if lacking := sizes and {sha256: sizes[sha256] for sha256 in runner.missing_blobs(sorted(sizes))}:
         runner.put_blobs(lacking, Parcel(sum(lacking.values()), evidence.chunks(lacking)))
     if Execution.objects.filter(pk=execution.pk, cancel_unsent=True).exists():

@@ -6,6 +6,7 @@ import typer
 from apps.api.declare import as_flag
 from apps.api.operations import methods as ops
 from apps.errors import NotFound
+from apps.projects.storage.snapshot_rules import Selection
 from sciencediscovery import startup
 from sciencediscovery.cli import output
 from sciencediscovery.cli.groups import Group
@@ -96,7 +97,7 @@ def _create_from_laptop(given: dict[str, Any]) -> Reply:
     arguments, path = ops.CreateScope.parse(given, as_flag), Path(given["config"])
     _, named = configuration.read(method_named(arguments.method), path)
     with uploading.place_for(path.parent) as place:
-        uploading.mirror(Workspace(arguments.session), path.parent, [path.name, *named], [], f"{place}/scope")
+        uploading.mirror(Workspace(arguments.session), path.parent, Selection([path.name, *named]), f"{place}/scope")
         return call(ops.CreateScope, **given | {"config": f"{place}/scope/{path.name}"})
 
 

@@ -38,6 +38,10 @@ class Transport(ABC):
     def campaign_in(self, directory: Path) -> str:
         """The id of the campaign whose directory this is."""
 
+    @abstractmethod
+    def campaign_of_repo(self, folder: Path) -> str | None:
+        """The id of the newest campaign of the repo that a folder lies in."""
+
     def has_server(self) -> bool:
         return True
 

@@ -60,6 +60,9 @@ class HttpTransport(Transport):
     def campaign_in(self, directory: Path) -> str:
         return links.read(directory).id
 
+    def campaign_of_repo(self, folder: Path) -> str | None:
+        return link.id if (link := links.of_repo(folder)) else None
+
     def _tool(self, name: str, **arguments: Any) -> Reply:
         """Call an MCP tool that is safe to repeat."""
         body = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": name, "arguments": arguments}}

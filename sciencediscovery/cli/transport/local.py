@@ -46,6 +46,11 @@ class LocalTransport(Transport):
             raise NotFound("campaign_not_found", message)
         return campaign_in(self.caller, directory).id
 
+    def campaign_of_repo(self, folder: Path) -> str | None:
+        from apps.campaigns.access import campaign_of_repo
+
+        return campaign.id if (campaign := campaign_of_repo(self.caller, folder)) else None
+
     def has_server(self) -> bool:
         from apps.runners.running import supervisor
 
@@ -56,17 +61,18 @@ class LocalTransport(Transport):
         from apps.campaigns.attempts.waiting import see_through
         from apps.campaigns.models import Attempt
 
-        attempt = Attempt.objects.get(pk=attempt_id)
+        attempt = (row := Attempt.objects.filter(pk=attempt_id).select_related("campaign")).get()
         if progress and output.wants_json():  # nobody sees the progress, so it is not worth its queries
-            see_through(attempt_id)
+            see_through(attempt)
         elif progress:
-            see_through(attempt_id, lambda: progress(f"{attempt}. {status.pending_of(attempt).progress}"))
+            see_through(attempt, lambda: progress(f"{attempt}. {status.pending_of(row.get()).progress}"))
         elif not self.has_server():
             command = [sys.executable, "-P", "-m", "sciencediscovery", "campaign", "status", "--wait"]
             quiet: dict[str, Any] = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.DEVNULL)
-            driver = subprocess.Popen([*command, "--id", attempt.campaign_id], start_new_session=True, **quiet)
+            command += ["--id", attempt.campaign_id, "--attempt-id", attempt_id]
+            driver = subprocess.Popen(command, start_new_session=True, **quiet)
             # Until it has taken over, the status would rightly say that nothing drives the attempt.
-            untaken = Attempt.objects.filter(pk=attempt_id, verdict="", lease_holder="")
+            untaken = row.filter(verdict="", lease_holder="")
             while driver.poll() is None and untaken.exists():
                 time.sleep(0.05)
 

@@ -1,18 +1,23 @@
 """Keep a copy of this computer's declared files in a workspace on the server, sending only what differs."""
 
 import contextlib
+import dataclasses
 import fcntl
 import hashlib
 import os
 import socket
-from collections.abc import Collection, Iterator
+import tempfile
+from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePosixPath
 
 from apps.campaigns.rules import declared
 from apps.errors import Invalid, Refusal
-from apps.projects.storage import snapshot_rules
+from apps.projects.git import checkout
+from apps.projects.git.client import Git
+from apps.projects.storage import snapshot_rules, tree
+from apps.projects.storage.snapshot_rules import Selection
 from apps.runners.daemon.filesystem import transfer
-from apps.runners.daemon.wire import Files, Parcel
+from apps.runners.daemon.wire import Listing, Parcel
 from sciencediscovery.cli.transport.workspace import Workspace
 
 
@@ -33,48 +38,60 @@ def place_for(repo: Path) -> Iterator[str]:
 def mirror(
     workspace: Workspace,
     root: Path,
-    include: Collection[str],
-    skip: Collection[str],
+    selection: Selection,
     target: str,
+    git: Git | None = None,
     *,
     is_candidate: bool = False,
 ) -> None:
-    present = declared.still_there(root, include) if is_candidate else include
-    ours = {f"{target}/{name}": (name, entry) for name, entry in _declared(root, present, skip).items()}
-    theirs = _listed(workspace, target)
-    lacking = {name: entry for name, (_, entry) in ours.items() if theirs.get(name) != entry}
-    covered = [PurePosixPath(target, name) for name in include]
-    stale = [name for name in theirs.keys() - ours.keys() if any(map(PurePosixPath(name).is_relative_to, covered))]
-    folders = [str(PurePosixPath(target, name)) for name in include if (root / name).is_dir()]  # which may be empty
-    parcel = transfer.send(str(root), dict(ours[name] for name in lacking))
-    workspace.receive(lacking, parcel, remove=stale, folders=folders)
+    """Make the server's copy of what is selected the same as this one. With a `git`, what it ignores stays here."""
+    theirs, covered = _listed(workspace, target), {str(PurePosixPath(target, name)) for name in selection.include}
+    if is_candidate:  # whose folder may be a plain copy, in which nothing says what is tracked though it is ignored
+        tracked = [name.removeprefix(f"{target}/") for name in theirs["files"]]
+        selection = dataclasses.replace(
+            selection, include=declared.still_there(root, selection.include), tracked=tracked
+        )
+    found = tree.scan(root, selection, git)
+    snapshot_rules.check_links(found.links)
+    ours = {f"{target}/{name}": (name, entry) for name, entry in transfer.describe(str(root), found.files).items()}
+    lacking = {name: entry for name, (_, entry) in ours.items() if theirs["files"].get(name) != entry}
+    stale = [
+        name for name in (*theirs["files"].keys() - ours.keys(), *theirs["skipped"]) if declared.covers(covered, name)
+    ]
+    folders = [
+        *found.folders,
+        *(name for name in selection.include if (root / name).is_dir() and name not in found.links),
+    ]
+    workspace.receive(
+        lacking,
+        transfer.send(str(root), dict(ours[name] for name in lacking)),
+        remove=stale,
+        folders=[str(PurePosixPath(target, name)) for name in folders],
+        links={f"{target}/{name}": to for name, to in found.links.items()},
+    )
+
+
+def mirror_checkout(workspace: Workspace, repo: Path, place: str, hidden: Iterable[Path]) -> None:
+    """Put the repo's commit and history beside its copy, or remove those of an earlier campaign."""
+    with tempfile.TemporaryDirectory() as temporary:
+        scratch = Path(temporary).resolve()
+        if found := checkout.describe(Git(), repo):
+            (scratch / "checkout.json").write_text(found.model_dump_json(), encoding="utf-8")
+            if not declared.shares_checkout(repo, found.prefix, hidden):
+                checkout.write_history(Git(), repo, found, scratch / "history")
+        mirror(workspace, scratch, Selection(), f"{place}/{declared.CHECKOUT}")
 
 
 def clear(workspace: Workspace, target: str) -> None:
-    if left := list(_listed(workspace, target)):
+    theirs = _listed(workspace, target)
+    if left := [*theirs["files"], *theirs["skipped"]]:
         workspace.receive({}, Parcel(0, iter([])), remove=left)
 
 
-def _listed(workspace: Workspace, target: str) -> Files:
+def _listed(workspace: Workspace, target: str) -> Listing:
     try:
-        return workspace.listing(target)["files"]
+        return workspace.listing(target)
     except Refusal as refusal:
         if refusal.code != "file_not_found":
             raise
-        return {}
-
-
-def _declared(root: Path, include: Collection[str], skip: Collection[str]) -> Files:
-    sizes: dict[str, int] = {}
-    for name in include:
-        try:
-            found, skipped = transfer.walk(
-                str(root), name, lambda path: path in skip or snapshot_rules.is_litter(path.rpartition("/")[2])
-            )
-        except OSError as error:
-            raise Invalid("invalid_path", f"{root / name} cannot be read: {error.strerror}.") from error
-        if skipped:
-            raise Invalid("link_refused", f"{root / skipped[0]} is a link or a special file. Snapshots hold none.")
-        sizes |= found
-        snapshot_rules.check_size(root, len(sizes), sum(sizes.values()))
-    return transfer.describe(str(root), sizes)
+        return Listing(files={}, skipped=[])

@@ -22,8 +22,8 @@ class Workspace:
     def on_runner(self, runner: str, path: str) -> Reply:
         return call(ops.ListRunnerFiles, session=self.session, runner=runner, path=path)
 
-    def receive(self, files: Files, parcel: Parcel, **lists: list[str]) -> None:
-        call(ops.UploadFiles, session=self.session, files=files, file=File("", *parcel), **lists)
+    def receive(self, files: Files, parcel: Parcel, **more: list[str] | dict[str, str]) -> None:
+        call(ops.UploadFiles, session=self.session, files=files, file=File("", *parcel), **more)
 
     def send(self, files: Files) -> Parcel:
         size = sum(size for _, _, size in files.values())

@@ -56,12 +56,18 @@ class BlockRun(Run):
 
     def _run_together(self, first: int, steps: list[Step]) -> tuple[list[int | None], bool]:
         """Run one step, or a concurrent pair. Returns their exit codes, and whether the block may go on."""
+        for step in steps:
+            if step.get("restores"):
+                self.copies[step["tree"]].back_up()
         started_at = time.time()
         self.starts += [time.clock_gettime_ns(FILE_CLOCK)] * len(steps)
         with contextlib.ExitStack() as held:
             outcomes = self.runner.run(steps, held)
         go_on = all(map(_as_expected, outcomes, steps))
         last = not go_on or len(self.starts) == len(self.block["steps"])
+        for step in steps:
+            if step.get("restores"):
+                self.copies[step["tree"]].restore(self.starts[first])
         for index, (step, outcome) in enumerate(zip(steps, outcomes), first):
             changed = self._check_trees(step, last=last)
             if step["builds"] and not changed:
@@ -107,7 +113,7 @@ class BlockRun(Run):
         for name, copy in self.copies.items():
             own = name == step["tree"]
             if own and step["builds"]:
-                changed.update(copy.changes(made_too=True))
+                changed.update(copy.release_rebuilt(copy.changes(made_too=True)))
                 continue
             if own or not self.block["sandbox"]:  # in the sandbox, the other trees were out of its reach
                 changed.update(copy.remove_additions())

@@ -8,7 +8,7 @@ import signal
 import time
 
 from ..filesystem import disk_reserve, safe_paths
-from ..filesystem.files import remove
+from ..filesystem.files import remove, short_tmp
 from ..filesystem.paths import route
 from ..processes import memory
 from ..processes.leftovers import Leftovers
@@ -77,11 +77,12 @@ class JobRun(Run):
         job, home = self.job, "/tmp" if self.job["sandbox"] else tmp
         inherited = variables(job.get("inherit", []))
         threads = {f"{pool}_NUM_THREADS": str(job["cpus"]) for pool in THREAD_POOLS if job.get("cpus")}
-        env = {"HOME": home, "TMPDIR": home, **threads, **inherited, **job["env"], **self.gpu_variables()}
+        env = {"HOME": home, **threads, **inherited, **job["env"], **self.gpu_variables()}
         with contextlib.ExitStack() as held:
             held.enter_context(safe_paths.folder(job["cwd"]))
             command = Command(asked["argv"], job["cwd"], env)
             if not job["sandbox"]:
+                env.setdefault("TMPDIR", held.enter_context(short_tmp()))
                 return self._run_monitored(parent, command)
             given = job["sandbox"].copy()
             # The machine's own variables name its certificates and settings.

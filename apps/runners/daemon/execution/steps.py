@@ -7,7 +7,7 @@ import os
 from typing import Callable, NamedTuple, Sequence
 
 from ..filesystem import step_files
-from ..filesystem.files import remove
+from ..filesystem.files import remove, short_tmp
 from ..processes.process import Command, Parent, Ran
 from ..sandboxing import sandbox
 from ..wire import PORT, Block, Step, outputs_path, result_path, scorer_scratch, scratch_path, stage_path, tree_path
@@ -90,16 +90,16 @@ class StepRunner:
         if "scorer" in step:
             os.mkdir(outputs_path(*self._stage, step["scratch"]))
         folder = self._block.get("cwd", self._tree(cwd or step["tree"]))
-        command = Command(step["argv"], folder, self._environment(step["env"], scratch))
+        command = Command(step["argv"], folder, self._environment(step["env"], scratch, held))
         if sandboxed := self._sandbox_for(offline=step.get("offline", False), at_once=at_once):
             reads, staged = [self._tree(name) for name in step["reads"]], [self._tree(step["tree"]), scratch]
             return held.enter_context(sandboxed.around(command, tmp=f"{scratch}/tmp", reads=reads, staged=staged))
         keep_apart = at_once and self._block.get("keep_apart")
-        return sandbox.read_only(command, self._data_dir, scratch) if keep_apart else command
+        return sandbox.read_only(command, self._data_dir, [scratch, command.env["TMPDIR"]]) if keep_apart else command
 
     def _scorer(self, step: Step, held: contextlib.ExitStack) -> Command:
         scorer, scratch = step["scorer"], self._scratch(scorer_scratch(step["scratch"]), held)
-        command = Command(scorer["argv"], self._tree(scorer["tree"]), self._environment(scorer["env"], scratch))
+        command = Command(scorer["argv"], self._tree(scorer["tree"]), self._environment(scorer["env"], scratch, held))
         if sandboxed := self._sandbox_for(offline=step.get("offline", False), gaps=scorer["gaps"]):
             reads = [*map(self._tree, scorer["reads"]), outputs_path(*self._stage, step["scratch"])]
             return held.enter_context(sandboxed.around(command, tmp=f"{scratch}/tmp", reads=reads, staged=[scratch]))
@@ -114,8 +114,8 @@ class StepRunner:
         held.callback(remove, scratch)
         return scratch
 
-    def _environment(self, own: dict[str, str], scratch: str) -> dict[str, str]:
-        tmp = {} if self._block["sandbox"] else {"TMPDIR": f"{scratch}/tmp"}
+    def _environment(self, own: dict[str, str], scratch: str, held: contextlib.ExitStack) -> dict[str, str]:
+        tmp = {} if self._block["sandbox"] else {"TMPDIR": held.enter_context(short_tmp())}
         return {"HOME": scratch, **tmp, **self._block["env"], **own, **self._variables}
 
     def _sandbox_for(

@@ -5,7 +5,8 @@ import hashlib
 import json
 import os
 import stat
-from typing import Any
+import tempfile
+from typing import Any, Iterator
 
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
@@ -76,6 +77,16 @@ def remove(path: str) -> None:
         finally:
             os.close(top)
         os.rmdir(path)
+
+
+@contextlib.contextmanager
+def short_tmp() -> Iterator[str]:
+    """A TMPDIR for a command with no sandbox. In the data directory, a socket's path would pass its 108 bytes."""
+    folder = tempfile.mkdtemp(prefix="sd-", dir="/tmp")
+    try:
+        yield folder
+    finally:
+        remove(folder)
 
 
 def _remove_entry(top: int, name: str) -> None:

@@ -48,12 +48,17 @@ def anything(path: str) -> Iterator[int]:
 
 def file(path: str, *, write: bool = False) -> IO[bytes]:
     """Open a regular file. A pipe is refused without waiting for its other end."""
-    flags = (os.O_WRONLY | os.O_CREAT if write else os.O_RDONLY) | os.O_NOFOLLOW | os.O_NONBLOCK
     with folder(os.path.dirname(path), create=write) as parent:
-        descriptor = os.open(os.path.basename(path), flags, 0o666, dir_fd=parent)
+        return file_in(parent, os.path.basename(path), write=write)
+
+
+def file_in(parent: int, name: str, *, write: bool = False) -> IO[bytes]:
+    """Like `file`, in a folder that is open already."""
+    flags = (os.O_WRONLY | os.O_CREAT if write else os.O_RDONLY) | os.O_NOFOLLOW | os.O_NONBLOCK
+    descriptor = os.open(name, flags, 0o666, dir_fd=parent)
     if not stat.S_ISREG(os.fstat(descriptor).st_mode):
         os.close(descriptor)
-        raise OSError(errno.EINVAL, "it is not a regular file", path)
+        raise OSError(errno.EINVAL, "it is not a regular file", name)
     if write:
         os.ftruncate(descriptor, 0)
     return open(descriptor, "wb" if write else "rb")

@@ -6,6 +6,7 @@ modification time, or that was undone, however much later we look.
 
 from __future__ import annotations
 
+import hashlib
 import os
 import shutil
 import stat
@@ -14,6 +15,7 @@ from typing import Any, Dict, Optional
 
 from ..wire import Tree, tree_path
 from .files import blob_path, hash_file, read_json, remove, write_json
+from .paths import lineage
 
 Changes = Dict[str, Optional[int]]  # tree/path, and its change time if it still exists
 SETTLED_NS = 2 * 10**9  # longer than any file system's tick
@@ -44,17 +46,56 @@ class Copy:
         files = {path: entry for path, entry in files.items() if entry}
         for folder in {os.path.dirname(path) for path in files} | {"", *tree["keep"]}:
             os.makedirs(f"{self.root}/{folder}", exist_ok=True)
-        for path, (sha256, mode, _) in files.items():
-            shutil.copyfile(blob_path(blob_dir, sha256), f"{self.root}/{path}")
-            os.chmod(f"{self.root}/{path}", mode)
-            if hash_file(f"{self.root}/{path}") != sha256:
-                raise OSError(f"the stored bytes of {path} no longer match their hash {sha256}")
-            # A snapshot has no times. Dated now, a stale object file would pass with `make` for a fresh one.
-            with open(f"{self.root}/{path}", "rb") as file:
-                if b"\0" in file.read(1024):
-                    os.utime(file.fileno(), (time.time(), time.time() - 3600))
-        self._record = {"files": files, "keep": tree["keep"]}
+        for folder in tree.get("folders", []):
+            if not any(path[1:] in files for path in lineage(f"/{folder}")):
+                os.makedirs(f"{self.root}/{folder}", exist_ok=True)
+        now = time.time()
+        for path, entry in files.items():
+            _place(blob_path(blob_dir, entry[0]), f"{self.root}/{path}", entry[1], now)
+            if not _matches(f"{self.root}/{path}", entry):
+                raise OSError(f"the stored bytes of {path} no longer match their hash {entry[0]}")
+        fixed = list(read_json(blob_path(blob_dir, tree["fixed"]))) if "fixed" in tree else None
+        self._record = {"files": files, "keep": tree["keep"], "fixed": fixed}
         self.seal()
+
+    def release_rebuilt(self, changed: Changes) -> Changes:
+        """Count the declared files that a build has rewritten as its output, but for the fixed ones. Gives the rest."""
+        if self._record.get("fixed") is None:
+            return changed
+        fixed = {f"{self.name}/{path}" for path in self._record["fixed"]}
+        for path in changed.keys() - fixed:
+            self._record["files"].pop(path.partition("/")[2], None)
+        return {path: ctime for path, ctime in changed.items() if path in fixed}
+
+    def back_up(self) -> None:
+        """Copy what the build has made to where no step can reach it, for `restore`."""
+        if os.path.isdir(backup := f"{self.root}.built"):
+            return
+        os.mkdir(backup)
+        for folder in self._folders:
+            os.makedirs(f"{backup}/{folder.path}", exist_ok=True)
+            for name in map(os.fsdecode, folder.made):
+                _copy(f"{self.root}/{folder.path}{name}", f"{backup}/{folder.path}{name}")
+
+    def restore(self, began: int) -> None:
+        """Put back what a step has changed or removed of the build's output, as `make test` and `cargo run` do.
+
+        A change from before the step `began` is another's doing, and is left to be found.
+        """
+        restored = False
+        for folder in self._folders:  # parents first, so nothing is ever written by way of a link
+            path, seal = f"{self.root}/{folder.path}"[:-1], self._record["seal"][folder.path]
+            if os.path.islink(path) or not os.path.isdir(path):
+                remove(path)
+                os.mkdir(path)
+            differing = _differing(path, folder.made) if folder.made else {}
+            for name in (os.fsdecode(name) for name, ctime in differing.items() if (ctime or began) >= began):
+                remove(f"{path}/{name}")
+                _copy(f"{self.root}.built/{folder.path}{name}", f"{path}/{name}")
+                folder.made[os.fsencode(name)] = seal["made"][name] = os.lstat(f"{path}/{name}").st_ctime_ns
+                restored = True
+        if restored:
+            write_json(self._record_path, self._record)
 
     def seal(self) -> None:
         seals: dict[str, Any] = {}
@@ -109,16 +150,36 @@ class Copy:
 
     def verify(self) -> list[str]:
         """The declared files whose bytes or permissions differ from the manifest."""
-        changed = []
-        for path, (sha256, mode, _) in self._record.get("files", {}).items():
-            try:
-                same = os.lstat(f"{self.root}/{path}").st_mode == stat.S_IFREG | mode
-                same = same and hash_file(f"{self.root}/{path}") == sha256
-            except OSError:
-                same = False
-            if not same:
-                changed.append(f"{self.name}/{path}")
-        return changed
+        files = self._record.get("files", {})
+        return [f"{self.name}/{path}" for path, entry in files.items() if not _matches(f"{self.root}/{path}", entry)]
+
+
+def _place(blob: str, path: str, mode: int, now: float) -> None:
+    if mode == stat.S_IFLNK:
+        with open(blob, "rb") as file:
+            os.symlink(file.read(), path)
+        return
+    shutil.copyfile(blob, path)
+    with open(path, "rb") as file:
+        # A snapshot has no times. To `make`, sources must all be of one age, and a stale object file older.
+        os.utime(file.fileno(), (now, now - 3600 if b"\0" in file.read(1024) else now))
+    os.chmod(path, mode)
+
+
+def _matches(path: str, entry: list[Any]) -> bool:
+    sha256, mode = str(entry[0]), int(entry[1])
+    try:
+        if mode == stat.S_IFLNK:
+            return hashlib.sha256(os.fsencode(os.readlink(path))).hexdigest() == sha256
+        return os.lstat(path).st_mode == stat.S_IFREG | mode and hash_file(path) == sha256
+    except OSError:
+        return False
+
+
+def _copy(source: str, target: str) -> None:
+    """Copy a file or a link with its times. A socket or a pipe that a build left has no contents to keep."""
+    if os.path.islink(source) or os.path.isfile(source):
+        shutil.copy2(source, target, follow_symlinks=False)
 
 
 def _attributes(folder: str) -> list[str]:

@@ -42,7 +42,7 @@ class Sandboxed:
     def __init__(self, sandbox: Sandbox, data_dir: str, writes: Sequence[str] = ()) -> None:
         self._sandbox, self._layout = sandbox, Layout(sandbox, data_dir, writes)
         self._argv = [_program(data_dir), *_ISOLATION, *(["--unshare-net"] if sandbox.get("offline") else [])]
-        self._descriptors: list[int] = []  # open for as long as this process lives
+        self._descriptors: list[int] = []  # open until `close`, or the end of this process
         self._mounts = [word for mount in self._layout.mounts for word in self._options_for(mount)]
         # bwrap reads the whole mount table for each mount, so those that add the most to it come last.
         self._last = [*_devices(), "--ro-bind-try", "/sys", "/sys"]
@@ -74,6 +74,10 @@ class Sandboxed:
             argv = [*self._argv, "--args", str(file.fileno()), "--", *command.argv]
             yield Command(argv, command.cwd, {}, (file.fileno(), *self._descriptors, *pipe[1:]), WRAPPERS, *pipe[:1])
 
+    def close(self) -> None:
+        while self._descriptors:
+            os.close(self._descriptors.pop())
+
     def explain(self, ran: Ran, log: bytes, cwd: str, staged: Sequence[str] = ()) -> bytes:
         """A line for the log of a command that failed for want of a path."""
 
@@ -96,9 +100,10 @@ class Sandboxed:
         return []
 
 
-def read_only(command: Command, data_dir: str, scratch: str) -> Command:
-    """Wrap a person's own command: it sees their files, but no other process, and can write only its scratch."""
-    mounts = ["--ro-bind", "/", "/", *_devices(), "--bind", scratch, scratch, "--chdir", command.cwd]
+def read_only(command: Command, data_dir: str, writes: Sequence[str]) -> Command:
+    """Wrap a person's own command: it sees their files, but no other process, and can write only in `writes`."""
+    binds = [word for path in writes for word in ("--bind", path, path)]
+    mounts = ["--ro-bind", "/", "/", *_devices(), *binds, "--chdir", command.cwd]
     return command._replace(argv=[_program(data_dir), *_ISOLATION, *mounts, "--", *command.argv], wrappers=WRAPPERS)
 
 

@@ -10,7 +10,9 @@ from apps.api.operations import benchmarks as ops
 from apps.campaigns.rules import declared
 from apps.campaigns.setup import config, starter
 from apps.errors import Invalid
+from apps.projects.git.client import Git
 from apps.projects.storage import overwriting
+from apps.projects.storage.snapshot_rules import Selection
 from apps.runners.daemon.filesystem import transfer
 from sciencediscovery.cli import output, verdicts
 from sciencediscovery.cli.commands.measuring import campaign, dispatch
@@ -63,7 +65,9 @@ def run(named: Pack = None, task: Task = None, **given: Any) -> None:
         return verdicts.follow_run(call(ops.RunPack, **given))
     pack = call(ops.GetPack, **{name: given[name] for name in given.keys() & {"pack", *ops.GetPack.model_fields}})
     with uploading.place_for(root := Path(given["candidate"]).resolve()) as place:
-        uploading.mirror(Workspace(given.get("session")), root, pack["candidate_files"], [], f"{place}/repo")
+        uploading.mirror(
+            Workspace(given.get("session")), root, Selection(pack["candidate_files"]), f"{place}/repo", Git()
+        )
         reply = call(ops.RunPack, **given | {"candidate": f"{place}/repo"})
     return verdicts.follow_run(reply)
 
@@ -110,6 +114,6 @@ def _anchored(given: dict[str, Any]) -> dict[str, Any]:
 
 
 for command in campaign.group.build().registered_commands:
-    if command.name in ("knowledge", "check", "round", "status", "final", "recover", "resume"):
+    if command.name in ("knowledge", "check", "round", "profile", "history", "status", "final", "recover", "resume"):
         session.app.registered_commands.append(command)
 group.app.add_typer(session.build(), name="session", help="A pack's campaign. After `start`, as any other campaign.")

@@ -8,7 +8,7 @@ import typer
 from apps.api.declare import as_flag
 from apps.api.operations import campaigns as ops
 from apps.api.operations import records as reading
-from apps.campaigns.arguments import MAX_PATCH_CHARACTERS, StartArguments
+from apps.campaigns.arguments import MAX_PATCH_CHARACTERS
 from apps.campaigns.setup import config, starter
 from apps.errors import Invalid
 from sciencediscovery import home
@@ -23,6 +23,7 @@ UsageExport = Annotated[Path | None, typer.Option(help="JSON with input_tokens a
 
 group = Group("campaign", ops, reading, campaign=campaign_id)
 group.table(reading.ListCampaigns, "id name state completed_rounds final_verdict directory", "Try `campaign scaffold`.")
+group.table(reading.ListHistory, "round parent verdict reason gain hypothesis", "No round has been submitted.")
 group.shows(ops.ResumeCampaign)(verdicts.show_campaign)
 group.shows(ops.DeliverKnowledge)(output.passages)
 for command in (records.export, records.verify, manual.init, manual.record, manual.decide):
@@ -39,7 +40,7 @@ def start(
     file: Annotated[Path | None, typer.Option("--config", help="The same keys in TOML. Flags win.")] = None,
     **given: Any,
 ) -> None:
-    arguments = StartArguments.parse(config.laid_over(file, given, at=Path.cwd(), afar=is_remote()), as_flag)
+    arguments = ops.StartCampaign.parse(config.laid_over(file, given, at=Path.cwd(), afar=is_remote()), as_flag)
     if arguments.directory is None:
         raise Invalid("invalid_arguments", "--directory: required. Name a new folder outside the repo.")
     if is_remote():
@@ -59,7 +60,7 @@ def check(no_wait: NoWait = False, **given: Any) -> None:
 def submit_round(
     directory: Directory = None,
     candidate: Annotated[Path | None, typer.Option(help="Where the declared files are. By default, the repo.")] = None,
-    patch: Annotated[Path | None, typer.Option(help="Instead: a Git diff against the best so far; - is stdin.")] = None,
+    patch: Annotated[Path | None, typer.Option(help="Instead: a Git diff against the parent; - is stdin.")] = None,
     usage_export: UsageExport = None,
     no_wait: NoWait = False,
     **given: Any,
@@ -78,6 +79,11 @@ def submit_round(
     follow_attempt(reply, wait=not no_wait)
 
 
+@group.command(ops.ProfileCampaign)
+def profile(no_wait: NoWait = False, **given: Any) -> None:
+    follow_attempt(call(ops.ProfileCampaign, **given), wait=not no_wait)
+
+
 @group.command(ops.SubmitFinal)
 def final(usage_export: UsageExport = None, no_wait: NoWait = False, **given: Any) -> None:
     usage = usage_export and config.read_usage(usage_export)
@@ -86,11 +92,13 @@ def final(usage_export: UsageExport = None, no_wait: NoWait = False, **given: An
 
 @group.command(reading.GetCampaign)
 def status(
-    wait: Annotated[bool, typer.Option("--wait", help="See a pending attempt through to its verdict.")] = False,
+    wait: Annotated[bool, typer.Option("--wait", help="See what is pending through to its verdict.")] = False,
     **given: Any,
 ) -> None:
     reply = call(reading.GetCampaign, **given)
-    follow_attempt(reply, wait=True) if wait else verdicts.show_campaign(reply)
+    while wait and (reply := verdicts.verdict_of(reply))["pending"] and "attempt_id" not in given:
+        reply = call(reading.GetCampaign, **given)
+    verdicts.show_campaign(reply)
 
 
 @group.command(ops.RecoverCampaign)
@@ -103,7 +111,7 @@ def recover(**given: Any) -> None:
 
 @group.command(ops.EngageAutopilot)
 def auto(**given: Any) -> None:
-    """`wait` follows that Task."""
+    """`wait` follows those Tasks."""
     reply = call(ops.EngageAutopilot, **given)
     if not transport().has_server():
         print("No server is running, so its Task waits for `sciencediscovery up`.", file=sys.stderr)

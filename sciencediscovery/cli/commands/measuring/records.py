@@ -1,30 +1,35 @@
 """Commands that hand a campaign's results on, or check them."""
 
 import contextlib
-import sys
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from apps.api.operations import campaigns as acting
 from apps.api.operations import records as ops
 from apps.errors import Invalid, NotFound
 from sciencediscovery import startup
 from sciencediscovery.cli import output
 from sciencediscovery.cli.commands.measuring import manual
 from sciencediscovery.cli.output import Json
-from sciencediscovery.cli.transport import call, download, is_remote, transport
+from sciencediscovery.cli.transport import Reply, call, download, is_remote, links, transport
 from sciencediscovery.cli.transport.links import LINK
 from sciencediscovery.cli.verdicts import Directory, Id, campaign_id
 
 
 def verify(
-    directory: Annotated[Path, typer.Option(help="A campaign's folder, or a copy of it.")],
+    directory: Annotated[
+        Path | None, typer.Option(help="A campaign's folder, or a copy. By default, this repo's.")
+    ] = None,
     expect: Annotated[str | None, typer.Option(help="The root digest that the final printed.")] = None,
     json: Json = False,
 ) -> None:
     """Recompute every hash and verdict from the folder alone. Exits with 1 if anything is wrong."""
-    if (directory / LINK).exists():
+    if directory is None and not is_remote():
+        directory = Path(call(ops.GetCampaign, campaign=campaign_id())["directory"])
+    if directory is None or (directory / LINK).exists():
         raise Invalid("invalid_path", "That campaign's folder is on its server. Fetch it with `export --evidence`.")
     startup.load()
     from apps.campaigns.storage.verify import verify
@@ -44,31 +49,72 @@ def verify(
 def export(
     directory: Directory = None,
     id: Id = None,
-    patch: Annotated[bool, typer.Option("--patch", help="The best candidate, for `git apply`.")] = False,
+    branch: Annotated[
+        str | None, typer.Option(help="Commit the code to a new branch, on the baseline's commit.")
+    ] = None,
+    markdown: Annotated[bool, typer.Option("--markdown", help="The text for a pull request.")] = False,
+    patch: Annotated[bool, typer.Option("--patch", help="The code as a diff, for `git apply`.")] = False,
     evidence: Annotated[bool, typer.Option("--evidence", help="The folder as .tar.gz, for `verify`.")] = False,
-    file: Annotated[Path | None, typer.Option("--output", help="Where to write it. A patch may go to stdout.")] = None,
+    number: Annotated[int | None, typer.Option("--round", min=0, help="Another round than the best: unproved.")] = None,
+    against: Annotated[int, typer.Option(min=0, help="With --patch: the round that it applies to.")] = 0,
+    file: Annotated[Path | None, typer.Option("--output", help="Where to write it, in place of stdout.")] = None,
     json: Json = False,
 ) -> None:
-    """Take the best candidate, or the evidence, elsewhere."""
-    if patch == evidence or (evidence and not file):
-        raise Invalid("invalid_arguments", "Give --patch, or else --evidence with --output FILE.")
+    """Take the proved code back to Git, or the evidence elsewhere."""
+    if sum([bool(branch or markdown), patch, evidence]) != 1 or (evidence and not file):
+        raise Invalid(
+            "invalid_arguments", "Give --branch NAME, --markdown, --patch, or else --evidence with --output FILE."
+        )
     campaign = campaign_id(directory, id)
-    if json and not file:
-        output.show(call(ops.ExportCampaign, campaign=campaign))
-        return
-    first = next(chunks := download(ops.GetPatch if patch else ops.GetEvidence, campaign=campaign))
-    if not first:
-        print("The best is still the baseline, so the patch is empty.", file=sys.stderr)
-    if file:
-        transport().keep_private(campaign, file)
-        with file.open("wb") as target:
-            target.write(first)
-            target.writelines(chunks)
-        output.show({"output": str(file.absolute())})
-    elif output.wants_json():
-        sys.stdout.buffer.writelines([first, *chunks])
+    if evidence:
+        return _save(campaign, download(ops.GetEvidence, campaign=campaign), file)
+    proposal = propose(campaign, directory, number, branch)
+    for warning in proposal["warnings"]:
+        output.note(f"Warning: {warning}")
+    if patch and json and not file:
+        output.show(call(ops.ExportCampaign, campaign=campaign, round=number, against=against))
+    elif patch:
+        content = b"".join(download(ops.GetPatch, campaign=campaign, round=number, against=against))
+        if not content:
+            output.note(
+                "The two are the same, so the patch is empty."
+                if proposal["round"]
+                else "The best is still the baseline, so the patch is empty."
+            )
+        elif not against:
+            output.note("This applies to the baseline. In a repo that was edited since, use --branch NAME instead.")
+        _save(campaign, [content], file)
+    elif markdown and (file or not json):
+        _save(campaign, [proposal["markdown"].encode()], file)
     else:
-        output.say(b"".join([first, *chunks]).decode(errors="replace"))
+        output.show(
+            proposal, lambda: output.fields({"Branch": proposal.get("branch"), "Commit": proposal.get("commit")})
+        )
+    return None
+
+
+def propose(campaign: str, directory: Path | None, number: int | None, branch: str | None) -> Reply:
+    """The proposal, with its branch if one is named. That is made wherever the repo is."""
+    if branch and not is_remote():
+        return call(acting.CreateBranch, campaign=campaign, round=number, branch=branch)
+    shipment = call(acting.GetProposal, campaign=campaign, round=number, commits=bool(branch))
+    proposal = {name: shipment[name] for name in ("round", "proved", "markdown", "warnings")}
+    if shipment["hashes"] is None:
+        return call(acting.CreateBranch, campaign=campaign, round=number, branch=branch) if branch else proposal
+    from sciencediscovery.cli.transport import laptop
+
+    if repo := links.repo_of(campaign, directory) if is_remote() else None:
+        proposal["warnings"] += laptop.compare_work_tree(campaign, repo, shipment)
+    return proposal | ({"branch": branch, "commit": laptop.create_branch(repo, shipment, branch)} if branch else {})
+
+
+def _save(campaign: str, chunks: Iterable[bytes], file: Path | None) -> None:
+    if file is None:
+        return output.text(b"".join(chunks))
+    transport().keep_private(campaign, file)
+    with file.open("wb") as target:
+        target.writelines(chunks)
+    return output.show({"output": str(file.absolute())})
 
 
 def dashboard(
