@@ -38,7 +38,7 @@ def start(lab, files, pairs, *flags):
 def one_round(lab):
     """The blocks that it ran, and the seconds that the whole command took."""
     began = time.perf_counter()
-    reply = lab.run("campaign", "round", "--directory", "campaign")
+    reply = lab.run("campaign", "round", "--directory", "campaign", "--again")
     seconds = time.perf_counter() - began
     execution = Path(reply["assessment"]["evidence"]["path"]).with_name("execution.json")
     return json.loads(execution.read_text())["blocks"], seconds

@@ -22,6 +22,7 @@ from tests.disk import disk  # noqa: F401 - a fixture
 from tests.fake_agents import FakeAgents, Outsider
 from tests.programs import browser, need, page, postgres, provisioner  # noqa: F401 - fixtures
 from tests.quick import Quick
+from tests.repository import Repository
 from tests.runners import channel
 from tests.sshd import link, machine, sshd  # noqa: F401 - fixtures
 
@@ -127,6 +128,15 @@ def campaign_driver(console, tmp_path):
 
 
 @pytest.fixture
+def git(campaign_driver, monkeypatch, tmp_path):
+    """The sample project's repo as a checkout with one commit. The user's own Git settings are in tmp_path."""
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(tmp_path / "gitconfig"))
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
+    (repository := Repository(campaign_driver.repo)).commit()
+    return repository
+
+
+@pytest.fixture
 def fake_agents(console, monkeypatch):
     registry.installed.cache_clear()
     yield FakeAgents(console, monkeypatch)
@@ -139,7 +149,8 @@ def agent(fake_agents):
 
 
 @pytest.fixture
-def cli(console, monkeypatch, capsys):
+def cli(console, monkeypatch, capsys, tmp_path):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
     yield CommandLine(monkeypatch, capsys)
     transport.transport.cache_clear()
 

@@ -16,7 +16,7 @@ class Lab:
     def __init__(self, folder, program=(sys.executable, "-m", "sciencediscovery"), **env):
         self.folder, self.home, self.program = folder, folder / "home", list(program)
         kept = {name: value for name, value in os.environ.items() if not name.startswith(("DJANGO_", "PYTHONDONT"))}
-        self.env = {**kept, "SCIENCEDISCOVERY_HOME": str(self.home), **env}
+        self.env = {**kept, "SCIENCEDISCOVERY_HOME": str(self.home), "XDG_STATE_HOME": str(folder / "state"), **env}
         folder.mkdir(parents=True, exist_ok=True)
 
     def spawn(self, *arguments, **options):

@@ -59,13 +59,16 @@ class Campaign(Named, HasPage):
     def plan(self) -> Plan:
         return Plan.model_validate(self.plan_json)
 
+    def get_absolute_url(self) -> str:
+        return f"/campaigns/{self.id}"  # reverse() would import every view, which takes longer than a round
+
     @property
     def path(self) -> Path:
         return Path(self.directory)
 
     @property
     def url(self) -> str:
-        return f"{settings.PUBLIC_URL}/campaigns/{self.id}"  # reverse() would import every view
+        return settings.PUBLIC_URL + self.get_absolute_url()
 
     @property
     def stream(self) -> str:

@@ -208,7 +208,10 @@ def _status(campaign: Campaign, pending: list[Attempt], shown: AttemptRecord | N
     next_action, message = _next(campaign, [awaited] if awaited else pending, drifted, waits=awaited is not None)
     unsound = shown and shown.kind is Kind.CHECK and shown.assessment and shown.assessment.verdict is not Verdict.PASS
     if unsound and next_action == "round":
-        message = "The check did not pass. If the protocol is at fault, mend it and start a new campaign."
+        next_action = "start_new"
+        message = (
+            "The check did not pass. Mend the commands and start a new campaign or, if they are sound, check again."
+        )
     elif not shown and next_action == "round" and not plan.origin:
         message += " A check of the protocol may come first, and uses no round."
     is_whole = campaign.needs_no_folder or folder.is_present(campaign)

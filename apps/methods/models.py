@@ -1,7 +1,7 @@
 import functools
 import json
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from django.conf import settings
 from django.db import models
@@ -13,13 +13,14 @@ from apps.accounts.users import Caller
 from apps.ids import ids_with
 from apps.ledger import events, evidence
 from apps.ledger.models import Evidence, HasPage, Leased, Named, Timestamped
-from apps.methods.contract import METHODS
-from apps.methods.contract.config import Program, ScopeConfig
-from apps.methods.contract.terms import Method
 from apps.projects.models import Session
 from apps.projects.storage import snapshot
 
-C = TypeVar("C", bound=ScopeConfig)
+if TYPE_CHECKING:  # every command loads the models, and the contract takes a tenth of its time to start
+    from apps.methods.contract.config import Program, ScopeConfig
+    from apps.methods.contract.terms import Method
+
+C = TypeVar("C", bound="ScopeConfig")
 scope_id = ids_with("scp")
 job_id = ids_with("mjb")
 authorization_id = ids_with("auth")
@@ -49,15 +50,15 @@ class Scope(Named, HasPage):
         ordering = ["-created_at"]
 
     @property
-    def contract(self) -> Method:
-        return METHODS[self.method]
+    def contract(self) -> "Method":
+        return _method(self.method)
 
     @property
     def stream(self) -> str:
         return self.session.project_id
 
     @property
-    def config(self) -> ScopeConfig:
+    def config(self) -> "ScopeConfig":
         return _config(self.method, self.configuration_id)
 
     def config_as(self, kind: type[C]) -> C:
@@ -75,7 +76,7 @@ class Scope(Named, HasPage):
         inside = tuple(f"{path}/" for path in paths)
         return {name: entry for name, entry in self.manifest.items() if f"{name}/".startswith(inside)}
 
-    def digest_of(self, program: Program) -> str:
+    def digest_of(self, program: "Program") -> str:
         """The digest of a configured command together with its frozen files."""
         return evidence.digest([program.command, snapshot.identity(self.files_at(*program.files))])
 
@@ -293,5 +294,11 @@ class Pace(models.Model):
 
 
 @functools.lru_cache(256)
-def _config(method: str, sha256: str) -> ScopeConfig:
-    return METHODS[method].config.model_validate_json(evidence.read(sha256))
+def _config(method: str, sha256: str) -> "ScopeConfig":
+    return _method(method).config.model_validate_json(evidence.read(sha256))
+
+
+def _method(name: str) -> "Method":
+    from apps.methods.contract import METHODS
+
+    return METHODS[name]

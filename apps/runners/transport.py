@@ -13,6 +13,7 @@ from django.conf import settings
 from apps import deadlines
 from apps.errors import NotFound, Unavailable
 from apps.ledger import queue
+from apps.runners.daemon import programs
 from apps.runners.daemon.sandboxing import sandbox, toolchains
 from apps.runners.daemon.wire import Machine, Parcel, environments_path
 from apps.runners.machines import health, local_host
@@ -22,6 +23,8 @@ from apps.runners.remote.failures import LinkFailed
 if TYPE_CHECKING:
     from apps.runners.daemon.runner import Runner
 
+_STARTED = time.monotonic()
+
 
 def connect(runner: str) -> "Runner":
     """A Runner's API. A call raises OSError if it fails there, and health.Unreachable if it cannot be made."""
@@ -29,12 +32,12 @@ def connect(runner: str) -> "Runner":
         return cast("Runner", _Remote(connected(runner)))
     if not local_host.is_here():
         return cast("Runner", _Remote(local_host.as_remote()))
-    from apps.runners.daemon.runner import Runner
-
     if sys.platform != "linux":
         raise Unavailable("runner_unsupported", "The local Runner needs Linux. Use a Linux machine, VM or WSL.")
     # The two stores have one layout, so the local Runner needs no second copy of anything.
-    return Runner(str(settings.HOME / "runner"), str(settings.EVIDENCE_ROOT))
+    return _local(
+        str(settings.HOME / "runner"), str(settings.EVIDENCE_ROOT), os.getpid(), *programs.variables().items()
+    )
 
 
 def connected(runner: str) -> Host:
@@ -55,7 +58,8 @@ def machine(runner: str) -> Machine:
         local = _this_machine(settings.HOME, os.environ.get("PATH"), os.environ.get("HOME"))
         if not local_host.is_here():
             return local
-        found = _toolchains(local["path"], local["account_home"], time.monotonic() // health.PROBE_PERIOD.seconds)
+        age = (time.monotonic() - _STARTED) // health.PROBE_PERIOD.seconds
+        found = _toolchains(local["path"], local["account_home"], age) if age else local["toolchains"]
         return local | {"sandbox_problem": sandbox.problem(local["data_dir"]), "toolchains": found}
     facts = Host.objects.filter(pk=runner).order_by().values_list("facts", flat=True)[:1]
     if not (facts and facts[0]):
@@ -82,6 +86,14 @@ def name_of(runner: str) -> str:
     if runner == LOCAL:
         return LOCAL
     return Host.objects.filter(pk=runner).values_list("name", flat=True).first() or runner
+
+
+@functools.lru_cache(maxsize=1)
+def _local(data_dir: str, blob_dir: str, *depends_on: object) -> "Runner":
+    """It is kept for the sake of its launcher, which belongs to this process and has its variables."""
+    from apps.runners.daemon.runner import Runner
+
+    return Runner(data_dir, blob_dir)
 
 
 @functools.cache

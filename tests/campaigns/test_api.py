@@ -47,7 +47,7 @@ def test_a_campaign_from_start_to_final(api, campaign_driver):
 
     assert api.post(f"{url}/resume", {"reason": "r"}).data["code"] == "not_blocked"
     assert api.post(f"{url}/final", {"reason": "enough"}).status_code == 202
-    campaign_driver.finish(campaign_driver.campaign.pending())
+    campaign_driver.finish(campaign_driver.campaign.pending().get())
     assert api.post(f"{url}/recover").data["nextAction"] == "report"
     assert [attempt["kind"] for attempt in api.get(f"{url}/attempts").data["results"]] == ["round", "final"]
     listed = api.get("/api/campaigns?state=completed").data

@@ -22,7 +22,7 @@ def pilot(campaign_driver, fake_agents):
     campaign_driver.start(rounds=2, holdout=str(campaign_driver.folder / "hidden"), **sample.AS_A_TIME)
     return autopilot.engage(
         campaign_driver.caller, campaign_driver.campaign, AutoArguments(agent="worker", request_id="r")
-    )
+    )[0]
 
 
 def test_it_submits_sleeps_and_cannot_finish_before_the_final(campaign_driver, fake_agents, pilot):
@@ -43,7 +43,7 @@ def test_it_submits_sleeps_and_cannot_finish_before_the_final(campaign_driver, f
         heard = fake_agents.turn(task, act)
         fake_agents.pass_time(hours=1)
         assert fake_agents.state(task) == "waiting"
-        return heard, campaign_driver.finish(campaign_driver.campaign.pending())
+        return heard, campaign_driver.finish(campaign_driver.campaign.pending().get())
 
     heard, _ = play(100, "campaign_check")
     assert campaign_driver.id in heard
@@ -64,13 +64,13 @@ def test_it_submits_sleeps_and_cannot_finish_before_the_final(campaign_driver, f
 
 def test_a_turn_that_reports_no_tokens_leaves_its_round_unknown_and_not_the_next(campaign_driver, fake_agents, pilot):
     def submit(agent):
-        agent.call("campaign_round", campaign_id=campaign_driver.id)
+        agent.call("campaign_round", campaign_id=campaign_driver.id, again=True)
         agent.show(i.Used(100, 0, 1))
 
     fake_agents.turn(pilot.task)
     for _ in range(2):
         fake_agents.turn(pilot.task, submit)
-        campaign_driver.finish(campaign_driver.campaign.pending())
+        campaign_driver.finish(campaign_driver.campaign.pending().get())
     assert [attempt.usage and attempt.usage["input_tokens"] for attempt in campaign_driver.campaign.attempts.all()] == [
         None,
         100,
@@ -93,12 +93,9 @@ def test_an_agent_that_stops_is_reminded_and_then_a_person_is_asked(campaign_dri
 
 
 def test_only_the_pilot_submits_until_it_is_cancelled(campaign_driver, fake_agents, pilot, api):
-    assert (
-        autopilot.engage(
-            campaign_driver.caller, campaign_driver.campaign, AutoArguments(agent="worker", request_id="r")
-        )
-        == pilot
-    )
+    assert autopilot.engage(
+        campaign_driver.caller, campaign_driver.campaign, AutoArguments(agent="worker", request_id="r")
+    ) == [pilot]
     assert api.post(f"/api/campaigns/{campaign_driver.id}/auto", {"agent": "worker"}).json()["code"] == "on_autopilot"
     assert len(list(fake_agents.session.workspace.glob("autopilot_*"))) == 1
     with pytest.raises(Refusal, match="cancel the Task"):
@@ -120,7 +117,7 @@ def test_no_grant_and_no_larger_folder_gives_an_agent_the_holdout(campaign_drive
         GrantedRoot.objects.create(project=fake_agents.project, path=str(path))
     campaign_driver.start(holdout=str(data / "hidden"), **sample.AS_A_TIME)
     fake_agents.profile("roaming", file_scope="compute")
-    task = autopilot.engage(campaign_driver.caller, campaign_driver.campaign, AutoArguments(agent="roaming")).task
+    task = autopilot.engage(campaign_driver.caller, campaign_driver.campaign, AutoArguments(agent="roaming"))[0].task
     assert scope.roots(task) == [str(data)]
     own = {"repo": str(data), "include": ["."], "measure_command": "true", "quality_command": "true"}
     assert "holds held-out cases" in fake_agents.turn(task, lambda agent: agent.call("campaign_start", **own))["error"]

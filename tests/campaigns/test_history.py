@@ -52,10 +52,10 @@ def test_the_history_gives_each_hypothesis_with_its_verdict_and_gain(campaign_dr
     campaign_driver.edit(5).round(hypothesis="Halve it")
     campaign_driver.edit(4).submit(hypothesis="Not measured yet")
     rows = cli.run("campaign", "history", "--directory", campaign_driver.directory)["history"]
-    assert [(row["attempt"], row["hypothesis"], row["verdict"], row["gain"]) for row in rows] == [
-        ("Round 1", "Add work", "FAIL", pytest.approx(-20)),
-        ("Round 2", "Halve it", "PASS", pytest.approx(50)),
-        ("Round 3", "Not measured yet", None, None),
+    assert [(row["round"], row["parent"], row["hypothesis"], row["verdict"], row["gain"]) for row in rows] == [
+        (1, 0, "Add work", "FAIL", -20),
+        (2, 0, "Halve it", "PASS", 50),
+        (3, 2, "Not measured yet", None, None),
     ]
 
 

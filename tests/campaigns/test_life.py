@@ -119,11 +119,11 @@ def test_time_stops_for_a_campaign_that_can_have_no_final(campaign_driver, mode)
     assert (campaign_driver.status().next_action, campaign_driver.status().elapsed_seconds) == ("start_new", 600)
 
 
-def test_one_attempt_is_pending_at_a_time_and_a_replay_gives_the_same_one(campaign_driver):
+def test_the_final_waits_for_what_is_pending_and_a_replay_gives_the_same_one(campaign_driver):
     attempt = campaign_driver.start().submit(request_id="a", hypothesis="h")
     assert campaign_driver.status().pending.attempt_id == attempt.id
     with pytest.raises(Conflict, match="still pending"):
-        campaign_driver.submit()
+        campaign_driver.final()
     with pytest.raises(Conflict, match="other arguments"):
         campaign_driver.submit(request_id="a", hypothesis="other")
     campaign_driver.finish(attempt)

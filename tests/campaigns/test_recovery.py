@@ -174,10 +174,9 @@ def test_a_damaged_record_jams_nothing(campaign_driver, home, damage, verdict):
 
 
 def test_a_file_name_that_is_no_text_is_stored_as_text(campaign_driver):
-    campaign_driver.start(build_command=[sys.executable, "-c", r"open(b'x\xff', 'w')"]).edit(
-        5, r"open(b'x\xff', 'w').write('1')"
-    )
-    assert "changed the candidate's x?" in campaign_driver.round().assessment.message
+    campaign_driver.start(build_command=[sys.executable, "-c", r"open(b'x\xff', 'w')"])
+    campaign_driver.edit(5, measuring=r"open(os.fsencode(sys.argv[4]) + b'/x\xff', 'w').write('1')")
+    assert "changed the baseline's x?" in campaign_driver.round().assessment.message
 
 
 def test_a_folder_write_that_a_crash_lost_holds_back_the_reply_until_the_reconciler_makes_it_up(

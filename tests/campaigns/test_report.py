@@ -90,6 +90,12 @@ def test_a_sum_of_tokens_that_lacks_a_round_says_so(campaign_driver):
     assert "<dd>at least 110 " in rendered(campaign_driver)
 
 
+def test_a_division_in_a_diff_is_not_taken_for_a_path(campaign_driver):
+    lines = ["# (limit + 0) /limit", "# total /count/2", "# x.replace(/a/g, '')"]
+    campaign_driver.start().edit(5, *lines).round()
+    assert [line for line in lines if line not in unescape(rendered(campaign_driver))] == []
+
+
 def test_paths_are_blanked_wherever_they_stand_and_other_slashes_stay(campaign_driver):
     paths = ["-I/home/alice/inc", "-o/home/alice/a", "gpu1:/home/alice/x", "file:///home/alice/x", "D='/alice'"]
     others = "https://example.org/a/b x-a/b/c (a)/b/c n /2 a / b GB/s </div>"

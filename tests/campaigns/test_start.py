@@ -100,7 +100,7 @@ def test_the_directory_must_be_new_and_outside_the_repo(campaign_driver):
 
 
 @pytest.mark.parametrize("include", [".", "link", "link/measure.py"])
-def test_links_are_refused(campaign_driver, include):
+def test_links_that_lead_out_of_the_repo_are_refused(campaign_driver, include):
     (campaign_driver.repo / "link").symlink_to(campaign_driver.protocol)
     with pytest.raises(Invalid, match="symbolic link"):
         campaign_driver.start(include=[include])

@@ -307,8 +307,7 @@ def test_a_stale_build_output_in_the_snapshot_is_never_what_is_measured(campaign
     campaign_driver.edit("int(open('score.bin').read().strip(chr(0)))").start(include=["."], build_command=need("make"))
     sample.write(campaign_driver.repo, {"a.txt": "20", "score.bin": "5\0"})
     reply = campaign_driver.round()
-    assert outcome(reply) == ("FAIL", "source_modified")
-    assert "What a build makes" in reply.assessment.message
+    assert (reply.assessment.verdict, reply.assessment.score) == ("FAIL", 20)
 
 
 @pytest.mark.parametrize(("built", "reason"), [("'.'", "protocol_sound"), ("os.environ['REPO']", "candidate_not_run")])

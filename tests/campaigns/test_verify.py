@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from apps.campaigns.arguments import KnowledgeArguments
+from apps.campaigns.arguments import KnowledgeArguments, PatchArguments
 from apps.campaigns.attempts import consult
 from apps.campaigns.storage import export, folder
 from apps.campaigns.storage.verify import verify
@@ -107,7 +107,7 @@ def test_a_forgery_with_mended_hashes_is_caught_by_recomputing_or_by_the_root_di
 def test_the_best_candidate_is_a_patch_that_git_applies(campaign_driver, tmp_path, api):
     sample.write(campaign_driver.repo, {"gone.txt": "x\n", "a b/ü.txt": "no newline", "run.sh": "true\n"})
     campaign_driver.start(include=["."])
-    assert export.patch(campaign_driver.campaign) == b""
+    assert export.patch(campaign_driver.campaign, PatchArguments()) == b""
     before = shutil.copytree(campaign_driver.repo, tmp_path / "before")
     (campaign_driver.repo / "gone.txt").unlink()
     (campaign_driver.repo / "run.sh").chmod(0o755)

@@ -48,9 +48,10 @@ def located(repo: Path, argv: list[str]) -> list[str]:
 
 def _with_the_usual_files_fixed(caller: Caller, session: Session, given: StartArguments) -> Material:
     found = material.named(caller, session, given)
-    test, bench = (commands.split(command, "command") for command in (given.quality_command, given.measure_command))
+    named = filter(None, [given.quality_command, given.measure_command, given.build_command])
+    words = [word for command in named for word in commands.split(command, "command")]
     submodules = found.checkout.submodules if found.checkout else []  # no branch of the project can change them
-    fixed = [*fixed_files.usual(found.baseline, test, bench), *submodules, *found.fixed]
+    fixed = [*fixed_files.usual(found.baseline, words), *submodules, *found.fixed]
     if all(map(snapshot_rules.matcher(fixed), found.baseline)):
         message = "Every file looks like a test or a benchmark, so a candidate could change nothing."
         raise Invalid("nothing_to_change", f"{message} Free the code with --fixed '!PATH'.")

@@ -13,7 +13,7 @@ _IN_PROSE = rf"""(?x:
 )"""
 # In code, a slash before a name is more often a division or a regular expression.
 _IN_CODE = rf"""(?x:
-    (?<=['"`]) /[\w.@+~-]+ {_REST}+
+    (?<=['"`]) /[A-Za-z][\w.@+~-]* {_REST}*
     | (?: (?<![\w/.)\]}}>]) | (?<=file://) | (?<=-[A-Za-z]) )
       /(?:home|root|Users|mnt|media|srv|opt|var|tmp|usr|etc|data|scratch|work|nfs|lustre|gpfs) {_REST}+
 )"""

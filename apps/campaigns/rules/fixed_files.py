@@ -10,16 +10,18 @@ CODE = re.compile(
     r"\.(py|pyx|[ch](c|pp|xx)?|cuh?|cl|f|f[0-9]{2}|go|java|jl|kt|lua|m|[cm]?[jt]s|pl|r|rb|rs|scala|sh|sql|swift|zig)$",
     re.IGNORECASE,
 )
-TESTS = "tests test testdata __tests__ __snapshots__ test.* tests.* test_* test-* *_test.* *_tests.* *.test.* *.spec.*"
+TESTS = """tests test testdata __tests__ __snapshots__ test.* tests.py tests.c tests.rs test_* test-*
+    *_test.* *_tests.* *.test.* *.spec.*"""
 BENCHMARKS = "bench benches benchmark benchmarks bench.* bench_* benchmark.* benchmark_* *_bench.* *_benchmark.*"
 # A candidate may not add these either: a new conftest.py can skip every test.
 SETTINGS = "conftest.py pytest.ini .pytest.ini pytest.toml .pytest.toml tox.ini setup.cfg pyproject.toml"
 _MAKE, _CMAKE = "Makefile makefile GNUmakefile *.mk", "CMakeLists.txt *.cmake"
 _NODE = "package.json jest.config.* vitest.config.* .mocharc*"
-# Where one of these programs runs the tests or the benchmark, these files say what it runs.
+# Where a command runs one of these programs, these files say what it runs.
 SETTINGS_OF = {
     "make": f"{_MAKE} {_CMAKE}",
-    "cargo": "Cargo.toml .cargo",
+    "cargo": "Cargo.toml .cargo build.rs",
+    "pip": "setup.py",
     "meson": "meson.build",
     "mvn": "pom.xml",
     "nox": "noxfile.py",
@@ -28,11 +30,14 @@ SETTINGS_OF = {
 }
 
 
-def usual(files: Collection[str], test: list[str], bench: list[str]) -> list[str]:
-    """The patterns to fix, and the files that the commands name. Those stay free if they are all the code there is."""
-    tools = " ".join(SETTINGS_OF.get(os.path.basename(argv[0]), "") for argv in (test, bench))  # noqa: PTH119
+def usual(files: Collection[str], words: list[str]) -> list[str]:
+    """The patterns to fix, and the files that the commands' words name, unless those are all the code there is.
+
+    The build's configuration is among them, since it decides what the test programs are made of.
+    """
+    tools = " ".join(SETTINGS_OF.get(part.rpartition("/")[2], "") for part in sorted(_parts(words)))
     patterns = _anywhere(f"{TESTS} {BENCHMARKS} {SETTINGS} {tools}")
-    with_named = [*patterns, *named_in(files, [*test, *bench])]
+    with_named = [*patterns, *named_in(files, words)]
     is_fixed = matcher(with_named)
     return with_named if any(CODE.search(path) and not is_fixed(path) for path in files) else patterns
 
@@ -45,10 +50,13 @@ def of_benchmark(files: Collection[str], bench: list[str]) -> list[str]:
 
 
 def named_in(files: Collection[str], argv: list[str]) -> list[str]:
-    """The files among a command's words, as in `--config=a.toml`, `a.py::test_one` or a shell's script."""
-    parts = {part for word in argv for part in (word, *re.split(r"[\s=;&|<>]|::", word)) if part}
-    paths = {os.path.normpath(part.removeprefix("{candidate}/")) for part in parts}
+    paths = {os.path.normpath(part.removeprefix("{candidate}/")) for part in _parts(argv)}
     return sorted(path for path in paths if path in files)
+
+
+def _parts(argv: list[str]) -> set[str]:
+    """A command's words and their parts, as in `--config=a.toml`, `a.py::test_one` or a shell's script."""
+    return {part for word in argv for part in (word, *re.split(r"[\s=;&|<>]|::", word)) if part}
 
 
 def _anywhere(names: str) -> list[str]:

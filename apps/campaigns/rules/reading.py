@@ -159,7 +159,8 @@ class Reading:
             return Fault(Blame.REJECTION, "source_modified", message, step.changed_by)
         if expect:
             if step.exit_code and _said_no_by_its_exit(step, expect):
-                return _step_fault(Blame.REJECTION, "quality_rejected", step, f"said no, with code {step.exit_code}")
+                said = "said no" if self.plan.has_protocol else "ran the tests, which failed"
+                return _step_fault(Blame.REJECTION, "quality_rejected", step, f"{said}, with code {step.exit_code}")
             if step.exit_code:
                 ended = endings.how_killed(step.exit_code, step.usage) or f"exited with code {step.exit_code}"
                 return _step_fault(Blame.CRASH, "nonzero_exit", step, ended)

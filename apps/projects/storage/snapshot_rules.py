@@ -58,7 +58,9 @@ def check_links(targets: Mapping[str, str]) -> None:
             onward = targets.get("/".join([*here, name]))
             if (name == ".." and not here) or (onward or "").startswith("/"):
                 advice = "Make it a relative link within the tree, or leave it out with --exclude."
-                raise Invalid("link_refused", f"The link {link} leads out of the tree, to {target[:200]}. {advice}")
+                raise Invalid(
+                    "link_refused", f"The symbolic link {link} leads out of the tree, to {target[:200]}. {advice}"
+                )
             if onward is not None:
                 ahead, hops = ahead + onward.split("/")[::-1], hops + 1
             elif name == "..":

@@ -100,8 +100,9 @@ class _Scan:
     def _is_wanted(self, path: str, is_folder: bool, *, is_named: bool) -> bool:
         if rules.is_litter(path.rpartition("/")[2]) or path in self.selection.skip:
             return False
-        is_environment = is_folder and not is_named and os.path.lexists(f"{self.root}/{path}/pyvenv.cfg")
-        if is_environment or (path != "." and self.is_excluded(f"{path}/" if is_folder else path)):
+        if is_folder and not is_named and self._is_environment(path):
+            return False
+        if path != "." and self.is_excluded(f"{path}/" if is_folder else path):
             self.tree.left_out.append(path)
             return False
         if f"{self.root}/{path}/".startswith(self.private):
@@ -139,7 +140,7 @@ class _Scan:
         for path, status, scope in found:
             if scope is None or path in scope.paths or path in self.tracked:
                 kept.append((path, status, scope))
-            elif rules.is_litter(path.rpartition("/")[2]):
+            elif rules.is_litter(path.rpartition("/")[2]) or self._is_environment(path):
                 continue
             elif stat.S_ISDIR(status.st_mode) and len(self.folders) < rules.MAX_FILES:
                 unlisted.setdefault(scope.prefix, (scope, {}))[1][path.removeprefix(scope.prefix)] = status
@@ -169,6 +170,10 @@ class _Scan:
         view = View(git, self.root / folder, names, self.selection.ignore_rules if folder == "." else ())
         entries = {prefix + name for name in view.entries}
         return _Scope(view, prefix, with_parents(entries), entries)
+
+    def _is_environment(self, path: str) -> bool:
+        """A virtual environment works only where it was made, so steps use it in its place."""
+        return os.path.lexists(f"{self.root}/{path}/pyvenv.cfg")
 
     @staticmethod
     def _is_governed(folder: Path, git: Git) -> bool:

@@ -6,6 +6,7 @@ import errno
 import fcntl
 import json
 import os
+import select
 import sys
 
 from .execution.block import BlockRun
@@ -13,10 +14,12 @@ from .execution.job import JobRun
 from .filesystem import disk_reserve
 from .filesystem.files import read_json, write_json
 
+IDLE_SECONDS = 60
+
 
 def main(data_dir: str, blob_dir: str) -> None:
     """Start an Execution for each input line. Answers with an errno, or 0 once it is claimed, now or earlier."""
-    for line in sys.stdin:
+    while select.select([sys.stdin], [], [], IDLE_SECONDS)[0] and (line := sys.stdin.readline()):
         child = os.fork()
         if not child:
             os._exit(_in_child(data_dir, blob_dir, *json.loads(line)))

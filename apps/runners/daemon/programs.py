@@ -7,6 +7,7 @@ import json
 import os
 import sys
 import threading
+import weakref
 from subprocess import PIPE, STDOUT, Popen
 from typing import Iterable, Sequence
 
@@ -32,25 +33,37 @@ def start(argv: list[str], *, stderr: int, keep: Sequence[int] = ()) -> Popen[by
 
 
 class Launcher:
-    """The client of launch.py. If the launcher `stays`, only the first Execution waits for an interpreter to start."""
+    """The client of launch.py. That stays for a while, so only the first of several Executions waits for it."""
 
-    def __init__(self, data_dir: str, blob_dir: str, *, stays: bool) -> None:
-        self._argv, self._stays = program("launch", data_dir, blob_dir), stays
+    def __init__(self, data_dir: str, blob_dir: str) -> None:
+        self._argv = program("launch", data_dir, blob_dir)
         self._process: Popen[bytes] | None = None
         self._lock = threading.Lock()
 
     def launch(self, folder: str, inherit: Iterable[str]) -> None:
+        line = json.dumps([folder, variables(inherit)]).encode() + b"\n"
         with self._lock:
-            if self._process is None or self._process.poll() is not None:
-                self._process = start(self._argv, stderr=STDOUT)
-            process = self._process
-            assert process.stdin
-            assert process.stdout
-            with contextlib.suppress(BrokenPipeError):
-                os.write(process.stdin.fileno(), json.dumps([folder, variables(inherit)]).encode() + b"\n")
-            answer = process.stdout.readline().strip()
-            if not (answer.isdigit() and self._stays):
-                answer += process.communicate()[0]
+            answer = self._ask(line) or self._ask(line)  # it may have left just now, for being idle
         if answer != b"0":
             cause = os.strerror(int(answer)) if answer.isdigit() else answer.decode(errors="replace")[-500:]
             raise OSError(f"the Runner could not start it: {cause}")
+
+    def _ask(self, line: bytes) -> bytes:
+        if self._process is None:
+            self._process = start(self._argv, stderr=STDOUT)
+            self._end = weakref.finalize(self, _end, self._process)
+        assert self._process.stdin
+        assert self._process.stdout
+        with contextlib.suppress(BrokenPipeError):
+            os.write(self._process.stdin.fileno(), line)
+        answer = self._process.stdout.readline().strip()
+        if not answer.isdigit():
+            answer += self._process.stdout.read()
+            self._process = None
+            self._end()
+        return answer
+
+
+def _end(launcher: Popen[bytes]) -> None:
+    with launcher:
+        launcher.kill()

@@ -24,9 +24,9 @@ CLAIM = {"alive", "claimed", "exit.json"}
 
 
 class Runner:
-    def __init__(self, data_dir: str, blob_dir: str, *, long_lived: bool = False) -> None:
+    def __init__(self, data_dir: str, blob_dir: str) -> None:
         self._data_dir, self._blob_dir = data_dir, blob_dir
-        self._launcher = Launcher(data_dir, blob_dir, stays=long_lived)
+        self._launcher = Launcher(data_dir, blob_dir)
 
     def probe(self) -> wire.Machine:
         return machine.describe(self._data_dir)

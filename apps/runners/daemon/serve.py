@@ -52,7 +52,7 @@ CALLS = frozenset(name for name in vars(Runner) if not name.startswith("_"))
 
 class Service:
     def __init__(self, data_dir: str, key: str, version: str, blob_dir: str = "") -> None:
-        self.runner = Runner(data_dir, blob_dir or f"{data_dir}/blobs", long_lived=True)
+        self.runner = Runner(data_dir, blob_dir or f"{data_dir}/blobs")
         self.guard = Guard(key)
         self.version = version
 
