@@ -76,7 +76,10 @@ def follow_run(run: Reply, *, needs_gain: bool = True, as_markdown: bool = False
         output.text(b"".join(download(ops.GetMarkdown, campaign=run["id"])))
     else:
         output.show(run, describe)
-    if run["assessment"]["reason"] in NO_LOSS and not needs_gain:
+    found = run["assessment"]
+    # A fixed number of repetitions establishes nothing, so there the medians decide.
+    by_medians = not (found["interval_pct"] or found["interval"]) and (found["improvement_pct"] or found["improvement"])
+    if not needs_gain and found["reason"] in NO_LOSS and (by_medians or 0) >= 0:
         raise typer.Exit(0)
     raise typer.Exit({"PASS": 0, "FAIL": 1}.get(run["verdict"], 2))
 

@@ -32,7 +32,7 @@ FLAGS = [word for name, value in (COMMANDS | METRIC).items() for word in (f"--{n
 
 @pytest.fixture
 def project(git, tmp_path, monkeypatch):
-    (repository := Repository(tmp_path / "project")).commit(FILES)
+    (repository := Repository(tmp_path / "widgets")).commit(FILES)
     monkeypatch.chdir(repository.path)
     return repository
 
@@ -86,7 +86,7 @@ def test_one_command_starts_it_and_the_proved_code_reaches_a_branch(cli, console
     assert cli.run("campaign", "export", "--branch", "a..b", code=2)["code"] == "invalid_branch"
 
     other = cli.run("campaign", "export", "--branch", "other", "--round", 1)
-    assert (other["proved"], project("log", "-1", "--format=%s", "other")) == (False, "Unproved: round 1 of project\n")
+    assert (other["proved"], project("log", "-1", "--format=%s", "other")) == (False, "Unproved: round 1 of widgets\n")
     assert "made-up" not in project("log", "--all", "--patch")
 
 
@@ -118,7 +118,7 @@ def test_in_a_subfolder_the_patch_and_the_branch_hold_the_proved_code(cli, git, 
 def test_the_text_for_a_pull_request_keeps_a_hypothesis_as_text_and_names_no_path(cli, project, tmp_path):
     prove(cli, project.path)
     text = cli.text("campaign", "export", "--markdown")
-    assert text.startswith("## Improve cost of project by 60.0%\n")
+    assert text.startswith("## Improve cost of widgets by 60.0%\n")
     assert "Ask @\u2060everyone about \\*stars\\* \\| \\!\\[x\\](y)" in text
     assert ("| cost | 10 | 4 | -60.0% |" in text, str(tmp_path) in text) == (True, False)
 
@@ -132,7 +132,7 @@ def test_two_refs_give_an_exit_code_and_the_same_text(cli, project):
     assert compare(5, "--markdown", code=0).startswith("## HEAD against main: PASS\n")
     assert "gain_not_established" in compare(10, code=1)
     assert "gain_not_established" in compare(10, "--fail-on", "regression", code=0)
-    assert '"regression"' in compare(20, "--fail-on", "regression", code=1)
+    assert '"score": 20' in compare(20, "--fail-on", "regression", code=1)
     assert "quality_rejected" in compare(5, "--fail-on", "regression", answer="wrong", code=1)
     assert "no commit named nope" in cli.text("run", "--baseline-ref", "nope", *FLAGS, code=2)
     assert all(verify(run.path).verified for run in Campaign.objects.all())

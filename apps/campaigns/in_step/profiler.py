@@ -86,13 +86,14 @@ def _with_py_spy(program: str, command: list[str], output: str, stacks: Stacks, 
 
 
 def _with_perf(program: str, command: list[str], output: str, stacks: Stacks, lines: Lines) -> str:
-    # Optimised code has no frame pointers, so each sample copies the top of the stack.
-    options = ["-e", "cpu-clock:u", "-F", "499", "--call-graph", "dwarf,8192", "--max-size", "200M", "-N", "-o", output]
-    said = _run([program, "record", *options, "--", *command]).stderr
-    if not (os.path.exists(output) and os.path.getsize(output)):
-        raise Failed(
-            f"perf does not work here. It needs kernel.perf_event_paranoid of 2 or less. It said: {said[:500]}"
-        )
+    # Optimised code has no frame pointers, so its callers need a copy of the stack, which not every kernel gives.
+    for callers in ("dwarf,8192", "fp"):
+        options = ["-e", "cpu-clock:u", "-F", "499", "--call-graph", callers, "--max-size", "200M", "-N", "-o", output]
+        said = _run([program, "record", *options, "--", *command]).stderr
+        if os.path.exists(output) and os.path.getsize(output):
+            break
+    else:
+        raise Failed(f"perf does not work here. It needs kernel.perf_event_paranoid of 2 or less: {said[:500]}")
     for sample in _run([program, "script", "-i", output, "--no-inline", "-F", "ip,sym,dso"]).stdout.split("\n\n"):
         frames = [(frame[1], _short(frame[2])) for frame in map(_PERF_FRAME.match, sample.splitlines()) if frame]
         if frames:
