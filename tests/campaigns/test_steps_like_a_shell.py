@@ -102,6 +102,12 @@ def test_the_copy_is_imported_whatever_its_folders_are_called(either_way, campai
     assert outcome(campaign_driver.round(files={"lib/fast/__init__.py": "SCORE = 5"})) == PASSED
 
 
+def test_a_program_that_a_protocols_script_names_is_in_the_sandbox(sandboxed, campaign_driver, tmp_path):
+    venv.create(tmp_path / "elsewhere", symlinks=True)
+    sample.write(campaign_driver.protocol, {"quality.sh": f"{tmp_path}/elsewhere/bin/python -c 'import solver'"})
+    assert outcome(campaign_driver.start(quality_command="sh {protocol}/quality.sh").edit(5).round()) == PASSED
+
+
 def test_a_baseline_that_fails_for_want_of_an_ignored_file_says_how_a_step_differs(campaign_driver, git):
     git.commit({".gitignore": "weights.bin\n", "weights.bin": ""})
     campaign_driver.start(include=["."], protocol=None, measure_command="true", quality_command="cat weights.bin")

@@ -88,8 +88,8 @@ def _with_py_spy(program: str, command: list[str], output: str, stacks: Stacks, 
 def _with_perf(program: str, command: list[str], output: str, stacks: Stacks, lines: Lines) -> str:
     # Optimised code has no frame pointers, so its callers need a copy of the stack, which not every kernel gives.
     for callers in ("dwarf,8192", "fp"):
-        options = ["-e", "cpu-clock:u", "-F", "499", "--call-graph", callers, "--max-size", "200M", "-N", "-o", output]
-        said = _run([program, "record", *options, "--", *command]).stderr
+        options = ["-e", "cpu-clock:u", "-F", "499", "--call-graph", callers, "--user-callchains", "--max-size", "200M"]
+        said = _run([program, "record", *options, "-N", "-o", output, "--", *command]).stderr
         if os.path.exists(output) and os.path.getsize(output):
             break
     else:

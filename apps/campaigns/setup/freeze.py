@@ -1,6 +1,7 @@
 """Build the Plan: every setting of a campaign, fixed at its start."""
 
 import itertools
+import re
 from pathlib import Path
 
 from apps.accounts.users import Caller
@@ -15,6 +16,7 @@ from apps.ledger import evidence
 from apps.projects import selection
 from apps.projects.models import Session
 from apps.projects.storage import snapshot, workspace
+from apps.projects.storage.snapshot import Manifest
 from apps.runners import transport
 from apps.runners.models import LOCAL
 from apps.runners.running import isolation, placement
@@ -22,13 +24,16 @@ from apps.runners.running import isolation, placement
 DEFAULT_PAIRS = 60
 DEFAULT_TIMEOUT_SECONDS = 900
 DEFAULT_OUTPUT_RTOL = 1e-9
+MAX_SCRIPT_BYTES, MAX_NAMED_PROGRAMS = 2**16, 20
+_PROGRAM = re.compile(rb"(?<![\w./}-])/(?:[\w.+@-]{1,255}/){1,20}bin/[\w.+-]{1,255}")
 RESULT_FLAGS = {"pytest-benchmark": "--benchmark-json={result}", "google-benchmark": "--benchmark_out={result}"}
 
 
 def freeze(caller: Caller, session: Session, given: StartArguments, material: Material) -> Plan:
     runners = list(dict.fromkeys(selection.reach(caller, session, name) for name in given.runner))
     argv = _commands(given, material)
-    placements = [_place(caller, session, runner, given, argv) for runner in runners]
+    words = [*(word for words in argv.values() for word in words), *_programs_named_in(material.protocol or {})]
+    placements = [_place(caller, session, runner, given, words) for runner in runners]
     local = next((one for one in placements if one.runner == LOCAL), None)
     for name, other in itertools.product(given.input, placements[1:]):
         if other.inputs[name].sha256 != placements[0].inputs[name].sha256:
@@ -96,12 +101,16 @@ def freeze(caller: Caller, session: Session, given: StartArguments, material: Ma
     return plan
 
 
-def _place(
-    caller: Caller, session: Session, runner: str, given: StartArguments, argv: dict[str, list[str]]
-) -> Placement:
+def _programs_named_in(protocol: Manifest) -> list[str]:
+    """The programs that the protocol's scripts name by their full paths, which the sandbox must show too."""
+    scripts = (evidence.read(entry.sha256) for entry in protocol.values() if entry.size <= MAX_SCRIPT_BYTES)
+    return sorted({path.decode() for script in scripts for path in _PROGRAM.findall(script)})[:MAX_NAMED_PROGRAMS]
+
+
+def _place(caller: Caller, session: Session, runner: str, given: StartArguments, words: list[str]) -> Placement:
     isolation.admit(caller, runner)
     placement.needs(runner, 0, given.gpus)
-    runtime = environment.fix(caller, session, runner, given, [word for words in argv.values() for word in words])
+    runtime = environment.fix(caller, session, runner, given, words)
     return Placement(
         runner=runner,
         prefix=runtime.prefix.path,
