@@ -9,6 +9,7 @@ import pytest
 from tests import tutorial
 from tests.lab import Lab, sign_in
 from tests.programs import need
+from tests.repository import Repository
 
 pytestmark = pytest.mark.xdist_group("tutorials")
 
@@ -19,7 +20,7 @@ def test_speed_up_a_repository(tmp_path):
     (settings := tmp_path / "gitconfig").write_text("[user]\nname = Reader\nemail = reader@example.org\n")
     printed = tutorial.follow("speed-up-a-repository", lab, folder, GIT_CONFIG_GLOBAL=str(settings))
 
-    _, *attempts, verification = tutorial.replies(printed)
+    *attempts, branch, verification = tutorial.replies(printed)
     assert [(reply["assessment"]["verdict"], reply["assessment"]["reason"]) for reply in attempts] == [
         ("PASS", "protocol_sound"),
         ("FAIL", "quality_rejected"),
@@ -28,7 +29,8 @@ def test_speed_up_a_repository(tmp_path):
     ], printed
     assert attempts[-1]["state"] == "completed"
     assert (verification["verified"], verification["root_digest"]) == (True, attempts[-1]["root_digest"])
-    assert "dict.fromkeys" in (folder / "words/unique.py").read_text()
+    assert "dict.fromkeys" in Repository(folder / "words")("show", f"{branch['commit']}:unique.py")
+    assert attempts[-1]["root_digest"] in (folder / "pull-request.md").read_text()
 
 
 def test_run_a_study(tmp_path):

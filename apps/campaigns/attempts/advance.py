@@ -55,11 +55,11 @@ def step(attempt_id: str, lease: leases.Lease, *, launch: bool = True, give_up: 
 
 
 def _step(attempt: Attempt, lease: leases.Lease, launch: bool, give_up: bool) -> None:
-    if attempt.stage == Stage.QUEUED and not give_up:
+    if attempt.stage == Stage.QUEUED and attempt.plan.other_runners and not give_up:
         attempt = scheduler.reschedule(attempt, lease, Stage.QUEUED)  # a machine may have come back
-    if attempt.stage == Stage.QUEUED:
-        if give_up:
-            settle(attempt, lease, _inconclusive(attempt, [], "interrupted", INTERRUPTED))
+    if attempt.stage == Stage.QUEUED and give_up:
+        settle(attempt, lease, _inconclusive(attempt, [], "interrupted", INTERRUPTED))
+    if attempt.stage in (Stage.QUEUED, Stage.PASSED):  # the scheduler wakes it
         return
     if refusal := budget.time_used(attempt.plan, attempt.facts.time_limit):
         settle(attempt, lease, _inconclusive(attempt, [], refusal.code, f"It was still queued. {refusal.message}"))
@@ -80,8 +80,7 @@ def _step(attempt: Attempt, lease: leases.Lease, launch: bool, give_up: bool) ->
     move = judge.next_move(attempt.plan, attempt.facts, saved)
     if isinstance(move, Judgement) and move.selection and move.selection.promoted and attempt.stage != Stage.PROMOTING:
         # It has passed, and has not been told yet what the best is.
-        if attempt.stage == Stage.MEASURING:
-            attempt = scheduler.reschedule(attempt, lease, Stage.PASSED)
+        attempt = scheduler.reschedule(attempt, lease, Stage.PASSED)
         if attempt.stage != Stage.PROMOTING:
             return
         move = judge.next_move(attempt.plan, attempt.facts, saved)

@@ -47,4 +47,4 @@ def _pause(attempt: Attempt, *, is_driven_here: bool) -> None:
         with contextlib.suppress(Unreachable, OSError):
             transport.connect(block.runner).wait(block.id, PAUSE_SECONDS)
             return
-    time.sleep(PAUSE_SECONDS / 4)
+    time.sleep(PAUSE_SECONDS / 2)

@@ -88,9 +88,12 @@ class Runner:
 
     def wait(self, execution_id: str, seconds: float) -> None:
         """Wait up to `seconds` for an Execution to end."""
+        self.wait_for_any([execution_id], seconds)
+
+    def wait_for_any(self, execution_ids: list[str], seconds: float) -> None:
         began = time.monotonic()
         while (waited := time.monotonic() - began) < seconds:
-            if os.path.exists(f"{self._folder(execution_id)}/exit.json"):
+            if any(os.path.exists(f"{self._folder(execution_id)}/exit.json") for execution_id in execution_ids):
                 return
             time.sleep(min(0.002 + waited / 20, 0.1))
 

@@ -9,6 +9,7 @@ from django.db import InterfaceError, OperationalError, connections
 
 from apps.ledger import leases, queue, work
 from apps.ledger.models import Duty
+from apps.runners import transport
 from apps.runners.machines.health import Unreachable
 from apps.runners.models import LOCAL, Execution
 from apps.runners.running import executions
@@ -17,6 +18,7 @@ DUTY = "supervisor"
 PERIOD_SECONDS = 0.2
 REMOTE_PERIOD_SECONDS = 0.5
 BACK_OFF_SECONDS = 30
+MAX_AWAITED = 16  # with more, some Execution is always about to end
 
 logger = logging.getLogger(__name__)
 _skip_until: dict[str, float] = {}
@@ -28,7 +30,8 @@ def is_running() -> bool:
     return duty is not None and leases.is_held(duty)
 
 
-def watch_once(runner: str = LOCAL) -> None:
+def watch_once(runner: str = LOCAL) -> list[str]:
+    """Collect a Runner's live Executions, and give the ids of those that go on."""
     live = Execution.objects.filter(runner=runner, state__in=Execution.LIVE).defer("block")
     rows = [row for row in live if _skip_until.get(row.id, 0) <= time.monotonic()]
     try:
@@ -45,6 +48,7 @@ def watch_once(runner: str = LOCAL) -> None:
         except Exception as error:  # one bad row must not jam the loop; its owner's scan deals with it
             logger.warning("Could not collect %s: %r", execution.id, error)
             _skip_until[execution.id] = time.monotonic() + BACK_OFF_SECONDS
+    return [row.id for row in rows if row.state in Execution.LIVE and _skip_until.get(row.id, 0) <= time.monotonic()]
 
 
 def watch_all_once() -> None:
@@ -60,8 +64,9 @@ def run(stop: threading.Event) -> None:
     while not stop.is_set():
         try:
             with leases.hold_duty(DUTY) as lease:
-                while lease and lease.row.exists() and not stop.wait(PERIOD_SECONDS):
-                    _watch_all(stop)
+                running: list[str] = []
+                while lease and lease.row.exists() and not _pause(stop, running):
+                    running = _watch_all(stop)
                     for kind in work.kinds():
                         kind.supervise()
         except (OperationalError, InterfaceError) as error:
@@ -76,14 +81,25 @@ def _busy_runners() -> list[str]:
     return list(Execution.objects.filter(state__in=Execution.LIVE).values_list("runner", flat=True).distinct())
 
 
-def _watch_all(stop: threading.Event) -> None:
-    """Each remote machine has a thread, so that one that hangs delays no other."""
+def _pause(stop: threading.Event, running: list[str]) -> bool:
+    """Wait for the next pass, or until one of a few local Executions ends. Says whether to stop."""
+    if not 0 < len(running) <= MAX_AWAITED:
+        return stop.wait(PERIOD_SECONDS)
+    with contextlib.suppress(OSError, Unreachable):
+        transport.connect(LOCAL).wait_for_any(running, PERIOD_SECONDS)
+    return stop.wait(0.005)
+
+
+def _watch_all(stop: threading.Event) -> list[str]:
+    """Gives the local Executions that go on. Each remote machine has a thread, so one that hangs delays no other."""
+    running = []
     for runner in _busy_runners():
         if runner == LOCAL:
-            watch_once()
+            running = watch_once()
         elif runner not in _watchers or not _watchers[runner].is_alive():
             _watchers[runner] = threading.Thread(target=_watch_remote, args=(runner, stop), daemon=True)
             _watchers[runner].start()
+    return running
 
 
 def _watch_remote(runner: str, stop: threading.Event) -> None:
