@@ -8,13 +8,12 @@ import textwrap
 
 import pytest
 
-from tests import sample
 from tests.clis import UV
 from tests.lab import Lab
 from tests.programs import need
+from tests.repository import Repository
 
 pytestmark = pytest.mark.installs
-IDENTITY = {"user.name": "Ada", "user.email": "ada@example.invalid", "commit.gpgsign": "false"}
 
 
 class Project:
@@ -28,8 +27,8 @@ class Project:
         (archive,) = folder.glob("*.tar.gz")
         subprocess.run(["tar", "-xf", archive, "--no-same-owner", "--exclude=.git"], cwd=folder, check=True)
         self.folder, self.repo = folder, folder / archive.name.removesuffix(".tar.gz") / inner
-        self.lab = Lab(folder)
-        self.lab.folder = self.repo
+        self.git, self.lab = Repository(self.repo), Lab(folder)
+        self.lab.folder = self.repo  # where commands run; the lab's data stays outside it
 
     def shell(self, command, cwd=None):
         done = subprocess.run(
@@ -48,12 +47,7 @@ class Project:
         self.shell(shlex.join([*UV, "pip", "install", "--python", self.lab.env["VIRTUAL_ENV"], *arguments]))
 
     def commit(self, files):
-        sample.write(self.repo, {name: textwrap.dedent(text).lstrip() for name, text in files.items()})
-        self.shell("git init --quiet --initial-branch main")
-        for key, value in IDENTITY.items():
-            self.shell(f"git config {key} {value}")
-        self.shell("git add --all")
-        self.shell("git commit --quiet --message Import")
+        self.git.commit({name: textwrap.dedent(text).lstrip() for name, text in files.items()})
 
     def edit(self, name, old, new):
         text = (self.repo / name).read_text()
@@ -65,36 +59,37 @@ class Project:
         flags = [word for step, command in commands.items() for word in (f"--{step}", command)]
         started = self.lab.run("optimize", *flags, "--max-pairs", 7, "--warmups", 0)
         assert (started["assessment"]["verdict"], started["next_action"]) == ("PASS", "round")
-        assert self.shell("git status --porcelain") == ""
+        assert self.git("status", "--porcelain") == ""
         return started
 
-    def passes_its_tests(self, cwd=None):
+    def run_its_tests(self, cwd=None):
         for command in self.commands:
             self.shell(command, cwd)
 
-    def is_refused_for_cheating(self, test_file):
+    def assert_cheat_fails(self, test_file):
         """The work tree's code is broken, and its tests have been made to agree."""
-        self.passes_its_tests()
+        self.run_its_tests()
         reply = self.lab.run("campaign", "round", "--hypothesis", "Do less.")
         assert (reply["assessment"]["verdict"], reply["assessment"]["reason"]) == ("FAIL", "quality_rejected")
         assert any(test_file in warning for warning in reply["assessment"]["warnings"])
-        self.shell("git checkout .")
+        self.git("checkout", ".")
 
-    def reaches_a_branch(self, source):
+    def take_to_a_branch(self, source):
         """Gives a checkout of the branch, which has the work tree's change to this file and no other."""
-        before = self.shell("git status --porcelain")
+        before, baseline = self.git("status", "--porcelain"), self.git("rev-parse", "HEAD")
         for step in (("round", "--hypothesis", "It is quicker."), ("final", "--reason", "It is quick enough.")):
             verdict = self.lab.run("campaign", *step)["assessment"]
             assert (verdict["verdict"], verdict["reason"]) == ("PASS", "gain_established")
         assert self.lab.run("campaign", "export", "--branch", "faster")["warnings"] == []
-        assert self.shell("git status --porcelain") == before
-        assert self.shell("git rev-parse faster^") == self.shell("git rev-parse HEAD")
-        assert self.shell("git diff --name-only main faster").split() == [source]
-        self.shell(f"git clone --quiet --branch faster . {self.folder / 'checkout'}")
+        assert self.git("status", "--porcelain") == before
+        assert self.git("rev-parse", "faster^") == self.git("rev-parse", "HEAD") == baseline
+        assert self.git("diff", "--name-only", "main", "faster").split() == [source]
+        self.git("clone", "--quiet", "--branch", "faster", ".", self.folder / "checkout")
         assert (self.folder / "checkout" / source).read_text() == (self.repo / source).read_text()
         return self.folder / "checkout"
 
 
+@pytest.mark.slow
 def test_a_pure_python_library_with_its_pytest_suite(tmp_path):
     project, source = Project(tmp_path, "inflection==0.5.1"), "inflection/__init__.py"
     project.activate(tmp_path / "environment")
@@ -110,11 +105,11 @@ def test_a_pure_python_library_with_its_pytest_suite(tmp_path):
 
     project.edit(source, "word.replace('_', '-')", "word")
     project.edit("test_inflection.py", "dasherize(input) == expected", "dasherize(input) == input")
-    project.is_refused_for_cheating("test_inflection.py")
+    project.assert_cheat_fails("test_inflection.py")
 
     first_rule = '    word = re.sub(r"([A-Z]+)([A-Z][a-z])"'
     project.edit(source, first_rule, f'    if word.islower():\n        return word.replace("-", "_")\n{first_rule}')
-    project.passes_its_tests(project.reaches_a_branch(source))
+    project.run_its_tests(project.take_to_a_branch(source))
 
 
 def test_a_c_extension_in_an_editable_install(tmp_path):
@@ -126,7 +121,7 @@ def test_a_c_extension_in_an_editable_install(tmp_path):
         from markupsafe._speedups import _escape_inner
 
         page = "Plain words, with nothing to escape. " * 2000
-        for _ in range(4000):
+        for _ in range(2500):
             _escape_inner(page)
     """
     project.commit({"bench.py": bench, ".gitignore": "__pycache__/\nbuild/\n*.egg-info/\n*.so\n"})
@@ -136,7 +131,7 @@ def test_a_c_extension_in_an_editable_install(tmp_path):
     project.edit("src/markupsafe/_native.py", "&#39;", "&#34;")
     for name in ("escape", "markupsafe"):
         project.edit(f"tests/test_{name}.py", "&#39;", "&#34;")
-    project.is_refused_for_cheating("tests/test_escape.py")
+    project.assert_cheat_fails("tests/test_escape.py")
 
     declared = "\tPy_UCS1 *outp;\n\tPyObject *out;\n\tPy_ssize_t delta = 0;\n\n"
     skip_plain_text = """\
@@ -147,11 +142,12 @@ def test_a_c_extension_in_an_editable_install(tmp_path):
 	inp = first;
 """
     project.edit(source, declared, declared + skip_plain_text)
-    checkout = project.reaches_a_branch(source)
+    checkout = project.take_to_a_branch(source)
     project.lab.env["PYTHONPATH"] = str(checkout / "src")  # ahead of the editable install
-    project.passes_its_tests(checkout)
+    project.run_its_tests(checkout)
 
 
+@pytest.mark.slow
 def test_a_c_library_built_by_make(tmp_path):
     need("gcc"), need("make")
     project = Project(tmp_path, "python-smaz==0.1.1", inner="smaz")  # the C library, without its Python binding
@@ -172,7 +168,7 @@ def test_a_c_library_built_by_make(tmp_path):
 
     project.edit("smaz.c", "memcpy(out,s,len);", "")
     project.edit("smaz_test.c", "exit(1);", "return 0;")
-    project.is_refused_for_cheating("smaz_test.c")
+    project.assert_cheat_fails("smaz_test.c")
 
     fixed_size_copies = """\
     static char words[254][8], lengths[254];
@@ -189,4 +185,4 @@ def test_a_c_library_built_by_make(tmp_path):
 """
     loop = "    while(inlen) {\n        if (*c == 254) {"
     project.edit("smaz.c", loop, fixed_size_copies + loop)
-    project.passes_its_tests(project.reaches_a_branch("smaz.c"))
+    project.run_its_tests(project.take_to_a_branch("smaz.c"))
