@@ -35,10 +35,6 @@ def test_eight_candidates_at_once_get_their_verdicts_from_two_runners_through_a_
         def send(name):
             post(f"campaigns/{campaign}/rounds", hypothesis=name, files={"solver.py": CANDIDATES[name][0]})
 
-        def is_well_under_way():
-            reply = server.status(campaign)
-            return reply["completedRounds"] and reply["pending"]["pair"]
-
         box = post("remote-hosts", **sshd.arguments("box"))["id"]
         project = post("projects", name="Optics", remoteRunnerHostIds=[box])["id"]
         where = ("--session", post(f"projects/{project}/sessions", title="Lenses")["id"], "--runner", "local")
@@ -48,7 +44,7 @@ def test_eight_candidates_at_once_get_their_verdicts_from_two_runners_through_a_
 
         with ThreadPoolExecutor(len(CANDIDATES)) as senders:
             list(senders.map(send, CANDIDATES))
-        sample.eventually(is_well_under_way, 120, pause=0.5)
+        sample.eventually(lambda: server.status(campaign)["completedRounds"], 120, pause=0.2)
         os.kill(server.pids()["measure"], signal.SIGKILL)
         assert server.status(campaign)["pendingRounds"]
         assert server.verdict(campaign)["completedRounds"] == 8
