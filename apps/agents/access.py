@@ -52,9 +52,16 @@ def current_task(caller: Caller, task_id: str | None = None) -> Task | None:
 
 
 def task_if_any(caller: Caller, task_id: str | None) -> Task | None:
-    """The current Task, for work that needs none. A token that has lost access to its last Task gets None."""
+    """The current Task, for work that needs none.
+
+    A token with several open Tasks gets None unless it names one, since a Task that the work joined by a guess could
+    not finish. So does a token that has lost access to its last Task.
+    """
     if task_id:
         return current_task(caller, task_id)
+    open_tasks = Task.objects.filter(token=caller.token_id, token__isnull=False).exclude(state__in=Task.ENDED)
+    if not caller.bounds and open_tasks.count() > 1:
+        return None
     with contextlib.suppress(Forbidden):
         return current_task(caller)
     return None

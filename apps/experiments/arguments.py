@@ -12,6 +12,7 @@ from apps.runners.arguments import Memory
 from apps.schemas import Arguments, Line, without_nul
 
 MAX_IN_BATCH = 100
+MAX_ARGS = 5000  # bwrap takes 9,000 arguments, its own included
 ARGS_BYTES = 256 * 1024
 PARAMS_BYTES = 2000
 
@@ -25,6 +26,13 @@ def _at_most(limit: int) -> AfterValidator:
     return AfterValidator(check)
 
 
+def _few_enough(args: list[str]) -> list[str]:
+    if len(args) > MAX_ARGS:
+        advice = "List them in a file, or let `sh -c` expand the pattern"
+        raise ValueError(f"a command may have {MAX_ARGS:,} words, and this has {len(args):,}. {advice}")
+    return args
+
+
 def _plain(value: Any) -> Any:
     if isinstance(value, list | dict) or (isinstance(value, float) and not math.isfinite(value)):
         raise ValueError("send a finite number, text, true, false or null")
@@ -32,7 +40,7 @@ def _plain(value: Any) -> Any:
 
 
 Word = Annotated[str, StringConstraints(max_length=100_000), AfterValidator(without_nul)]
-Args = Annotated[list[Word], Field(min_length=1, max_length=1000), _at_most(ARGS_BYTES)]
+Args = Annotated[list[Word], Field(min_length=1), AfterValidator(_few_enough), _at_most(ARGS_BYTES)]
 Params = Annotated[dict[Line, Annotated[Any, AfterValidator(_plain)]], _at_most(PARAMS_BYTES)]
 Amount = Annotated[float, Field(ge=0, le=10**6)]
 

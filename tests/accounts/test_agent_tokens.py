@@ -121,7 +121,8 @@ def test_the_account_page_offers_ones_own_projects_and_lists_the_kind(fake_agent
 def test_waiting_gathers_more_results_than_one_reply_holds(fake_agents):
     secret = agent_token(fake_agents, experiment_mcp=True)
     call(secret, "start_task", title="t")
-    batch = [{"args": ["job"], "platform": "toy", "request_id": name, "name": name} for name in "abcdefghij"]
+    job = {"args": ["job"], "platform": "toy", "params": {"note": "x" * 1000}}
+    batch = [job | {"request_id": name, "name": name} for name in "abcdefghij"]
     ids = [entry["id"] for entry in call(secret, "sii_submit_batch", experiments=batch)["experiments"]]
     fake_agents.end(*"abcdefghi")
     assert call(secret, "wait", ids=ids, timeout_seconds=0)["not_shown_count"]

@@ -371,3 +371,37 @@ def test_what_a_dead_poller_left_unrecorded_does_not_wait_for_the_next_round(fak
     Account.objects.update(lease_holder="another-host:1", lease_until=timezone.now())
     watch.scan(), watch.poll(account.pk)
     assert agent.get(reply)["experiment"]["status"] == "succeeded"
+
+
+def test_a_command_may_name_thousands_of_files(either_way, agent):
+    shards = [f"data/shard-{number:05}.tar" for number in range(4996)]
+    reply = agent.submit("runner", ["sh", "-c", "echo $#", "sh", *shards], "many")
+    assert agent.ended(reply)["log_tail"] == "4996\n"
+    assert "may have 5,000 words, and this has 9,992" in agent.submit("runner", shards * 2, "more")["error"]
+
+
+def test_a_running_job_shows_its_log_and_says_when_it_is_being_stopped(agent):
+    experiment_id = (reply := agent.toy("a"))["experiment"]["id"]
+    assert agent.get(reply)["log_tail"] == agent("get_result", id=experiment_id)["facts"]["log_tail"]
+    assert "cancel it" in agent.get(reply)["message"]
+    for report in (agent("sii_cancel_experiment", experiment_id=experiment_id), agent.get(reply)):
+        assert report["message"] == (
+            "It is being stopped, and ends once its platform confirms that. You can work on, or wait for it."
+        )
+
+
+def test_logs_crowd_no_result_out_of_a_wait(agent, fake_agents):
+    names = list("abcdefgh")
+    ids = [agent.toy(name, completion_file=f"{name}.json")["experiment"]["id"] for name in names]
+    for name in names:
+        (agent.directory / f"{name}.json").write_text(
+            json.dumps({"run_id": name, "exit_code": 0, "metrics": {name: 1}})
+        )
+    fake_agents.toy.log_tail = lambda resource, size: "损失\n" * 400 + "done"
+    fake_agents.end(*names)
+    reply = agent("wait", ids=ids, wake_on="all")
+    assert [result["facts"]["metrics"] for result in reply["results"]] == [{name: 1} for name in names]
+    assert all(result["facts"]["log_tail"].endswith("损失\ndone") for result in reply["results"])
+    assert "get_result has more" in reply["message"]
+    assert len(json.dumps(reply, ensure_ascii=False).encode()) < 9000
+    assert len(agent("get_result", id=ids[0])["facts"]["log_tail"]) == settle.TAIL_CHARACTERS

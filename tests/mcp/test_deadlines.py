@@ -5,6 +5,7 @@ from unittest import mock
 from django.utils import timezone
 
 from apps import deadlines
+from apps.experiments.models import Experiment
 from apps.ledger import queue
 from apps.projects import selection
 from apps.projects.storage import sync
@@ -34,9 +35,21 @@ def test_a_call_leaves_reconnecting_to_a_worker(agent, fake_agents, monkeypatch)
     )
 
 
-def test_a_batch_gives_back_the_entries_that_it_has_no_time_for(agent, fake_agents, monkeypatch):
+def test_a_batch_stores_all_its_entries_however_slowly_they_start(agent, fake_agents, monkeypatch):
     monkeypatch.setattr(
         deadlines, "time", SimpleNamespace(monotonic=lambda: time.monotonic() + 13 * len(fake_agents.toy.creates))
+    )
+    batch = [{"args": ["job"], "name": name, "request_id": name, "platform": "toy"} for name in "abc"]
+    entries = agent("sii_submit_batch", experiments=batch)["experiments"]
+    assert [entry["submission"] for entry in entries] == ["confirmed", "confirmed", "unknown"]
+    fake_agents.poll()
+    assert [agent.get({"experiment": entry})["experiment"]["status"] for entry in entries] == ["running"] * 3
+    assert fake_agents.toy.creates.total() == 3
+
+
+def test_a_batch_gives_back_the_entries_that_it_has_no_time_to_store(agent, fake_agents, monkeypatch):
+    monkeypatch.setattr(
+        deadlines, "time", SimpleNamespace(monotonic=lambda: time.monotonic() + 13 * Experiment.objects.count())
     )
     batch = [{"args": ["job"], "name": name, "request_id": name, "platform": "toy"} for name in "abc"]
     first, again = (agent("sii_submit_batch", experiments=batch)["experiments"] for _ in range(2))

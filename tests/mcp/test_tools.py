@@ -3,6 +3,7 @@ import re
 
 import pytest
 
+from apps.agents.models import Awaited
 from apps.campaigns import guide
 from apps.campaigns.models import Attempt
 from tests import sample
@@ -73,3 +74,19 @@ def test_the_guide_is_a_resource_and_a_skill_and_names_only_tools_that_exist(api
     named = set(re.findall(r"`((?:campaign|benchmark|dispatch|compare)_\w+)`", text))
     assert len(named) > 10
     assert named <= {tool["name"] for tool in rpc(api, "tools/list").json()["result"]["tools"]}
+
+
+def test_with_two_open_tasks_an_attempt_joins_only_the_one_that_is_named(call_as, person):
+    call = call_as(person("agent"))
+    call("workspace_write", files=sample.files())
+    given = {**sample.SETTINGS, "python": None, "repo": "repo", "protocol": "protocol"}
+
+    def joined(**named):
+        started = call("campaign_start", **given)
+        attempt = call("campaign_check", campaign_id=started["id"], wait_seconds=0, **named)["attempt_id"]
+        return list(Awaited.objects.filter(target_id=attempt).values_list("task", flat=True))
+
+    first = call("start_task", title="first")["task_id"]
+    assert joined() == [first]
+    call("start_task", title="second")
+    assert (joined(), joined(task_id=first)) == ([], [first])

@@ -14,6 +14,7 @@ from apps.agents.schemas import Result, Waited
 from apps.agents.waking import awaiting, receipts
 from apps.ledger import waiting
 
+LOG = "log_tail"  # among the facts of a result
 MAX_NAMED = 20
 REPLY_BYTES = 8000  # Codex shortens a tool's result at about 12,000 characters
 
@@ -51,16 +52,19 @@ def wait(task: Task, arguments: WaitArguments, mint: Mint) -> Waited:
     results: list[Result] = []
     news, room = rows.exclude(finished_at=None, trouble=""), REPLY_BYTES
     for row in news.order_by("-failed", "id")[:50]:
-        room -= len(json.dumps(row.facts or row.trouble, ensure_ascii=False).encode()) + 150
-        if room < 0 and results:
+        size = _size((row.facts | {LOG: ""}) if row.facts else row.trouble) + 150
+        if size > room and results:
             break
+        room -= size
         results.append(read(row, mint))
+    shortened = _shorten_logs(results, room)
     unshown = list(news.exclude(target_id__in=[result.id for result in results]).values_list("target_id", flat=True))
     pending = list(rows.filter(finished_at=None).values_list("target_id", flat=True))
     lost_track = not all(result.ended for result in results)
     advice = {
         "Keep each receipt_marker for finish_task.": any(r.receipt_marker for r in results) and receipts.may_echo(task),
         "There is news of more than fits here: wait again, without the ids that are in `results`.": unshown,
+        "Logs are shortened here. get_result has more of each.": shortened,
         "One cannot be followed. Wait on, or ask to give it up with sii_abandon_experiment.": lost_track,
         "Some have not ended: wait again, without the ids that have.": pending,
         "All have ended.": not pending,
@@ -74,6 +78,24 @@ def wait(task: Task, arguments: WaitArguments, mint: Mint) -> Waited:
         pending_count=len(pending),
         message=" ".join(words for words, applies in advice.items() if applies),
     )
+
+
+def _size(value: object) -> int:
+    return len(json.dumps(value, ensure_ascii=False).encode())
+
+
+def _shorten_logs(results: list[Result], room: int) -> bool:
+    """Cut the logs to equal shares of `room` bytes, so that none crowds out a result. True if any was cut."""
+    logged = [result for result in results if result.facts.get(LOG)]
+    logged.sort(key=lambda result: _size(result.facts[LOG]))  # what a short one leaves goes to the longer ones
+    shortened = False
+    for index, result in enumerate(logged):
+        share, tail = max(0, room) // (len(logged) - index), result.facts[LOG]
+        while tail and (size := _size(tail)) > share:
+            tail, shortened = tail[max(1, len(tail) * (size - share) // size) :], True
+        result.facts = result.facts | {LOG: tail}
+        room -= _size(tail)
+    return shortened
 
 
 def _is_over(task: Task, arguments: WaitArguments) -> bool:

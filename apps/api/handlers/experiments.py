@@ -60,7 +60,10 @@ def submit_batch(call: Call[ops.SubmitBatch], task: Task) -> schemas.Batch:
 
 
 def get_experiment(call: Call[ops.GetExperiment], experiment: Experiment) -> schemas.Report:
-    return _report(call, experiment)
+    report = _report(call, experiment)
+    if not experiment.has_ended:
+        report.log_tail = settle.progress(experiment.id).get("log_tail")
+    return report
 
 
 def get_experiment_log(call: Call[ops.GetExperimentLog], experiment: Experiment) -> schemas.Log:

@@ -64,6 +64,8 @@ def _advice(experiment: Experiment, *, marked: bool) -> str:
     wait = "sii_defer_task and end your turn" if ours else "wait for it"
     if experiment.abandon_reason:
         return f"A person has been asked to give up on it. Until they agree it still counts; you can {wait}."
+    if experiment.resource.cancel_asked_at and experiment.status in (Status.QUEUED, Status.RUNNING):
+        return f"It is being stopped, and ends once its platform confirms that. You can work on, or {wait}."
     if experiment.status == Status.UNKNOWN and experiment.resource.due_at and not experiment.resource.answer_id:
         return f"The server has begun to watch it. You can work on, {wait}, or cancel it."
     if experiment.status in (Status.SUBMISSION_UNKNOWN, Status.UNKNOWN):

@@ -1,7 +1,6 @@
 """Submit and register experiments. A submission is stored first, and only then sent to its platform, once."""
 
 import dataclasses
-import math
 import shlex
 import time
 from collections.abc import Callable, Collection
@@ -33,17 +32,10 @@ NewExperiment = SubmitArguments | RegisterArguments
 
 
 def submit(
-    caller: Caller,
-    task: Task,
-    arguments: SubmitArguments,
-    *,
-    send_by: float = math.inf,
-    optional_kinds: Collection[str] = (),
+    caller: Caller, task: Task, arguments: SubmitArguments, *, optional_kinds: Collection[str] = ()
 ) -> Experiment:
     experiment = _once(caller, task, arguments, optional_kinds)
-    platform = handles.platform_of(experiment.resource)
-    if time.monotonic() + platform.timeout_seconds <= send_by:
-        watch.send(experiment.resource, platform)
+    watch.send(experiment.resource, handles.platform_of(experiment.resource))
     return Experiment.objects.get(pk=experiment.pk)
 
 
@@ -54,17 +46,26 @@ def register(caller: Caller, task: Task, arguments: RegisterArguments) -> Experi
 def submit_batch(
     caller: Caller, task: Task, arguments: BatchArguments, spell: Callable[[str], str] = str
 ) -> list[Experiment | Refusal]:
-    """Submit several experiments. One that is refused does not stop the others."""
+    """Submit several experiments. One that is refused does not stop the others.
+
+    All are stored before any is sent, which takes far longer. Those that there is no time to send are sent by a worker.
+    """
     outcomes: list[Experiment | Refusal] = []
     deadline = time.monotonic() + BATCH_SECONDS
     for given in arguments.experiments:
         try:
             if deadlines.is_overdue():
                 raise Unavailable("out_of_time", "No time was left for it. Send it again, with the same request_id.")
-            outcomes.append(submit(caller, task, SubmitArguments.parse(given, spell), send_by=deadline))
+            outcomes.append(_once(caller, task, SubmitArguments.parse(given, spell)))
         except Refusal as refusal:
             outcomes.append(refusal)
-    return outcomes
+    stored = [one for one in outcomes if isinstance(one, Experiment)]
+    for experiment in stored:
+        platform = handles.platform_of(experiment.resource)
+        if time.monotonic() + platform.timeout_seconds <= deadline and not deadlines.is_overdue():
+            watch.send(experiment.resource, platform)
+    current = Experiment.objects.select_related("resource").in_bulk([experiment.pk for experiment in stored])
+    return [current[one.pk] if isinstance(one, Experiment) else one for one in outcomes]
 
 
 def _once(caller: Caller, task: Task, options: NewExperiment, optional_kinds: Collection[str] = ()) -> Experiment:
