@@ -197,6 +197,7 @@ SCANS = {
     "apps.campaigns.attempts.advance.scan": 5,
     "apps.campaigns.status.scan": 5,
     "apps.experiments.commands.scan": 2,
+    "apps.experiments.lifecycle.follow.scan": 1,
     "apps.experiments.lifecycle.watch.scan": 1,
     "apps.knowledge.embedding.catch_up": 10,
     "apps.methods.retrieval.recall.catch_up": 5,

@@ -21,6 +21,7 @@
         Object.assign(trace, { leaf: { opacity: 1 }, textfont: { color: colour("text") } });
         continue;
       }
+      if (!trace.meta) continue; // one of many lines, which Plotly tells apart by its own colours
       for (const part of ["marker", "line", "error_x", "error_y"]) trace[part] = { ...trace[part], color: colour(trace.meta) };
     }
     for (const shape of layout.shapes || []) shape.line = { color: colour("warn"), width: 1.5, dash: "dash" };

@@ -19,6 +19,7 @@ from tests import isolation, sample
 from tests.campaign_driver import CampaignDriver
 from tests.command_line import CommandLine
 from tests.disk import disk  # noqa: F401 - a fixture
+from tests.experiments.held_job import HeldJob
 from tests.fake_agents import FakeAgents, Outsider
 from tests.programs import browser, need, page, postgres, provisioner  # noqa: F401 - fixtures
 from tests.quick import Quick
@@ -136,6 +137,22 @@ def fake_agents(console, monkeypatch):
 @pytest.fixture
 def agent(fake_agents):
     return Outsider(fake_agents)
+
+
+@pytest.fixture
+def held_job(fake_agents):
+    """Starts jobs for an outside agent or in a turn, and ends them with the test."""
+    jobs = []
+
+    def start(agent, *arguments, **more):
+        outside = isinstance(agent, Outsider)
+        where = (agent.directory, agent) if outside else (agent.launch.directory, agent.call)
+        jobs.append(HeldJob(fake_agents, *where, *arguments, **more))
+        return jobs[-1]
+
+    yield start
+    for job in jobs:
+        job.pipe.close()
 
 
 @pytest.fixture

@@ -18,8 +18,8 @@ from apps.agents.lifecycle import create, reconcile
 from apps.agents.models import Awaited, Task, Turn
 from apps.agents.running import turns
 from apps.agents.setup import profiles
-from apps.experiments.lifecycle import watch
-from apps.experiments.models import Account, Resource
+from apps.experiments.lifecycle import follow, watch
+from apps.experiments.models import Account, Feed, Resource
 from apps.experiments.platforms import Identity, Observation, Platform, Settings
 from apps.projects import organise
 from tests import sample
@@ -189,6 +189,12 @@ class FakeAgents:
         Resource.objects.exclude(due_at=None).update(due_at=timezone.now())
         for account in Account.objects.all():
             watch.poll(account.pk)
+
+    def follow(self):
+        """Reads the running jobs' files, as the next pass would."""
+        Feed.objects.exclude(due_at=None).update(due_at=timezone.now(), searched_at=None)
+        for account in Account.objects.all():
+            follow.follow(account.pk)
 
     def end(self, *names, state="succeeded"):
         self.toy.states.update(dict.fromkeys(names, state))

@@ -49,6 +49,7 @@ SUBJECTS = {
         tool_arguments=("experiment_id", "task_id"),
         find="apps.experiments.access.own_experiment",
     ),
+    "any_experiment": Subject("apps.experiments.access.get_experiment", tool_arguments=("experiment_id",)),
     "command": Subject("apps.experiments.commands.get_command", tool_arguments=("command_id",)),
     "job": Subject("apps.benchmarks.dispatch.get_job", "session.project", tool_arguments=("job",)),
     "pack": Subject(tool_arguments=("pack",)),

@@ -36,7 +36,7 @@ def get_experiment(caller: Caller, experiment_id: str) -> Experiment:
 
 def get_sweep(caller: Caller, project: Project, group: str) -> Sweep:
     rows = find_experiments(caller, project=project.id, group=group).prefetch_related(None)
-    rows = rows.only("run_id", "status", "exit_code", "params", "metrics", "created_at")
+    rows = rows.only("resource", "title", "run_id", "status", "exit_code", "params", "metrics", "created_at")
     sweep = Sweep(rows[:MAX_ROWS] if group else [])
     if not sweep.rows:
         raise NotFound("group_not_found", f"This Project has no experiments in a group named {group!r}.")

@@ -11,7 +11,7 @@ from apps.accounts.admin_actions import for_each
 from apps.accounts.users import Caller
 from apps.experiments.arguments import SetupArguments
 from apps.experiments.lifecycle import stop, watch
-from apps.experiments.models import Account, Experiment, Policy, Resource, Setup
+from apps.experiments.models import Account, Experiment, Feed, Policy, Resource, Setup
 from apps.experiments.platforms import registry
 from apps.experiments.setup import platform_status, setups
 from apps.runners import transport
@@ -45,6 +45,14 @@ class ResourceAdmin(ReadOnlyAdmin):
     ]
     list_filter = ["status", "account", "kind"]
     search_fields = ["id", "name", "native_id"]
+
+
+@admin.register(Feed)
+class FeedAdmin(ReadOnlyAdmin):
+    list_display = ["resource", "due_at", "skipped", "notes"]
+    list_filter = [("due_at", admin.EmptyFieldListFilter)]
+    search_fields = ["resource__id", "resource__name"]
+    ordering = ["-resource__created_at"]
 
 
 def _switch(caller: Caller, setup: Setup, enabled: bool) -> None:

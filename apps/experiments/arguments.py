@@ -7,6 +7,7 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, Field, StringConstraints, model_validator
 
 from apps.agents.arguments import Minutes, Prose, ShortPath
+from apps.experiments.rules.points import MAX_STEP
 from apps.ids import new_id
 from apps.runners.arguments import Memory
 from apps.schemas import Arguments, Line, without_nul
@@ -42,6 +43,7 @@ def _plain(value: Any) -> Any:
 Word = Annotated[str, StringConstraints(max_length=100_000), AfterValidator(without_nul)]
 Args = Annotated[list[Word], Field(min_length=1), AfterValidator(_few_enough), _at_most(ARGS_BYTES)]
 Params = Annotated[dict[Line, Annotated[Any, AfterValidator(_plain)]], _at_most(PARAMS_BYTES)]
+Step = Annotated[int, Field(ge=-MAX_STEP, le=MAX_STEP)]
 Amount = Annotated[float, Field(ge=0, le=10**6)]
 
 
@@ -96,6 +98,15 @@ class GuideArguments(OnPlatform):
 
 class AbandonArguments(Arguments):
     reason: Annotated[Prose, Field(max_length=1000)]
+
+
+class CurveArguments(Arguments):
+    name: Line | None = Field(None, description="Of one curve. By default, all.")
+    max_points: Annotated[int, Field(ge=5, le=10**6)] | None = Field(
+        None, description="Thin each curve to at most this many points. Its spikes stay."
+    )
+    from_step: Step | None = None
+    to_step: Step | None = None
 
 
 class FromAPerson(Options):

@@ -171,3 +171,70 @@ class Experiment(HasPage, Timestamped):
     @property
     def has_ended(self) -> bool:
         return self.status in ENDED
+
+
+class Feed(models.Model):
+    """How far the server has read the files that a job appends to."""
+
+    resource = models.OneToOneField(Resource, models.CASCADE, primary_key=True, related_name="feed")
+    due_at = models.DateTimeField(null=True, db_index=True, help_text="The next read. Empty unless the job runs.")
+    version = models.PositiveBigIntegerField(default=0, help_text="Goes up with each write, so that none is repeated.")
+    offsets = models.JSONField(default=dict, help_text="By path, the bytes that have been read. Null if given up.")
+    event_files = models.JSONField(default=dict, help_text="By path, its curves' prefix. Null if it is not this job's.")
+    searched_at = models.DateTimeField(null=True, help_text="The last search for event files.")
+    skipped = models.PositiveBigIntegerField(default=0, help_text="Lines and records that made no sense.")
+    notes = models.JSONField(default=dict, help_text="What else was left out, with one sentence for each reason.")
+
+    def __str__(self) -> str:
+        return self.resource_id
+
+    @property
+    def problems(self) -> list[str]:
+        skipped = f"Lines or records that could not be read, and were skipped: {self.skipped:,}."
+        return [*([skipped] if self.skipped else []), *self.notes.values()]
+
+
+class Series(models.Model):
+    """One curve of a job, with the figures that can be had without reading its points."""
+
+    resource = models.ForeignKey(Resource, models.CASCADE, related_name="series", db_index=False)
+    name = models.CharField(max_length=100)
+    count = models.PositiveBigIntegerField(default=0)
+    min_step = models.BigIntegerField(default=0)
+    max_step = models.BigIntegerField(default=0)
+    last_step = models.BigIntegerField(default=0)
+    last_text = models.CharField(max_length=32, help_text="Its last value, as text, since SQLite stores no NaN.")
+    low = models.FloatField(null=True, help_text="Its least finite value.")
+    low_step = models.BigIntegerField(null=True, help_text="Where it first had that.")
+    high = models.FloatField(null=True)
+    high_step = models.BigIntegerField(null=True)
+
+    class Meta:
+        ordering = ["id"]
+        verbose_name_plural = "series"
+        constraints = [models.UniqueConstraint(fields=["resource", "name"], name="one_series_per_name")]
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def last(self) -> float:
+        return float(self.last_text)
+
+
+class Chunk(models.Model):
+    """A run of a curve's points. Every chunk but a curve's last is full."""
+
+    POINTS = 1024
+
+    series = models.ForeignKey(Series, models.CASCADE, related_name="chunks", db_index=False)
+    index = models.PositiveIntegerField()
+    first_step = models.BigIntegerField(help_text="So that a step can be found without reading the other chunks.")
+    steps = models.BinaryField(help_text="Little-endian 64-bit integers.")
+    values = models.BinaryField(help_text="Little-endian 64-bit floats.")
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["series", "index"], name="one_chunk_per_index")]
+
+    def __str__(self) -> str:
+        return f"{self.series_id}: {self.index}"

@@ -13,9 +13,10 @@ from apps.errors import NotFound, Refusal
 from apps.experiments import access
 from apps.experiments.accounting import policy, usage
 from apps.experiments.arguments import PolicyArguments, UsageArguments
+from apps.experiments.curves import figures, series
 from apps.experiments.forms import ExperimentForm
 from apps.experiments.lifecycle import by_hand, settle, stop
-from apps.experiments.models import Experiment
+from apps.experiments.models import Experiment, Feed
 from apps.experiments.rules.outcome import ENDED, Status
 from apps.ledger import evidence
 from apps.ledger.models import Event
@@ -27,6 +28,7 @@ from apps.runners.models import Revision
 from apps.web.pages import form_values, page_of, refusal_as_message
 
 SHOWN = 50
+CHARTS = 12  # on one page
 
 
 @require_GET
@@ -41,7 +43,11 @@ def experiment(request: HttpRequest, experiment_id: str) -> HttpResponse:
     caller = caller_of(request)
     experiment = access.get_experiment(caller, experiment_id)
     resource, task = experiment.resource, experiment.task
+    curves = page_of(request, series.listed(experiment), CHARTS)
     context = {
+        "page": curves,
+        "charts": figures.of_run(list(curves)),
+        "feed": Feed.objects.filter(pk=resource.pk).first(),
         "experiment": experiment,
         "resource": resource,
         "command": masking.for_project(resource.project_id).text(shlex.join(resource.args or [])),
@@ -92,6 +98,9 @@ def answer(request: HttpRequest, experiment_id: str, event_id: int) -> HttpRespo
 def sweep(request: HttpRequest, project_id: str) -> HttpResponse:
     project, group = get_project(caller_of(request), project_id), request.GET.get("group", "")
     sweep = access.get_sweep(caller_of(request), project, group)
+    newest = sweep.rows[-figures.MAX_RUNS :]
+    names = series.names_in(newest)
+    curve = next((name for name in names if name == request.GET.get("curve")), names[0] if names else None)
     sweep.sort(order := request.GET.get("sort", ""))
     page = page_of(request, sweep.rows, 200)
     axes = sweep.axes(request.GET.get("x"), request.GET.get("y"))
@@ -104,6 +113,11 @@ def sweep(request: HttpRequest, project_id: str) -> HttpResponse:
         "order": order,
         "page": page,
         "rows": [(row, [column.of(row) for column in sweep.columns[1:]]) for row in page],
+        "curves": names,
+        "curve": curve,
+        "overlay": figures.of_group(newest, curve) if curve is not None else None,
+        "overlaid": len(newest),
+        "is_growing": any(row.status == Status.RUNNING for row in newest),
         "axes": axes,
         "figure": sweep.figure(*axes) if axes else None,
     }

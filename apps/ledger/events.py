@@ -31,3 +31,8 @@ def announce(stream: str, subject: str, kind: str) -> None:
     """Tell open pages and waiting requests to look again. By itself, it is for progress that is not worth a record."""
     message = {"type": "changed", "stream": stream, "subject": subject, "kind": kind}
     pubsub.publish({stream, subject}, message)
+
+
+def announce_to_own_page(stream: str, subject: str, kind: str) -> None:
+    """Like `announce`, for progress that is too frequent to redraw all of a Project's pages for."""
+    pubsub.publish({subject}, {"type": "changed", "stream": stream, "subject": subject, "kind": kind})

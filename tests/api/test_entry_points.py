@@ -61,6 +61,7 @@ TABLE = [
     Row(tasks.FinishTask, {"summary": "Done."}, {"code": "results_outstanding"}),
     Row(tasks.ReopenForTasks, {}, {"code": "not_closed"}),
     Row(experiments.GetExperiment, {}, {"submission": "confirmed"}),
+    Row(experiments.GetExperimentMetrics, {"max_points": 9}, {"series": {}}),
     Row(experiments.CancelExperiment, {}, {"submission": "confirmed"}, "experiment.cancel_asked"),
     Row(experiments.AbandonExperiment, {}, {"code": "fate_known"}),
     Row(experiments.KeepWaiting, {}, {"code": "nothing_asked"}),

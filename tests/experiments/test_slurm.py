@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from apps.experiments.accounting import usage
-from apps.experiments.models import Resource
+from apps.experiments.models import Feed, Resource, Series
 from apps.ledger import evidence
 from apps.projects.storage import locations
 from tests import sample
@@ -244,3 +244,13 @@ def test_the_acceptance_passes_with_no_server(slurm, tmp_path):  # noqa: F811
     failed = lab.run("platform", "accept", "slurm", "--run", "--minutes=0.02", "--", "-c", "99", code=1)
     assert [check["passed"] for check in failed["checks"]][:3] == [True, False, None]
     assert "accept-" not in slurm.run("squeue", "-ho", "%j")
+
+
+def test_each_element_of_an_array_has_its_own_curves_through_ssh(cluster, fake_agents, box):
+    agent = Outsider(fake_agents, runner="box")
+    script = 'echo "{\\"loss\\": $SLURM_ARRAY_TASK_ID}" >> "$SCIENCEDISCOVERY_METRICS"'
+    experiment = agent.ended(sbatch(agent, "r", "--array=4-5", "--wrap", script))["experiment"]
+    assert experiment["metrics"] == {"4/loss": 4, "5/loss": 5}
+    assert Feed.objects.get().due_at  # for what a shared file system shows late
+    fake_agents.follow()
+    assert (Feed.objects.get().due_at, [series.count for series in Series.objects.all()]) == (None, [1, 1])

@@ -16,6 +16,7 @@ from apps.api.operations import experiments as ops
 from apps.errors import Forbidden
 from apps.experiments import access, commands, schemas
 from apps.experiments.accounting import policy, usage
+from apps.experiments.curves import series
 from apps.experiments.lifecycle import by_hand, settle, status, stop, submit
 from apps.experiments.models import Experiment
 from apps.experiments.setup import consult
@@ -27,6 +28,8 @@ from apps.schemas import Arguments, Document
 
 # What an agent is given at most.
 MAX_METRICS = 25
+MAX_CURVES = 10
+DEFAULT_POINTS, MAX_POINTS = 150, 500  # of all curves together
 MAX_GROUPS = 10  # of an array's elements
 OUTPUT_CHARACTERS = 4000
 
@@ -68,6 +71,20 @@ def get_experiment(call: Call[ops.GetExperiment], experiment: Experiment) -> sch
 
 def get_experiment_log(call: Call[ops.GetExperimentLog], experiment: Experiment) -> schemas.Log:
     return schemas.Log(text=settle.log_tail(experiment.resource, settle.LONG_TAIL))
+
+
+def get_experiment_metrics(call: Call[ops.GetExperimentMetrics], experiment: Experiment) -> series.Curves:
+    wanted = call.arguments
+    if not call.tool:
+        return series.of_experiment(experiment, wanted)
+    curves = 1 if wanted.name else max(1, min(experiment.resource.series.count(), MAX_CURVES))
+    points = min(wanted.max_points or DEFAULT_POINTS // curves, MAX_POINTS // curves)
+    return series.of_experiment(experiment, wanted.model_copy(update={"max_points": points}), MAX_CURVES)
+
+
+def get_group_curves(call: Call[ops.GetGroupCurves], project: Project) -> series.GroupCurves:
+    runs = access.get_sweep(call.caller, project, call.arguments.group).rows[-1000:]
+    return series.of_runs(runs, call.arguments)
 
 
 def list_experiment_events(call: Call[ops.ListExperimentEvents], experiment: Experiment) -> Page[EventRecord]:
@@ -170,7 +187,7 @@ def _report(call: Call[Arguments], experiment: Experiment) -> schemas.Report:
         return report
     if len(report.experiment.metrics) > MAX_METRICS:
         report.experiment.metrics = dict(itertools.islice(report.experiment.metrics.items(), MAX_METRICS))
-        report.message += f" Only {MAX_METRICS} metrics are shown; its completion file has all."
+        report.message += f" Only {MAX_METRICS} metrics are shown; its completion file or its curves have all."
     report.experiment.elements = report.experiment.elements[:MAX_GROUPS]
     for group in report.experiment.elements:
         group.indices = Truncator(group.indices).chars(200)

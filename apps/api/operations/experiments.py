@@ -62,6 +62,27 @@ class GetExperimentLog(Arguments):
     """The last 32,000 characters of its output."""
 
 
+@operation(
+    f"GET {ONE}/metrics",
+    tool="experiments/sii_get_metrics",
+    subject="any_experiment",
+    command="experiment metrics EXPERIMENT",
+)
+class GetExperimentMetrics(arguments.CurveArguments):
+    """An experiment's curves, as steps and values.
+
+    MCP: They are thinned to fit a short reply.
+    """
+
+
+@operation("GET projects/<project>/curves")
+class GetGroupCurves(arguments.CurveArguments):
+    """One curve of each of a group's newest 1,000 experiments."""
+
+    group: Line
+    name: Line | None = Field(None, description="By default, the first by name.")
+
+
 @operation(f"GET {ONE}/events")
 class ListExperimentEvents(Arguments):
     """What has happened to it, oldest first."""

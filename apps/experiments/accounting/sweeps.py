@@ -10,6 +10,7 @@ from apps.web.spreadsheets import as_csv
 
 MAX_ROWS = 20_000
 MAX_COLUMNS = 200
+MARKERS = {"Succeeded": ("accent", "circle"), "Did not succeed": ("fail", "x"), "So far": ("muted", "circle-open")}
 
 
 @dataclass(frozen=True)
@@ -51,8 +52,8 @@ class Sweep:
         values = [x.of(row) for row in rows]
         numeric = all(type(value) in (int, float) for value in values)
         traces = []
-        for name, tone, symbol in (("Succeeded", "accent", "circle"), ("Did not succeed", "fail", "x")):
-            if points := [row for row in rows if (row.status == "succeeded") == (tone == "accent")]:
+        for name, (tone, symbol) in MARKERS.items():
+            if points := [row for row in rows if _standing(row) == name]:
                 style = {"name": name, "meta": tone, "mode": "markers", "marker": {"symbol": symbol, "size": 10}}
                 xs = [x.of(row) if numeric else html.escape(str(x.of(row))) for row in points]
                 ys = [y.of(row) for row in points]
@@ -68,6 +69,10 @@ class Sweep:
     def _columns(self, kind: str) -> list[Column]:
         names = sorted({name for row in self.rows for name in getattr(row, kind)})
         return [Column(f"{kind}.{name}", name) for name in names[:MAX_COLUMNS]]
+
+
+def _standing(row: Experiment) -> str:
+    return "Succeeded" if row.status == "succeeded" else "Did not succeed" if row.has_ended else "So far"
 
 
 def _axis(column: Column, values: list[Any]) -> dict[str, Any]:

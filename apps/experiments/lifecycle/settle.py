@@ -15,7 +15,8 @@ from apps.accounts import masking
 from apps.accounts.users import Caller
 from apps.agents.lifecycle import scheduler, state
 from apps.agents.waking import awaiting
-from apps.experiments.lifecycle import handles
+from apps.experiments.curves import store
+from apps.experiments.lifecycle import follow, handles
 from apps.experiments.models import Experiment, Resource
 from apps.experiments.platforms import Observation, Platform, registry
 from apps.experiments.rules import completion, outcome
@@ -59,6 +60,8 @@ def evaluate(
     """Work out what to record, or None if nothing has changed. With nothing `seen`, only completion files count."""
     changes, outcomes, moved = _changes(resource, seen) if seen else {}, {}, False
     status, exit_code = Status(changes.get("status", resource.status)), changes.get("exit_code", resource.exit_code)
+    if seen and (status in ENDED or seen.lost):
+        follow.finish(resource)
     for experiment in live:
         promised = experiment.completion_file and outcome.needs_file(resource.kind, status)
         file = read_file(experiment) if promised else None
@@ -79,8 +82,10 @@ def record(resource: Resource, news: Update, tail: str) -> None:
         if seen and resource.status in ENDED:  # a late answer never undoes an ending
             return
         if seen:
-            for field, value in _changes(resource, seen).items():
+            for field, value in (changes := _changes(resource, seen)).items():
                 setattr(resource, field, value)
+            if changes.get("status") == Status.RUNNING:
+                follow.start(resource)
             resource.answer_id, resource.polled_at = news.answer or resource.answer_id, timezone.now()
         trouble = resource.detail if seen and seen.lost else ""
         for experiment in resource.experiments.filter(pk__in=news.outcomes, status__in=LIVE):
@@ -122,6 +127,8 @@ def end(experiment: Experiment, decided: Outcome, tail: str = "", by: Caller | N
     if file:
         experiment.result_path = storable(file.result_path)
         experiment.metrics = {storable(name): value for name, value in file.metrics.items()}
+    if not (file and file.metrics):
+        experiment.metrics = store.last_values(resource.id)
     experiment.save()
     events.append(resource.project_id, experiment.id, f"experiment.{decided.status}", by, evidence=resource.answer_id)
     facts = _facts(experiment, tail)
@@ -228,5 +235,5 @@ def _schedule_poll(resource: Resource, *, hopeless: bool = False) -> None:
 def _facts(experiment: Experiment, tail: str) -> dict[str, Any]:
     facts = {name: getattr(experiment, name) for name in FACTS} | {"log_tail": tail}
     if len(json.dumps(experiment.metrics)) > METRICS_CHARACTERS:
-        facts["metrics"] = f"{len(experiment.metrics)} of them, in {experiment.completion_file}"
+        facts["metrics"] = f"{len(experiment.metrics)} of them, in {experiment.completion_file or 'its curves'}"
     return {name: value for name, value in facts.items() if value not in (None, "", {})}

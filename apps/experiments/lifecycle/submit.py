@@ -18,7 +18,7 @@ from apps.errors import Conflict, Forbidden, Invalid, Refusal, Unavailable
 from apps.experiments.accounting import policy
 from apps.experiments.arguments import BatchArguments, RegisterArguments, SubmitArguments
 from apps.experiments.lifecycle import handles, jobs, settle, watch
-from apps.experiments.models import Account, Experiment, Resource
+from apps.experiments.models import Account, Experiment, Feed, Resource
 from apps.experiments.platforms import Identity, Order, registry
 from apps.experiments.rules import completion
 from apps.experiments.rules.outcome import ENDED, LIVE, SERVICES, Status
@@ -185,6 +185,8 @@ class _Draft:
             # Whoever stores a submission normally sends it at once. If that process dies first, the scan does.
             due_at = timezone.now() + timedelta(seconds=2)
             resource = Resource.objects.create(project=task.project, task=task, due_at=due_at, **fields)
+            if args and self.platform.follow_seconds:
+                Feed.objects.create(resource=resource)
         if not args:
             watch.wake(resource.id)
         return resource

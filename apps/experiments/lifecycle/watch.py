@@ -12,7 +12,7 @@ from django.utils import timezone
 
 from apps.agents.models import Task
 from apps.errors import Refusal
-from apps.experiments.lifecycle import handles, poll_schedule, query_failures, settle
+from apps.experiments.lifecycle import follow, handles, poll_schedule, query_failures, settle
 from apps.experiments.models import Account, Experiment, Resource
 from apps.experiments.platforms import Handle, Missing, Observation, Platform, Rejected, registry
 from apps.experiments.rules.outcome import ENDED, LIVE, Status
@@ -86,6 +86,7 @@ def stand_in() -> None:
         supervisor.watch_all_once()
         for account_id in Account.objects.values_list("pk", flat=True):
             poll(account_id)
+            follow.follow(account_id)
 
 
 class Poll:

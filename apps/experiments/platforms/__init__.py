@@ -160,6 +160,7 @@ class Platform(ABC):
     unique_names = False  # it makes names or ids of its own, so two Projects may ask for the same name
     sandboxed = False  # its jobs are Executions in our own sandbox
     cheap_logs = True  # else a log is read only on request, and for a few endings in each poll
+    follow_seconds: float | None = None  # between reads of a running job's files. With None, it has no curves
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
@@ -198,6 +199,10 @@ class Platform(ABC):
 
     def log_tail(self, resource: Handle, size: int) -> str:
         return ""
+
+    def curve_folders(self, resources: Sequence[Handle]) -> list[str]:
+        """With `follow_seconds`: for each, the folder on its Task's Runner that holds its `.jsonl` files of points."""
+        raise NotImplementedError
 
     def as_submission(self, args: Sequence[str]) -> Sequence[str] | None:
         """If this command would create a resource, the `args` with which to submit it."""

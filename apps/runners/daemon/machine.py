@@ -59,6 +59,15 @@ def gpus() -> list[Gpu]:
     return [gpu for gpu in found if allowed is None or {str(gpu["index"]), gpu["uuid"]} & set(allowed.split(","))]
 
 
+def gpu_use(watched: list[Gpu]) -> dict[int, tuple[int, int]]:
+    """By index, how busy each GPU is in percent, and the MiB of its memory in use. Some cards do not say."""
+    indices = {gpu["uuid"]: gpu["index"] for gpu in watched}
+    rows = _ask_driver("--query-gpu=uuid,utilization.gpu,memory.used", 3, seconds=3)
+    return {
+        indices[uuid]: (int(busy), int(mib)) for uuid, busy, mib in rows if uuid in indices and (busy + mib).isdigit()
+    }
+
+
 def may_have_gpus() -> bool:
     """A quick guess that does not wake the driver, which can take seconds."""
     return shutil.which("nvidia-smi") is not None
@@ -106,10 +115,10 @@ def _others_cpu_seconds() -> float:
     return ticks / os.sysconf("SC_CLK_TCK") - sum(os.times()[:4])
 
 
-def _ask_driver(query: str, columns: int) -> list[list[str]]:
+def _ask_driver(query: str, columns: int, seconds: float = 20) -> list[list[str]]:
     try:
         asked = subprocess.run(
-            ["nvidia-smi", query, "--format=csv,noheader,nounits"], capture_output=True, text=True, timeout=20
+            ["nvidia-smi", query, "--format=csv,noheader,nounits"], capture_output=True, text=True, timeout=seconds
         )
     except (OSError, subprocess.TimeoutExpired):
         return []

@@ -13,7 +13,7 @@ from typing import cast
 
 from . import machine, wire
 from .execution import job, queue_file
-from .filesystem import disk_reserve, locks, safe_paths, transfer
+from .filesystem import disk_reserve, growing, locks, safe_paths, transfer
 from .filesystem.files import blob_path, hash_file, read_json, remove, size_of, write_json
 from .filesystem.trees import Copy
 from .processes import asking
@@ -117,6 +117,16 @@ class Runner:
         with safe_paths.file(path) as file:
             file.seek(max(0, os.fstat(file.fileno()).st_size - size))
             return file.read(size).decode(errors="replace")
+
+    def file_sizes(self, paths: list[str]) -> dict[str, int]:
+        return growing.sizes(paths)
+
+    def read_range(self, path: str, offset: int, size: int) -> str:
+        """Up to `size` bytes of a file, in base 64."""
+        return base64.b64encode(growing.read(path, offset, size)).decode()
+
+    def event_files(self, directory: str) -> list[str]:
+        return growing.event_files(directory)
 
     def ask(self, argv: list[str], env: dict[str, str], inherit: list[str], seconds: float) -> wire.Answer:
         """Run a short command of the server's own, which is safe to repeat. It has no sandbox, and leaves no record."""

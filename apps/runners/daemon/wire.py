@@ -10,6 +10,8 @@ if TYPE_CHECKING:  # Python 3.8 lacks it, but never evaluates these annotations
 PROTOCOL = 3  # goes up when a server can no longer work with an older Runner program
 MIN_TOKEN = 16
 PORT = "{port}"
+METRICS_VARIABLE = "SCIENCEDISCOVERY_METRICS"
+JOB_METRICS, SYSTEM_METRICS = "job.jsonl", "system.jsonl"  # in the folder of a job's curves
 DATA_DIRS = ".local/share/sciencediscovery-runner"  # in the account's home, by default
 
 Files = Dict[str, List[Any]]  # relative path: [sha256, permission bits, size]
@@ -129,6 +131,7 @@ class Job(JobCommand, Needs):
     folders: NotRequired[list[str]]  # to make, where they are missing
     time_limit: NotRequired[float]  # counted from when it gets the machine
     slight: NotRequired[bool]  # it disturbs no measurement, so it waits for none
+    curves: NotRequired[bool]  # it gets a file for its metrics, and what it uses is sampled
 
 
 class Usage(TypedDict):
@@ -260,6 +263,10 @@ class Answer(TypedDict):
 def job_tmp_path(data_dir: str, execution_id: str) -> str:
     """A job's temporary folder, which exists only while the job runs."""
     return f"{data_dir}/executions/{execution_id}/tmp"
+
+
+def curves_path(data_dir: str, execution_id: str) -> str:
+    return f"{data_dir}/executions/{execution_id}/curves"
 
 
 def stage_path(data_dir: str, stage: str) -> str:

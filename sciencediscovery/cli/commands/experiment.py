@@ -1,4 +1,5 @@
 import json
+import math
 import re
 import sys
 from pathlib import Path
@@ -57,6 +58,15 @@ def show_log(reply: Reply) -> None:
     output.show(reply, lambda: output.say(reply["text"]))
 
 
+@group.shows(ops.GetExperimentMetrics)
+@output.on_terminal
+def show_metrics(reply: Reply) -> None:
+    rows = [_summary(name, curve) for name, curve in reply["series"].items() if curve["steps"]]
+    output.table(rows, ["curve", "points", "step", "last", "min", "max"], "It has no points.")
+    for problem in reply["problems"]:
+        output.note(problem)
+
+
 @group.shows(ops.GetExperiment, ops.CancelExperiment, ops.AbandonExperiment, ops.KeepWaiting)
 def show_experiment(report: Reply) -> None:
     experiment = report["experiment"]
@@ -70,6 +80,13 @@ def show_experiment(report: Reply) -> None:
         "Page": experiment["url"],
     }
     output.show(report, lambda: output.fields(shown))
+
+
+def _summary(name: str, curve: Reply) -> dict[str, Any]:
+    finite = [value for value in curve["values"] if not isinstance(value, str)] or [math.nan]
+    figures = {"last": float(curve["values"][-1]), "min": min(finite), "max": max(finite)}
+    shown = {column: f"{value:.6g}" for column, value in figures.items()}
+    return {"curve": name, "points": f"{curve['count']:,}", "step": curve["steps"][-1], **shown}
 
 
 def _with_params(given: dict[str, Any]) -> dict[str, Any]:

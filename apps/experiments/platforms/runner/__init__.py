@@ -15,7 +15,7 @@ from apps.experiments.lifecycle import jobs
 from apps.experiments.models import Resource
 from apps.experiments.platforms import Handle, Identity, Observation, Order, Place, Platform, Printed, Trial
 from apps.runners import transport
-from apps.runners.daemon.wire import Job
+from apps.runners.daemon.wire import Job, curves_path
 from apps.runners.models import Execution
 from apps.runners.running import executions, logs, placement
 
@@ -36,6 +36,7 @@ class RunnerPlatform(Platform):
     on_runners = True
     unique_names = True
     sandboxed = True
+    follow_seconds = 0.5
 
     def plan(self, place: Place, order: Order) -> Identity:
         program = order.args[0]
@@ -95,6 +96,10 @@ class RunnerPlatform(Platform):
     def log_tail(self, resource: Handle, size: int) -> str:
         return _tail(resource.id, size)
 
+    def curve_folders(self, resources: Sequence[Handle]) -> list[str]:
+        data_dir = transport.machine(resources[0].account)["data_dir"]
+        return [curves_path(data_dir, resource.id) for resource in resources]
+
     def as_submission(self, args: Sequence[str]) -> Sequence[str] | None:
         return args[1:] if args[0] == "run" and args[1:] else None
 
@@ -125,7 +130,9 @@ class RunnerPlatform(Platform):
 def _job(resource: Handle, task: Task, prefix: placement.Prefix) -> Job:
     needs = placement.needs(task.runner, resource.cpus, resource.gpus, resource.memory)
     env, reach = {"SCIENCEDISCOVERY_RUN_ID": resource.run_id}, Resource.objects.only("reach").get(pk=resource.id).reach
-    return jobs.compose(Caller(task.created_by), task, resource.args, prefix, needs, env, reach)
+    job = jobs.compose(Caller(task.created_by), task, resource.args, prefix, needs, env, reach)
+    job["curves"] = True
+    return job
 
 
 def _observe(execution: Execution) -> Observation:

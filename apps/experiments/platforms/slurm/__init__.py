@@ -54,6 +54,7 @@ class SlurmPlatform(Platform):
     batch_size = 2000
     on_runners = True
     unique_names = True
+    follow_seconds = 5  # its files are on a file system that a whole cluster shares
 
     def lacks(self) -> str:
         if django_settings.SANDBOX == "required" and not self.settings.outside_sandbox:
@@ -152,6 +153,9 @@ class SlurmPlatform(Platform):
                     tails.append(logs.readable(tail.encode()))
         return (f"[Element {index}]\n" if groups and tails else "") + "[Its error output]\n".join(tails)
 
+    def curve_folders(self, resources: Sequence[Handle]) -> list[str]:
+        return [f"{folder}/curves" for folder in self._folders(resources)]
+
     def as_submission(self, args: Sequence[str]) -> Sequence[str] | None:
         return args[1:] if args[0] == "sbatch" and args[1:] and not commands.is_help(args) else None
 
@@ -226,10 +230,13 @@ class SlurmPlatform(Platform):
         return answers
 
     def _record_folders(self, resources: Sequence[Handle]) -> list[str]:
+        return [f"{folder}/exits" for folder in self._folders(resources)]
+
+    def _folders(self, resources: Sequence[Handle]) -> list[str]:
         directories = {}
         for place in {job.place.task_id: job.place for job in resources}.values():
             directories[place.task_id] = locations.mirror(jobs.task_at(place).session, place.runner, place.directory)
-        return [f"{launching.folder_of(directories[job.place.task_id], job.id)}/exits" for job in resources]
+        return [launching.folder_of(directories[job.place.task_id], job.id) for job in resources]
 
 
 def _own(job: Handle, found: Sequence[Sighting]) -> list[Sighting]:

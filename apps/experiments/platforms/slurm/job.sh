@@ -1,6 +1,6 @@
 # Runs a batch script, and keeps a record of it for when Slurm has forgotten the job.
 # Arguments: the folder for records, the signals to pass on, and the command.
-record="$1/${SLURM_ARRAY_TASK_ID:-job}" signals=$2
+record="$1/${SLURM_ARRAY_TASK_ID:-job}" curves="${1%/*}/curves" signals=$2
 shift 2
 started=$(date +%s) output=$(readlink "/proc/$$/fd/1") errors=$(readlink "/proc/$$/fd/2") stopped= notice=
 
@@ -21,6 +21,8 @@ stop() {
 }
 
 mkdir -p "${record%/*}" && note ""
+mkdir -p "$curves" && touch "$curves/started.$(date +%s.%N)"
+export SCIENCEDISCOVERY_METRICS="$curves/${SLURM_ARRAY_TASK_ID:-job}.jsonl"
 exec 3<&0
 "$@" <&3 3<&- &
 child=$!
@@ -35,5 +37,6 @@ while [ -n "$signalled" ]; do
   code=$?
   [ "$code" -gt 128 ] || break
 done
+touch "$curves/ended.$(date +%s.%N)"
 note "$code"
 exit "$code"

@@ -16,7 +16,8 @@ from ..processes.process import Command, Log, Parent, Ran, warn_descendants
 from ..programs import variables
 from ..sandboxing import missing_paths
 from ..sandboxing.sandbox import Sandboxed
-from ..wire import Job, JobCommand, StepRecord
+from ..wire import METRICS_VARIABLE, Job, JobCommand, StepRecord, curves_path
+from .curves import Curves
 from .run import Run
 
 THREAD_POOLS = ("OMP", "OPENBLAS", "MKL", "BLIS", "NUMEXPR", "NUMBA")
@@ -31,6 +32,7 @@ class JobRun(Run):
         self.job, self.kept = job, Log()
         self.warned_at: float | None = None
         self.limit: memory.Limit | None = None
+        self.curves: Curves | None = None
 
     def work(self) -> str:
         if self.cancelled():
@@ -80,6 +82,10 @@ class JobRun(Run):
         env = {"HOME": home, **threads, **inherited, **job["env"], **self.gpu_variables()}
         with contextlib.ExitStack() as held:
             held.enter_context(safe_paths.folder(job["cwd"]))
+            if job.get("curves") and asked is job:
+                folder = curves_path(self.data_dir, os.path.basename(self.folder))
+                self.curves = held.enter_context(Curves(folder, self.gpus))
+                env[METRICS_VARIABLE] = self.curves.file
             command = Command(asked["argv"], job["cwd"], env)
             if not job["sandbox"]:
                 env.setdefault("TMPDIR", held.enter_context(short_tmp()))
@@ -90,16 +96,17 @@ class JobRun(Run):
                 step for path in inherited.values() if os.path.isabs(path) for step in route(path)
             ]
             sandbox = Sandboxed(given, self.data_dir, [job["cwd"], *asked["writes"]])
-            ran = self._run_monitored(parent, held.enter_context(sandbox.around(command, tmp=tmp, status=True)))
-            remark = sandbox.explain(ran, self.kept.content(), job["cwd"]) or missing_paths.discarded(
-                asked["argv"], tmp
-            )
+            staged = [self.curves.folder] if self.curves else []
+            wrapped = held.enter_context(sandbox.around(command, tmp=tmp, staged=staged, status=True))
+            ran = self._run_monitored(parent, wrapped)
+            remark = sandbox.explain(ran, self.kept.content(), job["cwd"], staged)
+            remark = remark or missing_paths.discarded(asked["argv"], tmp)
             return ran._replace(stderr=ran.stderr + remark)
 
     def _run_monitored(self, parent: Parent, command: Command) -> Ran:
         limit, leftovers = self.limit, Leftovers()
         starting = limit.covering if limit else contextlib.nullcontext
-        ran = parent.run(command, self._must_stop, self._append_to_log, starting=starting, leftovers=leftovers)
+        ran = parent.run(command, self._look, self._append_to_log, starting=starting, leftovers=leftovers)
         if ran.usage and limit and limit.is_exceeded(at_end=True):
             ran.usage["exceeded_memory"] = limit.size
             return ran._replace(exit_code=128 + signal.SIGKILL)
@@ -118,6 +125,12 @@ class JobRun(Run):
             live.write(chunk)
             if live.tell() > SEGMENT:
                 os.replace(f"{self.folder}/log", f"{self.folder}/log.older")
+
+    def _look(self) -> bool:
+        """Called several times a second while a command runs. True if it must be stopped."""
+        if self.curves:
+            self.curves.sample_if_due()
+        return self._must_stop()
 
     def _must_stop(self) -> bool:
         if self.limit and self.limit.is_exceeded():

@@ -1,0 +1,1 @@
+"""Curves: reading them from a job's files, storing them, and giving them back."""

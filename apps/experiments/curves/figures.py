@@ -1,0 +1,70 @@
+"""Curves as charts: each of one run, or one of each run in a group."""
+
+import html
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from apps.experiments.arguments import CurveArguments
+from apps.experiments.curves import series
+from apps.experiments.models import Experiment, Series
+from apps.experiments.rules.points import SYSTEM, spelt
+
+POINTS_OF_A_RUN, POINTS_IN_A_GROUP = 900, 300
+MAX_RUNS = 100
+MAX_IN_LEGEND = 12
+MAX_WITH_MARKERS = 30  # points. A line of one point would show nothing
+
+
+class Chart(NamedTuple):
+    key: str
+    name: str
+    last: object
+    figure: dict[str, Any]
+
+
+def of_run(chosen: Sequence[Series]) -> list[Chart]:
+    charts = []
+    for row, curve in zip(chosen, series.read(chosen, CurveArguments(max_points=POINTS_OF_A_RUN)), strict=True):
+        traces = [_line(curve, row.name) | {"meta": "muted" if row.name.startswith(SYSTEM) else "accent"}]
+        if broken := [
+            (step, value) for step, value in zip(curve.steps, curve.values, strict=True) if type(value) is str
+        ]:
+            steps, words = zip(*broken, strict=True)
+            style = {"name": "Not finite", "meta": "fail", "mode": "markers", "marker": {"symbol": "x", "size": 8}}
+            traces.append(style | {"x": steps, "y": [row.high or 0] * len(steps), "text": words, "hoverinfo": "x+text"})
+        traces[0]["showlegend"] = False
+        layout = _layout(row.name, row.low, row.high) | {"showlegend": bool(broken)}
+        charts.append(Chart(f"curve-{row.pk}", row.name, spelt(row.last), {"data": traces, "layout": layout}))
+    return charts
+
+
+def of_group(runs: Sequence[Experiment], name: str) -> dict[str, Any]:
+    curves = series.of_runs(runs, CurveArguments(name=name, max_points=POINTS_IN_A_GROUP)).runs
+    labels = {run.id: run.run_id for run in runs}
+    finite = [value for curve in curves for value in curve.values if isinstance(value, float)]
+    layout = _layout(name, min(finite, default=None), max(finite, default=None))
+    traces = [_line(curve, labels[curve.id]) | {"hoverinfo": "x+y+name"} for curve in curves]
+    return {"data": traces, "layout": layout | {"showlegend": len(curves) <= MAX_IN_LEGEND}}
+
+
+def _line(curve: series.Curve, name: str) -> dict[str, Any]:
+    return {
+        "name": html.escape(name),
+        "mode": "lines+markers" if len(curve.steps) <= MAX_WITH_MARKERS else "lines",
+        "line": {"width": 1.5},
+        "x": curve.steps,
+        "y": [value if isinstance(value, float) else None for value in curve.values],
+        "hoverinfo": "x+y",
+    }
+
+
+def _layout(name: str, low: float | None, high: float | None) -> dict[str, Any]:
+    scale: dict[str, Any] = {"exponentformat": "e"}
+    if name.startswith(SYSTEM):
+        scale["rangemode"] = "tozero"
+    elif low and high and 0 < low * 100 <= high:  # with a label for each power of ten, where those fit
+        scale |= {"type": "log", "dtick": 1 if high < low * 1e8 else None}
+    return {
+        "xaxis": {"title": {"text": "seconds" if name.startswith(SYSTEM) else "step", "standoff": 6}},
+        "yaxis": scale,
+    }
