@@ -33,7 +33,7 @@ CLOCK = (
 WATCH_PAGE = """async () => {
   const shown = {}, end = Date.now() + 20000;
   while (Date.now() < end) {
-    const drawn = document.querySelector(".curves .chart")?.data?.[0].y ?? [];
+    const drawn = document.querySelector("[aria-label=clock]")?.data?.[0].y ?? [];
     for (const written of drawn) shown[written] ??= Date.now() / 1000;
     await new Promise((resume) => setTimeout(resume, 20));
   }

@@ -7,6 +7,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, AnyHttpUrl, Field, StrictBool, StringConstraints, model_validator
 
 from apps.agents.harnesses.interface import EXPERIMENT_SERVER, TASK_SERVER
+from apps.agents.rules.conditions import Conditions
 from apps.errors import Invalid
 from apps.schemas import Arguments, Line, Text, without_nul
 
@@ -146,6 +147,9 @@ class Deferral(Echoing):
     check_interval_minutes: Minutes | None = None
     wake_on: Literal["any", "all", "first_failure"] | None = Field(None, description="As before; at first, any.")
     periodic_checks: bool | None = Field(None, description="As before; at first, or with a new interval, true.")
+    wake_when: Conditions | None = Field(
+        None, description="Also wake, once each, when an experiment's curves say so. Each has one test."
+    )
 
 
 class DeferArguments(Deferral):

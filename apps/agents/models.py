@@ -4,6 +4,7 @@ from django.conf import settings
 from django.db import models
 
 from apps.accounts.models import Token, User
+from apps.agents.rules.conditions import Condition
 from apps.ids import ids_with
 from apps.ledger.models import Evidence, HasPage, Leased, Named, Timestamped
 from apps.projects.models import Project, Session
@@ -318,6 +319,9 @@ class Awaited(Timestamped):
     checked_at = models.DateTimeField(help_text="When it was registered, or the last check was delivered.")
     trouble = models.TextField(blank=True, help_text="Why its status cannot be had.")
     trouble_told = models.BooleanField(default=False)
+    wake_when = models.JSONField(null=True, blank=True, help_text="The conditions that have not been met, if any.")
+    met = models.JSONField(default=list, blank=True, help_text="Each condition that was met, with what was seen.")
+    met_untold = models.PositiveSmallIntegerField(default=0, help_text="How many of those are news to the agent.")
 
     class Meta:
         ordering = ["id"]
@@ -326,6 +330,15 @@ class Awaited(Timestamped):
 
     def __str__(self) -> str:
         return self.target_id
+
+    @property
+    def conditions(self) -> list[Condition]:
+        return [Condition.model_validate(one) for one in self.wake_when or []]
+
+    @property
+    def untold(self) -> list[str]:
+        """What was seen when the conditions were met of which the agent has not been told."""
+        return [one["seen"] for one in self.met[len(self.met) - self.met_untold :]]
 
 
 class Marker(Timestamped):

@@ -17,6 +17,7 @@ EVENTS_SHOWN = 100
 _KINDS = (
     "created",
     "deferred",
+    "condition_met",
     "result_ready",
     "told",
     "paused",

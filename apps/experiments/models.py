@@ -221,6 +221,10 @@ class Series(models.Model):
     def last(self) -> float:
         return float(self.last_text)
 
+    def best(self, goal: str) -> tuple[float | None, int | None]:
+        """Its best finite value, and the step at which it first had that."""
+        return (self.low, self.low_step) if goal == "min" else (self.high, self.high_step)
+
 
 class Chunk(models.Model):
     """A run of a curve's points. Every chunk but a curve's last is full."""

@@ -45,6 +45,7 @@ def experiment(request: HttpRequest, experiment_id: str) -> HttpResponse:
     resource, task = experiment.resource, experiment.task
     curves = page_of(request, series.listed(experiment), CHARTS)
     context = {
+        "awaited": task.awaited.defer("facts").get(target_id=experiment.id),
         "page": curves,
         "charts": figures.of_run(list(curves)),
         "feed": Feed.objects.filter(pk=resource.pk).first(),

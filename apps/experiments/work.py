@@ -1,4 +1,4 @@
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from django.db.models import QuerySet
@@ -25,6 +25,21 @@ class Experiments(WorkKind):
         from apps.experiments.lifecycle import settle
 
         return settle.progress(work_id)
+
+    def digest(self, work_id: str) -> list[str]:
+        from apps.experiments.curves import digest
+
+        return digest.of(work_id)
+
+    def with_conditions(self, work_ids: Sequence[str]) -> list[str]:
+        from apps.experiments.curves import conditions
+
+        return conditions.able(work_ids)
+
+    def check_conditions(self, work_ids: Sequence[str]) -> list[str]:
+        from apps.experiments.curves import conditions
+
+        return conditions.check_latest(work_ids)
 
     def left_running(self, task_id: str) -> Iterable[str]:
         """The services that outlive their experiments, each by the id of its first experiment."""

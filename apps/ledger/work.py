@@ -4,7 +4,7 @@ An app subclasses `WorkKind` in its `work.py`, and `settings.WORK_KINDS` names t
 Asking one kind often loads them all, so a `work.py` imports anything but models inside the method that needs it.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from django.conf import settings
@@ -41,6 +41,18 @@ class WorkKind:
     def progress(self, work_id: str) -> Mapping[str, Any]:
         """The progress of unfinished work, for the Task that awaits it. Called with no lock held."""
         return {}
+
+    def digest(self, work_id: str) -> list[str]:
+        """A few lines on how work has gone, for a Task that is woken by it. Called with no lock held."""
+        return []
+
+    def with_conditions(self, work_ids: Sequence[str]) -> list[str]:
+        """Which of these can meet a condition of `wake_when`."""
+        return []
+
+    def check_conditions(self, work_ids: Sequence[str]) -> list[str]:
+        """Called once conditions have been set. It reports any that hold already, and returns warnings."""
+        return []
 
     def obligation(self, task_id: str) -> Obligation | None:
         """What keeps a Task from finishing. Called while the Task is locked, so it only reads."""

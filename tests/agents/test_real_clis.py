@@ -199,3 +199,40 @@ def test_the_tutorial_lets_an_agent_sleep(live_agent_server, tmp_path):
     assert [turn["purpose"] for turn in live_agent_server.turns(task)] == ["prompt", "notification"]
     receipts = live_agent_server.get(f"/api/tasks/{task['id']}/receipts")
     assert [(one["source"], one["counts"]) for one in receipts] == [("native_event", True)]
+
+
+TRAIN = """
+echo '{"step": 0, "loss": 1}' >> $SCIENCEDISCOVERY_METRICS
+if [ $1 = 0.01 ]; then exit; fi
+until [ -e diverge ]; do sleep 0.1; done
+echo '{"step": 1, "loss": NaN}' >> $SCIENCEDISCOVERY_METRICS
+exec sleep 600
+"""
+
+
+def tuner():
+    def train(rate):
+        return Call("sii_submit_experiment", {"args": ["sh", "-c", TRAIN, "sh", rate], "request_id": rate})
+
+    yield
+    first = found(r"exp_\w+", (yield train("1")))
+    yield Call("defer_task", {"ids": [first], "context": "c", "wake_when": [{"metric": "loss", "not_finite": True}]})
+    found("loss was NaN at step 1", (yield "Asleep."))
+    found("being stopped|cancelled", (yield Call("sii_cancel_experiment", {"experiment_id": first})))
+    second = found(r"exp_\w+", (yield train("0.01")))
+    yield Call("defer_task", {"ids": [first, second], "context": "c", "wake_on": "all"})
+    found(r'(?s)"cancelled".*"succeeded".*"metrics": {"loss": 1.0}', (yield "Asleep."))
+    yield Call("finish_task", {"summary": "0.01 works."})
+    yield "Done."
+
+
+@pytest.mark.slow
+def test_an_agent_sleeps_until_the_loss_is_nan_and_then_tries_a_lower_rate(live_agent_server):
+    live_agent_server.profile("tuner", "claude")
+    task = live_agent_server.task("tuning", tuner(), "tuner")
+    live_agent_server.until(task, "waiting", turns=1)
+    asleep = len(live_agent_server.model.heard("tuning"))
+    sample.eventually(lambda: live_agent_server.get(f"/api/experiments?task={task['id']}")[0]["metrics"])
+    assert len(live_agent_server.model.heard("tuning")) == asleep
+    Path(task["directory"], "diverge").touch()
+    assert live_agent_server.until(task, "completed", turns=3)["summary"] == "0.01 works."

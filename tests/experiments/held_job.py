@@ -33,6 +33,13 @@ class HeldJob:
         self.write("".join(json.dumps({"step": n, name: value}) + "\n" for n, value in enumerate(values, start)))
         self.fake_agents.follow()
 
+    def say(self, text):
+        """Has the job print this, and lets the server look."""
+        log = self.file.parent.with_name("log")
+        self.pipe.write(text.encode())
+        sample.eventually(lambda: log.exists() and log.read_text().endswith(text[-5:]))
+        self.fake_agents.follow()
+
     def end(self):
         self.pipe.close()
         sample.eventually(lambda: self.fake_agents.poll() or self.row.has_ended)

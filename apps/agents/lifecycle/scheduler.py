@@ -73,7 +73,7 @@ def purpose(task: Task, watched: list[waking.Watch]) -> Turn.Purpose | None:
 
 def watches(task: Task) -> list[waking.Watch]:
     """The work that the Task requires or has deferred on, and whose result it has not received."""
-    rows = receipts.unreceived(task).filter(Q(required=True) | Q(deferral__isnull=False)).defer("facts")
+    rows = receipts.unreceived(task).filter(Q(required=True) | Q(deferral__isnull=False)).defer("facts", "met")
     return [
         waking.Watch(
             target_id=row.target_id,
@@ -83,6 +83,7 @@ def watches(task: Task) -> list[waking.Watch]:
             deferral=row.deferral,
             check_at=check_time(row),
             new_trouble=bool(row.trouble) and not row.trouble_told,
+            condition_met=row.met_untold > 0,
         )
         for row in rows
     ]

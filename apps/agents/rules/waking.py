@@ -9,6 +9,7 @@ from enum import StrEnum
 class Reason(StrEnum):
     ENDED = "ended"
     CHECK = "check"
+    CONDITION_MET = "condition_met"
     QUERY_ERRORS = "query_errors"
 
 
@@ -23,6 +24,7 @@ class Watch:
     deferral: int | None = None
     check_at: datetime | None = None
     new_trouble: bool = False
+    condition_met: bool = False
 
 
 def news(watches: Sequence[Watch], now: datetime) -> dict[str, Reason]:
@@ -31,10 +33,13 @@ def news(watches: Sequence[Watch], now: datetime) -> dict[str, Reason]:
     told: dict[str, Reason] = {}
     wakes = False
     for watch in watches:
+        wakes |= watch.condition_met
         if watch.finished:
             told[watch.target_id] = Reason.ENDED
             first_failure = watch.wake_on == "first_failure" and watch.failed
             wakes |= watch.wake_on == "any" or first_failure or watch.deferral not in unfinished
+        elif watch.condition_met and not watch.new_trouble:
+            told[watch.target_id] = Reason.CONDITION_MET
         elif watch.new_trouble or (watch.check_at and watch.check_at <= now):
             told[watch.target_id] = Reason.QUERY_ERRORS if watch.new_trouble else Reason.CHECK
             wakes = True

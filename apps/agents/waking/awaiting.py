@@ -10,7 +10,7 @@ from apps.agents.arguments import DeferArguments
 from apps.agents.lifecycle import scheduler, state
 from apps.agents.models import Awaited, Task
 from apps.agents.schemas import Deferred
-from apps.agents.waking import receipts
+from apps.agents.waking import conditions, receipts
 from apps.errors import Conflict, NotFound
 from apps.ledger import events, work
 
@@ -20,7 +20,12 @@ MAX_AWAITED = 20_000
 def progress(awaited: Awaited) -> dict[str, Any]:
     trouble = {"query_error": awaited.trouble} if awaited.trouble else {}
     details = work.kind_of(awaited.target_id).progress(awaited.target_id)
-    return {"title": awaited.title, "status": awaited.status, **trouble, **details}
+    return {"title": awaited.title, "status": awaited.status, **trouble, **conditions_met(awaited), **details}
+
+
+def conditions_met(awaited: Awaited) -> dict[str, list[str]]:
+    """As a fact of a result, if there are any of which the agent has not been told."""
+    return {"conditions_met": awaited.untold} if awaited.met_untold else {}
 
 
 def register(
@@ -78,6 +83,7 @@ def find(task: Task, ids: list[str]) -> list[Awaited]:
 def defer(caller: Caller, task: Task, arguments: DeferArguments) -> Deferred:
     with state.changing(task):
         state.require_open(task)
+        warnings = []
         rows = find(task, arguments.ids)
         receipts.take_echoes(task, caller.turn_id, arguments.markers)
         changes = arguments.model_dump(include={"wake_on", "periodic_checks"}, exclude_none=True)
@@ -85,11 +91,15 @@ def defer(caller: Caller, task: Task, arguments: DeferArguments) -> Deferred:
             changes = {"check_minutes": arguments.check_interval_minutes, "periodic_checks": True} | changes
         deferral = (task.awaited.aggregate(last=Max("deferral"))["last"] or 0) + 1
         task.awaited.filter(target_id__in=arguments.ids).update(deferral=deferral, **changes)
+        if arguments.wake_when is not None:
+            warnings = conditions.arm(task, arguments.ids, arguments.wake_when)
         task.context = arguments.context
         state.record(task, "task.deferred", caller, ids=arguments.ids[:20], count=len(rows), context=task.context)
         if task.profile_id is None and task.state == Task.State.RUNNING:
             state.move(task, Task.State.WAITING)
         scheduler.reschedule(task)
+    if arguments.wake_when:
+        warnings += conditions.check_now(arguments.ids)
     ended = [row.target_id for row in rows if row.finished_at]
     checks = [check for row in find(task, arguments.ids) if (check := scheduler.check_time(row))]
     if task.profile_id is None:
@@ -98,6 +108,5 @@ def defer(caller: Caller, task: Task, arguments: DeferArguments) -> Deferred:
         advice = "You have received all of these already, so nothing will wake you. Work on, or call finish_task."
     else:
         advice = "End your turn now, with a short handoff. This conversation is resumed when there is news."
-    return Deferred(
-        task_id=task.id, already_ended=ended[:20], next_check_at=min(checks, default=None), message=f"Saved. {advice}"
-    )
+    message = " ".join(["Saved.", *warnings, advice])
+    return Deferred(task_id=task.id, already_ended=ended[:20], next_check_at=min(checks, default=None), message=message)

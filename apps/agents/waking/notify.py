@@ -6,7 +6,7 @@ from apps.agents.lifecycle import scheduler, state
 from apps.agents.models import Notification, Profile, Task, Turn
 from apps.agents.rules import messages, waking
 from apps.agents.rules.waking import Reason
-from apps.agents.waking import awaiting, receipts
+from apps.agents.waking import awaiting, conditions, receipts
 from apps.ledger import work
 from apps.projects import selection
 from apps.runners import transport
@@ -49,6 +49,9 @@ def settle(turn: Turn) -> bool:
     task.awaited.filter(target_id__in=[item["id"] for item in unfinished]).update(checked_at=now)
     troubled = [item["id"] for item in unfinished if item["reason"] == Reason.QUERY_ERRORS]
     task.awaited.filter(target_id__in=troubled).exclude(trouble="").update(trouble_told=True)
+    for item in notification.items:
+        if item.get("met"):
+            conditions.mark_told(task, item["id"], item["met"])
     state.record(task, "notification.delivered", notification=notification.id)
     return True
 
@@ -57,19 +60,25 @@ def _compose(task: Task, turn: Turn) -> Notification | None:
     news = waking.news(scheduler.watches(task), timezone.now())
     if not news:
         return None
-    target_ids = sorted(news, key=lambda target_id: news[target_id] is not Reason.ENDED)
+    met = set(task.awaited.filter(met_untold__gt=0).values_list("target_id", flat=True))
+    target_ids = sorted(news, key=lambda target_id: (target_id not in met, news[target_id] is not Reason.ENDED))
     rows = {row.target_id: row for row in task.awaited.filter(target_id__in=target_ids[:MAX_DESCRIBED])}
     items, echoes = [], receipts.may_echo(task)
     for target_id in target_ids:
         row, facts = rows.get(target_id), None
         if row and news[target_id] is Reason.ENDED:
-            facts = row.facts | ({"receipt_marker": receipts.mint(row, turn.id, "notification", "")} if echoes else {})
+            digest = work.kind_of(target_id).digest(target_id)
+            facts = row.facts | awaiting.conditions_met(row) | ({"digest": digest} if digest else {})
+            facts |= {"receipt_marker": receipts.mint(row, turn.id, "notification", "")} if echoes else {}
         elif row:
             facts = awaiting.progress(row)
         items.append(messages.Item(target_id, news[target_id], facts))
     notification = Notification(task=task)
     notification.text, whole = messages.notification(notification.id, task.context, task.handoff, items, echoes=echoes)
     notification.items = [{"id": one.target_id, "reason": one.reason, "whole": one.target_id in whole} for one in items]
+    for item in notification.items:
+        if item["whole"] and rows[item["id"]].met_untold:  # one that did not fit wakes the Task again
+            item["met"] = len(rows[item["id"]].met)
     return notification
 
 

@@ -11,7 +11,7 @@ from apps.agents.lifecycle import state
 from apps.agents.models import Awaited, Task
 from apps.agents.rules import waking
 from apps.agents.schemas import Result, Waited
-from apps.agents.waking import awaiting, receipts
+from apps.agents.waking import awaiting, conditions, receipts
 from apps.ledger import waiting
 
 LOG = "log_tail"  # among the facts of a result
@@ -35,8 +35,8 @@ def for_reader(caller: Caller) -> Mint:
 def read(awaited: Awaited, mint: Mint) -> Result:
     if awaited.finished_at is None:
         return Result(id=awaited.target_id, ended=False, status=awaited.status, facts=awaiting.progress(awaited))
-    marker = mint(awaited)
-    return Result(id=awaited.target_id, ended=True, status=awaited.status, facts=awaited.facts, receipt_marker=marker)
+    facts, marker = awaited.facts | awaiting.conditions_met(awaited), mint(awaited)
+    return Result(id=awaited.target_id, ended=True, status=awaited.status, facts=facts, receipt_marker=marker)
 
 
 def wait(task: Task, arguments: WaitArguments, mint: Mint) -> Waited:
@@ -50,17 +50,21 @@ def wait(task: Task, arguments: WaitArguments, mint: Mint) -> Waited:
     if task.profile_id is None:  # our own agents are told by a notification, which a person's wait must not suppress
         rows.filter(trouble_told=False).exclude(trouble="").update(trouble_told=True)
     results: list[Result] = []
-    news, room = rows.exclude(finished_at=None, trouble=""), REPLY_BYTES
-    for row in news.order_by("-failed", "id")[:50]:
-        size = _size((row.facts | {LOG: ""}) if row.facts else row.trouble) + 150
+    news, room = rows.exclude(finished_at=None, trouble="", met_untold=0), REPLY_BYTES
+    for row in news.order_by("-met_untold", "-failed", "id")[:50]:
+        result = read(row, lambda awaited: None)
+        size = _size(result.facts | {LOG: ""}) + 150
         if size > room and results:
             break
         room -= size
-        results.append(read(row, mint))
+        result.receipt_marker = mint(row) if result.ended else None
+        results.append(result)
+        if task.profile_id is None and row.met_untold:
+            conditions.mark_told(task, row.target_id, len(row.met))
     shortened = _shorten_logs(results, room)
     unshown = list(news.exclude(target_id__in=[result.id for result in results]).values_list("target_id", flat=True))
     pending = list(rows.filter(finished_at=None).values_list("target_id", flat=True))
-    lost_track = not all(result.ended for result in results)
+    lost_track = any("query_error" in result.facts for result in results)
     advice = {
         "Keep each receipt_marker for finish_task.": any(r.receipt_marker for r in results) and receipts.may_echo(task),
         "There is news of more than fits here: wait again, without the ids that are in `results`.": unshown,
@@ -100,9 +104,16 @@ def _shorten_logs(results: list[Result], room: int) -> bool:
 
 def _is_over(task: Task, arguments: WaitArguments) -> bool:
     rows = task.awaited.filter(target_id__in=arguments.ids)
-    states = rows.values_list("target_id", "finished_at", "failed", "trouble", "trouble_told")
+    states = rows.values_list("target_id", "finished_at", "failed", "trouble", "trouble_told", "met_untold")
     watches = [
-        waking.Watch(target_id, bool(at), failed, arguments.wake_on, new_trouble=bool(trouble) and not told)
-        for target_id, at, failed, trouble, told in states
+        waking.Watch(
+            target_id,
+            bool(at),
+            failed,
+            arguments.wake_on,
+            new_trouble=bool(trouble) and not told,
+            condition_met=met > 0,
+        )
+        for target_id, at, failed, trouble, told, met in states
     ]
     return bool(waking.news(watches, timezone.now()))

@@ -16,7 +16,7 @@ from apps.api.operations import experiments as ops
 from apps.errors import Forbidden
 from apps.experiments import access, commands, schemas
 from apps.experiments.accounting import policy, usage
-from apps.experiments.curves import series
+from apps.experiments.curves import digest, series
 from apps.experiments.lifecycle import by_hand, settle, status, stop, submit
 from apps.experiments.models import Experiment
 from apps.experiments.setup import consult
@@ -64,8 +64,11 @@ def submit_batch(call: Call[ops.SubmitBatch], task: Task) -> schemas.Batch:
 
 def get_experiment(call: Call[ops.GetExperiment], experiment: Experiment) -> schemas.Report:
     report = _report(call, experiment)
-    if not experiment.has_ended:
-        report.log_tail = settle.progress(experiment.id).get("log_tail")
+    if experiment.has_ended:
+        report.digest = digest.of(experiment.id)
+    else:
+        progress = settle.progress(experiment.id)
+        report.digest, report.log_tail = progress.get("digest", []), progress.get("log_tail")
     return report
 
 

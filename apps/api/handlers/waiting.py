@@ -4,7 +4,7 @@ from apps.accounts.users import Caller
 from apps.agents.access import visible_tasks
 from apps.agents.models import Awaited, Task
 from apps.agents.schemas import Result
-from apps.agents.waking import results
+from apps.agents.waking import conditions, results
 from apps.api.calls import Call
 from apps.api.operations import waiting as ops
 from apps.campaigns.access import visible_campaigns
@@ -24,16 +24,23 @@ class Outcomes(Document):
 def wait(call: Call[ops.Wait]) -> Outcomes:
     caller, wanted = call.caller, call.arguments
     ids, pending = list(dict.fromkeys(wanted.ids)), set[str]()
+    # An agent that we did not start waits here for its wake_when too.
+    own = visible_tasks(caller).filter(profile=None, **({} if caller.at_console else {"created_by": caller.user}))
+    alerted = Awaited.objects.filter(target_id__in=ids, met_untold__gt=0, task__in=own).select_related("task")
 
     def is_over() -> bool:
         nonlocal pending
         pending = _pending(caller, ids)
-        return len(pending) < len(ids) if wanted.any else not pending
+        return alerted.exists() or (len(pending) < len(ids) if wanted.any else not pending)
 
     campaigns = Attempt.objects.filter(pk__in=ids).values_list("campaign", flat=True)  # the subject of their events
     done = waiting.until(is_over, wanted.wait_seconds, {*ids, *campaigns})
-    ended = [_result(caller, target_id) for target_id in ids if target_id not in pending]
-    return Outcomes(done=done, results=ended, pending=[target_id for target_id in ids if target_id in pending])
+    met = {row.target_id: row for row in alerted}
+    found = [_result(caller, target_id) for target_id in ids if target_id in met or target_id not in pending]
+    for row in met.values():
+        conditions.mark_told(row.task, row.target_id, len(row.met))
+    unfinished = [target_id for target_id in ids if target_id in pending]
+    return Outcomes(done=done or bool(met), results=found, pending=unfinished)
 
 
 def _pending(caller: Caller, ids: list[str]) -> set[str]:

@@ -14,7 +14,7 @@ from django.db import transaction
 
 from apps.accounts import masking
 from apps.agents.lifecycle import state
-from apps.experiments.curves import store
+from apps.experiments.curves import conditions, store
 from apps.experiments.models import Feed
 from apps.experiments.rules import metric_lines
 from apps.experiments.rules.outcome import LIVE
@@ -94,7 +94,7 @@ def _store(feed: Feed, parsed: Parsed, prefix: str, path: str, offset: int) -> N
     with saving(feed):
         feed.offsets[path], feed.skipped = offset, feed.skipped + parsed.skipped
         if curves:
-            store.append(feed, curves)
+            conditions.check_points(resource, store.append(feed, curves))
             resource.experiments.filter(status__in=LIVE).update(metrics=store.last_values(resource.id))
             for experiment_id in resource.experiments.values_list("id", flat=True):
                 events.announce_to_own_page(resource.project_id, experiment_id, "execution.points")

@@ -15,12 +15,15 @@ MAX_POINTS = 20_000_000  # of one job
 _FIGURES = ["count", "min_step", "max_step", "last_step", "last_text", "low", "low_step", "high", "high_step"]
 
 
-def append(feed: Feed, curves: Mapping[str, Points]) -> None:
-    """Call this in the transaction that moves the feed's offsets. What exceeds a limit is named in its notes."""
+def append(feed: Feed, curves: Mapping[str, Points]) -> dict[str, tuple[Sequence[int], Sequence[float]]]:
+    """Return the steps and values that were stored. What exceeds a limit is named in the feed's notes.
+
+    Call this in the transaction that moves the feed's offsets.
+    """
     known = {series.name: series for series in Series.objects.filter(resource=feed.pk)}
     if sum(series.count for series in known.values()) >= MAX_POINTS:
         feed.notes["points"] = f"It has {MAX_POINTS:,} points, so later ones are left out."
-        return
+        return {}
     names, room = [name for name in curves if name not in known], MAX_SERIES - len(known)
     if names[room:]:
         feed.notes["series"] = f"It has {MAX_SERIES} curves, so others are left out, such as {names[room]}."
@@ -28,16 +31,19 @@ def append(feed: Feed, curves: Mapping[str, Points]) -> None:
     growing = [series for series in (*known.values(), *new) if series.name in curves]
     unfilled = Chunk.objects.filter(series__in=growing, index=F("series__count") / Chunk.POINTS)
     tails, chunks = {chunk.series_id: chunk for chunk in unfilled}, list[Chunk]()
+    stored: dict[str, tuple[Sequence[int], Sequence[float]]] = {}
     for series in growing:
         points = curves[series.name]
         steps = [position if step is None else step for position, step in enumerate(points.steps, series.count)]
         chunks += _chunks(series, tails.get(series.pk), steps, points.values)
         _update_figures(series, steps, points.values)
+        stored[series.name] = steps, points.values
     Chunk.objects.bulk_create(
         chunks, update_conflicts=True, unique_fields=["series", "index"], update_fields=["steps", "values"]
     )
     # An upsert is one plain statement, where bulk_update would build a CASE for each field.
     Series.objects.bulk_create(growing, update_conflicts=True, unique_fields=["id"], update_fields=_FIGURES)
+    return stored
 
 
 def last_values(resource_id: str) -> dict[str, float | None]:

@@ -12,13 +12,14 @@ from django.db.models import QuerySet
 from django.utils import timezone
 
 from apps.errors import Refusal
-from apps.experiments.curves import reader, tensorboard
+from apps.experiments.curves import conditions, reader, tensorboard
 from apps.experiments.lifecycle import handles
 from apps.experiments.models import Account, Feed, Resource
 from apps.experiments.rules.outcome import ENDED, Status
 from apps.ledger import leases, queue
 from apps.projects.storage import locations
 from apps.runners import transport
+from apps.runners.daemon.wire import SYSTEM_METRICS
 from apps.runners.machines.health import Unreachable
 from apps.schemas import storable
 
@@ -90,6 +91,8 @@ class Pass:
         own_files, deadline = self.in_folder[self.folders[feed.pk]], time.monotonic() + TURN_SECONDS
         if own_files and (has_ended or not feed.searched_at or feed.searched_at + SEARCH_PAUSE <= timezone.now()):
             self._search(feed, own_files)
+            if not has_ended:
+                conditions.check_silence(feed.resource, lambda: self._idle_seconds(feed, own_files))
         for path, prefix in reader.sources(feed, own_files).items():
             with contextlib.suppress(FileNotFoundError):  # the job has just deleted it
                 while path in self.sizes and reader.read_more(
@@ -97,6 +100,11 @@ class Pass:
                 ):
                     if not has_ended and time.monotonic() > deadline:
                         break
+
+    def _idle_seconds(self, feed: Feed, own_files: dict[str, int]) -> float | None:
+        """Since the job last wrote output or a point, or else since it marked its start."""
+        files = [path for path in {*own_files, *reader.sources(feed, {})} if not path.endswith(f"/{SYSTEM_METRICS}")]
+        return self.runner.idle_seconds([*files, *self.platform.log_files(handles.handle_of(feed.resource))])
 
     def _search(self, feed: Feed, own_files: dict[str, int]) -> None:
         task = feed.resource.task

@@ -15,7 +15,7 @@ from apps.accounts import masking
 from apps.accounts.users import Caller
 from apps.agents.lifecycle import scheduler, state
 from apps.agents.waking import awaiting
-from apps.experiments.curves import store
+from apps.experiments.curves import digest, store
 from apps.experiments.lifecycle import follow, handles
 from apps.experiments.models import Experiment, Resource
 from apps.experiments.platforms import Observation, Platform, registry
@@ -167,7 +167,7 @@ def progress(experiment_id: str) -> dict[str, Any]:
     readable = not resource.failures and has_cheap_log(resource)
     tail = log_tail(resource, TAIL_CHARACTERS // 2) if readable else ""
     started_at = resource.started_at and resource.started_at.isoformat()
-    known = {"started_at": started_at, "detail": resource.detail, "log_tail": tail}
+    known = {"started_at": started_at, "detail": resource.detail, "digest": digest.of(experiment_id), "log_tail": tail}
     return {name: value for name, value in known.items() if value}
 
 

@@ -204,6 +204,10 @@ class Platform(ABC):
         """With `follow_seconds`: for each, the folder on its Task's Runner that holds its `.jsonl` files of points."""
         raise NotImplementedError
 
+    def log_files(self, resource: Handle) -> list[str]:
+        """With `follow_seconds`: the files on its Task's Runner that its output goes to."""
+        return []
+
     def as_submission(self, args: Sequence[str]) -> Sequence[str] | None:
         """If this command would create a resource, the `args` with which to submit it."""
         return None

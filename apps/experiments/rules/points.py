@@ -40,3 +40,7 @@ def spelt(value: float) -> Value:
     if math.isfinite(value):
         return value
     return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
+
+
+def shown(value: float) -> str:
+    return f"{value:.5g}" if math.isfinite(value) else str(spelt(value))

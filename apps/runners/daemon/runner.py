@@ -121,6 +121,9 @@ class Runner:
     def file_sizes(self, paths: list[str]) -> dict[str, int]:
         return growing.sizes(paths)
 
+    def idle_seconds(self, paths: list[str]) -> float | None:
+        return growing.idle_seconds(paths)
+
     def read_range(self, path: str, offset: int, size: int) -> str:
         """Up to `size` bytes of a file, in base 64."""
         return base64.b64encode(growing.read(path, offset, size)).decode()

@@ -265,6 +265,11 @@ def job_tmp_path(data_dir: str, execution_id: str) -> str:
     return f"{data_dir}/executions/{execution_id}/tmp"
 
 
+def live_log_path(data_dir: str, execution_id: str) -> str:
+    """The end of a job's output, while it runs."""
+    return f"{data_dir}/executions/{execution_id}/log"
+
+
 def curves_path(data_dir: str, execution_id: str) -> str:
     return f"{data_dir}/executions/{execution_id}/curves"
 

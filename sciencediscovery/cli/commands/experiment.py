@@ -80,6 +80,8 @@ def show_experiment(report: Reply) -> None:
         "Page": experiment["url"],
     }
     output.show(report, lambda: output.fields(shown))
+    for line in [] if output.wants_json() else report["digest"]:
+        output.say(line, "dim")
 
 
 def _summary(name: str, curve: Reply) -> dict[str, Any]:

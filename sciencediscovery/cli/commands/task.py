@@ -63,7 +63,11 @@ def wait(
         while not reply["done"] and (left := deadline - time.monotonic()) > 0:
             reply = call(Wait, ids=ids, any=first, wait_seconds=min(left, 20))
     rows = [{**result, "exit_code": result["facts"].get("exit_code")} for result in reply["results"]]
-    rows += [{"id": one, "status": "has not ended", "exit_code": None} for one in reply["pending"]]
+    shown = {row["id"] for row in rows}
+    rows += [{"id": one, "status": "has not ended", "exit_code": None} for one in reply["pending"] if one not in shown]
     output.show(reply, lambda: output.table(rows, ["id", "status", "exit_code"], ""))
+    for result in [] if output.wants_json() else reply["results"]:
+        for seen in result["facts"].get("conditions_met", []):
+            output.say(f"{result['id']}: {seen}")
     if not reply["done"]:
         raise typer.Exit(1)

@@ -15,7 +15,7 @@ from apps.experiments.lifecycle import jobs
 from apps.experiments.models import Resource
 from apps.experiments.platforms import Handle, Identity, Observation, Order, Place, Platform, Printed, Trial
 from apps.runners import transport
-from apps.runners.daemon.wire import Job, curves_path
+from apps.runners.daemon.wire import Job, curves_path, live_log_path
 from apps.runners.models import Execution
 from apps.runners.running import executions, logs, placement
 
@@ -99,6 +99,10 @@ class RunnerPlatform(Platform):
     def curve_folders(self, resources: Sequence[Handle]) -> list[str]:
         data_dir = transport.machine(resources[0].account)["data_dir"]
         return [curves_path(data_dir, resource.id) for resource in resources]
+
+    def log_files(self, resource: Handle) -> list[str]:
+        path = live_log_path(transport.machine(resource.account)["data_dir"], resource.id)
+        return [path, f"{path}.older"]
 
     def as_submission(self, args: Sequence[str]) -> Sequence[str] | None:
         return args[1:] if args[0] == "run" and args[1:] else None

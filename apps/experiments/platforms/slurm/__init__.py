@@ -156,6 +156,17 @@ class SlurmPlatform(Platform):
     def curve_folders(self, resources: Sequence[Handle]) -> list[str]:
         return [f"{folder}/curves" for folder in self._folders(resources)]
 
+    def log_files(self, resource: Handle) -> list[str]:
+        """Of an array, those of each element that has begun, in the order of their indices."""
+        texts = transport.connect(resource.account).peek_folders(self._record_folders([resource]), RECORD_BYTES)[0]
+        records = [sightings.read_record(texts[name]) for name in sorted(texts, key=lambda name: (len(name), name))]
+        named = dict.fromkeys(record.get(stream) for record in records for stream in ("output", "errors"))
+        task, paths = jobs.task_at(resource.place), []
+        for path in filter(None, named):
+            with contextlib.suppress(OSError, Refusal):  # such as /dev/null
+                paths.append(launching.path_on_runner(task, path))
+        return paths
+
     def as_submission(self, args: Sequence[str]) -> Sequence[str] | None:
         return args[1:] if args[0] == "sbatch" and args[1:] and not commands.is_help(args) else None
 

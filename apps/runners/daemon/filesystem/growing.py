@@ -8,6 +8,7 @@ import errno
 import itertools
 import os
 import stat
+import time
 
 from . import safe_paths
 
@@ -32,6 +33,15 @@ def sizes(paths: list[str]) -> dict[str, int]:
                     if entry.is_file(follow_symlinks=False):
                         found[entry.path] = entry.stat(follow_symlinks=False).st_size
     return found
+
+
+def idle_seconds(paths: list[str]) -> float | None:
+    """How long ago the newest of these files was written. None if there is none."""
+    written = []
+    for path in paths:
+        with contextlib.suppress(OSError), safe_paths.file(path) as file:
+            written.append(os.fstat(file.fileno()).st_mtime)
+    return time.time() - max(written) if written else None
 
 
 def read(path: str, offset: int, size: int) -> bytes:
