@@ -56,6 +56,7 @@ MODEL_SLOTS = _number("MODEL_SLOTS", 4, least=1)
 TURN_MINUTES = _number("TURN_MINUTES", 240, least=1)
 RESIDENTS = _number("RESIDENTS", 16, least=0)
 SII_REFRESH_MS = _number("SII_REFRESH_MS", 30_000, least=1000, alias="SCIENCEEVOLVE_SII_REFRESH_MS")
+LOG_DAYS = _number("LOG_DAYS", 365, least=0)
 EMBEDDING_MODEL = _setting("EMBEDDING_MODEL", "ibm-granite/granite-embedding-107m-multilingual")
 _SERVICES = ("arxiv", "europepmc", "openalex")
 LITERATURE_URLS = {name: url for name in _SERVICES if (url := _setting(f"{name.upper()}_URL"))}

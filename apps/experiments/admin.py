@@ -49,8 +49,8 @@ class ResourceAdmin(ReadOnlyAdmin):
 
 @admin.register(Feed)
 class FeedAdmin(ReadOnlyAdmin):
-    list_display = ["resource", "due_at", "skipped", "notes"]
-    list_filter = [("due_at", admin.EmptyFieldListFilter)]
+    list_display = ["resource", "due_at", "log_state", "log_bytes", "skipped", "notes"]
+    list_filter = ["log_state", ("due_at", admin.EmptyFieldListFilter)]
     search_fields = ["resource__id", "resource__name"]
     ordering = ["-resource__created_at"]
 

@@ -10,7 +10,7 @@ from apps.agents.arguments import Minutes, Prose, ShortPath
 from apps.experiments.rules.points import MAX_STEP
 from apps.ids import new_id
 from apps.runners.arguments import Memory
-from apps.schemas import Arguments, Line, without_nul
+from apps.schemas import Arguments, Line, Text, without_nul
 
 MAX_IN_BATCH = 100
 MAX_ARGS = 5000  # bwrap takes 9,000 arguments, its own included
@@ -107,6 +107,20 @@ class CurveArguments(Arguments):
     )
     from_step: Step | None = None
     to_step: Step | None = None
+
+
+class LogArguments(Arguments):
+    start: Annotated[int, Field(gt=-(10**12), lt=10**12)] = Field(1, description="A line's number. -50 is the last 50.")
+    lines: Annotated[int, Field(ge=1, le=10**6)] | None = Field(None, description="The most to give.")
+    grep: Annotated[Text, Field(min_length=1, max_length=1000)] | None = Field(
+        None, description="Only the lines that match this regular expression."
+    )
+
+    @model_validator(mode="after")
+    def _counts_from_one(self) -> Self:
+        if not self.start:
+            raise ValueError("{start} counts from 1, or back from -1")
+        return self
 
 
 class FromAPerson(Options):

@@ -176,6 +176,11 @@ class Experiment(HasPage, Timestamped):
 class Feed(models.Model):
     """How far the server has read the files that a job appends to."""
 
+    class LogState(models.TextChoices):
+        OPEN = "open"
+        CLOSED = "closed"
+        REMOVED = "removed"
+
     resource = models.OneToOneField(Resource, models.CASCADE, primary_key=True, related_name="feed")
     due_at = models.DateTimeField(null=True, db_index=True, help_text="The next read. Empty unless the job runs.")
     version = models.PositiveBigIntegerField(default=0, help_text="Goes up with each write, so that none is repeated.")
@@ -185,6 +190,13 @@ class Feed(models.Model):
     skipped = models.PositiveBigIntegerField(default=0, help_text="Lines and records that made no sense.")
     notes = models.JSONField(default=dict, help_text="What else was left out, with one sentence for each reason.")
 
+    log_files = models.JSONField(default=list, help_text="The files that its output goes to.")
+    log_source = models.TextField(blank=True, help_text="The one that was copied from last.")
+    log_lines = models.PositiveBigIntegerField(default=0, help_text="In its pieces.")
+    log_bytes = models.PositiveBigIntegerField(default=0, help_text="In its pieces, before compression.")
+    log_rest = models.TextField(blank=True, help_text="The newest lines, until there are enough for a piece.")
+    log_state = models.CharField(max_length=16, choices=LogState, default=LogState.OPEN)
+
     def __str__(self) -> str:
         return self.resource_id
 
@@ -192,6 +204,22 @@ class Feed(models.Model):
     def problems(self) -> list[str]:
         skipped = f"Lines or records that could not be read, and were skipped: {self.skipped:,}."
         return [*([skipped] if self.skipped else []), *self.notes.values()]
+
+
+class LogPiece(models.Model):
+    """Some whole lines of a job's log, compressed with gzip."""
+
+    feed = models.ForeignKey(Feed, models.CASCADE, related_name="pieces", db_index=False)
+    start = models.PositiveBigIntegerField(help_text="How many lines come before it.")
+    end = models.PositiveBigIntegerField()
+    content = models.ForeignKey(Evidence, models.PROTECT, related_name="+")
+
+    class Meta:
+        ordering = ["end"]
+        constraints = [models.UniqueConstraint(fields=["feed", "end"], name="one_piece_per_line")]
+
+    def __str__(self) -> str:
+        return f"{self.feed_id}: {self.start}"
 
 
 class Series(models.Model):

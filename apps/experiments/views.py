@@ -48,7 +48,7 @@ def experiment(request: HttpRequest, experiment_id: str) -> HttpResponse:
         "awaited": task.awaited.defer("facts").get(target_id=experiment.id),
         "page": curves,
         "charts": figures.of_run(list(curves)),
-        "feed": Feed.objects.filter(pk=resource.pk).first(),
+        "feed": Feed.objects.defer("log_rest").filter(pk=resource.pk).first(),
         "experiment": experiment,
         "resource": resource,
         "command": masking.for_project(resource.project_id).text(shlex.join(resource.args or [])),

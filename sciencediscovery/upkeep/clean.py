@@ -10,6 +10,7 @@ from django.utils import timezone
 
 from apps.campaigns.models import Campaign
 from apps.errors import Conflict
+from apps.experiments.logs import retention
 from apps.ledger import citations, evidence
 from apps.runners.daemon.filesystem import safe_paths
 from apps.schemas import Document
@@ -35,11 +36,14 @@ class Report(Document):
 def clean(older_than: timedelta, *, dry_run: bool) -> Report:
     with lock.one_at_a_time():
         cutoff, report = timezone.now() - older_than, Report(dry_run=dry_run, bytes=0, removed=[], kept=[])
+        expired = retention.expired()
         try:
             cited = citations.cited(_campaign_records())
         except Conflict as damage:
             raise Conflict(damage.code, f"Nothing was removed. {damage.message}") from damage
-        for found in (*copies.find(cutoff, cited), *_uncited(cutoff, cited)):
+        logs = [Leftover(Kind.LOG, name, size, partial(retention.remove, name)) for name, size in expired.items()]
+        pieces = retention.pieces_of(expired)
+        for found in (*copies.find(cutoff, cited), *_uncited(cutoff, cited), *logs):
             if isinstance(found, Kept):
                 report.kept.append(found)
             elif kept := None if dry_run else found.remove():
@@ -47,7 +51,17 @@ def clean(older_than: timedelta, *, dry_run: bool) -> Report:
             else:
                 report.removed.append(Removed(kind=found.kind, name=found.name, bytes=found.size))
                 report.bytes += found.size
+        if pieces and not dry_run:
+            # Two logs may have a piece in common, and a running job may be storing it again.
+            _discard(pieces - citations.cited(_campaign_records()), timezone.now() - timedelta(hours=1))
     return report
+
+
+def _discard(pieces: set[str], cutoff: datetime) -> None:
+    """The files of expired logs go in the same run, even if they are newer than `older_than`."""
+    for path in evidence.stored_before(cutoff):
+        if path.name in pieces:
+            evidence.discard(path, cutoff)
 
 
 def _uncited(cutoff: datetime, cited: set[str]) -> Iterator[Leftover]:

@@ -10,13 +10,16 @@ from pathlib import Path
 
 from django.conf import settings
 from django.db import transaction
+from django.db.models import Q
 
 from apps.agents.lifecycle import state
 from apps.agents.models import Task, Turn
 from apps.campaigns.models import Attempt, Campaign
 from apps.campaigns.storage import drift, folder
 from apps.errors import Refusal
-from apps.experiments.models import Resource
+from apps.experiments.logs import retention
+from apps.experiments.models import Feed, Resource
+from apps.experiments.rules.outcome import LIVE
 from apps.ledger import evidence
 from apps.methods.models import Job
 from apps.projects.models import Session
@@ -37,6 +40,7 @@ class Kind(enum.StrEnum):
     AUTOPILOT = "autopilot"
     STAGE = "stage"
     EXECUTION = "execution"
+    LOG = "log"
 
 
 class Kept(Document):
@@ -158,7 +162,9 @@ def _on_runner(runner: str, cutoff: datetime) -> Iterator[Leftover]:
         if (old_attempt.exists() or old_job.exists()) and not live.exists():
             yield Leftover(Kind.STAGE, f"{name}: {stage}", size, partial(there.discard, stage, []))
     # A lost Execution was never collected, so its folder has the only copy of its log.
-    collected = executions.filter(state=Execution.State.ENDED, ended_at__lt=cutoff)
+    collected = executions.filter(state=Execution.State.ENDED, ended_at__lt=max(cutoff, retention.cutoff() or cutoff))
+    unread = Feed.objects.filter(Q(due_at__isnull=False) | Q(resource__status__in=LIVE))
+    collected = collected.exclude(pk__in=unread.values("pk"))
     for execution_id in collected.values_list("id", flat=True):
         if (size := held["executions"].get(execution_id, -1)) >= 0:
             yield Leftover(Kind.EXECUTION, f"{name}: {execution_id}", size, partial(there.clear, [execution_id]))

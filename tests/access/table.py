@@ -116,7 +116,11 @@ ROUTES = {
     "POST api/tasks/<id>/wait": VIEWER,
     **{f"POST api/tasks/<id>/{act}": EDITOR for act in ("pause", "resume", "close", "finish", "cancel")},
     **{f"POST api/tasks/<id>/experiments/{act}": ITS_AGENT for act in ("batch", "register")},
-    **{f"GET api/experiments/<id>{part}": VIEWER for part in ("", "/log", "/metrics", "/events")},
+    **{
+        f"GET api/experiments/<id>{part}": VIEWER
+        for part in ("", "/log", "/log/lines", "/log/all", "/metrics", "/events")
+    },
+    "GET experiments/<id>/log/all": VIEWER,
     **{f"POST api/experiments/<id>/{act}": EDITOR for act in ("cancel", "abandon", "keep-waiting")},
     # Of the Session or the things that the body names
     **{f"POST api/{kind}": EDITOR for kind in ("campaigns", "campaigns/scaffold", "runs", "experiments", "scopes")},
@@ -266,7 +270,7 @@ TOOLS = {
     ),
     "sii_submit_batch": (ITS_AGENT, {"experiments": [{"request_id": "new", "args": ["true"]}], **TASK}),
     **dict.fromkeys(["sii_get_experiment", "sii_cancel_experiment"], (ITS_AGENT, EXPERIMENT | TASK)),
-    "sii_get_metrics": (VIEWER, EXPERIMENT),
+    **dict.fromkeys(["sii_get_metrics", "sii_read_log"], (VIEWER, EXPERIMENT)),
     "sii_abandon_experiment": (ITS_AGENT, {"reason": "r", **EXPERIMENT, **TASK}),
     "sii_defer_task": (ITS_AGENT, {"context": "c", "experiment_ids": ["<experiment>"], **TASK}),
     "sii_command": (ITS_AGENT, {"args": ["status"], "platform": "toy", **TASK}),

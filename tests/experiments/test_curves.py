@@ -12,8 +12,8 @@ from unittest import mock
 import pytest
 from tensorboardX import SummaryWriter
 
-from apps.experiments.curves import reader, store
-from apps.experiments.lifecycle import follow
+from apps.experiments.curves import store
+from apps.experiments.lifecycle import feeds, follow
 from apps.experiments.models import Chunk, Feed
 from apps.runners.daemon.execution import curves
 from tests import sample
@@ -61,13 +61,13 @@ def test_a_completion_files_metrics_come_first(sandboxed, agent):
 
 def test_each_point_is_stored_once_whoever_dies_or_overtakes(agent, held_job, api, monkeypatch):
     job, total = held_job(agent), 2 * Chunk.POINTS + 5
-    monkeypatch.setattr(reader, "READ_BYTES", 9000)
+    monkeypatch.setattr(feeds, "READ_BYTES", 9000)
     stale = follow._loaded(Feed.objects.all()).get()
     with mock.patch.object(store, "last_values", side_effect=[{}, {}, KeyboardInterrupt]):
         with pytest.raises(KeyboardInterrupt):
             job.log("n", range(total))
         assert 0 < len(values(api, job.id)["n"]) < total
-    with pytest.raises(reader.Overtaken):
+    with pytest.raises(feeds.Overtaken):
         follow.Pass([stale]).read(stale, has_ended=False)
     job.end()
     assert (values(api, job.id), Chunk.objects.filter(series__name="n").count()) == ({"n": list(range(total))}, 3)

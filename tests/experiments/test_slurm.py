@@ -246,10 +246,13 @@ def test_the_acceptance_passes_with_no_server(slurm, tmp_path):  # noqa: F811
     assert "accept-" not in slurm.run("squeue", "-ho", "%j")
 
 
-def test_each_element_of_an_array_has_its_own_curves_through_ssh(cluster, fake_agents, box):
+def test_each_element_of_an_array_has_its_own_curves_and_its_part_of_the_log_through_ssh(cluster, fake_agents, box):
     agent = Outsider(fake_agents, runner="box")
     script = 'echo "{\\"loss\\": $SLURM_ARRAY_TASK_ID}" >> "$SCIENCEDISCOVERY_METRICS"'
-    experiment = agent.ended(sbatch(agent, "r", "--array=4-5", "--wrap", script))["experiment"]
+    script += "; printf '1%%\\r99%%\\ndone'"
+    experiment = agent.ended(sbatch(agent, "r", "--array=4-5", "-o", "%a.out", "--wrap", script))["experiment"]
+    log = agent("sii_read_log", experiment_id=experiment["id"])["text"]
+    assert log == "==> 4.out <==\n99%\ndone\n==> 5.out <==\n99%\ndone\n"
     assert experiment["metrics"] == {"4/loss": 4, "5/loss": 5}
     assert Feed.objects.get().due_at  # for what a shared file system shows late
     fake_agents.follow()

@@ -18,6 +18,7 @@ from apps.experiments import access, commands, schemas
 from apps.experiments.accounting import policy, usage
 from apps.experiments.curves import digest, series
 from apps.experiments.lifecycle import by_hand, settle, status, stop, submit
+from apps.experiments.logs import reading
 from apps.experiments.models import Experiment
 from apps.experiments.setup import consult
 from apps.ledger.events import EventRecord
@@ -32,6 +33,7 @@ MAX_CURVES = 10
 DEFAULT_POINTS, MAX_POINTS = 150, 500  # of all curves together
 MAX_GROUPS = 10  # of an array's elements
 OUTPUT_CHARACTERS = 4000
+LOG_CHARACTERS = 8000
 
 
 class CommandForAgent(schemas.CommandRecord):
@@ -74,6 +76,15 @@ def get_experiment(call: Call[ops.GetExperiment], experiment: Experiment) -> sch
 
 def get_experiment_log(call: Call[ops.GetExperimentLog], experiment: Experiment) -> schemas.Log:
     return schemas.Log(text=settle.log_tail(experiment.resource, settle.LONG_TAIL))
+
+
+def read_experiment_log(call: Call[ops.ReadExperimentLog], experiment: Experiment) -> reading.LogLines:
+    return reading.read(experiment, call.arguments, LOG_CHARACTERS if call.tool else 2**20, call.wait_seconds)
+
+
+def download_experiment_log(call: Call[ops.DownloadExperimentLog], experiment: Experiment) -> File:
+    log = reading.StoredLog(experiment)
+    return File(f"{experiment.id}.log", log.size, (content for _, content in log.pieces()))
 
 
 def get_experiment_metrics(call: Call[ops.GetExperimentMetrics], experiment: Experiment) -> series.Curves:

@@ -62,6 +62,16 @@ class GetExperimentLog(Arguments):
     """The last 32,000 characters of its output."""
 
 
+@operation(f"GET {ONE}/log/lines", waits=0, tool="experiments/sii_read_log", subject="any_experiment")
+class ReadExperimentLog(arguments.LogArguments):
+    """A range of the lines of an experiment's whole log, or a search in it."""
+
+
+@operation(f"GET {ONE}/log/all", page=True)
+class DownloadExperimentLog(Arguments):
+    """Its whole log, as a file."""
+
+
 @operation(
     f"GET {ONE}/metrics",
     tool="experiments/sii_get_metrics",

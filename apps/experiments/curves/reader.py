@@ -1,49 +1,19 @@
-"""Read what a job has appended to its files, and store the points.
+"""Read the points that a job has appended to its files, and store them."""
 
-Points are stored in the transaction that moves the file's offset, and only if the feed is still as it was read. So
-each is stored exactly once, whichever processes read at the same time and wherever one dies.
-"""
-
-import base64
-import contextlib
-import errno
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import PurePosixPath
 
-from django.db import transaction
-
 from apps.accounts import masking
-from apps.agents.lifecycle import state
 from apps.experiments.curves import conditions, store
+from apps.experiments.lifecycle import feeds
 from apps.experiments.models import Feed
 from apps.experiments.rules import metric_lines
 from apps.experiments.rules.outcome import LIVE
 from apps.experiments.rules.points import MAX_NAME, Parsed, Points
-from apps.ledger import events
-from apps.runners.transport import connect
 from apps.schemas import storable
 
-READ_BYTES = 2**21
-MAX_RECORD_BYTES = 2**20  # of a line, or of an event, which is then an image or a graph
+MAX_EVENT_BYTES = 2**20  # a longer one is an image or a graph
 MAX_FILE_BYTES = 2**32
-LASTING_ERRORS = (errno.EACCES, errno.EINVAL, errno.ELOOP, errno.EMLINK, errno.ENOTDIR)
-
-
-class Overtaken(Exception):
-    """Another process has written to the feed since it was read."""
-
-
-@contextlib.contextmanager
-def saving(feed: Feed) -> Iterator[None]:
-    """Save the feed together with the block's writes. The Project is locked first, as wherever an experiment ends."""
-    with transaction.atomic():
-        state.lock_project(feed.resource.project_id)
-        if not Feed.objects.filter(pk=feed.pk, version=feed.version).update(version=feed.version + 1):
-            raise Overtaken
-        yield
-        feed.notes = {reason: storable(note) for reason, note in feed.notes.items()}
-        feed.save(update_fields=["offsets", "event_files", "skipped", "notes"])
-    feed.version += 1
 
 
 def sources(feed: Feed, own_files: Mapping[str, int]) -> dict[str, str]:
@@ -54,31 +24,29 @@ def sources(feed: Feed, own_files: Mapping[str, int]) -> dict[str, str]:
 
 
 def read_more(feed: Feed, path: str, prefix: str, size: int, *, has_ended: bool) -> bool:
-    """Read and store the next piece of a file. True if there may be more."""
+    """Read and store the next part of a file. True if there may be more."""
     offset = feed.offsets.get(path, 0)
     if offset is None or offset == size:
         return False
     if size < offset:
         offset, feed.notes["rewritten"] = 0, "A file of points was rewritten, and was then read again from its start."
     if offset > MAX_FILE_BYTES:
-        return _give_up(feed, path, f"only its first {MAX_FILE_BYTES // 2**30} GiB are read")
-    try:
-        content = base64.b64decode(connect(feed.resource.task.runner).read_range(path, offset, READ_BYTES))
-    except OSError as error:
-        if error.errno not in LASTING_ERRORS:
-            raise
-        return _give_up(feed, path, str(error.strerror))
+        feeds.give_up(feed, path, f"only its first {MAX_FILE_BYTES // 2**30} GiB are read")
+        return False
+    if (content := feeds.read(feed, path, offset)) is None:
+        return False
     if path in feed.event_files:
         from apps.experiments.rules import event_files  # which takes a while to import
 
         try:
-            parsed = event_files.parse(content, size - offset, MAX_RECORD_BYTES)
+            parsed = event_files.parse(content, size - offset, MAX_EVENT_BYTES)
         except event_files.Damaged:
-            return _give_up(feed, path, f"it is damaged at byte {offset:,}")
+            feeds.give_up(feed, path, f"it is damaged at byte {offset:,}")
+            return False
     else:
-        parsed = metric_lines.parse(content, is_last=has_ended and len(content) < READ_BYTES)
-        if not parsed.used and len(content) == READ_BYTES:  # a line too long to be one of points
-            parsed = Parsed(used=READ_BYTES, skipped=1)
+        parsed = metric_lines.parse(content, is_last=has_ended and len(content) < feeds.READ_BYTES)
+        if not parsed.used and len(content) == feeds.READ_BYTES:  # a line too long to be one of points
+            parsed = Parsed(used=len(content), skipped=1)
     if offset + parsed.used != feed.offsets.get(path, 0):
         _store(feed, parsed, prefix, path, offset + parsed.used)
     return parsed.used > 0 and offset + parsed.used < size
@@ -91,17 +59,9 @@ def _store(feed: Feed, parsed: Parsed, prefix: str, path: str, offset: int) -> N
         alike = curves.setdefault(storable(mask.text(f"{prefix}{name}"))[:MAX_NAME].strip() or "unnamed", Points())
         alike.steps += points.steps
         alike.values += points.values
-    with saving(feed):
+    with feeds.saving(feed, "skipped"):
         feed.offsets[path], feed.skipped = offset, feed.skipped + parsed.skipped
         if curves:
             conditions.check_points(resource, store.append(feed, curves))
             resource.experiments.filter(status__in=LIVE).update(metrics=store.last_values(resource.id))
-            for experiment_id in resource.experiments.values_list("id", flat=True):
-                events.announce_to_own_page(resource.project_id, experiment_id, "execution.points")
-
-
-def _give_up(feed: Feed, path: str, why: str) -> bool:
-    with saving(feed):
-        feed.offsets[path] = None
-        feed.notes["unreadable"] = f"The rest of {PurePosixPath(path).name} is left out: {why}."
-    return False
+            feeds.announce(feed)

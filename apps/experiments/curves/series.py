@@ -49,7 +49,7 @@ def of_experiment(experiment: Experiment, wanted: CurveArguments, max_series: in
     chosen = listed(experiment)
     if wanted.name and not (chosen := [series for series in chosen if series.name == wanted.name]):
         raise NotFound("curve_not_found", f"It has no curve {wanted.name!r}. {_choices([experiment])}")
-    feed = Feed.objects.filter(pk=experiment.resource_id).first()
+    feed = Feed.objects.only("skipped", "notes").filter(pk=experiment.resource_id).first()
     problems = feed.problems if feed else ["The server reads curves only of jobs that it starts on runner or slurm."]
     if max_series and chosen[max_series:]:
         rest = ", ".join(series.name for series in chosen[max_series:])

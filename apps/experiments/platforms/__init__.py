@@ -208,6 +208,10 @@ class Platform(ABC):
         """With `follow_seconds`: the files on its Task's Runner that its output goes to."""
         return []
 
+    def activity_files(self, resource: Handle) -> list[str]:
+        """Other files there that change whenever it prints, if a progress bar does not reach its `log_files`."""
+        return []
+
     def as_submission(self, args: Sequence[str]) -> Sequence[str] | None:
         """If this command would create a resource, the `args` with which to submit it."""
         return None

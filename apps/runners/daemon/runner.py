@@ -12,7 +12,7 @@ import time
 from typing import cast
 
 from . import machine, wire
-from .execution import job, queue_file
+from .execution import job_log, queue_file
 from .filesystem import disk_reserve, growing, locks, safe_paths, transfer
 from .filesystem.files import blob_path, hash_file, read_json, remove, size_of, write_json
 from .filesystem.trees import Copy
@@ -104,7 +104,7 @@ class Runner:
 
     def tail(self, execution_id: str, size: int) -> str:
         """The end of what a job has printed so far."""
-        return job.tail(self._folder(execution_id), size).decode(errors="replace")
+        return job_log.tail(self._folder(execution_id), size).decode(errors="replace")
 
     def peek(self, path: str, limit: int) -> wire.Peek:
         return safe_paths.peek(path, limit)

@@ -12,6 +12,8 @@ MIN_TOKEN = 16
 PORT = "{port}"
 METRICS_VARIABLE = "SCIENCEDISCOVERY_METRICS"
 JOB_METRICS, SYSTEM_METRICS = "job.jsonl", "system.jsonl"  # in the folder of a job's curves
+WHOLE_LOG = "output"  # in the folder of a job's Execution
+MAX_LOG_BYTES = 2**30
 DATA_DIRS = ".local/share/sciencediscovery-runner"  # in the account's home, by default
 
 Files = Dict[str, List[Any]]  # relative path: [sha256, permission bits, size]
@@ -131,7 +133,7 @@ class Job(JobCommand, Needs):
     folders: NotRequired[list[str]]  # to make, where they are missing
     time_limit: NotRequired[float]  # counted from when it gets the machine
     slight: NotRequired[bool]  # it disturbs no measurement, so it waits for none
-    curves: NotRequired[bool]  # it gets a file for its metrics, and what it uses is sampled
+    followed: NotRequired[bool]  # it gets a file for its metrics, what it uses is sampled, and its whole log is kept
 
 
 class Usage(TypedDict):
@@ -265,8 +267,12 @@ def job_tmp_path(data_dir: str, execution_id: str) -> str:
     return f"{data_dir}/executions/{execution_id}/tmp"
 
 
+def whole_log_path(data_dir: str, execution_id: str) -> str:
+    return f"{data_dir}/executions/{execution_id}/{WHOLE_LOG}"
+
+
 def live_log_path(data_dir: str, execution_id: str) -> str:
-    """The end of a job's output, while it runs."""
+    """The end of a job's output while it runs, with its unfinished line."""
     return f"{data_dir}/executions/{execution_id}/log"
 
 

@@ -2,6 +2,7 @@ import json
 import math
 import re
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,6 +13,8 @@ from apps.errors import Invalid
 from sciencediscovery.cli import output
 from sciencediscovery.cli.groups import Group
 from sciencediscovery.cli.transport import Reply, call, download, is_remote
+
+FOLLOWED_LINES = 20  # that --follow begins with
 
 group = Group("experiment", ops)
 group.table(ops.ListExperiments, "id title status exit_code group", most=200)
@@ -53,9 +56,26 @@ def usage(csv: Annotated[bool, typer.Option("--csv", help="Print a row for each 
     output.show(reply, lambda: output.table(rows, ["name", "count", "cpu_hours", "gpu_hours"], ""))
 
 
-@group.shows(ops.GetExperimentLog)
-def show_log(reply: Reply) -> None:
-    output.show(reply, lambda: output.say(reply["text"]))
+@group.command(ops.GetExperimentLog)
+def logs(
+    whole: Annotated[bool, typer.Option("--all", help="Print the whole log.")] = False,
+    follow: Annotated[bool, typer.Option("--follow", help="Go on printing until the job has ended.")] = False,
+    grep: Annotated[str | None, typer.Option(help="Print the lines that match this regular expression.")] = None,
+    json: output.Json = False,
+    **given: Any,
+) -> None:
+    """With --all, --follow or --grep it prints plain text, into a pipe too, unless you give --json."""
+    if not (whole or follow or grep is not None):
+        reply = call(ops.GetExperimentLog, **given)
+        output.show(reply, lambda: output.say(reply["text"]))
+        return
+    start = -FOLLOWED_LINES if follow and not whole and grep is None else 1
+    texts = _log_texts(follow, start=start, grep=grep, **given)
+    if json:
+        output.show({"text": "".join(texts)})
+        return
+    for text in texts:
+        print(output.printable(text), end="", flush=True)
 
 
 @group.shows(ops.GetExperimentMetrics)
@@ -82,6 +102,17 @@ def show_experiment(report: Reply) -> None:
     output.show(report, lambda: output.fields(shown))
     for line in [] if output.wants_json() else report["digest"]:
         output.say(line, "dim")
+
+
+def _log_texts(follow: bool, **asked: Any) -> Iterator[str]:
+    while True:
+        reply = call(ops.ReadExperimentLog, wait_seconds=20 if follow else 0, **asked)
+        yield reply["text"]
+        asked["start"] = reply["next_line"]
+        if reply["next_line"] > reply["total_lines"] and not (follow and reply["growing"]):
+            break
+    if reply["note"]:
+        output.note(reply["note"])
 
 
 def _summary(name: str, curve: Reply) -> dict[str, Any]:

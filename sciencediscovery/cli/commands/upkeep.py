@@ -34,11 +34,13 @@ def restore(file: Annotated[Path, typer.Argument(help="Made by `backup`.")], jso
 
 
 def clean(
-    older_than_days: Annotated[int, typer.Option(min=1, max=36500, help="Nothing newer is removed.")] = 30,
+    older_than_days: Annotated[
+        int, typer.Option(min=1, max=36500, help="Nothing newer is removed, but for expired logs.")
+    ] = 30,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what would go, and remove nothing.")] = False,
     json: Json = False,
 ) -> None:
-    """Remove evidence that nothing cites, and old working copies. The server may be running."""
+    """Remove evidence that nothing cites, expired logs and old working copies. The server may be running."""
     prepare_console()
     from rich.filesize import decimal
 

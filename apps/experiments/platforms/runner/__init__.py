@@ -15,7 +15,7 @@ from apps.experiments.lifecycle import jobs
 from apps.experiments.models import Resource
 from apps.experiments.platforms import Handle, Identity, Observation, Order, Place, Platform, Printed, Trial
 from apps.runners import transport
-from apps.runners.daemon.wire import Job, curves_path, live_log_path
+from apps.runners.daemon.wire import Job, curves_path, live_log_path, whole_log_path
 from apps.runners.models import Execution
 from apps.runners.running import executions, logs, placement
 
@@ -101,8 +101,10 @@ class RunnerPlatform(Platform):
         return [curves_path(data_dir, resource.id) for resource in resources]
 
     def log_files(self, resource: Handle) -> list[str]:
-        path = live_log_path(transport.machine(resource.account)["data_dir"], resource.id)
-        return [path, f"{path}.older"]
+        return [whole_log_path(transport.machine(resource.account)["data_dir"], resource.id)]
+
+    def activity_files(self, resource: Handle) -> list[str]:
+        return [live_log_path(transport.machine(resource.account)["data_dir"], resource.id)]
 
     def as_submission(self, args: Sequence[str]) -> Sequence[str] | None:
         return args[1:] if args[0] == "run" and args[1:] else None
@@ -135,7 +137,7 @@ def _job(resource: Handle, task: Task, prefix: placement.Prefix) -> Job:
     needs = placement.needs(task.runner, resource.cpus, resource.gpus, resource.memory)
     env, reach = {"SCIENCEDISCOVERY_RUN_ID": resource.run_id}, Resource.objects.only("reach").get(pk=resource.id).reach
     job = jobs.compose(Caller(task.created_by), task, resource.args, prefix, needs, env, reach)
-    job["curves"] = True
+    job["followed"] = True
     return job
 
 

@@ -12,16 +12,16 @@ from ..filesystem.files import remove, short_tmp
 from ..filesystem.paths import route
 from ..processes import memory
 from ..processes.leftovers import Leftovers
-from ..processes.process import Command, Log, Parent, Ran, warn_descendants
+from ..processes.process import Command, Parent, Ran, warn_descendants
 from ..programs import variables
 from ..sandboxing import missing_paths
 from ..sandboxing.sandbox import Sandboxed
 from ..wire import METRICS_VARIABLE, Job, JobCommand, StepRecord, curves_path
 from .curves import Curves
+from .job_log import JobLog
 from .run import Run
 
 THREAD_POOLS = ("OMP", "OPENBLAS", "MKL", "BLIS", "NUMEXPR", "NUMBA")
-SEGMENT = 2**20  # the live log is at most two of these
 MAX_LEFTOVERS = 100
 GRACE_SECONDS = 10  # between SIGTERM and SIGKILL: time to write a checkpoint
 
@@ -29,7 +29,7 @@ GRACE_SECONDS = 10  # between SIGTERM and SIGKILL: time to write a checkpoint
 class JobRun(Run):
     def __init__(self, job: Job, data_dir: str, folder: str) -> None:
         super().__init__(data_dir, folder, job, alone=False)
-        self.job, self.kept = job, Log()
+        self.job, self.log = job, JobLog(folder, whole=job.get("followed", False))
         self.warned_at: float | None = None
         self.limit: memory.Limit | None = None
         self.curves: Curves | None = None
@@ -50,14 +50,15 @@ class JobRun(Run):
             for command in [*job.get("before", []), job]:
                 ran = self._run(parent, command, tmp)
                 seconds += ran.seconds
-                self.kept.add(ran.stderr)
+                self.log.add(ran.stderr)
                 if ran.exit_code != 0 or self.warned_at is not None:
                     break
         finally:
             remove(tmp)
             if self.limit:
                 self.limit.close()
-        disk_reserve.retry_if_full(self.folder, self._save_log)
+        self.log.finish()
+        disk_reserve.retry_if_full(self.folder, self.log.save)
         self.record(
             StepRecord(
                 index=0,
@@ -71,8 +72,7 @@ class JobRun(Run):
                 usage=ran.usage,
             )
         )
-        remove(f"{self.folder}/log.older")
-        remove(f"{self.folder}/log")
+        self.log.remove_live()
         return "finished" if self.warned_at is None else "cancelled" if self.cancelled() else "timed_out"
 
     def _run(self, parent: Parent, asked: JobCommand, tmp: str) -> Ran:
@@ -82,7 +82,7 @@ class JobRun(Run):
         env = {"HOME": home, **threads, **inherited, **job["env"], **self.gpu_variables()}
         with contextlib.ExitStack() as held:
             held.enter_context(safe_paths.folder(job["cwd"]))
-            if job.get("curves") and asked is job:
+            if job.get("followed") and asked is job:
                 folder = curves_path(self.data_dir, os.path.basename(self.folder))
                 self.curves = held.enter_context(Curves(folder, self.gpus))
                 env[METRICS_VARIABLE] = self.curves.file
@@ -99,32 +99,20 @@ class JobRun(Run):
             staged = [self.curves.folder] if self.curves else []
             wrapped = held.enter_context(sandbox.around(command, tmp=tmp, staged=staged, status=True))
             ran = self._run_monitored(parent, wrapped)
-            remark = sandbox.explain(ran, self.kept.content(), job["cwd"], staged)
+            remark = sandbox.explain(ran, self.log.content(), job["cwd"], staged)
             remark = remark or missing_paths.discarded(asked["argv"], tmp)
             return ran._replace(stderr=ran.stderr + remark)
 
     def _run_monitored(self, parent: Parent, command: Command) -> Ran:
         limit, leftovers = self.limit, Leftovers()
         starting = limit.covering if limit else contextlib.nullcontext
-        ran = parent.run(command, self._look, self._append_to_log, starting=starting, leftovers=leftovers)
+        ran = parent.run(command, self._look, self.log.add, starting=starting, leftovers=leftovers)
         if ran.usage and limit and limit.is_exceeded(at_end=True):
             ran.usage["exceeded_memory"] = limit.size
             return ran._replace(exit_code=128 + signal.SIGKILL)
         if ran.usage and leftovers.names:  # not of a job that was killed for its memory, which had no time to wait
             ran.usage["left_running"] = leftovers.names[:MAX_LEFTOVERS]
         return ran
-
-    def _save_log(self) -> None:
-        with open(f"{self.folder}/0.stdout", "wb") as file:
-            file.write(self.kept.content())
-
-    def _append_to_log(self, chunk: bytes) -> None:
-        self.kept.add(chunk)
-        # A full disk must not end the job: it may be writing its results elsewhere.
-        with contextlib.suppress(OSError), open(f"{self.folder}/log", "ab") as live:
-            live.write(chunk)
-            if live.tell() > SEGMENT:
-                os.replace(f"{self.folder}/log", f"{self.folder}/log.older")
 
     def _look(self) -> bool:
         """Called several times a second while a command runs. True if it must be stopped."""
@@ -140,13 +128,3 @@ class JobRun(Run):
             self.warned_at = time.monotonic()
             warn_descendants()
         return self.warned_at is not None and time.monotonic() - self.warned_at > GRACE_SECONDS
-
-
-def tail(folder: str, size: int) -> bytes:
-    text = b""
-    for name in ("0.stdout",) if os.path.exists(f"{folder}/0.stdout") else ("log", "log.older"):
-        with contextlib.suppress(FileNotFoundError), open(f"{folder}/{name}", "rb") as file:
-            wanted = size - len(text)
-            file.seek(max(0, os.fstat(file.fileno()).st_size - wanted))
-            text = file.read(wanted) + text
-    return text
