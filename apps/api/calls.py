@@ -5,7 +5,7 @@ import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from types import UnionType
-from typing import Any, Generic, NamedTuple, TypeVar, get_args, get_type_hints
+from typing import Any, Generic, NamedTuple, TypeVar, Union, get_args, get_origin, get_type_hints
 
 from django.db.models import QuerySet
 from django.utils.module_loading import import_string
@@ -86,7 +86,7 @@ def perform(call: Call[Arguments], ids: Mapping[str, Any]) -> Any:
 def result_type(operation: Operation) -> Any:
     """A Document, a Page of one, File or NoneType. Of a union, the first is REST's."""
     hint = get_type_hints(import_string(operation.handler))["return"]
-    return get_args(hint)[0] if isinstance(hint, UnionType) else hint
+    return get_args(hint)[0] if get_origin(hint) in (Union, UnionType) else hint
 
 
 def _loaders(operation: Operation, *, by_tool: bool) -> list[tuple[Subject, str, Sequence[str]]]:

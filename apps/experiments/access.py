@@ -9,7 +9,7 @@ from apps.errors import NotFound
 from apps.experiments.accounting.sweeps import MAX_ROWS, Sweep
 from apps.experiments.models import Experiment, Resource
 from apps.projects import access
-from apps.projects.models import Project
+from apps.projects.models import Project, Session
 from apps.schemas import storable
 
 FILTERS = ("project", "session", "task", "group", "status")
@@ -24,10 +24,22 @@ def find_experiments(caller: Caller, **given: str | None) -> QuerySet[Experiment
     wanted = {name: storable(value) for name, value in given.items() if value}
     within = {field: wanted.pop(name) for name, field in (("project", "project"), ("session", "pk")) if name in wanted}
     rows = Experiment.objects.filter(session__in=access.visible_sessions(caller).filter(**within), **wanted)
-    return rows.prefetch_related(
-        Prefetch("task", Task.objects.select_related("project").defer("prompt")),
-        Prefetch("resource", Resource.objects.select_related("account").defer("args")),
-    )
+    return _with_relations(rows)
+
+
+def find_results(caller: Caller, **given: str | None) -> QuerySet[Experiment]:
+    """Like `find_experiments`, but an agent that we start gets those of its whole Project, and not only its Session."""
+    if not caller.bounds:
+        return find_experiments(caller, **given)
+    wanted = {name: storable(value) for name, value in given.items() if value}
+    sessions = Session.objects.filter(project__in=access.visible_projects(caller))
+    if "project" in wanted:
+        sessions = sessions.filter(project=wanted.pop("project"))
+    return _with_relations(Experiment.objects.filter(session__in=sessions, **wanted))
+
+
+def get_result(caller: Caller, experiment_id: str) -> Experiment:
+    return access.by_id(find_results(caller), experiment_id, "experiment_not_found", "experiment")
 
 
 def get_experiment(caller: Caller, experiment_id: str) -> Experiment:
@@ -52,3 +64,10 @@ def own_experiment(caller: Caller, experiment_id: str, task_id: str | None = Non
         f"The Task {task.id} has no experiment {experiment_id!r}. Send the `experiment.id` that a submission gave."
     )
     raise NotFound("experiment_not_found", message)
+
+
+def _with_relations(rows: QuerySet[Experiment]) -> QuerySet[Experiment]:
+    return rows.prefetch_related(
+        Prefetch("task", Task.objects.select_related("project").defer("prompt")),
+        Prefetch("resource", Resource.objects.select_related("account").defer("args")),
+    )

@@ -1,5 +1,6 @@
 """What the entry points give back about experiments."""
 
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Any, Literal, Self
 
@@ -8,10 +9,13 @@ from pydantic import Field
 
 from apps.accounts import masking
 from apps.experiments.models import Experiment, Resource
+from apps.experiments.rules.query import Key
 from apps.runners import transport
 from apps.runners.models import Execution
 from apps.runners.running import logs
 from apps.schemas import Document
+
+MAX_FOUND_VALUES = 8
 
 Submission = Literal["confirmed", "rejected", "unknown"]
 
@@ -70,6 +74,34 @@ class ExperimentRecord(Document):
             platform=resource.account.platform,
             required_for_task=experiment.required,
             url=f"{settings.PUBLIC_URL}{experiment.get_absolute_url()}",
+        )
+
+
+class FoundRun(Document):
+    """An experiment in a tool's list, which has to be short."""
+
+    id: str
+    title: str
+    status: str
+    group: str | None
+    params: dict[str, Any]
+    metrics: dict[str, float | int | None]
+    problem: str | None
+    created_at: datetime
+
+    @classmethod
+    def of(cls, experiment: Experiment, searched: Sequence[Key]) -> Self:
+        """It has the values that were searched by, and others while they are few and short."""
+
+        def some(kind: str) -> dict[str, Any]:
+            values = getattr(experiment, kind)
+            named = [key.name for key in searched if key.kind == kind and key.name in values]
+            short = [name for name, value in values.items() if len(f"{name}{value}") <= 60]
+            return {name: values[name] for name in (*named, *short[:MAX_FOUND_VALUES])}
+
+        shown = {"title": experiment.title[:80], "problem": experiment.problem[:120] or None}
+        return cls.from_row(
+            experiment, group=experiment.group or None, params=some("params"), metrics=some("metrics"), **shown
         )
 
 

@@ -1,5 +1,6 @@
 import shlex
 from collections import Counter
+from typing import Any
 
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
@@ -9,8 +10,8 @@ from apps.accounts import masking
 from apps.accounts.users import caller_of
 from apps.agents.models import Task
 from apps.agents.waking import receipts
-from apps.errors import NotFound, Refusal
-from apps.experiments import access
+from apps.errors import Invalid, NotFound, Refusal
+from apps.experiments import access, search
 from apps.experiments.accounting import policy, usage
 from apps.experiments.arguments import PolicyArguments, UsageArguments
 from apps.experiments.curves import figures, series
@@ -18,6 +19,7 @@ from apps.experiments.forms import ExperimentForm
 from apps.experiments.lifecycle import by_hand, settle, stop
 from apps.experiments.models import Experiment, Feed
 from apps.experiments.rules.outcome import ENDED, Status
+from apps.experiments.rules.query import EXAMPLE, Query
 from apps.ledger import evidence
 from apps.ledger.models import Event
 from apps.projects.access import get_project, get_session, may
@@ -34,8 +36,17 @@ CHARTS = 12  # on one page
 @require_GET
 def experiments(request: HttpRequest) -> HttpResponse:
     given = {name: request.GET.get(name) for name in access.FILTERS}
-    page = page_of(request, access.find_experiments(caller_of(request), **given), SHOWN)
-    return render(request, "experiments/experiments.html", {"page": page, "statuses": list(Status), "given": given})
+    context: dict[str, Any] = {"statuses": list(Status), "given": given, "example": EXAMPLE}
+    try:
+        query = Query.parse(request.GET.get("where", ""), request.GET.get("sort", ""))
+        page = page_of(request, search.run(access.find_experiments(caller_of(request), **given), query), SHOWN)
+    except Invalid as refusal:
+        return render(request, "experiments/experiments.html", context | {"refusal": refusal}, status=400)
+    ascending = None if query.descending else query.order
+    context["page"] = page
+    context["headers"] = [(key, f"-{key}" if key == ascending else str(key), key == query.order) for key in query.keys]
+    context["rows"] = [(row, [key.of(vars(row)) for key in query.keys]) for row in page]
+    return render(request, "experiments/experiments.html", context | {"descending": query.descending})
 
 
 @require_GET

@@ -83,7 +83,8 @@ def table(rows: Sequence[Mapping[str, Any]], columns: Sequence[str], empty: str)
 
     grid = Table(box=None, pad_edge=False)
     for name in columns:
-        grid.add_column(name.replace("_", " ").capitalize(), overflow="fold", no_wrap=name == "id")
+        label = name if "." in name else name.replace("_", " ").capitalize()  # metrics.val_loss is a user's own name
+        grid.add_column(printable(label), overflow="fold", no_wrap=name == "id")
     for row in rows:
         grid.add_row(*(printable(_cell(row[name])) for name in columns))
     console().print(grid if rows else empty)

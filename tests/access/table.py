@@ -222,7 +222,7 @@ BODIES = {
 CAMPAIGN, TASK, EXPERIMENT = {"campaign_id": "<campaign>"}, {"task_id": "<task>"}, {"experiment_id": "<experiment>"}
 NOW, SUMMARY = {"wait_seconds": 0}, {"summary": "s", **TASK}
 TOOLS = {
-    **dict.fromkeys(["benchmark_list", "session_list", "sii_read_knowledge"], (USER, {})),
+    **dict.fromkeys(["benchmark_list", "session_list", "sii_read_knowledge", "sii_search_experiments"], (USER, {})),
     "benchmark_show": (USER, {"pack": "moe-forward"}),
     "campaign_list": (USER, {}),
     "campaign_status": (VIEWER, CAMPAIGN | NOW),

@@ -66,6 +66,7 @@ TABLE = [
     Row(experiments.AbandonExperiment, {}, {"code": "fate_known"}),
     Row(experiments.KeepWaiting, {}, {"code": "nothing_asked"}),
     Row(experiments.ListExperiments, {"group": "g"}, {"count": 1}),
+    Row(experiments.ListExperiments, {"where": "loss"}, {"code": "invalid_search"}),
     Row(experiments.SummariseUsage, {"days": 0}, {"code": "invalid_arguments"}),
     Row(records.GetCampaign, {}, {"completed_rounds": 1}),
     Row(records.ListCampaigns, {"state": "active"}, {"count": 1}),

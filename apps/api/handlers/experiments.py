@@ -14,12 +14,13 @@ from apps.api.files import File
 from apps.api.handlers.markers import markers_for
 from apps.api.operations import experiments as ops
 from apps.errors import Forbidden
-from apps.experiments import access, commands, schemas
+from apps.experiments import access, commands, schemas, search
 from apps.experiments.accounting import policy, usage
 from apps.experiments.curves import digest, series
 from apps.experiments.lifecycle import by_hand, settle, status, stop, submit
 from apps.experiments.logs import reading
 from apps.experiments.models import Experiment
+from apps.experiments.rules.query import Query
 from apps.experiments.setup import consult
 from apps.ledger.events import EventRecord
 from apps.ledger.models import Event
@@ -40,8 +41,13 @@ class CommandForAgent(schemas.CommandRecord):
     message: str = ""
 
 
-def list_experiments(call: Call[ops.ListExperiments]) -> Page[schemas.ExperimentRecord]:
-    return Page(access.find_experiments(call.caller, **dict(call.arguments)), schemas.ExperimentRecord.of)
+def list_experiments(call: Call[ops.ListExperiments]) -> Page[schemas.ExperimentRecord] | Page[schemas.FoundRun]:
+    given = call.arguments
+    query = Query.parse(given.where or "", given.sort or "")
+    rows = search.run(access.find_results(call.caller, **given.model_dump(include=set(access.FILTERS))), query)
+    if call.tool:
+        return Page(rows, lambda row: schemas.FoundRun.of(row, query.keys))
+    return Page(rows, schemas.ExperimentRecord.of)
 
 
 def submit_experiment(call: Call[ops.SubmitExperiment]) -> schemas.Report:

@@ -5,20 +5,32 @@ from pydantic import Field
 from apps.agents.arguments import Deferral, Ids
 from apps.api.declare import operation
 from apps.experiments import arguments
+from apps.experiments.rules import query
 from apps.schemas import Arguments, Line, Text
 
 ONE = "experiments/<experiment>"
 
 
-@operation("GET experiments", role="user", command="experiment list")
+@operation(
+    "GET experiments",
+    role="user",
+    tool="experiments/sii_search_experiments",
+    listed=("group", "status", "where", "sort"),
+    command="experiment list",
+)
 class ListExperiments(Arguments):
-    """Your experiments, newest first."""
+    """Your experiments, newest first, or a search over their parameters and metrics.
+
+    MCP: It covers the whole Project, and so earlier Tasks too.
+    """
 
     project: Line | None = None
     session: Line | None = None
     task: Line | None = None
     group: Line | None = None
     status: Line | None = None
+    where: Text | None = Field(None, description=f"Such as: {query.EXAMPLE}")
+    sort: Line | None = Field(None, description="Such as metrics.loss, or -metrics.accuracy for the greatest first.")
 
 
 @operation("POST experiments", status=201, command="experiment submit ARGS")
@@ -62,7 +74,7 @@ class GetExperimentLog(Arguments):
     """The last 32,000 characters of its output."""
 
 
-@operation(f"GET {ONE}/log/lines", waits=0, tool="experiments/sii_read_log", subject="any_experiment")
+@operation(f"GET {ONE}/log/lines", waits=0, tool="experiments/sii_read_log", subject="session_experiment")
 class ReadExperimentLog(arguments.LogArguments):
     """A range of the lines of an experiment's whole log, or a search in it."""
 
@@ -75,7 +87,7 @@ class DownloadExperimentLog(Arguments):
 @operation(
     f"GET {ONE}/metrics",
     tool="experiments/sii_get_metrics",
-    subject="any_experiment",
+    subject="project_experiment",
     command="experiment metrics EXPERIMENT",
 )
 class GetExperimentMetrics(arguments.CurveArguments):

@@ -10,6 +10,7 @@ import typer
 
 from apps.api.operations import experiments as ops
 from apps.errors import Invalid
+from apps.experiments.rules.query import Query
 from sciencediscovery.cli import output
 from sciencediscovery.cli.groups import Group
 from sciencediscovery.cli.transport import Reply, call, download, is_remote
@@ -17,7 +18,15 @@ from sciencediscovery.cli.transport import Reply, call, download, is_remote
 FOLLOWED_LINES = 20  # that --follow begins with
 
 group = Group("experiment", ops)
-group.table(ops.ListExperiments, "id title status exit_code group", most=200)
+
+
+@group.command(ops.ListExperiments)
+def list_experiments(limit: Annotated[int, typer.Option(min=1, help="The most to show.")] = 200, **given: Any) -> None:
+    reply = call(ops.ListExperiments, max_rows=limit, **given)
+    keys = Query.parse(given.get("where", ""), given.get("sort", "")).keys
+    rows = [row | {str(key): key.of(row) for key in keys} for row in reply["experiments"]]
+    columns = ["id", "title", "status", *(map(str, keys) if keys else ["exit_code"]), "group"]
+    output.show(reply, lambda: output.table(rows, columns, "There are none."))
 
 
 @group.command(ops.SubmitExperiment)
