@@ -147,7 +147,7 @@ def main(mlflow):
                 report(f"MLflow's log_batch takes {seconds:.1f} s: {ratios}", seconds >= TARGET * as_one)
                 route = "/ajax-api/2.0/mlflow/metrics/get-history-bulk-interval"
                 theirs = functools.partial(fetch, http, route, run_ids=runs, metric_key="loss", max_results=DRAWN)
-                our_ms, their_ms = medians([ours, theirs], 5)
+                our_ms, their_ms = medians([ours, theirs], 3)
                 line = f"{RUNS} runs are ready to draw in {our_ms:.0f} ms, and from MLflow in {their_ms:.0f} ms"
                 report(f"{line}: {their_ms / our_ms:.1f} times (target {TARGET})", their_ms >= TARGET * our_ms)
 

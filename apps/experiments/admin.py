@@ -11,7 +11,7 @@ from apps.accounts.admin_actions import for_each
 from apps.accounts.users import Caller
 from apps.experiments.arguments import SetupArguments
 from apps.experiments.lifecycle import stop, watch
-from apps.experiments.models import Account, Experiment, Feed, Policy, Resource, Setup
+from apps.experiments.models import Account, Chunk, Experiment, Feed, LogPiece, Policy, Resource, Series, Setup
 from apps.experiments.platforms import registry
 from apps.experiments.setup import platform_status, setups
 from apps.runners import transport
@@ -53,6 +53,27 @@ class FeedAdmin(ReadOnlyAdmin):
     list_filter = ["log_state", ("due_at", admin.EmptyFieldListFilter)]
     search_fields = ["resource__id", "resource__name"]
     ordering = ["-resource__created_at"]
+
+
+@admin.register(LogPiece)
+class LogPieceAdmin(ReadOnlyAdmin):
+    list_display = ["feed_id", "start", "end", "content_id"]
+    list_filter = ["feed__log_state"]
+    search_fields = ["feed__resource__id"]
+
+
+@admin.register(Series)
+class SeriesAdmin(ReadOnlyAdmin):
+    list_display = ["name", "resource", "count", "last_step", "last_text"]
+    list_filter = ["resource__status"]
+    search_fields = ["name", "resource__id", "resource__name"]
+
+
+@admin.register(Chunk)
+class ChunkAdmin(ReadOnlyAdmin):
+    list_display = ["series", "index", "first_step"]
+    list_filter = ["series__resource__status"]
+    search_fields = ["series__name", "series__resource__id"]
 
 
 def _switch(caller: Caller, setup: Setup, enabled: bool) -> None:

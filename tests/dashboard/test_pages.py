@@ -19,6 +19,7 @@ from apps.campaigns.attempts import autopilot, consult
 from apps.campaigns.models import Campaign
 from apps.experiments.accounting import policy
 from apps.experiments.arguments import PolicyArguments
+from apps.experiments.models import Feed, Resource
 from apps.experiments.setup import setups
 from apps.knowledge.models import Passage, Vector
 from apps.ledger.models import Duty, Event, Evidence
@@ -120,6 +121,9 @@ def test_every_model_is_in_the_admin_with_filters_and_search(signed_in, campaign
     authorizations.ask(call, "run", "Run", {}, call.cite("configuration")), call.scope.links.create()
     call.scope.jobs.create(inputs={}, stages=[]), Pace.objects.create(service="s", next_at=timezone.now())
     SignInTry.objects.create(), Sharing.objects.create(runner="local")
+    feed = Feed.objects.create(resource=Resource.objects.filter(feed=None).first())
+    feed.pieces.create(start=0, end=1, content=Evidence.objects.first())
+    feed.resource.series.create(name="loss", last_text="1").chunks.create(index=0, first_step=0)
     ours = {model for model in apps.get_models() if model.__module__.startswith("apps.")}
     for model in ours - {Activity, Marker, Webhook}:  # the Task's page shows the first; the others are secrets
         options, name = admin.site.get_model_admin(model), f"admin:{model._meta.app_label}_{model._meta.model_name}"

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from apps.accounts import tokens
 from apps.experiments.lifecycle import feeds, follow
 from apps.experiments.logs import copying, reading
-from apps.experiments.models import Feed, LogPiece, Resource
+from apps.experiments.models import LogPiece, Resource
 from apps.ledger import evidence
 from apps.runners.daemon.execution import job_log
 from apps.runners.daemon.processes import redraws
@@ -113,17 +113,15 @@ def test_following_prints_each_line_once_until_the_job_ends(agent, held_job, cli
     assert agent("sii_read_log", experiment_id=job.id, start=3)["text"].endswith("x [1,000 more characters]\n")
 
 
-def test_a_log_that_is_slow_to_copy_holds_no_result_back_and_stops_at_the_limit(agent, monkeypatch):
-    monkeypatch.setattr(feeds, "READ_BYTES", 1000)
+def test_a_log_that_is_slow_to_copy_holds_no_result_back_and_stops_at_the_limit(agent, cli, monkeypatch):
+    monkeypatch.setattr(feeds, "READ_BYTES", 2000)
     monkeypatch.setattr(follow, "TURN_SECONDS", -1)
     monkeypatch.setattr(copying, "MAX_BYTES", 4500)
     which = {"experiment_id": agent.ended(agent.shell("seq 5000"))["experiment"]["id"]}
-    assert agent("sii_read_log", **which)["growing"]
-    while Feed.objects.get().due_at:
-        agent.fake_agents.follow()
-    reply = agent("sii_read_log", **which)
-    assert reply["text"].startswith(numbers(1, 1000))
-    assert (reply["text"].endswith("The rest is left out.]\n"), reply["growing"]) == (True, False)
+    assert agent("sii_read_log", **which)["catching_up"]
+    text = cli.text("experiment", "logs", *which.values(), "--all")
+    assert (text.startswith(numbers(1, 1000)), text.endswith("The rest is left out.]\n")) == (True, True)
+    assert not agent("sii_read_log", **which)["growing"]
 
 
 def test_a_platform_with_no_whole_log_gives_its_end_and_says_so(agent):

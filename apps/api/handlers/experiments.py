@@ -31,7 +31,7 @@ from apps.schemas import Arguments, Document
 # What an agent is given at most.
 MAX_METRICS = 25
 MAX_CURVES = 10
-DEFAULT_POINTS, MAX_POINTS = 150, 500  # of all curves together
+DEFAULT_POINTS, MAX_POINTS = 150, 400  # of all curves together
 MAX_GROUPS = 10  # of an array's elements
 OUTPUT_CHARACTERS = 4000
 LOG_CHARACTERS = 8000

@@ -41,8 +41,10 @@ def scan() -> None:
 
 
 def follow(account_id: int) -> None:
+    rows = _due().filter(resource__account=account_id).order_by("due_at")
+    if not rows.exists():  # which spares the writes of a lease
+        return
     with leases.hold_duty(f"follow {account_id}") as lease:
-        rows = _due().filter(resource__account=account_id).order_by("due_at")
         if not (lease and (due := list(_loaded(rows)[:MAX_IN_PASS]))):
             return
         try:

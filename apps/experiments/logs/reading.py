@@ -26,6 +26,7 @@ class LogLines(Document):
     next_line: int = Field(description="Send this as `start` to go on.")
     total_lines: int = Field(description="So far.")
     growing: bool = Field(description="More lines may come.")
+    catching_up: bool = Field(description="The job has ended, and the server is still copying its log.")
     note: str | None = Field(description="Why this is not the whole log, if it is not.")
 
 
@@ -34,10 +35,11 @@ class StoredLog:
 
     def __init__(self, experiment: Experiment) -> None:
         feed = Feed.objects.select_related("resource").filter(pk=experiment.resource_id).first()
-        self.feed, self.note, self.growing = feed, None, False
+        self.feed, self.note, self.growing, self.catching_up = feed, None, False, False
         if feed and feed.log_state != Feed.LogState.REMOVED:
             watched = feed.resource.status not in ENDED and feed.resource.due_at
             self.growing = feed.log_state == Feed.LogState.OPEN and bool(watched or feed.due_at)
+            self.catching_up = self.growing and not watched
             self.in_pieces, size, self.rest = feed.log_lines, feed.log_bytes, feed.log_rest.encode()
         else:
             removed = "Its whole log was removed for its age"
@@ -76,7 +78,14 @@ def read(experiment: Experiment, wanted: LogArguments, characters: int, wait_sec
         text = f"{text[:room]} [{len(text) - room:,} more characters]" if len(text) > room else text
         shown.append(f"{number}: {text}\n" if pattern else f"{text}\n")
         room -= len(shown[-1])
-    return LogLines(text="".join(shown), next_line=next_line, total_lines=log.lines, growing=log.growing, note=log.note)
+    return LogLines(
+        text="".join(shown),
+        next_line=next_line,
+        total_lines=log.lines,
+        growing=log.growing,
+        catching_up=log.catching_up,
+        note=log.note,
+    )
 
 
 def _lines(log: StoredLog, first: int, pattern: "re2._Regexp | None") -> Iterator[tuple[int, bytes | None]]:

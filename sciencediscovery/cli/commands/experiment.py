@@ -114,11 +114,12 @@ def show_experiment(report: Reply) -> None:
 
 
 def _log_texts(follow: bool, **asked: Any) -> Iterator[str]:
+    waits = False
     while True:
-        reply = call(ops.ReadExperimentLog, wait_seconds=20 if follow else 0, **asked)
+        reply = call(ops.ReadExperimentLog, wait_seconds=20 if waits else 0, **asked)
         yield reply["text"]
-        asked["start"] = reply["next_line"]
-        if reply["next_line"] > reply["total_lines"] and not (follow and reply["growing"]):
+        asked["start"], waits = reply["next_line"], reply["growing"] if follow else reply["catching_up"]
+        if reply["next_line"] > reply["total_lines"] and not waits:
             break
     if reply["note"]:
         output.note(reply["note"])
