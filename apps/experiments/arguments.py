@@ -7,11 +7,13 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, Field, StringConstraints, model_validator
 
 from apps.agents.arguments import Minutes, Prose, ShortPath
+from apps.experiments.rules.points import MAX_STEP
 from apps.ids import new_id
 from apps.runners.arguments import Memory
-from apps.schemas import Arguments, Line, without_nul
+from apps.schemas import Arguments, Line, Text, without_nul
 
 MAX_IN_BATCH = 100
+MAX_ARGS = 5000  # bwrap takes 9,000 arguments, its own included
 ARGS_BYTES = 256 * 1024
 PARAMS_BYTES = 2000
 
@@ -25,6 +27,13 @@ def _at_most(limit: int) -> AfterValidator:
     return AfterValidator(check)
 
 
+def _few_enough(args: list[str]) -> list[str]:
+    if len(args) > MAX_ARGS:
+        advice = "List them in a file, or let `sh -c` expand the pattern"
+        raise ValueError(f"a command may have {MAX_ARGS:,} words, and this has {len(args):,}. {advice}")
+    return args
+
+
 def _plain(value: Any) -> Any:
     if isinstance(value, list | dict) or (isinstance(value, float) and not math.isfinite(value)):
         raise ValueError("send a finite number, text, true, false or null")
@@ -32,8 +41,9 @@ def _plain(value: Any) -> Any:
 
 
 Word = Annotated[str, StringConstraints(max_length=100_000), AfterValidator(without_nul)]
-Args = Annotated[list[Word], Field(min_length=1, max_length=1000), _at_most(ARGS_BYTES)]
+Args = Annotated[list[Word], Field(min_length=1), AfterValidator(_few_enough), _at_most(ARGS_BYTES)]
 Params = Annotated[dict[Line, Annotated[Any, AfterValidator(_plain)]], _at_most(PARAMS_BYTES)]
+Step = Annotated[int, Field(ge=-MAX_STEP, le=MAX_STEP)]
 Amount = Annotated[float, Field(ge=0, le=10**6)]
 
 
@@ -88,6 +98,29 @@ class GuideArguments(OnPlatform):
 
 class AbandonArguments(Arguments):
     reason: Annotated[Prose, Field(max_length=1000)]
+
+
+class CurveArguments(Arguments):
+    name: Line | None = Field(None, description="Of one curve. By default, all.")
+    max_points: Annotated[int, Field(ge=5, le=10**6)] | None = Field(
+        None, description="Thin each curve to at most this many points. Its spikes stay."
+    )
+    from_step: Step | None = None
+    to_step: Step | None = None
+
+
+class LogArguments(Arguments):
+    start: Annotated[int, Field(gt=-(10**12), lt=10**12)] = Field(1, description="A line's number. -50 is the last 50.")
+    lines: Annotated[int, Field(ge=1, le=10**6)] | None = Field(None, description="The most to give.")
+    grep: Annotated[Text, Field(min_length=1, max_length=1000)] | None = Field(
+        None, description="Only the lines that match this regular expression."
+    )
+
+    @model_validator(mode="after")
+    def _counts_from_one(self) -> Self:
+        if not self.start:
+            raise ValueError("{start} counts from 1, or back from -1")
+        return self
 
 
 class FromAPerson(Options):

@@ -1,5 +1,6 @@
 import shlex
 from collections import Counter
+from typing import Any
 
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
@@ -9,14 +10,16 @@ from apps.accounts import masking
 from apps.accounts.users import caller_of
 from apps.agents.models import Task
 from apps.agents.waking import receipts
-from apps.errors import NotFound, Refusal
-from apps.experiments import access
+from apps.errors import Invalid, NotFound, Refusal
+from apps.experiments import access, search
 from apps.experiments.accounting import policy, usage
 from apps.experiments.arguments import PolicyArguments, UsageArguments
+from apps.experiments.curves import figures, series
 from apps.experiments.forms import ExperimentForm
 from apps.experiments.lifecycle import by_hand, settle, stop
-from apps.experiments.models import Experiment
+from apps.experiments.models import Experiment, Feed
 from apps.experiments.rules.outcome import ENDED, Status
+from apps.experiments.rules.query import EXAMPLE, Query
 from apps.ledger import evidence
 from apps.ledger.models import Event
 from apps.projects.access import get_project, get_session, may
@@ -27,13 +30,23 @@ from apps.runners.models import Revision
 from apps.web.pages import form_values, page_of, refusal_as_message
 
 SHOWN = 50
+CHARTS = 12  # on one page
 
 
 @require_GET
 def experiments(request: HttpRequest) -> HttpResponse:
     given = {name: request.GET.get(name) for name in access.FILTERS}
-    page = page_of(request, access.find_experiments(caller_of(request), **given), SHOWN)
-    return render(request, "experiments/experiments.html", {"page": page, "statuses": list(Status), "given": given})
+    context: dict[str, Any] = {"statuses": list(Status), "given": given, "example": EXAMPLE}
+    try:
+        query = Query.parse(request.GET.get("where", ""), request.GET.get("sort", ""))
+        page = page_of(request, search.run(access.find_experiments(caller_of(request), **given), query), SHOWN)
+    except Invalid as refusal:
+        return render(request, "experiments/experiments.html", context | {"refusal": refusal}, status=400)
+    ascending = None if query.descending else query.order
+    context["page"] = page
+    context["headers"] = [(key, f"-{key}" if key == ascending else str(key), key == query.order) for key in query.keys]
+    context["rows"] = [(row, [key.of(vars(row)) for key in query.keys]) for row in page]
+    return render(request, "experiments/experiments.html", context | {"descending": query.descending})
 
 
 @require_GET
@@ -41,7 +54,12 @@ def experiment(request: HttpRequest, experiment_id: str) -> HttpResponse:
     caller = caller_of(request)
     experiment = access.get_experiment(caller, experiment_id)
     resource, task = experiment.resource, experiment.task
+    curves = page_of(request, series.listed(experiment), CHARTS)
     context = {
+        "awaited": task.awaited.defer("facts").get(target_id=experiment.id),
+        "page": curves,
+        "charts": figures.of_run(list(curves)),
+        "feed": Feed.objects.defer("log_rest").filter(pk=resource.pk).first(),
         "experiment": experiment,
         "resource": resource,
         "command": masking.for_project(resource.project_id).text(shlex.join(resource.args or [])),
@@ -92,6 +110,9 @@ def answer(request: HttpRequest, experiment_id: str, event_id: int) -> HttpRespo
 def sweep(request: HttpRequest, project_id: str) -> HttpResponse:
     project, group = get_project(caller_of(request), project_id), request.GET.get("group", "")
     sweep = access.get_sweep(caller_of(request), project, group)
+    newest = sweep.rows[-figures.MAX_RUNS :]
+    names = series.names_in(newest)
+    curve = next((name for name in names if name == request.GET.get("curve")), names[0] if names else None)
     sweep.sort(order := request.GET.get("sort", ""))
     page = page_of(request, sweep.rows, 200)
     axes = sweep.axes(request.GET.get("x"), request.GET.get("y"))
@@ -104,6 +125,11 @@ def sweep(request: HttpRequest, project_id: str) -> HttpResponse:
         "order": order,
         "page": page,
         "rows": [(row, [column.of(row) for column in sweep.columns[1:]]) for row in page],
+        "curves": names,
+        "curve": curve,
+        "overlay": figures.of_group(newest, curve) if curve is not None else None,
+        "overlaid": len(newest),
+        "is_growing": any(row.status == Status.RUNNING for row in newest),
         "axes": axes,
         "figure": sweep.figure(*axes) if axes else None,
     }

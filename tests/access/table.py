@@ -89,7 +89,7 @@ ROUTES = {
     **{f"GET experiments/<experiment_id>{part}": VIEWER for part in ("", "/log", "/answers/<event_id>")},
     **{f"POST experiments/<id>/{act}": EDITOR for act in ("cancel", "abandon", "keep-waiting")},
     **{f"GET api/projects/<id>/{part}": VIEWER for part in ("agents", "agents/export", "agents/<agent>")},
-    **{f"GET api/projects/<id>/{part}": VIEWER for part in ("usage", "experiment-policy", "experiments.csv")},
+    **{f"GET api/projects/<id>/{part}": VIEWER for part in ("usage", "experiment-policy", "experiments.csv", "curves")},
     **{f"POST api/projects/<id>/{part}": EDITOR for part in ("agents", "agents/import", "reopen")},
     **{f"{method} api/projects/<id>/agents/<agent>": EDITOR for method in ("PATCH", "DELETE")},
     **{f"{method} api/projects/<id>/webhook": OWNER for method in ("PUT", "GET", "DELETE")},
@@ -116,7 +116,11 @@ ROUTES = {
     "POST api/tasks/<id>/wait": VIEWER,
     **{f"POST api/tasks/<id>/{act}": EDITOR for act in ("pause", "resume", "close", "finish", "cancel")},
     **{f"POST api/tasks/<id>/experiments/{act}": ITS_AGENT for act in ("batch", "register")},
-    **{f"GET api/experiments/<id>{part}": VIEWER for part in ("", "/log", "/events")},
+    **{
+        f"GET api/experiments/<id>{part}": VIEWER
+        for part in ("", "/log", "/log/lines", "/log/all", "/metrics", "/events")
+    },
+    "GET experiments/<id>/log/all": VIEWER,
     **{f"POST api/experiments/<id>/{act}": EDITOR for act in ("cancel", "abandon", "keep-waiting")},
     # Of the Session or the things that the body names
     **{f"POST api/{kind}": EDITOR for kind in ("campaigns", "campaigns/scaffold", "runs", "experiments", "scopes")},
@@ -218,7 +222,7 @@ BODIES = {
 CAMPAIGN, TASK, EXPERIMENT = {"campaign_id": "<campaign>"}, {"task_id": "<task>"}, {"experiment_id": "<experiment>"}
 NOW, SUMMARY = {"wait_seconds": 0}, {"summary": "s", **TASK}
 TOOLS = {
-    **dict.fromkeys(["benchmark_list", "session_list", "sii_read_knowledge"], (USER, {})),
+    **dict.fromkeys(["benchmark_list", "session_list", "sii_read_knowledge", "sii_search_experiments"], (USER, {})),
     "benchmark_show": (USER, {"pack": "moe-forward"}),
     "campaign_list": (USER, {}),
     "campaign_status": (VIEWER, CAMPAIGN | NOW),
@@ -266,6 +270,7 @@ TOOLS = {
     ),
     "sii_submit_batch": (ITS_AGENT, {"experiments": [{"request_id": "new", "args": ["true"]}], **TASK}),
     **dict.fromkeys(["sii_get_experiment", "sii_cancel_experiment"], (ITS_AGENT, EXPERIMENT | TASK)),
+    **dict.fromkeys(["sii_get_metrics", "sii_read_log"], (VIEWER, EXPERIMENT)),
     "sii_abandon_experiment": (ITS_AGENT, {"reason": "r", **EXPERIMENT, **TASK}),
     "sii_defer_task": (ITS_AGENT, {"context": "c", "experiment_ids": ["<experiment>"], **TASK}),
     "sii_command": (ITS_AGENT, {"args": ["status"], "platform": "toy", **TASK}),

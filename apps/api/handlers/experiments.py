@@ -14,10 +14,13 @@ from apps.api.files import File
 from apps.api.handlers.markers import markers_for
 from apps.api.operations import experiments as ops
 from apps.errors import Forbidden
-from apps.experiments import access, commands, schemas
+from apps.experiments import access, commands, schemas, search
 from apps.experiments.accounting import policy, usage
+from apps.experiments.curves import digest, series
 from apps.experiments.lifecycle import by_hand, settle, status, stop, submit
+from apps.experiments.logs import reading
 from apps.experiments.models import Experiment
+from apps.experiments.rules.query import Query
 from apps.experiments.setup import consult
 from apps.ledger.events import EventRecord
 from apps.ledger.models import Event
@@ -27,16 +30,24 @@ from apps.schemas import Arguments, Document
 
 # What an agent is given at most.
 MAX_METRICS = 25
+MAX_CURVES = 10
+DEFAULT_POINTS, MAX_POINTS = 150, 400  # of all curves together
 MAX_GROUPS = 10  # of an array's elements
 OUTPUT_CHARACTERS = 4000
+LOG_CHARACTERS = 8000
 
 
 class CommandForAgent(schemas.CommandRecord):
     message: str = ""
 
 
-def list_experiments(call: Call[ops.ListExperiments]) -> Page[schemas.ExperimentRecord]:
-    return Page(access.find_experiments(call.caller, **dict(call.arguments)), schemas.ExperimentRecord.of)
+def list_experiments(call: Call[ops.ListExperiments]) -> Page[schemas.ExperimentRecord] | Page[schemas.FoundRun]:
+    given = call.arguments
+    query = Query.parse(given.where or "", given.sort or "")
+    rows = search.run(access.find_results(call.caller, **given.model_dump(include=set(access.FILTERS))), query)
+    if call.tool:
+        return Page(rows, lambda row: schemas.FoundRun.of(row, query.keys))
+    return Page(rows, schemas.ExperimentRecord.of)
 
 
 def submit_experiment(call: Call[ops.SubmitExperiment]) -> schemas.Report:
@@ -60,11 +71,40 @@ def submit_batch(call: Call[ops.SubmitBatch], task: Task) -> schemas.Batch:
 
 
 def get_experiment(call: Call[ops.GetExperiment], experiment: Experiment) -> schemas.Report:
-    return _report(call, experiment)
+    report = _report(call, experiment)
+    if experiment.has_ended:
+        report.digest = digest.of(experiment.id)
+    else:
+        progress = settle.progress(experiment.id)
+        report.digest, report.log_tail = progress.get("digest", []), progress.get("log_tail")
+    return report
 
 
 def get_experiment_log(call: Call[ops.GetExperimentLog], experiment: Experiment) -> schemas.Log:
     return schemas.Log(text=settle.log_tail(experiment.resource, settle.LONG_TAIL))
+
+
+def read_experiment_log(call: Call[ops.ReadExperimentLog], experiment: Experiment) -> reading.LogLines:
+    return reading.read(experiment, call.arguments, LOG_CHARACTERS if call.tool else 2**20, call.wait_seconds)
+
+
+def download_experiment_log(call: Call[ops.DownloadExperimentLog], experiment: Experiment) -> File:
+    log = reading.StoredLog(experiment)
+    return File(f"{experiment.id}.log", log.size, (content for _, content in log.pieces()))
+
+
+def get_experiment_metrics(call: Call[ops.GetExperimentMetrics], experiment: Experiment) -> series.Curves:
+    wanted = call.arguments
+    if not call.tool:
+        return series.of_experiment(experiment, wanted)
+    curves = 1 if wanted.name else max(1, min(experiment.resource.series.count(), MAX_CURVES))
+    points = min(wanted.max_points or DEFAULT_POINTS // curves, MAX_POINTS // curves)
+    return series.of_experiment(experiment, wanted.model_copy(update={"max_points": points}), MAX_CURVES)
+
+
+def get_group_curves(call: Call[ops.GetGroupCurves], project: Project) -> series.GroupCurves:
+    runs = access.get_sweep(call.caller, project, call.arguments.group).rows[-1000:]
+    return series.of_runs(runs, call.arguments)
 
 
 def list_experiment_events(call: Call[ops.ListExperimentEvents], experiment: Experiment) -> Page[EventRecord]:
@@ -167,7 +207,7 @@ def _report(call: Call[Arguments], experiment: Experiment) -> schemas.Report:
         return report
     if len(report.experiment.metrics) > MAX_METRICS:
         report.experiment.metrics = dict(itertools.islice(report.experiment.metrics.items(), MAX_METRICS))
-        report.message += f" Only {MAX_METRICS} metrics are shown; its completion file has all."
+        report.message += f" Only {MAX_METRICS} metrics are shown; its completion file or its curves have all."
     report.experiment.elements = report.experiment.elements[:MAX_GROUPS]
     for group in report.experiment.elements:
         group.indices = Truncator(group.indices).chars(200)

@@ -12,8 +12,8 @@ import time
 from typing import cast
 
 from . import machine, wire
-from .execution import job, queue_file
-from .filesystem import disk_reserve, locks, safe_paths, transfer
+from .execution import job_log, queue_file
+from .filesystem import disk_reserve, growing, locks, safe_paths, transfer
 from .filesystem.files import blob_path, hash_file, read_json, remove, size_of, write_json
 from .filesystem.trees import Copy
 from .processes import asking
@@ -107,7 +107,7 @@ class Runner:
 
     def tail(self, execution_id: str, size: int) -> str:
         """The end of what a job has printed so far."""
-        return job.tail(self._folder(execution_id), size).decode(errors="replace")
+        return job_log.tail(self._folder(execution_id), size).decode(errors="replace")
 
     def peek(self, path: str, limit: int) -> wire.Peek:
         return safe_paths.peek(path, limit)
@@ -120,6 +120,19 @@ class Runner:
         with safe_paths.file(path) as file:
             file.seek(max(0, os.fstat(file.fileno()).st_size - size))
             return file.read(size).decode(errors="replace")
+
+    def file_sizes(self, paths: list[str]) -> dict[str, int]:
+        return growing.sizes(paths)
+
+    def idle_seconds(self, paths: list[str]) -> float | None:
+        return growing.idle_seconds(paths)
+
+    def read_range(self, path: str, offset: int, size: int) -> str:
+        """Up to `size` bytes of a file, in base 64."""
+        return base64.b64encode(growing.read(path, offset, size)).decode()
+
+    def event_files(self, directory: str) -> list[str]:
+        return growing.event_files(directory)
 
     def ask(self, argv: list[str], env: dict[str, str], inherit: list[str], seconds: float) -> wire.Answer:
         """Run a short command of the server's own, which is safe to repeat. It has no sandbox, and leaves no record."""

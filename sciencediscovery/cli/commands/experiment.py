@@ -1,6 +1,8 @@
 import json
+import math
 import re
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -8,12 +10,23 @@ import typer
 
 from apps.api.operations import experiments as ops
 from apps.errors import Invalid
+from apps.experiments.rules.query import Query
 from sciencediscovery.cli import output
 from sciencediscovery.cli.groups import Group
 from sciencediscovery.cli.transport import Reply, call, download, is_remote
 
+FOLLOWED_LINES = 20  # that --follow begins with
+
 group = Group("experiment", ops)
-group.table(ops.ListExperiments, "id title status exit_code group", most=200)
+
+
+@group.command(ops.ListExperiments)
+def list_experiments(limit: Annotated[int, typer.Option(min=1, help="The most to show.")] = 200, **given: Any) -> None:
+    reply = call(ops.ListExperiments, max_rows=limit, **given)
+    keys = Query.parse(given.get("where", ""), given.get("sort", "")).keys
+    rows = [row | {str(key): key.of(row) for key in keys} for row in reply["experiments"]]
+    columns = ["id", "title", "status", *(map(str, keys) if keys else ["exit_code"]), "group"]
+    output.show(reply, lambda: output.table(rows, columns, "There are none."))
 
 
 @group.command(ops.SubmitExperiment)
@@ -52,9 +65,35 @@ def usage(csv: Annotated[bool, typer.Option("--csv", help="Print a row for each 
     output.show(reply, lambda: output.table(rows, ["name", "count", "cpu_hours", "gpu_hours"], ""))
 
 
-@group.shows(ops.GetExperimentLog)
-def show_log(reply: Reply) -> None:
-    output.show(reply, lambda: output.say(reply["text"]))
+@group.command(ops.GetExperimentLog)
+def logs(
+    whole: Annotated[bool, typer.Option("--all", help="Print the whole log.")] = False,
+    follow: Annotated[bool, typer.Option("--follow", help="Go on printing until the job has ended.")] = False,
+    grep: Annotated[str | None, typer.Option(help="Print the lines that match this regular expression.")] = None,
+    json: output.Json = False,
+    **given: Any,
+) -> None:
+    """With --all, --follow or --grep it prints plain text, into a pipe too, unless you give --json."""
+    if not (whole or follow or grep is not None):
+        reply = call(ops.GetExperimentLog, **given)
+        output.show(reply, lambda: output.say(reply["text"]))
+        return
+    start = -FOLLOWED_LINES if follow and not whole and grep is None else 1
+    texts = _log_texts(follow, start=start, grep=grep, **given)
+    if json:
+        output.show({"text": "".join(texts)})
+        return
+    for text in texts:
+        print(output.printable(text), end="", flush=True)
+
+
+@group.shows(ops.GetExperimentMetrics)
+@output.on_terminal
+def show_metrics(reply: Reply) -> None:
+    rows = [_summary(name, curve) for name, curve in reply["series"].items() if curve["steps"]]
+    output.table(rows, ["curve", "points", "step", "last", "min", "max"], "It has no points.")
+    for problem in reply["problems"]:
+        output.note(problem)
 
 
 @group.shows(ops.GetExperiment, ops.CancelExperiment, ops.AbandonExperiment, ops.KeepWaiting)
@@ -70,6 +109,27 @@ def show_experiment(report: Reply) -> None:
         "Page": experiment["url"],
     }
     output.show(report, lambda: output.fields(shown))
+    for line in [] if output.wants_json() else report["digest"]:
+        output.say(line, "dim")
+
+
+def _log_texts(follow: bool, **asked: Any) -> Iterator[str]:
+    waits = False
+    while True:
+        reply = call(ops.ReadExperimentLog, wait_seconds=20 if waits else 0, **asked)
+        yield reply["text"]
+        asked["start"], waits = reply["next_line"], reply["growing"] if follow else reply["catching_up"]
+        if reply["next_line"] > reply["total_lines"] and not waits:
+            break
+    if reply["note"]:
+        output.note(reply["note"])
+
+
+def _summary(name: str, curve: Reply) -> dict[str, Any]:
+    finite = [value for value in curve["values"] if not isinstance(value, str)] or [math.nan]
+    figures = {"last": float(curve["values"][-1]), "min": min(finite), "max": max(finite)}
+    shown = {column: f"{value:.6g}" for column, value in figures.items()}
+    return {"curve": name, "points": f"{curve['count']:,}", "step": curve["steps"][-1], **shown}
 
 
 def _with_params(given: dict[str, Any]) -> dict[str, Any]:
