@@ -152,7 +152,7 @@ def test_a_patch_that_cannot_be_used_costs_no_round(campaign_driver, diff):
     good = diff({"solver.py": sample.solver(5)})
     link = "diff --git a/lib/l b/lib/l\nnew file mode 120000\n--- /dev/null\n+++ b/lib/l\n@@ -0,0 +1 @@\n+/etc\n"
     for patch, cause in [
-        ("", "No valid patches"),
+        ("", "is empty"),
         (good.replace("SCORE = 10", "SCORE = 11"), "does not apply"),
         (good.replace("solver.py", "../solver.py"), "no '..'"),
         (link, "symbolic link"),

@@ -80,7 +80,7 @@ def test_a_killed_cli_is_recovered_or_carried_on(lab, tmp_path, command, reason,
 def test_two_clis_never_measure_at_once(lab, tmp_path):
     alone = f"os.mkdir({str(tmp_path / 'busy')!r}); time.sleep(0.05); os.rmdir({str(tmp_path / 'busy')!r})"
     campaigns = [lab.start(name, "--repetitions", 6, baseline=sample.solver(10, alone))[0] for name in ("one", "two")]
-    processes = [lab.spawn("campaign", "round", *which) for which in campaigns]
+    processes = [lab.spawn("campaign", "round", "--again", *which) for which in campaigns]
     assert [json.loads(process.communicate()[0])["assessment"]["pairs"] for process in processes] == [6, 6]
 
 

@@ -66,7 +66,8 @@ def test_the_overview_says_what_needs_attention_and_what_runs(signed_in, campaig
     html = signed_in.get("/").text
     assert "Nothing is waiting for you" in html
     assert "Round 1, try 2" in html
-    assert "still pending" in signed_in.post(f"/campaigns/{campaign_driver.id}/check", follow=True).text
+    refused = signed_in.post(f"/campaigns/{campaign_driver.id}/final", {"reason": "done"}, follow=True)
+    assert "still pending" in refused.text
 
 
 def test_the_form_keeps_what_was_typed_and_says_what_is_wrong(signed_in, campaign_driver):

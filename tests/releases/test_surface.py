@@ -11,8 +11,10 @@ RECORDS = sorted(Path(__file__).parent.glob("surface-*.json"))
 
 
 def gone(released, now):
+    """A flag that repeats is recorded with dots after it. One that has come to repeat still takes one value."""
+    now = {name: {*words, *(word.removesuffix("...") for word in words)} for name, words in now.items()}
     missing = [name for name in released if name not in now]
-    return missing + [f"{name}: {one}" for name in released.keys() & now for one in {*released[name]} - {*now[name]}]
+    return missing + [f"{name}: {one}" for name in released.keys() & now for one in {*released[name]} - now[name]]
 
 
 @pytest.mark.parametrize("record", RECORDS, ids=lambda path: path.stem)

@@ -157,9 +157,8 @@ def test_bytes_that_are_stored_during_their_removal_are_written_anew(home, monke
 
 
 def test_an_autopilots_folder_goes_once_its_task_is_over_and_it_is_only_a_copy(campaign_driver, fake_agents):
-    task = autopilot.engage(
-        campaign_driver.caller, campaign_driver.start().campaign, AutoArguments(agent="worker")
-    ).task
+    (pilot,) = autopilot.engage(campaign_driver.caller, campaign_driver.start().campaign, AutoArguments(agent="worker"))
+    task = pilot.task
     folder = Path(task.directory)
     assert (report := clean(NOW, dry_run=False)).removed == report.kept == []
     fake_agents.turn(task)
