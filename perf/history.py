@@ -31,11 +31,11 @@ def stamps():
 
 
 def make(experiments):
-    """In sweeps of 20, of which only the last is still live."""
+    """In groups of 20, of which only the last is still live."""
     member, session = _member("member")
     account = Account.objects.create(platform="runner", name="local")
     for left in reversed(range(experiments // IN_A_TASK)):
-        task = _sweep(session, member, account, f"sweep-{left}", live=not left)
+        task = _group(session, member, account, f"sweep-{left}", live=not left)
     with connection.cursor() as cursor:
         cursor.execute("VACUUM ANALYZE" if connection.vendor == "postgresql" else "SELECT 1")  # as autovacuum would
     return _credentials(member, session) | {"task": task.id, "group": task.title}
@@ -57,7 +57,7 @@ def _credentials(member, session):
 
 
 @transaction.atomic
-def _sweep(session, user, account, name, live):
+def _group(session, user, account, name, live):
     now, project = timezone.now(), session.project
     owner = {"project": project, "session": session, "created_by": user, "runner": "local", "directory": "."}
     task = Task.objects.create(title=name, state="waiting" if live else "completed", **owner)

@@ -21,7 +21,7 @@ LISTS = [
     "/tasks/{task}",
     "/experiments",
     "/experiments?status=running",
-    "/projects/{project}/sweep?group={group}",
+    "/projects/{project}/group?group={group}",
     "/api/tasks",
     "/api/experiments",
     "/api/experiments?project={project}",

@@ -102,6 +102,7 @@ INSTALLED_APPS = [
     "apps.knowledge",
     "apps.campaigns",
     "apps.experiments",
+    "apps.sweeps",
     *(["apps.benchmarks"] if optional.has_benchmarks() else []),
     "apps.methods",
     "apps.dashboard",
@@ -113,6 +114,7 @@ WORK_KINDS = {
     "mjb": "apps.methods.work.Jobs",
     "res": "apps.experiments.work.Experiments",
     "rev": "apps.runners.work.Builds",
+    "swp": "apps.sweeps.work.Sweeps",
     "tsk": "apps.agents.work.Tasks",
 }
 CREDENTIAL_MASK = "apps.agents.setup.credentials.mask_for"
@@ -207,6 +209,7 @@ SCANS = {
     "apps.projects.webhooks.scan": 5,
     "apps.runners.machines.health.scan": 2,
     "apps.runners.conda.revisions.scan": 2,
+    "apps.sweeps.lifecycle.reconciler.scan": 2,
 }
 CELERY_BEAT_SCHEDULE = {
     scan: {"task": "reconcile", "args": [scan], "schedule": seconds, "options": {"expires": 5}}

@@ -19,6 +19,7 @@ from apps.projects.storage import sync
 from apps.runners.conda import revisions
 from apps.runners.machines import catalog
 from apps.runners.models import Execution
+from apps.sweeps.lifecycle.advance import advance as advance_sweep
 
 # What a worker does with the id of a row.
 WORK: dict[str, Callable[[str], object]] = {
@@ -34,6 +35,7 @@ WORK: dict[str, Callable[[str], object]] = {
     "projects.sync": sync.carry_out,
     "runners.probe": catalog.probe_if_due,
     "runners.settle": revisions.settle,
+    "sweeps.advance": advance_sweep,
 }
 
 

@@ -18,6 +18,7 @@ urlpatterns = [
     path("", include("apps.knowledge.urls")),
     path("", include("apps.campaigns.urls")),
     path("", include("apps.experiments.urls")),
+    path("", include("apps.sweeps.urls")),
     *([path("", include("apps.benchmarks.urls"))] if apps.is_installed("apps.benchmarks") else []),
     path("", include("apps.methods.urls")),
     path("", include("apps.api.urls")),

@@ -21,6 +21,13 @@
         Object.assign(trace, { leaf: { opacity: 1 }, textfont: { color: colour("text") } });
         continue;
       }
+      if (trace.type === "parcoords") {
+        trace.line.colorscale = [[0, colour("accent")], [0.5, colour("pass")], [1, colour("warn")]];
+        trace.unselected = { line: { color: colour("muted"), opacity: 0.15 } };
+        trace.labelfont = trace.tickfont = { color: colour("text") };
+        trace.rangefont = { color: "rgba(0,0,0,0)" }; // an axis has positions for values, and only its ticks mean anything
+        continue;
+      }
       if (!trace.meta) continue; // one of many lines, which Plotly tells apart by its own colours
       for (const part of ["marker", "line", "error_x", "error_y"]) trace[part] = { ...trace[part], color: colour(trace.meta) };
     }
@@ -36,7 +43,7 @@
         font: { family: style.fontFamily, color: colour("muted"), size: 12 },
         hoverlabel: { bgcolor: colour("card"), font: { color: colour("text") } },
         legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom" },
-        margin: { l: 8, r: 8, t: 28, b: 8 },
+        margin: { l: 8, r: 8, t: 28, b: 8, ...layout.margin },
         paper_bgcolor: "rgba(0,0,0,0)",
         plot_bgcolor: "rgba(0,0,0,0)",
       },

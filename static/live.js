@@ -31,17 +31,20 @@
   // A section whose content changes cannot be preserved, so only its state is carried over.
   let opened = [];
   let scrolled = 0;
+  let sideways = []; // of wide tables and charts marked data-keep-scroll
   let typed = []; // a field marked data-keep-typed follows the server until someone changes it
   const isChanged = (field) => (field.options ? field.selectedIndex > 0 : field.value !== field.defaultValue);
   document.addEventListener("htmx:beforeSwap", () => {
     typed = [...document.querySelectorAll("[data-keep-typed]")].filter(isChanged).map(({ id, value }) => [id, value]);
     opened = [...document.querySelectorAll("details[id]:not([hx-preserve])")].map(({ id, open }) => [id, open]);
     scrolled = document.getElementById("log")?.scrollTop;
+    sideways = [...document.querySelectorAll("[data-keep-scroll]")].map(({ id, scrollLeft }) => [id, scrollLeft]);
   });
   document.addEventListener("htmx:afterSwap", () => {
     for (const [id, open] of opened) document.getElementById(id)?.toggleAttribute("open", open);
     for (const [id, value] of typed) Object.assign(document.getElementById(id) ?? {}, { value });
     document.getElementById("log")?.scrollTo(0, scrolled);
+    for (const [id, left] of sideways) document.getElementById(id)?.scrollTo(left, 0);
   });
   // A log grows without any event, so a page that shows a live one asks again by itself.
   setInterval(() => !document.hidden && document.querySelector("#progress[data-growing]") && refresh("progress"), 2000);

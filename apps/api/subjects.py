@@ -51,6 +51,12 @@ SUBJECTS = {
     ),
     "project_experiment": Subject("apps.experiments.access.get_result", tool_arguments=("experiment_id",)),
     "session_experiment": Subject("apps.experiments.access.get_experiment", tool_arguments=("experiment_id",)),
+    "sweep": Subject(
+        "apps.sweeps.access.get_sweep",
+        "project",
+        tool_arguments=("sweep_id", "task_id"),
+        find="apps.sweeps.access.own_sweep",
+    ),
     "command": Subject("apps.experiments.commands.get_command", tool_arguments=("command_id",)),
     "job": Subject("apps.benchmarks.dispatch.get_job", "session.project", tool_arguments=("job",)),
     "pack": Subject(tool_arguments=("pack",)),

@@ -6,7 +6,7 @@ from apps.accounts.users import Caller
 from apps.agents.access import owner_of
 from apps.agents.models import Task
 from apps.errors import NotFound
-from apps.experiments.accounting.sweeps import MAX_ROWS, Sweep
+from apps.experiments.accounting.groups import MAX_ROWS, Group
 from apps.experiments.models import Experiment, Resource
 from apps.projects import access
 from apps.projects.models import Project, Session
@@ -46,13 +46,12 @@ def get_experiment(caller: Caller, experiment_id: str) -> Experiment:
     return access.by_id(visible_experiments(caller), experiment_id, "experiment_not_found", "experiment")
 
 
-def get_sweep(caller: Caller, project: Project, group: str) -> Sweep:
-    rows = find_experiments(caller, project=project.id, group=group).prefetch_related(None)
-    rows = rows.only("resource", "title", "run_id", "status", "exit_code", "params", "metrics", "created_at")
-    sweep = Sweep(rows[:MAX_ROWS] if group else [])
-    if not sweep.rows:
-        raise NotFound("group_not_found", f"This Project has no experiments in a group named {group!r}.")
-    return sweep
+def get_group(caller: Caller, project: Project, name: str, *, may_be_empty: bool = False) -> Group:
+    rows = find_experiments(caller, project=project.id, group=name).prefetch_related(None).select_related("resource")
+    group = Group(rows.only(*Group.FIELDS)[:MAX_ROWS] if name else [])
+    if not (group.rows or may_be_empty):
+        raise NotFound("group_not_found", f"This Project has no experiments in a group named {name!r}.")
+    return group
 
 
 def own_experiment(caller: Caller, experiment_id: str, task_id: str | None = None) -> Experiment:

@@ -40,16 +40,24 @@ class ExperimentForm(ArgumentsForm):
         self.fields["place"].widget.choices = places
 
     def arguments(self) -> ByHand:
+        given = self.placed()
+        return ByHand.parse(given | {"args": _argv(given["args"], given.get("platform", self.initial["platform"]))})
+
+    def placed(self) -> dict[str, Any]:
+        """What was filled in, with the Session, the Runner and the environment as arguments."""
         given = self.given()
         runner, _, environment = given.pop("place").partition(" ")
         where = {"runner": runner, "environment": environment or None, "session": self.session.id}
-        platform = given.get("platform", self.initial["platform"])
-        return ByHand.parse({**given, **where, "args": _argv(given["args"].replace("\r\n", "\n"), platform)})
+        return {**given, **where, "args": given["args"].replace("\r\n", "\n")}
 
 
 def _argv(command: str, platform: str) -> list[str]:
     if platform == "runner" and re.search(r"[|&;<>$*?`~#(\[\n]|^\w+=", command):
         return ["sh", "-c", command]
+    return words_of(command)
+
+
+def words_of(command: str) -> list[str]:
     try:
         return shlex.split(command.replace("\\\n", ""))
     except ValueError as error:

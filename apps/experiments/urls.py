@@ -11,7 +11,6 @@ urlpatterns = [
     path("platforms/<str:name>", platform_views.configure, name="configure-platform"),
     path("platforms/<str:name>/check", platform_views.check, name="check-platform"),
     path("projects/<slug:project_id>/usage", views.project_usage, name="usage"),
-    path("projects/<slug:project_id>/sweep", views.sweep, name="sweep"),
     path("projects/<slug:project_id>/experiment-policy", views.set_policy, name="set-policy"),
     path("sessions/<slug:session_id>/experiments/new", views.new_experiment, name="new-experiment"),
 ]

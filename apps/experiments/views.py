@@ -1,5 +1,4 @@
 import shlex
-from collections import Counter
 from typing import Any
 
 from django.http import HttpRequest, HttpResponse
@@ -104,36 +103,6 @@ def answer(request: HttpRequest, experiment_id: str, event_id: int) -> HttpRespo
     if event is None or not event.data.get("evidence"):
         raise NotFound("evidence_not_found", "This experiment has no such evidence.")
     return HttpResponse(evidence.read(event.data["evidence"]), content_type="text/plain; charset=utf-8")
-
-
-@require_GET
-def sweep(request: HttpRequest, project_id: str) -> HttpResponse:
-    project, group = get_project(caller_of(request), project_id), request.GET.get("group", "")
-    sweep = access.get_sweep(caller_of(request), project, group)
-    newest = sweep.rows[-figures.MAX_RUNS :]
-    names = series.names_in(newest)
-    curve = next((name for name in names if name == request.GET.get("curve")), names[0] if names else None)
-    sweep.sort(order := request.GET.get("sort", ""))
-    page = page_of(request, sweep.rows, 200)
-    axes = sweep.axes(request.GET.get("x"), request.GET.get("y"))
-    context = {
-        "project": project,
-        "group": group,
-        "sweep": sweep,
-        "counts": Counter(row.status for row in sweep.rows).most_common(),
-        "headers": [(column, f"-{column.key}" if order == column.key else column.key) for column in sweep.columns],
-        "order": order,
-        "page": page,
-        "rows": [(row, [column.of(row) for column in sweep.columns[1:]]) for row in page],
-        "curves": names,
-        "curve": curve,
-        "overlay": figures.of_group(newest, curve) if curve is not None else None,
-        "overlaid": len(newest),
-        "is_growing": any(row.status == Status.RUNNING for row in newest),
-        "axes": axes,
-        "figure": sweep.figure(*axes) if axes else None,
-    }
-    return render(request, "experiments/sweep.html", context)
 
 
 @require_GET

@@ -22,6 +22,7 @@ COMMANDS = {
     "run": ("measuring.run:run", "Compare two commands, or two Git refs, once."),
     "dashboard": ("measuring.records:dashboard", "Write a campaign's report as one HTML file."),
     "experiment": ("experiment:group", "Long work that the server runs once, and watches."),
+    "sweep": ("sweep:group", "Search for the best parameters of a command."),
     "wait": ("task:wait", "Sleep until work has ended."),
     "task": ("task:group", "Agents' Tasks."),
     "profile": ("agents:profiles", "A Project's agent profiles."),

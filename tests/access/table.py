@@ -18,6 +18,7 @@ STAFF_PAGES = (
 )
 NEW_PAGES = (
     "sessions/<session_id>/experiments/new",
+    "sessions/<session_id>/sweeps/new",
     "sessions/<session_id>/tasks/new",
     "projects/<project_id>/agents/new",
 )
@@ -57,7 +58,7 @@ ROUTES = {
     **{f"{method} {page}": EDITOR for method in ("GET", "POST") for page in NEW_PAGES},
     **{f"POST projects/<project_id>/{form}": OWNER for form in ("webhook", "experiment-policy")},
     "POST projects/<id>/reopen": EDITOR,
-    **{f"GET projects/<project_id>/{page}": VIEWER for page in ("sweep", "usage")},
+    **{f"GET projects/<project_id>/{page}": VIEWER for page in ("group", "sweep", "usage")},
     **{f"GET api/projects/<id>/usage{form}": VIEWER for form in ("/summary", ".csv")},
     "GET projects/<project_id>/library": VIEWER,
     "POST projects/<project_id>/documents": EDITOR,
@@ -122,6 +123,9 @@ ROUTES = {
     },
     "GET experiments/<id>/log/all": VIEWER,
     **{f"POST api/experiments/<id>/{act}": EDITOR for act in ("cancel", "abandon", "keep-waiting")},
+    **dict.fromkeys(["GET sweeps/<sweep_id>", "GET api/sweeps/<id>"], VIEWER),
+    **dict.fromkeys(["POST sweeps/<id>/cancel", "POST api/sweeps/<id>/cancel", "POST api/sweeps"], EDITOR),
+    "GET api/sweeps": USER,
     # Of the Session or the things that the body names
     **{f"POST api/{kind}": EDITOR for kind in ("campaigns", "campaigns/scaffold", "runs", "experiments", "scopes")},
     **{f"POST api/{kind}": EDITOR for kind in ("benchmark-campaigns", "benchmark-runs", "dispatch-jobs")},
@@ -178,7 +182,9 @@ IN_SESSION = {"session": "<session>"}
 PAIR = {"baseline_command": "true", "candidate_command": "true"}
 JOB = {"title": "t", "prompt": "p", "workspace": "w", "max_minutes": 1}
 PACK = {"pack": "moe-forward", **IN_SESSION}
+SWEEP = {"args": ["echo", "{param:n}"], "space": {"n": [1, 2]}, "metric": "loss"}
 BODIES = {
+    "api/sweeps": SWEEP | IN_SESSION,
     "projects/<id>": {"name": "n"},
     "members": {"user": "spare", "role": "viewer"},
     "sessions": {"title": "t"},
@@ -273,6 +279,8 @@ TOOLS = {
     **dict.fromkeys(["sii_get_metrics", "sii_read_log"], (VIEWER, EXPERIMENT)),
     "sii_abandon_experiment": (ITS_AGENT, {"reason": "r", **EXPERIMENT, **TASK}),
     "sii_defer_task": (ITS_AGENT, {"context": "c", "experiment_ids": ["<experiment>"], **TASK}),
+    "sii_start_sweep": (ITS_AGENT, {"request_id": "new", **SWEEP, **TASK}),
+    **dict.fromkeys(["sii_get_sweep", "sii_cancel_sweep"], (ITS_AGENT, {"sweep_id": "<sweep>", **TASK})),
     "sii_command": (ITS_AGENT, {"args": ["status"], "platform": "toy", **TASK}),
 }
 NOT_FOR_OUR_AGENTS = {"start_task", "wait", "campaign_auto", "session_list", "workspace_read", "workspace_write"}

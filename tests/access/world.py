@@ -29,6 +29,8 @@ from apps.projects.arguments import WebhookArguments
 from apps.runners.arguments import NewHost
 from apps.runners.machines import catalog
 from apps.runners.models import Environment, Execution
+from apps.sweeps.arguments import SweepArguments
+from apps.sweeps.lifecycle import start
 from tests.access import table
 from tests.methods.cast import Cast, example
 
@@ -58,6 +60,8 @@ class World:
         attempt = campaign_driver.start().round().attempt_id
         self.task = fake_agents.task()
         experiment = fake_agents.turn(self.task, lambda agent: agent.submit("a", group="g"))
+        sweep = start.start(caller, self.task, SweepArguments(request_id="s", **table.SWEEP))
+        self.task.awaited.filter(target_id=sweep.id).update(required=False)  # or the Task would sleep on it
         fake_agents.end("a"), fake_agents.turn(self.task)
         session.workspace.mkdir(parents=True, exist_ok=True)
         (session.workspace / "a.txt").write_text("a")
@@ -85,6 +89,7 @@ class World:
             "task": self.task.id,
             "agent": self.task.profile_id,
             "experiment": experiment,
+            "sweep": sweep.id,
             "command": commands.run(caller, session, RunArguments(args=["true"]), self.task).id,
             "sync": sync.id,
             "document": library.add(caller, project, AddArguments(name="a.md"), b"a").id,

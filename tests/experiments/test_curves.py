@@ -171,7 +171,7 @@ def test_pages_draw_a_runs_curves_and_a_groups_with_names_kept_as_text(agent, he
     page = client.get(jobs[0].row.get_absolute_url())
     line, crosses = page.context["charts"][0].figure["data"]
     assert (line["y"], crosses["x"], crosses["text"]) == ([2, None, 1], (1,), ("NaN",))
-    group = client.get(f"/projects/{agent.fake_agents.project.id}/sweep?group=g")
+    group = client.get(f"/projects/{agent.fake_agents.project.id}/group?group=g")
     assert [(trace["name"], trace["y"][0]) for trace in group.context["overlay"]["data"]] == [("one", 2), ("two", 5)]
     assert "<b>" not in page.text + group.text + json.dumps([line, group.context["overlay"]])
 

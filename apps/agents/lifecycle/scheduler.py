@@ -133,7 +133,7 @@ def abandon_notifications(task: Task) -> None:
 
 
 def _may_wake(ended: Awaited) -> bool:
-    """Whether this result could wake its Task. It spares a large sweep a full `reschedule` for each result."""
+    """Whether this result could wake its Task. It spares a large batch a full `reschedule` for each result."""
     if ended.deferral is None:
         return ended.required
     urgent = ended.wake_on == Awaited.WakeOn.ANY or (ended.wake_on == Awaited.WakeOn.FIRST_FAILURE and ended.failed)

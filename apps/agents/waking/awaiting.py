@@ -75,7 +75,7 @@ def find(task: Task, ids: list[str]) -> list[Awaited]:
         raise NotFound(
             "result_not_found",
             f"The Task {task.id} does not await {', '.join(missing[:10])}. Send ids that it got when it submitted "
-            "an experiment (exp_…), a campaign round (att_…) or a sub-agent's Task (tsk_…).",
+            "an experiment (exp_…), a sweep (swp_…), a campaign round (att_…) or a sub-agent's Task (tsk_…).",
         )
     return [rows[target_id] for target_id in dict.fromkeys(ids)]
 

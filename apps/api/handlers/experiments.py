@@ -103,7 +103,7 @@ def get_experiment_metrics(call: Call[ops.GetExperimentMetrics], experiment: Exp
 
 
 def get_group_curves(call: Call[ops.GetGroupCurves], project: Project) -> series.GroupCurves:
-    runs = access.get_sweep(call.caller, project, call.arguments.group).rows[-1000:]
+    runs = access.get_group(call.caller, project, call.arguments.group).rows[-1000:]
     return series.of_runs(runs, call.arguments)
 
 
@@ -154,7 +154,7 @@ def read_platform_guide(call: Call[ops.ReadPlatformGuide]) -> schemas.Guide:
 
 
 def export_experiments(call: Call[ops.ExportExperiments], project: Project) -> File:
-    return File.of("experiments.csv", access.get_sweep(call.caller, project, call.arguments.group).csv().encode())
+    return File.of("experiments.csv", access.get_group(call.caller, project, call.arguments.group).csv().encode())
 
 
 def list_usage(call: Call[ops.ListUsage], project: Project) -> Page[schemas.UsageRecord]:

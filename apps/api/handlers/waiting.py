@@ -1,4 +1,4 @@
-"""Wait for any mix of experiments, campaign attempts and Tasks, as `sciencediscovery wait` does."""
+"""Wait for any mix of experiments, sweeps, campaign attempts and Tasks, as `sciencediscovery wait` does."""
 
 from apps.accounts.users import Caller
 from apps.agents.access import visible_tasks
@@ -13,6 +13,7 @@ from apps.errors import NotFound
 from apps.experiments.access import visible_experiments
 from apps.ledger import waiting
 from apps.schemas import Document
+from apps.sweeps.access import find_sweeps
 
 
 class Outcomes(Document):
@@ -48,19 +49,21 @@ def _pending(caller: Caller, ids: list[str]) -> set[str]:
     tasks = visible_tasks(caller).filter(pk__in=ids).values_list("pk", "state", "attention_code")
     attempts = Attempt.objects.filter(pk__in=ids, campaign__in=visible_campaigns(caller)).values_list("pk", "due_at")
     experiments = visible_experiments(caller).filter(pk__in=ids).values_list("pk", "ended_at", "resource__due_at")
+    sweeps = find_sweeps(caller).filter(pk__in=ids).values_list("pk", "ended_at", "needs_person")
     known = {
+        **{pk: bool(at) or needs_person for pk, at, needs_person in sweeps},
         **{pk: state in Task.ENDED or bool(code) for pk, state, code in tasks},
         **{pk: due is None for pk, due in attempts},
         **{pk: bool(at) or due is None for pk, at, due in experiments},
     }
     if missing := [target_id for target_id in ids if target_id not in known]:
-        raise NotFound("result_not_found", f"No experiment, attempt or Task has the id {missing[0]!r}.")
+        raise NotFound("result_not_found", f"No experiment, sweep, attempt or Task has the id {missing[0]!r}.")
     return {target_id for target_id, over in known.items() if not over}
 
 
 def _result(caller: Caller, target_id: str) -> Result:
     awaited = Awaited.objects.filter(target_id=target_id).first()
-    if awaited and (awaited.finished_at or target_id.startswith("exp_")):
+    if awaited and (awaited.finished_at or target_id.startswith(("exp_", "swp_"))):
         return results.read(awaited, results.for_reader(caller))
     if task := Task.objects.filter(pk=target_id).first():
         facts = {"title": task.title, "summary": task.summary, "attention": task.attention}

@@ -16,7 +16,7 @@ from apps.schemas import Arguments, Line, PathText
 PAGE = 10  # rows of a list, which keeps a reply within a few kB
 # What a tool takes besides its operation's own arguments.
 ADDED: dict[str, Any] = {
-    **dict.fromkeys(["run_id", "experiment_id", "command_id", "sync_id", "job", "pack"], (Line, ...)),
+    **dict.fromkeys(["run_id", "experiment_id", "sweep_id", "command_id", "sync_id", "job", "pack"], (Line, ...)),
     **dict.fromkeys(["session", "task_id", "campaign_id"], (Line | None, None)),
     "directory": (PathText | None, Field(None, description="Instead of campaign_id.")),
     "offset": (Annotated[int, Field(ge=0, le=10**9)], 0),

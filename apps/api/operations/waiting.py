@@ -8,7 +8,7 @@ from apps.schemas import Arguments, Line
 
 @operation("POST wait", role="user", read_only=True)
 class Wait(Arguments):
-    """Wait for any mix of experiments, campaign attempts and Tasks."""
+    """Wait for any mix of experiments, sweeps, campaign attempts and Tasks."""
 
     ids: list[Line] = Field(min_length=1, max_length=10_000)
     any: bool = Field(False, description="Return when one has ended, and not when all have.")

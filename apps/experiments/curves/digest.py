@@ -50,7 +50,7 @@ def _last_points(series: Series) -> tuple[list[int], list[float]]:
     """The last fifth of the curve, within limits."""
     wanted = min(max(series.count // 5, trend.MIN_POINTS), MAX_TREND_POINTS)
     chunks = series.chunks.filter(index__gte=max(0, series.count - wanted) // Chunk.POINTS).order_by("index")
-    points = [point for chunk in chunks for point in _points(chunk)][-wanted:]
+    points = [point for chunk in chunks for point in points_in(chunk)][-wanted:]
     return [step for step, _ in points], [value for _, value in points]
 
 
@@ -64,7 +64,7 @@ def _rank(experiment: Experiment, series: Series, goal: Goal | None) -> str:
     peers = Series.objects.filter(resource__in=others, name=series.name, min_step__lte=step, max_step__gte=step)
     holding = Chunk.objects.filter(series=OuterRef("pk"), first_step__lte=step).order_by("-index").values("pk")[:1]
     chunks = Chunk.objects.filter(pk__in=peers.annotate(chunk=Subquery(holding)).values("chunk"))
-    values = [[value for at, value in _points(chunk) if at <= step][-1] for chunk in chunks]
+    values = [[value for at, value in points_in(chunk) if at <= step][-1] for chunk in chunks]
     if not values:
         return ""
     ahead = sum(value > series.last if goal == "max" else value < series.last for value in values)
@@ -72,6 +72,6 @@ def _rank(experiment: Experiment, series: Series, goal: Goal | None) -> str:
     return f"number {ahead + 1} of the {len(values) + 1} in its group at that step, {order} first"
 
 
-def _points(chunk: Chunk) -> Iterable[tuple[int, float]]:
+def points_in(chunk: Chunk) -> Iterable[tuple[int, float]]:
     count = len(chunk.steps) // 8
     return zip(struct.unpack(f"<{count}q", chunk.steps), struct.unpack(f"<{count}d", chunk.values), strict=True)

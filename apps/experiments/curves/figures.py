@@ -4,6 +4,7 @@ import html
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from apps.experiments.accounting import groups
 from apps.experiments.arguments import CurveArguments
 from apps.experiments.curves import series
 from apps.experiments.models import Experiment, Series
@@ -11,7 +12,8 @@ from apps.experiments.rules.points import SYSTEM, spelt
 
 POINTS_OF_A_RUN, POINTS_IN_A_GROUP = 900, 300
 MAX_RUNS = 100
-MAX_IN_LEGEND = 12
+MAX_IN_LEGEND = 10  # the colours that Plotly has
+LABEL_CHARACTERS = 60
 MAX_WITH_MARKERS = 30  # points. A line of one point would show nothing
 
 
@@ -38,13 +40,26 @@ def of_run(chosen: Sequence[Series]) -> list[Chart]:
     return charts
 
 
-def of_group(runs: Sequence[Experiment], name: str) -> dict[str, Any]:
+def of_group(runs: Sequence[Experiment], name: str, best_id: str | None = None) -> dict[str, Any]:
+    """A few runs have a colour each. More are coloured by how they stand, with the best on top."""
     curves = series.of_runs(runs, CurveArguments(name=name, max_points=POINTS_IN_A_GROUP)).runs
-    labels = {run.id: run.run_id for run in runs}
+    by_id = {run.id: run for run in runs}
     finite = [value for curve in curves for value in curve.values if isinstance(value, float)]
     layout = _layout(name, min(finite, default=None), max(finite, default=None))
-    traces = [_line(curve, labels[curve.id]) | {"hoverinfo": "x+y+name"} for curve in curves]
-    return {"data": traces, "layout": layout | {"showlegend": len(curves) <= MAX_IN_LEGEND}}
+    traces, in_legend = [], set()
+    for curve in sorted(curves, key=lambda curve: curve.id == best_id):
+        trace = _line(curve, label := groups.name_of(by_id[curve.id])[:LABEL_CHARACTERS])
+        trace |= {"hovertemplate": f"{trace['name'].replace('%', '&#37;')}<br>%{{y}} at %{{x}}<extra></extra>"}
+        if len(curves) > MAX_IN_LEGEND:
+            kind = groups.standing(by_id[curve.id])
+            trace |= {"name": kind, "meta": groups.MARKERS[kind][0], "mode": "lines", "opacity": 0.6}
+            trace["line"]["dash"] = "dot" if kind == "Pruned" else "solid"
+            if curve.id == best_id:
+                trace |= {"name": f"Best: {html.escape(label)}", "meta": "pass", "opacity": 1, "line": {"width": 3}}
+            trace |= {"legendgroup": trace["name"], "showlegend": trace["name"] not in in_legend}
+            in_legend.add(trace["name"])
+        traces.append(trace)
+    return {"data": traces, "layout": layout | {"showlegend": True, "hovermode": "closest", "uirevision": name}}
 
 
 def _line(curve: series.Curve, name: str) -> dict[str, Any]:

@@ -21,18 +21,18 @@ Given = TypeVar("Given", bound=Options)
 
 
 def submit_by_hand(caller: Caller, arguments: ByHand) -> Experiment:
-    return submit.submit(caller, _task(caller, arguments), _given(arguments, SubmitArguments))
+    return submit.submit(caller, task_for(caller, arguments), _given(arguments, SubmitArguments))
 
 
 def register_by_hand(caller: Caller, arguments: RegisterByHand) -> Experiment:
-    return submit.register(caller, _task(caller, arguments), _given(arguments, RegisterArguments))
+    return submit.register(caller, task_for(caller, arguments), _given(arguments, RegisterArguments))
 
 
 def _given(arguments: FromAPerson, kind: type[Given]) -> Given:
     return arguments.only(kind).model_copy(update={} if arguments.task_id else {"required_for_task": False})
 
 
-def _task(caller: Caller, arguments: FromAPerson) -> Task:
+def task_for(caller: Caller, arguments: FromAPerson) -> Task:
     if not arguments.task_id:
         return _standing_task(caller, arguments)
     task = access.own_task(caller, arguments.task_id)

@@ -39,6 +39,14 @@ def submit(
     return Experiment.objects.get(pk=experiment.pk)
 
 
+def check(caller: Caller, task: Task, arguments: SubmitArguments) -> Identity:
+    """Refuse what `submit` would refuse now, apart from a name that is taken. It stores and starts nothing."""
+    draft = _Draft(caller, task, arguments, ())
+    _check_completion_file(draft.experiment, draft.identity.kind, arguments.completion_file)
+    policy.require_room(task.project_id, wants_gpus=bool(draft.identity.gpus))
+    return draft.identity
+
+
 def register(caller: Caller, task: Task, arguments: RegisterArguments) -> Experiment:
     return _once(caller, task, arguments)
 

@@ -1,6 +1,4 @@
-import json
 import math
-import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,6 +8,7 @@ import typer
 
 from apps.api.operations import experiments as ops
 from apps.errors import Invalid
+from apps.experiments.rules.param_text import value_of
 from apps.experiments.rules.query import Query
 from sciencediscovery.cli import output
 from sciencediscovery.cli.groups import Group
@@ -32,11 +31,16 @@ def list_experiments(limit: Annotated[int, typer.Option(min=1, help="The most to
 @group.command(ops.SubmitExperiment)
 def submit(**given: Any) -> None:
     """Put the command after `--`. Beside the server, it runs in the current folder by default."""
+    show_experiment(call(ops.SubmitExperiment, **as_submitted(given)))
+
+
+def as_submitted(given: dict[str, Any]) -> dict[str, Any]:
+    """The flags of a command that starts experiments, as its operation takes them."""
     if not is_remote() and given.get("runner", "local").lower() == "local":
         given["directory"] = str(Path(given.get("directory", ".")).absolute())
         if "/" in given.get("environment", ""):
             given["environment"] = str(Path(given["environment"]).absolute())
-    show_experiment(call(ops.SubmitExperiment, **_with_params(given)))
+    return _with_params(given)
 
 
 @group.command(ops.RegisterOwnExperiment, paths=["directory"])
@@ -137,10 +141,7 @@ def _with_params(given: dict[str, Any]) -> dict[str, Any]:
 
 
 def _parameter(assignment: str) -> tuple[str, Any]:
-    """0.01, 1e-3 and true are what they look like. 3.10, 007 and 12e34 would lose their spelling, so they stay text."""
     name, equals, text = assignment.partition("=")
     if not equals:
         raise Invalid("invalid_arguments", f"--param: give {assignment!r} as NAME=VALUE.")
-    if re.fullmatch(r"true|false|null|-?(0|[1-9][0-9]{0,14})(\.[0-9]*[1-9]|\.0)?([eE]-[0-9]{1,2})?", text):
-        return name, json.loads(text)
-    return name, text
+    return name, value_of(text)

@@ -51,7 +51,7 @@ def show_task(task: Reply) -> None:
 
 
 def wait(
-    ids: Annotated[list[str], typer.Argument(metavar="ID...", help="Of experiments, campaign attempts or Tasks.")],
+    ids: Annotated[list[str], typer.Argument(metavar="ID...", help="Of experiments, sweeps, attempts or Tasks.")],
     first: Annotated[bool, typer.Option("--any", help="Return when one has ended, and not when all have.")] = False,
     timeout: Annotated[float | None, typer.Option(min=0, help="In seconds. Past it, the exit status is 1.")] = None,
     json: output.Json = False,

@@ -103,7 +103,9 @@ class LocalTransport(Transport):
 def _work_of_a_server(request: Request) -> Callable[[Request], None] | None:
     """What a server would have done by now, of all that the reply depends on."""
     operation = request.operation
-    if operation.name == "wait" or operation.arguments.__module__.endswith(".experiments"):
+    if operation.name == "wait" or operation.arguments.__module__.endswith(".sweeps"):
+        return _advance_sweeps
+    if operation.arguments.__module__.endswith(".experiments"):
         return _watch_experiments
     if "/environments" in operation.route:
         return _settle_builds
@@ -123,6 +125,13 @@ def _watch_experiments(request: Request) -> None:
     from apps.experiments.lifecycle import watch
 
     watch.stand_in()
+
+
+def _advance_sweeps(request: Request) -> None:
+    from apps.sweeps.lifecycle import advance
+
+    _watch_experiments(request)
+    advance.stand_in()
 
 
 def _settle_builds(request: Request) -> None:

@@ -4,11 +4,11 @@ import csv
 import io
 import json
 
-from apps.experiments.accounting import sweeps
-from apps.experiments.models import Experiment
+from apps.experiments.accounting import groups
+from apps.experiments.models import Experiment, Resource
 
 
-def test_a_sweep_is_a_sortable_table_a_chart_and_csv_with_text_kept_as_text(agent, fake_agents, client):
+def test_a_group_is_a_sortable_table_a_chart_and_csv_with_text_kept_as_text(agent, fake_agents, client):
     for name, rate, loss in (("=cmd", 0.1, 2.0), ("<script>b", 0.001, -1.0), ("c", 0.01, float("nan"))):
         agent.toy(name, group="a/b", params={"lr": rate, "items": name}, completion_file=f"{rate}.json")
         (agent.directory / f"{rate}.json").write_text(
@@ -19,9 +19,9 @@ def test_a_sweep_is_a_sortable_table_a_chart_and_csv_with_text_kept_as_text(agen
     page = client.get(
         f"/projects/{fake_agents.project.id}/sweep", {"group": "a/b", "sort": "metrics.val.loss", "x": "params.lr"}
     )
-    assert [row.run_id for row, _ in page.context["rows"]] == ["<script>b", "=cmd", "c"]
+    assert [row["name"] for row in page.context["rows"]] == ["<script>b", "=cmd", "c"]
     assert (page.context["figure"]["data"][0]["y"], page.context["figure"]["layout"]["xaxis"]["type"]) == (
-        [-1, 2],
+        [2, -1],
         "log",
     )
     assert "<script>b" not in page.text + client.get(Experiment.objects.get(run_id="<script>b").get_absolute_url()).text
@@ -30,8 +30,9 @@ def test_a_sweep_is_a_sortable_table_a_chart_and_csv_with_text_kept_as_text(agen
     assert rows == [("'=cmd", "2.0"), ("<script>b", "-1.0"), ("c", "")]
 
 
-def test_a_sweeps_chart_has_no_tag_in_any_of_its_texts():
+def test_a_groups_chart_has_no_tag_in_any_of_its_texts():
     tag = "<script>"
-    sweep = sweeps.Sweep([Experiment(run_id=tag, status="succeeded", params={tag: tag}, metrics={tag: 1})])
-    drawn = json.dumps(sweep.figure(*sweep.axes(None, None)))
+    run = Experiment(title=tag, resource=Resource(), status="succeeded", params={tag: tag}, metrics={tag: 1})
+    group = groups.Group([run])
+    drawn = json.dumps(group.figure(*group.axes(None, None)))
     assert ("<" in drawn, drawn.count("&lt;script&gt;")) == (False, 4)

@@ -1,7 +1,8 @@
 """A group of experiments as a table, a chart and CSV."""
 
 import html
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +11,12 @@ from apps.web.spreadsheets import as_csv
 
 MAX_ROWS = 20_000
 MAX_COLUMNS = 200
-MARKERS = {"Succeeded": ("accent", "circle"), "Did not succeed": ("fail", "x"), "So far": ("muted", "circle-open")}
+MARKERS = {
+    "Succeeded": ("accent", "circle"),
+    "Pruned": ("muted", "triangle-down"),
+    "Did not succeed": ("fail", "x"),
+    "So far": ("warn", "circle-open"),
+}
 
 
 @dataclass(frozen=True)
@@ -19,29 +25,36 @@ class Column:
     name: str
 
     def of(self, experiment: Experiment) -> Any:
+        if self.key == "name":
+            return name_of(experiment)
         kind, _, name = self.key.partition(".")
         return getattr(experiment, kind).get(name) if kind in ("params", "metrics") else getattr(experiment, kind)
 
 
-class Sweep:
+class Group:
+    FIELDS = ("title", "run_id", "status", "exit_code", "problem", "params", "metrics", "created_at", "resource__name")
+
     def __init__(self, experiments: Iterable[Experiment]) -> None:
         self.rows = sorted(experiments, key=lambda experiment: experiment.created_at)
         self.params, self.metrics = self._columns("params"), self._columns("metrics")
-        self.columns = [Column("status", "Status"), *self.params, *self.metrics]
+        self.columns = [Column("name", "Run"), Column("status", "Status"), *self.metrics, *self.params]
 
     def sort(self, order: str) -> None:
         """Sort by a column's key, descending with a leading minus. Rows without a value come last either way."""
         if column := next((column for column in self.columns if column.key == order.removeprefix("-")), None):
             known = [row for row in self.rows if column.of(row) is not None]
-            known.sort(key=lambda row: (isinstance(value := column.of(row), str), value), reverse=order.startswith("-"))
+            known.sort(key=lambda row: in_order(column.of(row)), reverse=order.startswith("-"))
             self.rows = known + [row for row in self.rows if column.of(row) is None]
+
+    def varied(self) -> list[Column]:
+        """Its parameters, from the one that has the most different values."""
+        return sorted(self.params, key=lambda column: -len({column.of(row) for row in self.rows}))
 
     def axes(self, x: str | None, y: str | None) -> tuple[Column, Column] | None:
         """The chart's x and y columns. By default, the first metric against the parameter that varies most."""
         if not self.metrics:
             return None
-        varied = sorted(self.params, key=lambda column: -len({column.of(row) for row in self.rows}))
-        across = [*varied, Column("run_id", "Run"), *self.metrics]
+        across = [*self.varied(), Column("name", "Run"), *self.metrics]
         return (
             next((column for column in across if column.key == x), across[0]),
             next((column for column in self.metrics if column.key == y), self.metrics[0]),
@@ -53,11 +66,11 @@ class Sweep:
         numeric = all(type(value) in (int, float) for value in values)
         traces = []
         for name, (tone, symbol) in MARKERS.items():
-            if points := [row for row in rows if _standing(row) == name]:
+            if points := [row for row in rows if standing(row) == name]:
                 style = {"name": name, "meta": tone, "mode": "markers", "marker": {"symbol": symbol, "size": 10}}
                 xs = [x.of(row) if numeric else html.escape(str(x.of(row))) for row in points]
                 ys = [y.of(row) for row in points]
-                labels = [html.escape(row.run_id) for row in points]
+                labels = [html.escape(name_of(row)) for row in points]
                 traces.append(style | {"x": xs, "y": ys, "text": labels, "hoverinfo": "x+y+text"})
         layout = {"xaxis": _axis(x, values), "yaxis": _axis(y, [y.of(row) for row in rows])}
         return {"data": traces, "layout": layout}
@@ -71,12 +84,34 @@ class Sweep:
         return [Column(f"{kind}.{name}", name) for name in names[:MAX_COLUMNS]]
 
 
-def _standing(row: Experiment) -> str:
-    return "Succeeded" if row.status == "succeeded" else "Did not succeed" if row.has_ended else "So far"
+def name_of(row: Experiment) -> str:
+    """The name that it was given, or else the request id that its submitter chose, or else its command."""
+    is_named = row.resource.name != row.id
+    return row.title if is_named or row.run_id.startswith("req_") else row.run_id
+
+
+def standing(row: Experiment) -> str:
+    """Which of `MARKERS` it has."""
+    if row.status in ("succeeded", "pruned"):
+        return row.status.capitalize()
+    return "Did not succeed" if row.has_ended else "So far"
+
+
+def in_order(value: Any) -> tuple[bool, Any]:
+    """A key for sorting: numbers before text, and run-2 before run-10."""
+    if not isinstance(value, str):
+        return False, value
+    return True, re.sub("[0-9]+", lambda digits: digits[0].zfill(20), value)
+
+
+def suits_a_log_scale(values: Sequence[float]) -> bool:
+    return bool(values) and 0 < min(values) * 100 <= max(values)
 
 
 def _axis(column: Column, values: list[Any]) -> dict[str, Any]:
     axis = {"title": {"text": html.escape(column.name), "standoff": 12}, "exponentformat": "e"}
     if not all(type(value) in (int, float) for value in values):
         return axis | {"type": "category"}
-    return axis | ({"type": "log", "dtick": 1} if values and 0 < min(values) * 100 <= max(values) else {})
+    return axis | (
+        {"type": "log", "dtick": 1 if max(values) < min(values) * 1e8 else None} if suits_a_log_scale(values) else {}
+    )

@@ -1,0 +1,1 @@
+"""Start a sweep, run and prune its trials, and end it."""

@@ -1,0 +1,1 @@
+"""Spaces, placeholders and the calls to Optuna. Nothing here needs Django."""
