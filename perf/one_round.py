@@ -26,7 +26,7 @@ def seed(count):
     account, now = Account.objects.create(platform="slurm", name="local"), timezone.now()
     for first in range(1, count + 1, IN_A_TASK):
         task, jobs = (
-            create.start_task(console_caller(), StartArguments(title="A sweep")),
+            create.start_task(console_caller(), StartArguments(title="A study")),
             range(first, first + IN_A_TASK),
         )
         same = {"task": task, "status": "running"}

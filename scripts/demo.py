@@ -1,4 +1,4 @@
-"""The demo: a server on a data directory of its own, a campaign through the CLI, and a sweep over MCP."""
+"""The demo: a server on a data directory of its own, a campaign through the CLI, and a study over MCP."""
 
 import contextlib
 import json
@@ -9,7 +9,7 @@ import sys
 import time
 from pathlib import Path
 
-from demo_sweep import sweep
+from demo_study import study
 
 ROOT = Path(__file__).resolve().parent.parent
 EXAMPLE, DEMO = ROOT / "examples" / "lennard-jones", ROOT / ".demo"
@@ -65,7 +65,7 @@ def server():
                     break
             reply = json.loads("".join(lines) or "{}")
             if reply.get("code") == "redis_unavailable":
-                print(f"{reply['error']}\nGoing on without the server, so there is no live dashboard, and no sweep.")
+                print(f"{reply['error']}\nGoing on without the server, so there is no live dashboard, and no study.")
             elif "url" not in reply:
                 sys.exit(f"The demo's server did not start. {reply.get('error', '')} See {log.name}.")
             yield (process, reply["url"]) if "url" in reply else (None, None)
@@ -111,7 +111,7 @@ def main() -> None:
         campaign(serving=process is not None)
         if process:
             token = run("token", "create", "--name", "demo", "--experiment-mcp", "--expires-in-days", 1)["token"]
-            page = sweep(url, token, CLI, os.path.realpath(sys.executable)).removeprefix(url)
+            page = study(url, token, CLI, os.path.realpath(sys.executable)).removeprefix(url)
             print(f"\nIts timeline (signs you in once): {run('link')['sign_in_url']}?next={page}")
         if process and sys.stdout.isatty():
             print("The server goes on running. Ctrl-C stops it.")

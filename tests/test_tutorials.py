@@ -39,12 +39,13 @@ def test_run_a_study(tmp_path):
     with lab.up() as server, httpx.Client(base_url=server.url, trust_env=False, timeout=60) as browser:
         printed = tutorial.follow("run-a-study", lab, folder, tutorial.WITHOUT_UP)
 
-        waited, best = tutorial.replies(printed)
-        assert [result["status"] for result in waited["results"]] == ["succeeded"] * 3
-        (table,) = [block for block in tutorial.blocks("run-a-study", "text") if "metrics.loss" in block]
-        assert table in printed
-        assert (best["experiment"]["params"], best["experiment"]["metrics"]) == ({"lr": 0.1}, {"loss": 0.0012})
+        waited, sweep, found, curves = tutorial.replies(printed)
+        assert [result["status"] for result in waited["results"]] == ["succeeded"] * 2
+        assert [(trial["params"]["lr"], trial["value"]) for trial in sweep["trials"]] == [(0.1, 0.0012), (1.0, 9)]
+        assert [run["params"]["lr"] for run in found["experiments"]] == [0.1, 0.01]
+        assert curves["series"]["loss"]["values"][::19] == [8.6436, 4.0113]
 
         sign_in(browser, server.sign_in_url)
-        link = re.search(r'<a href="([^"]+)">rates</a>', browser.get(best["experiment"]["url"]).text)[1]
-        assert "loss by lr" in browser.get(html.unescape(link)).text
+        link = re.search(r'<a href="([^"]+)">rates</a>', browser.get(found["experiments"][0]["url"]).text)[1]
+        page = browser.get(html.unescape(link)).text
+        assert ("loss by lr" in page, "3 succeeded" in page, "Best loss" in page) == (True, True, True)

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from apps.agents.arguments import Minutes
 from apps.agents.rules.conditions import Goal, usual_goal
 from apps.experiments.arguments import Args, FromAPerson, SubmitArguments
 from apps.ids import new_id
@@ -37,12 +38,13 @@ class SweepArguments(SubmitArguments):
     )
     parallel: Annotated[int, Field(ge=1, le=MAX_PARALLEL)] = Field(1, description="Trials at once.")
     warmup_steps: Annotated[int, Field(ge=0, le=10**15)] | None = Field(
-        None, description="No trial is pruned before this step. By default, a tenth of the first to succeed."
+        None, description="No trial is pruned before this step. By default, a tenth of a whole trial."
     )
     max_failures: Annotated[int, Field(ge=1, le=MAX_TRIALS)] = Field(
         5, description="It gives up if this many trials fail before any has a result."
     )
     seed: Annotated[int, Field(ge=0, lt=2**31)] | None = Field(None, description="Of the sampler.")
+    check_interval_minutes: Minutes | None = Field(None, description="Between checks by its Task. By default, none.")
     group: Line | None = Field(None, description="Its trials' group, which names the sweep.")
     name: Line | None = Field(None, description="What its trials' names begin with. By default, the group.")
 

@@ -8,18 +8,20 @@ from typing import Any
 from django.utils.text import Truncator
 
 from apps.experiments.accounting.groups import Column, Group, in_order, suits_a_log_scale
+from apps.experiments.rules.outcome import LIVE
 from apps.sweeps.rules.space import as_text
 
 MAX_AXES = 12
 MAX_LINES = 2000
 MAX_TICKS = 12
-TICKS = 5  # on an axis of numbers
 LABEL_CHARACTERS = 16
 
 
 def figure(group: Group, metric: Column, goal: str | None) -> dict[str, Any] | None:
-    """None unless two runs that have the metric differ in a parameter."""
-    rows = [row for row in group.rows if metric.of(row) is not None][-MAX_LINES:]
+    """None unless runs with the metric differ in a parameter. Live runs are drawn only until two have ended."""
+    rows = [row for row in group.rows if metric.of(row) is not None]
+    ended = [row for row in rows if row.status not in LIVE]
+    rows = (ended if len(ended) > 1 else rows)[-MAX_LINES:]
     varied = [column for column in group.params if len({as_text(column.of(row)) for row in rows}) > 1][:MAX_AXES]
     if not varied:
         return None
@@ -36,33 +38,24 @@ def figure(group: Group, metric: Column, goal: str | None) -> dict[str, Any] | N
 
 def _axis(name: str, values: Sequence[Any]) -> dict[str, Any]:
     """Plotly's axes here are linear, so text and log scales are given as positions, with ticks that name them."""
+    axis: dict[str, Any] = {"label": _label(name), "values": values}
+    ticks: dict[float, str]
     if not all(type(value) in (int, float) for value in values):
         words = sorted({_word(value) for value in values}, key=in_order)
         place = {word: index for index, word in enumerate(words)}
-        positions: Sequence[float] = [place[_word(value)] for value in values]
-        ticks: dict[float, str] = {place[word]: word for word in words[:: math.ceil(len(words) / MAX_TICKS)]}
+        axis["values"] = [place[_word(value)] for value in values]
+        ticks = {place[word]: word for word in words[:: math.ceil(len(words) / MAX_TICKS)]}
+    elif suits_a_log_scale(values):
+        axis["values"] = list(map(math.log10, values))
+        low, high = math.floor(min(axis["values"])), math.ceil(max(axis["values"]))
+        step = math.ceil((high - low) / MAX_TICKS)
+        ticks = {power: f"1e{power}" for power in range(low, high + step, step)}
+        axis["range"] = [low, max(ticks)]  # a drag snaps to ticks, so they must enclose the values
+    elif all(type(value) is int for value in values) and max(values) - min(values) < MAX_TICKS:
+        ticks = {value: str(value) for value in range(min(values), max(values) + 1)}
     else:
-        is_log = suits_a_log_scale(values)
-        positions = [math.log10(value) if is_log else value for value in values]
-        if len(set(values)) <= TICKS:
-            ticks = {position: f"{value:.6g}" for position, value in zip(positions, values, strict=True)}
-        else:
-            even = _even_ticks(min(positions), max(positions), is_whole=is_log or all(type(v) is int for v in values))
-            ticks = {position: f"{10.0**position if is_log else position:.6g}" for position in even}
-    return {
-        "label": _label(name),
-        "values": positions,
-        "tickvals": [*ticks],
-        "ticktext": [*map(_label, ticks.values())],
-    }
-
-
-def _even_ticks(low: float, high: float, *, is_whole: bool) -> list[float]:
-    """Round numbers between the two."""
-    rough = max(high / TICKS - low / TICKS, 1 if is_whole else 1e-300)
-    unit = 10.0 ** math.floor(math.log10(rough))
-    step = next(factor * unit for factor in (1, 2, 5, 10) if factor * unit >= rough)
-    return [index * step for index in range(math.ceil(low / step), math.floor(high / step) + 1)]
+        return axis | {"tickformat": ".4~g"}
+    return axis | {"tickvals": list(ticks), "ticktext": list(map(_label, ticks.values()))}
 
 
 def _word(value: Any) -> str:

@@ -22,7 +22,7 @@ from apps.projects.models import Project, Role
 from apps.sweeps import access, parallel_coordinates
 from apps.sweeps.forms import SweepForm
 from apps.sweeps.lifecycle import start, status
-from apps.sweeps.models import Sweep, Trial
+from apps.sweeps.models import Sweep
 from apps.sweeps.rules import space
 from apps.web.pages import page_of
 
@@ -58,9 +58,7 @@ def _group_page(request: HttpRequest, project: Project, name: str, sweep: Sweep 
     group = get_group(caller_of(request), project, name, may_be_empty=sweep is not None)
     report = status.report(sweep) if sweep else None
     trials = {trial.experiment_id: trial for trial in report.trials} if report else {}
-    for row in group.rows:  # a trial may be pruned, or have failed with exit code 0. These rows are never saved
-        if row.has_ended and row.id in trials and trials[row.id].status in (Trial.Status.PRUNED, Trial.Status.FAILED):
-            row.status = trials[row.id].status
+    status.show_as_trials(group, project.id, name)
     best_id = report.best.experiment_id if report and report.best else None
     charts = _charts(request, group, sweep, best_id)
     if report and "sort" not in request.GET:

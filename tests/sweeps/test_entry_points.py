@@ -88,6 +88,7 @@ def test_a_sweeps_page_ranks_its_trials_and_says_which_were_pruned_and_why_one_f
     page = client.get(f"/projects/{fake_agents.project.id}/group", {"group": "g", "sort": "name"})
     assert [row["name"] for row in page.context["rows"]] == [f"g-{number}" for number in range(1, 13)]
     assert page.context["report"].best.value == 8
+    assert ",pruned," in client.get(f"/api/projects/{fake_agents.project.id}/experiments.csv", {"group": "g"}).text
 
 
 def test_parallel_coordinates_have_log_and_text_axes_and_leave_out_what_is_constant():
@@ -99,5 +100,5 @@ def test_parallel_coordinates_have_log_and_text_axes_and_leave_out_what_is_const
         one.created_at = order
     figure = parallel_coordinates.figure(group := Group(runs), group.metrics[0], "min")
     text, lr, loss = figure["data"][0]["dimensions"]
-    assert (lr["values"], lr["ticktext"]) == ([-7, -6, -5, -4, -3, -2, -1], ["1e-06", "0.0001", "0.01"])
+    assert (lr["values"], lr["ticktext"]) == ([-7, -6, -5, -4, -3, -2, -1], [f"1e{n}" for n in range(-7, 0)])
     assert (text["ticktext"], loss["values"][-1], "<" in json.dumps(figure)) == (["&lt;b&gt;", "—"], 1, False)

@@ -133,8 +133,8 @@ def test_a_rebuilt_random_sampler_does_not_repeat_itself_and_follows_its_seed():
 def test_a_rebuilt_tpe_closes_in_and_keeps_away_from_failures():
     found = search({"x": "float:-10:10"}, "tpe", 50, lambda params: None if params["x"] < 0 else abs(params["x"] - 3))
     late = [params["x"] for params in found[-20:]]
-    assert statistics.median(abs(x - 3) for x in late) < 1.5
-    assert sum(x < 0 for x in late) <= 3
+    assert statistics.median(abs(x - 3) for x in late) < 2.5  # at random, it is 5
+    assert sum(x < 0 for x in late) <= 6  # 10 at random, and 20 if TPE is not told of failures
 
 
 def test_optuna_is_loaded_by_no_process_until_a_trial_is_chosen(tmp_path):

@@ -11,10 +11,10 @@ from apps.accounts import tokens
 from apps.accounts.models import Token
 from apps.accounts.users import create_user
 from apps.agents.lifecycle import control
+from apps.errors import Unavailable
 from apps.experiments.lifecycle import settle, stop
 from apps.experiments.models import Experiment, Policy, Resource
 from apps.projects import organise
-from apps.errors import Unavailable
 from apps.sweeps.lifecycle import reconciler, trials
 from apps.sweeps.models import Sweep
 from tests.fake_agents import Escape, call, rpc

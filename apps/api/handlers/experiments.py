@@ -27,6 +27,7 @@ from apps.ledger.models import Event
 from apps.projects.models import Project, Session
 from apps.runners.models import Execution
 from apps.schemas import Arguments, Document
+from apps.sweeps.lifecycle.status import show_as_trials
 
 # What an agent is given at most.
 MAX_METRICS = 25
@@ -154,7 +155,9 @@ def read_platform_guide(call: Call[ops.ReadPlatformGuide]) -> schemas.Guide:
 
 
 def export_experiments(call: Call[ops.ExportExperiments], project: Project) -> File:
-    return File.of("experiments.csv", access.get_group(call.caller, project, call.arguments.group).csv().encode())
+    group = access.get_group(call.caller, project, call.arguments.group)
+    show_as_trials(group, project.id, call.arguments.group)
+    return File.of("experiments.csv", group.csv().encode())
 
 
 def list_usage(call: Call[ops.ListUsage], project: Project) -> Page[schemas.UsageRecord]:

@@ -24,7 +24,7 @@ PASSING = (leases.LeaseLost, OperationalError, InterfaceError, Outage, Unreachab
 
 @dataclass(frozen=True)
 class Reconciler:
-    """Advances rows that run one Execution after another: a campaign's attempts, and a method's jobs."""
+    """Advances rows that run one piece of work after another: a campaign's attempts, a method's jobs, and sweeps."""
 
     task: str  # the Celery task that calls `advance`
     live: QuerySet[Any]  # of a Leased model, whose `due_at` is emptied when a row ends

@@ -54,7 +54,7 @@ def _draft(caller: Caller, task: Task, arguments: SweepArguments) -> Sweep:
         template={"platform": policy.of(task.project_id).default_platform} | arguments.template,
         goal=arguments.goal or usual_goal(arguments.metric) or "",
         sampler=arguments.chosen_sampler,
-        seed=secrets.randbelow(2**31) if arguments.seed is None else arguments.seed,
+        seed=secrets.randbelow(10**6) if arguments.seed is None else arguments.seed,
         trial_count=arguments.trial_count,
         created_by=caller.user,
         at_console=caller.at_console,

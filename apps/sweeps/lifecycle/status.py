@@ -7,7 +7,9 @@ from typing import Any
 from django.conf import settings
 from django.db.models import F
 
+from apps.experiments.accounting.groups import Group
 from apps.experiments.models import Series
+from apps.experiments.rules.outcome import Status
 from apps.sweeps.models import Sweep, Trial
 from apps.sweeps.schemas import SweepRecord, SweepReport, TrialRecord
 
@@ -64,6 +66,16 @@ def facts(sweep: Sweep) -> dict[str, Any]:
         "failures": [f"{count} × {str(problem)[:300]}" for problem, count in problems.most_common(MAX_PROBLEMS)],
     }
     return {name: value for name, value in known.items() if value}
+
+
+def show_as_trials(group: Group, project_id: str, name: str) -> None:
+    """Give a group's rows, which are never saved, their trials' statuses: pruned, or failed with exit code 0."""
+    trials = Trial.objects.filter(sweep__project=project_id, sweep__group=name)
+    differing = trials.filter(status__in=[Trial.Status.PRUNED, Trial.Status.FAILED])
+    statuses = dict(differing.values_list("experiment", "status"))
+    for row in group.rows:
+        if row.status in (Status.CANCELLED, Status.SUCCEEDED, Status.FAILED):
+            row.status = statuses.get(row.id, row.status)
 
 
 def _ranked(sweep: Sweep) -> list[TrialRecord]:

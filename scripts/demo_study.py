@@ -12,7 +12,7 @@ PROGRAM = Path(__file__).resolve().parent.parent / "examples" / "time-step" / "o
 STEPS = (0.0003, 0.001, 0.003, 0.01)
 
 
-def sweep(url: str, token: str, cli: list[str], python: str) -> str:
+def study(url: str, token: str, cli: list[str], python: str) -> str:
     """Gives the address of the Task's page."""
 
     def call(tool: str, **arguments: object) -> dict:
