@@ -25,7 +25,6 @@
         trace.line.colorscale = [[0, colour("accent")], [0.5, colour("pass")], [1, colour("warn")]];
         trace.unselected = { line: { color: colour("muted"), opacity: 0.15 } };
         trace.labelfont = trace.tickfont = { color: colour("text") };
-        trace.rangefont = { color: "rgba(0,0,0,0)" }; // an axis has positions for values, and only its ticks mean anything
         continue;
       }
       if (!trace.meta) continue; // one of many lines, which Plotly tells apart by its own colours

@@ -11,7 +11,7 @@ class SweepAdmin(ReadOnlyAdmin):
     list_display = ["id", "group", "project", "status", "sampler", "pruner", "trial_count", "trouble", "created_at"]
     list_filter = ["status", "needs_person", "sampler", "pruner"]
     search_fields = ["id", "group", "task__id"]
-    exclude = ["template"]  # a command or a variable may hold a key
+    exclude = ["sealed_template"]
     actions = [for_each("Cancel the selected sweeps", stop.cancel, "Asked to stop")]
 
 

@@ -24,11 +24,11 @@ SpaceJson = Annotated[dict[str, Any], BeforeValidator(lambda given: as_json(pars
 
 class SweepArguments(SubmitArguments):
     args: Args = Field(description="An experiment's, with {param:NAME} for a value and {trial} for the trial's name.")
-    space: SpaceJson = Field(description="For each name: log:1e-5:1e-1, float:0:0.5, int:1:8, or a list: adam,sgd.")
-    metric: Line = Field(description="A trial is judged by its last value of this.")
+    space: SpaceJson = Field(description="By name: log:1e-5:1e-1, float:0:0.5, int:1:8, or a list.")
+    metric: Line = Field(description="Its last value is a trial's result.")
     goal: Annotated[Goal, AnySpelling] | None = Field(None, description="Needed unless the metric's name tells.")
     sampler: Annotated[Literal["grid", "random", "tpe"], AnySpelling] | None = Field(
-        None, description="By default tpe, or grid if there are only lists and no number of trials."
+        None, description="By default tpe, or grid for lists alone."
     )
     pruner: Annotated[Literal["none", "median", "halving"], AnySpelling] = Field(
         "none", description="Stops a trial whose curve is behind."
@@ -45,7 +45,7 @@ class SweepArguments(SubmitArguments):
     )
     seed: Annotated[int, Field(ge=0, lt=2**31)] | None = Field(None, description="Of the sampler.")
     check_interval_minutes: Minutes | None = Field(None, description="Between checks by its Task. By default, none.")
-    group: Line | None = Field(None, description="Its trials' group, which names the sweep.")
+    group: Line | None = Field(None, description="Its name, and its trials' group.")
     name: Line | None = Field(None, description="What its trials' names begin with. By default, the group.")
 
     @model_validator(mode="after")
@@ -68,7 +68,7 @@ class SweepArguments(SubmitArguments):
     def _check_placeholders(self) -> None:
         """Braces are doubled, since these messages go through `str.format`."""
         named = set(placeholders.names_in(self.template))
-        if unknown := sorted(named - self.space.keys()):
+        if unknown := sorted(named - self.space.keys() - self.params.keys()):
             raise ValueError(f"{{{{param:{unknown[0][:80]}}}}} is not in the space, which has: {', '.join(self.space)}")
         if unused := [name for name in self.space if name not in named]:
             raise ValueError(f"{unused[0]} would change nothing. Put {{{{param:{unused[0]}}}}} in the command")

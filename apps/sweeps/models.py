@@ -1,6 +1,9 @@
+from typing import Any
+
 from django.db import models
 from django.urls import reverse
 
+from apps.accounts import vault
 from apps.accounts.models import Token, User
 from apps.agents.models import Task, Turn
 from apps.experiments.models import Experiment
@@ -29,7 +32,8 @@ class Sweep(Leased, Timestamped):
     group = models.CharField(max_length=200)
     prefix = models.CharField(max_length=100, help_text="Of its trials' names.")
 
-    template = models.JSONField(help_text="The arguments of each trial, with placeholders.")
+    command = models.TextField(help_text="As it is shown, with keys masked.")
+    sealed_template = models.TextField(help_text="Encrypted, since a variable may hold a key.")
     space = models.JSONField()
     metric = models.CharField(max_length=200)
     goal = models.CharField(max_length=8)
@@ -66,6 +70,11 @@ class Sweep(Leased, Timestamped):
 
     def get_absolute_url(self) -> str:
         return reverse("sweep-page", args=[self.pk])
+
+    @property
+    def template(self) -> dict[str, Any]:
+        """The arguments that all its trials share, with their placeholders."""
+        return dict(vault.unseal(self.sealed_template))
 
     @property
     def has_ended(self) -> bool:

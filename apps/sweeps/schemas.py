@@ -25,6 +25,7 @@ class SweepRecord(Document):
     reason: str | None = Field(description="Why it ends early, or has failed.")
     trouble: str | None = Field(description="What holds it up just now.")
     task_id: str
+    command: str
     space: dict[str, Any]
     metric: str
     goal: str

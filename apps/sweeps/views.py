@@ -1,6 +1,5 @@
 """A group's page, which is also the page of the sweep that fills the group, and the form that starts a sweep."""
 
-import shlex
 from collections import Counter
 from typing import Any
 
@@ -8,7 +7,6 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_GET, require_http_methods
 
-from apps.accounts import masking
 from apps.accounts.users import caller_of
 from apps.agents.rules.conditions import usual_goal
 from apps.experiments.access import get_group
@@ -61,6 +59,8 @@ def _group_page(request: HttpRequest, project: Project, name: str, sweep: Sweep 
     status.show_as_trials(group, project.id, name)
     best_id = report.best.experiment_id if report and report.best else None
     charts = _charts(request, group, sweep, best_id)
+    if sweep:
+        group.lead_with(f"metrics.{sweep.metric}")
     if report and "sort" not in request.GET:
         rank = {experiment_id: index for index, experiment_id in enumerate(trials)}
         group.rows.sort(key=lambda row: rank.get(row.id, len(rank)))
@@ -97,7 +97,6 @@ def _group_page(request: HttpRequest, project: Project, name: str, sweep: Sweep 
             "ended_count": sum(trial.status in status.RANKS for trial in report.trials),
             "unsent": [trial for trial in report.trials if trial.problem and not trial.experiment_id],
             "space": list(space.parse(sweep.space).items()),
-            "command": masking.for_project(project.id).text(shlex.join(sweep.template["args"])),
             "may_edit": may(caller_of(request), project, Role.EDITOR),
         }
     return render(request, "sweeps/group.html", context)

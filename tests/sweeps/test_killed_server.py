@@ -12,7 +12,7 @@ from tests.programs import need
 pytestmark = pytest.mark.xdist_group("sweeps")
 
 STEPS = 20
-# Its loss rises with x. With the pace `hold`, trials 2 and 4 are bad, and wait to be pruned however long that takes.
+# Its loss rises with x. With the pace `hold`, all trials but the first are bad, and wait until they are pruned.
 TRAIN = f"""
 import json, os, sys, time
 
@@ -22,7 +22,7 @@ with open("started", "a") as file:
 while pace == "hold" and name == "s-3" and not os.path.exists("killed"):
     time.sleep(0.05)
 if pace == "hold":
-    x = {{"s-1": 0, "s-3": -1}}.get(name, 9)
+    x = 0 if name == "s-1" else 9
 for step in range({STEPS}):
     with open(os.environ["SCIENCEDISCOVERY_METRICS"], "a") as file:
         print(json.dumps(dict(step=step, loss=x + 1 / (step + 1))), file=file)
@@ -66,11 +66,11 @@ class Study:
 
 def test_after_a_kill_another_process_takes_the_sweep_over_and_runs_no_trial_twice(tmp_path):
     study = Study(tmp_path)
-    sweep_id = study.start_and_kill("hold", "--trials", 4, "--pruner", "halving", after_trials=3)
+    sweep_id = study.start_and_kill("hold", "--trials", 3, "--pruner", "halving", after_trials=3)
     (result,) = study.lab.run("wait", sweep_id)["results"]
     statuses = {name: status for name, _, status, *_ in result["facts"]["rows"]}
-    assert statuses == {"s-1": "succeeded", "s-2": "pruned", "s-3": "succeeded", "s-4": "pruned"}
-    assert study.steps_of(statuses) <= 2 * STEPS + 2 * 3
+    assert statuses == {"s-1": "succeeded", "s-2": "pruned", "s-3": "pruned"}
+    assert study.steps_of(statuses) <= STEPS + 2 * 3
 
 
 @pytest.mark.slow

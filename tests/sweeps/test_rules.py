@@ -60,6 +60,7 @@ def test_what_is_ambiguous_or_wrong_in_a_space_is_named():
         "1,2,...,8": "does not look like one value",
         "'a','b'": "does not look like one value",
         "range(1,5)": "'range' is not a kind",
+        '{"low": null, "high": 1.0, "step": 2}': "'None' is not a number",
         "[a,b]": "not valid JSON",
         "a,a": "twice",
         "[NaN, 1]": "finite number",
@@ -91,9 +92,9 @@ def test_arguments_that_do_not_fit_together_are_refused_in_the_callers_words():
 
 
 def test_a_value_stays_text_within_its_word():
-    template = {"args": ["--opt={param:a}", "{param:b}", "runs/{trial}", "{other}"], "gpus": 1}
+    template = {"args": ["--opt={param:a}", "{param:b}", "runs/{trial}", "${trial} {param:.2f}"], "gpus": 1}
     filled = placeholders.fill(template, {"a": "x y; $(z) {param:b} \\1", "b": True}, "g-1")
-    assert filled == {"args": ["--opt=x y; $(z) {param:b} \\1", "true", "runs/g-1", "{other}"], "gpus": 1}
+    assert filled == {"args": ["--opt=x y; $(z) {param:b} \\1", "true", "runs/g-1", "${trial} {param:.2f}"], "gpus": 1}
 
 
 def test_a_long_curve_has_few_checkpoints_however_it_arrives():

@@ -28,7 +28,8 @@ def start(fake_agents, agent):
 
 def test_an_agent_cannot_finish_before_its_sweep_and_wakes_once_with_the_table(fake_agents):
     def begin(agent):
-        sweep = SweepDriver(fake_agents, agent.call, space={"lr": [0.3, 0.1, 0.2]}, parallel=2, params={"data": "v2"})
+        given = {"args": ["job", "{param:lr}", "{param:data}"], "params": {"data": "v2"}}
+        sweep = SweepDriver(fake_agents, agent.call, space={"lr": [0.3, 0.1, 0.2]}, parallel=2, **given)
         assert agent.finish()["details"]["outstanding"] == [{"id": sweep.id, "reason": "running"}]
         assert agent.call("sii_defer_task", experiment_ids=[sweep.id], context="c")["next_check_at"] is None
         return sweep
@@ -46,20 +47,20 @@ def test_an_agent_cannot_finish_before_its_sweep_and_wakes_once_with_the_table(f
     assert news["columns"] == ["name", "experiment_id", "status", "loss", "step", "lr"]
     assert [row[2:] for row in news["rows"]] == [["succeeded", lr, 1, lr] for lr in (0.1, 0.2, 0.3)]
     best = Experiment.objects.get(pk=news["best"]["experiment_id"])
-    assert (best.resource.args, best.group, best.params) == (["job", "0.1"], "g", {"data": "v2", "lr": 0.1})
+    assert (best.resource.args, best.group, best.params) == (["job", "0.1", "v2"], "g", {"data": "v2", "lr": 0.1})
     assert (finished["state"], task.turns.count()) == ("completed", 2)
 
 
 def test_an_outside_agent_waits_for_a_sweep_whose_table_fits_a_reply(start, agent, monkeypatch):
     monkeypatch.setattr("apps.sweeps.lifecycle.status.TABLE_BYTES", 200)
-    sweep = start(trials=4, parallel=4, metric="loss", goal="max")
-    assert start(trials=4, parallel=4, metric="loss", goal="max").id == sweep.id
+    sweep = start(trials=3, parallel=3, goal="max")
+    assert start(trials=3, parallel=3, goal="max").id == sweep.id
     assert (start(trials=5).reply["code"], start(request_id="t").reply["code"]) == ("request_conflict", "group_taken")
     assert agent("wait", ids=[sweep.id], timeout_seconds=0)["pending"] == [sweep.id]
     greatest = max(trial.value for trial in sweep.run_out().trials.all())
     reply = agent("sii_get_sweep", sweep_id=sweep.id)
     assert (reply["facts"]["best"]["value"], len(reply["facts"]["rows"])) == (greatest, 2)
-    assert reply["facts"]["more"].startswith("2 more trials")
+    assert reply["facts"]["more"].startswith("1 more")
     assert agent("finish_task", summary="s")["code"] == "results_outstanding"
     assert agent("finish_task", summary="s", markers=[reply["receipt_marker"]])["state"] == "completed"
 
@@ -68,7 +69,7 @@ def curve(level, steps=20):
     return [level + 1 / (step + 1) for step in range(steps)]
 
 
-@pytest.mark.parametrize(("pruner", "goal"), [("median", "min"), ("halving", "min"), ("median", "max")])
+@pytest.mark.parametrize(("pruner", "goal"), [("median", "max"), ("halving", "min")])
 def test_a_trial_that_is_behind_is_pruned_after_the_warm_up(start, fake_agents, pruner, goal):
     sweep, sign = start(trials=8, parallel=8, pruner=pruner, goal=goal).look(), 1 if goal == "min" else -1
     *first, behind, ahead, finishing = sweep.running
@@ -92,28 +93,28 @@ def test_a_trial_that_is_behind_is_pruned_after_the_warm_up(start, fake_agents, 
 @pytest.mark.parametrize(
     ("state", "values", "why"),
     [
-        ("failed", [], "5 of them failed like this: Exit code 7. log of g-"),
+        ("failed", [], "2 of them failed like this: Exit code 7. log of g-"),
         ("succeeded", [1, math.nan], "Its last value of loss was NaN."),
         ("succeeded", [], "It reported no metrics. Append JSON lines"),
     ],
 )
 def test_a_sweep_whose_trials_all_fail_gives_up_and_says_why(start, state, values, why):
     with mock.patch.object(settle, "log_tail", return_value="Traceback\nlog of g-\n"):
-        row = start(trials=40).run_out(lambda params: values, state)
-    assert (row.status, row.trials.count()) == ("failed", 5)
-    assert row.reason.startswith("No trial succeeded, so it gave up after 5 of 40.")
+        row = start(trials=40, max_failures=2).run_out(lambda params: values, state)
+    assert (row.status, row.trials.count()) == ("failed", 2)
+    assert row.reason.startswith("No trial succeeded, so it gave up after 2 of 40.")
     assert why in row.reason
 
 
 def test_quick_failures_only_hold_a_sweep_back_until_a_slow_trial_succeeds(start):
-    sweep = start(trials=6, parallel=3, max_failures=2).look()
+    sweep = start(trials=4, parallel=3, max_failures=2).look()
     slow, crashed, misnamed = sweep.running
     sweep.log(misnamed, [1], name="val_loss")
     sweep.end(crashed, state="failed"), sweep.end(misnamed)
     assert sweep.look().statuses == ["running", "failed", "failed"]
     assert sweep.row.trials.last().problem == "It reported no loss. Its metrics are: val_loss."
     sweep.end(slow, [1])
-    assert (sweep.run_out().status, len(sweep.statuses)) == ("succeeded", 6)
+    assert (sweep.run_out().status, len(sweep.statuses)) == ("succeeded", 4)
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import html
 import re
+import statistics
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -38,6 +39,10 @@ class Group:
         self.rows = sorted(experiments, key=lambda experiment: experiment.created_at)
         self.params, self.metrics = self._columns("params"), self._columns("metrics")
         self.columns = [Column("name", "Run"), Column("status", "Status"), *self.metrics, *self.params]
+
+    def lead_with(self, key: str) -> None:
+        """Put this column first among the metrics and parameters."""
+        self.columns[2:] = sorted(self.columns[2:], key=lambda column: column.key != key)
 
     def sort(self, order: str) -> None:
         """Sort by a column's key, descending with a leading minus. Rows without a value come last either way."""
@@ -105,7 +110,8 @@ def in_order(value: Any) -> tuple[bool, Any]:
 
 
 def suits_a_log_scale(values: Sequence[float]) -> bool:
-    return bool(values) and 0 < min(values) * 100 <= max(values)
+    """They span two powers of ten, and crowd at the low end. Evenly spread values may have one near 0 by chance."""
+    return bool(values) and 0 < min(values) * 100 <= max(values) and statistics.median_low(values) * 4 <= max(values)
 
 
 def _axis(column: Column, values: list[Any]) -> dict[str, Any]:

@@ -2,10 +2,12 @@
 
 import re
 import secrets
+import shlex
 
 from django.utils import timezone
 from django.utils.text import slugify
 
+from apps.accounts import masking, vault
 from apps.accounts.users import Caller
 from apps.agents.lifecycle import state
 from apps.agents.models import Task
@@ -50,8 +52,9 @@ def _draft(caller: Caller, task: Task, arguments: SweepArguments) -> Sweep:
         task=task,
         project_id=task.project_id,
         session_id=task.session_id,
+        command=masking.for_project(task.project_id).text(shlex.join(arguments.args)),
         # The Project's default platform may change while the sweep runs.
-        template={"platform": policy.of(task.project_id).default_platform} | arguments.template,
+        sealed_template=vault.seal({"platform": policy.of(task.project_id).default_platform} | arguments.template),
         goal=arguments.goal or usual_goal(arguments.metric) or "",
         sampler=arguments.chosen_sampler,
         seed=secrets.randbelow(10**6) if arguments.seed is None else arguments.seed,

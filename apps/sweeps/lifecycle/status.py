@@ -62,7 +62,7 @@ def facts(sweep: Sweep) -> dict[str, Any]:
         "best": whole.best and whole.best.model_dump(include={"name", "experiment_id", "value", "params"}),
         "columns": rows and ["name", "experiment_id", "status", sweep.metric, "step", *sweep.space],
         "rows": rows,
-        "more": left_out and f"{left_out} more trials. sii_search_experiments finds them by the group.",
+        "more": left_out and f"{left_out} more did not fit. sii_search_experiments finds trials by their group.",
         "failures": [f"{count} × {str(problem)[:300]}" for problem, count in problems.most_common(MAX_PROBLEMS)],
     }
     return {name: value for name, value in known.items() if value}

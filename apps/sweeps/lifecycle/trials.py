@@ -23,9 +23,11 @@ MAX_NAMED_METRICS = 15
 
 
 def arguments_of(trial: Trial) -> SubmitArguments:
-    given = placeholders.fill(trial.sweep.template, trial.params, str(trial))
+    template = trial.sweep.template
+    params = template.pop("params", {}) | trial.params
+    given = placeholders.fill(template, params, str(trial))
     own = {"request_id": trial.request_id, "name": str(trial), "group": trial.sweep.group, "required_for_task": False}
-    return SubmitArguments.parse(given | own | {"params": given.get("params", {}) | trial.params})
+    return SubmitArguments.parse(given | own | {"params": params})
 
 
 def send(caller: Caller, trial: Trial, lease: Lease) -> None:

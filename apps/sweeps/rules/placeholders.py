@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from apps.sweeps.rules.space import as_text
+from apps.sweeps.rules.space import NAME, as_text
 
 TRIAL = "{trial}"
-_PLACEHOLDER = re.compile(r"\{trial\}|\{param:([^{}]*)\}")
+_PLACEHOLDER = re.compile(rf"(?<!\$)\{{(?:trial|param:({NAME}))\}}")  # not a shell's ${trial}, or Python's {param:.2f}
 
 
 def names_in(template: Any) -> Iterator[str]:

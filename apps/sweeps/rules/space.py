@@ -184,14 +184,14 @@ def _from_table(given: Mapping[str, Any]) -> Dimension:
         raise ValueError(f"needs a list in values, or low and high with any of type, step and log. Its keys are {keys}")
     if not isinstance(log := table.get("log", False), bool):
         raise ValueError("log must be true or false")
-    bounds = [table[key] for key in ("low", "high", "step") if table.get(key) is not None]
+    bounds = [table["low"], table["high"], *([] if table.get("step") is None else [table["step"]])]
     if log:
         kind = "logint" if KINDS[kind or _unnamed_kind(bounds)][0] else "log"
     return _range(kind, bounds)
 
 
 def _kind(word: str) -> str:
-    kind = _KIND_ALIASES.get(word.lower(), word.lower())
+    kind = _KIND_ALIASES.get(folded := word.strip().lower(), folded)
     if kind not in (*KINDS, "categorical"):
         raise ValueError(f"{word[:80]!r} is not a kind of range. There are: {', '.join(KINDS)}")
     return kind
