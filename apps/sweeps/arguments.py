@@ -71,9 +71,9 @@ class SweepArguments(SubmitArguments):
         if unknown := sorted(named - self.space.keys() - self.params.keys()):
             raise ValueError(f"{{{{param:{unknown[0][:80]}}}}} is not in the space, which has: {', '.join(self.space)}")
         if unused := [name for name in self.space if name not in named]:
-            raise ValueError(f"{unused[0]} would change nothing. Put {{{{param:{unused[0]}}}}} in the command")
+            raise ValueError(f"{unused[0]!r} would change nothing. Put {{{{param:{unused[0]}}}}} in the command")
         if fixed := [name for name in self.space if name in self.params]:
-            raise ValueError(f"{fixed[0]} is in both {{space}} and {{params}}")
+            raise ValueError(f"{fixed[0]!r} is in both {{space}} and {{params}}")
         if self.completion_file and placeholders.TRIAL not in self.completion_file:
             raise ValueError("each trial needs its own {completion_file}, so put {{trial}} in its path")
 

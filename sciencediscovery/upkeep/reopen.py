@@ -22,6 +22,8 @@ from apps.runners.daemon.filesystem.files import remove
 from apps.runners.models import LOCAL, Execution
 from apps.runners.running import executions
 from apps.schemas import Document
+from apps.sweeps.lifecycle.stop import start_no_more
+from apps.sweeps.models import Sweep
 from sciencediscovery.upkeep.archive import Manifest
 
 ATTEMPTS = ("rounds/*", "checks/*", "profiles/*", "final*", "run")  # in a campaign's folder
@@ -46,6 +48,8 @@ def reopen(manifest: Manifest) -> Report:
     # Even one that had not started may have run after the backup, and nothing may run twice.
     lost = list(Execution.objects.filter(runner=LOCAL, state__in=Execution.LIVE).values_list("id", flat=True))
     executions.write_off(LOCAL)
+    for sweep in Sweep.objects.filter(due_at__isnull=False):  # its next trials may have run after the backup too
+        start_no_more(sweep, Sweep.Status.STOPPED, "The lab was restored from a backup.")
     missing, later = list[str](), list[str]()
     for campaign in Campaign.objects.all():
         if not folder.is_present(campaign):

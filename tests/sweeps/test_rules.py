@@ -69,21 +69,21 @@ def test_what_is_ambiguous_or_wrong_in_a_space_is_named():
         '{"distribution": "log_uniform", "min": 1, "max": 2}': "not a kind",
     }
     for text, cause in causes.items():
-        with pytest.raises(ValueError, match=f"^x: .*{cause}"):
+        with pytest.raises(ValueError, match=f"^'x': .*{cause}"):
             space.parse([f"x={text}"])
 
 
 def test_arguments_that_do_not_fit_together_are_refused_in_the_callers_words():
     given = {"request_id": "r", "args": ["p", "{param:lr}"], "space": ["lr=log:0.1:1"], "metric": "loss"}
     for change, message in [
-        ({"args": ["p", "{lr}"]}, "lr would change nothing. Put {param:lr} in the command."),
+        ({"args": ["p", "{lr}"]}, "'lr' would change nothing. Put {param:lr} in the command."),
         ({"args": ["p", "{param:rate}"]}, "{param:rate} is not in the space, which has: lr."),
-        ({"space": ["lr=1,2", "lr=3,4"]}, "--space: lr is given twice."),
+        ({"space": ["lr=1,2", "lr=3,4"]}, "--space: 'lr' is given twice."),
         ({"metric": "score"}, "give --goal, min or max"),
         ({"sampler": "Grid"}, "a grid needs a list or a step for lr"),
         ({"sampler": "grid", "space": ["lr=int:1:1001"]}, "and this has 1,001"),
         ({"completion_file": "out.json"}, "put {trial} in its path"),
-        ({"params": {"lr": 1}}, "lr is in both --space and --params"),
+        ({"params": {"lr": 1}}, "'lr' is in both --space and --params"),
         ({"required_for_task": False}, "only while its Task is open"),
     ]:
         with pytest.raises(Invalid) as refused:

@@ -17,6 +17,7 @@ from apps.experiments.models import Experiment, Policy, Resource
 from apps.projects import organise
 from apps.sweeps.lifecycle import reconciler, trials
 from apps.sweeps.models import Sweep
+from sciencediscovery.upkeep.reopen import reopen
 from tests.fake_agents import Escape, call, rpc
 from tests.sweeps.driver import ARGUMENTS, SweepDriver
 
@@ -223,9 +224,16 @@ def test_a_sweep_waits_for_its_machine_and_a_lost_trial_waits_for_a_person(start
     assert (sweep.look().row.status, sweep.statuses) == ("succeeded", ["failed", "succeeded"])
 
 
-def test_an_error_of_ours_ends_the_sweep_and_is_not_blamed_on_a_trial(start):
-    sweep = start()
-    with mock.patch("apps.sweeps.rules.study.Study.suggest", side_effect=OverflowError):
+def test_a_restored_sweep_starts_no_more_trials(start, home):
+    sweep = start().look()
+    reopen(mock.Mock(home=str(home), created_at=timezone.now()))
+    assert (sweep.run_out().status, sweep.statuses) == ("stopped", ["succeeded"])
+
+
+@pytest.mark.parametrize("broken", ["rules.study.Study.suggest", "lifecycle.pruning.judge"])
+def test_an_error_of_ours_ends_the_sweep_and_is_not_blamed_on_a_trial(start, broken):
+    sweep = start(pruner="median")
+    with mock.patch(f"apps.sweeps.{broken}", side_effect=OverflowError):
         row = sweep.look().look().row
     assert (row.status, row.reason, sweep.statuses) == (
         "stopped",

@@ -59,7 +59,10 @@ def of_group(runs: Sequence[Experiment], name: str, best_id: str | None = None) 
             trace |= {"legendgroup": trace["name"], "showlegend": trace["name"] not in in_legend}
             in_legend.add(trace["name"])
         traces.append(trace)
-    return {"data": traces, "layout": layout | {"showlegend": True, "hovermode": "closest", "uirevision": name}}
+    return {
+        "data": traces,
+        "layout": layout | {"showlegend": True, "hovermode": "closest", "uirevision": html.escape(name)},
+    }
 
 
 def _line(curve: series.Curve, name: str) -> dict[str, Any]:

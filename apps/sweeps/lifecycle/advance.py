@@ -82,7 +82,7 @@ def _take_results(sweep: Sweep, lease: Lease) -> None:
     for trial in _running(sweep).filter(experiment=None):
         trials.recover(trial, lease)
     running = list(_running(sweep))
-    if sweep.pruner != "none" and sweep.ending != Sweep.Status.CANCELLED:
+    if sweep.pruner != "none" and not sweep.ending:
         pruning.judge(sweep, running, lease)
     for trial in running:
         if trial.experiment and trial.experiment.has_ended:

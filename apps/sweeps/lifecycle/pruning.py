@@ -38,7 +38,7 @@ def judge(sweep: Sweep, running: Sequence[Trial], lease: Lease) -> None:
     for trial in unjudged:
         step = study.judge(sweep.pruner, sweep.warmup_steps, trial, trial.judged)
         # At the step where the others ended, stopping it would save nothing and might lose its output.
-        if _status(trial) == Status.RUNNING and curves[trial].last_step != last_step:
+        if _status(trial) == Status.RUNNING and curves[trial].last_step not in (last_step, *whole):
             trial.pruned_step = step
         trial.judged = len(trial.checkpoints)
         trials.save(trial, lease)

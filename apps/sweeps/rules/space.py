@@ -108,11 +108,11 @@ def parse(given: Any) -> Space:
         if not re.fullmatch(NAME, str(name)):
             raise ValueError(f"{str(name)[:80]!r} cannot be a name. Use up to 60 letters, digits and . _ - /")
         if name in space:
-            raise ValueError(f"{name} is given twice")
+            raise ValueError(f"{name!r} is given twice")
         try:
             space[name] = _dimension(values)
         except ValueError as error:
-            raise ValueError(f"{name}: {error}") from None
+            raise ValueError(f"{name!r}: {error}") from None
     return space
 
 
