@@ -33,6 +33,9 @@ from apps.projects.storage import locations
 from apps.runners.arguments import Sources
 from apps.runners.conda import environments
 from apps.runners.models import Environment, Host, Sharing
+from apps.sweeps.arguments import SweepByHand
+from apps.sweeps.lifecycle.start import start_by_hand
+from tests.access.table import SWEEP
 from tests.fake_agents import crash
 from tests.methods.cast import Cast
 
@@ -121,6 +124,7 @@ def test_every_model_is_in_the_admin_with_filters_and_search(signed_in, campaign
     call = Call(Cast.create(fake_agents.caller, "internagent-1-5").scope)
     authorizations.ask(call, "run", "Run", {}, call.cite("configuration")), call.scope.links.create()
     call.scope.jobs.create(inputs={}, stages=[]), Pace.objects.create(service="s", next_at=timezone.now())
+    start_by_hand(fake_agents.caller, SweepByHand(**SWEEP)).trials.create(number=1, params={"n": 1})
     SignInTry.objects.create(), Sharing.objects.create(runner="local")
     feed = Feed.objects.create(resource=Resource.objects.filter(feed=None).first())
     feed.pieces.create(start=0, end=1, content=Evidence.objects.first())
