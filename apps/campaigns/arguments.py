@@ -70,12 +70,12 @@ def _refuse(conflicts: dict[str, object]) -> None:
 
 class _Subject(Arguments):
     directory: PathText | None = _about("Where the campaign's records go: a new folder outside the repo.", None)
-    name: Line | None = _about("What to call it. By default, the name of its folder or of the repo.", None)
+    name: Line | None = _about("What to call it (its folder's name, or the repo's).", None)
     repo: PathText = _about("The project's folder.")
-    include: Paths = _about("The files or folders of the repo that may change. Only these are copied and run.")
+    include: Paths = _about("The repo's files or folders that may change. Only these are copied.")
     exclude: Paths = _about("A path or a pattern to leave out, besides what Git ignores.", [])
     fixed: Paths = _about("A path or a pattern, such as tests, that no candidate can change. !PATH frees one.", [])
-    protocol: PathText | None = _about("The folder with the measure and quality scripts, given as {protocol}.", None)
+    protocol: PathText | None = _about("The folder of the measure and quality scripts: {protocol}.", None)
     instructions: PathText | None = _about("A file that describes the task; kept as TASK.md.", None)
 
 
@@ -94,24 +94,22 @@ class Measuring(Arguments):
         "Dotted path of the metric in the result; a * matches several workloads. Without it, we time the process.", None
     )
     metric_format: Annotated[Literal["pytest-benchmark", "google-benchmark"] | None, AnySpelling] = _about(
-        "Instead of a key: the measure command is such a suite. The goal is the geometric mean of its times.", None
+        "Instead of a key: the measure command is such a suite. The goal is its times' geometric mean.", None
     )
     metric_unit: Line | None = _about("Its unit. A time or a rate is checked against our own clock.", None)
     metric_clock: Annotated[Literal["wall", "cpu"], AnySpelling] = _about(
-        "With cpu, the reported time is CPU time, and so can be measured in concurrent pairs.", "wall"
+        "With cpu, the reported time is CPU time, so pairs can be concurrent.", "wall"
     )
     direction: Annotated[Literal["maximize", "minimize"] | None, AnySpelling] = _about(
         "Required with a metric key.", None
     )
     metric_scale: Annotated[Literal["ratio", "difference"], AnySpelling] = _about(
-        "Use difference for an accuracy or a reward: any finite value is valid, and gains are in its unit.", "ratio"
+        "Use difference for an accuracy or a reward: gains are in its unit.", "ratio"
     )
     quality_key: Line = _about("Dotted path of the boolean in the quality result.", "passed")
     min_improvement_pct: float = _about("The gate on the ratio scale, in per cent.", 0, ge=0, le=1e6)
     min_improvement: float = _about("The gate on the difference scale, in the metric's unit.", 0, ge=0, le=1e300)
-    guard: Guards = _about(
-        "KEY:LIMIT, such as peak_memory:+10%, cpu_seconds:+50% or accuracy:-0.01. Going beyond it is a FAIL.", []
-    )
+    guard: Guards = _about("KEY:LIMIT, such as peak_memory:+10% or accuracy:-0.01. Beyond it is a FAIL.", [])
     pairing: PairingChoice = _about("With concurrent, both sides share one core, which cancels noise.", "auto")
     network: bool = _about("Let the measure and quality steps reach the network.", False)
     warmups: int = _about("Runs of each side that are not counted.", 1, ge=0, le=100)
@@ -178,12 +176,10 @@ class Measuring(Arguments):
 
 
 class _Surroundings(Arguments):
-    python: PathText | None = _about(
-        "The interpreter given as {python}. By default, the environment's or the Runner's.", None
-    )
-    session: Line | None = _about("The Session's id. By default, your default Session.", None)
+    python: PathText | None = _about("The interpreter given as {python} (the environment's, or the Runner's).", None)
+    session: Line | None = _about("The Session's id (your default one).", None)
     environment: PathText | None = _about("A managed environment's name, or the path of a prefix on the Runner.", None)
-    request_id: Line | None = _about("Makes it safe to send this again: the same id starts nothing new.", None)
+    request_id: Line | None = _about("Makes it safe to send this again.", None)
 
 
 class Placing(_Surroundings):
@@ -206,9 +202,7 @@ class Conditions(Arguments):
 class Settings(_Surroundings, Conditions, Measuring, _Subject):
     """All of a campaign's settings but its three commands."""
 
-    runner: Names = _about(
-        "One of the Session's Runners (local). Rounds run on all, and the final on the first.", ["local"]
-    )
+    runner: Names = _about("The Session's Runners to use (local). The final runs on the first.", ["local"])
     scope: Reason = _about("What the checks really cover. The report shows it.", "")
     rounds: int = _about("The number of rounds.", 10, ge=1, le=1000)
     round_mode: Annotated[Literal["up_to", "exact"], AnySpelling] = _about(
@@ -217,7 +211,7 @@ class Settings(_Surroundings, Conditions, Measuring, _Subject):
     max_minutes: float = _about("The whole campaign's time.", 240, gt=0, le=366 * 24 * 60)
     final_reserve_seconds: float | None = _about("Kept from the rounds (one evaluation's time).", None, ge=0, le=3e7)
     on_crash: Annotated[Literal["block", "fail"], AnySpelling] = _about(
-        "With fail, a candidate's crash or time-out uses the round and does not block.", "block"
+        "With fail, a candidate's crash or time-out uses the round and blocks nothing.", "block"
     )
     holdout: PathText | None = _about("A folder of hidden cases: {holdout} in the final, and empty before.", None)
     answers: PathText | None = _about("A folder of labels, which only the score command sees, as {answers}.", None)
@@ -227,11 +221,11 @@ class Settings(_Surroundings, Conditions, Measuring, _Subject):
     service_command: Command | None = _about("Starts one side's server on {port}, for each step.", None)
     service_ready_url: Line | None = _about("Answers 2xx once it is up: http://127.0.0.1:{port}/...", None)
     service_ready_seconds: float = _about("How long it may take to be ready.", 300, gt=0, le=3e7)
-    env: Variables = _about("NAME=VALUE for the commands, whose environment is otherwise clean.", {})
+    env: Variables = _about("NAME=VALUE, in an otherwise clean environment.", {})
     input: Annotated[dict[InputName, PathText], Field(max_length=100), BeforeValidator(_assignments)] = _about(
         "NAME=PATH of data or weights on the Runner: read-only, fingerprinted, and given as {input:NAME}.", {}
     )
-    cache_dir: Paths = _about("A folder in each side's copy whose contents are kept between that side's steps.", [])
+    cache_dir: Paths = _about("A folder in each side's copy that is kept between its steps.", [])
     gpus: int = _about("How many GPUs a measurement gets.", 0, ge=0, le=1000)
     shared: bool = _about("Measure beside other work, with only the GPUs kept for it.", False)
 
@@ -272,7 +266,7 @@ class StartArguments(Settings, _Commands):
 class _OwnCommands(Arguments):
     test: Command = _about("Runs the project's tests, which pass by exiting with 0.")
     bench: Command = _about("Runs the workload once. We time it.")
-    build: Command | None = _about("Builds the project, once for each side.", None)
+    build: Command | None = _about("Builds the project, once for each side. `a && b` works.", None)
 
 
 class OptimizeArguments(Settings, _OwnCommands):
@@ -289,7 +283,7 @@ class _TwoSides(Arguments):
     )
     candidate_command: Command | None = _about("Runs the new way once.", None)
     validation_command: Command | None = _about(
-        'Checks the candidate: by its exit code or, if it uses {result}, by writing {"passed": true} there.', None
+        'Checks the candidate: by its exit code, or by writing {"passed": true} to {result}.', None
     )
     baseline_ref: Line | None = _about("Instead of two commands: the old code's Git ref.", None)
     candidate_ref: Line | None = _about("The new code's ref (the work tree).", None)
@@ -317,10 +311,10 @@ class _TwoSides(Arguments):
 
 class RunArguments(Measuring, _TwoSides):
     name: Line | None = _about("What to call it.", None)
-    env: Variables = _about("NAME=VALUE for the commands, whose environment is otherwise clean.", {})
+    env: Variables = _about("NAME=VALUE, in an otherwise clean environment.", {})
     python: PathText | None = _about("The interpreter given as {python}.", None)
-    session: Line | None = _about("The Session's id. By default, your default Session.", None)
-    request_id: Line | None = _about("Makes it safe to send this again: the same id measures nothing new.", None)
+    session: Line | None = _about("The Session's id (your default one).", None)
+    request_id: Line | None = _about("Makes it safe to send this again.", None)
 
 
 class AutoArguments(Arguments):
@@ -352,7 +346,7 @@ class Usage(Arguments, extra="ignore"):
 
 class RoundArguments(Arguments):
     hypothesis: Reason = _about("What was changed, and why it should help.", "")
-    candidate: PathText | None = _about("The folder to take the declared files from. By default, the repo.", None)
+    candidate: PathText | None = _about("The folder to take the declared files from (the repo).", None)
     files: dict[PathText, str | None] | None = _about(
         "Instead of a folder: path to text, laid over the parent. null deletes a file.",
         None,
@@ -363,9 +357,9 @@ class RoundArguments(Arguments):
     )
     ref: Line | None = _about("Instead: a Git ref of the repo.", None)
     parent: RoundNumber | None = _about("The round that it builds on, or 0 for the baseline (the best).", None)
-    again: bool = _about("Measure it even if its files are the baseline's, or an earlier round's.", False)
+    again: bool = _about("Measure it even if its files have been measured.", False)
     usage: Usage | None = _about("The tokens spent since the last round.", None)
-    request_id: Line | None = _about("Makes it safe to send this again: the same id uses no second round.", None)
+    request_id: Line | None = _about("Makes it safe to send this again.", None)
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
@@ -417,4 +411,4 @@ class ResumeArguments(Arguments):
 
 class ScaffoldArguments(Arguments):
     directory: PathText = _about("A new folder for the starter project and protocol.")
-    session: Line | None = _about("The Session's id. By default, your default Session.", None)
+    session: Line | None = _about("The Session's id (your default one).", None)

@@ -35,7 +35,7 @@ class Child:
             stdin=subprocess.DEVNULL,
             stdout=sys.stderr,
             start_new_session=True,
-            preexec_fn=_end_with_parent,
+            preexec_fn=end_with_parent,
         )
         self.started_at, self.restart_at = time.monotonic(), None
 
@@ -72,7 +72,7 @@ def stop(children: Iterable[Child]) -> None:
             child.process.wait()
 
 
-def _end_with_parent() -> None:
+def end_with_parent(number: int = signal.SIGKILL) -> None:
     """Have the kernel kill this child when its parent dies, so even SIGKILL leaves no server process behind."""
     if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+        ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, number)

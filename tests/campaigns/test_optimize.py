@@ -25,6 +25,10 @@ FILES = {
     ".gitignore": ".env\n",
     ".env": "KEY=made-up\n",
 }
+BENCH_C = r"""#include <stdio.h>
+extern int cost;
+int main(int count, char **words) { return fprintf(fopen(words[1], "w"), "{\"cost\": %d}", cost) < 0; }
+"""
 METRIC = {"metric_key": "cost", "direction": "minimize", "repetitions": 1, "warmups": 0}
 COMMANDS = {"test": "sh tests/check.sh", "bench": "sh timing.sh {result}"}
 FLAGS = [word for name, value in (COMMANDS | METRIC).items() for word in (f"--{name.replace('_', '-')}", value)]
@@ -143,6 +147,27 @@ def test_a_check_that_does_not_pass_exits_with_2_and_says_to_start_again(cli, pr
     assert (reply["assessment"]["reason"], reply["next_action"]) == ("candidate_not_run", "start_new")
     assert cli.run("optimize", *FLAGS, "--agent", "nobody", code=2)["code"] == "agent_not_found"
     assert Campaign.objects.count() == 1
+
+
+def test_a_tree_that_was_built_in_is_built_afresh_by_a_chain_of_commands(cli, project):
+    need("cc"), need("make")
+    sources = {"cost.c": "int cost = 10;", "bench.c": BENCH_C, "Makefile": "bench: bench.o cost.o\n"}
+    project.commit(sources), subprocess.run(["make", "--quiet"], check=True)
+    commands = ("--build", "make && cp bench 'a; b'", "--test", "cd . && './a; b' /dev/null")
+    started = cli.run("optimize", *FLAGS, *commands, "--bench", "./bench {result}")
+    assert (started["assessment"]["reason"], started["dirty"]) == ("protocol_sound", False)
+    (project.path / "cost.c").write_text("int cost = 4;")
+    verdict = cli.run("campaign", "round")["assessment"]
+    assert (verdict["score"], "fixed files" in str(verdict["warnings"])) == (4, False)
+    assert "cost.o" not in cli.text("campaign", "export", "--patch")
+    assert "holds &&" in cli.run("optimize", *FLAGS, "--bench", "true && true", code=2)["error"]
+
+
+def test_an_ignored_extension_module_needs_a_build_or_a_word(cli, project):
+    module = "_speedups.cpython-311-x86_64-linux-gnu.so"
+    project.commit({".gitignore": "*.so\n"}), sample.write(project.path, {module: ""})
+    assert cli.run("optimize", *FLAGS, code=2)["code"] == "build_required"
+    assert cli.run("optimize", *FLAGS, "--exclude", module)["next_action"] == "round"
 
 
 def test_a_command_outside_any_repo_asks_for_the_campaign(cli, project, tmp_path, monkeypatch):

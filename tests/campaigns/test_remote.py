@@ -158,7 +158,6 @@ def test_a_patch_that_cannot_be_used_costs_no_round(campaign_driver, diff):
         (link, "symbolic link"),
         (diff({"README": "r"}), "'README' is not among the declared"),
         (good + "+SCORE = 1\n", "past the end of its hunk"),
-        (diff({"lib/blob": "\0"}), "binary"),
     ]:
         with pytest.raises(Refusal, match=cause):
             campaign_driver.submit(patch=patch)

@@ -4,6 +4,7 @@ import json
 import random
 from datetime import timedelta
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from django.db.models import F
@@ -73,6 +74,17 @@ def test_a_round_is_held_against_the_best_as_it_is_when_it_has_passed(search):
     assert search.finish(fast).next_action == "round"
     reply = search.finish(slow)
     assert (reply.selection.outcome, reply.best.round) == ("best_not_beaten", 2)
+    assert verify(search.directory).verified
+
+
+def test_a_round_that_waits_behind_a_promotion_is_held_against_its_winner(search):
+    fast, slow = send(search.start(), 3), send(search, 6)
+    with mock.patch("apps.campaigns.attempts.advance.settle"):  # its worker has not got that far
+        sample.eventually(lambda: search.advance(fast) or stages(search) == ["promoting", "measuring"], 60)
+    sample.eventually(lambda: search.advance(slow) or stages(search) == ["promoting", "passed"], 60)
+    search.finish(fast)
+    reply = search.finish(slow)
+    assert (reply.selection.outcome, reply.best.round) == ("best_not_beaten", 1)
     assert verify(search.directory).verified
 
 

@@ -101,7 +101,7 @@ class RecoverCampaign(Arguments):
 
 @operation(f"POST {ONE}/knowledge", idempotent=True, tool="campaigns/campaign_knowledge", command="campaign knowledge")
 class DeliverKnowledge(arguments.KnowledgeArguments):
-    """Search the Project's library and an optimisation handbook. What is found is recorded with the next round."""
+    """Search the Project's library and an optimisation handbook. The next round records what was found."""
 
 
 @operation(
@@ -113,7 +113,7 @@ class DeliverKnowledge(arguments.KnowledgeArguments):
     command="campaign auto",
 )
 class EngageAutopilot(arguments.AutoArguments):
-    """Give a campaign to one or more of the server's own agents, which take it to the final in new Tasks."""
+    """Have the server's own agents take a campaign to its final, in new Tasks."""
 
 
 @operation("POST runs", verdict=True, tool="campaigns/compare_commands", undescribed=arguments.Measuring, command="run")

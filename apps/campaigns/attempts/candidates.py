@@ -14,7 +14,7 @@ from apps.campaigns.rules import declared, work_tree
 from apps.campaigns.rules.fixed_files import CODE
 from apps.campaigns.rules.plan import Plan
 from apps.campaigns.rules.records import Kind, Verdict
-from apps.campaigns.setup import material
+from apps.campaigns.setup import compiled, material
 from apps.campaigns.storage import patches
 from apps.campaigns.storage.export import files_of
 from apps.errors import Conflict, Invalid
@@ -67,6 +67,9 @@ def of_round(
     else:
         files = _in_folder(caller, campaign, given.candidate, pilot, baseline.keys() | parent.files.keys())
         sent = Candidate(files, _last_of(pilot) if pilot and given.parent is None else parent.parent)
+    if plan.builds_afresh:
+        stale = {*compiled.leftovers(sent.files, sent.files.keys() - baseline.keys(), plan.include)}
+        sent = sent._replace(files={path: entry for path, entry in sent.files.items() if path not in stale})
     return with_fixed_files(plan, baseline, sent)
 
 

@@ -55,22 +55,14 @@ def _compare_refs(
         files = material.take_ref(git, repo, given.candidate_ref, Selection())
     else:
         files = snapshot.with_modes_of({}, material.take(caller, session, repo, Selection()))
-    named = {
-        "measure_command": given.bench or [],
-        "quality_command": settings["quality_command"],
-        "build_command": given.build,
-    }
-    argv = {name: commands.split(words, name.replace("_", " ")) for name, words in named.items() if words}
+    argv = optimize.own_commands(repo, settings["quality_command"], given.bench, given.build)
     # Both sides run one benchmark: the baseline's, or else the one that the candidate adds.
-    fixed = fixed_files.of_benchmark(baseline | files, bench := argv.get("measure_command", []))
+    fixed = fixed_files.of_benchmark(baseline | files, argv["measure_command"])
     is_fixed = snapshot_rules.matcher(fixed)
     baseline = snapshot.checked({path: entry for path, entry in files.items() if is_fixed(path)} | baseline)
     found = Material(repo=repo, include=["."], baseline=baseline, needs_quality=False, fixed=fixed)
     arguments = StartArguments(
-        **settings
-        | {"measure_command": bench}
-        | {name: optimize.located(repo, words) for name, words in argv.items()}
-        | {"python": given.python or optimize.own_python(repo, given.env)},
+        **settings | argv | {"python": given.python or optimize.own_python(repo, given.env)},
         name=given.name or f"{given.candidate_ref or 'The work tree'} against {ref}"[:200],
         on_crash="fail",
     )

@@ -92,7 +92,9 @@ def _move_on(campaign: Campaign, attempt: Attempt, judgement: Judgement, now: da
     else:
         campaign.completed_rounds += 1
         if judgement.selection and judgement.selection.promoted:
-            campaign.best = Attempt.objects.get(pk=attempt.pk)  # with its verdict, for the next round to be held against
+            campaign.best = Attempt.objects.get(
+                pk=attempt.pk
+            )  # with its verdict, for the next round to be held against
     if not campaign.pending().exists():  # until then, the waits of its attempts may overlap
         campaign.waited_seconds += budget.uncounted_waits(campaign)
         campaign.waits_counted_at = now

@@ -191,6 +191,7 @@ class Plan(Placement):
     fixed_paths: list[str] = []  # the uppermost of the baseline's paths that those match
     empty_folders: list[str] = []
     left_out: list[str] = []  # some of what the repo held and the baseline does not
+    builds_afresh: bool = False  # snapshots leave out compiled files that are not committed
     checkout: Checkout | None = None
     history_sha256: str | None = None  # of the repository that the steps get as their .git
 

@@ -92,6 +92,7 @@ def freeze(caller: Caller, session: Session, given: StartArguments, material: Ma
         fixed_paths=fixed_paths(material.baseline, material.fixed),
         empty_folders=material.empty_folders,
         left_out=material.left_out,
+        builds_afresh=material.builds_afresh,
         checkout=material.checkout,
         history_sha256=snapshot.store(material.history) if material.history else None,
     )

@@ -41,6 +41,7 @@ class Material:
     fixed: list[str] = field(default_factory=list)
     empty_folders: list[str] = field(default_factory=list)
     left_out: list[str] = field(default_factory=list)
+    builds_afresh: bool = False
     checkout: Checkout | None = None
     history: Manifest | None = None
 

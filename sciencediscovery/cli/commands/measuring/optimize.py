@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import json
 import os
+import signal
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -103,30 +104,48 @@ def _through_the_final(campaign: str, crew: ops.EngageAutopilot) -> Reply:
     from apps.api.operations.waiting import Wait
 
     with _a_server(), output.progress() as progress:
-        reply, told = call(ops.EngageAutopilot, campaign=campaign, **crew.plain()), list[Reply]()
+        reply, told = call(ops.EngageAutopilot, campaign=campaign, **crew.plain()), set[str]()
         _tell(f"Watch it at {reply['url']}")
-        while tasks := reply["pilot_task_ids"]:
+        while ids := reply["pilot_task_ids"]:
             pending = reply["pending"]
             progress(
                 f"{_title(pending['round'], pending['kind'])}. {pending['progress']}"
                 if pending
                 else "The agent is at work"
             )
-            stopped = [call(GetTask, task=task) for task in tasks]
-            if all(task["attention"] for task in stopped):
-                message = f"The Task {tasks[0]} needs a person. {stopped[0]['attention']['message']}"
-                raise Conflict("needs_person", f"{message} The campaign stays open.", campaign=campaign, task=tasks[0])
-            call(Wait, ids=tasks, any=True, wait_seconds=1)
+            tasks = [call(GetTask, task=one) for one in ids]
+            if not (at_work := [task["id"] for task in tasks if not task["attention"]]):
+                message = f"{_needs_a_person(tasks[0])} The campaign stays open."
+                raise Conflict("needs_person", message, campaign=campaign, task=ids[0])
+            call(Wait, ids=at_work, any=True, wait_seconds=1)
             reply = call(GetCampaign, campaign=campaign)
-            for row in call(ListHistory, campaign=campaign)["history"]:
-                row.pop("best", None)  # which changes
-                if row["verdict"] and row["round"] and row not in told:
-                    told.append(row)
-                    gain = "" if row["gain"] is None else f" {row['gain']:+g}"
-                    _tell(f"Round {row['round']}: {row['verdict']} ({row['reason']}){gain}. {row['hypothesis']}")
+            for line in _news(campaign, tasks):
+                if line not in told:
+                    told.add(line)
+                    _tell(line)
             if not reply["pilot_task_ids"]:  # the final has its verdict, and its agent has yet to be told
-                call(Wait, ids=tasks, wait_seconds=20)
+                call(Wait, ids=at_work, wait_seconds=20)
     return reply
+
+
+def _news(campaign: str, tasks: list[Reply]) -> Iterator[str]:
+    """All that has happened so far, a line each."""
+    from apps.api.operations.tasks import ListTurns
+
+    for row in call(ListHistory, campaign=campaign)["history"]:
+        if row["verdict"] and row["round"]:
+            gain = "" if row["gain"] is None else f" {row['gain']:+g}"
+            yield f"Round {row['round']}: {row['verdict']} ({row['reason']}){gain}. {row['hypothesis']}"
+    for task in tasks:
+        for turn in call(ListTurns, task=task["id"])["turns"]:
+            if turn["error"]:
+                yield f"Turn {turn['number']} of the Task {task['id']} failed. {turn['error']}"
+        if task["attention"]:
+            yield _needs_a_person(task)
+
+
+def _needs_a_person(task: Reply) -> str:
+    return f"The Task {task['id']} needs a person. {task['attention']['message']}"
 
 
 def _branch(reply: Reply, name: str) -> Reply:
@@ -149,10 +168,19 @@ def _a_server() -> Iterator[None]:
         return
     from django.conf import settings
 
+    from sciencediscovery.server import children
+
     command = [sys.executable, "-P", "-m", "sciencediscovery", "up", "--port", "0", "--json"]
     with (
         (settings.HOME / "optimize-server.log").open("w") as log,
-        subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=log, text=True) as server,
+        subprocess.Popen(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=log,
+            text=True,
+            preexec_fn=lambda: children.end_with_parent(signal.SIGTERM),
+        ) as server,
     ):
         try:
             assert server.stdout
