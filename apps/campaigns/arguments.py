@@ -266,7 +266,7 @@ class StartArguments(Settings, _Commands):
 class _OwnCommands(Arguments):
     test: Command = _about("Runs the project's tests, which pass by exiting with 0.")
     bench: Command = _about("Runs the workload once. We time it.")
-    build: Command | None = _about("Builds the project, once for each side. `a && b` works.", None)
+    build: Command | None = _about("Builds the project, once for each side. It may be a chain with &&.", None)
 
 
 class OptimizeArguments(Settings, _OwnCommands):

@@ -254,7 +254,8 @@ def test_a_profile_names_the_hot_python_function_and_line_and_uses_no_round(sand
     assert (reply["completed_rounds"], reply["profile"]["profiler"], function["self_pct"] > 50) == (1, "py-spy", True)
     assert verify(campaign_driver.directory).verified
     (browser := Client()).force_login(campaign_driver.caller.user)
-    assert '"type": "icicle"' in browser.get(f"/campaigns/{campaign_driver.id}").text
+    page = browser.get(f"/campaigns/{campaign_driver.id}").text
+    assert ('"type": "icicle"' in page, "_find_and_load" in page) == (True, False)
 
 
 def test_a_native_workload_is_profiled_by_perf_or_says_why_not(sandboxed, campaign_driver, cli):

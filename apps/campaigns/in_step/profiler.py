@@ -78,11 +78,17 @@ def _with_py_spy(program: str, command: list[str], output: str, stacks: Stacks, 
             stack, _, count = row.strip().rpartition(" ")
             # A process is named by its command line, which can hold semicolons and brackets.
             found = map(_PY_SPY_FRAME.match, re.sub(r'^process \d+:".*"(;|$)', "", stack).split(";"))
-            frames = [(frame[1], _short(frame[2]), int(frame[3] or 0)) for frame in found if frame]
+            frames = _without_importlib([(one[1], _short(one[2]), int(one[3] or 0)) for one in found if one])
             if frames and count.isdigit():
                 stacks[tuple(frame[:2] for frame in frames[-MAX_DEPTH:])] += int(count)
                 lines[frames[-1]] += int(count)
     return ""
+
+
+def _without_importlib(frames: list[tuple[str, str, int]]) -> list[tuple[str, str, int]]:
+    """Each import adds six frames of Python's own, which say nothing. Their own time is kept, as `import`."""
+    kept = [frame for frame in frames if not frame[1].startswith("<frozen importlib")]
+    return kept if frames[-1:] == kept[-1:] else [*kept, ("import", "importlib", 0)]
 
 
 def _with_perf(program: str, command: list[str], output: str, stacks: Stacks, lines: Lines) -> str:

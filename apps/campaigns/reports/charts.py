@@ -15,7 +15,7 @@ from apps.campaigns.storage.hand_run import Notebook
 
 Figure = dict[str, Any]
 MAX_CHARTED_METRICS = 20
-MAX_FLAME_DEPTH, MIN_FLAME_SHARE = 40, 0.005
+MAX_FLAME_DEPTH, MIN_FLAME_SHARE = 40, 0.01
 SYMBOLS = {"pass": "circle", "fail": "x"}
 
 
