@@ -14,9 +14,8 @@ BATCH, BATCHES = 100, 3
 
 def cpu_seconds(server):
     """Of each of the server's processes, and of Redis. The jobs and their wrappers are not counted."""
-    fields = {
-        name: Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split() for name, pid in server.pids().items()
-    }
+    pids = server.pids() | {"up": server.process.pid}
+    fields = {name: Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split() for name, pid in pids.items()}
     return {name: (int(row[11]) + int(row[12])) / os.sysconf("SC_CLK_TCK") for name, row in fields.items()}
 
 

@@ -1,3 +1,4 @@
+import time
 from datetime import datetime
 from typing import Any
 
@@ -36,3 +37,19 @@ def announce(stream: str, subject: str, kind: str) -> None:
 def announce_to_own_page(stream: str, subject: str, kind: str) -> None:
     """Like `announce`, for progress that is too frequent to redraw all of a Project's pages for."""
     pubsub.publish({subject}, {"type": "changed", "stream": stream, "subject": subject, "kind": kind})
+
+
+class Activity:
+    """Tells a loop, with one cheap query, whether the lab has had an event in the last `seconds`."""
+
+    def __init__(self, seconds: float) -> None:
+        self._seconds, self._seen_at = seconds, time.monotonic()
+        self._newest: int | None = None
+
+    def is_recent(self) -> bool:
+        with connection.cursor() as cursor:  # the ORM would take five times as long, all day
+            cursor.execute(f"SELECT MAX(id) FROM {Event._meta.db_table}")
+            (newest,) = cursor.fetchone()
+        if newest != self._newest:
+            self._newest, self._seen_at = newest, time.monotonic()
+        return time.monotonic() - self._seen_at < self._seconds

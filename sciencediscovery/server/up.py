@@ -1,9 +1,7 @@
 """Run the Procfile's processes, and Redis where none is named."""
 
 import contextlib
-import fcntl
 import json
-import os
 import shlex
 import signal
 import socket
@@ -21,19 +19,17 @@ from honcho.environ import parse_procfile
 
 from apps.accounts import tokens
 from apps.accounts.users import operator
-from apps.errors import Conflict, Unavailable
+from apps.errors import Unavailable
 from apps.ledger import pubsub
 from apps.projects.storage import private_paths
 from apps.runners.machines import bubblewrap, local_host
 from apps.runners.models import LOCAL
 from apps.runners.running import logs
-from sciencediscovery import home
-from sciencediscovery.server import children, redis
+from sciencediscovery.server import address, children, redis
 
 START_SECONDS = 120
 INSTALL_SECONDS = 60
 ON_THE_LOCAL_HOST = ("turns", "supervisor")
-EVERYWHERE = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 _NO_TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # spares each poll the loading of the system's certificates
 
 
@@ -41,23 +37,17 @@ class _Stopped(Exception):
     pass
 
 
-def serve(host: str, port: int, announce: Callable[[str, str], None], socket_port: int | None = None) -> None:
-    with Path(settings.HOME, f"up-{socket.gethostname()}.lock").open("w") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError as error:
-            message = f"A server already runs on this data directory, at {settings.PUBLIC_URL}."
-            raise Conflict("already_up", f"{message} `sciencediscovery link` signs you in.") from error
-        server = _Server(host, _free_ports(host, web=port, sockets=socket_port))
-        try:
-            server.start()
-            announce(settings.PUBLIC_URL, tokens.sign_in_link(operator()))
-            connections.close_all()
-            server.supervise()
-        except _Stopped:
-            pass
-        finally:
-            server.stop()
+def serve(host: str, ports: dict[str, int], announce: Callable[[str, str], None]) -> None:
+    server = _Server(host, ports)
+    try:
+        server.start()
+        announce(settings.PUBLIC_URL, tokens.sign_in_link(operator()))
+        connections.close_all()
+        server.supervise()
+    except _Stopped:
+        pass
+    finally:
+        server.stop()
 
 
 def processes_file() -> Path:
@@ -85,16 +75,14 @@ class _Server:
         elif not pubsub.redis_is_listening():
             raise Unavailable("redis_unavailable", "Nothing listens at REDIS_URL. Start that Redis, or unset it.")
 
-        address = _url(socket.gethostname() if self.host in EVERYWHERE else self.host, self.ports["web"])
-        home.address_file(settings.HOME).write_text(address)
-        settings.PUBLIC_URL = os.environ.get("SCIENCEDISCOVERY_PUBLIC_URL", "").rstrip("/") or address
+        children.preload()
         lines = parse_procfile(Path(settings.BUNDLED, "Procfile").read_text()).processes
         for name, line in (dict.fromkeys(self.ports, lines["web"]) | lines).items():
             if name in ON_THE_LOCAL_HOST and not local_host.is_here():
                 continue
             place = {"HOST": self.host, "PORT": self.ports.get(name)}
-            _, *words = (string.Template(word).substitute(place) for word in shlex.split(line))
-            self.others.append(self._spawn(name, [sys.executable, *words]))
+            argv = [string.Template(word).substitute(place) for word in shlex.split(line)]
+            self.others.append(self._spawn(name, argv))
         self._record()
         self._await(lambda: all(map(self._is_healthy, self.ports.values())))
 
@@ -111,7 +99,8 @@ class _Server:
         processes_file().unlink(missing_ok=True)
 
     def _spawn(self, name: str, argv: list[str]) -> children.Child:
-        child = children.Child(name, argv, {**os.environ, "SCIENCEDISCOVERY_HOME": str(settings.HOME)}, settings.HOME)
+        connections.close_all()
+        child = children.Child(name, argv, settings.HOME)
         child.start()
         return child
 
@@ -119,21 +108,21 @@ class _Server:
         deadline = time.monotonic() + START_SECONDS
         while not ready():
             for child in (*self.redis, *self.others):
-                if child.process.poll() is not None:
-                    message = f"{child.name} ended with status {child.process.returncode} as it started."
+                if not child.process.is_alive():
+                    message = f"{child.name} ended with status {child.process.exitcode} as it started."
                     raise Unavailable("start_failed", f"{message} Its output is above; `doctor` may tell more.")
             if time.monotonic() > deadline:
                 raise Unavailable("start_failed", f"The server was not healthy within {START_SECONDS} s.")
-            self._pause()
+            self._pause(0.05)
 
-    def _pause(self) -> None:
-        time.sleep(0.2)
+    def _pause(self, seconds: float = 0.2) -> None:
+        time.sleep(seconds)
         if self.stopping:
             raise _Stopped
 
     def _is_healthy(self, port: int) -> bool:
         try:
-            url = f"{_url(EVERYWHERE.get(self.host, self.host), port)}/healthz"
+            url = f"{address.url(address.EVERYWHERE.get(self.host, self.host), port)}/healthz"
             return httpx.get(url, headers={"Host": "localhost"}, trust_env=False, verify=_NO_TLS).is_success
         except httpx.TransportError:
             return False
@@ -142,25 +131,6 @@ class _Server:
         draft = processes_file().with_suffix(".draft")
         draft.write_text(json.dumps({child.name: child.process.pid for child in (*self.redis, *self.others)}))
         draft.replace(processes_file())
-
-
-def _url(host: str, port: int) -> str:
-    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
-
-
-def _free_ports(host: str, **wanted: int | None) -> dict[str, int]:
-    """Check the ports, or choose them for 0. All are held at once, so that no two are the same."""
-    with contextlib.ExitStack() as held:
-        trials = {name: held.enter_context(_listen(host, port)) for name, port in wanted.items() if port is not None}
-        return {name: trial.getsockname()[1] for name, trial in trials.items()}
-
-
-def _listen(host: str, port: int) -> socket.socket:
-    try:
-        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
-    except (OSError, TypeError) as error:
-        message = f"Cannot listen on {host}, port {port}: {error}. Choose another host or port."
-        raise Conflict("address_unavailable", message) from error
 
 
 def _install_sandbox() -> None:

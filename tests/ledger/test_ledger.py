@@ -1,13 +1,15 @@
 import io
 import socket
+import types
 from datetime import timedelta
 
 import pytest
 from django.utils import timezone
 
 from apps.errors import Conflict
-from apps.ledger import evidence, leases, requests
+from apps.ledger import events, evidence, leases, queue, requests
 from apps.ledger.models import Duty, Evidence
+from sciencediscovery import beat
 from sciencediscovery.tasks import reconcile
 
 
@@ -68,3 +70,22 @@ def test_every_scan_runs_through_the_reconcilers_task(home, settings):
         assert entry["task"] == reconcile.name
         reconcile(*entry["args"])
     assert reconcile("no.such.scan") is None  # a message can name only a scan
+
+
+def test_beat_rests_while_the_lab_is_quiet_and_wakes_at_an_event_or_for_work(agent, fake_agents, monkeypatch):
+    now, sent = [1000.0], []
+    clock = types.SimpleNamespace(monotonic=lambda: now[0])
+    monkeypatch.setattr(beat, "time", clock), monkeypatch.setattr(events, "time", clock)
+    monkeypatch.setattr("celery.beat.Scheduler.tick", lambda scheduler: sent.append(now[0]) or 1)
+    scheduler = beat.Scheduler(queue.load(), lazy=True)
+
+    def rounds_in(seconds):
+        sent.clear()
+        for _ in range(seconds):
+            now[0] += 1
+            scheduler.tick()
+        return len(sent)
+
+    assert (rounds_in(60), rounds_in(10) < 10, rounds_in(90)) == (60, True, 3)
+    agent("sii_submit_experiment", args=["true"], request_id="r")
+    assert rounds_in(200) == 200  # long after its events, since nobody has collected it

@@ -7,7 +7,7 @@ import time
 
 from django.db import InterfaceError, OperationalError, connections
 
-from apps.ledger import leases, queue, work
+from apps.ledger import events, leases, queue, work
 from apps.ledger.models import Duty
 from apps.runners import transport
 from apps.runners.machines.health import Unreachable
@@ -17,6 +17,7 @@ from apps.runners.running import executions
 DUTY = "supervisor"
 PERIOD_SECONDS = 0.2
 REMOTE_PERIOD_SECONDS = 0.5
+ATTENTIVE_SECONDS, QUIET_PERIOD_SECONDS = 10, 3  # after the first with no event, passes are this far apart
 BACK_OFF_SECONDS = 30
 MAX_AWAITED = 16  # with more, some Execution is always about to end
 
@@ -61,11 +62,12 @@ def watch_all_once() -> None:
 def run(stop: threading.Event) -> None:
     """The supervisor's loop. A second supervisor stands by, and takes over when the first one's lease ends."""
     queue.load()
+    activity = events.Activity(ATTENTIVE_SECONDS)
     while not stop.is_set():
         try:
             with leases.hold_duty(DUTY) as lease:
                 running: list[str] = []
-                while lease and lease.row.exists() and not _pause(stop, running):
+                while lease and lease.row.exists() and not _pause(stop, running, activity):
                     running = _watch_all(stop)
                     for kind in work.kinds():
                         kind.supervise()
@@ -81,8 +83,13 @@ def _busy_runners() -> list[str]:
     return list(Execution.objects.filter(state__in=Execution.LIVE).values_list("runner", flat=True).distinct())
 
 
-def _pause(stop: threading.Event, running: list[str]) -> bool:
+def _pause(stop: threading.Event, running: list[str], activity: events.Activity) -> bool:
     """Wait for the next pass, or until one of a few local Executions ends. Says whether to stop."""
+    quiet_until = time.monotonic() + QUIET_PERIOD_SECONDS
+    if not (running or activity.is_recent()):
+        while not (stop.wait(PERIOD_SECONDS) or activity.is_recent()) and time.monotonic() < quiet_until:
+            pass
+        return stop.is_set()
     if not 0 < len(running) <= MAX_AWAITED:
         return stop.wait(PERIOD_SECONDS)
     with contextlib.suppress(OSError, Unreachable):

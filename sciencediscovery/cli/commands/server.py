@@ -21,14 +21,17 @@ def up(
     json: Json = False,
 ) -> None:
     """Run the server until Ctrl-C. Measurements that are running go on without it."""
-    startup.prepare()
-    from sciencediscovery.server.up import serve
+    from sciencediscovery.server import address
 
     def announce(url: str, sign_in_url: str) -> None:
         text = f"ScienceDiscovery is at {url}. Ctrl-C stops it.\nSign in, once: {sign_in_url}"
         output.show({"url": url, "sign_in_url": sign_in_url}, lambda: output.say(text))
 
-    serve(host, port, announce, socket_port)
+    with address.claim(host, web=port, sockets=socket_port) as ports:
+        startup.prepare()
+        from sciencediscovery.server.up import serve
+
+        serve(host, ports, announce)
 
 
 def doctor(json: Json = False) -> None:
