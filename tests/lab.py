@@ -1,15 +1,23 @@
 """The program as its users run it: the CLI and the server in processes of their own."""
 
 import contextlib
+import fcntl
+import functools
+import hashlib
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
+import tempfile
+from pathlib import Path
 
 import httpx
 
 from tests import sample
+
+ROOT = Path(__file__).parents[1]
 
 
 class Lab:
@@ -18,6 +26,13 @@ class Lab:
         kept = {name: value for name, value in os.environ.items() if not name.startswith(("DJANGO_", "PYTHONDONT"))}
         self.env = {**kept, "SCIENCEDISCOVERY_HOME": str(self.home), "XDG_STATE_HOME": str(folder / "state"), **env}
         folder.mkdir(parents=True, exist_ok=True)
+
+    def migrated(self):
+        """Begin with the database that a first command would make, which takes seconds."""
+        self.home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if "DATABASE_URL" not in self.env and not (self.home / "db.sqlite3").exists():
+            shutil.copyfile(_new_database(), self.home / "db.sqlite3")
+        return self
 
     def spawn(self, *arguments, **options):
         command = [*self.program, *map(str, arguments)]
@@ -55,6 +70,21 @@ class Lab:
                 yield Server(self, process, began, **json.loads("".join(lines)))
             finally:
                 process.terminate()
+
+
+@functools.cache
+def _new_database():
+    """Made once for each set of migrations, and shared by all workers."""
+    sources = [*sorted(ROOT.glob("apps/*/migrations/0*.py")), ROOT / "requirements.txt"]
+    name = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:16]
+    (kept := ROOT / ".pytest_cache" / "databases" / name).parent.mkdir(parents=True, exist_ok=True)
+    with (kept.parent / "lock").open("w") as lock, tempfile.TemporaryDirectory() as folder:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not kept.exists():
+            (lab := Lab(Path(folder))).run("campaign", "list")
+            shutil.copyfile(lab.home / "db.sqlite3", draft := kept.with_suffix(".draft"))
+            draft.replace(kept)
+    return kept
 
 
 def sign_in(browser, link):

@@ -16,7 +16,7 @@ pytestmark = pytest.mark.xdist_group("tutorials")
 
 def test_speed_up_a_repository(tmp_path):
     need("git")
-    lab, folder = Lab(tmp_path / "lab"), tmp_path / "reader"
+    lab, folder = Lab(tmp_path / "lab").migrated(), tmp_path / "reader"
     (settings := tmp_path / "gitconfig").write_text("[user]\nname = Reader\nemail = reader@example.org\n")
     printed = tutorial.follow("speed-up-a-repository", lab, folder, GIT_CONFIG_GLOBAL=str(settings))
 
@@ -35,7 +35,7 @@ def test_speed_up_a_repository(tmp_path):
 
 def test_run_a_study(tmp_path):
     need("jq"), need("redis-server", "valkey-server")
-    lab, folder = Lab(tmp_path / "lab"), tmp_path / "reader"
+    lab, folder = Lab(tmp_path / "lab").migrated(), tmp_path / "reader"
     with lab.up() as server, httpx.Client(base_url=server.url, trust_env=False, timeout=60) as browser:
         printed = tutorial.follow("run-a-study", lab, folder, tutorial.WITHOUT_UP)
 

@@ -133,7 +133,7 @@ def test_waiting_gathers_more_results_than_one_reply_holds(fake_agents):
 
 
 def test_the_commands_make_one_and_a_laptop_waits_with_it(tmp_path):
-    lab = Lab(tmp_path, SCIENCEDISCOVERY_SANDBOX="off")
+    lab = Lab(tmp_path, SCIENCEDISCOVERY_SANDBOX="off").migrated()
     assert "--agent" in lab.run("token", "create", "--project=prj_1", code=2)["error"]
     assert lab.run("token", "create", "--agent", "--project=prj_1", code=2)["code"] == "project_not_found"
     made = lab.run("token", "create", "--agent", "--experiment-mcp")

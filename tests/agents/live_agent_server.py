@@ -21,7 +21,7 @@ class LiveAgentServer:
     def __init__(self, folder, **env):
         isolation.require()
         self.model = Model()
-        self.lab = Lab(folder, **{"SCIENCEDISCOVERY_SANDBOX": "required", **env})
+        self.lab = Lab(folder, **{"SCIENCEDISCOVERY_SANDBOX": "required", **env}).migrated()
         with socket.create_server(("127.0.0.1", 0)) as free:
             self.port = free.getsockname()[1]
         self.url = f"http://127.0.0.1:{self.port}"

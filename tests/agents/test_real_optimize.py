@@ -88,7 +88,7 @@ def add_agent(lab, cli, model):
 
 def test_one_command_has_two_real_agents_share_a_campaign_and_ends_with_a_branch(tmp_path):
     isolation.require()
-    lab, model, story = Lab(tmp_path, SCIENCEDISCOVERY_SANDBOX="required"), Model(), Story()
+    lab, model, story = Lab(tmp_path, SCIENCEDISCOVERY_SANDBOX="required").migrated(), Model(), Story()
     git = Repository(tmp_path / "tables", REPO)
     lab.folder, baseline = git.path, git.commit()
     for cli in ("claude", "codex"):

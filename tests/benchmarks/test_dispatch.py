@@ -65,7 +65,7 @@ def test_a_job_is_opened_once_bound_once_and_only_its_campaigns_final_is_a_resul
 
 
 def test_of_several_commands_at_once_only_one_may_create(tmp_path):
-    lab = Lab(tmp_path)
+    lab = Lab(tmp_path).migrated()
     (tmp_path / "prompt.txt").write_bytes("\ufeffMake it faster.\r\n".encode())
     (tmp_path / "seen.json").write_bytes(b'\xef\xbb\xbf{"usage": {"input_tokens": 1, "output_tokens": 2}}')
     flags = ("--job", "job", "--prompt-file", "prompt.txt", "--workspace", ".", "--max-minutes", 10, "--title")

@@ -132,7 +132,7 @@ def test_earlier_work_is_never_taken_over_unasked(begin, campaign_driver, regist
 
 @pytest.mark.slow
 def test_from_a_laptop_neither_a_holdout_nor_an_old_baseline_stays_in_the_workspace(tmp_path):
-    lab = Lab(tmp_path / "server")
+    lab = Lab(tmp_path / "server").migrated()
     lab.run("benchmarks", "register", toy.write(tmp_path / "toy"))
     token = lab.run("token", "create", "--user", "admin")["token"]
     with lab.up() as server:
@@ -163,7 +163,7 @@ PAGES = """
 
 
 def test_campaigns_live_their_whole_life_where_packs_cannot_be_imported(tmp_path):
-    whole = Lab(tmp_path)
+    whole = Lab(tmp_path).migrated()
     whole.run("benchmarks", "register", toy.write(tmp_path / "toy"))
     packed = whole.run("benchmarks", "session", "start", "toy", "--directory", "packed")
     shutil.rmtree(tmp_path / "toy")

@@ -128,7 +128,7 @@ def test_a_notebook_keeps_runs_and_decisions_and_never_replaces_them(campaign_dr
 
 
 def test_the_commands_exit_by_verdict_and_keep_a_dashboard(tmp_path):
-    lab = Lab(tmp_path)
+    lab = Lab(tmp_path).migrated()
     (tmp_path / "score.py").write_text(SCORE)
 
     def words(candidate):

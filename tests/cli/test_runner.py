@@ -8,7 +8,7 @@ from tests.runners import channel
 
 
 def test_a_machine_is_added_from_ssh_config_and_runs_an_experiment(tmp_path, machine, sshd):
-    lab = Lab(tmp_path)
+    lab = Lab(tmp_path).migrated()
     entry = f"Host gpu\n HostName 127.0.0.1\n Port {sshd.port}\n User ada\n IdentityFile {machine.folder}/client\n"
     sample.write(tmp_path, {"config": entry, "job.sh": "id -un > who"})
     offered = lab.run("runner", "add", "gpu", "--ssh-config", "config")["offered_host_key"]["fingerprint"]
@@ -34,7 +34,9 @@ def test_a_machine_is_added_from_ssh_config_and_runs_an_experiment(tmp_path, mac
 
 def test_runner_serve_needs_no_data_directory_and_builds_an_environment(tmp_path, provisioner):
     token = {"SCIENCEDISCOVERY_RUNNER_TOKEN": "a token that is long enough"}
-    lab = Lab(tmp_path, **token, **{f"SCIENCEDISCOVERY_{name}": value for name, value in provisioner.items()})
+    lab = Lab(
+        tmp_path, **token, **{f"SCIENCEDISCOVERY_{name}": value for name, value in provisioner.items()}
+    ).migrated()
     far = Lab(tmp_path / "far", SCIENCEDISCOVERY_HOME="/proc/none", **token)
     with (
         far.spawn("runner", "serve", "--port", 0, "--data-dir", "data") as runner,

@@ -8,7 +8,7 @@ from tests.lab import Lab
 
 
 def test_an_experiment_is_submitted_waited_for_and_read(tmp_path):
-    lab = Lab(tmp_path, SCIENCEDISCOVERY_SANDBOX="off")
+    lab = Lab(tmp_path, SCIENCEDISCOVERY_SANDBOX="off").migrated()
     (work := tmp_path / "work").mkdir()
     script = "echo $0; until [ -e go ]; do sleep 0.1; done; exit 7"
     flags = ("--directory", work, "--group=g", "--param", "lr=0.1", "--request-id=r")

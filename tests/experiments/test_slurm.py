@@ -231,7 +231,7 @@ def test_registering_and_commands(cluster, agent, fake_agents, console, api):
 
 
 def test_the_acceptance_passes_with_no_server(slurm, tmp_path):  # noqa: F811
-    lab = Lab(tmp_path, SLURM_CONF=str(slurm.config))
+    lab = Lab(tmp_path, SLURM_CONF=str(slurm.config)).migrated()
     before = slurm.run("squeue", "-h", "-t", "all")
     plan = lab.run("platform", "accept", "slurm", "--", "--partition=main")
     assert (plan["ran"], "--partition=main" in json.dumps(plan), slurm.run("squeue", "-h", "-t", "all")) == (

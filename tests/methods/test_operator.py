@@ -16,7 +16,7 @@ SCRIPT = "<script>alert(1)</script>"
 
 
 def test_a_scope_from_the_cli_has_its_tokens_and_its_id_is_used_once(tmp_path):
-    lab, named = Lab(tmp_path), ("--scope-id", "run 1")
+    lab, named = Lab(tmp_path).migrated(), ("--scope-id", "run 1")
     create = ("methods", "scope", "create", "--method", "raven-host", *named)
     issued = lab.run(*create, "--config", EXAMPLES / "raven-host/scope.toml", "--run-id", "theirs", "--shared-token")
     assert list(issued["tokens"]) == ["main", "preflight", "specialist_a", "specialist_b", "judge", "audit"]

@@ -23,7 +23,7 @@ class TestOnSQLite:
     @classmethod
     def server(cls, tmp_path_factory):
         need("redis-server", "valkey-server")
-        with Lab(tmp_path_factory.mktemp("methods")).up() as server:
+        with Lab(tmp_path_factory.mktemp("methods")).migrated().up() as server:
             yield server
 
     def test_internagent_goes_through_two_cycles(self, server, page):

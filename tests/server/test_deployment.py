@@ -67,7 +67,7 @@ def test_behind_the_documented_proxy(tmp_path):
         [need("openssl"), *request, "-addext", "subjectAltName=IP:127.0.0.1"], check=True, capture_output=True
     )
     url, trust = f"https://127.0.0.1:{port}", ssl.create_default_context(cafile=certificate)
-    lab = Lab(tmp_path, SCIENCEDISCOVERY_PUBLIC_URL=url, SSL_CERT_FILE=str(certificate))
+    lab = Lab(tmp_path, SCIENCEDISCOVERY_PUBLIC_URL=url, SSL_CERT_FILE=str(certificate)).migrated()
     with lab.up("--socket-port", socket_port := free_port()) as server:
         site = NGINX.read_text()
         for old, new in {

@@ -24,7 +24,7 @@ STEPS = 2 * (1 + 1 + 10)  # on each side: quality, a warm-up, and the pairs up t
 @pytest.fixture(scope="module")
 def lab(tmp_path_factory):
     # Without the sandbox, which would keep the steps from their witness file.
-    return Lab(tmp_path_factory.mktemp("faults") / 'my "lab" $x 实验', SCIENCEDISCOVERY_SANDBOX="off")
+    return Lab(tmp_path_factory.mktemp("faults") / 'my "lab" $x 实验', SCIENCEDISCOVERY_SANDBOX="off").migrated()
 
 
 @pytest.fixture(scope="module")

@@ -147,7 +147,7 @@ def test_packaging_26_beats_25_and_a_comment_does_not(tmp_path):
     for name, version in {"repo": "25.0", "newer": "26.0"}.items():
         run(sys.executable, "-m", "pip", "install", "--quiet", "--target", tmp_path / name, f"packaging=={version}")
     sample.write(tmp_path, {"protocol/workload.py": WORKLOAD, "protocol/judge.py": JUDGE})
-    lab, which = Lab(tmp_path), ("--directory", "campaign")
+    lab, which = Lab(tmp_path).migrated(), ("--directory", "campaign")
     lab.run(
         *("campaign", "start", *which, "--repo", "repo", "--include", "packaging", "--protocol", "protocol"),
         *("--measure-command", "{python} {protocol}/workload.py {seed} {result}", "--python", sys.executable),

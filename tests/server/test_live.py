@@ -30,7 +30,7 @@ HOSTILE = "<script>alert(1)</script><img src=x onerror=alert(2)><a href='#x'>lin
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     need("redis-server", "valkey-server")
-    with Lab(tmp_path_factory.mktemp("live")).up("--socket-port", port := free_port()) as server:
+    with Lab(tmp_path_factory.mktemp("live")).migrated().up("--socket-port", port := free_port()) as server:
         server.second_url = f"http://127.0.0.1:{port}"
         yield server
     assert "Traceback" not in server.log()

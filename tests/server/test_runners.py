@@ -23,7 +23,7 @@ expect.set_options(timeout=60_000)
 def server(tmp_path_factory, provisioner):
     need("redis-server", "valkey-server")
     settings = {f"SCIENCEDISCOVERY_{name}": value for name, value in provisioner.items()}
-    with Lab(tmp_path_factory.mktemp("runners"), **settings).up() as server:
+    with Lab(tmp_path_factory.mktemp("runners"), **settings).migrated().up() as server:
         yield server
     assert "Traceback" not in server.log()
 

@@ -23,7 +23,7 @@ CANDIDATES = {
 
 def test_eight_candidates_at_once_get_their_verdicts_from_two_runners_through_a_killed_worker(tmp_path, sshd):
     need("redis-server", "valkey-server")
-    lab = Lab(tmp_path)
+    lab = Lab(tmp_path).migrated()
     with lab.up() as server:
 
         def post(path, **body):
