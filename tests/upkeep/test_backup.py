@@ -158,7 +158,7 @@ def test_no_changed_byte_and_no_way_out_of_the_folder_gets_past_unpacking(tmp_pa
 
 
 def test_a_backup_is_private_and_overwrites_nothing_and_a_failed_one_leaves_no_file(tmp_path):
-    lab, shelf = Lab(tmp_path / "lab").migrated(), tmp_path / "shelf"
+    lab, shelf = Lab(tmp_path / "lab"), tmp_path / "shelf"
     sample.write(shelf, {"earlier": "precious"})
     lab.run("restore", KEPT)
     assert lab.run("backup", shelf / "earlier", code=2)["code"] == "output_exists"
