@@ -8,7 +8,9 @@ from typing import Annotated, Any, Literal, Self, TypeVar, get_args, get_origin
 from pydantic import (
     AfterValidator,
     BaseModel,
+    BeforeValidator,
     ConfigDict,
+    Field,
     GetCoreSchemaHandler,
     GetPydanticSchema,
     StringConstraints,
@@ -25,6 +27,7 @@ from apps.errors import Invalid
 A = TypeVar("A", bound="Arguments")
 
 MAX_SENT_FILES = 2000
+ARTIFACT = "artifact:"  # begins an input that is a run's artifact, and no path
 # Rewords pydantic's messages: "Input should be a number, unable to parse..." becomes "must be a number".
 _PYDANTIC_WORDS = re.compile(r"^Value error, |^(\w+ should)\b|, unable to [^,]*$| after validation(?=, not)")
 _UNION_BRANCH = re.compile(r"(function-\w+|list|dict)\[|constrained-")  # pydantic's names for the forms of a field
@@ -45,11 +48,27 @@ def without_nul(text: str) -> str:
     return text
 
 
+def _assignments(value: Any) -> Any:
+    """NAME=VALUE entries, or a table whose values TOML may have read as numbers."""
+    if isinstance(value, dict):
+        return {name: str(item) if type(item) in (int, float) else item for name, item in value.items()}
+    if not isinstance(entries := as_list(value), list):
+        return value
+    for entry in entries:
+        if not isinstance(entry, str) or "=" not in entry:
+            raise ValueError(f"{entry!r} must be written as NAME=VALUE")
+    return dict(entry.split("=", 1) for entry in entries)
+
+
 _NO_NUL = AfterValidator(without_nul)
 # The length limit also makes pydantic refuse lone surrogates, which no database stores.
 Text = Annotated[str, StringConstraints(max_length=20_000), _NO_NUL]
 PathText = Annotated[Text, StringConstraints(min_length=1, max_length=2000)]
 Line = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200), _NO_NUL]
+VariableName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_]{0,99}$")]
+Variables = Annotated[dict[VariableName, Text], Field(max_length=200), BeforeValidator(_assignments)]
+InputName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_.-]{1,100}$")]
+Inputs = Annotated[dict[InputName, PathText], Field(max_length=100), BeforeValidator(_assignments)]
 
 
 class Document(BaseModel):

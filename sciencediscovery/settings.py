@@ -57,6 +57,8 @@ TURN_MINUTES = _number("TURN_MINUTES", 240, least=1)
 RESIDENTS = _number("RESIDENTS", 16, least=0)
 SII_REFRESH_MS = _number("SII_REFRESH_MS", 30_000, least=1000, alias="SCIENCEEVOLVE_SII_REFRESH_MS")
 LOG_DAYS = _number("LOG_DAYS", 365, least=0)
+ARTIFACT_DAYS = _number("ARTIFACT_DAYS", 0, least=0)
+ARTIFACT_MB = _number("ARTIFACT_MB", 10_000, least=0)
 EMBEDDING_MODEL = _setting("EMBEDDING_MODEL", "ibm-granite/granite-embedding-107m-multilingual")
 _SERVICES = ("arxiv", "europepmc", "openalex")
 LITERATURE_URLS = {name: url for name in _SERVICES if (url := _setting(f"{name.upper()}_URL"))}
@@ -197,6 +199,7 @@ SCANS = {
     "apps.agents.lifecycle.reconcile.scan": 2,
     "apps.campaigns.attempts.advance.scan": 5,
     "apps.campaigns.status.scan": 5,
+    "apps.experiments.artifacts.keeping.scan": 10,
     "apps.experiments.commands.scan": 2,
     "apps.experiments.lifecycle.follow.scan": 1,
     "apps.experiments.lifecycle.watch.scan": 1,

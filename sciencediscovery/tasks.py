@@ -11,6 +11,7 @@ from apps.campaigns import status
 from apps.campaigns.attempts import advance
 from apps.campaigns.models import Campaign
 from apps.experiments import commands
+from apps.experiments.artifacts import keeping
 from apps.experiments.lifecycle import follow, watch
 from apps.knowledge import embedding
 from apps.methods.execution import running
@@ -27,6 +28,7 @@ WORK: dict[str, Callable[[str], object]] = {
     "campaigns.write_folder": lambda campaign_id: status.write_folder(Campaign.objects.get(pk=campaign_id)),
     "experiments.command": lambda command_id: commands.wait_briefly(Execution.objects.get(pk=command_id), 0),
     "experiments.follow": lambda account_id: follow.follow(int(account_id)),
+    "experiments.keep": keeping.keep,
     "experiments.poll": lambda account_id: watch.poll(int(account_id)),
     "knowledge.embed": lambda document_id: embedding.catch_up(),
     "methods.advance": running.advance,

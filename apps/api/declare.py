@@ -16,7 +16,14 @@ Role = Literal["user", "viewer", "editor", "owner", "staff", "superuser"]
 # A request that has this header gets the CLI's names: snake_case in the reply, and flags in a refusal.
 CLI_HEADER = "ScienceDiscovery-CLI"
 # A flag that repeats takes one value each time, and so is in the singular.
-SHORT_FLAGS = {"markers": "--marker", "params": "--param", "projects": "--project", "task_id": "--task"}
+SHORT_FLAGS = {
+    "inputs": "--input",
+    "markers": "--marker",
+    "outputs": "--output",
+    "params": "--param",
+    "projects": "--project",
+    "task_id": "--task",
+}
 
 
 class Options(TypedDict, total=False):

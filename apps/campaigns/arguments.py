@@ -8,23 +8,11 @@ from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, 
 from apps.campaigns.decision import MIN_PAIRS
 from apps.campaigns.rules import guards, units
 from apps.knowledge.arguments import SearchArguments
-from apps.schemas import MAX_SENT_FILES, AnySpelling, Arguments, Line, PathText, Text, as_list
+from apps.schemas import MAX_SENT_FILES, AnySpelling, Arguments, Inputs, Line, PathText, Text, Variables, as_list
 
 MAX_PAIRS = 1000
 MAX_PATCH_CHARACTERS = 2**23
 _READY_URL = re.compile(r"http://(127\.0\.0\.1|localhost):\{port\}(/[!-~]*)?")
-
-
-def _assignments(value: Any) -> Any:
-    """NAME=VALUE entries, or a table whose values TOML may have read as numbers."""
-    if isinstance(value, dict):
-        return {name: str(item) if type(item) in (int, float) else item for name, item in value.items()}
-    if not isinstance(entries := as_list(value), list):
-        return value
-    for entry in entries:
-        if not isinstance(entry, str) or "=" not in entry:
-            raise ValueError(f"{entry!r} must be written as NAME=VALUE")
-    return dict(entry.split("=", 1) for entry in entries)
 
 
 def _on_or_off(value: Any) -> Any:
@@ -48,11 +36,8 @@ Guards = Annotated[list[Line], Field(max_length=100), BeforeValidator(_guard_ent
 PairingChoice = Annotated[Literal["auto", "concurrent", "serial"], AnySpelling]
 Filled = Annotated[Text, StringConstraints(min_length=1)]
 Paths = Annotated[list[PathText], Field(max_length=1000), BeforeValidator(as_list)]
-Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_]{0,99}$")]
-InputName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_.-]{1,100}$")]
 Reason = Annotated[Text, StringConstraints(strip_whitespace=True, max_length=4000)]
 Command = Filled | list[Text]
-Variables = Annotated[dict[Name, Text], Field(max_length=200), BeforeValidator(_assignments)]
 Names = Annotated[list[Line], Field(min_length=1, max_length=32), BeforeValidator(as_list)]
 RoundNumber = Annotated[int, Field(ge=0, le=10**6)]
 Tokens = Annotated[int, Field(ge=0, le=10**15)]
@@ -228,8 +213,10 @@ class Settings(_Surroundings, Conditions, Measuring, _Subject):
     service_ready_url: Line | None = _about("Answers 2xx once it is up: http://127.0.0.1:{port}/...", None)
     service_ready_seconds: float = _about("How long it may take to be ready.", 300, gt=0, le=3e7)
     env: Variables = _about("NAME=VALUE for the commands, whose environment is otherwise clean.", {})
-    input: Annotated[dict[InputName, PathText], Field(max_length=100), BeforeValidator(_assignments)] = _about(
-        "NAME=PATH of data or weights on the Runner: read-only, fingerprinted, and given as {input:NAME}.", {}
+    input: Inputs = _about(
+        "NAME=PATH of data or weights on the Runner, or NAME=artifact:EXPERIMENT/PATH: read-only, fingerprinted, and "
+        "given as {input:NAME}.",
+        {},
     )
     cache_dir: Paths = _about("A folder in each side's copy whose contents are kept between that side's steps.", [])
     gpus: int = _about("How many GPUs a measurement gets.", 0, ge=0, le=1000)

@@ -11,7 +11,19 @@ from apps.accounts.admin_actions import for_each
 from apps.accounts.users import Caller
 from apps.experiments.arguments import SetupArguments
 from apps.experiments.lifecycle import stop, watch
-from apps.experiments.models import Account, Chunk, Experiment, Feed, LogPiece, Policy, Resource, Series, Setup
+from apps.experiments.models import (
+    Account,
+    Artifacts,
+    Chunk,
+    CodeIndex,
+    Experiment,
+    Feed,
+    LogPiece,
+    Policy,
+    Resource,
+    Series,
+    Setup,
+)
 from apps.experiments.platforms import registry
 from apps.experiments.setup import platform_status, setups
 from apps.runners import transport
@@ -45,6 +57,24 @@ class ResourceAdmin(ReadOnlyAdmin):
     ]
     list_filter = ["status", "account", "kind"]
     search_fields = ["id", "name", "native_id"]
+
+
+@admin.register(Artifacts)
+class ArtifactsAdmin(ReadOnlyAdmin):
+    list_display = ["experiment_id", "files", "bytes", "due_at", "notes"]
+    list_filter = [("due_at", admin.EmptyFieldListFilter)]
+    search_fields = ["experiment__id", "experiment__title"]
+    ordering = ["-bytes"]
+
+
+@admin.register(CodeIndex)
+class CodeIndexAdmin(ReadOnlyAdmin):
+    """Deleting one only makes the next submission read its directory again."""
+
+    deletable = True
+    list_display = ["directory"]
+    search_fields = ["directory"]
+    fields = ["directory", "code", "ignored"]
 
 
 @admin.register(Feed)

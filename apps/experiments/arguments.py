@@ -2,6 +2,7 @@
 
 import json
 import math
+from pathlib import PurePosixPath
 from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, StringConstraints, model_validator
@@ -10,12 +11,13 @@ from apps.agents.arguments import Minutes, Prose, ShortPath
 from apps.experiments.rules.points import MAX_STEP
 from apps.ids import new_id
 from apps.runners.arguments import Memory
-from apps.schemas import Arguments, Line, Text, without_nul
+from apps.schemas import Arguments, Inputs, Line, Text, Variables, without_nul
 
 MAX_IN_BATCH = 100
 MAX_ARGS = 5000  # bwrap takes 9,000 arguments, its own included
 ARGS_BYTES = 256 * 1024
 PARAMS_BYTES = 2000
+ENV_BYTES = 32_000
 
 
 def _at_most(limit: int) -> AfterValidator:
@@ -40,6 +42,22 @@ def _plain(value: Any) -> Any:
     return without_nul(value) if isinstance(value, str) else value
 
 
+def _not_ours(env: dict[str, str]) -> dict[str, str]:
+    for name in env:
+        if name.startswith("SCIENCEDISCOVERY_") or name == "CUDA_VISIBLE_DEVICES":
+            raise ValueError(f"{name} is set for the job, and cannot be given")
+    return env
+
+
+def output_pattern(pattern: str) -> str:
+    path = PurePosixPath(pattern)
+    if path.is_absolute() or ".." in path.parts or not path.parts:
+        raise ValueError(f"{pattern!r} must be a path or a pattern below the job's directory, such as out/*.pt")
+    return str(path)
+
+
+Env = Annotated[Variables, AfterValidator(_not_ours), _at_most(ENV_BYTES)]
+Outputs = Annotated[list[Annotated[Line, AfterValidator(output_pattern)]], Field(max_length=20)]
 Word = Annotated[str, StringConstraints(max_length=100_000), AfterValidator(without_nul)]
 Args = Annotated[list[Word], Field(min_length=1), AfterValidator(_few_enough), _at_most(ARGS_BYTES)]
 Params = Annotated[dict[Line, Annotated[Any, AfterValidator(_plain)]], _at_most(PARAMS_BYTES)]
@@ -59,7 +77,7 @@ class Options(OnPlatform):
     required_for_task: bool = True
     check_interval_minutes: Minutes | None = None
     group: Line | None = Field(None, description="Experiments of one group are compared in a table and a chart.")
-    params: Params = Field({}, description="Names and values, for its group's table.")
+    params: Params = Field({}, description="For its group's table, and for {param:NAME} in args.")
 
 
 class Wants(Arguments):
@@ -74,6 +92,16 @@ class SubmitArguments(Options, Wants):
         description='On runner, an argv: ["python3", "train.py"]. On slurm, sbatch\'s. On inspire, its CLI\'s.'
     )
     name: Line | None = None
+    env: Env = Field({}, description="Variables, as NAME=VALUE.")
+    inputs: Inputs = Field({}, description="NAME=PATH or NAME=artifact:EXPERIMENT/PATH, given as {input:NAME}.")
+    outputs: Outputs = Field([], description="Files to keep, such as out/*.pt.")
+
+
+class RerunArguments(Arguments):
+    params: Params = Field({}, description="Those to change.")
+    env: Env = Field({}, description="Variables to add or change, as NAME=VALUE.")
+    name: Line | None = None
+    request_id: Line = Field(default_factory=lambda: new_id("req"), description="Makes it safe to send this again.")
 
 
 class RegisterArguments(Options):

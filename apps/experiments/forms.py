@@ -7,8 +7,10 @@ from django import forms
 from apps.accounts.users import Caller
 from apps.errors import Invalid
 from apps.experiments.accounting import policy
-from apps.experiments.arguments import ByHand
+from apps.experiments.arguments import ByHand, RerunArguments
+from apps.experiments.models import Experiment
 from apps.experiments.platforms import registry
+from apps.experiments.rules.parameters import as_text, from_text
 from apps.projects import selection
 from apps.projects.models import Session
 from apps.runners import access
@@ -30,7 +32,8 @@ class ExperimentForm(ArgumentsForm):
 
     def __init__(self, data: Any, caller: Caller, session: Session) -> None:
         super().__init__(data, initial={"platform": policy.of(session.project_id).default_platform})
-        shown = ["args", "platform", "place", "directory", "cpus", "gpus", "memory", "name", "group", "request_id"]
+        shown = ["args", "platform", "place", "directory", "cpus", "gpus", "memory", "name", "group"]
+        shown += ["env", "inputs", "outputs", "request_id"]
         self.add_fields(ByHand.model_fields, shown)
         self.fields["platform"].widget.choices = [(name, name) for name in registry.usable_names(caller)]
         self.session, places = session, []
@@ -45,6 +48,23 @@ class ExperimentForm(ArgumentsForm):
         where = {"runner": runner, "environment": environment or None, "session": self.session.id}
         platform = given.get("platform", self.initial["platform"])
         return ByHand.parse({**given, **where, "args": _argv(given["args"].replace("\r\n", "\n"), platform)})
+
+
+class RerunForm(ArgumentsForm):
+    """With a field for each of the run's parameters."""
+
+    def __init__(self, data: Any, experiment: Experiment) -> None:
+        super().__init__(data)
+        self.params = {f"param-{index}": pair for index, pair in enumerate(experiment.params.items())}
+        for field, (name, value) in self.params.items():
+            self.fields[field] = forms.CharField(label=name, initial=as_text(value), required=False, strip=False)
+        self.add_fields(RerunArguments.model_fields, [*self.params, "name", "env", "request_id"])
+
+    def arguments(self) -> RerunArguments:
+        given = self.given()
+        typed = [(name, old, given.pop(field, "")) for field, (name, old) in self.params.items()]
+        changed = {name: from_text(text) for name, old, text in typed if text != as_text(old)}
+        return RerunArguments.parse(given | {"params": changed})
 
 
 def _argv(command: str, platform: str) -> list[str]:

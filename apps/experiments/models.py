@@ -88,6 +88,8 @@ class Resource(Named, Timestamped):
     memory = models.PositiveBigIntegerField(null=True, help_text="The bytes that it asked for.")
     environment = models.TextField(blank=True, help_text="On a Runner: a revision's id, or a prefix.")
     reach = models.JSONField(default=dict, blank=True, help_text="What its sandbox gets because of who submitted it.")
+    sealed_env = models.TextField(blank=True, editable=False, help_text="Its variables, which may hold secrets.")
+    folder = models.CharField(max_length=200, blank=True, help_text="Where a rerun runs, from its Task's directory.")
     earlier_seconds = models.FloatField(default=0, help_text="That it ran before it went back into the queue.")
     final_gpu_hours = models.FloatField(null=True, editable=False, help_text="Set when it ends, for quick sums.")
     started_at = models.DateTimeField(null=True)
@@ -145,6 +147,7 @@ class Experiment(HasPage, Timestamped):
     completion_file = models.CharField(max_length=3000, blank=True)
     group = models.CharField(max_length=200, blank=True)
     params = models.JSONField(default=dict, blank=True)
+    provenance = models.JSONField(null=True, editable=False, help_text="A Recipe. Empty if its platform allows none.")
 
     status = models.CharField(max_length=32, choices=STATUSES)
     exit_code = models.BigIntegerField(null=True)
@@ -171,6 +174,52 @@ class Experiment(HasPage, Timestamped):
     @property
     def has_ended(self) -> bool:
         return self.status in ENDED
+
+
+class Artifacts(Leased):
+    """The files that an experiment has written and kept."""
+
+    experiment = models.OneToOneField(Experiment, models.CASCADE, primary_key=True, related_name="artifacts")
+    due_at = models.DateTimeField(null=True, db_index=True, help_text="The next try. Empty once they are kept.")
+    manifest = models.ForeignKey(Evidence, models.PROTECT, null=True, related_name="+")
+    files = models.PositiveIntegerField(default=0)
+    bytes = models.PositiveBigIntegerField(default=0)
+    notes = models.JSONField(default=list, help_text="What was not kept, and why.")
+
+    class Meta:
+        verbose_name_plural = "artifacts"
+
+    def __str__(self) -> str:
+        return self.experiment_id
+
+
+class Secret(models.Model):
+    """A key that a job was given in a variable. It is kept in order to mask it in the Project's logs."""
+
+    digest = models.CharField(primary_key=True, max_length=64, help_text="Keyed, of the Project and the value.")
+    project = models.ForeignKey(Project, models.CASCADE, related_name="+")
+    sealed = models.TextField()
+
+    def __str__(self) -> str:
+        return f"A secret of {self.project_id}"
+
+
+class CodeIndex(models.Model):
+    """A directory's last snapshot, with the stat data that show whether it still holds."""
+
+    key = models.CharField(primary_key=True, max_length=64, help_text="A hash of the Project and the directory.")
+    directory = models.TextField()
+    code = models.JSONField()
+    stamps = models.JSONField(help_text="Of the files that may be code.")
+    git_stamps = models.JSONField(help_text="Of Git's own files.")
+    ignored = models.JSONField(help_text="Paths that need no look.")
+    checked_at = models.FloatField(help_text="As a Unix time.")
+
+    class Meta:
+        verbose_name_plural = "code indexes"
+
+    def __str__(self) -> str:
+        return self.directory
 
 
 class Feed(models.Model):

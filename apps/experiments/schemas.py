@@ -32,6 +32,15 @@ class ElementsRecord(Document):
     exit_code: int | None
 
 
+class ProvenanceSummary(Document):
+    commit: str | None
+    uncommitted: bool = Field(description="Whether the code differed from that commit.")
+    snapshot: str | None = Field(description="Runs that have the same one have the same code. Null if none was taken.")
+    changed_before_start: list[str] | None = Field(description="Null until it has started, or if that is not known.")
+    rerun_of: str | None
+    notes: list[str] = Field(description="What was not recorded, and why.")
+
+
 class ExperimentRecord(Document):
     id: str
     title: str
@@ -54,6 +63,7 @@ class ExperimentRecord(Document):
     group: str | None
     params: dict[str, Any]
     metrics: dict[str, float | int | None]
+    provenance: ProvenanceSummary | None = Field(description="Null on a platform that allows none.")
     problem: str | None
     abandon_reason: str | None
     created_at: datetime
@@ -65,8 +75,10 @@ class ExperimentRecord(Document):
     def of(cls, experiment: Experiment) -> Self:
         resource = experiment.resource
         optional = ("completion_scope", "result_path", "group", "problem", "abandon_reason")
+        recorded = experiment.provenance
         return cls.from_row(
             experiment,
+            provenance=recorded and ProvenanceSummary(uncommitted=bool(recorded["diff"]), **recorded),
             **{name: getattr(experiment, name) or None for name in optional},
             **{name: getattr(resource, name) for name in ("kind", "name", "workspace", "started_at", "elements")},
             **{name: getattr(resource, name) or None for name in ("environment", "native_id", "state")},

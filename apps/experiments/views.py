@@ -8,24 +8,21 @@ from django.views.decorators.http import require_GET, require_http_methods, requ
 
 from apps.accounts import masking
 from apps.accounts.users import caller_of
-from apps.agents.models import Task
 from apps.agents.waking import receipts
 from apps.errors import Invalid, NotFound, Refusal
-from apps.experiments import access, search
+from apps.experiments import access, run_views, search
 from apps.experiments.accounting import policy, usage
 from apps.experiments.arguments import PolicyArguments, UsageArguments
 from apps.experiments.curves import figures, series
 from apps.experiments.forms import ExperimentForm
-from apps.experiments.lifecycle import by_hand, settle, stop
-from apps.experiments.models import Experiment, Feed
-from apps.experiments.rules.outcome import ENDED, Status
+from apps.experiments.lifecycle import by_hand, handles, settle
+from apps.experiments.models import Experiment, Feed, Resource
+from apps.experiments.rules.outcome import Status
 from apps.experiments.rules.query import EXAMPLE, Query
 from apps.ledger import evidence
 from apps.ledger.models import Event
-from apps.projects.access import get_project, get_session, may
+from apps.projects.access import get_project, get_session
 from apps.projects.models import Role
-from apps.projects.storage import locations
-from apps.runners import transport
 from apps.runners.models import Revision
 from apps.web.pages import form_values, page_of, refusal_as_message
 
@@ -53,26 +50,23 @@ def experiments(request: HttpRequest) -> HttpResponse:
 def experiment(request: HttpRequest, experiment_id: str) -> HttpResponse:
     caller = caller_of(request)
     experiment = access.get_experiment(caller, experiment_id)
+    if (tab := request.GET.get("tab")) in run_views.TABS:
+        return run_views.tab(request, experiment, tab)
     resource, task = experiment.resource, experiment.task
     curves = page_of(request, series.listed(experiment), CHARTS)
-    context = {
+    context = run_views.frame(request, experiment) | {
+        "original": Experiment.objects.filter(pk=(experiment.provenance or {}).get("rerun_of")).only("title").first(),
         "awaited": task.awaited.defer("facts").get(target_id=experiment.id),
         "page": curves,
         "charts": figures.of_run(list(curves)),
         "feed": Feed.objects.defer("log_rest").filter(pk=resource.pk).first(),
-        "experiment": experiment,
-        "resource": resource,
         "command": masking.for_project(resource.project_id).text(shlex.join(resource.args or [])),
-        "directory": _directory(resource.task),
+        "directory": _directory(resource),
         "revision": Revision.objects.filter(pk=resource.environment).first(),
-        "absence": transport.absence(resource.account.name),
         "cheap_log": (cheap := settle.has_cheap_log(resource)),
         "log": settle.log_tail(resource, settle.LONG_TAIL) if cheap else _log_at_ending(experiment),
-        "stoppable": resource.status not in ENDED,
-        "may_abandon": stop.is_unknown(experiment),
         "events": Event.objects.filter(subject=experiment.id).order_by("-id")[:SHOWN][::-1],
         "receipts": receipts.listed(task.receipts.filter(results__target_id=experiment.id))[:SHOWN],
-        "may_edit": may(caller, task.project, Role.EDITOR),
     }
     return render(request, "experiments/experiment.html", context)
 
@@ -168,8 +162,8 @@ def _log_at_ending(experiment: Experiment) -> str:
     return str((experiment.task.awaited.get(target_id=experiment.id).facts or {}).get("log_tail", ""))
 
 
-def _directory(task: Task) -> str:
+def _directory(resource: Resource) -> str:
     try:
-        return locations.mirror(task.session, task.runner, task.directory)
+        return handles.working_folder(resource)
     except Refusal:  # its machine has left the catalog
-        return task.directory
+        return resource.task.directory

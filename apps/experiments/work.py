@@ -3,7 +3,7 @@ from typing import Any
 
 from django.db.models import QuerySet
 
-from apps.experiments.models import Account, Experiment, Resource
+from apps.experiments.models import Account, Experiment, Resource, Secret
 from apps.experiments.rules.outcome import LIVE
 from apps.ledger.work import WorkKind
 
@@ -41,6 +41,14 @@ class Experiments(WorkKind):
 
         return conditions.check_latest(work_ids)
 
+    def artifacts(self, work_id: str, project_id: str) -> str | None:
+        from apps.experiments.artifacts import reading
+
+        return reading.manifest_for_input(work_id, project_id)
+
+    def sealed_secrets(self, project_id: str) -> Iterable[str]:
+        return Secret.objects.filter(project=project_id).values_list("sealed", flat=True)
+
     def left_running(self, task_id: str) -> Iterable[str]:
         """The services that outlive their experiments, each by the id of its first experiment."""
         own = Experiment.objects.filter(task=task_id, resource__in=_watched())
@@ -55,7 +63,9 @@ class Experiments(WorkKind):
         return _watched().filter(account__name=runner).exists()
 
     def uses_workspace(self, session_id: str, runner: str) -> bool:
-        return Resource.objects.filter(due_at__isnull=False, task__session=session_id, task__runner=runner).exists()
+        tasks = {"task__session": session_id, "task__runner": runner}
+        unkept = Experiment.objects.filter(artifacts__due_at__isnull=False, **tasks)
+        return Resource.objects.filter(due_at__isnull=False, **tasks).exists() or unkept.exists()
 
 
 def _watched() -> QuerySet[Resource]:

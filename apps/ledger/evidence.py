@@ -56,17 +56,36 @@ class Batch:
             shutil.copyfileobj(source, copy)
             return self._add(hash_of(copy), copy.tell(), copy)
 
+    def add_if_intact(self, sha256: str, chunks: Iterable[bytes | memoryview]) -> bool:
+        """Store a stream if it has this hash. It is read to its end either way."""
+        seen, size = hashlib.sha256(), 0
+        is_new = sha256 not in self.sizes and not _renew(sha256)
+        with self._draft(sha256) if is_new else contextlib.nullcontext() as file:
+            for chunk in chunks:
+                seen.update(chunk)
+                size += len(chunk)
+                if file:
+                    file.write(chunk)
+        if seen.hexdigest() == sha256:
+            self.sizes[sha256] = size
+        elif is_new:
+            Path(self.drafts.pop(sha256)).unlink()
+        return seen.hexdigest() == sha256
+
     def _add(self, sha256: str, size: int, content: IO[bytes]) -> tuple[str, int]:
         if sha256 not in self.sizes and not _renew(sha256):
-            if (folder := _path(sha256).rpartition("/")[0]) not in self._folders:
-                Path(folder).mkdir(parents=True, exist_ok=True)
-                self._folders.add(folder)
-            draft = self.drafts[sha256] = f"{folder}/{self._draft_name}-{len(self.drafts)}"
-            with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+            with self._draft(sha256) as file:
                 content.seek(0)
                 shutil.copyfileobj(content, file)
         self.sizes[sha256] = size
         return sha256, size
+
+    def _draft(self, sha256: str) -> IO[bytes]:
+        if (folder := _path(sha256).rpartition("/")[0]) not in self._folders:
+            Path(folder).mkdir(parents=True, exist_ok=True)
+            self._folders.add(folder)
+        draft = self.drafts[sha256] = f"{folder}/{self._draft_name}-{len(self.drafts)}"
+        return os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb")
 
 
 @contextlib.contextmanager

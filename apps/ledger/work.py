@@ -54,6 +54,14 @@ class WorkKind:
         """Called once conditions have been set. It reports any that hold already, and returns warnings."""
         return []
 
+    def artifacts(self, work_id: str, project_id: str) -> str | None:
+        """The hash of the manifest of the files that ended work has kept. None if the Project has no such work."""
+        return None
+
+    def sealed_secrets(self, project_id: str) -> Iterable[str]:
+        """The keys that the Project's work was given, to be masked in what it prints."""
+        return ()
+
     def obligation(self, task_id: str) -> Obligation | None:
         """What keeps a Task from finishing. Called while the Task is locked, so it only reads."""
         return None

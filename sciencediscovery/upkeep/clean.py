@@ -10,6 +10,7 @@ from django.utils import timezone
 
 from apps.campaigns.models import Campaign
 from apps.errors import Conflict
+from apps.experiments.artifacts import retention as artifacts
 from apps.experiments.logs import retention
 from apps.ledger import citations, evidence
 from apps.runners.daemon.filesystem import safe_paths
@@ -43,7 +44,10 @@ def clean(older_than: timedelta, *, dry_run: bool) -> Report:
             raise Conflict(damage.code, f"Nothing was removed. {damage.message}") from damage
         logs = [Leftover(Kind.LOG, name, size, partial(retention.remove, name)) for name, size in expired.items()]
         pieces = retention.pieces_of(expired)
-        for found in (*copies.find(cutoff, cited), *_uncited(cutoff, cited), *logs):
+        old = artifacts.expired()
+        pieces |= artifacts.evidence_of(old)
+        outputs = [Leftover(Kind.ARTIFACTS, name, size, partial(artifacts.remove, name)) for name, size in old.items()]
+        for found in (*copies.find(cutoff, cited), *_uncited(cutoff, cited), *logs, *outputs):
             if isinstance(found, Kept):
                 report.kept.append(found)
             elif kept := None if dry_run else found.remove():
@@ -58,7 +62,7 @@ def clean(older_than: timedelta, *, dry_run: bool) -> Report:
 
 
 def _discard(pieces: set[str], cutoff: datetime) -> None:
-    """The files of expired logs go in the same run, even if they are newer than `older_than`."""
+    """The files of expired logs and artifacts go in the same run, even if they are newer than `older_than`."""
     for path in evidence.stored_before(cutoff):
         if path.name in pieces:
             evidence.discard(path, cutoff)

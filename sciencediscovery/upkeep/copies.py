@@ -18,7 +18,7 @@ from apps.campaigns.models import Attempt, Campaign
 from apps.campaigns.storage import drift, folder
 from apps.errors import Refusal
 from apps.experiments.logs import retention
-from apps.experiments.models import Feed, Resource
+from apps.experiments.models import Artifacts, Feed, Resource
 from apps.experiments.rules.outcome import LIVE
 from apps.ledger import evidence
 from apps.methods.models import Job
@@ -41,6 +41,7 @@ class Kind(enum.StrEnum):
     STAGE = "stage"
     EXECUTION = "execution"
     LOG = "log"
+    ARTIFACTS = "artifacts"
 
 
 class Kept(Document):
@@ -106,6 +107,7 @@ def _is_idle(path: Path, cutoff: datetime) -> bool:
         tasks.exclude(state__in=Task.ENDED, ended_at__lt=cutoff, queued_at=None),
         Turn.objects.filter(task__in=tasks, state__in=Turn.LIVE),
         Resource.objects.filter(task__in=tasks, due_at__isnull=False),
+        Artifacts.objects.filter(experiment__task__in=tasks, due_at__isnull=False),
         Execution.objects.filter(state__in=Execution.LIVE, block__icontains=path.name),
         open_campaigns.filter(plan_json__icontains=path.name),
     ]
@@ -164,7 +166,8 @@ def _on_runner(runner: str, cutoff: datetime) -> Iterator[Leftover]:
     # A lost Execution was never collected, so its folder has the only copy of its log.
     collected = executions.filter(state=Execution.State.ENDED, ended_at__lt=max(cutoff, retention.cutoff() or cutoff))
     unread = Feed.objects.filter(Q(due_at__isnull=False) | Q(resource__status__in=LIVE))
-    collected = collected.exclude(pk__in=unread.values("pk"))
+    unkept = Artifacts.objects.filter(due_at__isnull=False).values("experiment__resource")  # which need its times
+    collected = collected.exclude(pk__in=unread.values("pk")).exclude(pk__in=unkept)
     for execution_id in collected.values_list("id", flat=True):
         if (size := held["executions"].get(execution_id, -1)) >= 0:
             yield Leftover(Kind.EXECUTION, f"{name}: {execution_id}", size, partial(there.clear, [execution_id]))

@@ -21,6 +21,7 @@ NEW_PAGES = (
     "sessions/<session_id>/tasks/new",
     "projects/<project_id>/agents/new",
 )
+RUN_FILES = ("code", "code/diff", "artifacts/file")
 ROUTES = {
     # Of a Project
     "GET projects/<project_id>": VIEWER,
@@ -121,6 +122,10 @@ ROUTES = {
         for part in ("", "/log", "/log/lines", "/log/all", "/metrics", "/events")
     },
     "GET experiments/<id>/log/all": VIEWER,
+    **{f"GET api/experiments/<id>/{part}": VIEWER for part in ("provenance", "comparison", "artifacts")},
+    **{f"GET {api}experiments/<id>/{file}": VIEWER for api in ("", "api/") for file in RUN_FILES},
+    **{f"{method} experiments/<experiment_id>/rerun": EDITOR for method in ("GET", "POST")},
+    "POST api/experiments/<id>/rerun": EDITOR,
     **{f"POST api/experiments/<id>/{act}": EDITOR for act in ("cancel", "abandon", "keep-waiting")},
     # Of the Session or the things that the body names
     **{f"POST api/{kind}": EDITOR for kind in ("campaigns", "campaigns/scaffold", "runs", "experiments", "scopes")},
@@ -271,6 +276,9 @@ TOOLS = {
     "sii_submit_batch": (ITS_AGENT, {"experiments": [{"request_id": "new", "args": ["true"]}], **TASK}),
     **dict.fromkeys(["sii_get_experiment", "sii_cancel_experiment"], (ITS_AGENT, EXPERIMENT | TASK)),
     **dict.fromkeys(["sii_get_metrics", "sii_read_log"], (VIEWER, EXPERIMENT)),
+    "sii_list_artifacts": (VIEWER, EXPERIMENT),
+    "sii_compare_experiments": (VIEWER, {"other": "<experiment>", **EXPERIMENT}),
+    "sii_rerun_experiment": (ITS_AGENT, EXPERIMENT | TASK),
     "sii_abandon_experiment": (ITS_AGENT, {"reason": "r", **EXPERIMENT, **TASK}),
     "sii_defer_task": (ITS_AGENT, {"context": "c", "experiment_ids": ["<experiment>"], **TASK}),
     "sii_command": (ITS_AGENT, {"args": ["status"], "platform": "toy", **TASK}),

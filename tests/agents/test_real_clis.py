@@ -211,15 +211,15 @@ exec sleep 600
 
 
 def tuner():
-    def train(rate):
-        return Call("sii_submit_experiment", {"args": ["sh", "-c", TRAIN, "sh", rate], "request_id": rate})
-
+    training = {"args": ["sh", "-c", TRAIN, "sh", "{param:lr}"], "params": {"lr": 1}, "group": "rates"}
     yield
-    first = found(r"exp_\w+", (yield train("1")))
+    first = found(r"exp_\w+", (yield Call("sii_submit_experiment", {**training, "request_id": "first"})))
     yield Call("defer_task", {"ids": [first], "context": "c", "wake_when": [{"metric": "loss", "not_finite": True}]})
     found("loss was NaN at step 1", (yield "Asleep."))
     found("being stopped|cancelled", (yield Call("sii_cancel_experiment", {"experiment_id": first})))
-    second = found(r"exp_\w+", (yield train("0.01")))
+    again = yield Call("sii_rerun_experiment", {"experiment_id": first, "params": {"lr": 0.01}})
+    second = found(r"exp_\w+", again)
+    found(f'"rerun_of": ?"{first}"', again)
     yield Call("defer_task", {"ids": [first, second], "context": "c", "wake_on": "all"})
     found(r'(?s)"cancelled".*"succeeded".*"metrics": {"loss": 1.0}', (yield "Asleep."))
     yield Call("finish_task", {"summary": "0.01 works."})

@@ -6,9 +6,11 @@ from pathlib import Path
 import pytest
 
 from apps.experiments.accounting import usage
+from apps.experiments.artifacts import keeping
 from apps.experiments.models import Feed, Resource, Series
 from apps.ledger import evidence
 from apps.projects.storage import locations
+from apps.runners.models import Execution
 from tests import sample
 from tests.fake_agents import Outsider
 from tests.lab import Lab
@@ -257,3 +259,17 @@ def test_each_element_of_an_array_has_its_own_curves_and_its_part_of_the_log_thr
     assert Feed.objects.get().due_at  # for what a shared file system shows late
     fake_agents.follow()
     assert (Feed.objects.get().due_at, [series.count for series in Series.objects.all()]) == (None, [1, 1])
+
+
+def test_a_job_keeps_its_outputs_and_is_run_again_from_its_recorded_script(cluster, agent):
+    sample.write(agent.directory, {"job.sh": "#!/bin/sh\n. ./lib.sh\n", "lib.sh": 'echo "v1 $2 $A ${#MY_KEY}" > m.txt'})
+    more = {"env": {"A": "a b", "MY_KEY": "hunter2"}, "outputs": ["m.txt"]}
+    first = agent.ended(sbatch(agent, "r", "job.sh", "--lr", "1", **more))["experiment"]
+    assert "hunter2" not in json.dumps(Execution.objects.get().block)
+    assert "--export would drop" in sbatch(agent, "x", "--export=NONE", "job.sh", **more)["error"]
+    sample.write(agent.directory, {"job.sh": "#!/bin/sh\nexit 1\n", "lib.sh": "exit 2"})
+    again = agent.ended(agent("sii_rerun_experiment", experiment_id=first["id"], params={"lr": 2}))["experiment"]
+    keeping.keep_due()
+    kept = [agent("sii_list_artifacts", experiment_id=one["id"])["files"][0]["sha256"] for one in (first, again)]
+    assert list(map(evidence.read, kept)) == [b"v1 1 a b 7\n", b"v1 2 a b 7\n"]
+    assert again["provenance"]["changed_before_start"] == []

@@ -97,6 +97,12 @@ def sandbox(task: Task, runner: str, shown: Iterable[str] = (), *, may_confirm: 
     return sandboxes.build(task.session, runner, folders=folders, gaps=gaps, shown=shown, may_confirm=may_confirm)
 
 
+def hidden(task: Task) -> set[str]:
+    """The paths in a Task's directory that its sandbox leaves out. The server must not copy them for it either."""
+    found = {*other_directories(task, [task.directory]), *sandboxes.hidden_in(task.project_id, task.directory)}
+    return {path for path in found if path.startswith(f"{task.directory}/")}
+
+
 def admit(task: Task, runner: str = LOCAL) -> bool:
     """Whether the Task's code gets a sandbox on the Runner. Refuses if there is none, and its creator needs one."""
     steered_in = task.project_id if task.profile_id else None

@@ -39,6 +39,11 @@ def find(value: Any, name: str = "", depth: int = 0) -> Iterator[str]:
         yield from _in_text(value.strip(), name, depth)
 
 
+def is_secret(name: str, value: str) -> bool:
+    """Whether a variable is, or holds, a secret."""
+    return any(find(value, name))
+
+
 def _in_text(text: str, name: str, depth: int) -> Iterator[str]:
     words = [word.lower() for word in _WORD.findall(name)]
     if document := _json(text):

@@ -1,4 +1,4 @@
-"""The credentials to mask in a Project's output: those of the harnesses, and of its own connectors."""
+"""The credentials to mask in a Project's output: those of the harnesses, and of its own connectors and jobs."""
 
 import contextlib
 import functools
@@ -15,6 +15,7 @@ from apps.agents.models import Harness, Preferences, Profile
 from apps.agents.rules import secret_values
 from apps.agents.setup import harness_access
 from apps.errors import Unavailable
+from apps.ledger import work
 
 
 class StoredHarness(NamedTuple):
@@ -37,14 +38,21 @@ def mask_for(project_id: str | None) -> Mask:
     )
     of_profiles = Profile.objects.filter(project=project_id).order_by().values_list("sealed_mcp_servers", flat=True)
     of_settings = Preferences.objects.filter(project=project_id).order_by().values_list("sealed_connectors", flat=True)
-    return _mask(harnesses, frozenset(filter(None, of_profiles.union(of_settings))))
+    of_jobs = frozenset(sealed for kind in work.kinds() for sealed in kind.sealed_secrets(project_id))
+    return _mask(harnesses, frozenset(filter(None, of_profiles.union(of_settings))), of_jobs)
 
 
 @functools.lru_cache(maxsize=32)
-def _mask(harnesses: tuple[StoredHarness, ...], sealed_connectors: frozenset[str]) -> Mask:
+def _mask(
+    harnesses: tuple[StoredHarness, ...], sealed_connectors: frozenset[str], sealed_of_jobs: frozenset[str]
+) -> Mask:
     readable = [secret for harness in harnesses if harness.usable for secret in _of_harness(harness)]
     readable += [secret for sealed in sorted(sealed_connectors) for secret in _of_sealed(sealed)]
-    return Mask(readable, [secret for harness in harnesses if not harness.usable for secret in _of_harness(harness)])
+    others = [secret for harness in harnesses if not harness.usable for secret in _of_harness(harness)]
+    for sealed in sealed_of_jobs:
+        with contextlib.suppress(Unavailable):
+            others.append(vault.unseal(sealed))
+    return Mask(readable, others)
 
 
 def _of_harness(harness: StoredHarness) -> Iterator[str]:

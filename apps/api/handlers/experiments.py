@@ -51,19 +51,19 @@ def list_experiments(call: Call[ops.ListExperiments]) -> Page[schemas.Experiment
 
 
 def submit_experiment(call: Call[ops.SubmitExperiment]) -> schemas.Report:
-    return _report(call, by_hand.submit_by_hand(call.caller, call.arguments))
+    return report_for(call, by_hand.submit_by_hand(call.caller, call.arguments))
 
 
 def register_own_experiment(call: Call[ops.RegisterOwnExperiment]) -> schemas.Report:
-    return _report(call, by_hand.register_by_hand(call.caller, call.arguments))
+    return report_for(call, by_hand.register_by_hand(call.caller, call.arguments))
 
 
 def submit_under_task(call: Call[ops.SubmitUnderTask], task: Task) -> schemas.Report:
-    return _report(call, submit.submit(call.caller, task, call.arguments))
+    return report_for(call, submit.submit(call.caller, task, call.arguments))
 
 
 def register_experiment(call: Call[ops.RegisterExperiment], task: Task) -> schemas.Report:
-    return _report(call, submit.register(call.caller, task, call.arguments))
+    return report_for(call, submit.register(call.caller, task, call.arguments))
 
 
 def submit_batch(call: Call[ops.SubmitBatch], task: Task) -> schemas.Batch:
@@ -71,7 +71,7 @@ def submit_batch(call: Call[ops.SubmitBatch], task: Task) -> schemas.Batch:
 
 
 def get_experiment(call: Call[ops.GetExperiment], experiment: Experiment) -> schemas.Report:
-    report = _report(call, experiment)
+    report = report_for(call, experiment)
     if experiment.has_ended:
         report.digest = digest.of(experiment.id)
     else:
@@ -113,22 +113,22 @@ def list_experiment_events(call: Call[ops.ListExperimentEvents], experiment: Exp
 
 def cancel_experiment(call: Call[ops.CancelExperiment], experiment: Experiment) -> schemas.Report:
     stop.cancel(call.caller, experiment)
-    return _report(call, experiment)
+    return report_for(call, experiment)
 
 
 def abandon_experiment(call: Call[ops.AbandonExperiment], experiment: Experiment) -> schemas.Report:
     stop.abandon(call.caller, experiment)
-    return _report(call, experiment)
+    return report_for(call, experiment)
 
 
 def keep_waiting(call: Call[ops.KeepWaiting], experiment: Experiment) -> schemas.Report:
     stop.keep_waiting(call.caller, experiment)
-    return _report(call, experiment)
+    return report_for(call, experiment)
 
 
 def ask_to_abandon(call: Call[ops.AskToAbandon], experiment: Experiment) -> schemas.Report:
     stop.ask_to_abandon(call.caller, experiment, call.arguments)
-    return _report(call, experiment)
+    return report_for(call, experiment)
 
 
 def defer_on_experiments(call: Call[ops.DeferOnExperiments]) -> Deferred:
@@ -142,7 +142,7 @@ def run_platform_command(call: Call[ops.RunPlatformCommand], task: Task) -> Docu
     outcome = consult.command(call.caller, task, call.arguments)
     if not isinstance(outcome, Experiment):
         return outcome
-    report = _report(call, outcome)
+    report = report_for(call, outcome)
     if outcome.created_at < asked_at:
         repeat = "You sent this command before, so nothing new was started. To run it again, send a new request_id."
         report.message = f"{repeat} {report.message}"
@@ -201,7 +201,7 @@ def cancel_command(call: Call[ops.CancelCommand], command: Execution) -> schemas
     return _command(call, commands.cancel(call.caller, command.id))
 
 
-def _report(call: Call[Arguments], experiment: Experiment) -> schemas.Report:
+def report_for(call: Call[Arguments], experiment: Experiment) -> schemas.Report:
     report = status.report(experiment, markers_for(call))
     if not call.tool:
         return report

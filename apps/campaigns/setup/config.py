@@ -8,7 +8,7 @@ from typing import Any
 from apps.campaigns.arguments import Usage
 from apps.errors import Invalid
 from apps.projects.storage import files
-from apps.schemas import as_list
+from apps.schemas import ARTIFACT, as_list
 
 _SAMPLING = {"max_pairs", "repetitions"}
 _TABLES = {"env", "input"}  # merged name by name
@@ -60,9 +60,12 @@ def _anchored(settings: dict[str, Any], folder: Path, runner_is_here: bool) -> d
         is_path = value and isinstance(value, str) and "\0" not in value
         return str(folder / os.path.expanduser(value)) if is_path else value  # noqa: PTH111
 
+    def anchor_input(value: Any) -> Any:
+        return value if str(value).startswith(ARTIFACT) else anchor(value)
+
     def anchor_entry(entry: Any) -> Any:
         name, equals, value = entry.partition("=") if isinstance(entry, str) else ("", "", "")
-        return f"{name}={anchor(value)}" if equals else entry
+        return f"{name}={anchor_input(value)}" if equals else entry
 
     result = settings | {name: anchor(settings[name]) for name in _PATHS if name in settings}
     if not runner_is_here:
@@ -72,7 +75,7 @@ def _anchored(settings: dict[str, Any], folder: Path, runner_is_here: bool) -> d
             result[name] = anchor(settings[name])
     match settings.get("input"):
         case dict(table):
-            result["input"] = {name: anchor(value) for name, value in table.items()}
+            result["input"] = {name: anchor_input(value) for name, value in table.items()}
         case list(entries):
             result["input"] = [anchor_entry(entry) for entry in entries]
         case str(entry):

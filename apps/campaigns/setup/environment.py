@@ -11,11 +11,12 @@ from apps.accounts.users import Caller
 from apps.campaigns.rules.plan import Input, Plan
 from apps.errors import Invalid
 from apps.projects.models import Session
-from apps.projects.storage import sandboxes, workspace
+from apps.projects.storage import artifact_inputs, locations, sandboxes, workspace
 from apps.runners.daemon.wire import Fingerprint
 from apps.runners.models import LOCAL
 from apps.runners.running import placement
 from apps.runners.transport import connect, machine, name_of
+from apps.schemas import ARTIFACT
 
 
 class RuntimeArguments(Protocol):
@@ -49,7 +50,10 @@ def fix(caller: Caller, session: Session, runner: str, given: RuntimeArguments, 
 def fingerprint_inputs(caller: Caller, session: Session, runner: str, given: dict[str, str]) -> dict[str, Input]:
     inputs = {}
     for name, named in given.items():
-        if runner == LOCAL:
+        if named.startswith(ARTIFACT):
+            locations.note_use(session, runner)
+            path = artifact_inputs.place(session.project_id, runner, locations.root(session, runner), named)
+        elif runner == LOCAL:
             path = str(workspace.resolve(caller, session, named, reading=True))
         else:
             path = placement.locate(_viewpoint(caller, session, runner), named)["real_path"]

@@ -13,9 +13,9 @@ from apps.campaigns.arguments import PatchArguments
 from apps.campaigns.models import Attempt, Campaign
 from apps.campaigns.rules.records import Verdict
 from apps.campaigns.schemas import Patch
-from apps.campaigns.storage import drift, folder, patches
+from apps.campaigns.storage import drift, folder
 from apps.errors import Conflict
-from apps.projects.storage import snapshot
+from apps.projects.storage import diffs, snapshot
 
 
 def chosen(campaign: Campaign, number: int | None) -> Attempt | None:
@@ -33,7 +33,7 @@ def patch(campaign: Campaign, given: PatchArguments) -> bytes:
     """A round as a diff, with paths from the checkout's top: in a subfolder, `git apply` skips any other."""
     plan, baseline = campaign.plan, snapshot.load(campaign.plan.baseline_sha256)
     old, new = (files_of(chosen(campaign, number), baseline) for number in (given.against, given.round))
-    return patches.diff(old, new, plan.checkout.prefix if plan.checkout else "")
+    return diffs.diff(old, new, plan.checkout.prefix if plan.checkout else "")
 
 
 def files_of(attempt: Attempt | None, baseline: snapshot.Manifest) -> snapshot.Manifest:

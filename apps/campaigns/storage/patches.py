@@ -1,4 +1,4 @@
-"""Git diffs of snapshots. Git applies and makes them, in a scratch folder that holds only the files concerned."""
+"""Apply a diff to a snapshot. Git does that in a scratch folder that holds only the files concerned."""
 
 import hashlib
 import os
@@ -49,16 +49,6 @@ def apply(base: Manifest, text: str, selection: Selection, prefix: str = "") -> 
         after = snapshot.of(snapshot.scan(root, Selection(), None))
     changed = snapshot.with_modes_of(base, {path.removeprefix(prefix): entry for path, entry in after.items()})
     return {path: entry for path, entry in base.items() if path not in paths} | changed
-
-
-def diff(old: Manifest, new: Manifest, prefix: str = "") -> bytes:
-    """The diff between two snapshots, with `prefix` before each path."""
-    paths = snapshot.changes(old, new).keys()
-    with tempfile.TemporaryDirectory() as scratch:
-        for name, side in {"a": old, "b": new}.items():
-            snapshot.write({prefix + path: side[path] for path in paths & side.keys()}, Path(scratch, name))
-        options = ["--no-index", "--no-prefix", "--no-renames", "--binary", "--full-index", "a", "b"]
-        return _git(Path(scratch).resolve(), "diff", *options, exit_codes=(0, 1))  # 1 means that they differ
 
 
 def _paths_in(root: Path, command: list[str], patch: bytes) -> list[str]:

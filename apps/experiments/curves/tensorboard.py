@@ -60,6 +60,7 @@ def _jobs_beside(resource: Resource) -> list[authorship.Job]:
     nested = Q(task__directory__in=list(map(str, [here, *here.parents]))) | Q(task__directory__startswith=f"{here}/")
     overlapping = Q(ended_at=None) | Q(ended_at__gte=resource.created_at) | Q(pk=resource.pk)
     others = Resource.objects.filter(nested, overlapping, task__runner=resource.task.runner, feed__isnull=False)
+    others = others.filter(folder=resource.folder)  # a rerun has a folder to itself
     rows, jobs = list(others.select_related("task", "account").defer("task__prompt")), []
     for account in {row.account for row in rows}:
         alike = [row for row in rows if row.account == account]

@@ -28,6 +28,13 @@ def register_by_hand(caller: Caller, arguments: RegisterByHand) -> Experiment:
     return submit.register(caller, _task(caller, arguments), _given(arguments, RegisterArguments))
 
 
+def task_beside(caller: Caller, other: Task) -> Task:
+    """The caller's standing Task for another Task's directory and Runner."""
+    if other.standing and other.created_by_id == caller.user.pk and not other.has_ended:
+        return other
+    return _standing_task(caller, FromAPerson(session=other.session_id, directory=other.directory, runner=other.runner))
+
+
 def _given(arguments: FromAPerson, kind: type[Given]) -> Given:
     return arguments.only(kind).model_copy(update={} if arguments.task_id else {"required_for_task": False})
 

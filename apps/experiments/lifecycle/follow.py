@@ -18,7 +18,6 @@ from apps.experiments.logs import copying
 from apps.experiments.models import Account, Feed, Resource
 from apps.experiments.rules.outcome import ENDED, Status
 from apps.ledger import leases, queue
-from apps.projects.storage import locations
 from apps.runners import transport
 from apps.runners.daemon.wire import SYSTEM_METRICS
 from apps.runners.machines.health import Unreachable
@@ -93,7 +92,7 @@ class Pass:
         self.in_folder: dict[str, dict[str, int]] = defaultdict(dict)
         for path, size in self.sizes.items():
             self.in_folder[path.rpartition("/")[0]][path] = size
-        self.searches: dict[str, list[str]] = {}  # by Task
+        self.searches: dict[tuple[str, str], list[str]] = {}  # by Task and folder
 
     def read(self, feed: Feed, *, has_ended: bool) -> bool:
         """True if it has read all that there is. An ended job's points always are, since its result needs them."""
@@ -127,14 +126,14 @@ class Pass:
 
     def _search(self, feed: Feed, own_files: dict[str, int]) -> None:
         """Look for new event files, and for log files: those of an array appear as its elements begin."""
-        task, log_files = feed.resource.task, feed.log_files
-        if own_files and task.id not in self.searches:
-            found = self.runner.event_files(locations.mirror(task.session, task.runner, task.directory))
-            self.searches[task.id] = [path for path in found if path == storable(path)]
+        where, log_files = (feed.resource.task_id, feed.resource.folder), feed.log_files
+        if own_files and where not in self.searches:
+            found = self.runner.event_files(handles.working_folder(feed.resource))
+            self.searches[where] = [path for path in found if path == storable(path)]
         if feed.resource.elements or not log_files:
             named = self.platform.log_files(handles.handle_of(feed.resource))
             feed.log_files = list(dict.fromkeys([*log_files, *map(storable, named)]))[:MAX_LOG_FILES]
-        if tensorboard.claim(feed, self.searches.get(task.id, []), own_files) or feed.log_files != log_files:
+        if tensorboard.claim(feed, self.searches.get(where, []), own_files) or feed.log_files != log_files:
             feeds.save(feed, "event_files", "log_files")
             self.sizes |= self.runner.file_sizes([path for path in _known_files(feed) if path not in self.sizes])
         if feed.log_files:  # else its wrapper has not begun, and the next pass looks again

@@ -15,10 +15,12 @@ from apps.accounts import masking
 from apps.accounts.users import Caller
 from apps.agents.lifecycle import scheduler, state
 from apps.agents.waking import awaiting
+from apps.experiments.artifacts import keeping
 from apps.experiments.curves import digest, store
 from apps.experiments.lifecycle import follow, handles
 from apps.experiments.models import Experiment, Resource
 from apps.experiments.platforms import Observation, Platform, registry
+from apps.experiments.provenance import start_check
 from apps.experiments.rules import completion, outcome
 from apps.experiments.rules.outcome import ENDED, GOOD, LIVE, Outcome, Status
 from apps.ledger import events, evidence
@@ -60,6 +62,8 @@ def evaluate(
     """Work out what to record, or None if nothing has changed. With nothing `seen`, only completion files count."""
     changes, outcomes, moved = _changes(resource, seen) if seen else {}, {}, False
     status, exit_code = Status(changes.get("status", resource.status)), changes.get("exit_code", resource.exit_code)
+    if changes.get("started_at") and not resource.started_at:
+        start_check.run(resource)
     if seen and (status in ENDED or seen.lost):
         follow.finish(resource)
     for experiment in live:
@@ -121,7 +125,7 @@ def end(experiment: Experiment, decided: Outcome, tail: str = "", by: Caller | N
     resource, file = experiment.resource, decided.completion
     experiment.status, experiment.exit_code = decided.status, decided.exit_code
     experiment.completion_scope = decided.scope
-    problems = [decided.problem, file.remark if file else "", resource.detail]
+    problems = [decided.problem, file.remark if file else "", resource.detail, start_check.warning(experiment)]
     experiment.problem = storable(" ".join(filter(None, problems)))[:2000]
     experiment.ended_at = timezone.now()
     if file:
@@ -130,6 +134,7 @@ def end(experiment: Experiment, decided: Outcome, tail: str = "", by: Caller | N
     if not (file and file.metrics):
         experiment.metrics = store.last_values(resource.id)
     experiment.save()
+    keeping.begin(experiment)
     events.append(resource.project_id, experiment.id, f"experiment.{decided.status}", by, evidence=resource.answer_id)
     facts = _facts(experiment, tail)
     scheduler.record_result(experiment.id, decided.status, failed=decided.status not in GOOD, facts=facts)

@@ -4,6 +4,7 @@ from apps.agents.lifecycle import scheduler
 from apps.agents.waking.results import Mint
 from apps.errors import Refusal
 from apps.experiments.models import Experiment
+from apps.experiments.provenance import start_check
 from apps.experiments.rules.outcome import Status
 from apps.experiments.schemas import Batch, BatchEntry, ExperimentRecord, Monitoring, Report, Submission
 
@@ -24,13 +25,14 @@ def report(experiment: Experiment, mint: Mint = lambda awaited: None) -> Report:
         check_interval_minutes=awaited.check_minutes,
         next_check_at=scheduler.check_time(awaited),
     )
+    changed = "" if experiment.has_ended else start_check.warning(experiment)  # at its end, `problem` says so
     return Report(
         experiment=ExperimentRecord.of(experiment),
         submission=_submission(experiment),
         monitoring=monitoring,
         log_tail=result.get("log_tail", "") if result else None,
         receipt_marker=marker,
-        message=_advice(experiment, marked=marker is not None),
+        message=f"{changed} {_advice(experiment, marked=marker is not None)}".lstrip(),
     )
 
 

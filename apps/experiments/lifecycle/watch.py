@@ -10,8 +10,10 @@ from django.db import InterfaceError, OperationalError, transaction
 from django.db.models import Prefetch, QuerySet
 from django.utils import timezone
 
+from apps.accounts import vault
 from apps.agents.models import Task
 from apps.errors import Refusal
+from apps.experiments.artifacts import keeping
 from apps.experiments.lifecycle import follow, handles, poll_schedule, query_failures, settle
 from apps.experiments.models import Account, Experiment, Resource
 from apps.experiments.platforms import Handle, Missing, Observation, Platform, Rejected, registry
@@ -87,6 +89,7 @@ def stand_in() -> None:
         for account_id in Account.objects.values_list("pk", flat=True):
             poll(account_id)
             follow.follow(account_id)
+        keeping.keep_due()
 
 
 class Poll:
@@ -231,7 +234,8 @@ def _rows(resources: Sequence[Resource]) -> QuerySet[Resource]:
 
 
 def _with_args(resource: Resource) -> Handle:
-    return dataclasses.replace(handles.handle_of(resource), args=resource.args)
+    env = vault.unseal(resource.sealed_env) if resource.sealed_env else {}
+    return dataclasses.replace(handles.handle_of(resource), args=resource.args, env=env)
 
 
 def _is_unwanted(resource: Resource) -> bool:

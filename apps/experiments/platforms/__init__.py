@@ -60,6 +60,9 @@ class Order:
     gpus: float | None
     memory: int | None = None  # bytes
     environment: str = ""
+    env: Mapping[str, str] = field(default_factory=dict)  # only if the platform `runs_in_directory`, as are the next
+    folder: str = ""  # below the Task's directory, in which a rerun is to run
+    original_memo: Mapping[str, str] = field(default_factory=dict)  # of the resource that a rerun repeats
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -103,6 +106,8 @@ class Handle(Identity):
     status: str
     state: str
     args: Sequence[str] = ()  # only for `create` and `reconcile`
+    env: Mapping[str, str] = field(default_factory=dict)  # likewise
+    folder: str = ""  # below the Task's directory, in which it runs
     unwanted: bool = False  # it was cancelled or abandoned before its submission was confirmed
 
 
@@ -159,6 +164,10 @@ class Platform(ABC):
     on_runners = False  # each Runner has a connection of its own to check
     unique_names = False  # it makes names or ids of its own, so two Projects may ask for the same name
     sandboxed = False  # its jobs are Executions in our own sandbox
+    # Its jobs run in the Task's directory on its Runner, take `env` and `folder`, and mark their start and end in their
+    # `curve_folders`. They then have provenance and artifacts.
+    runs_in_directory = False
+    provenance_note = ""  # what that provenance lacks
     cheap_logs = True  # else a log is read only on request, and for a few endings in each poll
     follow_seconds: float | None = None  # between reads of a running job's files. With None, it has no curves
 
@@ -196,6 +205,10 @@ class Platform(ABC):
     def check(self, runner: str) -> str:
         """Reach the platform, and say what answered. Raises if it cannot."""
         raise Invalid("no_check", "This platform has no check of its connection.")
+
+    def script_of(self, resource: Identity) -> str:
+        """With `runs_in_directory`: the text of a script that it is to run, which may name its interpreter."""
+        return ""
 
     def log_tail(self, resource: Handle, size: int) -> str:
         return ""

@@ -7,11 +7,10 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, ValidationInfo
 
-from apps.campaigns.arguments import Variables
 from apps.campaigns.rules import commands
 from apps.errors import Invalid
 from apps.runners.arguments import Memory
-from apps.schemas import AnySpelling, Arguments, Line, PathText, Text, as_list
+from apps.schemas import AnySpelling, Arguments, Line, PathText, Text, Variables, as_list
 
 PLACEHOLDERS = ("python", "in", "out", "result", "seed", "payload")
 _PLACEHOLDER = re.compile(r"\{(\w+)\}")

@@ -49,6 +49,11 @@ def build(
     return sandbox
 
 
+def hidden_in(project_id: str, folder: str) -> set[str]:
+    """The paths in a folder on the server that a sandbox of the Project leaves out, apart from its own Tasks'."""
+    return _gaps_in(project_id, {folder}) | set(isolation.private_within(Path(folder)))
+
+
 def viewpoint(caller: Caller, session: Session, runner: str, folder: str | Path) -> Viewpoint:
     """The paths that a caller may name for sandboxed work. `folder` is the caller's own, on the server.
 

@@ -129,6 +129,11 @@ def with_modes_of(base: Manifest, from_git: Manifest) -> Manifest:
     return {path: entry._replace(mode=mode(path, entry.mode)) for path, entry in from_git.items()}
 
 
+def below(manifest: Manifest, path: str) -> Manifest:
+    """One file, or those in a folder. With no path, all."""
+    return {name: entry for name, entry in manifest.items() if not path or f"{name}/".startswith(f"{path}/")}
+
+
 def identity(manifest: Manifest) -> str:
     return evidence.digest(manifest)
 

@@ -13,7 +13,7 @@ from typing import cast
 
 from . import machine, wire
 from .execution import job_log, queue_file
-from .filesystem import disk_reserve, growing, locks, safe_paths, transfer
+from .filesystem import disk_reserve, growing, hashes, locks, outputs, safe_paths, surroundings, transfer
 from .filesystem.files import blob_path, hash_file, read_json, remove, size_of, write_json
 from .filesystem.trees import Copy
 from .processes import asking
@@ -37,8 +37,8 @@ class Runner:
     def locate_existing(self, paths: list[str]) -> dict[str, wire.Located]:
         return {path: machine.locate(path) for path in paths if os.path.exists(path)}
 
-    def missing_blobs(self, hashes: list[str]) -> list[str]:
-        return [sha256 for sha256 in hashes if not os.path.exists(blob_path(self._blob_dir, sha256))]
+    def missing_blobs(self, wanted: list[str]) -> list[str]:
+        return [sha256 for sha256 in wanted if not os.path.exists(blob_path(self._blob_dir, sha256))]
 
     def put_blobs(self, sizes: dict[str, int], parcel: wire.Parcel) -> None:
         files = {blob_path(".", sha256)[2:]: [sha256, 0o600, size] for sha256, size in sizes.items()}
@@ -186,9 +186,29 @@ class Runner:
             signature.update(json.dumps([name, status.st_size, status.st_mtime_ns, status.st_ctime_ns]).encode())
         if known and known["signature"] == signature.hexdigest():
             return known
-        hashes = {name: hash_file(files[name]) for name in sorted(files)}
-        sha256 = hashes.get("") or hashlib.sha256(json.dumps(hashes).encode()).hexdigest()
+        by_name = {name: hash_file(files[name]) for name in sorted(files)}
+        sha256 = by_name.get("") or hashlib.sha256(json.dumps(by_name).encode()).hexdigest()
         return wire.Fingerprint(sha256=sha256, signature=signature.hexdigest())
+
+    def hashes(self, root: str, names: list[str], max_size: int) -> wire.Files:
+        return hashes.describe(root, names, max_size)
+
+    def changed_files(self, root: str, files: wire.Files, seconds: float) -> dict[str, float | None]:
+        return hashes.changed(root, files, seconds)
+
+    def input_print(self, path: str) -> wire.InputPrint:
+        return hashes.of_input(path)
+
+    def find_outputs(self, root: str, search: wire.OutputSearch) -> wire.Matches:
+        return outputs.find(root, search)
+
+    def link_surroundings(self, source: str, copy: str, given: wire.Surroundings) -> None:
+        surroundings.link(source, copy, given)
+
+    def interpreter(self, candidates: list[str]) -> wire.Interpreter | None:
+        from .packages import interpreter
+
+        return interpreter(candidates)
 
     def listing(self, root: str, path: str, without: str = "") -> wire.Listing:
         return transfer.listing(root, path, without)

@@ -133,6 +133,7 @@ class Job(JobCommand, Needs):
     folders: NotRequired[list[str]]  # to make, where they are missing
     time_limit: NotRequired[float]  # counted from when it gets the machine
     slight: NotRequired[bool]  # it disturbs no measurement, so it waits for none
+    sealed_env: NotRequired[str]  # more variables, as the server stores them. It sends them as part of `env`
     followed: NotRequired[bool]  # it gets a file for its metrics, what it uses is sampled, and its whole log is kept
 
 
@@ -245,6 +246,44 @@ class Package(TypedDict):
 class Fingerprint(TypedDict):
     sha256: str
     signature: str  # over sizes and change times; while it holds, nothing is hashed again
+
+
+class InputPrint(TypedDict):
+    sha256: str
+    of: Literal["contents", "listing"]
+    files: int
+    bytes: int
+
+
+class OutputSearch(TypedDict):
+    patterns: list[str]
+    hidden: list[str]  # full paths that the job was not shown
+    start: float  # of the job, by the Runner's clock
+    end: float | None
+    max_files: int
+    max_bytes: int
+
+
+class Matches(TypedDict):
+    files: Files
+    left_out: dict[str, list[str]]  # by reason
+    unmatched: list[str]  # patterns
+
+
+class Surroundings(TypedDict):
+    """What a copy of recorded code needs besides its files. The paths are relative."""
+
+    code_folders: list[str]  # that hold its files
+    folders: list[str]  # the others that were at its top
+    links: dict[str, str]  # to make, with their targets
+    written: list[str]  # what the job is known to write, which gets no link
+    recorded_at: float  # by the Runner's clock
+
+
+class Interpreter(TypedDict):
+    path: str
+    packages: dict[str, str]  # their versions, by name
+    editable: list[str]  # the folders from which it imports packages that lie outside it
 
 
 class Peek(TypedDict):

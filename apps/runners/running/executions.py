@@ -10,6 +10,7 @@ from typing import Literal
 from django.db import transaction
 from django.utils import timezone
 
+from apps.accounts import vault
 from apps.accounts.users import Caller
 from apps.errors import Conflict
 from apps.ledger import events, evidence, work
@@ -55,7 +56,10 @@ def start(execution: Execution, wait_seconds: float = 0) -> None:
         runner.put_blobs(lacking, Parcel(sum(lacking.values()), evidence.chunks(lacking)))
     if Execution.objects.filter(pk=execution.pk, cancel_unsent=True).exists():
         send_cancel(execution)
-    runner.start(execution.id, execution.block | {"project": execution.stream})
+    block = execution.block | {"project": execution.stream}
+    if sealed := block.pop("sealed_env", ""):
+        block["env"] = block["env"] | vault.unseal(sealed)
+    runner.start(execution.id, block)
     if wait_seconds:
         runner.wait(execution.id, wait_seconds)
     collect(execution)

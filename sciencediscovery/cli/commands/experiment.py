@@ -1,6 +1,4 @@
-import json
 import math
-import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,15 +7,18 @@ from typing import Annotated, Any
 import typer
 
 from apps.api.operations import experiments as ops
+from apps.api.operations import provenance
 from apps.errors import Invalid
+from apps.experiments.rules.parameters import from_text
 from apps.experiments.rules.query import Query
-from sciencediscovery.cli import output
+from sciencediscovery.cli import output, run_files
 from sciencediscovery.cli.groups import Group
 from sciencediscovery.cli.transport import Reply, call, download, is_remote
 
 FOLLOWED_LINES = 20  # that --follow begins with
 
-group = Group("experiment", ops)
+group = Group("experiment", ops, provenance)
+run_files.add_to(group)
 
 
 @group.command(ops.ListExperiments)
@@ -47,6 +48,11 @@ def register(
 ) -> None:
     workspace = workspace or given.get("runner", "local")
     show_experiment(call(ops.RegisterOwnExperiment, kind=kind, workspace=workspace, **_with_params(given)))
+
+
+@group.command(provenance.RerunExperiment)
+def rerun(**given: Any) -> None:
+    show_experiment(call(provenance.RerunExperiment, **_with_params(given)))
 
 
 @group.command(ops.ExportExperiments)
@@ -100,12 +106,16 @@ def show_metrics(reply: Reply) -> None:
 def show_experiment(report: Reply) -> None:
     experiment = report["experiment"]
     problem = experiment["problem"] or report["monitoring"]["query_error"]
+    recorded = experiment["provenance"] or {}
     shown = {
         "Experiment": f"{experiment['title']} ({experiment['id']})",
         "Status": experiment["status"],
         "Exit code": experiment["exit_code"],
         "Why" if experiment["status"] == "queued" else "Problem": problem,
         "Metrics": [f"{name} {value}" for name, value in experiment["metrics"].items()],
+        "Commit": recorded.get("commit") and recorded["commit"] + (" with changes" if recorded["uncommitted"] else ""),
+        "Rerun of": recorded.get("rerun_of"),
+        "Provenance": " ".join(recorded.get("notes", [])),
         "Page": experiment["url"],
     }
     output.show(report, lambda: output.fields(shown))
@@ -137,10 +147,7 @@ def _with_params(given: dict[str, Any]) -> dict[str, Any]:
 
 
 def _parameter(assignment: str) -> tuple[str, Any]:
-    """0.01, 1e-3 and true are what they look like. 3.10, 007 and 12e34 would lose their spelling, so they stay text."""
     name, equals, text = assignment.partition("=")
     if not equals:
         raise Invalid("invalid_arguments", f"--param: give {assignment!r} as NAME=VALUE.")
-    if re.fullmatch(r"true|false|null|-?(0|[1-9][0-9]{0,14})(\.[0-9]*[1-9]|\.0)?([eE]-[0-9]{1,2})?", text):
-        return name, json.loads(text)
-    return name, text
+    return name, from_text(text)

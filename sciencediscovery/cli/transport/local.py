@@ -103,7 +103,7 @@ class LocalTransport(Transport):
 def _work_of_a_server(request: Request) -> Callable[[Request], None] | None:
     """What a server would have done by now, of all that the reply depends on."""
     operation = request.operation
-    if operation.name == "wait" or operation.arguments.__module__.endswith(".experiments"):
+    if operation.name == "wait" or operation.arguments.__module__.endswith((".experiments", ".provenance")):
         return _watch_experiments
     if "/environments" in operation.route:
         return _settle_builds

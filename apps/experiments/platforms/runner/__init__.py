@@ -8,6 +8,7 @@ from pathlib import Path
 
 from django.db.models import Q
 
+from apps.accounts import vault
 from apps.accounts.users import Caller
 from apps.agents.models import Task
 from apps.errors import Invalid, NotFound
@@ -36,6 +37,7 @@ class RunnerPlatform(Platform):
     on_runners = True
     unique_names = True
     sandboxed = True
+    runs_in_directory = True
     follow_seconds = 0.5
 
     def plan(self, place: Place, order: Order) -> Identity:
@@ -138,6 +140,9 @@ def _job(resource: Handle, task: Task, prefix: placement.Prefix) -> Job:
     env, reach = {"SCIENCEDISCOVERY_RUN_ID": resource.run_id}, Resource.objects.only("reach").get(pk=resource.id).reach
     job = jobs.compose(Caller(task.created_by), task, resource.args, prefix, needs, env, reach)
     job["followed"] = True
+    job["cwd"] = str(Path(job["cwd"], resource.folder))
+    if resource.env:
+        job["sealed_env"] = vault.seal(resource.env)
     return job
 
 

@@ -32,6 +32,7 @@ from apps.experiments.platforms import (
 from apps.experiments.platforms.slurm import commands, indices, launching, sbatch, sightings, states
 from apps.experiments.platforms.slurm.cluster import Cluster, SlurmFailed, SlurmSettings, jobs_option
 from apps.experiments.platforms.slurm.sightings import PLAIN, Sighting
+from apps.ledger import evidence
 from apps.projects.storage import locations
 from apps.runners import transport
 from apps.runners.daemon.wire import Job
@@ -54,6 +55,8 @@ class SlurmPlatform(Platform):
     batch_size = 2000
     on_runners = True
     unique_names = True
+    runs_in_directory = True
+    provenance_note = "The machine and the packages are those of the node that submitted it to Slurm."
     follow_seconds = 5  # its files are on a file system that a whole cluster shares
 
     def lacks(self) -> str:
@@ -70,7 +73,8 @@ class SlurmPlatform(Platform):
 
     def plan(self, place: Place, order: Order) -> Identity:
         task = jobs.reached(place)
-        submission = launching.Submission(task, order.args)
+        submission = launching.Submission(task, order.args, order.original_memo.get("script", ""), order.folder)
+        submission.require_exported(order.env)
         if submission.wants_gpus():
             policy.require_room(place.project_id, wants_gpus=True)
         return Identity(
@@ -139,6 +143,9 @@ class SlurmPlatform(Platform):
                 return identity(name=ours.name)
         return identity(name=f"{seen[0].name[:180]}#{job_id}", native_id=job_id, memo={"name": seen[0].name})
 
+    def script_of(self, resource: Identity) -> str:
+        return evidence.read(resource.memo["script"]).decode()
+
     def log_tail(self, resource: Handle, size: int) -> str:
         """The end of the log. For an array, that of an element which failed, or else of one which has begun."""
         groups = sorted(resource.elements, key=lambda group: (group.status != "failed", group.status == "queued"))
@@ -195,7 +202,7 @@ class SlurmPlatform(Platform):
         return f"{reply[-500:] or 'sbatch printed no job id'}. The job may exist all the same."
 
     def _job(self, resource: Handle, task: Task, prefix: placement.Prefix) -> Job:
-        submission = launching.Submission(task, resource.args, resource.memo["script"])
+        submission = launching.Submission(task, resource.args, resource.memo["script"], resource.folder)
         return submission.job(resource, Cluster(task.runner, self.settings), prefix)
 
     def _first_observation(self, resource: Handle, job_id: str, answer: str, twins: Sequence[str] = ()) -> Observation:

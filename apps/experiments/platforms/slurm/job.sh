@@ -23,6 +23,11 @@ stop() {
 mkdir -p "${record%/*}" && note ""
 mkdir -p "$curves" && touch "$curves/started.$(date +%s.%N)"
 export SCIENCEDISCOVERY_METRICS="$curves/${SLURM_ARRAY_TASK_ID:-job}.jsonl"
+index=0
+while secret=$(printenv "SCIENCEDISCOVERY_SECRET_$index"); do
+  export "${secret?}" && unset "SCIENCEDISCOVERY_SECRET_$index"
+  index=$((index + 1))
+done
 exec 3<&0
 "$@" <&3 3<&- &
 child=$!

@@ -3,11 +3,13 @@
 import hashlib
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path, PurePosixPath
 
+from apps.accounts import vault
 from apps.agents.lifecycle import scope
 from apps.agents.models import Task
+from apps.agents.rules import secret_values
 from apps.errors import Invalid, Unavailable
 from apps.experiments.platforms import Elements, Handle, Order, argv
 from apps.experiments.platforms.slurm import indices, sbatch
@@ -29,9 +31,9 @@ NOT_PASSED_ON = ("TMPDIR", "CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER")
 class Submission:
     """A checked sbatch command line and its script. Constructing one changes nothing."""
 
-    def __init__(self, task: Task, args: Sequence[str], stored_script: str = "") -> None:
-        self.task, self.line = task, sbatch.read_args(args)
-        text = evidence.read(stored_script).decode() if stored_script else self._read_script()
+    def __init__(self, task: Task, args: Sequence[str], stored_script: str = "", folder: str = "") -> None:
+        self.task, self.line, self.folder = task, sbatch.read_args(args), folder
+        text = evidence.read(stored_script).decode() if stored_script and self.line.words else self._read_script()
         self.script = sbatch.read_script(text)
         self.all = argv.Line([*self.script.line.options, *self.line.options], [])
         self.stem = self.all.last("--job-name") or PurePosixPath(*self.line.words[:1]).name or "wrap"
@@ -40,13 +42,21 @@ class Submission:
             if name in sbatch.PATHS and value and value != "/dev/null":
                 named = value.replace("%x", self.stem)  # which Slurm would fill with our longer name
                 start = "." if name == "--chdir" else self.all.last("--chdir") or "."
-                there = path_on_runner(task, str(PurePosixPath(start, named)))
+                there = path_on_runner(task, str(PurePosixPath(folder, start, named)))
                 self.paths.append((name, there if named.startswith("/") or name == "--chdir" else named))
 
     def memo(self, order: Order) -> dict[str, str]:
         """The stored script, and a unique job name: after a lost reply, only the name can find the job."""
         name = f"{re.sub(r'[^A-Za-z0-9_.-]', '_', order.name or self.stem)[:60]}.{order.id[-8:]}"
         return {"name": name, "script": evidence.store(self.script.text.encode())}
+
+    def require_exported(self, env: Mapping[str, str]) -> None:
+        """Secrets travel in sbatch's environment, since every user of a cluster can read a job's arguments."""
+        secrets = [name for name, value in env.items() if secret_values.is_secret(name, value)]
+        if secrets and (self.all.last("--export") or "ALL").split(",")[0].upper() != "ALL":
+            raise Invalid(
+                "invalid_arguments", f"env: {secrets[0]} is a secret, which --export would drop. Leave that out."
+            )
 
     def wants_gpus(self) -> bool:
         """Whether the job asks for GPUs. How many is known only once Slurm has it."""
@@ -88,13 +98,17 @@ class Submission:
         own = {"SCIENCEDISCOVERY_RUN_ID": resource.run_id, "PYTHONUNBUFFERED": "1"}
         if prefix.path:
             own |= {"PATH": f"{prefix.path}/bin:{cluster.env['PATH']}", "CONDA_PREFIX": prefix.path}
+        secrets = {name: value for name, value in resource.env.items() if secret_values.is_secret(name, value)}
+        own |= {name: value for name, value in resource.env.items() if name not in secrets}
+        carried = {f"SCIENCEDISCOVERY_SECRET_{index}": "=".join(pair) for index, pair in enumerate(secrets.items())}
         script = [*self.script.interpreter, f"{folder}/script", *self.line.words[1:]]
         wrapped = [f"{folder}/exits", self._signals(), "env", *map("=".join, own.items()), *script]
         unset = [word for name in NOT_PASSED_ON for word in ("-u", name)]
         return Job(
             argv=["env", *unset, "sbatch", *argv.Line(options, []).spelt_options(), f"{folder}/job.sh", *wrapped],
-            cwd=cwd,
+            cwd=str(PurePosixPath(cwd, self.folder)),
             env=cluster.env,
+            sealed_env=vault.seal(carried) if carried else "",
             inherit=INHERITED,
             writes=[],
             sandbox=None,

@@ -59,7 +59,7 @@ def describe(root: str, names: Iterable[str]) -> Files:
     files = {}
     for name in sorted(names):
         with contextlib.suppress(FileNotFoundError), safe_paths.file(f"{root}/{name}") as file:
-            files[name] = _describe(file)
+            files[name] = describe_open(file)
     return files
 
 
@@ -69,7 +69,7 @@ def compare(root: str, files: Files) -> Comparison:
         try:
             with safe_paths.file(_inside(root, name)) as file:
                 status = os.fstat(file.fileno())
-                if status.st_size != size or _describe(file)[0] != sha256:
+                if status.st_size != size or describe_open(file)[0] != sha256:
                     found["different"].append(name)
                 elif (status.st_mode ^ mode) & stat.S_IXUSR:
                     found["other_mode"].append(name)
@@ -100,7 +100,7 @@ def receive(root: str, files: Files, parcel: Parcel, keep: Iterable[str] = ()) -
 
     Returns the rejected names: those whose bytes had another hash, and those in `keep` that exist with other content.
     """
-    stream, rejected, kept = _ChunkReader(parcel.chunks), [], set(keep)
+    stream, rejected, kept = ChunkReader(parcel.chunks), [], set(keep)
     for folder in {os.path.dirname(_inside(root, name)) for name in files}:
         _remove_old_drafts(folder)
     for name, (sha256, mode, size) in files.items():
@@ -127,7 +127,7 @@ def receive(root: str, files: Files, parcel: Parcel, keep: Iterable[str] = ()) -
     return rejected
 
 
-class _ChunkReader:
+class ChunkReader:
     def __init__(self, chunks: Iterator[bytes]) -> None:
         self._chunks, self._held = chunks, memoryview(b"")
 
@@ -151,7 +151,7 @@ def _remove_old_drafts(folder: str) -> None:
                 os.unlink(name, dir_fd=held)
 
 
-def _describe(file: IO[bytes]) -> list[Any]:
+def describe_open(file: IO[bytes]) -> list[Any]:
     sha256 = hashlib.sha256()
     while chunk := file.read(CHUNK):
         sha256.update(chunk)

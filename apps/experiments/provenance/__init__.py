@@ -1,0 +1,1 @@
+"""What a run was made of: its code, packages, machine and inputs."""

@@ -1,0 +1,28 @@
+"""Keep the secrets among a job's variables out of its provenance and its log."""
+
+from collections.abc import Mapping
+
+from django.utils.crypto import salted_hmac
+
+from apps.accounts import masking, vault
+from apps.agents.rules import secret_values
+from apps.experiments.models import Secret
+
+MIN_MASKED = 16  # characters. SORT_KEY=accuracy must not blank that word out of every log
+
+
+def remember(project_id: str, env: Mapping[str, str]) -> None:
+    """From now on they are masked in the Project. A value that only looks random, such as a commit, is not."""
+    named = {name: value for name, value in env.items() if secret_values.is_secret(name, "value") or "://" in value}
+    for secret in {one for one in secret_values.find(named) if len(one) >= MIN_MASKED}:
+        digest = salted_hmac("secret", f"{project_id} {secret}", algorithm="sha256").hexdigest()
+        if not Secret.objects.filter(pk=digest).exists():
+            row = Secret(digest=digest, project_id=project_id, sealed=vault.seal(secret))
+            Secret.objects.bulk_create([row], ignore_conflicts=True)
+
+
+def masked(env: Mapping[str, str], mask: masking.Mask) -> dict[str, str]:
+    return {
+        name: masking.PLACEHOLDER if secret_values.is_secret(name, value) else mask.text(value)
+        for name, value in env.items()
+    }
