@@ -214,9 +214,7 @@ class Settings(_Surroundings, Conditions, Measuring, _Subject):
     service_ready_seconds: float = _about("How long it may take to be ready.", 300, gt=0, le=3e7)
     env: Variables = _about("NAME=VALUE for the commands, whose environment is otherwise clean.", {})
     input: Inputs = _about(
-        "NAME=PATH of data or weights on the Runner, or NAME=artifact:EXPERIMENT/PATH: read-only, fingerprinted, and "
-        "given as {input:NAME}.",
-        {},
+        "NAME=PATH of data or weights on the Runner: read-only, fingerprinted, and given as {input:NAME}.", {}
     )
     cache_dir: Paths = _about("A folder in each side's copy whose contents are kept between that side's steps.", [])
     gpus: int = _about("How many GPUs a measurement gets.", 0, ge=0, le=1000)

@@ -10,7 +10,8 @@ from apps.experiments.accounting import policy
 from apps.experiments.arguments import ByHand, RerunArguments
 from apps.experiments.models import Experiment
 from apps.experiments.platforms import registry
-from apps.experiments.rules.parameters import as_text, from_text
+from apps.experiments.rules.param_text import value_of
+from apps.experiments.rules.parameters import as_text
 from apps.projects import selection
 from apps.projects.models import Session
 from apps.runners import access
@@ -63,7 +64,7 @@ class RerunForm(ArgumentsForm):
     def arguments(self) -> RerunArguments:
         given = self.given()
         typed = [(name, old, given.pop(field, "")) for field, (name, old) in self.params.items()]
-        changed = {name: from_text(text) for name, old, text in typed if text != as_text(old)}
+        changed = {name: value_of(text) for name, old, text in typed if text != as_text(old)}
         return RerunArguments.parse(given | {"params": changed})
 
 

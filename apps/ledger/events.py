@@ -1,3 +1,4 @@
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
@@ -25,6 +26,13 @@ def append(stream: str, subject: str, kind: str, by: Caller | None = None, **dat
     assert connection.in_atomic_block, "an event belongs in the transaction of its change"
     Event.objects.create(stream=stream, subject=subject, kind=kind, actor=by.user.username if by else "", data=data)
     announce(stream, subject, kind)
+
+
+def append_to_each(stream: str, subjects: Sequence[str], kind: str, by: Caller) -> None:
+    """`append` for things that have just been made. Nobody listens to them yet, so the stream is told once."""
+    assert connection.in_atomic_block, "an event belongs in the transaction of its change"
+    Event.objects.bulk_create(Event(stream=stream, subject=one, kind=kind, actor=by.user.username) for one in subjects)
+    announce(stream, subjects[-1], kind)
 
 
 def announce(stream: str, subject: str, kind: str) -> None:

@@ -1,7 +1,7 @@
 """Idempotent requests: the same request id and arguments always give the same stored receipt."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 from django.db import transaction
 
@@ -10,6 +10,34 @@ from apps.ledger import evidence
 from apps.ledger.models import Request
 
 Receipt = dict[str, Any]
+
+
+class Asked(NamedTuple):
+    scope: str
+    request_id: str
+    arguments: Any
+
+
+class Earlier:
+    """Those of some requests that were carried out before, loaded in one query."""
+
+    def __init__(self, asked: Sequence[Asked]) -> None:
+        rows = Request.objects.filter(
+            scope__in={one.scope for one in asked}, request_id__in=[one.request_id for one in asked]
+        )
+        self._stored = {(row.scope, row.request_id): row for row in rows}
+
+    def replay(self, asked: Asked) -> Receipt | None:
+        stored = self._stored.get((asked.scope, asked.request_id))
+        return _receipt(stored, asked.arguments) if stored else None
+
+
+def record(done: Sequence[tuple[Asked, Receipt]]) -> None:
+    """`once` for many: call it in the transaction of their changes, under the lock with which `Earlier` was asked."""
+    Request.objects.bulk_create(
+        Request(scope=scope, request_id=request_id, fingerprint=evidence.digest(arguments), receipt=receipt)
+        for (scope, request_id, arguments), receipt in done
+    )
 
 
 def replay(scope: str, request_id: str | None, arguments: Any) -> Receipt | None:

@@ -5,7 +5,8 @@ from unittest import mock
 from django.utils import timezone
 
 from apps import deadlines
-from apps.experiments.models import Experiment
+from apps.experiments.lifecycle import watch
+from apps.experiments.models import Account, Experiment
 from apps.ledger import queue
 from apps.projects import selection
 from apps.projects.storage import sync
@@ -48,9 +49,8 @@ def test_a_batch_stores_all_its_entries_however_slowly_they_start(agent, fake_ag
 
 
 def test_a_batch_gives_back_the_entries_that_it_has_no_time_to_store(agent, fake_agents, monkeypatch):
-    monkeypatch.setattr(
-        deadlines, "time", SimpleNamespace(monotonic=lambda: time.monotonic() + 13 * Experiment.objects.count())
-    )
+    monkeypatch.setattr(fake_agents.toy, "plan", plan := mock.Mock(wraps=fake_agents.toy.plan))
+    monkeypatch.setattr(deadlines, "time", SimpleNamespace(monotonic=lambda: time.monotonic() + 13 * plan.call_count))
     batch = [{"args": ["job"], "name": name, "request_id": name, "platform": "toy"} for name in "abc"]
     first, again = (agent("sii_submit_batch", experiments=batch)["experiments"] for _ in range(2))
     assert ["Send it again" in entry.get("error", "") for entry in first] == [False, False, True]
@@ -75,3 +75,19 @@ def test_a_reply_about_unfinished_work_names_the_next_step(fake_agents, monkeypa
         runner="rnr_1", direction="push", paths=["."], overwrite=False, created_by=fake_agents.caller.user
     )
     assert "sync_status" in agent("sync_status", sync_id=running.id)["message"]
+
+
+def test_a_large_batch_is_stored_with_few_queries_and_left_to_a_worker(
+    agent, fake_agents, monkeypatch, django_assert_max_num_queries
+):
+    monkeypatch.setattr("apps.runners.running.supervisor.is_running", lambda: True)
+    batch = [{"args": ["true"], "request_id": f"r{n}"} for n in range(40)]
+    named = [{"args": ["job"], "platform": "toy", "name": "twin", "request_id": name} for name in "ab"]
+    repeated = [batch[0], {"args": ["false"], "request_id": "r1"}]
+    with django_assert_max_num_queries(100):
+        *entries, twin, same, other = agent("sii_submit_batch", experiments=batch + named + repeated)["experiments"]
+    assert ({entry["submission"] for entry in entries}, same["id"]) == ({"unknown"}, entries[0]["id"])
+    assert ("created in this Project before" in twin["error"], "other arguments" in other["error"]) == (True, True)
+    assert (Experiment.objects.count(), fake_agents.toy.creates.total()) == (41, 0)
+    watch.poll(Account.objects.get(platform="toy").pk)
+    assert fake_agents.toy.creates.total() == 1

@@ -32,12 +32,22 @@ def register(
     task: Task, target_id: str, *, title: str, link: str, status: str, required: bool, minutes: int | None = None
 ) -> None:
     """Make a locked Task await work, in the transaction that stores the work. 0 `minutes` means no periodic checks."""
+    register_all(
+        task, [draft(task, target_id, title=title, link=link, status=status, required=required, minutes=minutes)]
+    )
+
+
+def draft(task: Task, target_id: str, *, title: str, minutes: int | None, **facts: object) -> Awaited:
+    """An unsaved row, from the arguments of `register`."""
+    timing = {"check_minutes": 5 if minutes is None else minutes, "checked_at": timezone.now()}
+    return Awaited(task=task, target_id=target_id, title=title[:300], **timing, **facts)
+
+
+def register_all(task: Task, drafts: list[Awaited]) -> None:
     state.require_open(task)
-    minutes = 5 if minutes is None else minutes
-    if task.awaited.count() >= MAX_AWAITED:
+    if task.awaited.count() + len(drafts) > MAX_AWAITED:
         raise Conflict("too_many_results", f"A Task may await at most {MAX_AWAITED:,} results. Go on in a new Task.")
-    facts = {"title": title[:300], "link": link, "status": status, "required": required, "check_minutes": minutes}
-    Awaited.objects.get_or_create(task=task, target_id=target_id, defaults={**facts, "checked_at": timezone.now()})
+    Awaited.objects.bulk_create(drafts, ignore_conflicts=True)  # it may await some already
     scheduler.reschedule(task)
 
 

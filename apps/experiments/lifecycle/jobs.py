@@ -1,6 +1,7 @@
 """Build the Runner job for a Task's command. It runs in the Task's directory, or its mirror on a remote Runner."""
 
 import dataclasses
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TypedDict
@@ -22,6 +23,8 @@ from apps.runners.models import LOCAL, Execution
 from apps.runners.running import executions, isolation, placement
 
 KIND = "job"
+# A Place is made for one call and equals no other, so this only spares a batch from asking for each entry.
+_reached: weakref.WeakKeyDictionary[Place, Task] = weakref.WeakKeyDictionary()
 
 
 class Reach(TypedDict, total=False):
@@ -37,9 +40,11 @@ def task_at(place: Place) -> Task:
 
 def reached(place: Place) -> Task:
     """The place's Task, after checking that its Runner is connected and that it may still use it."""
-    task = task_at(place)
-    selection.reach(Caller(task.created_by), task.session, place.runner)
-    return task
+    if place not in _reached:
+        task = task_at(place)
+        selection.reach(Caller(task.created_by), task.session, place.runner)
+        _reached[place] = task
+    return _reached[place]
 
 
 def require_job_on_runner(place: Place, kind: str, workspace: str) -> None:
@@ -58,6 +63,8 @@ def start_once(resource: Handle, make: Callable[[Handle, Task, placement.Prefix]
 
 def prefix_for(task: Task, runner: str, environment: str | None) -> placement.Prefix:
     """Resolve an environment to its prefix, with no access check: `reach` makes that."""
+    if not environment:
+        return placement.Prefix(runner)
     return placement.prefix(sandboxes.unconfined(task.session, runner, task.directory), environment)
 
 

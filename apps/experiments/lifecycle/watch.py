@@ -49,11 +49,12 @@ def send(resource: Resource, platform: Platform) -> None:
             wake(resource.pk)
 
 
-def wake(resource_id: str) -> None:
-    """Poll this resource now."""
-    rows = Resource.objects.filter(pk=resource_id)
+def wake(*resource_ids: str) -> None:
+    """Poll these resources now, and send those that have not been sent."""
+    rows = Resource.objects.filter(pk__in=resource_ids)
     rows.update(due_at=timezone.now())
-    queue.enqueue("experiments.poll", str(rows.values_list("account", flat=True).get()))
+    for account_id in set(rows.order_by().values_list("account", flat=True)):
+        queue.enqueue("experiments.poll", str(account_id))
 
 
 def end_back_off(accounts: QuerySet[Account]) -> None:

@@ -1,6 +1,7 @@
 """Tell a directory's code from the data, results and keys that lie beside it. No file is read, and Git is not run."""
 
 import fnmatch
+import functools
 import itertools
 import os
 import re
@@ -41,6 +42,7 @@ class TooManyNames(Exception):
     pass
 
 
+@functools.lru_cache(maxsize=2**16)
 def is_source(path: str) -> bool:
     return bool(_SOURCE.fullmatch(path.rpartition("/")[2]))
 
@@ -49,6 +51,7 @@ def is_settings(path: str) -> bool:
     return bool(_SETTINGS.fullmatch(path))
 
 
+@functools.lru_cache(maxsize=2**16)
 def holds_keys(path: str) -> bool:
     return bool(_KEYS.fullmatch(path.rpartition("/")[2]))
 

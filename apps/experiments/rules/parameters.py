@@ -21,13 +21,6 @@ def as_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value)
 
 
-def from_text(text: str) -> Any:
-    """0.01, 1e-3 and true are what they look like. 3.10, 007 and 12e34 would lose their spelling, so they stay text."""
-    if re.fullmatch(r"true|false|null|-?(0|[1-9][0-9]{0,14})(\.[0-9]*[1-9]|\.0)?([eE]-[0-9]{1,2})?", text):
-        return json.loads(text)
-    return text
-
-
 def fill(text: str, params: Mapping[str, Any], inputs: Mapping[str, str] = {}) -> str:
     """Replace each {param:NAME} and {input:NAME}."""
 

@@ -9,7 +9,7 @@ import typer
 from apps.api.operations import experiments as ops
 from apps.api.operations import provenance
 from apps.errors import Invalid
-from apps.experiments.rules.parameters import from_text
+from apps.experiments.rules.param_text import value_of
 from apps.experiments.rules.query import Query
 from sciencediscovery.cli import output, run_files
 from sciencediscovery.cli.groups import Group
@@ -150,4 +150,4 @@ def _parameter(assignment: str) -> tuple[str, Any]:
     name, equals, text = assignment.partition("=")
     if not equals:
         raise Invalid("invalid_arguments", f"--param: give {assignment!r} as NAME=VALUE.")
-    return name, from_text(text)
+    return name, value_of(text)
