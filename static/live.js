@@ -53,7 +53,10 @@
       offline.hidden = true;
       refresh("live"); // whatever happened while we were not listening
     };
-    socket.onmessage = ({ data }) => refresh(JSON.parse(data).kind.startsWith("execution.") ? "progress" : "live");
+    socket.onmessage = ({ data }) => {
+      if (!JSON.parse(data).kind.startsWith("execution.")) refresh("live");
+      else if (!document.querySelector("[data-no-progress]")) refresh("progress");
+    };
     socket.onclose = () => {
       offline.hidden = false;
       setTimeout(connect, delay, Math.min(2 * delay, 5000));

@@ -135,6 +135,21 @@ def test_tensorboard_files_go_to_the_job_that_made_them(agent, held_job, api):
     assert all("in whose was not read" in metrics(api, job.id)["problems"][0] for job in (first, second))
 
 
+def test_a_rerun_has_the_tensorboard_files_of_its_own_folder(agent):
+    script = "touch began; until [ -e go ]; do sleep 0.02; done"
+    first = agent.shell(script)["experiment"]["id"]
+    again = agent("sii_rerun_experiment", experiment_id=first)
+    folders = [agent.directory, agent.directory / ".sciencediscovery/reruns" / again["experiment"]["id"]]
+    sample.eventually(lambda: all((folder / "began").exists() for folder in folders))
+    for value, folder in enumerate(folders):
+        with SummaryWriter(folder / "runs") as writer:
+            writer.add_scalar("loss", value, 1)
+    for folder in folders:
+        (folder / "go").touch()
+    ended = [agent.ended(one)["experiment"] for one in ({"experiment": {"id": first}}, again)]
+    assert [one["metrics"] for one in ended] == [{"loss": 0}, {"loss": 1}]
+
+
 def test_a_runner_samples_what_its_job_uses(tmp_path, monkeypatch):
     (tmp_path / "nvidia-smi").write_text(
         "#!/bin/sh\necho 'GPU-a, 10, 100'; echo 'GPU-b, 97, 2048'; echo 'GPU-c, [N/A], 1'"

@@ -19,6 +19,7 @@ from apps.experiments.rules.parameters import Command
 from apps.ledger import evidence
 from apps.projects import organise
 from apps.projects.storage import locations, private_paths
+from apps.runners.daemon import packages
 from apps.runners.models import Execution
 from tests import sample
 from tests.fake_agents import Outsider
@@ -253,6 +254,36 @@ def test_the_pages_show_the_code_as_text_and_run_it_again(agent, client, console
     page = client.post(f"{url}/rerun", {"param-0": "0.5", "param-1": "7"}).url
     assert Experiment.objects.get(pk=page.rpartition("/")[2]).params == {"lr": 0.5, "seed": 7}
     assert "sh t.sh --lr 0.5" in client.get(page, {"tab": "compare"}).text
+
+
+def test_a_run_from_the_console_is_run_again_over_rest_only_by_its_own_user(
+    fake_agents, cli, api, person, api_of, tmp_path
+):
+    sample.write(folder := tmp_path / "project", {"t.sh": "cat $1", "rows.csv": "rows"})
+    flags = ["--directory", folder, "--input", "rows=rows.csv", "--env", "A=b", "--output", "*.pt"]
+    first = cli.run("experiment", "submit", *flags, "--", "sh", "t.sh", "{input:rows}")["experiment"]["id"]
+    again = Experiment.objects.get(pk=api.post(f"/api/experiments/{first}/rerun", {}).json()["experiment"]["id"])
+    sample.eventually(lambda: fake_agents.poll() or Experiment.objects.get(pk=again.pk).has_ended)
+    assert cli.run("experiment", "logs", again.id)["text"] == "rows"
+    organise.set_role(fake_agents.caller, fake_agents.project, (other := person("other")).user, "editor")
+    assert api_of(other).post(f"/api/experiments/{first}/rerun", {}).json()["code"] == "path_not_allowed"
+
+
+def test_a_rerun_has_its_own_completion_file(agent):
+    script = """echo '{"run_id": "'$2'", "exit_code": 0}' > done.json"""
+    sample.write(agent.directory, {"t.sh": script})
+    first = agent.ended(submit(agent, "one", "sh", "t.sh", "--run-id", "one", completion_file="done.json"))
+    again = agent.ended(agent("sii_rerun_experiment", experiment_id=first["experiment"]["id"]))["experiment"]
+    assert (again["status"], again["completion_scope"]) == ("succeeded", "completion_file")
+
+
+def test_the_python_behind_a_pyenv_shim_is_found(tmp_path):
+    programs = [f"pyenv/{folder}/python3" for folder in ("shims", "versions/3.9.1/bin", "versions/3.12.10/bin")]
+    sample.write(tmp_path, dict.fromkeys(programs, "") | {"pyenv/version": "3.9.1\n", "work/.python-version": "3.12"})
+    for program in programs:
+        (tmp_path / program).chmod(0o755)
+    chosen = [packages.interpreter([str(tmp_path / programs[0])], str(tmp_path / cwd))["path"] for cwd in ("", "work")]
+    assert chosen == [str(tmp_path / program) for program in programs[1:]]
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,7 @@ from apps.experiments.platforms import Handle, Place, Rejected
 from apps.projects import selection
 from apps.projects.storage import locations, private_paths, sandboxes
 from apps.runners import access, transport
+from apps.runners.daemon.filesystem import paths
 from apps.runners.daemon.sandboxing import toolchains
 from apps.runners.daemon.wire import Job, Needs
 from apps.runners.machines.health import Unreachable
@@ -68,12 +69,24 @@ def prefix_for(task: Task, runner: str, environment: str | None) -> placement.Pr
     return placement.prefix(sandboxes.unconfined(task.session, runner, task.directory), environment)
 
 
+def viewpoint(caller: Caller, task: Task, runner: str) -> placement.Viewpoint:
+    """The paths that a caller may name for a Task's job: their own, and those in its directory that it sees anyway."""
+    view = sandboxes.viewpoint(caller, task.session, runner, task.directory)
+
+    def may_name(path: str) -> bool:
+        if view.may_name(path):
+            return True
+        return runner == LOCAL and paths.lies_in(path, [task.directory]) and not paths.lies_in(path, scope.hidden(task))
+
+    return dataclasses.replace(view, may_name=may_name)
+
+
 def reach(
     caller: Caller, task: Task, runner: str, argv: Sequence[str], environment: str | None, directory: Path | None = None
 ) -> Reach:
     """The extra sandbox access of this caller's job. Refuses a job that the caller may not run on the Runner."""
     isolation.admit(caller, runner)
-    view = sandboxes.viewpoint(caller, task.session, runner, task.directory)
+    view = viewpoint(caller, task, runner)
     shown = placement.prefix(view, environment).shown
     if caller.at_console:
         view = dataclasses.replace(view, folder=locations.mirror(task.session, runner, directory or task.directory))

@@ -1,5 +1,7 @@
 """Run an experiment's recorded code again, in the same group."""
 
+import contextlib
+
 from apps.accounts import masking, vault
 from apps.accounts.users import Caller
 from apps.agents.models import Task
@@ -24,6 +26,9 @@ def rerun(caller: Caller, original: Experiment, given: RerunArguments, task: Tas
         where = transport.name_of(original.task.runner)
         raise Conflict("other_runner", f"It ran on {where}, where its data and packages are. Use a Task on {where}.")
     command = Command(recipe.args or resource.args or [], _env(caller, task, original, recipe, given))
+    if any(original.run_id in text for text in (*command.args, *command.env.values())):
+        with contextlib.suppress(Invalid):  # it only happens to be there
+            command = parameters.change(command, "run_id", {}, given.request_id)
     for name, value in given.params.items():
         try:
             command = parameters.change(command, name, original.params, value)

@@ -76,7 +76,7 @@ class _Directory:
         if index and self._is_current(index):
             CodeIndex.objects.filter(pk=self.key, code=index.code).update(checked_at=self.began)
         else:
-            index = self._scan(index)
+            index = self._scan_patiently(index)
             fields = ["code", "stamps", "git_stamps", "ignored", "checked_at"]
             CodeIndex.objects.bulk_create([index], update_conflicts=True, update_fields=fields, unique_fields=["key"])
         return Code.model_validate(index.code)
@@ -102,6 +102,16 @@ class _Directory:
 
         folders = tree.with_parents(path.rpartition("/")[0] for path in known)
         return Survey(str(self.root), known, folders, closed, self.named, self.declared, is_result).run()
+
+    def _scan_patiently(self, last: CodeIndex | None) -> CodeIndex:
+        """A running job may remove a file between two looks at it, which fails that one scan."""
+        for _ in range(2):
+            try:
+                return self._scan(last)
+            except Invalid as refusal:
+                if not isinstance(refusal.__cause__, FileNotFoundError):
+                    raise
+        return self._scan(last)
 
     def _scan(self, last: CodeIndex | None) -> CodeIndex:
         git = confined.git_for(self.caller, self.task.session, self.root)

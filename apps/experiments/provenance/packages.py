@@ -50,7 +50,7 @@ def of(choice: Choice, view: placement.Viewpoint, prefix: placement.Prefix) -> P
         for place in places[:100]
         if place.rpartition("/")[0] in given or _may_name(view, place)
     ]
-    found = connect(view.runner).interpreter(candidates)
+    found = connect(view.runner).interpreter(candidates, view.folder)
     if not (found and found["packages"]):
         return Packages(note=f"No packages were recorded, since none were found for {choice.program[:200]}.")
     note = "" if choice.is_certain else f"The packages are those of {found['path']}. The command may choose others."

@@ -20,7 +20,7 @@ from apps.experiments.provenance import code, copies, packages, secrets
 from apps.experiments.provenance.records import Recipe, RunInput, RunMachine, listed
 from apps.experiments.rules import code_files, parameters
 from apps.experiments.rules.parameters import Command
-from apps.projects.storage import artifact_inputs, locations, private_paths, sandboxes
+from apps.projects.storage import artifact_inputs, locations, private_paths
 from apps.runners import transport
 from apps.runners.models import LOCAL
 from apps.runners.running import placement
@@ -149,7 +149,7 @@ class Recorder:
 
     @functools.cached_property
     def _viewpoint(self) -> placement.Viewpoint:
-        return sandboxes.viewpoint(self.caller, self.task.session, self.task.runner, self.task.directory)
+        return jobs.viewpoint(self.caller, self.task, self.task.runner)
 
     def _input(self, name: str, source: str) -> RunInput:
         task = self.task

@@ -7,6 +7,8 @@ import os
 import re
 
 from .filesystem.files import read_json
+from .filesystem.paths import lineage
+from .filesystem.safe_paths import peek
 from .sandboxing.toolchains import editable_packages
 from .wire import Interpreter, Package
 
@@ -33,9 +35,10 @@ def installed(prefix: str) -> list[Package]:
     return sorted(packages, key=lambda package: (package["name"].lower(), package["manager"]))
 
 
-def interpreter(candidates: list[str]) -> Interpreter | None:
+def interpreter(candidates: list[str], cwd: str) -> Interpreter | None:
     """The first of these Pythons that exists. Its records' names give the versions, so none of them is opened."""
-    python = next((path for path in candidates if os.path.isfile(path) and os.access(path, os.X_OK)), None)
+    chosen = (_behind_shim(path, cwd) for path in candidates)
+    python = next((path for path in chosen if os.path.isfile(path) and os.access(path, os.X_OK)), None)
     if python is None:
         return None
     real, prefix = os.path.realpath(python), os.path.dirname(os.path.dirname(python))
@@ -54,6 +57,19 @@ def interpreter(candidates: list[str]) -> Interpreter | None:
                 packages[_normal(found[1])] = found[2]
     editable = sorted({os.path.dirname(path) for path in editable_packages([f"{prefix}/lib"])})
     return Interpreter(path=python, packages=dict(sorted(packages.items())[:MAX_PACKAGES]), editable=editable)
+
+
+def _behind_shim(program: str, cwd: str) -> str:
+    """The program that pyenv runs for one of its shims in this folder. Any other program is itself."""
+    root, _, name = program.rpartition("/shims/")
+    if not root or not os.path.isdir(f"{root}/versions"):
+        return program
+    for path in [*(f"{folder}/.python-version" for folder in lineage(cwd)), f"{os.path.realpath(root)}/version"]:
+        if (found := peek(path, 4096))["found"] == "text" and (version := re.match(r"\w[\w.-]*", found["text"])):
+            exact = f"{root}/versions/{version[0]}/bin/{name}"
+            newer = glob.glob(f"{glob.escape(root)}/versions/{version[0]}.*/bin/{glob.escape(name)}")
+            return exact if os.path.exists(exact) else max(newer, key=lambda one: (len(one), one), default="")
+    return ""  # the next on the PATH
 
 
 def _normal(name: str) -> str:

@@ -205,10 +205,10 @@ class Runner:
     def link_surroundings(self, source: str, copy: str, given: wire.Surroundings) -> None:
         surroundings.link(source, copy, given)
 
-    def interpreter(self, candidates: list[str]) -> wire.Interpreter | None:
+    def interpreter(self, candidates: list[str], cwd: str) -> wire.Interpreter | None:
         from .packages import interpreter
 
-        return interpreter(candidates)
+        return interpreter(candidates, cwd)
 
     def listing(self, root: str, path: str, without: str = "") -> wire.Listing:
         return transfer.listing(root, path, without)
