@@ -166,9 +166,13 @@ def test_a_rerun_runs_the_recorded_code_beside_the_data_and_spares_the_first_res
     files = {"train.sh": TRAIN, ".gitignore": "data/\nout/\n", "data/rows.txt": "rows"}
     (repo := Repository(agent.directory, files)).commit()
     (agent.directory / "out").mkdir()
+    sample.write(agent.directory, {"data/held/case": ""})
+    private_paths.add(agent.directory / "data/held", private_paths.Kind.SECRET)
     command = ["sh", f"{agent.directory}/train.sh", "--lr", "0.1"]
     first = agent.ended(submit(agent, "r", *command, params={"lr": 0.1, "seed": 1}, group="g"))["experiment"]
     repo.commit({"train.sh": TRAIN.replace("v1", "v2")})
+
+    sample.write(agent.directory, {"data/held/newer": ""})
 
     asked = {"experiment_id": first["id"], "params": {"lr": 0.01}, "request_id": "again"}
     again = agent.ended(agent("sii_rerun_experiment", **asked))
@@ -177,6 +181,7 @@ def test_a_rerun_runs_the_recorded_code_beside_the_data_and_spares_the_first_res
     assert again["experiment"]["provenance"] == first["provenance"] | {"rerun_of": first["id"]}
     assert ((agent.directory / "out/model.txt").read_text(), repo("status", "--porcelain")) == ("v1 0.1 rows\n", "")
     assert agent("sii_rerun_experiment", **asked)["experiment"]["id"] == again["experiment"]["id"]
+    assert [path.name for path in agent.directory.glob(".sciencediscovery/reruns/*/data/*")] == ["rows.txt"]
     third = agent("sii_rerun_experiment", experiment_id=again["experiment"]["id"])
     assert agent.ended(third)["log_tail"] == "v1 0.01 rows\n"
     assert (

@@ -1,13 +1,14 @@
 """The slurm platform, against a real Slurm with no accounting."""
 
 import json
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
 
 from apps.experiments.accounting import usage
 from apps.experiments.artifacts import keeping
-from apps.experiments.models import Feed, Resource, Series
+from apps.experiments.models import Artifacts, Feed, Resource, Series
 from apps.ledger import evidence
 from apps.projects.storage import locations
 from apps.runners.models import Execution
@@ -261,15 +262,20 @@ def test_each_element_of_an_array_has_its_own_curves_and_its_part_of_the_log_thr
     assert (Feed.objects.get().due_at, [series.count for series in Series.objects.all()]) == (None, [1, 1])
 
 
-def test_a_job_keeps_its_outputs_and_is_run_again_from_its_recorded_script(cluster, agent):
+def test_a_job_keeps_its_outputs_and_is_run_again_from_its_recorded_script(cluster, agent, monkeypatch):
+    monkeypatch.setattr(keeping, "FREE_BYTES", 0)
     sample.write(agent.directory, {"job.sh": "#!/bin/sh\n. ./lib.sh\n", "lib.sh": 'echo "v1 $2 $A ${#MY_KEY}" > m.txt'})
-    more = {"env": {"A": "a b", "MY_KEY": "hunter2"}, "outputs": ["m.txt"]}
+    more = {"env": {"A": "a b", "MY_KEY": "hunter2"}, "outputs": ["m.txt", "shown-late"]}
     first = agent.ended(sbatch(agent, "r", "job.sh", "--lr", "1", **more))["experiment"]
     assert "hunter2" not in json.dumps(Execution.objects.get().block)
     assert "--export would drop" in sbatch(agent, "x", "--export=NONE", "job.sh", **more)["error"]
     sample.write(agent.directory, {"job.sh": "#!/bin/sh\nexit 1\n", "lib.sh": "exit 2"})
     again = agent.ended(agent("sii_rerun_experiment", experiment_id=first["id"], params={"lr": 2}))["experiment"]
     keeping.keep_due()
+    assert Artifacts.objects.filter(due_at__isnull=False, files=1).count() == 2
+    (agent.directory / "m.txt").write_text("the next job's")
+    monkeypatch.setattr("apps.experiments.lifecycle.follow.LATE_WRITES", timedelta())
+    keeping.keep(first["id"]), keeping.keep(again["id"])
     kept = [agent("sii_list_artifacts", experiment_id=one["id"])["files"][0]["sha256"] for one in (first, again)]
     assert list(map(evidence.read, kept)) == [b"v1 1 a b 7\n", b"v1 2 a b 7\n"]
     assert again["provenance"]["changed_before_start"] == []

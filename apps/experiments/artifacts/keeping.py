@@ -4,7 +4,7 @@ import contextlib
 import glob
 import math
 import shutil
-from datetime import timedelta
+from datetime import datetime, timedelta
 from pathlib import PurePosixPath
 
 from django.conf import settings
@@ -13,7 +13,7 @@ from django.utils import timezone
 
 from apps.agents.lifecycle import scope
 from apps.errors import Outage, Refusal
-from apps.experiments.lifecycle import handles
+from apps.experiments.lifecycle import follow, handles
 from apps.experiments.models import Artifacts, Experiment
 from apps.experiments.provenance.records import listed
 from apps.experiments.rules import parameters
@@ -63,22 +63,28 @@ def keep(experiment_id: str) -> None:
         if lease is None:
             return
         experiment = Experiment.objects.select_related("resource__account", "task__session").get(pk=experiment_id)
+        earlier = pending.values_list("manifest", flat=True).get()
+        files, again_at = snapshot.load(earlier) if earlier else {}, None
         try:
-            files, notes = _collect(experiment)
+            files, notes, again_at = _collect(experiment, files)
         except (Refusal, OSError) as error:
             is_hopeless = timezone.now() - (experiment.ended_at or timezone.now()) > GIVE_UP_AFTER
             if isinstance(error, Outage) or not (is_hopeless or transport.is_gone(experiment.task.runner)):
                 notes = [storable(f"They cannot be read just now, and will be tried again: {error}")]
                 lease.update(due_at=timezone.now() + RETRY_PAUSE, notes=notes)
                 return
-            files, notes = {}, [f"Nothing was kept: {error}"]
+            notes = [f"They could not be read: {error}"]
         manifest, size = snapshot.store(files), sum(entry.size for entry in files.values())
         with transaction.atomic():
-            lease.update(due_at=None, manifest=manifest, files=len(files), bytes=size, notes=list(map(storable, notes)))
-            events.append(experiment.task.project_id, experiment.id, "experiment.artifacts_kept", files=len(files))
+            lease.update(
+                due_at=again_at, manifest=manifest, files=len(files), bytes=size, notes=list(map(storable, notes))
+            )
+            if not again_at:
+                events.append(experiment.task.project_id, experiment.id, "experiment.artifacts_kept", files=len(files))
 
 
-def _collect(experiment: Experiment) -> tuple[Manifest, list[str]]:
+def _collect(experiment: Experiment, kept: Manifest) -> tuple[Manifest, list[str], datetime | None]:
+    """Add to what an earlier look has `kept`. Also gives the notes, and when to look again."""
     resource, task = experiment.resource, experiment.task
     root, notes = handles.working_folder(resource), []
     patterns = [parameters.fill(pattern, experiment.params) for pattern in (experiment.provenance or {})["outputs"]]
@@ -90,8 +96,9 @@ def _collect(experiment: Experiment) -> tuple[Manifest, list[str]]:
             patterns.append(glob.escape(str(path.relative_to(root))))
     start, end = handles.span_of(resource)
     if math.isinf(start):
-        return {}, ["It did not start, so it has no artifacts."]
-    slack = LOCAL_SLACK if handles.platform_of(resource).sandboxed else SHARED_SLACK
+        return {}, ["It did not start, so it has no artifacts."], None
+    is_own_disk = handles.platform_of(resource).sandboxed
+    slack = LOCAL_SLACK if is_own_disk else SHARED_SLACK
     room = shutil.disk_usage(settings.HOME).free - FREE_BYTES
     search = OutputSearch(
         patterns=patterns,
@@ -102,11 +109,15 @@ def _collect(experiment: Experiment) -> tuple[Manifest, list[str]]:
         max_bytes=max(0, min(settings.ARTIFACT_MB * 10**6, room)),
     )
     found = transport.connect(task.runner).find_outputs(root, search)
-    wanted = found["files"]
-    files = transfers.fetch(task.runner, root, wanted)
+    wanted = {name: entry for name, entry in found["files"].items() if name not in kept}
+    files = kept | transfers.fetch(task.runner, root, wanted)
     if changed := wanted.keys() - files.keys():
         found["left_out"].setdefault("newer", []).extend(changed)
     limits = f"{MAX_FILES:,} files and {settings.ARTIFACT_MB:,} MB"
     limits += ", and the server's disk is nearly full" if room < settings.ARTIFACT_MB * 10**6 else ""
-    notes += [f"{REASONS[why].format(limits=limits)}: {listed(names)}." for why, names in found["left_out"].items()]
-    return files, notes + ([f"Nothing matches {listed(found['unmatched'])}."] if found["unmatched"] else [])
+    left_out = {why: [name for name in names if name not in kept] for why, names in found["left_out"].items()}
+    notes += [f"{REASONS[why].format(limits=limits)}: {listed(names)}." for why, names in left_out.items() if names]
+    notes += [f"Nothing matches {listed(found['unmatched'])}."] if found["unmatched"] else []
+    shown_by = (experiment.ended_at or timezone.now()) + follow.LATE_WRITES
+    may_be_late = not is_own_disk and (found["unmatched"] or left_out.get("older")) and timezone.now() < shown_by
+    return files, notes, shown_by if may_be_late else None

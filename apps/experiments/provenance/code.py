@@ -121,7 +121,7 @@ class _Directory:
         found = snapshot.scan(self.root, Selection(skip=set(survey.other)), git)
         found.files = {path: mode for path, mode in found.files.items() if path in survey.code}
         found.links = {path: target for path, target in found.links.items() if path in survey.code}
-        ignored = {*found.left_out, *survey.closed} - self.hidden
+        ignored = {path for path in (*found.left_out, *survey.closed) if path == storable(path)} - self.hidden
         code = self._store(git, survey, found, before, tracked)
         stamps = {path: stamp for path, stamp in survey.code.items() if not tree.with_parents([path]) & ignored}
         state = {"stamps": stamps, "git_stamps": self.git_stamps, "ignored": sorted(ignored), "checked_at": self.began}
@@ -139,6 +139,8 @@ class _Directory:
     def _store(self, git: Git, survey: Survey, found: tree.Tree, before: Manifest, tracked: set[str]) -> Code:
         place = checkout.describe(git, self.root) if tracked else None
         code, paths = Code(commit=place and place.commit), [*found.files, *found.links]
+        if not place and (self.root / ".git").exists():
+            code.notes.append("No commit was recorded: its checkout has none, or cannot be read without a sandbox.")
         if len(paths) > MAX_FILES or sum(survey.code[path][1] for path in paths) > MAX_BYTES:
             limit = f"{MAX_FILES:,} files or {MAX_BYTES // 2**20} MiB"
             code.notes.append(f"The code was not recorded: it has more than {limit}. Have Git ignore the data in it.")

@@ -98,7 +98,7 @@ class Recorder:
     def lay_out(self, given: SubmitArguments, recipe: Recipe, folder: str) -> None:
         if self.original:
             written = [*self._written(given), *map(self._relative, filter(None, [self.original.result_path]))]
-            copies.lay_out(self.task.runner, self.directory, f"{self.directory}/{folder}", recipe, written)
+            copies.lay_out(self.task, folder, recipe, written)
 
     def _written(self, given: SubmitArguments) -> list[str]:
         paths = [*given.outputs, *filter(None, [given.completion_file])]

@@ -277,6 +277,7 @@ class Surroundings(TypedDict):
     folders: list[str]  # the others that were at its top
     links: dict[str, str]  # to make, with their targets
     written: list[str]  # what the job is known to write, which gets no link
+    hidden: list[str]  # what the job is not shown
     recorded_at: float  # by the Runner's clock
 
 

@@ -30,8 +30,12 @@ def link(source: str, copy: str, given: Surroundings) -> None:
 
 
 def _link_entries(source: str, copy: str, folder: str, given: Surroundings) -> None:
+    if folder in given["hidden"]:  # links would give away its names
+        return
     listed = []
-    with contextlib.suppress(FileNotFoundError, NotADirectoryError), safe_paths.folder(f"{source}/{folder}"):
+    with contextlib.suppress(FileNotFoundError, NotADirectoryError, PermissionError), safe_paths.folder(
+        f"{source}/{folder}"
+    ):
         listed = entries(f"{source}/{folder}")
     for entry in listed:
         name = f"{folder}/{entry.name}".lstrip("/")
@@ -39,7 +43,7 @@ def _link_entries(source: str, copy: str, folder: str, given: Surroundings) -> N
             continue
         if entry.is_dir(follow_symlinks=False):
             _complete(source, copy, name, given)
-        elif not _is_written(name, given) and entry.stat(follow_symlinks=False).st_mtime <= given["recorded_at"]:
+        elif not _is_written(name, given) and not _is_newer(entry, given["recorded_at"]):
             _symlink(entry.path, f"{copy}/{name}")
 
 
@@ -73,11 +77,18 @@ def _is_unchanged(folder: str, since: float) -> bool:
     while pending and looked_at < MAX_LOOKED_AT:
         for entry in entries(pending.pop()):
             looked_at += 1
-            if entry.stat(follow_symlinks=False).st_mtime > since:
+            if _is_newer(entry, since):
                 return False
             pending += [entry.path] if entry.is_dir(follow_symlinks=False) else []
             has_files |= not entry.is_dir(follow_symlinks=False)
     return has_files  # an empty folder is there to be written in
+
+
+def _is_newer(entry: os.DirEntry[str], since: float) -> bool:
+    try:
+        return entry.stat(follow_symlinks=False).st_mtime > since
+    except FileNotFoundError:  # a running job has just removed it
+        return True
 
 
 def _is_folder(path: str) -> bool:
