@@ -33,11 +33,16 @@ def list_experiments(limit: Annotated[int, typer.Option(min=1, help="The most to
 @group.command(ops.SubmitExperiment)
 def submit(**given: Any) -> None:
     """Put the command after `--`. Beside the server, it runs in the current folder by default."""
+    show_experiment(call(ops.SubmitExperiment, **as_submitted(given)))
+
+
+def as_submitted(given: dict[str, Any]) -> dict[str, Any]:
+    """The flags of a command that starts experiments, as its operation takes them."""
     if not is_remote() and given.get("runner", "local").lower() == "local":
         given["directory"] = str(Path(given.get("directory", ".")).absolute())
         if "/" in given.get("environment", ""):
             given["environment"] = str(Path(given["environment"]).absolute())
-    show_experiment(call(ops.SubmitExperiment, **_with_params(given)))
+    return _with_params(given)
 
 
 @group.command(ops.RegisterOwnExperiment, paths=["directory"])
