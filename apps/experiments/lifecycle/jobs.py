@@ -1,6 +1,7 @@
 """Build the Runner job for a Task's command. It runs in the Task's directory, or its mirror on a remote Runner."""
 
 import dataclasses
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TypedDict
@@ -15,6 +16,7 @@ from apps.experiments.platforms import Handle, Place, Rejected
 from apps.projects import selection
 from apps.projects.storage import locations, private_paths, sandboxes
 from apps.runners import access, transport
+from apps.runners.daemon.filesystem import paths
 from apps.runners.daemon.sandboxing import toolchains
 from apps.runners.daemon.wire import Job, Needs
 from apps.runners.machines.health import Unreachable
@@ -22,6 +24,8 @@ from apps.runners.models import LOCAL, Execution
 from apps.runners.running import executions, isolation, placement
 
 KIND = "job"
+# A Place is made for one call and equals no other, so this only spares a batch from asking for each entry.
+_reached: weakref.WeakKeyDictionary[Place, Task] = weakref.WeakKeyDictionary()
 
 
 class Reach(TypedDict, total=False):
@@ -37,9 +41,11 @@ def task_at(place: Place) -> Task:
 
 def reached(place: Place) -> Task:
     """The place's Task, after checking that its Runner is connected and that it may still use it."""
-    task = task_at(place)
-    selection.reach(Caller(task.created_by), task.session, place.runner)
-    return task
+    if place not in _reached:
+        task = task_at(place)
+        selection.reach(Caller(task.created_by), task.session, place.runner)
+        _reached[place] = task
+    return _reached[place]
 
 
 def require_job_on_runner(place: Place, kind: str, workspace: str) -> None:
@@ -58,7 +64,21 @@ def start_once(resource: Handle, make: Callable[[Handle, Task, placement.Prefix]
 
 def prefix_for(task: Task, runner: str, environment: str | None) -> placement.Prefix:
     """Resolve an environment to its prefix, with no access check: `reach` makes that."""
+    if not environment:
+        return placement.Prefix(runner)
     return placement.prefix(sandboxes.unconfined(task.session, runner, task.directory), environment)
+
+
+def viewpoint(caller: Caller, task: Task, runner: str) -> placement.Viewpoint:
+    """The paths that a caller may name for a Task's job: their own, and those in its directory that it sees anyway."""
+    view = sandboxes.viewpoint(caller, task.session, runner, task.directory)
+
+    def may_name(path: str) -> bool:
+        if view.may_name(path):
+            return True
+        return runner == LOCAL and paths.lies_in(path, [task.directory]) and not paths.lies_in(path, scope.hidden(task))
+
+    return dataclasses.replace(view, may_name=may_name)
 
 
 def reach(
@@ -66,7 +86,7 @@ def reach(
 ) -> Reach:
     """The extra sandbox access of this caller's job. Refuses a job that the caller may not run on the Runner."""
     isolation.admit(caller, runner)
-    view = sandboxes.viewpoint(caller, task.session, runner, task.directory)
+    view = viewpoint(caller, task, runner)
     shown = placement.prefix(view, environment).shown
     if caller.at_console:
         view = dataclasses.replace(view, folder=locations.mirror(task.session, runner, directory or task.directory))

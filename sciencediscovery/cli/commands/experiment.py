@@ -7,16 +7,18 @@ from typing import Annotated, Any
 import typer
 
 from apps.api.operations import experiments as ops
+from apps.api.operations import provenance
 from apps.errors import Invalid
 from apps.experiments.rules.param_text import value_of
 from apps.experiments.rules.query import Query
-from sciencediscovery.cli import output
+from sciencediscovery.cli import output, run_files
 from sciencediscovery.cli.groups import Group
 from sciencediscovery.cli.transport import Reply, call, download, is_remote
 
 FOLLOWED_LINES = 20  # that --follow begins with
 
-group = Group("experiment", ops)
+group = Group("experiment", ops, provenance)
+run_files.add_to(group)
 
 
 @group.command(ops.ListExperiments)
@@ -51,6 +53,11 @@ def register(
 ) -> None:
     workspace = workspace or given.get("runner", "local")
     show_experiment(call(ops.RegisterOwnExperiment, kind=kind, workspace=workspace, **_with_params(given)))
+
+
+@group.command(provenance.RerunExperiment)
+def rerun(**given: Any) -> None:
+    show_experiment(call(provenance.RerunExperiment, **_with_params(given)))
 
 
 @group.command(ops.ExportExperiments)
@@ -104,12 +111,16 @@ def show_metrics(reply: Reply) -> None:
 def show_experiment(report: Reply) -> None:
     experiment = report["experiment"]
     problem = experiment["problem"] or report["monitoring"]["query_error"]
+    recorded = experiment["provenance"] or {}
     shown = {
         "Experiment": f"{experiment['title']} ({experiment['id']})",
         "Status": experiment["status"],
         "Exit code": experiment["exit_code"],
         "Why" if experiment["status"] == "queued" else "Problem": problem,
         "Metrics": [f"{name} {value}" for name, value in experiment["metrics"].items()],
+        "Commit": recorded.get("commit") and recorded["commit"] + (" with changes" if recorded["uncommitted"] else ""),
+        "Rerun of": recorded.get("rerun_of"),
+        "Provenance": " ".join(recorded.get("notes", [])),
         "Page": experiment["url"],
     }
     output.show(report, lambda: output.fields(shown))

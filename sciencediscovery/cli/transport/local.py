@@ -105,7 +105,7 @@ def _work_of_a_server(request: Request) -> Callable[[Request], None] | None:
     operation = request.operation
     if operation.name == "wait" or operation.arguments.__module__.endswith(".sweeps"):
         return _advance_sweeps
-    if operation.arguments.__module__.endswith(".experiments"):
+    if operation.arguments.__module__.endswith((".experiments", ".provenance")):
         return _watch_experiments
     if "/environments" in operation.route:
         return _settle_builds
