@@ -9,7 +9,7 @@ from django.utils.text import Truncator
 
 from apps.experiments.accounting.groups import Column, Group, in_order, suits_a_log_scale
 from apps.experiments.rules.outcome import LIVE
-from apps.sweeps.rules.space import as_text
+from apps.experiments.rules.parameters import as_text
 
 MAX_AXES = 12
 MAX_LINES = 2000

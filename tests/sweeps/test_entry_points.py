@@ -11,20 +11,25 @@ from apps.sweeps import parallel_coordinates
 from apps.sweeps.models import Sweep, Trial
 from tests.sweeps.driver import SweepDriver
 
-SCRIPT = 'printf \'{"loss": %s}\\n\' "$1" >> "$SCIENCEDISCOVERY_METRICS"; printf %s "$2" > "$3"'
+SCRIPT = 'printf \'{"loss": %s}\\n\' "$1" >> "$SCIENCEDISCOVERY_METRICS"; printf %s "$TEXT" > "$2"'
 
 
 def test_the_cli_runs_a_sweep_with_no_server_and_no_shell_reads_a_value(cli, console, tmp_path, monkeypatch):
     (folder := tmp_path / "work").mkdir()
     monkeypatch.chdir(folder)
     space = ["--space", "loss=2,1", "--space", 'text=["$(touch x); y"]', "--metric", "loss", "--parallel", 2]
-    command = ["--", "sh", "-c", SCRIPT, "sh", "{param:loss}", "{param:text}", "{trial}.txt"]
+    command = ["--", "sh", "-c", SCRIPT, "sh", "{param:loss}", "{trial}.txt"]
+    space += ["--env", "TEXT={param:text}", "--output", "{trial}.txt"]
     started = cli.run("sweep", "start", "--group", "My rates", *space, *command)
     assert (started["sampler"], len(started["trials"])) == ("grid", 2)
     assert cli.run("wait", started["id"])["results"][0]["facts"]["best"]["params"]["loss"] == 1
     assert {path.name: path.read_text() for path in folder.iterdir()} == {
         f"my-rates-{number}.txt": "$(touch x); y" for number in (1, 2)
     }
+    first = started["trials"][0]
+    assert f"{first['name']}.txt" in cli.text("experiment", "artifacts", first["experiment_id"])
+    again = cli.run("experiment", "rerun", first["experiment_id"], "--param", "loss=7")["experiment"]["id"]
+    assert cli.run("wait", again)["results"][0]["facts"]["metrics"] == {"loss": 7}
     cli.on_laptop(console.user)
     assert cli.run("sweep", "list")["sweeps"][0]["counts"] == {"succeeded": 2}
     assert cli.run("sweep", "cancel", started["id"], code=2)["code"] == "sweep_ended"

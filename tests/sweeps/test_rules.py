@@ -91,10 +91,10 @@ def test_arguments_that_do_not_fit_together_are_refused_in_the_callers_words():
         assert message in refused.value.message
 
 
-def test_a_value_stays_text_within_its_word():
-    template = {"args": ["--opt={param:a}", "{param:b}", "runs/{trial}", "${trial} {param:.2f}"], "gpus": 1}
-    filled = placeholders.fill(template, {"a": "x y; $(z) {param:b} \\1", "b": True}, "g-1")
-    assert filled == {"args": ["--opt=x y; $(z) {param:b} \\1", "true", "runs/g-1", "${trial} {param:.2f}"], "gpus": 1}
+def test_the_trials_name_goes_into_every_text_but_a_shells_own_variable():
+    template = {"args": ["{param:a}/{trial}", "${trial} {param:.2f}"], "env": {"OUT": "{trial}"}, "gpus": 1}
+    filled = {"args": ["{param:a}/g-1", "${trial} {param:.2f}"], "env": {"OUT": "g-1"}, "gpus": 1}
+    assert (placeholders.with_trial(template, "g-1"), list(placeholders.names_in(template))) == (filled, ["a"])
 
 
 def test_a_long_curve_has_few_checkpoints_however_it_arrives():

@@ -19,12 +19,13 @@ from apps.experiments.lifecycle import by_hand, submit
 from apps.experiments.models import Resource
 from apps.experiments.platforms import registry
 from apps.experiments.rules.outcome import SERVICES
+from apps.experiments.rules.parameters import as_text
 from apps.ledger import events, requests
 from apps.sweeps.arguments import SweepArguments, SweepByHand
 from apps.sweeps.lifecycle import trials
 from apps.sweeps.lifecycle.reconciler import RECONCILER
 from apps.sweeps.models import Sweep, Trial
-from apps.sweeps.rules.space import Choices, as_text
+from apps.sweeps.rules.space import Choices
 
 PREFIX_CHARACTERS = 40
 

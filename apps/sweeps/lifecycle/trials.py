@@ -11,6 +11,7 @@ from apps.experiments.accounting import failures
 from apps.experiments.arguments import SubmitArguments
 from apps.experiments.lifecycle import stop, submit
 from apps.experiments.models import Experiment, Series
+from apps.experiments.rules import parameters
 from apps.experiments.rules.outcome import Status
 from apps.experiments.rules.points import SYSTEM, spelt
 from apps.ledger import events
@@ -25,7 +26,9 @@ MAX_NAMED_METRICS = 15
 def arguments_of(trial: Trial) -> SubmitArguments:
     template = trial.sweep.template
     params = template.pop("params", {}) | trial.params
-    given = placeholders.fill(template, params, str(trial))
+    given = placeholders.with_trial(template, str(trial))
+    if "environment" in given:  # the only text option in which an experiment fills in no parameters
+        given["environment"] = parameters.fill(given["environment"], params)
     own = {"request_id": trial.request_id, "name": str(trial), "group": trial.sweep.group, "required_for_task": False}
     return SubmitArguments.parse(given | own | {"params": params})
 

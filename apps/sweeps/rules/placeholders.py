@@ -1,10 +1,10 @@
 """`{param:NAME}` and `{trial}` in a sweep's command and options."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
-from apps.sweeps.rules.space import NAME, as_text
+from apps.sweeps.rules.space import NAME
 
 TRIAL = "{trial}"
 _PLACEHOLDER = re.compile(rf"(?<!\$)\{{(?:trial|param:({NAME}))\}}")  # not a shell's ${trial}, or Python's {param:.2f}
@@ -19,10 +19,10 @@ def names_in(template: Any) -> Iterator[str]:
             yield from names_in(part)
 
 
-def fill(template: Any, params: Mapping[str, Any], trial_name: str) -> Any:
-    """Replace them in one pass, so that a value is never read as a placeholder, and a word stays one word."""
+def with_trial(template: Any, name: str) -> Any:
+    """Put in the trial's name. Its experiment fills in the parameters itself, so that a rerun can change them."""
     if isinstance(template, str):
-        return _PLACEHOLDER.sub(lambda found: trial_name if found[0] == TRIAL else as_text(params[found[1]]), template)
+        return _PLACEHOLDER.sub(lambda found: name if found[0] == TRIAL else found[0], template)
     if isinstance(template, dict):
-        return {key: fill(part, params, trial_name) for key, part in template.items()}
-    return [fill(part, params, trial_name) for part in template] if isinstance(template, list) else template
+        return {key: with_trial(part, name) for key, part in template.items()}
+    return [with_trial(part, name) for part in template] if isinstance(template, list) else template

@@ -9,6 +9,7 @@ from decimal import Decimal
 from typing import Any
 
 from apps.experiments.rules.param_text import value_of
+from apps.experiments.rules.parameters import as_text
 
 MAX_PARAMETERS = 30
 MAX_CHOICES = 1000
@@ -119,10 +120,6 @@ def parse(given: Any) -> Space:
 def as_json(space: Space) -> dict[str, Any]:
     """In the form that is stored, which `parse` reads too."""
     return {name: dataclasses.asdict(dimension) for name, dimension in space.items()}
-
-
-def as_text(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value)
 
 
 def _assignment(text: Any) -> tuple[str, str]:

@@ -7,7 +7,7 @@ import typer
 
 from apps.api.operations import sweeps as ops
 from apps.errors import Invalid
-from apps.sweeps.rules.space import as_text
+from apps.experiments.rules.parameters import as_text
 from sciencediscovery.cli import output
 from sciencediscovery.cli.commands.experiment import as_submitted
 from sciencediscovery.cli.groups import Group
