@@ -9,6 +9,7 @@ from decimal import Decimal
 from typing import Any
 
 from apps.experiments.rules.param_text import value_of
+from apps.experiments.rules.parameters import as_text
 
 MAX_PARAMETERS = 30
 MAX_CHOICES = 1000
@@ -108,21 +109,17 @@ def parse(given: Any) -> Space:
         if not re.fullmatch(NAME, str(name)):
             raise ValueError(f"{str(name)[:80]!r} cannot be a name. Use up to 60 letters, digits and . _ - /")
         if name in space:
-            raise ValueError(f"{name} is given twice")
+            raise ValueError(f"{name!r} is given twice")
         try:
             space[name] = _dimension(values)
         except ValueError as error:
-            raise ValueError(f"{name}: {error}") from None
+            raise ValueError(f"{name!r}: {error}") from None
     return space
 
 
 def as_json(space: Space) -> dict[str, Any]:
     """In the form that is stored, which `parse` reads too."""
     return {name: dataclasses.asdict(dimension) for name, dimension in space.items()}
-
-
-def as_text(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value)
 
 
 def _assignment(text: Any) -> tuple[str, str]:
