@@ -82,7 +82,7 @@ def test_an_agent_runs_a_campaign_while_a_browser_watches(server, page):
     started = start_over_mcp(server, "watched", name=HOSTILE, metric_unit="<b>s</b>")
     which = {"campaign_id": started["id"]}
     sign_in(page, f"{server.lab.run('link')['sign_in_url']}?next=/campaigns/{started['id']}")
-    expect(page.get_by_text("Nothing has been submitted yet")).to_be_visible()
+    expect(page.get_by_text("No round has been submitted yet")).to_be_visible()
     page.evaluate("window.sameDocument = true")
     page.get_by_label("Hypothesis").fill("half-typed")
 
