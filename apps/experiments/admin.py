@@ -21,6 +21,7 @@ from apps.experiments.models import (
     LogPiece,
     Policy,
     Resource,
+    Secret,
     Series,
     Setup,
 )
@@ -72,9 +73,20 @@ class CodeIndexAdmin(ReadOnlyAdmin):
     """Deleting one only makes the next submission read its directory again."""
 
     deletable = True
-    list_display = ["directory"]
+    list_display = ["directory", "project"]
+    list_filter = ["project"]
     search_fields = ["directory"]
     fields = ["directory", "code", "ignored"]
+
+
+@admin.register(Secret)
+class SecretAdmin(ReadOnlyAdmin):
+    """Once one is deleted, it is no longer masked in new logs."""
+
+    deletable = True
+    list_display = fields = ["project", "created_at"]
+    list_filter = ["project"]
+    search_fields = ["project__name"]
 
 
 @admin.register(Feed)

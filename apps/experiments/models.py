@@ -193,7 +193,7 @@ class Artifacts(Leased):
         return self.experiment_id
 
 
-class Secret(models.Model):
+class Secret(Timestamped):
     """A key that a job was given in a variable. It is kept in order to mask it in the Project's logs."""
 
     digest = models.CharField(primary_key=True, max_length=64, help_text="Keyed, of the Project and the value.")
@@ -208,6 +208,7 @@ class CodeIndex(models.Model):
     """A directory's last snapshot, with the stat data that show whether it still holds."""
 
     key = models.CharField(primary_key=True, max_length=64, help_text="A hash of the Project and the directory.")
+    project = models.ForeignKey(Project, models.CASCADE, related_name="+")
     directory = models.TextField()
     code = models.JSONField()
     stamps = models.JSONField(help_text="Of the files that may be code.")

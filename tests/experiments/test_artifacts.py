@@ -106,7 +106,7 @@ def test_a_file_that_changes_on_its_way_is_not_stored(home, tmp_path):
     assert [path.name for path in evidence.files()] == [files["b"][0]]
 
 
-def test_an_artifact_is_an_input_only_within_its_project(agent, api, either_way, console, campaign_driver):
+def test_an_artifact_is_an_input_only_within_its_project(agent, api, sandboxed, console, campaign_driver):
     one = run(agent, "mkdir out; echo weights > out/w", outputs=["out"])
     inputs = {"model": f"artifact:{one}/out"}
     spoiler = agent.shell("cd {input:model}; cat w; chmod +w w; echo spoilt > w", "a", inputs=inputs)

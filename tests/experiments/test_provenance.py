@@ -162,7 +162,7 @@ def test_code_that_changes_while_a_job_is_queued_is_reported(agent, held_job):
     assert blocker.row.provenance["changed_before_start"] == []
 
 
-def test_a_rerun_runs_the_recorded_code_beside_the_data_and_spares_the_first_results(agent, api, either_way):
+def test_a_rerun_runs_the_recorded_code_beside_the_data_and_spares_the_first_results(agent, sandboxed):
     files = {"train.sh": TRAIN, ".gitignore": "data/\nout/\n", "data/rows.txt": "rows"}
     (repo := Repository(agent.directory, files)).commit()
     (agent.directory / "out").mkdir()

@@ -10,29 +10,6 @@ class Migration(migrations.Migration):
     ]
 
     operations = [
-        migrations.CreateModel(
-            name="CodeIndex",
-            fields=[
-                (
-                    "key",
-                    models.CharField(
-                        help_text="A hash of the Project and the directory.",
-                        max_length=64,
-                        primary_key=True,
-                        serialize=False,
-                    ),
-                ),
-                ("directory", models.TextField()),
-                ("code", models.JSONField()),
-                ("stamps", models.JSONField(help_text="Of the files that may be code.")),
-                ("git_stamps", models.JSONField(help_text="Of Git's own files.")),
-                ("ignored", models.JSONField(help_text="Paths that need no look.")),
-                ("checked_at", models.FloatField(help_text="As a Unix time.")),
-            ],
-            options={
-                "verbose_name_plural": "code indexes",
-            },
-        ),
         migrations.AddField(
             model_name="experiment",
             name="provenance",
@@ -85,8 +62,38 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name="CodeIndex",
+            fields=[
+                (
+                    "key",
+                    models.CharField(
+                        help_text="A hash of the Project and the directory.",
+                        max_length=64,
+                        primary_key=True,
+                        serialize=False,
+                    ),
+                ),
+                ("directory", models.TextField()),
+                ("code", models.JSONField()),
+                ("stamps", models.JSONField(help_text="Of the files that may be code.")),
+                ("git_stamps", models.JSONField(help_text="Of Git's own files.")),
+                ("ignored", models.JSONField(help_text="Paths that need no look.")),
+                ("checked_at", models.FloatField(help_text="As a Unix time.")),
+                (
+                    "project",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="+", to="projects.project"
+                    ),
+                ),
+            ],
+            options={
+                "verbose_name_plural": "code indexes",
+            },
+        ),
+        migrations.CreateModel(
             name="Secret",
             fields=[
+                ("created_at", models.DateTimeField(auto_now_add=True)),
                 (
                     "digest",
                     models.CharField(
@@ -104,5 +111,8 @@ class Migration(migrations.Migration):
                     ),
                 ),
             ],
+            options={
+                "abstract": False,
+            },
         ),
     ]

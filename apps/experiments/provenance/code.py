@@ -125,7 +125,9 @@ class _Directory:
         code = self._store(git, survey, found, before, tracked)
         stamps = {path: stamp for path, stamp in survey.code.items() if not tree.with_parents([path]) & ignored}
         state = {"stamps": stamps, "git_stamps": self.git_stamps, "ignored": sorted(ignored), "checked_at": self.began}
-        return CodeIndex(key=self.key, directory=self.task.directory, code=code.plain(), **state)
+        return CodeIndex(
+            key=self.key, project_id=self.task.project_id, directory=self.task.directory, code=code.plain(), **state
+        )
 
     def _ignored_at_top(self, git: Git, tracked: set[str]) -> set[str]:
         """The ignored folders at the top, which may hold millions of files and so are not walked."""
