@@ -19,7 +19,7 @@ from apps.campaigns.attempts import autopilot, consult
 from apps.campaigns.models import Campaign
 from apps.experiments.accounting import policy
 from apps.experiments.arguments import PolicyArguments
-from apps.experiments.models import Feed, Resource
+from apps.experiments.models import Artifacts, CodeIndex, Experiment, Feed, Resource, Secret
 from apps.experiments.setup import setups
 from apps.knowledge.models import Passage, Vector
 from apps.ledger.models import Duty, Event, Evidence
@@ -125,6 +125,10 @@ def test_every_model_is_in_the_admin_with_filters_and_search(signed_in, campaign
     feed = Feed.objects.create(resource=Resource.objects.filter(feed=None).first())
     feed.pieces.create(start=0, end=1, content=Evidence.objects.first())
     feed.resource.series.create(name="loss", last_text="1").chunks.create(index=0, first_step=0)
+    Artifacts.objects.create(experiment=Experiment.objects.first())
+    empty = dict.fromkeys(["code", "stamps", "git_stamps", "ignored"], ())
+    CodeIndex.objects.create(key="k", project=feed.resource.project, checked_at=0, **empty)
+    Secret.objects.create(digest="d", project=feed.resource.project)
     ours = {model for model in apps.get_models() if model.__module__.startswith("apps.")}
     for model in ours - {Activity, Marker, Webhook}:  # the Task's page shows the first; the others are secrets
         options, name = admin.site.get_model_admin(model), f"admin:{model._meta.app_label}_{model._meta.model_name}"
