@@ -84,7 +84,8 @@ class SecretAdmin(ReadOnlyAdmin):
     """Once one is deleted, it is no longer masked in new logs."""
 
     deletable = True
-    list_display = fields = ["project", "created_at"]
+    list_display = ["project", "created_at"]
+    fields = ["project", "created_at"]
     list_filter = ["project"]
     search_fields = ["project__name"]
 
