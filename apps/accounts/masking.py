@@ -10,6 +10,8 @@ from urllib.parse import quote, quote_plus
 from django.conf import settings
 from django.utils.module_loading import import_string
 
+from apps import memo
+
 PLACEHOLDER = "[masked]"
 MIN_LENGTH = len(PLACEHOLDER)  # a shorter value would match ordinary words, and masking it would lengthen the text
 PIECE_LENGTH = 12
@@ -75,6 +77,7 @@ class Mask:
                         yield start, start + PIECE_LENGTH
 
 
+@memo.in_a_pass
 def for_project(project_id: str | None) -> Mask:
     """The mask for what a Project's editors, agents or jobs wrote. With no Project, it has only harnesses' keys."""
     mask: Mask = import_string(settings.CREDENTIAL_MASK)(project_id)

@@ -1,4 +1,5 @@
 import io
+import itertools
 import socket
 import types
 from datetime import timedelta
@@ -6,6 +7,7 @@ from datetime import timedelta
 import pytest
 from django.utils import timezone
 
+from apps import memo
 from apps.errors import Conflict
 from apps.ledger import events, evidence, leases, queue, requests
 from apps.ledger.models import Duty, Evidence
@@ -89,3 +91,14 @@ def test_beat_rests_while_the_lab_is_quiet_and_wakes_at_an_event_or_for_work(age
     assert (rounds_in(60), rounds_in(10) < 10, rounds_in(90)) == (60, True, 3)
     agent("sii_submit_experiment", args=["true"], request_id="r")
     assert rounds_in(200) == 200  # long after its events, since nobody has collected it
+
+
+def test_a_read_is_kept_only_within_a_pass_and_for_a_second(monkeypatch):
+    now, counter = [0], itertools.count()
+    monkeypatch.setattr(memo, "time", types.SimpleNamespace(monotonic=lambda: now[0]))
+    read = memo.in_a_pass(lambda key: next(counter))
+    with memo.one_pass():
+        assert [read("a"), read("a"), read("b")] == [0, 0, 1]
+        now[0] = 2
+        assert [read("a"), read("a")] == [2, 2]
+    assert [read("a"), read("a")] == [3, 4]

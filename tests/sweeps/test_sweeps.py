@@ -12,12 +12,13 @@ from apps.accounts.models import Token
 from apps.accounts.users import create_user
 from apps.agents.lifecycle import control
 from apps.errors import Unavailable
-from apps.experiments.lifecycle import settle, stop
+from apps.experiments.lifecycle import settle, stop, watch
 from apps.experiments.models import Experiment, Policy, Resource
 from apps.projects import organise
 from apps.sweeps.lifecycle import reconciler, trials
 from apps.sweeps.models import Sweep
 from sciencediscovery.upkeep.reopen import reopen
+from tests import sample
 from tests.fake_agents import Escape, call, rpc
 from tests.sweeps.driver import ARGUMENTS, SweepDriver
 
@@ -64,6 +65,15 @@ def test_an_outside_agent_waits_for_a_sweep_whose_table_fits_a_reply(start, agen
     assert reply["facts"]["more"].startswith("1 more")
     assert agent("finish_task", summary="s")["code"] == "results_outstanding"
     assert agent("finish_task", summary="s", markers=[reply["receipt_marker"]])["state"] == "completed"
+
+
+def test_an_edit_during_a_sweep_changes_none_of_its_trials(start, agent, fake_agents):
+    script = 'echo "{\\"loss\\": %d}" >> "$SCIENCEDISCOVERY_METRICS"'
+    sample.write(agent.directory, {"train.sh": script % 1})
+    sweep = start(platform="runner", args=["sh", "train.sh", "{param:lr}"], trials=2).look()
+    sample.write(agent.directory, {"train.sh": script % 20})
+    sample.eventually(lambda: watch.stand_in() or sweep.look().row.has_ended)
+    assert [trial.value for trial in sweep.row.trials.all()] == [1, 1]
 
 
 def curve(level, steps=20):

@@ -2,11 +2,11 @@
 
 import os
 import stat
-from collections.abc import Iterable
 from pathlib import Path
 
 from django.db.models import Q, QuerySet
 
+from apps import memo
 from apps.accounts.users import Caller
 from apps.agents.models import Profile, Task
 from apps.errors import Conflict, Forbidden
@@ -18,6 +18,7 @@ from apps.runners.models import LOCAL, Sharing
 from apps.runners.running import isolation
 
 
+@memo.in_a_pass
 def roots(task: Task) -> list[str]:
     """The granted folders that the Task may write in."""
     if task.file_scope == Profile.FileScope.WORKSPACE:
@@ -81,6 +82,7 @@ def refuse_private(directory: Path) -> None:
         )
 
 
+@memo.in_a_pass
 def require_usable(task: Task, directory: Path | None = None) -> None:
     """Refuse a Task whose directory is private, or no longer granted. Call this before any code runs there."""
     private_paths.refuse_closed(task.project_id, [task.directory, str(directory or task.directory)])
@@ -91,7 +93,8 @@ def require_usable(task: Task, directory: Path | None = None) -> None:
         )
 
 
-def sandbox(task: Task, runner: str, shown: Iterable[str] = (), *, may_confirm: bool = False) -> Sandbox:
+@memo.in_a_pass
+def sandbox(task: Task, runner: str, shown: tuple[str, ...] = (), *, may_confirm: bool = False) -> Sandbox:
     folders = [task.directory, *roots(task)]
     gaps = other_directories(task, folders)
     return sandboxes.build(task.session, runner, folders=folders, gaps=gaps, shown=shown, may_confirm=may_confirm)

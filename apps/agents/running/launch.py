@@ -111,7 +111,7 @@ def _start(turn: Turn, key: str, folder: Path) -> Driver:
         path.mkdir(mode=0o700, parents=True, exist_ok=True)
     skills, sandbox = [skill["folder"] for skill in turn.skills], None
     if scope.admit(task):
-        sandbox = scope.sandbox(task, LOCAL, [str(private), *_installation(task, harness)])
+        sandbox = scope.sandbox(task, LOCAL, (str(private), *_installation(task, harness)))
         sandbox["protected"] += skills
 
     def spawn(arguments: Sequence[str], variables: Mapping[str, str]) -> Pipe:

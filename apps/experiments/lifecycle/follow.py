@@ -11,6 +11,7 @@ from django.db import InterfaceError, OperationalError
 from django.db.models import QuerySet
 from django.utils import timezone
 
+from apps import memo
 from apps.errors import Refusal
 from apps.experiments.curves import conditions, reader, tensorboard
 from apps.experiments.lifecycle import feeds, handles
@@ -47,7 +48,8 @@ def follow(account_id: int) -> None:
         if not (lease and (due := list(_loaded(rows)[:MAX_IN_PASS]))):
             return
         try:
-            _follow(due)
+            with memo.one_pass():
+                _follow(due)
         except (Refusal, OSError):  # the machine's card or the account's poll says why
             gone = transport.is_gone(Account.objects.get(pk=account_id).name)
             _rows(due).update(due_at=None if gone else timezone.now() + RETRY_PAUSE)

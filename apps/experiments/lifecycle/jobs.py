@@ -8,6 +8,7 @@ from typing import TypedDict
 
 from django.db import IntegrityError
 
+from apps import memo
 from apps.accounts.users import Caller
 from apps.agents.lifecycle import scope
 from apps.agents.models import Task
@@ -36,7 +37,12 @@ class Reach(TypedDict, total=False):
 
 
 def task_at(place: Place) -> Task:
-    return Task.objects.select_related("session__project", "created_by").defer("prompt").get(pk=place.task_id)
+    return _task(place.task_id)
+
+
+@memo.in_a_pass
+def _task(task_id: str) -> Task:
+    return Task.objects.select_related("session__project", "created_by").defer("prompt").get(pk=task_id)
 
 
 def reached(place: Place) -> Task:
@@ -111,7 +117,7 @@ def compose(
     paths = (directory or task.directory, task.directory, *scope.roots(task))
     cwd, *roots = locations.mirrors(task.session, runner, paths)
     locations.note_use(task.session, runner)
-    shown = [*given.get("shown", []), *(prefix.shown if prefix.revision else [])]
+    shown = (*given.get("shown", []), *(prefix.shown if prefix.revision else []))
     sandboxed = isolation.admit(caller, runner)
     return Job(
         argv=list(argv),

@@ -29,9 +29,16 @@ def submit(
     *,
     optional_kinds: Collection[str] = (),
     original: Experiment | None = None,
+    like: Experiment | None = None,
 ) -> Experiment:
-    """With an `original`, it runs that experiment's recorded code, and not the Task's files."""
-    experiment = _one(Planner(caller, task, [arguments], original), arguments, optional_kinds)
+    """With an `original`, it runs that experiment's recorded code, and not the Task's files.
+
+    With `like`, it does so only if the Task's sources have been edited since that one was submitted.
+    """
+    planner = Planner(caller, task, [arguments], original)
+    if like and planner.recorder.sources_differ_from(like):
+        planner = Planner(caller, task, [arguments], like)
+    experiment = _one(planner, arguments, optional_kinds)
     watch.send(experiment.resource, handles.platform_of(experiment.resource))
     return Experiment.objects.get(pk=experiment.pk)
 

@@ -10,6 +10,7 @@ from django.db import InterfaceError, OperationalError, transaction
 from django.db.models import Prefetch, QuerySet
 from django.utils import timezone
 
+from apps import memo
 from apps.accounts import vault
 from apps.agents.models import Task
 from apps.errors import Refusal
@@ -123,13 +124,14 @@ class Poll:
         batch = list(due.prefetch_related(Prefetch("task", tasks), Prefetch("experiments", live, "live"))[:size])
         # Rescheduled before the query, so that a `wake` during it is not overwritten.
         _rows(batch).update(due_at=poll_schedule.upcoming(self.account.pk))
-        unchanged = self._query([resource for resource in batch if resource.status != Status.SUBMISSION_UNKNOWN])
-        for resource in batch:
-            try:
-                if resource.status == Status.SUBMISSION_UNKNOWN:
-                    self._reconcile(resource)
-            except Exception as error:
-                self.failed[resource] = error
+        with memo.one_pass():
+            unchanged = self._query([resource for resource in batch if resource.status != Status.SUBMISSION_UNKNOWN])
+            for resource in batch:
+                try:
+                    if resource.status == Status.SUBMISSION_UNKNOWN:
+                        self._reconcile(resource)
+                except Exception as error:
+                    self.failed[resource] = error
         cancelled = [resource for resource in batch if self._send_cancel(resource)]
         query_failures.clear([resource for resource in unchanged if resource.failures and resource not in self.failed])
         self._record_failures()

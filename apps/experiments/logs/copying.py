@@ -42,6 +42,8 @@ def copy_more(feed: Feed, path: str, size: int, *, has_ended: bool) -> bool:
     if feed.log_bytes + len((feed.log_rest + text).encode()) > MAX_BYTES:
         text += f"[The log has reached its limit of {MAX_LOG_BYTES // 2**30} GiB. The rest is left out.]\n"
         feed.log_state = Feed.LogState.CLOSED
+    elif is_last and path == feed.log_files[-1]:
+        feed.log_state = Feed.LogState.CLOSED
     _append(feed, text)
     return len(content) == feeds.READ_BYTES and feed.log_state == Feed.LogState.OPEN
 

@@ -3,6 +3,7 @@ from importlib.metadata import entry_points
 
 from django.utils.module_loading import import_string
 
+from apps import memo
 from apps.accounts.users import Caller, is_allowed
 from apps.errors import Conflict, Forbidden, NotFound, Refusal, Unavailable
 from apps.experiments.models import Setup
@@ -33,6 +34,7 @@ def build(setup: Setup) -> Platform:
     return kind(kind.settings_class.parse(known))
 
 
+@memo.in_a_pass
 def get(name: str) -> Platform:
     """A platform, even if it is switched off, since what it runs is still polled."""
     return build(setup_of(name))

@@ -95,6 +95,14 @@ class Recorder:
         self._written(given)  # refuses a pattern that names no parameter
         return taken.model_copy(update=own)
 
+    def sources_differ_from(self, other: Experiment) -> bool:
+        """Whether a source that the other run had, or a file that its command named, has been changed or removed."""
+        if not (other.provenance and (theirs := Recipe.model_validate(other.provenance)).snapshot):
+            return False
+        now = code.files_of(self._recorded.snapshot) if self._recorded.snapshot else {}
+        changed = (path for path, entry in code.files_of(theirs.snapshot).items() if now.get(path) != entry)
+        return any(code_files.is_source(path) or path in theirs.watched for path in changed)
+
     def lay_out(self, given: SubmitArguments, recipe: Recipe, folder: str) -> None:
         if self.original:
             written = [*self._written(given), *map(self._relative, filter(None, [self.original.result_path]))]

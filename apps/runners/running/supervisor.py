@@ -7,9 +7,11 @@ import time
 
 from django.db import InterfaceError, OperationalError, connections
 
+from apps import memo
 from apps.ledger import events, leases, queue, work
 from apps.ledger.models import Duty
 from apps.runners import transport
+from apps.runners.daemon.wire import Status
 from apps.runners.machines.health import Unreachable
 from apps.runners.models import LOCAL, Execution
 from apps.runners.running import executions
@@ -39,16 +41,9 @@ def watch_once(runner: str = LOCAL) -> list[str]:
         statuses = executions.statuses(runner, rows)
     except OSError:
         statuses = {}  # each is asked for by itself, which shows whose fault it is
-    for execution in rows:
-        try:
-            if execution.cancel_unsent:
-                executions.send_cancel(execution)
-            executions.collect(execution, statuses.get(execution.id))
-        except (OperationalError, InterfaceError, Unreachable):
-            raise
-        except Exception as error:  # one bad row must not jam the loop; its owner's scan deals with it
-            logger.warning("Could not collect %s: %r", execution.id, error)
-            _skip_until[execution.id] = time.monotonic() + BACK_OFF_SECONDS
+    with memo.one_pass():
+        for execution in rows:
+            _collect(execution, statuses.get(execution.id))
     return [row.id for row in rows if row.state in Execution.LIVE and _skip_until.get(row.id, 0) <= time.monotonic()]
 
 
@@ -77,6 +72,18 @@ def run(stop: threading.Event) -> None:
         for kind in work.kinds():
             kind.stop_supervising()
         stop.wait(1)
+
+
+def _collect(execution: Execution, status: Status | None) -> None:
+    try:
+        if execution.cancel_unsent:
+            executions.send_cancel(execution)
+        executions.collect(execution, status)
+    except (OperationalError, InterfaceError, Unreachable):
+        raise
+    except Exception as error:  # one bad row must not jam the loop; its owner's scan deals with it
+        logger.warning("Could not collect %s: %r", execution.id, error)
+        _skip_until[execution.id] = time.monotonic() + BACK_OFF_SECONDS
 
 
 def _busy_runners() -> list[str]:

@@ -35,8 +35,9 @@ def arguments_of(trial: Trial) -> SubmitArguments:
 
 def send(caller: Caller, trial: Trial, lease: Lease) -> None:
     """Submit a stored trial. A refusal of its own values fails only this trial, and any other is raised."""
+    first = trial.sweep.trials.exclude(experiment=None).select_related("experiment").order_by("number").first()
     try:
-        trial.experiment = submit.submit(caller, trial.sweep.task, arguments_of(trial))
+        trial.experiment = submit.submit(caller, trial.sweep.task, arguments_of(trial), like=first and first.experiment)
     except (Invalid, Conflict) as refusal:
         if refusal.code not in ("invalid_arguments", "name_taken"):
             raise
