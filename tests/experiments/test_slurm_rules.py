@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from apps.errors import Invalid
 from apps.experiments.models import Resource
-from apps.experiments.platforms import FINAL, Elements, Handle, Missing
+from apps.experiments.platforms import FINAL, Elements, Handle, Missing, Observation
 from apps.experiments.platforms.slurm import SlurmPlatform, indices, sbatch, sightings, states
 from apps.experiments.platforms.slurm.cluster import Cluster
 
@@ -32,6 +32,10 @@ def recorded(**fields):
     return list(filter(None, [sightings.from_record(sightings.PLAIN, text)]))
 
 
+def stopped(words):
+    return recorded(exit=0, stopped="yes", notice=f"[2026-01-01T00:00:00.000] error: *** JOB 5 ON a {words} ***")
+
+
 @pytest.mark.parametrize(
     ("seen", "status", "code", "detail"),
     [
@@ -45,6 +49,16 @@ def recorded(**fields):
         (queued("STOPPED"), "running", None, "STOPPED"),
         (queued("NODE_FAIL"), "queued", None, "may requeue"),
         (queued("PREEMPTED", requeue=0), "failed", None, "PREEMPTED"),
+        (queued("CANCELLED", ""), "cancelled", None, ""),
+        (queued("FAILED", ""), "failed", None, "gives no exit code"),
+        (queued("EXPEDITING"), "queued", None, "EXPEDITING"),
+        (queued("POWER_UP_NODE"), "queued", None, "POWER_UP_NODE"),
+        (stopped("CANCELLED AT 1"), "cancelled", None, ""),
+        (stopped("CANCELLED AT 1 DUE to SIGNAL Terminated"), "cancelled", None, ""),
+        (stopped("CANCELLED AT 1 DUE TO TASK FAILURE"), "failed", None, "DUE TO TASK FAILURE"),
+        (stopped("CANCELLED AT 1 DUE TO SOMETHING NEW"), "failed", None, "SOMETHING NEW"),
+        (stopped("FAILED (non-zero exit code or other failure mode)"), "failed", None, "other failure mode"),
+        (stopped("UNCORRECTABLE MEMORY ERROR AT 1"), "failed", None, "MEMORY ERROR"),
         (queued("HIBERNATING"), "unknown", None, "HIBERNATING"),
         (accounted("CANCELLED by 0", "0:0"), "cancelled", None, ""),
         (accounted("TIMEOUT", "0:0"), "failed", None, "TIMEOUT"),
@@ -64,10 +78,55 @@ def test_the_state_decides_and_not_the_exit_code(seen, status, code, detail):
     assert (observed.status, observed.exit_code, detail in observed.detail) == (status, code, True)
 
 
-@pytest.mark.parametrize("output", ["JOBID STATE", "5|RUNNING", "5|N/A|RUNNING|new" + "|x" * 13])
-def test_an_unreadable_answer_is_no_absence(output):
-    with pytest.raises(ValueError, match=r"JOBID|RUNNING|new"):
-        sightings.from_squeue(output)
+def test_an_answer_with_no_row_is_no_absence():
+    with pytest.raises(ValueError, match="JOBID"):
+        sightings.from_squeue("JOBID STATE")
+
+
+@pytest.mark.parametrize("odd", ["2|RUNNING", "2|N/A|RUNNING|new" + "|x" * 13, "2|0-99999|PENDING|0" + "|x" * 13])
+def test_an_odd_row_fails_only_its_own_job_and_only_the_accounts_jobs_are_loaded(agent, fake_agents, monkeypatch, odd):
+    def slurm_says(*rows):
+        def run(cluster, *argv, **_):
+            asked.append(argv)
+            return {"exit_code": 0, "stdout": "\n".join(rows) if argv[0] == "squeue" else "", "stderr": ""}
+
+        monkeypatch.setattr(Cluster, "run", run)
+
+    def row(number, state, code=0):
+        name = Resource.objects.get(run_id=number).memo["name"]
+        return f"{number}|N/A|{state}|{code}|0|100|160|1|1|1|cpu=1|N/A|N/A|N/A|None|{name}|/job.sh"
+
+    def accept(platform, job):
+        return Observation(status="queued", answer="", native_id=job.run_id)
+
+    asked = []
+    monkeypatch.setattr(SlurmPlatform, "_read_reply", accept)
+    replies = [agent.submit("slurm", ["--wrap", "true"], number) for number in "123"]
+    slurm_says("Welcome to the cluster", row("1", "COMPLETED"), odd, row("3", "CANCELLED", ""))
+    fake_agents.poll()
+    now = [agent.get(reply) for reply in replies]
+    assert [one["experiment"]["status"] for one in now] == ["succeeded", "queued", "cancelled"]
+    assert odd[:9] in now[1]["monitoring"]["query_error"]
+    assert ["--me" in argv for argv in asked if argv[0] == "squeue"] == [True]
+
+
+@pytest.mark.parametrize("unknown", ["--container-writable", "--spread-segments", "--site=1", "--site 1"])
+@pytest.mark.parametrize(("following", "option"), [("--gpus=8", ("--gpus", "8")), ("-t 10", ("--time", "10"))])
+def test_an_unknown_option_does_not_change_how_the_next_is_read(unknown, following, option):
+    assert sbatch.read_script(f"#!/bin/sh\n#SBATCH {unknown}\n#SBATCH {following}").line.options[1:] == [option]
+    line = sbatch.read_args([unknown.replace(" ", "="), *following.split(), "s.sh"])
+    assert (line.options[1:], line.words) == ([option], ["s.sh"])
+
+
+def test_the_script_may_follow_an_unknown_flag():
+    assert sbatch.read_args(["--mem", "4G", "--container-writable", "s.sh"]).words == ["s.sh"]
+    assert sbatch.read_args(["--container-writable", "--", "s.sh", "x"]).words == ["s.sh", "x"]
+
+
+def test_the_gpu_cap_holds_behind_an_unknown_flag(agent, fake_agents, api):
+    api.patch(f"/api/projects/{fake_agents.project.id}/experiment-policy", {"gpuHoursCap": 0})
+    (agent.directory / "s.sh").write_text("#!/bin/sh\n#SBATCH --container-writable\n#SBATCH --gpus=8\n")
+    assert agent.submit("slurm", ["s.sh"], "r")["code"] == "gpu_hours_spent"
 
 
 def test_a_node_failure_is_final_once_the_job_has_left_the_queue_and_absence_alone_never_is():
@@ -137,7 +196,8 @@ def test_only_a_named_cause_is_a_refusal(code, said, refusal):
 
 @given(
     st.lists(
-        st.sampled_from(["-o", "x", "--out=y", "-Hc2", "--wrap", "--", "-", "--nice", "--mem", "s.sh"]), min_size=1
+        st.sampled_from(["-o", "x", "--out=y", "-Hc2", "--wrap", "--", "-", "--nice", "--mem", "--new", "s.sh"]),
+        min_size=1,
     )
 )
 def test_our_spelling_of_sbatchs_arguments_means_the_same(args):
@@ -152,6 +212,10 @@ def test_our_spelling_of_sbatchs_arguments_means_the_same(args):
     ("args", "script", "says"),
     [
         (["--time=5"], "", "with a script or with --wrap"),
+        (["--site-option", "x", "s.sh"], "#!/bin/sh", "Write --site-option=VALUE"),
+        (["-Z", "s.sh"], "#!/bin/sh", "Use its long name"),
+        (["s.sh"], "#!/bin/sh\n#SBATCH --site-flag\n#SBATCH --wait", "The server does the waiting"),
+        (["s.sh"], "#!/bin/sh\n#SBATCH --site-flag\n#SBATCH hetjob", "heterogeneous"),
         (["python3", "train.py"], "", "use --wrap"),
         (["-HW", "s.sh"], "", "The server does the waiting"),
         (["--test", "s.sh"], "", "nothing to watch"),

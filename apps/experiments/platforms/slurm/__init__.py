@@ -30,7 +30,7 @@ from apps.experiments.platforms import (
     Trial,
 )
 from apps.experiments.platforms.slurm import commands, indices, launching, sbatch, sightings, states
-from apps.experiments.platforms.slurm.cluster import Cluster, SlurmFailed, SlurmSettings, jobs_option
+from apps.experiments.platforms.slurm.cluster import Cluster, SlurmFailed, SlurmSettings, jobs_option, unreadable
 from apps.experiments.platforms.slurm.sightings import PLAIN, Sighting
 from apps.projects.storage import locations
 from apps.runners import transport
@@ -114,7 +114,8 @@ class SlurmPlatform(Platform):
         cluster = Cluster(resource.account, self.settings)
         if listed := cluster.queue(jobs_option([resource.native_id])).get(resource.native_id):
             if not _own(resource, listed):
-                raise SlurmFailed(f"The job {resource.native_id} has another name now, so it was left alone.")
+                renamed = f"The job {resource.native_id} has another name now, so it was left alone."
+                raise unreadable(listed) or SlurmFailed(renamed)
             cluster.output("scancel", resource.native_id)
 
     def find(self, place: Place, kind: str, name: str, workspace: str) -> Identity:
@@ -127,13 +128,15 @@ class SlurmPlatform(Platform):
             return identity(name=ours.name)
         by = jobs_option([name]) if re.fullmatch("[0-9]{1,9}", name) else f"--name={name}"
         try:
-            found = Cluster(place.runner, self.settings).queue(by, "--me")
+            found = Cluster(place.runner, self.settings).queue(by)
         except (SlurmFailed, OSError) as error:
             raise Unavailable("platform_unavailable", str(error)) from error
         if len(found) != 1:
             there = f"has {len(found)} jobs, {', '.join(list(found)[:10])}," if found else "has no job in the queue"
             raise NotFound("resource_not_found", f"That machine's account {there} called {name!r}. Send a job's id.")
         [(job_id, seen)] = found.items()
+        if failure := unreadable(seen):
+            raise Unavailable("platform_unavailable", str(failure))
         for ours in known.filter(native_id=job_id, args__isnull=False):
             if _own(handle_of(ours), seen):
                 return identity(name=ours.name)
@@ -219,11 +222,12 @@ class SlurmPlatform(Platform):
         rows = {job.id: states.split_remainder(job, _own(job, queue.get(ids[job.id], []))) for job in resources}
         seen = {id: named for id, (named, _) in rows.items()}
         sacct_error: Exception | None = None
+        history: dict[str, list[Sighting]] = {}
         if gone := [job for job in resources if states.unaccounted(job, seen[job.id])]:
             try:
                 history = cluster.history(jobs_option({ids[job.id] for job in gone}))
             except (SlurmFailed, OSError) as error:
-                history, sacct_error = {}, error
+                sacct_error = error
             for job in gone:
                 _add_endings(job, seen[job.id], states.split_remainder(job, _own(job, history.get(ids[job.id], [])))[0])
         if gone := [job for job in gone if states.unaccounted(job, seen[job.id])]:
@@ -237,7 +241,8 @@ class SlurmPlatform(Platform):
         answers: dict[str, Observation | Exception] = {}
         for job in resources:
             answer = states.observe(job, ids[job.id], seen[job.id], cluster.clock_offset)
-            answers[job.id] = sacct_error if sacct_error and isinstance(answer, Missing) else answer
+            failure = sacct_error or unreadable(history.get(ids[job.id], [])) if isinstance(answer, Missing) else None
+            answers[job.id] = unreadable(queue.get(ids[job.id], [])) or failure or answer
         return answers
 
     def _record_folders(self, resources: Sequence[Handle]) -> list[str]:

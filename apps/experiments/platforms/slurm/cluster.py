@@ -1,6 +1,6 @@
 """Slurm's commands, on the Runner that reaches the cluster."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 
 from pydantic import Field
 
@@ -63,6 +63,12 @@ def _read(parse: Callable[[str], dict[str, list[Sighting]]], output: str) -> dic
         return parse(output)
     except ValueError as error:
         raise SlurmFailed(f"Slurm's answer cannot be read: {error}") from error
+
+
+def unreadable(rows: Sequence[Sighting]) -> SlurmFailed | None:
+    """The failure of one job's query, if a row of that job could not be parsed."""
+    odd = next((row for row in rows if row.state == sightings.UNREADABLE), None)
+    return odd and SlurmFailed(f"Slurm's answer cannot be read: {odd.words[:200]}")
 
 
 def jobs_option(ids: Collection[str]) -> str:

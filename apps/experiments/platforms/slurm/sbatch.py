@@ -24,14 +24,22 @@ F=nodefile G=gpus h=help H=hold i=input J=job-name k=no-kill L=licenses m=distri
 o=output O=overcommit p=partition q=qos Q=quiet s=oversubscribe S=core-spec t=time v=verbose V=version w=nodelist W=wait
 x=exclude"""
 _SHORT = dict(pair.split("=") for pair in _LETTERS.split())
-# A value of these, where they have one, follows an equals sign. Every other option takes a value.
+# A value of these, where they have one, follows an equals sign.
 _FLAG_NAMES = """contiguous exclusive get-user-env help hold ignore-pbs nice no-kill no-requeue oom-kill-step overcommit
 oversubscribe parsable propagate quiet reboot requeue resv-ports spread-job stepmgr test-only usage use-min-nodes
 verbose version wait"""
+# The options with no letter that need a value. Those that begin with "container-" include the pyxis plug-in's.
+_VALUED_NAMES = """acctg-freq batch bb cluster-constraint comment container-env container-id container-image
+container-mounts container-name container-save container-workdir cores-per-socket cpu-freq cpus-per-gpu deadline
+delay-boot export extra gpu-bind gpu-freq gpus-per-node gpus-per-socket gpus-per-task gres gres-flags hint
+kill-on-invalid-dep mail-type mail-user mcs-label mem mem-bind mem-per-cpu mem-per-gpu mincpus network ntasks-per-core
+ntasks-per-gpu ntasks-per-node ntasks-per-socket open-mode power prefer priority profile reservation segment signal
+sockets-per-node switches tasks-per-node thread-spec threads-per-core time-min tmp tres-bind tres-per-task
+wait-all-nodes wckey wrap"""
 _FLAGS = {f"--{name}" for name in _FLAG_NAMES.split()}
-# Enough to know each abbreviation of an option that matters here, and the whole names that look like one.
-_KNOWN = {f"--{name}" for name in _SHORT.values()} | _FLAGS | {*PATHS, *REFUSED}
-_KNOWN |= {"--wrap", "--signal", "--export", "--bb"}
+_KNOWN = {f"--{name}" for name in (*_SHORT.values(), *_VALUED_NAMES.split())} | _FLAGS | {*PATHS, *REFUSED}
+# An option that is not known, from a plug-in or a newer Slurm, may be a flag. So it never takes the next word.
+_VALUED = _KNOWN - _FLAGS
 _REFUSALS = re.compile(
     r"connect failure|invalid|violates|not available|not usable|denied|permitted|disabled|not supported|specifi"
     r"|dependency|too long|limit|Requested|Unspecified error|Unable to create job record|temporarily unavailable",
@@ -49,6 +57,13 @@ class Script:
 
 def read_args(args: Sequence[str]) -> argv.Line:
     line = _read(args[1:] if args[0] == "sbatch" else args)
+    if (
+        line.words
+        and _is_unknown(before := ["", *args][-len(line.words) - 1])
+        and (line.words[1:] or line.has("--wrap"))
+    ):
+        advice = f"Write {before}=VALUE, or put -- before the script"
+        raise argv.invalid(f"{line.words[0]!r} could be the script, or a value of {before}. {advice}.")
     if line.has("--wrap") == bool(line.words) or line.words[:1] == [":"]:
         example = '["--time=10", "train.sh"], or ["--time=10", "--wrap", "python3 train.py"]'
         raise argv.invalid(f"send sbatch's options for one job, with a script or with --wrap: {example}.")
@@ -64,7 +79,7 @@ def read_script(text: str) -> Script:
         )
     comments = list(itertools.takewhile(lambda row: row.lstrip()[:1] in ("", "#"), rest))
     try:
-        words = [word for row in comments if row.startswith("#SBATCH") for word in shlex.split(row[7:], comments=True)]
+        words = [word for row in comments if row.startswith("#SBATCH") for word in _header_words(row[7:])]
     except ValueError as error:
         raise argv.invalid(f"an #SBATCH line cannot be read: {error}.") from None
     if (line := _read(words)).words:
@@ -85,8 +100,24 @@ def is_refusal(exit_code: int | None, output: str) -> bool:
     return cause is None or bool(_REFUSALS.search(cause[1]))
 
 
+def _header_words(row: str) -> list[str]:
+    """The words of one #SBATCH line. It names no script, so a plain word after an unknown option is its value."""
+    words: list[str] = []
+    for word in shlex.split(row, comments=True):
+        if words and _is_unknown(words[-1]) and not word.startswith("-") and word.lower() not in ("hetjob", "packjob"):
+            words[-1] += f"={word}"
+        else:
+            words.append(word)
+    return words
+
+
+def _is_unknown(word: str) -> bool:
+    """Whether this is a long option, with no value attached, that is neither known nor a known one's abbreviation."""
+    return word.startswith("--") and "=" not in word and not any(name.startswith(word) for name in _KNOWN)
+
+
 def _read(args: Sequence[str]) -> argv.Line:
-    line = argv.read(args, _long_name, lambda name: name not in _FLAGS, mixed=False)
+    line = argv.read(args, _long_name, _VALUED.__contains__, mixed=False)
     for name, _ in line.options:
         if name in REFUSED:
             raise argv.invalid(f"{name} cannot be used here. {REFUSED[name]}")
@@ -95,7 +126,9 @@ def _read(args: Sequence[str]) -> argv.Line:
 
 def _long_name(given: str) -> str:
     if not given.startswith("--"):
-        return f"--{_SHORT[given[1]]}" if given[1] in _SHORT else given
+        if given[1] not in _SHORT:
+            raise argv.invalid(f"{given} is no option that we know. Use its long name.")
+        return f"--{_SHORT[given[1]]}"
     meant = [given] if given in _KNOWN else sorted(name for name in _KNOWN if name.startswith(given))
     if meant[1:]:
         raise argv.invalid(f"{given} could be {' or '.join(meant[:5])}. Spell it out.")

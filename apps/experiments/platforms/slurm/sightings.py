@@ -2,18 +2,21 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from apps.experiments.platforms.slurm import indices
 
 PLAIN = -1  # the index of a job that is no array
+UNREADABLE = "UNREADABLE"  # our state for a row that cannot be parsed
 # The name and the script's path come last, since they may hold the separator.
 SQUEUE_FIELDS = (
     *("ArrayJobID", "ArrayTaskID", "State", "exit_code", "Requeue", "StartTime", "EndTime", "NumCPUs", "NumNodes"),
     *("NumTasks", "tres-alloc", "tres-per-job", "tres-per-node", "tres-per-task", "Reason", "Name|Command"),
 )
-SQUEUE = ("squeue", "--noheader", "--all", "--states=all", f"--Format={'|'.join(SQUEUE_FIELDS).replace('|', ':|,')}:")
+_FORMAT = f"--Format={'|'.join(SQUEUE_FIELDS).replace('|', ':|,')}:"
+# Without --me, squeue loads every job of the cluster unless it is asked for exactly one.
+SQUEUE = ("squeue", "--me", "--noheader", "--all", "--states=all", _FORMAT)
 SACCT_FIELDS = ("JobID", "State", "ExitCode", "Start", "End", "NCPUS", "AllocTRES", "JobName")
 SACCT = ("sacct", "--allocations", "--noheader", "--parsable2", f"--format={','.join(SACCT_FIELDS)}")
 VARIABLES = {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0"}  # seconds since 1970, and whole lists of indices
@@ -40,47 +43,11 @@ class Sighting:
 
 
 def from_squeue(output: str) -> dict[str, list[Sighting]]:
-    """Parse squeue's output, by job id. A malformed row raises ValueError, lest it pass for an absent job."""
-    found = defaultdict(list)
-    for line, row in _rows(output, SQUEUE_FIELDS):
-        (code, signal), (name, _, command) = _ending(row["exit_code"]), row["Name|Command"].rpartition("|")
-        sighting = Sighting(
-            words=f"squeue: {line}",
-            indices=[PLAIN] if row["ArrayTaskID"] == "N/A" else indices.read(row["ArrayTaskID"]),
-            state=row["State"],
-            name=name,
-            command=command,
-            exit_code=code,
-            signal=signal,
-            may_requeue=row["Requeue"] != "0",
-            reason=row["Reason"],
-            started=_number(row["StartTime"]),
-            ended=_number(row["EndTime"]),
-            cpus=_number(row["NumCPUs"]),
-            gpus=_gpus_of(row),
-        )
-        found[row["ArrayJobID"]].append(sighting)
-    return found
+    return _by_job("squeue", output, SQUEUE_FIELDS, _queued)
 
 
 def from_sacct(output: str) -> dict[str, list[Sighting]]:
-    found = defaultdict(list)
-    for line, row in _rows(output, SACCT_FIELDS):
-        (job, _, elements), (code, signal) = row["JobID"].partition("_"), _ending(row["ExitCode"])
-        sighting = Sighting(
-            words=f"sacct: {line}",
-            indices=indices.read(elements) if elements else [PLAIN],
-            state=row["State"].partition(" ")[0],  # CANCELLED by 1000
-            name=row["JobName"],
-            exit_code=code,
-            signal=signal,
-            started=_number(row["Start"]),
-            ended=_number(row["End"]),
-            cpus=_number(row["NCPUS"]) or None,
-            gpus=_gpus(row["AllocTRES"]) or None,
-        )
-        found[job].append(sighting)
-    return found
+    return _by_job("sacct", output, SACCT_FIELDS, _accounted)
 
 
 def record_name(index: int) -> str:
@@ -96,29 +63,87 @@ def from_record(index: int, text: str) -> Sighting | None:
     """The sighting in a job's own record, or None unless the record shows that the job ended."""
     record = read_record(text)
     code, notice = _number(record.get("exit", "")), record.get("notice", "")
+    cause = ""
     if record.get("stopped"):  # whatever code it then chose to exit with
-        causes = (state for words, state in _CAUSES.items() if words in notice.partition("DUE TO")[2])
-        state, code = next(causes, "CANCELLED" if notice else "TERMINATED"), None
+        (state, cause), code = _stopped_by(notice), None
     elif code is None:
         return None
     else:
         state = "FAILED" if code else "COMPLETED"
     times = {name: _number(record.get(name, "")) for name in ("started", "ended")}
     words = f"The job's own record, {record_name(index)}:\n{text}"
-    return Sighting(words=words, indices=[index], state=state, exit_code=code, **times)  # type: ignore[arg-type]
+    return Sighting(words=words, indices=[index], state=state, exit_code=code, reason=cause, **times)  # type: ignore[arg-type]
 
 
-def _rows(output: str, fields: Sequence[str]) -> Iterator[tuple[str, dict[str, str]]]:
-    """Each line with its fields. A later line that starts with no job id continues a name, and is skipped."""
-    for number, line in enumerate(output.strip().splitlines()):
-        if not number or re.match(r"[0-9]+[|_+]", line):
-            if len(values := line.split("|", len(fields) - 1)) != len(fields):
-                raise ValueError(line[:200])
-            yield line, dict(zip(fields, map(str.strip, values), strict=True))
+def _stopped_by(notice: str) -> tuple[str, str]:
+    """The state and the cause in the line that Slurm writes to the error output of a job that it ends."""
+    if not notice:
+        return "TERMINATED", ""
+    words = re.sub(r".*\*\*\* JOB \S+ ON \S+ (CANCELLED AT \S+)?", "", notice).strip("* \r")
+    if not words or words.upper().startswith("DUE TO SIGNAL"):  # how scancel shows, in older and newer releases
+        return "CANCELLED", ""
+    return next((state for cause, state in _CAUSES.items() if cause in words), "FAILED"), words
+
+
+def _by_job(
+    program: str, output: str, fields: Sequence[str], parse: Callable[[str, dict[str, str]], Sighting]
+) -> dict[str, list[Sighting]]:
+    """Parse rows, by job id. One that is malformed becomes UNREADABLE, so that it cannot pass for an absent job.
+
+    A line that starts with no job id is a site's banner or continues a name. Output with only those raises ValueError.
+    """
+    found = defaultdict(list)
+    for line in output.strip().split("\n"):
+        if job := re.match(r"([0-9]+(?:\+[0-9]+)?)[|_]", line):
+            words, values = f"{program}: {line}", map(str.strip, line.split("|", len(fields) - 1))
+            try:
+                found[job[1]].append(parse(words, dict(zip(fields, values, strict=True))))
+            except ValueError:
+                found[job[1]].append(Sighting(words=words, indices=[], state=UNREADABLE))
+    if output.strip() and not found:
+        raise ValueError(output.strip()[:200])
+    return found
+
+
+def _queued(words: str, row: dict[str, str]) -> Sighting:
+    (code, signal), (name, _, command) = _ending(row["exit_code"]), row["Name|Command"].rpartition("|")
+    return Sighting(
+        words=words,
+        indices=[PLAIN] if row["ArrayTaskID"] == "N/A" else indices.read(row["ArrayTaskID"]),
+        state=row["State"],
+        name=name,
+        command=command,
+        exit_code=code,
+        signal=signal,
+        may_requeue=row["Requeue"] != "0",
+        reason=row["Reason"],
+        started=_number(row["StartTime"]),
+        ended=_number(row["EndTime"]),
+        cpus=_number(row["NumCPUs"]),
+        gpus=_gpus_of(row),
+    )
+
+
+def _accounted(words: str, row: dict[str, str]) -> Sighting:
+    elements, (code, signal) = row["JobID"].partition("_")[2], _ending(row["ExitCode"])
+    return Sighting(
+        words=words,
+        indices=indices.read(elements) if elements else [PLAIN],
+        state=row["State"].partition(" ")[0],  # CANCELLED by 1000
+        name=row["JobName"],
+        exit_code=code,
+        signal=signal,
+        started=_number(row["Start"]),
+        ended=_number(row["End"]),
+        cpus=_number(row["NCPUS"]) or None,
+        gpus=_gpus(row["AllocTRES"]) or None,
+    )
 
 
 def _ending(text: str) -> tuple[int | None, int]:
     """The exit code and the signal. Older squeues print wait()'s status, or one of Slurm's own error numbers."""
+    if text in ("", "N/A"):
+        return None, 0
     if ":" in text:
         code, signal = map(int, text.split(":"))
         return None if signal else code, signal

@@ -17,7 +17,8 @@ STATUSES = {
     **dict.fromkeys(("FAILED", "TIMEOUT", "OUT_OF_MEMORY", "BOOT_FAIL", "DEADLINE", *MAY_REQUEUE), "failed"),
     "TERMINATED": "failed",  # our word, for a record that cannot say who sent the signal
     **dict.fromkeys(("PENDING", "CONFIGURING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED"), "queued"),
-    **dict.fromkeys(("RESV_DEL_HOLD", "SPECIAL_EXIT"), "queued"),
+    **dict.fromkeys(("RESV_DEL_HOLD", "SPECIAL_EXIT", "EXPEDITING", "POWER_UP_NODE"), "queued"),
+    **dict.fromkeys(("LAUNCH_FAILED", "RECONFIG_FAIL"), "queued"),  # flags, after which Slurm may try again
     **dict.fromkeys(("RUNNING", "COMPLETING", "SUSPENDED", "STOPPED", "SIGNALING", "STAGE_OUT", "RESIZING"), "running"),
 }
 NEVER_STARTS = (
@@ -170,6 +171,8 @@ def _detail(seen: Sighting) -> str:
             return ""
         if 0 < seen.signal < 32:
             return f"It was killed by signal {seen.signal}."
+        if seen.exit_code is None and not seen.signal:
+            return f"Slurm gives no exit code{f', and says: {reason}' if reason else ''}."
         return "Slurm could not launch it. Does the folder for its output exist, on the compute nodes too?"
     if seen.state == "TERMINATED":
         return "It was ended by SIGTERM, and Slurm no longer says why."
