@@ -16,6 +16,7 @@ from apps.campaigns.rules.records import Assessment, Facts, Kind, Rival
 from apps.campaigns.work import reconciler
 from apps.ledger import leases
 from apps.runners import transport
+from apps.runners.daemon import nvidia
 from apps.schemas import Document
 
 Stage = Attempt.Stage
@@ -36,7 +37,7 @@ def with_slots(place: Place, plan: Plan, facts: Facts) -> Place:
     """An attempt that holds one core, or only its GPUs, leaves room for others. Any other has the machine to itself."""
     machine, there = transport.machine(place.runner), facts.model_copy(update=place.model_dump(include=_OF_FACTS))
     if plan.shared and plan.gpus:
-        place.slots = max(1, len(machine["gpus"]) // plan.gpus)
+        place.slots = max(1, len(nvidia.usable_together(machine["gpus"], plan.gpus)) // plan.gpus)
     elif plan.shared or (plan.metric.can_share_a_core and pairing.may_share(plan, there) and not machine["gpus"]):
         place.slots = machine["cpus"]
     return place

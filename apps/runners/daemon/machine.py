@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import csv
 import fcntl
 import os
 import shutil
-import subprocess
 import sys
 import time
 
+from . import nvidia
 from .filesystem.paths import route
 from .processes import memory
 from .sandboxing import sandbox, toolchains
@@ -37,7 +36,7 @@ def describe(data_dir: str) -> Machine:
         architecture=system.machine,
         cpus=cpus(),
         memory_bytes=memory.total(),
-        gpus=gpus(),
+        gpus=nvidia.gpus(),
         disk_free_bytes=disk.free,
         disk_bytes=disk.total,
         sandbox_problem=sandbox.problem(data_dir),
@@ -48,21 +47,10 @@ def cpus() -> int:
     return len(os.sched_getaffinity(0))
 
 
-def gpus() -> list[Gpu]:
-    """The NVIDIA GPUs, less any that the Runner's own CUDA_VISIBLE_DEVICES withholds."""
-    found = [
-        Gpu(index=int(index), uuid=uuid, name=name, memory_bytes=int(mib) * 2**20 if mib.isdigit() else None)
-        for index, uuid, name, mib in _ask_driver("--query-gpu=index,uuid,name,memory.total", 4)
-        if index.isdigit()
-    ]
-    allowed = os.environ.get("CUDA_VISIBLE_DEVICES")
-    return [gpu for gpu in found if allowed is None or {str(gpu["index"]), gpu["uuid"]} & set(allowed.split(","))]
-
-
 def gpu_use(watched: list[Gpu]) -> dict[int, tuple[int, int]]:
     """By index, how busy each GPU is in percent, and the MiB of its memory in use. Some cards do not say."""
     indices = {gpu["uuid"]: gpu["index"] for gpu in watched}
-    rows = _ask_driver("--query-gpu=uuid,utilization.gpu,memory.used", 3, seconds=3)
+    rows = nvidia.query("--query-gpu=uuid,utilization.gpu,memory.used", 3, seconds=3)
     return {
         indices[uuid]: (int(busy), int(mib)) for uuid, busy, mib in rows if uuid in indices and (busy + mib).isdigit()
     }
@@ -104,7 +92,7 @@ class LoadWatch:
         return load
 
     def _gpu_processes(self) -> set[str]:
-        rows = _ask_driver("--query-compute-apps=gpu_uuid,pid", 2) if self._uuids else []
+        rows = nvidia.query("--query-compute-apps=gpu_uuid,pid", 2) if self._uuids else []
         return {pid for uuid, pid in rows if uuid in self._uuids}
 
 
@@ -113,13 +101,3 @@ def _others_cpu_seconds() -> float:
     with open("/proc/stat") as file:
         ticks = sum(int(tick) for name, *row in map(str.split, file) if name in usable for tick in row[:3])
     return ticks / os.sysconf("SC_CLK_TCK") - sum(os.times()[:4])
-
-
-def _ask_driver(query: str, columns: int, seconds: float = 20) -> list[list[str]]:
-    try:
-        asked = subprocess.run(
-            ["nvidia-smi", query, "--format=csv,noheader,nounits"], capture_output=True, text=True, timeout=seconds
-        )
-    except (OSError, subprocess.TimeoutExpired):
-        return []
-    return [row for row in csv.reader(asked.stdout.splitlines(), skipinitialspace=True) if len(row) == columns]

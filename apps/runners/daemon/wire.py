@@ -192,10 +192,13 @@ class Status(TypedDict):
 
 
 class Gpu(TypedDict):
-    index: int
+    """A whole card, or one MIG instance."""
+
+    index: int  # nvidia-smi's; for instance I of card C, 100 * (C + 1) + I
     uuid: str
     name: str
     memory_bytes: int | None
+    by_uuid: NotRequired[bool]  # CUDA must be given its UUID, and not its index
 
 
 class Machine(TypedDict):

@@ -11,6 +11,7 @@ from pathlib import PurePosixPath
 from apps.errors import Conflict, Forbidden, Invalid
 from apps.runners import access, transport
 from apps.runners.conda import environments
+from apps.runners.daemon import nvidia
 from apps.runners.daemon.filesystem import paths
 from apps.runners.daemon.sandboxing import system
 from apps.runners.daemon.wire import Located, Needs
@@ -119,10 +120,13 @@ def needs(runner: str, cpus: float | None, gpus: float | None, memory: int | Non
     """Round a request up to whole CPUs and GPUs. Refuses more than the machine has, which would queue for ever."""
     asked = Needs(cpus=math.ceil(cpus or 0), gpus=math.ceil(gpus or 0), memory=memory or 0)
     machine = transport.machine(runner)
-    for kind, wanted, has in (("CPU", asked["cpus"], machine["cpus"]), ("GPU", asked["gpus"], len(machine["gpus"]))):
+    usable = len(nvidia.usable_together(machine["gpus"], asked["gpus"]))
+    for kind, wanted, has in (("CPU", asked["cpus"], machine["cpus"]), ("GPU", asked["gpus"], usable)):
         if wanted > has:
             unit = kind if wanted == 1 else f"{kind}s"
             message = f"It asks for {wanted} {unit}, and {transport.name_of(runner)} has {has}."
+            if kind == "GPU" and usable < len(machine["gpus"]):
+                message += " MIG instances serve only requests for one GPU."
             raise Invalid("runner_too_small", message)
     if asked["memory"] > machine["memory_bytes"]:
         wanted_gb, has_gb = asked["memory"] / 1e9, machine["memory_bytes"] / 1e9

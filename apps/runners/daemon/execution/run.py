@@ -10,7 +10,7 @@ import signal
 import time
 from typing import Any
 
-from .. import machine
+from .. import machine, nvidia
 from ..filesystem import disk_reserve
 from ..processes import memory
 from ..programs import variables
@@ -61,16 +61,19 @@ class Run:
     def gpu_variables(self) -> dict[str, str]:
         """The CUDA variables for its commands. Work that has the machine to itself and asked for no GPU may use any."""
         if not self.gpus and (self.alone or not machine.may_have_gpus()):
-            return variables(["CUDA_VISIBLE_DEVICES"])
+            visible = variables(["CUDA_VISIBLE_DEVICES"])
+        else:
+            visible = {"CUDA_VISIBLE_DEVICES": nvidia.visible_devices(self.gpus)}
         # By default CUDA counts from the fastest card, and nvidia-smi by the bus.
-        indices = ",".join(str(gpu["index"]) for gpu in self.gpus)
-        return {"CUDA_VISIBLE_DEVICES": indices, "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
+        return {**visible, "CUDA_DEVICE_ORDER": "PCI_BUS_ID"} if visible else {}
 
     def _queue_and_work(self) -> str:
         with contextlib.ExitStack() as held:
             try:
                 if not self.needs.get("slight"):
                     self._queue(held)
+                if self.gpus or (self.alone and machine.may_have_gpus()):
+                    nvidia.make_device_files()
             finally:
                 self.began = self.laid_out = time.monotonic()
             self._journal = held.enter_context(open(f"{self.folder}/steps.jsonl", "xb", buffering=0))
@@ -78,7 +81,8 @@ class Run:
 
     def _queue(self, held: contextlib.ExitStack) -> None:
         needs = self.needs
-        present = {gpu["index"]: gpu for gpu in machine.gpus()} if needs.get("gpus") else {}
+        usable = nvidia.usable_together(nvidia.gpus(), needs["gpus"]) if needs.get("gpus") else []
+        present = {gpu["index"]: gpu for gpu in usable}
         ticket = Ticket(
             id=os.path.basename(self.folder),
             pid=os.getpid(),
