@@ -109,9 +109,13 @@ class Credentials(Arguments):
     password: Secret | None = None
     private_key: Secret | None = None
     passphrase: Secret | None = Field(None, description="Unlocks the private key, and is not kept.")
+    certificate: Secret | None = Field(
+        None, description="The key's OpenSSH certificate. A new key removes the old one."
+    )
     jump_password: Secret | None = None
     jump_private_key: Secret | None = Field(None, description="By default, a bastion is offered the private key.")
     jump_passphrase: Secret | None = None
+    jump_certificate: Secret | None = None
     token: Token | None = Field(None, description="A direct Runner's SCIENCEDISCOVERY_RUNNER_TOKEN.")
 
 

@@ -11,9 +11,9 @@ _ENDPOINT = ("protocol", "host", "port")
 _GROUPS = {
     Host.Kind.SSH: {
         "Machine": ["name", "host", "port", "username"],
-        "Sign in with a password or a key": ["password", "passphrase", "private_key"],
+        "Sign in with a password or a key": ["password", "passphrase", "private_key", "certificate"],
         "Import from ssh_config": ["ssh_config"],
-        "Behind a bastion": ["proxy_jump", "jump_password", "jump_private_key", "jump_passphrase"],
+        "Behind a bastion": ["proxy_jump", "jump_password", "jump_private_key", "jump_passphrase", "jump_certificate"],
         "More settings": ["python", "data_dir", "restricted", "allowed_users"],
     },
     Host.Kind.DIRECT: {
@@ -43,12 +43,14 @@ class HostForm(ArgumentsForm):
     username = _text("Account", "The user name there. It needs no root.")
     password = _secret("Password")
     private_key = _text("Private key", "Paste the file that has no .pub in its name.", rows=3)
+    certificate = _text("Certificate", "Only if the site signs keys. Paste the file that ends in -cert.pub.", rows=2)
     passphrase = _secret("Key's passphrase", "Only if the key has one. It is not kept.")
     ssh_config = _text("ssh_config", "Paste it, and give the alias as the Host above. It fills in the rest.", rows=5)
     proxy_jump = _text("ProxyJump", "Several are separated by commas.", "user@bastion:22")
     jump_password = _secret("Bastion's password")
     jump_private_key = _text("Bastion's key", "By default it is offered the machine's key.", rows=3)
     jump_passphrase = _secret("Passphrase of the bastion's key")
+    jump_certificate = _text("Certificate of the bastion's key", rows=2)
     token = _secret("Token", "The SCIENCEDISCOVERY_RUNNER_TOKEN that it was started with.")
     python = _text("Python", "Only if no Python 3.8+ is on the account's PATH.")
     data_dir = _text("Data directory", "For workspaces and environments. By default, a folder in the account's home.")

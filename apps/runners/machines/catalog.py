@@ -186,10 +186,17 @@ def _store_credentials(host: Host, credentials: Credentials) -> None:
             from apps.runners.remote import keys
 
             given[f"{side}private_key"] = keys.unlock(pasted, getattr(credentials, f"{side}passphrase"))
+        if f"{side}private_key" in given:
+            given.setdefault(f"{side}certificate", None)
     stored = {}
     with contextlib.suppress(Unavailable):  # sealed under a secret key that is lost, so these replace them
         stored = vault.unseal(host.sealed_secrets, {})
     kept = {name: value for name, value in (stored | given).items() if value}
+    for side in ("", "jump_"):
+        if pasted := given.get(f"{side}certificate"):
+            from apps.runners.remote import certificates
+
+            kept[f"{side}certificate"] = certificates.checked(pasted, kept.get(f"{side}private_key"))
     if not kept.keys() & ({"password", "private_key"} if ssh else {"token"}):
         raise Invalid("invalid_arguments", "That would leave no way to sign in to the machine.")
     # Over SSH the key that signs requests is of our own making, and is deployed with the program.

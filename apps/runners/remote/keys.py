@@ -45,9 +45,14 @@ def unlock(pasted: str, passphrase: str | None) -> str:
         raise _other_kind() from None
 
 
-def load(unlocked: str) -> paramiko.PKey:
-    key = serialization.load_ssh_private_key(unlocked.encode(), None)
-    return next(ours for kind, ours in _KINDS.items() if isinstance(key, kind)).from_private_key(io.StringIO(unlocked))
+def load(unlocked: str, certificate: str | None = None) -> paramiko.PKey:
+    parsed = serialization.load_ssh_private_key(unlocked.encode(), None)
+    key = next(ours for kind, ours in _KINDS.items() if isinstance(parsed, kind)).from_private_key(
+        io.StringIO(unlocked)
+    )
+    if certificate:
+        key.public_blob = paramiko.PublicBlob.from_string(certificate)
+    return key
 
 
 def _other_kind() -> Invalid:

@@ -10,7 +10,8 @@ from typing import Any
 import paramiko
 
 from apps.runners.models import Host
-from apps.runners.remote import hops, keys
+from apps.runners.remote import hops
+from apps.runners.remote.authentication import Credentials, authenticate
 from apps.runners.remote.failures import HostKeyRefused, LinkFailed, cause
 
 CONNECT_SECONDS = 10
@@ -35,11 +36,7 @@ def sign_in(
             held.callback(transport.close)
             with deadline(transport, SIGN_IN_SECONDS):
                 _verify_host_key(transport, hop, host.trusted_keys.get(hop.place))
-                if hop is target:
-                    _authenticate(transport, hop, secrets.get("private_key"), secrets.get("password"))
-                else:  # a key can be shown to any machine, but a password only to its own
-                    key = secrets.get("jump_private_key") or secrets.get("private_key")
-                    _authenticate(transport, hop, key, secrets.get("jump_password"))
+                authenticate(transport, hop, _credentials(secrets, bastion=hop is not target))
         except ERRORS as error:
             raise LinkFailed(f"{hop.place} cannot be reached: {cause(error)}.") from error
         transport.set_keepalive(30)
@@ -95,16 +92,8 @@ def _verify_host_key(transport: paramiko.Transport, hop: hops.Hop, trusted: str 
     raise HostKeyRefused(message, Host.State.KEY_UNTRUSTED, offered)
 
 
-def _authenticate(transport: paramiko.Transport, hop: hops.Hop, key: str | None, password: str | None) -> None:
-    if key:
-        with contextlib.suppress(paramiko.AuthenticationException):
-            transport.auth_publickey(hop.username, keys.load(key))
-    if password and not transport.is_authenticated():
-        with contextlib.suppress(paramiko.AuthenticationException):
-            transport.auth_password(hop.username, password)
-    if not transport.is_active():
-        raise EOFError
-    if not transport.is_authenticated():
-        tried = " and ".join(name for name, given in (("the key", key), ("the password", password)) if given)
-        message = f"refused {tried} of {hop.username}" if tried else "needs a key or a password of its own"
-        raise LinkFailed(f"{hop.place} {message}.", Host.State.REFUSED)
+def _credentials(secrets: Mapping[str, str], *, bastion: bool) -> Credentials:
+    """A key can be shown to any machine, but a password only to its own."""
+    side = "jump_" if bastion and secrets.get("jump_private_key") else ""
+    password = secrets.get("jump_password" if bastion else "password")
+    return Credentials(secrets.get(f"{side}private_key"), secrets.get(f"{side}certificate"), password)

@@ -11,7 +11,7 @@ import paramiko
 from apps.errors import Invalid
 from apps.runners.remote import hops
 
-_READ = {"host", "match", "hostname", "port", "user", "proxyjump", "proxycommand", "identityfile"}
+_READ = {"host", "match", "hostname", "port", "user", "proxyjump", "proxycommand", "identityfile", "certificatefile"}
 
 
 class Entry(NamedTuple):
@@ -21,6 +21,7 @@ class Entry(NamedTuple):
     proxy_jump: str
     identity_files: list[str]
     jump_identity_files: list[str]
+    certificate_file: str
 
 
 def lookup(text: str, alias: str) -> Entry:
@@ -46,7 +47,9 @@ def _safe_lines(lines: list[str]) -> Iterator[str]:
             skipping = words != ["all"] and not set(words[::2]) <= {"host", "originalhost", "user"}
         elif keyword.lower() == "host":
             skipping = False
-        if not skipping and keyword.lower() in _READ:
+        if not skipping and (keyword.lower(), rest.lower()) == ("proxycommand", "none"):
+            yield "ProxyJump none"  # to ssh, either rules out all later ones of both
+        elif not skipping and keyword.lower() in _READ:
             yield line
 
 
@@ -70,7 +73,8 @@ def _entry(config: paramiko.SSHConfig, alias: str, jumps_left: int) -> Entry:
         jump_keys += inner.identity_files
     port = found.as_int("port") if "port" in found else None
     keys = list(found.get("identityfile", []))
-    return Entry(found["hostname"], port, found.get("user", ""), ",".join(way), keys, jump_keys)
+    certificate = found.get("certificatefile", "")
+    return Entry(found["hostname"], port, found.get("user", ""), ",".join(way), keys, jump_keys, certificate)
 
 
 def _patterns(lines: list[str]) -> list[str]:

@@ -52,6 +52,7 @@ def add(
         str | None, typer.Argument(help="USER@HOST:PORT, an alias in --ssh-config, or a self-managed Runner's URL.")
     ] = None,
     key: Annotated[Path | None, typer.Option(help="A private key's file.")] = None,
+    certificate: Annotated[Path | None, typer.Option(help="By default, KEY-cert.pub if it exists.")] = None,
     password: Annotated[bool, typer.Option("--password", help="Ask for one, or read it from stdin.")] = False,
     ssh_config: Annotated[Path | None, typer.Option(help="Such as ~/.ssh/config.")] = None,
     proxy_jump: Annotated[str | None, typer.Option(help="Bastions: USER@HOST:PORT,...")] = None,
@@ -70,9 +71,15 @@ def add(
         given["ssh_config"] = files.read_text(ssh_config)
         entry = lookup(given["ssh_config"], given["endpoint"]["host"])
         keys = {"": key or _first(entry.identity_files), "jump_": _first(entry.jump_identity_files)}
+        if entry.certificate_file and keys[""] and not (key or certificate):
+            certificate = Path(entry.certificate_file).expanduser()
     for side, path in keys.items():
         if path:
             given |= _key(side, path)
+            if beside := _first([f"{path}-cert.pub"]):
+                given[f"{side}certificate"] = files.read_text(beside)
+    if certificate:
+        given["certificate"] = files.read_text(certificate)
     if password:
         given["password"] = _ask("Password")
     show_machine(call(ops.RegisterRemoteHost, **given))
