@@ -23,7 +23,9 @@ class Gone(Exception):
 
 
 class RpcError(Exception):
-    pass
+    def __init__(self, message: str, code: int | None = None) -> None:
+        super().__init__(message)
+        self.code = code
 
 
 class Pipe:
@@ -87,7 +89,7 @@ class Pipe:
                 self.send({"jsonrpc": "2.0", "id": message["id"], **({"result": result} if result else refusal)})
             elif error := message.get("error"):
                 data = json.dumps(error["data"]) if error.get("data") else ""
-                raise RpcError(f"{error.get('message')} {data}".strip())
+                raise RpcError(f"{error.get('message')} {data}".strip(), error.get("code"))
             else:
                 yield message
 
