@@ -36,6 +36,8 @@ def rpc(secret, route, method, **params):
 def call(secret, tool, meta=None, **arguments):
     route = "/mcp/sii" if tool.startswith("sii_") else "/mcp"
     reply = rpc(secret, route, "tools/call", name=tool, arguments=arguments, _meta=meta or {}).json()
+    if "jsonrpc" in reply and "error" in reply:
+        return {"error": reply["error"]["message"], **reply["error"].get("data", {})}
     return reply["result"]["structuredContent"] if "result" in reply else reply
 
 

@@ -1,13 +1,16 @@
 """One actor's tools as an MCP server on the standard streams. Each call is one POST to the task backend."""
 
 import asyncio
+import contextlib
 import hashlib
 import json
 import os
 import re
 import ssl
+import sys
 import uuid
-from typing import Any
+from collections.abc import AsyncIterator
+from typing import Any, cast
 from urllib.parse import urlsplit
 
 import httpx
@@ -52,7 +55,7 @@ class Bridge:
         # Not by the decorators, which would turn an unknown tool into an ordinary result.
         server.request_handlers[types.ListToolsRequest] = self._list
         server.request_handlers[types.CallToolRequest] = self._call
-        async with stdio_server() as (incoming, outgoing):
+        async with stdio_server(cast(Any, _incoming_lines())) as (incoming, outgoing):
             await server.run(incoming, outgoing, server.create_initialization_options())
 
     async def send(self, operation: Operation, arguments: dict[str, Any]) -> dict[str, Any]:
@@ -142,6 +145,17 @@ class Bridge:
                 return bytes(body)
         except (httpx.HTTPError, httpx.InvalidURL, TimeoutError) as error:
             raise Unclean(f"No whole reply came from the backend ({type(error).__name__}).") from None
+
+
+async def _incoming_lines() -> AsyncIterator[str]:
+    """Standard input. Version 2025-03-26 needs batches, which the SDK cannot read, so 2024-11-05 is agreed."""
+    while line := (await asyncio.to_thread(sys.stdin.buffer.readline)).decode(errors="replace"):
+        with contextlib.suppress(ValueError, LookupError, TypeError, RecursionError):
+            message = json.loads(line)
+            if message["method"] == "initialize" and message["params"]["protocolVersion"] == "2025-03-26":
+                message["params"]["protocolVersion"] = "2024-11-05"
+                line = json.dumps(message)
+        yield line
 
 
 def _checked(body: bytes, echoed: dict[str, Any], writing: bool) -> dict[str, Any]:

@@ -57,7 +57,6 @@ def test_an_agent_is_told_what_to_send_and_sees_only_its_own(call_as, person, ca
     assert call("campaign_recover", campaign_id=campaign_driver.id)["pending"] is None
     assert call("campaign_check", **which)["pending"]["kind"] == "check"
     assert "campaign_id" in call("campaign_status")["error"]
-    assert call("campaign_teleport")["code"] == "tool_not_found"
 
     assert (call("campaign_list")["count"], stranger("campaign_list")["count"]) == (1, 0)
     assert stranger("campaign_status", **which)["code"] == "campaign_not_found"

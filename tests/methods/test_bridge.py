@@ -94,6 +94,9 @@ def test_an_actor_is_offered_only_its_own_tools(tmp_path):
     assert sorted(tools)[-3:] == ["get_state", "read_artifact", "record_verdict"]
     assert set(tools["export_evidence"]["required"]) == set(WRITE)
     assert client.ask("tools/call", name="record_stint", arguments={})["error"]["code"] == -32602
+    again = {"protocolVersion": "2025-03-26", "capabilities": {}, "clientInfo": {"name": "t", "version": "1"}}
+    assert client.ask("initialize", **again)["result"]["protocolVersion"] == "2024-11-05"
+    client._say({"method": "notifications/initialized"})
     assert client.call("get_job", {}) == (True, "jobId: required.")
     assert json.loads(client.call("get_state", {})[1])["status"] == "blocked"
     client.close()

@@ -6,6 +6,8 @@ import json
 import os
 import re
 import signal
+import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -13,11 +15,12 @@ import httpx
 import pytest
 import websockets.exceptions
 import websockets.sync.client
-from mcp import ClientSession
+from mcp import ClientSession, McpError
 from mcp.client.streamable_http import streamable_http_client
 from playwright.sync_api import expect
 
 from tests import sample
+from tests.clis import UV
 from tests.lab import Lab, sign_in
 from tests.programs import need
 from tests.sshd import free_port
@@ -76,6 +79,28 @@ def listen(server, path, user=None, origin=None, url=None):
         cookie = {"Cookie": "; ".join(f"{name}={value}" for name, value in jar.items())}
     address = url.replace("http", "ws") + path
     return websockets.sync.client.connect(address, origin=origin or url, additional_headers=cookie, proxy=None)
+
+
+def test_the_official_client_gets_a_protocol_error_for_an_unknown_tool(server):
+    with pytest.raises(ExceptionGroup) as caught:
+        mcp_call(server, "teleport")
+    assert caught.group_contains(McpError, match="There is no such tool")
+
+
+@pytest.mark.slow
+@pytest.mark.installs
+def test_version_2_of_the_official_client_is_served(server, tmp_path):
+    subprocess.run([*UV, "venv", "--python", sys.executable, tmp_path], check=True)
+    subprocess.run([*UV, "pip", "install", "--python", tmp_path, "mcp==2.4.1"], check=True)
+    command = [tmp_path / "bin/python", "-I", Path(__file__).parents[1] / "mcp/second_client.py", f"{server.url}/mcp"]
+    found = json.loads(subprocess.check_output(command, env={"TOKEN": server.token}))
+    assert found == {
+        "version": "2025-11-25",
+        "listed": True,
+        "called": True,
+        "guide": "---",
+        "errors": [-32602, -32002],
+    }
 
 
 def test_an_agent_runs_a_campaign_while_a_browser_watches(server, page):

@@ -3,13 +3,13 @@
 import json
 import logging
 from collections.abc import Callable, Collection
-from typing import Any
+from typing import Any, get_args
 
 from asgiref.sync import sync_to_async
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.views.decorators.csrf import csrf_exempt
 from django.views.decorators.http import require_POST
-from mcp import types
+from mcp import McpError, types
 from mcp_server.djangomcp import DjangoMCP, django_request_ctx
 from mcp_server.views import MCPServerStreamableHttpView
 from rest_framework.permissions import BasePermission, IsAuthenticated
@@ -21,6 +21,7 @@ from apps.accounts.users import caller_of
 from apps.agents.harnesses.interface import EXPERIMENT_SERVER, TASK_SERVER
 from apps.agents.running import keys
 from apps.api import operations
+from apps.api.mcp import jsonrpc, rate_limit
 from apps.api.mcp.masked_arguments import masked
 from apps.api.mcp.tools import Tool
 from apps.campaigns import guide
@@ -48,6 +49,21 @@ class Endpoint(DjangoMCP):  # type: ignore[misc]
         self.tools = {tool.name: tool for tool in every if (tool.group == EXPERIMENTS) == experiments}
         self._all_listed = [tool.listed(for_our_agent=False) for tool in self.tools.values()]
         self.groups = sorted({tool.group for tool in self.tools.values()})
+        handlers = self._mcp_server.request_handlers
+        self._methods = {"initialize", *(get_args(kind.model_fields["method"].annotation)[0] for kind in handlers)}
+        # The SDK's own handler would turn an unknown tool into an ordinary result.
+        self._call_known_tool, handlers[types.CallToolRequest] = handlers[types.CallToolRequest], self._check_tool
+
+    def handle_django_request(self, request: Request) -> HttpResponse:
+        return jsonrpc.respond(request, self._methods, super().handle_django_request)
+
+    async def read_resource(self, uri: Any) -> Any:
+        if uri not in [resource.uri for resource in await self.list_resources()]:
+            raise _protocol_error(jsonrpc.RESOURCE_NOT_FOUND, "Resource not found", {"uri": str(uri)})
+        return await super().read_resource(uri)
+
+    async def get_prompt(self, name: str, arguments: dict[str, Any] | None = None) -> types.GetPromptResult:
+        raise _protocol_error(types.INVALID_PARAMS, "This server has no prompts.")
 
     async def list_tools(self) -> list[types.Tool]:
         request = django_request_ctx.get()
@@ -91,12 +107,18 @@ class Endpoint(DjangoMCP):  # type: ignore[misc]
         view.login_required = False  # type: ignore[attr-defined]
         return csrf_exempt(require_POST(no_foreign_pages(view)))
 
+    async def _check_tool(self, request: types.CallToolRequest) -> Any:
+        caller, tool = caller_of(django_request_ctx.get()), self.tools.get(request.params.name)
+        if tool is None or not tool.is_for(caller):
+            offered = ", ".join(one.name for one in self.tools.values() if one.is_for(caller))
+            refusal = NotFound("tool_not_found", f"There is no such tool. These exist: {offered}.")
+            raise _protocol_error(types.INVALID_PARAMS, refusal.message, {"code": refusal.code})
+        return await self._call_known_tool(request)
+
     def _call(self, name: str, arguments: dict[str, Any]) -> dict[str, Any]:
         request = django_request_ctx.get()
         caller, meta = caller_of(request), request.data["params"].get("_meta") or {}
-        if name not in self.tools or not self.tools[name].is_for(caller):
-            offered = ", ".join(tool.name for tool in self.tools.values() if tool.is_for(caller))
-            raise NotFound("tool_not_found", f"There is no such tool. These exist: {offered}.")
+        rate_limit.count_call(request.headers.get("Authorization", ""))
         call_id = storable(str(next(filter(None, map(meta.get, CALL_IDS)), "")))[:200]
         with deadlines.one_call():
             return self.tools[name].call(caller, masked(caller, arguments), call_id)
@@ -107,6 +129,10 @@ class HasExperimentMcp(BasePermission):
 
     def has_permission(self, request: Request, view: APIView) -> bool:
         return caller_of(request).experiment_mcp
+
+
+def _protocol_error(code: int, message: str, data: dict[str, str] | None = None) -> McpError:
+    return McpError(types.ErrorData(code=code, message=message, data=data))
 
 
 def _groups_in(request: HttpRequest) -> Collection[str]:
