@@ -54,6 +54,7 @@ def _add(document: Document, given: AddArguments, content: bytes, by: Caller | N
     text = reading.text_of(given.name, content)
     if not (cuts := list(passages.cut(text, reading.form_of(given.name)))):
         raise reading.refusal(given.name, "has no text")
+    document.skipped_pages = passages.skipped_pages(text, reading.form_of(given.name))
     sha256, shelf = evidence.store(content), Document.objects.filter(shelf=document.shelf)
     with transaction.atomic():
         Duty.objects.select_for_update().get_or_create(name=f"shelf {document.shelf}")
@@ -61,6 +62,9 @@ def _add(document: Document, given: AddArguments, content: bytes, by: Caller | N
         last = versions.filter(current=True).first()
         source = given.source or (last.source if last else "")
         if last and (last.content_id, last.source, last.version) == (sha256, source, given.version or last.version):
+            if last.skipped_pages != document.skipped_pages:  # an upgrade cannot tell those at a file's end
+                last.skipped_pages = document.skipped_pages
+                last.save(update_fields=["skipped_pages"])
             return last
         others = shelf.filter(current=True).exclude(name=given.name)
         held = others.aggregate(passages=Sum("passage_count", default=0))["passages"]

@@ -20,6 +20,7 @@ class Document(Named, Timestamped):
     source = models.CharField(max_length=2000, blank=True)
     content = models.ForeignKey(Evidence, models.PROTECT, related_name="+")
     passage_count = models.PositiveIntegerField()
+    skipped_pages = models.JSONField(default=list, blank=True, help_text="Of a PDF: those with no text, such as scans.")
     current = models.BooleanField(default=True, help_text="Only the current version has passages, and is searched.")
     embedded_with = models.CharField(max_length=500, blank=True, help_text="The model, once all passages have vectors.")
     embedding_problem = models.TextField(blank=True)

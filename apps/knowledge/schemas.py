@@ -18,6 +18,7 @@ class DocumentRecord(Document):
     source: str
     sha256: str
     passage_count: int
+    skipped_pages: list[int] = Field(description="Of a PDF: those with no text, such as scans. No search sees them.")
     built_in: bool
     embedded: bool
     created_at: datetime
@@ -55,5 +56,7 @@ class Hit(Citation):
 
 class Found(Document):
     relevance_method: Method = Field(description="The one that was used.")
-    note: str | None = Field(description="Why that is not the one asked for, or what it could not see.")
+    note: str | None = Field(
+        description="Why that is not the one asked for, what it could not see, or that nothing matched."
+    )
     passages: list[Hit]

@@ -11,6 +11,7 @@ from apps.projects.models import Project
 
 DEPTH = 60  # of each ranking, before they are joined
 LEXICAL_WEIGHT = 0.3  # the similarity that a passage gains by having all the query's words
+NO_MATCH = "No passage has any of those words."
 
 
 def search(project: Project, query: str, method: Method, limit: int) -> Found:
@@ -28,9 +29,18 @@ def search(project: Project, query: str, method: Method, limit: int) -> Found:
         near = nearest.rank(nearest.of_library(project.id, embedded), query, DEPTH, also=list(matching))
         if behind := len(documents) - len(embedded):
             note = f"Semantic search does not yet cover {behind} of the {len(documents)} documents."
+    if used != "semantic" and not matching:
+        nearest_only = "These are the nearest in meaning." if near else None
+        note = " ".join(filter(None, [NO_MATCH, nearest_only, note, _unsearched(project)]))
     ids = _fused(near, matching)[:limit]
     found = Passage.objects.select_related("document").in_bulk(ids)
     return Found(relevance_method=used, note=note, passages=[Hit.of(found[id]) for id in ids if id in found])
+
+
+def _unsearched(project: Project) -> str | None:
+    partial = library.documents_of(project).exclude(skipped_pages=[]).values_list("name", flat=True)
+    names = ", ".join(partial[:3])
+    return f"Pages with no text, such as scans, are not searched, as in {names}." if names else None
 
 
 def _why_not_semantic(embedded: list[str]) -> str | None:

@@ -1,7 +1,9 @@
+import importlib
 import io
 import itertools
 import json
 
+import django.apps
 import pypdf
 import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
@@ -12,7 +14,7 @@ from pypdf.generic import ContentStream, DictionaryObject, NameObject
 from apps.accounts import tokens
 from apps.knowledge import fulltext
 from apps.knowledge.models import Document, Passage
-from apps.knowledge.rules import passages
+from apps.knowledge.rules import passages, terms
 from apps.ledger import evidence
 from apps.projects import organise
 from tests.fake_agents import call
@@ -88,6 +90,52 @@ def test_words_are_found_by_their_stems_and_chinese_by_two_characters_or_one(she
 def test_a_word_is_found_across_a_line_end_and_within_colour_codes(shelf):
     shelf.add("a.txt", text := "The spectro-\nmeter is well-\nknown. 先校\n准。\x1b[1;31mgarnet\x1b[0m")
     assert [query for query in ("spectrometer", "known", "校准", "garnet") if shelf.texts(query) != [text]] == []
+
+
+@pytest.mark.parametrize(
+    ("stored", "query"),
+    [
+        ("步\u2ed3", "步长"),
+        ("\u2edb险", "风险"),
+        ("\u2eda\n\u2faf", "页面"),
+        ("\u2f64\u2f3e", "用户"),
+        ("梯 度", "梯度"),
+        ("e\ufb03cient", "efficient"),
+        ("e\ufb03 cient", "efficient"),
+        ("de \ufb01ne", "define"),
+        ("spectro - \n meter", "spectrometer"),
+        ("spectro\u00admeter", "spectrometer"),
+        ("spectro\u00ad\nmeter", "spectrometer"),
+        ("Schr\u00a8odinger", "Schrödinger"),
+    ],
+)
+def test_a_word_is_found_as_a_reader_sees_it(stored, query):
+    assert set(terms.of_query(query)) <= set(terms.of_text(f"A {stored}."))
+
+
+def test_a_passage_does_not_end_within_a_hyphenated_word():
+    text = "word " * 230 + "spectro-\nmeter " + "word " * 50
+    assert any("spectro-\nmeter" in text[cut.start : cut.end] for cut in passages.cut(text, "pdf"))
+
+
+def test_skipped_pages_are_named_and_a_search_that_matches_nothing_says_so(shelf, client, console):
+    assert shelf.search("zzzz")["note"].startswith("No passage has any of those words.")
+    assert shelf.add("a.pdf", pdf("zircon", "", "garnet", ""))["skippedPages"] == [2, 4]
+    assert "are not searched, as in a.pdf" in shelf.search("zzzz")["note"]
+    assert "No passage" not in shelf.search("zircon")["note"]
+    client.force_login(console.user)
+    page = client.get(f"{shelf.base.removeprefix('/api')}/library?query=zzzz").text
+    assert ("not searched: pages 2, 4" in page, page.count("No passage has any")) == (True, 1)
+
+
+def test_the_upgrade_indexes_stored_passages_again_and_finds_the_skipped_pages(shelf, monkeypatch):
+    with monkeypatch.context() as before:
+        before.setattr(terms, "of_text", lambda text: [])
+        added = shelf.add("a.txt", "步\u2ed3")
+    Passage.objects.filter(document=added["id"]).update(page=3)
+    assert shelf.texts("步长") == []
+    importlib.import_module("apps.knowledge.migrations.0004_index_again").index_again(django.apps.apps, None)
+    assert (shelf.texts("步长"), Document.objects.get(pk=added["id"]).skipped_pages) == (["步\u2ed3"], [1, 2])
 
 
 def test_only_a_real_fence_hides_headings():

@@ -32,11 +32,12 @@ def test_meaning_is_found_across_languages_once_a_document_is_embedded(project, 
     add("a.md", "# a\nThe freezer must stay cold.\n# b\n激光很危险，请戴护目镜。\n# c\nOrder pipettes on Monday.")
     measurement = Execution.objects.create(id="e", runner="local", block={"steps": []})
     embedding.catch_up()
-    assert best("eye protection") == ("lexical", [], "No document has been embedded yet.")
+    assert best("eye protection") == ("lexical", [], f"{search.NO_MATCH} No document has been embedded yet.")
     measurement.delete()
     embedding.catch_up()
     assert best("eye protection") == ("semantic", ["激光很危险，请戴护目镜。"], None)
-    assert best("冰箱的温度", "hybrid") == ("hybrid", ["The freezer must stay cold."], None)
+    nearest = f"{search.NO_MATCH} These are the nearest in meaning."
+    assert best("冰箱的温度", "hybrid") == ("hybrid", ["The freezer must stay cold."], nearest)
     add("b.txt", "Wear goggles.")
     assert "1 of the 2" in best("eye protection")[2]
     add("a.md", "Nothing here.")

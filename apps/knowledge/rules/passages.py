@@ -4,10 +4,15 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from apps.knowledge.rules.typography import HYPHENS
+
 MAX_BYTES = 1200
 PAGE_BREAK = "\f"
-# Where to cut, from the best place to the worst: between paragraphs, sentences, lines and words.
-_CUTS = [re.compile(cut) for cut in (r"\n[ \t]*\n", r"[.!?]\s|[。！？；]", r"\n", r"[\s，、]")]
+_NO_HYPHEN = rf"(?<![{HYPHENS}])(?<![{HYPHENS}] )"
+# Where to cut, from the best place to the worst: between paragraphs, sentences, lines and words, but not in a word.
+_CUTS = [
+    re.compile(cut) for cut in (r"\n[ \t]*\n", r"[.!?]\s|[。！？；]", rf"{_NO_HYPHEN}\n", rf"{_NO_HYPHEN}[\s，、]")
+]
 _MARKS = re.compile(r"^(?:(?P<fence>`{3,}(?=[^`\n]*$)|~{3,})|(?P<level>#{1,6})[ \t]+(?P<title>.*))", re.MULTILINE)
 
 
@@ -31,6 +36,12 @@ def cut(text: str, form: str) -> Iterator[Cut]:
                 lead = len(piece) - len(piece.lstrip())
                 yield Cut(start + lead, start + len(piece.rstrip()), section.heading, section.page)
             start = end
+
+
+def skipped_pages(text: str, form: str) -> list[int]:
+    """The pages of a PDF that give no passage, such as scans."""
+    pages = _pages(text) if form == "pdf" else ()
+    return [one.page for one in pages if one.page and not re.search(r"\w", text[one.start : one.end])]
 
 
 def _end_of_passage(text: str, start: int, end: int) -> int:

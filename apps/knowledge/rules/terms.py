@@ -3,12 +3,11 @@
 import re
 import unicodedata
 
+from apps.knowledge.rules import typography
+from apps.knowledge.rules.typography import CJK
+
 MAX_QUERY_TERMS = 32
-_CJK = "\u3040-\u30ff\u3400-\u4dbf\u4e00-\u9fff\uac00-\ud7af\U00020000-\U0003ffff"
-_RUNS = re.compile(rf"([{_CJK}]+)|([^\W_{_CJK}]+)")
-_COLOUR_CODES = re.compile(r"\x1b\[[\d;]*m")  # of a saved log
-_WRAPPED = re.compile(rf"(?<=[{_CJK}])\n(?=[{_CJK}])")
-_HYPHENATED = re.compile(r"\b(\w+)[-\u00ad\u2010]\n(\w+)")
+_RUNS = re.compile(rf"([{CJK}]+)|([^\W_{CJK}]+)")
 _STOP_WORDS = """a about an and are as at be but by can could do does for from had has have how i if in into is it its
 me my of on or our should so than that the their them then there these they this to was we were what when where which
 who why will with would you your"""
@@ -16,12 +15,9 @@ _STOP = frozenset(_STOP_WORDS.split())
 
 
 def of_text(text: str) -> list[str]:
-    """The terms to index. Chinese, Japanese and Korean give bigrams, and each run's last character by itself.
-
-    A line may end within a word, as in most PDFs. A hyphen there may belong to the word, so both readings are given.
-    """
+    """The terms to index. Chinese, Japanese and Korean give bigrams, and each run's last character by itself."""
     terms = []
-    for cjk, word in _runs(_HYPHENATED.sub(r"\1 \2 \1\2", _WRAPPED.sub("", text))):
+    for cjk, word in _runs(typography.rejoin(text)):
         terms += [_as_ascii(cjk[place : place + 2]) for place in range(len(cjk))] or [word]
     return terms
 
@@ -29,7 +25,7 @@ def of_text(text: str) -> list[str]:
 def of_query(query: str) -> list[str]:
     """The terms to search for; * marks a prefix. Stop words and lone CJK characters count only if nothing else does."""
     content_words, others = [], []
-    for cjk, word in _runs(query):
+    for cjk, word in _runs(typography.fold(query)):
         if len(cjk) == 1 or word in _STOP:
             others.append(word or f"{_as_ascii(cjk)}*")
         else:
@@ -41,8 +37,7 @@ def quote_for_fts5(term: str) -> str:
     return f'"{term[:-1]}"*' if term.endswith("*") else f'"{term}"'
 
 
-def _runs(text: str) -> list[tuple[str, str]]:
-    folded = unicodedata.normalize("NFKC", _COLOUR_CODES.sub("", text)).casefold()
+def _runs(folded: str) -> list[tuple[str, str]]:
     return [(cjk, _without_accents(word)[:60]) for cjk, word in _RUNS.findall(folded)]
 
 

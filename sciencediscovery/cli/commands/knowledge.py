@@ -44,6 +44,11 @@ def add(
             file, given = File.of(name, _content(name, path)), sent(name=name, source=source, version=version)
             ops.AddDocument.parse(given, as_flag)
             added[name] = call(ops.AddDocument, project=project, file=file, **given)
+            if skipped := ", ".join(map(str, added[name]["skipped_pages"])):
+                warning = (
+                    f"These pages of {name} have no text, and are not searched: {skipped}. A scan needs OCR first."
+                )
+                print(f"Warning: {output.printable(warning)}", file=sys.stderr)
         except Refusal as error:
             if error.code not in OF_ONE_FILE:
                 raise
