@@ -17,6 +17,8 @@ def read(method: Method, path: Path | None) -> tuple[ScopeConfig, list[str]]:
         return method.config.read({})
     form = (json.loads, "JSON") if path.suffix.lower() == ".json" else (tomllib.loads, "TOML")
     given: Any = files.parse(path, *form, resolved=True)
+    if given == {}:  # a scope's id can be used only once
+        raise Invalid("invalid_configuration", f"{path} has no settings. Fill it in, or name no file for the defaults.")
     try:
         return method.config.read(given)
     except Invalid as refusal:

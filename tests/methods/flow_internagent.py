@@ -1,4 +1,4 @@
-"""Two full cycles on the example, as a workflow would run them."""
+"""Two full cycles on the example, with the calls that the stock workflow's prompts ask for."""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -29,7 +29,9 @@ def internagent(server):
 
         def research(actor, node):
             lease = actor.claim_flow_node(nodeId=node, instanceId=actor.name)["leaseId"]
-            (source, *_) = actor.search_sources(query="noise in measuring", domains=["library"])["sources"]
+            (source, *_) = actor.search_sources(query="noise in measuring", domains=["physics", "nature.com"])[
+                "sources"
+            ]
             result = {"summary": source["title"], "evidenceIds": [source["sourceId"]]}
             return actor.commit_flow_result(nodeId=node, leaseId=lease, result=result)["resultArtifactId"]
 
@@ -51,11 +53,13 @@ def internagent(server):
             new = {f"noise-{cycle}": "research_a", f"forms-{cycle}": "research_b"}
             edges = [{"from": old, "to": name, "type": "provides"} for old in nodes for name in new]
             nodes |= new
+            edges += [{"from": name, "to": "answer", "type": "requires"} for name in new]
             graph = {
-                "nodes": [{"id": name, "type": "search", "task": f"Read on {name}"} for name in nodes],
+                "nodes": [{"id": name, "type": "search", "task": f"Read on {name}"} for name in nodes]
+                + [{"id": "answer", "type": "answer", "task": "Sum up"}],
                 "edges": edges,
             }
-            assert cast.flow_planner.plan_flow(graph=graph, assignments=nodes)["ready"] == list(new)
+            assert cast.flow_planner.plan_flow(graph=graph, assignments=new)["ready"] == list(new)
             found = list(pair.map(research, [cast.research_a, cast.research_b], new))
             ideas = [{"title": title, "sourceIds": found, "testPlan": "Score it"} for title in ("Bend", "Oscillate")]
             ideas = cast.generation.register_ideas(ideas=ideas)["ideaIds"]

@@ -187,8 +187,9 @@ def test_promotion_needs_its_own_good_evaluation_and_the_test_split_comes_last(s
     assert (verdict["accepted"], verdict["comparedWith"]) == (False, checkpoint["checkpointHash"])
     assert verdict["risk"] == pytest.approx(0.05 / 6)
 
-    assert cast.curator.refused("evaluate_policy", **named, splitId="test") == ("failed", "test_sealed")
-    cast.evaluator.evaluate_policy(**named, splitId="test")
+    assert cast.curator.refused("evaluate_policy", **named, splitId="sealed-test") == ("failed", "test_sealed")
+    sealed = cast.evaluator.evaluate_policy(**named, splitId="sealed-test")["jobId"]
+    assert cast.evaluator.evaluate_policy(**named, splitId="test")["jobId"] == sealed
     other = named | {"policyHash": rival["checkpointHash"]}
     assert cast.evaluator.refused("evaluate_policy", **other, splitId="test") == ("failed", "test_sealed")
     assert cast.rollout.refused("collect_trajectories", **named, taskIds=["split:train"]) == ("failed", "test_opened")

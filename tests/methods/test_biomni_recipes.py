@@ -69,11 +69,12 @@ def test_a_split_has_one_digest_however_it_was_saved(console, tmp_path):
         (f"{TEST}test-001,New?,ACGT,1", "line 122 has the id of splits/test.csv, line 2"),
         (f"{TEST}new,New?,ACGT,", "line 122 needs an id .* and a label"),
         (f"{TEST}new,Long, or short?,ACGT,1", "line 122 has other cells than the header"),
+        (f"Held out\n{TEST}new,New?,ACGT,", "line 123 needs an id"),
         (TEST.replace("label", "answer"), "line 1 must name id, label"),
         (TEST.replace("\n", ",remarks\n"), "line 2 has the input 'remarks', which the train split lacks"),
         ("".join(TEST.splitlines(True)[:4]), "has 3 tasks, and needs 10"),
     ],
-    ids=["id", "input", "twice", "unlabelled", "comma", "header", "remarks", "few"],
+    ids=["id", "input", "twice", "unlabelled", "comma", "titled", "header", "remarks", "few"],
 )
 def test_splits_that_overlap_or_cannot_be_read_are_refused(console, tmp_path, text, said):
     with pytest.raises(Invalid, match=said):
@@ -94,6 +95,19 @@ def test_splits_that_overlap_or_cannot_be_read_are_refused(console, tmp_path, te
 def test_a_bad_recipe_is_refused_by_its_cause(console, tmp_path, change, said):
     with pytest.raises(Invalid, match=said):
         create(console, tmp_path / "scope", change, files={"copy.txt": TEST} if "copy" in change[1] else {})
+
+
+def test_title_rows_above_a_header_change_nothing(console, tmp_path):
+    titled = create(console, tmp_path / "scope", files={SPLIT: f'"Held out; 5" tasks; v2\n,,\n{TEST}'})
+    assert digests(titled) == digests(Cast.create(console, "biomni-r0"))
+
+
+@pytest.mark.parametrize(("name", "text"), [("a.toml", ""), ("a.toml", "# To do\n"), ("a.json", "{}")])
+def test_an_empty_configuration_does_not_use_up_the_scopes_id(console, tmp_path, name, text):
+    (tmp_path / name).write_text(text)
+    with pytest.raises(Invalid, match="has no settings"):
+        Cast.create(console, "chemical-coscientist", tmp_path / name)
+    assert not Scope.objects.exists()
 
 
 def test_a_plan_sets_only_what_the_recipe_lets_it(console):

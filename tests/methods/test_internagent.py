@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from apps.methods.internagent import pictures
 from apps.methods.internagent.records import Node
 from apps.methods.rules import tree
 from tests.methods.cast import Cast, example
@@ -43,7 +44,8 @@ def test_a_graph_is_checked(cast):
         ("not among its nodes", plan(edges=[{"from": "z", "to": "a", "type": "provides"}])),
         ("use the graph's edges", plan(nodes=[*NODES[:2], NODES[2] | {"dependsOn": ["a"]}], edges=[])),
         ("two nodes", plan(nodes=NODES * 2)),
-        ("not assigned", plan(nodes=[*NODES, NODES[0] | {"id": "d"}])),
+        ("not among the nodes", plan(d="research_a")),
+        ("assigned twice", plan(research_b="a")),
     ]:
         assert said in cast.flow_planner.send("plan_flow", **bad)["data"]["message"]
     assert cast.main.get_state()["state"]["graph"] is None
@@ -70,6 +72,29 @@ def test_a_node_is_leased_only_when_it_is_free_ready_and_current(cast):
     lease = b.claim_flow_node(nodeId="b", instanceId="new")["leaseId"]
     assert b.commit_flow_result(nodeId="b", leaseId=lease, **done)["ready"] == ["c"]
     assert [one["summary"] for one in a.claim_flow_node(nodeId="c", instanceId="k")["dependencies"]] == ["found"] * 2
+
+
+@pytest.mark.parametrize(
+    "ready",
+    [
+        {"a": "research_a", "b": {"actor": "research_b"}, "c": None},
+        {"research_a": "a", "research_b": [{"nodeId": "b", "instanceId": "i"}]},
+    ],
+    ids=["by-node", "by-actor"],
+)
+def test_a_plan_assigns_only_what_is_ready_and_a_later_one_builds_on_what_is_accepted(cast, ready):
+    planner, a, b = cast.flow_planner, cast.research_a, cast.research_b
+    assert planner.plan_flow(graph=plan()["graph"], assignments=ready)["ready"] == ["a", "b"]
+    first, second = a.claim_flow_node(nodeId="a", instanceId="i"), b.claim_flow_node(nodeId="b", instanceId="i")
+    a.commit_flow_result(nodeId="a", leaseId=first["leaseId"], result={"summary": "A"})
+    later = {"graph": {"nodes": NODES[2:], "edges": EDGES}, "assignments": {"c": "research_b"}}
+    assert "'b', which is not among its nodes" in planner.send("plan_flow", **later)["data"]["message"]
+    assert planner.plan_flow(graph=plan()["graph"], assignments={})["revoked"] == []
+    assert b.commit_flow_result(nodeId="b", leaseId=second["leaseId"], result={"summary": "B"})["ready"] == ["c"]
+    assert a.refused("claim_flow_node", nodeId="c", instanceId="i")[1] == "not_assigned"
+    assert "unassigned" in str(pictures.flow_graph(cast.scope))
+    assert planner.plan_flow(**later)["ready"] == ["c"]
+    assert [one["summary"] for one in b.claim_flow_node(nodeId="c", instanceId="i")["dependencies"]] == ["A", "B"]
 
 
 def test_a_result_need_cite_nothing_but_what_it_cites_must_exist(cast):

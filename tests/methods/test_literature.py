@@ -213,3 +213,12 @@ def test_a_full_text_that_is_missing_or_is_none(mock, service):
         with pytest.raises(Unavailable) as caught:
             full_text(source, access(mock))
         assert caught.value.code == code
+
+
+@pytest.mark.parametrize(
+    ("service", "reply"),
+    [("europepmc", Reply(body={"version": "6.9"})), ("arxiv", Reply(406)), ("openalex", Reply(408))],
+)
+def test_a_passing_fault_in_another_form_is_retried_too(mock, service, reply):
+    mock.next[service].extend([reply] * 2)
+    assert (len(search(service, "widget", 5, access(mock)).sources), len(mock.requests)) == (4, 3)

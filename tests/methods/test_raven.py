@@ -1,5 +1,6 @@
 import pytest
 
+from apps.methods.raven.backend import Raven
 from tests.methods.cast import Cast, example
 
 GRAPH = {
@@ -91,8 +92,10 @@ def test_strict_host_is_blocked_at_preflight_and_says_what_is_lacking(console, t
 def test_what_the_contract_cannot_do_is_reported_as_unsupported(cast):
     unsupported, node = ("blocked", "unsupported"), {"id": "n", "task": "t"}
     assert cast.main.get_roster()["gaps"] == ["Design", "Oncall"]
-    for graph in ({"nodes": [node | {"skills": ["s"]}]}, {"nodes": [node], "reuseInstances": True}):
-        assert cast.main.refused("record_host_plan", graph=graph, assignments={"n": "specialist_a"}) == unsupported
+    graph = {"nodes": [node | {"skills": ["s"]}]}
+    assert cast.main.refused("record_host_plan", graph=graph, assignments={"n": "specialist_a"}) == unsupported
+    three = {name: {"actor": actor, "instanceId": name} for name, actor in ASSIGNED.items()}
+    assert cast.main.refused("record_host_plan", graph=GRAPH, assignments=three) == unsupported
     stint, cited = {"round": 1, "stopReason": "done"}, {"evidenceIds": ["batch-1"]}
     for more in ({"autoAdvance": True}, {"transition": "replan"}):
         assert cast.main.refused("record_stint", stint=stint | more, **cited) == unsupported
@@ -107,13 +110,43 @@ def test_what_the_contract_cannot_do_is_reported_as_unsupported(cast):
     assert (recorded["budget"]["jobs"]["used"], state["batch"]["number"], state["memories"]["SPM"]) == (1, 1, 1)
 
 
-def test_an_instance_of_an_earlier_batch_is_unsupported(cast):
+def test_a_specialist_keeps_its_instance_in_the_next_batch_and_the_other_cannot_take_it(cast):
     cast.specialist_a.finish(search(cast))
     cast.judge.record_verdict(nodeId="read", verdict="incomplete", evidenceIds=["batch-1"], rationale="No result.")
     cast.main.record_host_plan(graph=GRAPH, assignments=ASSIGNED)
-    step = {"nodeId": "read", "instanceId": "a", "operation": "search_notes", "payload": {}}
-    assert cast.specialist_a.refused("specialist_step", **step) == ("blocked", "unsupported")
-    assert search(cast, instanceId="another")["attempt"] == 2
+    step = {"nodeId": "time", "instanceId": "a", "operation": "run_python", "payload": {}}
+    assert cast.specialist_b.refused("specialist_step", **step) == ("blocked", "unsupported")
+    assert search(cast)["attempt"] == 2
+
+
+def test_either_specialist_takes_any_role_of_the_roster_with_its_tools(cast):
+    swapped = {"read": {"actor": "specialist_b", "instanceId": "b"}, "time": {"actor": "specialist_a", "role": "Code"}}
+    cast.main.record_host_plan(graph=GRAPH, assignments=swapped)
+    a, b, step = cast.specialist_a, cast.specialist_b, {"payload": {}, "operation": "search_notes"}
+    assert [b.get_node(nodeId="read")[name] for name in ("instanceId", "role")] == ["b", "Research"]
+    assert b.refused("specialist_step", nodeId="read", instanceId="other", **step) == ("blocked", "unsupported")
+    assert a.refused("specialist_step", nodeId="time", instanceId="a", **step) == ("blocked", "not_configured")
+    gap = {"graph": GRAPH, "assignments": {"time": {"actor": "specialist_a", "role": "Design"}}}
+    assert cast.main.refused("record_host_plan", **gap) == ("blocked", "not_configured")
+    assert b.specialist_step(nodeId="read", instanceId="b", **step)["attempt"] == 1
+    assert a.specialist_step(nodeId="time", instanceId="a", **step | {"operation": "run_python"})["attempt"] == 1
+
+
+def test_a_later_batch_builds_only_on_nodes_that_are_judged_complete(cast):
+    a, later = cast.specialist_a, {"graph": {"nodes": GRAPH["nodes"][2:]}, "assignments": {"fix": "specialist_a"}}
+    cast.main.record_host_plan(graph=GRAPH, assignments={"specialist_a": ["read", "time"], "specialist_b": "idle"})
+    assert "unassigned" in str(Raven().page(cast.scope)["graph"])
+    assert a.refused("record_node_result", nodeId="fix", result={"summary": "s"})[1] == "not_assigned"
+    unavailable = {"nodeId": "fix", "verdict": "unavailable", "evidenceIds": ["batch-2"], "rationale": "Idle."}
+    assert cast.judge.refused("record_verdict", **unavailable)[1] == "not_assigned"
+    for node, verdict in [("read", "complete"), ("time", "invalid")]:
+        a.record_node_result(nodeId=node, result={"summary": verdict})
+        judge(cast, node, verdict)
+    assert "'time', which is not among its nodes" in cast.main.send("record_host_plan", **later)["data"]["message"]
+    a.record_node_result(nodeId="time", result={"summary": "mended"})
+    judge(cast, "time", "complete")
+    assert cast.main.record_host_plan(**later)["attemptsUsed"] == {"fix": 0}
+    assert [one["summary"] for one in a.get_node(nodeId="fix")["dependencies"]] == ["complete", "mended"]
 
 
 def test_a_manifest_is_as_hidden_as_what_it_lists(cast):

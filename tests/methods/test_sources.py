@@ -51,8 +51,20 @@ def test_a_service_that_cannot_be_reached_is_blocked_and_spares_the_others(cast,
     # The tests' database is in memory, where a second thread's transaction fails and does not wait.
     unpaced = dataclasses.replace(sources._access(), wait_turn=lambda service, interval: None)
     monkeypatch.setattr(sources, "_access", lambda: unpaced)
-    found = cast.research_a.search_sources(query="measure", domains=["arxiv", "library", "elsewhere.example"])
-    assert (found["searched"], set(found["unavailable"])) == (["library"], {"arxiv", "elsewhere.example"})
+    found = cast.research_a.search_sources(query="measure", domains=["arxiv", "library"])
+    assert (found["searched"], set(found["unavailable"]), found["notApplied"]) == (["library"], {"arxiv"}, [])
+
+
+def test_a_subject_or_a_site_searches_all_that_the_scope_allows_and_says_that_it_limits_nothing(
+    transactional_db, console, tmp_path, mock
+):
+    config = example("internagent-1-5", tmp_path / "scope", ('["library"]', '["openalex"]'))
+    search = Cast.create(console, "internagent-1-5", config).research_a.search_sources
+    for domain in ("physics", "nature.com"):
+        found = search(query="faster widget", domains=[domain])
+        assert (found["searched"], found["notApplied"], len(found["sources"])) == (["openalex"], [domain], 1)
+        assert "not limited to" in found["note"]
+    assert search(query="zzzz", domains=["openalex"])["note"].startswith("Nothing matched.")
 
 
 @pytest.mark.installs

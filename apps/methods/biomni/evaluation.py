@@ -1,6 +1,7 @@
 """A policy acts on a split in one stage, which has no labels, and the scorer judges it in another."""
 
 import math
+import re
 import statistics
 from collections import defaultdict
 
@@ -21,7 +22,8 @@ def evaluate_policy(call: Call, arguments: EvaluatePolicy) -> Queued:
     """Queue an evaluation, or return the existing one, so that nobody can repeat it until the noise favours them."""
     scope, declared = call.scope, recipe.of(call.scope)
     plan, policy = TrainingPlan.get(scope, arguments.plan_id), plans.policy_named(scope, arguments.policy_hash)
-    split = Split.get(scope, arguments.split_id.strip().lower())
+    named = re.sub("[ _-]", "", arguments.split_id.lower())
+    split = Split.get(scope, TEST if named == "sealedtest" else arguments.split_id.strip().lower())
     if split.id == TEST:
         _open_test(call, policy)
     is_audit = call.actor == "audit"

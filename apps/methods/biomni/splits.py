@@ -83,8 +83,9 @@ def _objects(path: str, lines: Iterable[str]) -> Iterator[tuple[int, Row]]:
 
 
 def _table(path: str, lines: io.StringIO) -> Iterator[tuple[int, Row]]:
-    first, names = lines.getvalue().lstrip("\n ").partition("\n")[0], None
-    reader = csv.reader(lines, delimiter=max(",;\t", key=first.count), skipinitialspace=True, strict=True)
+    (start, delimiter), names = _header(lines.getvalue()), None
+    blanked = ("\n" if number < start else line for number, line in enumerate(lines))  # titles keep their line numbers
+    reader = csv.reader(blanked, delimiter=delimiter, skipinitialspace=True, strict=True)
     try:
         for cells in ([cell.strip() for cell in row] for row in reader):
             place = f"{path}, line {reader.line_num}"
@@ -99,6 +100,16 @@ def _table(path: str, lines: io.StringIO) -> Iterator[tuple[int, Row]]:
             yield reader.line_num, row
     except csv.Error as error:
         raise _invalid(f"{path}, line {reader.line_num}", f"is not CSV: {error}") from None
+
+
+def _header(text: str) -> tuple[int, str]:
+    """How many lines come before the header, and its delimiter. It is the first of the top lines with id and label."""
+    for number, line in enumerate(text[:100_000].split("\n")[:20]):
+        for delimiter in ",;\t":
+            cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+            if {cell.strip().lower() for cell in cells} >= OURS:
+                return number, delimiter
+    return 0, max(",;\t", key=text.lstrip("\n ").partition("\n")[0].count)
 
 
 def _names(place: str, given: list[str]) -> list[str]:

@@ -138,7 +138,7 @@ class EvaluatePolicy(Write):
     """Queue a job that gives a policy's mean reward on a split. Using the test split ends all training."""
 
     policy_hash: Short
-    split_id: Short = Field(description="train, validation or test.")
+    split_id: Short = Field(description="train, validation, or test, which is also called sealed-test.")
     plan_id: Short
 
 

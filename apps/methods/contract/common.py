@@ -41,7 +41,9 @@ class SearchSources(Read):
     """Search the literature and the Project's library. Read open full text with read_artifact."""
 
     query: Short
-    domains: Ids = Field(description="Of arxiv, europepmc, openalex and library; or their host names.")
+    domains: Ids = Field(
+        description="Of arxiv, europepmc, openalex and library. A subject or another site searches them all."
+    )
 
 
 class RetrieveMemory(Read):

@@ -2,9 +2,10 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, StringConstraints, model_validator
+from pydantic import Field, StringConstraints, model_validator
 
 from apps.methods.contract import common
+from apps.methods.contract.assignments import by_node
 from apps.methods.contract.config import File, Key, Program, Reading, Remembering
 from apps.methods.contract.terms import (
     DEPENDING,
@@ -92,7 +93,7 @@ class FlowEdge(Shape):
 
 
 class FlowGraph(Shape):
-    """The whole graph. A node that stays as it was keeps its lease or its result."""
+    """The whole graph. A node that stays as it was keeps its lease or its result. Accepted ones may be left out."""
 
     instead = dict.fromkeys(DEPENDING, "edges")
 
@@ -105,18 +106,13 @@ class Assignment(Shape):
     instance_id: Name | None = Field(None, description="If given, only this instance may claim the node.")
 
 
-def _assignment(given: object) -> object:
-    return {"actor": given} if isinstance(given, str) else given
-
-
-AssignmentOrActor = Annotated[Assignment, BeforeValidator(_assignment, json_schema_input_type=Researcher | Assignment)]
-
-
 class PlanFlow(Write):
     """Check and store a new version of the FlowGraph."""
 
     graph: FlowGraph
-    assignments: dict[Name, AssignmentOrActor] = Field(description="From each node's id to its researcher.")
+    assignments: Annotated[dict[Name, Assignment], by_node(RESEARCHERS)] = Field(
+        description="From a node's id to its researcher. Nodes that are not ready may be left out."
+    )
 
 
 class QueryKnowledge(Read):
@@ -134,12 +130,12 @@ class ClaimFlowNode(Write):
 
 class FlowResult(Shape):
     summary: Short
-    status: Literal["complete", "failed"] = "complete"
+    status: Literal["complete", "failed", "unavailable"] = "complete"
     evidence_ids: MaybeIds = []
 
 
 class CommitFlowResult(Write):
-    """Store a node's result under its lease. A complete one is accepted; a failed one waits for a new plan."""
+    """Store a node's result under its lease. A complete one is accepted; any other waits for a new plan."""
 
     node_id: Short
     lease_id: Short

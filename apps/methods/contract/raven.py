@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, StrictBool, StrictInt, StringConstraints
 
 from apps.methods.contract import common
+from apps.methods.contract.assignments import by_node
 from apps.methods.contract.config import Key, Program, Remembering
 from apps.methods.contract.terms import DEPENDING, Ids, MaybeIds, Method, Name, Operation, Read, Shape, Short, Write
 from apps.schemas import AnySpelling, Arguments, Text
@@ -36,20 +37,25 @@ class HostNode(Shape):
 
     id: Name
     task: Short
-    role: Role | None = None
+    role: Role | None = Field(None, description="Any of the roster. It gives either specialist that role's tools.")
     depends_on: list[Name] = Field([], max_length=20)
     skills: Any = Field(None, description="Unsupported.")
     mcp: Any = Field(None, description="Unsupported.")
 
 
 class HostGraph(Shape):
-    """One batch. A node keeps its id, its task and its attempts in every later one."""
+    """One batch. A node keeps its id, its task and its attempts in every later one, which may depend on it."""
 
     instead = dict.fromkeys(("edges", *DEPENDING), "each node's dependsOn")
 
     nodes: list[HostNode] = Field(min_length=1, max_length=100)
     mode: HostMode | None = None
-    reuse_instances: StrictBool = Field(False, description="Of an earlier graph. Unsupported.")
+
+
+class Assignment(Shape):
+    actor: SpecialistName
+    instance_id: Name | None = Field(None, description="The specialist's one id for the whole batch.")
+    role: Role | None = Field(None, description="In place of the node's own.")
 
 
 class GetRoster(Read):
@@ -60,7 +66,9 @@ class RecordHostPlan(Write):
     """Store a graph as a new batch. Nothing is scheduled."""
 
     graph: HostGraph
-    assignments: dict[Name, SpecialistName] = Field(description="From each node's id to its specialist.")
+    assignments: Annotated[dict[Name, Assignment], by_node(SPECIALISTS)] = Field(
+        description="From a node's id to its specialist. Nodes that are not ready may be left out."
+    )
 
 
 class GetNode(Read):
@@ -73,8 +81,8 @@ class SpecialistStep(Write):
     """Queue one of your tools as a job, for a node whose dependencies are judged complete."""
 
     node_id: Short
-    instance_id: Short = Field(description="Your one id for the whole batch, which no earlier batch had.")
-    operation: Short = Field(description="The name of one of your tools: see get_roster.")
+    instance_id: Short = Field(description="Your one id for the whole batch. You may keep it in the next.")
+    operation: Short = Field(description="A tool of the node's role, or with no role one of yours: see get_roster.")
     payload: dict[str, Any]
 
 

@@ -1,6 +1,7 @@
 """The FlowGraph: plan it, lease its nodes, and accept their results."""
 
 from datetime import datetime, timedelta
+from functools import partial
 
 from django.utils import timezone
 from pydantic import Field
@@ -50,20 +51,24 @@ class Committed(Document):
 
 def plan_flow(call: Call, arguments: PlanFlow) -> Planned:
     scope, graph = call.scope, arguments.graph
-    ids = [node.id for node in graph.nodes]
-    needs = graphs.check(ids, [(edge.earlier, edge.later) for edge in graph.edges], arguments.assignments)
+    ids, ties = [node.id for node in graph.nodes], [(edge.earlier, edge.later) for edge in graph.edges]
+    needs = graphs.check(ids, ties, arguments.assignments, partial(_needs_if_accepted, scope))
     before = Flow.find(scope, CURRENT)
     known, revoked = Node.by_id(scope, {*ids, *(before.nodes if before else [])}), []
     for given in graph.nodes:
-        assigned = arguments.assignments[given.id]
+        assigned = arguments.assignments.get(given.id)
         work = {"type": given.type, "task": given.task, "depends_on": needs[given.id]}
-        node = Node(id=given.id, actor=assigned.actor, reserved_for=assigned.instance_id, **work)
+        node = Node(
+            id=given.id, actor=assigned and assigned.actor, reserved_for=assigned and assigned.instance_id, **work
+        )
         if old := known.pop(given.id, None):
             same_work = all(getattr(old, name) == value for name, value in work.items())
             same_assignment = (old.actor, old.reserved_for) == (node.actor, node.reserved_for)
             if old.state == "accepted" and not same_work:
                 raise invalid("graph.nodes", f"{old.id!r} is accepted, so it cannot change. Give new work a new id")
             if old.state == "accepted" or (same_work and same_assignment and old.state != "failed"):
+                continue
+            if same_work and not assigned and old.state != "pending":  # only an assignment ends a lease or a failure
                 continue
             node.epoch = old.epoch + 1
             if old.state == "leased":
@@ -81,9 +86,10 @@ def plan_flow(call: Call, arguments: PlanFlow) -> Planned:
         Edge(earlier=key[0], later=key[1], type=key[2], source=source[:200], graph_version=since.get(key, version))
         for key, source in sources.items()
     ]
+    edges += [edge for edge in (before.edges if before else []) if edge.later in needs.keys() - set(ids)]
     assignments = {name: assigned.as_sent() for name, assigned in arguments.assignments.items()}
     artifact = call.keep("flow-graph", {"version": version, **graph.as_sent(), "assignments": assignments})
-    Flow(id=CURRENT, version=version, artifact_id=artifact.id, nodes=ids, edges=edges).save(scope)
+    Flow(id=CURRENT, version=version, artifact_id=artifact.id, nodes=list(needs), edges=edges).save(scope)
     return Planned(graph_version=version, graph_artifact_id=artifact.id, ready=ready(nodes_of(scope)), revoked=revoked)
 
 
@@ -140,6 +146,11 @@ def ready(nodes: dict[str, Node]) -> list[str]:
     return [name for name, node in nodes.items() if _is_free(node) and accepted.issuperset(node.depends_on)]
 
 
+def _needs_if_accepted(scope: Scope, node_id: str) -> list[str] | None:
+    node = Node.find(scope, node_id)
+    return node.depends_on if node and node.state == "accepted" else None
+
+
 def _is_free(node: Node) -> bool:
     expired = node.lease_until is not None and node.lease_until < timezone.now()
     return node.state == "pending" or (node.state == "leased" and expired)
@@ -149,5 +160,5 @@ def _own(call: Call, nodes: dict[str, Node], node_id: str) -> Node:
     if node_id not in nodes:
         raise NotFound("node_not_found", f"The current graph has no node {node_id[:100]!r}. get_state lists them.")
     if nodes[node_id].actor != call.actor:
-        raise Forbidden("not_assigned", f"The current plan gives {node_id} to {nodes[node_id].actor}.")
+        raise Forbidden("not_assigned", f"The current plan gives {node_id} to {nodes[node_id].actor or 'nobody'}.")
     return nodes[node_id]

@@ -30,7 +30,8 @@ def flow_graph(scope: Scope) -> Diagram | None:
     nodes = flow.nodes_of(scope)
     ready, boxes = flow.ready(nodes), {}
     for name, node in nodes.items():
-        note = f"{'ready' if name in ready else node.state} · {node.type} · {node.actor[-1].upper()}"
+        slot = node.actor[-1].upper() if node.actor else "unassigned"
+        note = f"{'ready' if name in ready else node.state} · {node.type} · {slot}"
         boxes[name] = Box(node.task, note, TONES.get(node.state, ""), Artifact.page_url(node.result_artifact_id))
     ties = {(earlier, name): False for name, node in nodes.items() for earlier in node.depends_on}
     return diagram.lay_out(boxes, ties, "Nodes, each to the right of what it depends on")

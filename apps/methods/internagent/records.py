@@ -29,7 +29,7 @@ class Node(Stored):
     type: str
     task: str
     depends_on: list[str]
-    actor: str
+    actor: str | None  # None until a plan assigns it
     reserved_for: str | None = None  # an instance
     epoch: int = 1  # goes up whenever an earlier lease must no longer count
     state: Literal["pending", "leased", "accepted", "failed"] = "pending"

@@ -17,6 +17,7 @@ class Arxiv(Service):
     name, title = "arxiv", "arXiv"
     hosts = ("arxiv.org", "export.arxiv.org", "www.arxiv.org")
     interval = 3.0
+    throttles_with = (406, 429)  # its users report that a 406 passes by itself
     search_base = full_text_base = "https://export.arxiv.org"  # the site set aside for programs
     search_path, first_cursor = "/api/query", "0"
     full_text_type = PDF

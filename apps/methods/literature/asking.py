@@ -90,13 +90,13 @@ def _body(service: Service, access: Access, reply: Reply) -> bytes:
     with contextlib.suppress(ValueError):  # a proxy's error page is not in the service's form
         said = ": ".join(filter(None, (said, service.error_message(reply.body))))
     seconds = _retry_after(reply.headers.get("retry-after", ""))
-    if reply.status == 429:
+    if reply.status in service.throttles_with:
         if service.takes_key and not key_of(service, access):
             said += "; an API key raises the allowance"
         if seconds is None and reply.headers.get("x-ratelimit-remaining") == "0":  # the day's budget is spent
             seconds = fields.number(reply.headers.get("x-ratelimit-reset"))
         raise Transient(f"is limiting our requests ({said})", throttled=True, seconds=seconds)
-    if reply.status >= 500:
+    if reply.status >= 500 or reply.status == 408:
         raise Transient(f"is failing ({said})", seconds=seconds)
     if reply.status in (401, 403) and service.takes_key:
         raise service.failure("literature_key_needed", f"wants a valid API key ({said}). Ask an admin to set one")

@@ -5,7 +5,7 @@ import re
 from apps.methods.literature import fields
 from apps.methods.literature.fields import at, items, text
 from apps.methods.literature.records import Source
-from apps.methods.literature.service import XML, BadReply, Batch, Rejected, Service
+from apps.methods.literature.service import XML, BadReply, Batch, Rejected, Service, Transient
 
 _BASE = "https://www.ebi.ac.uk/europepmc/webservices/rest"
 _FULL_TEXT = re.compile(rf"{re.escape(_BASE)}(/PMC[0-9]{{1,12}}/fullTextXML)")
@@ -32,6 +32,8 @@ class EuropePmc(Service):
         reply = fields.json_object(body)
         if "errCode" in reply:
             raise Rejected(self.error_message(body) or "no cause given")
+        if "version" in reply and "resultList" not in reply:  # its users report this now and then
+            raise Transient("answered without its results")
         if not isinstance(results := at(reply, "resultList", "result"), list):
             raise BadReply("it has no list of results")
         total, mark = fields.number(reply.get("hitCount")), text(reply.get("nextCursorMark"), 2000)

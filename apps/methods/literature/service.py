@@ -44,6 +44,7 @@ class Service(ABC):
     first_cursor: str
     full_text_base: str
     full_text_type: str
+    throttles_with: tuple[int, ...] = (429,)  # the statuses with which it turns a busy client away
     takes_key = False  # if so, its full texts need one
 
     @abstractmethod

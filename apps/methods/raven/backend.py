@@ -26,7 +26,7 @@ class Capabilities(roster.Roster):
 class NodeEntry(Document):
     node_id: str
     task: str
-    actor: str
+    actor: str | None
     state: str
     attempt: int
     verdicts: list[str]
@@ -80,7 +80,8 @@ class Raven(Backend):
     def page(self, scope: Scope) -> dict[str, Any]:
         nodes, boxes = nodes_of(scope), {}
         for name, node in nodes.items():
-            note = f"{node.state} · {node.actor[-1].upper()} · try {node.attempt} of {MAX_ATTEMPTS}"
+            slot = node.actor[-1].upper() if node.actor else "unassigned"
+            note = f"{node.state} · {slot} · try {node.attempt} of {MAX_ATTEMPTS}"
             url = Artifact.page_url(node.result_artifact_id)
             boxes[name] = diagram.Box(node.task, note, TONES.get(node.state, ""), url)
         ties = {(earlier, name): False for name, node in nodes.items() for earlier in node.depends_on}

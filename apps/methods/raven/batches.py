@@ -1,16 +1,18 @@
 """The Host's graphs, each a batch of its own, and its stints."""
 
+from functools import partial
 from typing import Literal
 
-from apps.errors import Conflict, Unavailable
+from apps.errors import Conflict
 from apps.ledger import evidence
 from apps.methods.contract.checking import invalid
-from apps.methods.contract.raven import Config, HostNode, RecordHostPlan, RecordStint
+from apps.methods.contract.raven import Assignment, HostNode, RecordHostPlan, RecordStint
 from apps.methods.execution import jobs
 from apps.methods.models import Scope
 from apps.methods.protocol.call import Call
+from apps.methods.raven import instances
 from apps.methods.raven.records import Batch, Node, Stint
-from apps.methods.raven.roster import require_limited, unsupported
+from apps.methods.raven.roster import require_limited, tools_for, unsupported
 from apps.methods.retrieval import memory
 from apps.methods.rules import graphs
 from apps.schemas import Document
@@ -32,24 +34,24 @@ class Stinted(Document):
 def record_host_plan(call: Call, arguments: RecordHostPlan) -> Planned:
     scope, graph = call.scope, arguments.graph
     require_limited(call, graph.mode)
-    if graph.reuse_instances:
-        raise unsupported("instances across graphs")
     if any(node.skills or node.mcp for node in graph.nodes):
         raise unsupported("per-node Skills or MCP")
     ids = [node.id for node in graph.nodes]
     edges = [(earlier, node.id) for node in graph.nodes for earlier in node.depends_on]
-    needs = graphs.check(ids, edges, arguments.assignments)
+    needs = graphs.check(ids, edges, arguments.assignments, partial(_needs_if_complete, scope))
     if busy := [name for name, node in nodes_of(scope).items() if node.state in ("working", "provisional")]:
         raise unsupported(f"replacing the graph while work is in flight. Have these judged first: {', '.join(busy)}")
-    number, nodes = Batch.count(scope) + 1, []
+    number, assigned = Batch.count(scope) + 1, {name: one.as_sent() for name, one in arguments.assignments.items()}
+    artifact = call.keep("host-graph", {"batch": number, **graph.as_sent(), "assignments": assigned}, f"batch-{number}")
+    batch = Batch(id=artifact.subject, number=number, artifact_id=artifact.id, nodes=list(needs))
+    for assignment in arguments.assignments.values():
+        if assignment.instance_id:
+            instances.bind(scope, batch, assignment.actor, assignment.instance_id)
+    nodes = []
     for given in graph.nodes:
-        node = _node(call, given, arguments.assignments[given.id], needs[given.id], number)
-        node.save(scope)
-        nodes.append(node)
-    artifact = call.keep(
-        "host-graph", {"batch": number, **graph.as_sent(), "assignments": arguments.assignments}, f"batch-{number}"
-    )
-    Batch(id=artifact.subject, number=number, artifact_id=artifact.id, nodes=ids).save(scope)
+        nodes.append(_node(call, given, arguments.assignments.get(given.id), needs[given.id], batch))
+        nodes[-1].save(scope)
+    batch.save(scope)
     return Planned(batch=number, graph_artifact_id=artifact.id, attempts_used={node.id: node.attempt for node in nodes})
 
 
@@ -76,20 +78,24 @@ def nodes_of(scope: Scope) -> dict[str, Node]:
     return Node.in_order(scope, batch.nodes if batch else [])
 
 
-def _node(call: Call, given: HostNode, actor: str, needs: list[str], number: int) -> Node:
-    specialist = next((one for name, one in call.scope.config_as(Config).specialists.items() if name == actor), None)
-    if specialist is None or (given.role and given.role not in specialist.roles):
-        raise Unavailable(
-            "not_configured", f"The scope declares no {actor}{f' with the role {given.role}' if specialist else ''}."
-        )
+def _needs_if_complete(scope: Scope, node_id: str) -> list[str] | None:
+    node = Node.find(scope, node_id)
+    return node.depends_on if node and node.state == "complete" else None
+
+
+def _node(call: Call, given: HostNode, assignment: Assignment | None, needs: list[str], batch: Batch) -> Node:
+    actor, role = (assignment.actor, assignment.role or given.role) if assignment else (None, given.role)
+    if actor:
+        tools_for(call.scope, actor, role)  # refuses a role that the roster lacks
     node, task = Node.find(call.scope, given.id), evidence.digest(given.task.casefold().split())
     # Another name must not buy the same work more attempts.
     namesakes = [] if node and node.task_sha256 == task else Node.all(call.scope, task)
     if tried := next((other for other in namesakes if other.attempt and other.state != "complete"), None):
         raise Conflict("node_renamed", f"{given.id} has the task of {tried.id}, which has used attempts. Keep that id.")
-    planned = {"task": given.task, "task_sha256": task, "role": given.role, "depends_on": needs, "actor": actor}
+    planned = {"task": given.task, "task_sha256": task, "role": role, "depends_on": needs, "actor": actor}
+    planned["instance_id"] = batch.instances.get(actor or "")
     if node is None:
-        return Node(id=given.id, epoch=number, **planned)
+        return Node(id=given.id, epoch=batch.number, **planned)
     if node.attempt and node.task_sha256 != task:
         raise invalid(
             "graph.nodes", f"{node.id!r} has been attempted, so its task cannot change. Give new work a new id"
@@ -97,5 +103,5 @@ def _node(call: Call, given: HostNode, actor: str, needs: list[str], number: int
     if node.state == "complete":
         if node.depends_on != needs:
             raise invalid("graph.nodes", f"{node.id!r} is complete, so what it depends on cannot change")
-        return node.model_copy(update={"epoch": number})
-    return node.model_copy(update=planned | {"epoch": number})
+        return node.model_copy(update={"epoch": batch.number})
+    return node.model_copy(update=planned | {"epoch": batch.number})

@@ -7,12 +7,12 @@ from pydantic import Field
 
 from apps.errors import Conflict, Forbidden, NotFound, Unavailable
 from apps.ledger import evidence
-from apps.methods.contract.raven import Config, GetNode, RecordNodeResult, RecordVerdict, SpecialistStep
+from apps.methods.contract.raven import GetNode, RecordNodeResult, RecordVerdict, SpecialistStep
 from apps.methods.execution import jobs
 from apps.methods.execution.jobs import IN, Queued, Stage, StageResult
 from apps.methods.models import Job
 from apps.methods.protocol.call import OPEN, Call, citation
-from apps.methods.raven import roster
+from apps.methods.raven import instances, roster
 from apps.methods.raven.batches import nodes_of
 from apps.methods.raven.records import MAX_ATTEMPTS, Batch, Judged, Node
 from apps.methods.retrieval import memory
@@ -33,7 +33,8 @@ class Output(Document):
 
 class NodeReport(Output):
     task: str
-    actor: str
+    actor: str | None
+    role: str | None
     attempt: int
     attempts_left: int
     instance_id: str | None
@@ -66,7 +67,7 @@ def get_node(call: Call, arguments: GetNode) -> NodeReport:
     earlier = Node.by_id(call.scope, node.depends_on).values()
     return NodeReport(
         **dict(_output(call, node)),
-        **node.model_dump(include={"task", "actor", "attempt", "instance_id", "epoch", "job_ids", "verdicts"}),
+        **node.model_dump(include={"task", "actor", "role", "attempt", "instance_id", "epoch", "job_ids", "verdicts"}),
         attempts_left=MAX_ATTEMPTS - node.attempt,
         dependencies=[_output(call, other, judged_only=True) for other in earlier],
     )
@@ -75,14 +76,16 @@ def get_node(call: Call, arguments: GetNode) -> NodeReport:
 def specialist_step(call: Call, arguments: SpecialistStep) -> Stepped:
     nodes = nodes_of(call.scope)
     node = _begin(call, nodes, arguments.node_id)
-    tools = next(one.tools for name, one in call.scope.config_as(Config).specialists.items() if name == call.actor)
+    tools = roster.tools_for(call.scope, call.actor, node.role)
     if (tool := tools.get(arguments.operation)) is None:
-        raise Unavailable(
-            "not_configured", f"The scope declares no such tool. Yours are: {', '.join(tools) or 'none'}."
-        )
+        names = ", ".join(tools) or "none"
+        raise Unavailable("not_configured", f"The node's role has no such tool. Yours for this node are: {names}.")
     if len(node.job_ids) >= MAX_STEPS:
         raise Conflict("too_many_steps", f"An attempt may take {MAX_STEPS} steps. Record its result.")
-    node.instance_id = _bind(call, arguments.instance_id)
+    batch = Batch.last(call.scope)
+    assert batch
+    node.instance_id = instances.bind(call.scope, batch, call.actor, arguments.instance_id)
+    batch.save(call.scope)
     payload = call.keep("payload", arguments.payload)
     files = {PAYLOAD: jobs.entry_of(payload)}
     for other in (node, *(nodes[name] for name in node.depends_on)):
@@ -114,6 +117,8 @@ def record_node_result(call: Call, arguments: RecordNodeResult) -> Provisional:
 def record_verdict(call: Call, arguments: RecordVerdict) -> Decided:
     node, verdict = _current(nodes_of(call.scope), arguments.node_id), arguments.verdict
     _require_open(node)
+    if node.actor is None:
+        raise Conflict("not_assigned", f"The current batch gives {node.id} to nobody, so there is no attempt to judge.")
     if node.state == "pending" and verdict == "unavailable":  # its specialist never got as far as a step
         node.attempt, node.job_ids, node.result_artifact_id = node.attempt + 1, [], None
     elif node.state == "pending" or (verdict == "complete" and node.state != "provisional"):
@@ -157,7 +162,7 @@ def _begin(call: Call, nodes: dict[str, Node], node_id: str) -> Node:
     """The node, with an attempt begun if none is under way. What the call stores afterwards is held with it."""
     node = _current(nodes, node_id)
     if node.actor != call.actor:
-        raise Forbidden("not_assigned", f"The current batch gives {node.id} to {node.actor}.")
+        raise Forbidden("not_assigned", f"The current batch gives {node.id} to {node.actor or 'nobody'}.")
     _require_open(node)
     if node.state == "provisional":
         raise Conflict("awaiting_verdict", f"{node.id} has a result, and waits for the judge.")
@@ -167,22 +172,6 @@ def _begin(call: Call, nodes: dict[str, Node], node_id: str) -> Node:
         node.state, node.attempt, node.job_ids, node.result_artifact_id = "working", node.attempt + 1, [], None
     call.hold = node.hold
     return node
-
-
-def _bind(call: Call, instance_id: str) -> str:
-    """Bind the specialist to an instance id, which it keeps for the whole batch and no other batch may use."""
-    batch = Batch.last(call.scope)
-    assert batch
-    earlier = [] if call.actor in batch.instances else Batch.all(call.scope)[:-1]
-    if any(instance_id[:200] in other.instances.values() for other in earlier):
-        raise roster.unsupported("instances across graphs. An earlier batch had that instanceId, so send a new one")
-    bound = batch.instances.setdefault(call.actor, instance_id[:200])
-    if bound != instance_id[:200] or list(batch.instances.values()).count(bound) > 1:
-        raise roster.unsupported(
-            "instances beyond the two fixed ones. Each specialist keeps one id of its own for a batch"
-        )
-    batch.save(call.scope)
-    return bound
 
 
 def _files_of(call: Call, node: Node) -> Manifest:

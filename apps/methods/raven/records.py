@@ -20,7 +20,7 @@ class Node(Stored):
     task_sha256: str
     role: str | None
     depends_on: list[str]
-    actor: str
+    actor: str | None  # None while no batch assigns it
     epoch: int  # the last batch that had it
     state: Literal["pending", "working", "provisional", "complete", "exhausted"] = "pending"
     attempt: int = 0  # the number begun, over all batches
@@ -36,7 +36,7 @@ class Node(Stored):
     @property
     def hold(self) -> Hold:
         """The hold on all that this attempt produces. Only the verdict `complete` releases it."""
-        return Hold(f"{self.id}#{self.attempt}", (self.actor, "judge", "audit"))
+        return Hold(f"{self.id}#{self.attempt}", (*filter(None, [self.actor]), "judge", "audit"))
 
 
 class Batch(Stored):

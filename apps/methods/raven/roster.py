@@ -1,7 +1,7 @@
 """The specialists and their tools, and the features that this contract does not support."""
 
 from apps.errors import Unavailable
-from apps.methods.contract.raven import ROLES, Config, GetRoster, Specialist
+from apps.methods.contract.raven import ROLES, Config, GetRoster, Specialist, Tool
 from apps.methods.models import Scope
 from apps.methods.protocol.call import Call
 from apps.schemas import Document
@@ -16,7 +16,7 @@ STRICT_HOST = (
     "strict_host_unsupported",
     f"Mode strict-host needs what this contract lacks: {'; '.join(STRICT_HOST_LACKS)}. Use limited-batch.",
 )
-UNSUPPORTED = ("instances across graphs", "per-node Skills or MCP", "stints that advance by themselves")
+UNSUPPORTED = ("instances beyond the two fixed ones", "per-node Skills or MCP", "stints that advance by themselves")
 
 
 class ToolEntry(Document):
@@ -67,6 +67,16 @@ def _tools(scope: Scope, specialist: Specialist) -> list[ToolEntry]:
         )
         for name, one in specialist.tools.items()
     ]
+
+
+def tools_for(scope: Scope, actor: str, role: str | None) -> dict[str, Tool]:
+    """The tools for a node: the specialist's own, unless only the roster's other entry has the node's role."""
+    entries: dict[str, Specialist] = {**scope.config_as(Config).specialists}
+    for entry in (entries.get(actor), *(entries.values() if role else ())):
+        if entry and (role is None or role in entry.roles):
+            return entry.tools
+    missing = f"specialist with the role {role}" if role else f"{actor}. Give its node a role of the roster"
+    raise Unavailable("not_configured", f"The scope declares no {missing}.")
 
 
 def require_limited(call: Call, asked: str | None = None) -> None:

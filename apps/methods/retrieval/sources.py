@@ -17,7 +17,6 @@ from apps.knowledge import search as library
 from apps.knowledge.rules import passages
 from apps.knowledge.schemas import Hit
 from apps.ledger import evidence
-from apps.methods.contract.checking import invalid
 from apps.methods.contract.common import SearchSources
 from apps.methods.contract.config import Reading
 from apps.methods.literature import lookup
@@ -54,18 +53,19 @@ class Searched(Document):
     sources: list[Found]
     searched: list[str]
     unavailable: dict[str, str] = Field(description="Why each other domain gave no answer.")
+    not_applied: list[str] = Field(description="The domains that are subjects or other sites, which limit nothing.")
+    note: str | None
 
 
 def search_sources(call: Call, arguments: SearchSources) -> Searched:
     config, wanted = call.scope.config_as(Reading), {domain: _service(domain) for domain in arguments.domains}
-    if not any(wanted.values()):
-        raise invalid("domains", f"name at least one of {', '.join([*lookup.SERVICES, LIBRARY])}")
-    unavailable = {domain[:100]: "It is no service that we search." for domain, name in wanted.items() if not name}
-    names = [name for name in dict.fromkeys(wanted.values()) if name]
-    unavailable |= {
-        name: "This scope's configuration leaves it out." for name in names if name not in config.literature
-    }
+    not_applied = [domain[:100] for domain, name in wanted.items() if not name]
+    everywhere = config.literature if not_applied else []
+    if not (names := [name for name in dict.fromkeys([*wanted.values(), *everywhere]) if name]):
+        raise Unavailable("sources_unavailable", "This scope's configuration leaves out every service.")
+    unavailable = {name: "This scope's configuration leaves it out." for name in names if name not in config.literature}
     outside, found, access = [name for name in names if name not in (*unavailable, LIBRARY)], [], _access()
+    notes = []
 
     def ask(name: str) -> Page:
         with contextlib.closing(connections["default"]):
@@ -76,6 +76,7 @@ def search_sources(call: Call, arguments: SearchSources) -> Searched:
         if LIBRARY in names and LIBRARY not in unavailable:
             hits = library.search(call.scope.session.project, arguments.query, "hybrid", config.results_per_service)
             found += [keep_passage(call, hit) for hit in hits.passages]
+            notes += [f"In the library: {hits.note}"] if hits.note else []
     for name, future in asked.items():
         try:
             page = future.result()
@@ -88,7 +89,12 @@ def search_sources(call: Call, arguments: SearchSources) -> Searched:
             found += [_keep(call, source) for source in page.sources]
     if not (searched := [name for name in names if name not in unavailable]):
         raise Unavailable("sources_unavailable", " ".join(f"{name}: {why}" for name, why in unavailable.items()))
-    return Searched(sources=found, searched=searched, unavailable=unavailable)
+    if not found:
+        notes.append("Nothing matched. A paper must have all the words of the query, so try fewer.")
+    if not_applied:
+        notes.append("No web site is searched, and the results are not limited to the subjects or sites in notApplied.")
+    note = " ".join(notes) or None
+    return Searched(sources=found, searched=searched, unavailable=unavailable, not_applied=not_applied, note=note)
 
 
 def keep_passage(call: Call, hit: Hit) -> Found:
