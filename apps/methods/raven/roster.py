@@ -71,7 +71,7 @@ def _tools(scope: Scope, specialist: Specialist) -> list[ToolEntry]:
 
 def tools_for(scope: Scope, actor: str, role: str | None) -> dict[str, Tool]:
     """The tools for a node: the specialist's own, unless only the roster's other entry has the node's role."""
-    entries: dict[str, Specialist] = {**scope.config_as(Config).specialists}
+    entries = {str(name): entry for name, entry in scope.config_as(Config).specialists.items()}
     for entry in (entries.get(actor), *(entries.values() if role else ())):
         if entry and (role is None or role in entry.roles):
             return entry.tools

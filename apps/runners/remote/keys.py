@@ -51,7 +51,7 @@ def load(unlocked: str, certificate: str | None = None) -> paramiko.PKey:
         io.StringIO(unlocked)
     )
     if certificate:
-        key.public_blob = paramiko.PublicBlob.from_string(certificate)
+        key.public_blob = paramiko.pkey.PublicBlob.from_string(certificate)
     return key
 
 

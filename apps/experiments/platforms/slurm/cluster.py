@@ -68,7 +68,7 @@ def _read(parse: Callable[[str], dict[str, list[Sighting]]], output: str) -> dic
 def unreadable(rows: Sequence[Sighting]) -> SlurmFailed | None:
     """The failure of one job's query, if a row of that job could not be parsed."""
     odd = next((row for row in rows if row.state == sightings.UNREADABLE), None)
-    return odd and SlurmFailed(f"Slurm's answer cannot be read: {odd.words[:200]}")
+    return SlurmFailed(f"Slurm's answer cannot be read: {odd.words[:200]}") if odd else None
 
 
 def jobs_option(ids: Collection[str]) -> str:
