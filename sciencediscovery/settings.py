@@ -132,6 +132,7 @@ MIDDLEWARE = [
     "django.contrib.messages.middleware.MessageMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
     "apps.web.pages.RefusalMiddleware",
+    "apps.ledger.middleware.SubmitOnceMiddleware",
 ]
 ROOT_URLCONF = "sciencediscovery.urls"
 TEMPLATES = [

@@ -17,6 +17,7 @@ from django.views.decorators.http import require_http_methods, require_POST
 from apps.accounts import tokens
 from apps.accounts.models import Token, User
 from apps.accounts.users import caller_of
+from apps.web.pages import render_secret
 
 SIGNED_IN_BY_LINK_AT = "signed_in_by_link_at"
 RESET_SECONDS = 3600
@@ -58,12 +59,13 @@ def sign_in_by_link(request: HttpRequest, secret: str) -> HttpResponse:
 @never_cache
 def account(request: HttpRequest) -> HttpResponse:
     user = caller_of(request).user
-    form, secret = TokenForm(user, request.POST or None), None
+    form = TokenForm(user, request.POST or None)
+    live = user.tokens.filter(revoked_at=None).exclude(purpose=Token.Purpose.SIGN_IN).select_related("project")
     if form.is_valid():
         _, secret = tokens.issue(user, by=caller_of(request), **form.cleaned_data)
-        form = TokenForm(user)
-    live = user.tokens.filter(revoked_at=None).exclude(purpose=Token.Purpose.SIGN_IN).select_related("project")
-    return render(request, "accounts/account.html", {"form": form, "secret": secret, "tokens": live})
+        context = {"form": TokenForm(user), "secret": secret, "tokens": live}
+        return render_secret(request, "accounts/account.html", context, request.path)
+    return render(request, "accounts/account.html", {"form": form, "tokens": live}, status=400 if form.errors else 200)
 
 
 @require_POST

@@ -3,12 +3,14 @@ from typing import Any
 
 from django import forms
 
+from apps.accounts.users import Caller
 from apps.agents.arguments import ProfileArguments, TaskArguments
 from apps.agents.models import Harness, Profile, Task
 from apps.agents.setup import harness_access, profiles
 from apps.errors import Invalid
 from apps.projects import selection
 from apps.projects.models import Project, Session
+from apps.runners.models import LOCAL
 from apps.web.forms import ArgumentsForm
 
 OFFERED_TASKS = 50
@@ -25,13 +27,13 @@ class TaskForm(ArgumentsForm):
         required=False, widget=forms.CheckboxSelectMultiple, label="Start only after"
     )
 
-    def __init__(self, session: Session, data: Any) -> None:
+    def __init__(self, caller: Caller, session: Session, data: Any) -> None:
         super().__init__(data)
         self.add_fields(TaskArguments.model_fields, [name for name in TaskArguments.model_fields if name != "parent"])
         usable = session.tasks.filter(standing=False).exclude(state__in=[Task.State.FAILED, Task.State.CANCELLED])
         choices = {
             "agent": [(row.id, f"{row.name} ({row.harness})") for row in session.project.profiles.all()],
-            "runner": _choices(selection.runner_names(session)),
+            "runner": _choices([LOCAL, *(host.name for host in selection.usable(caller, session))]),
             "depends_on": list(usable.values_list("id", "title")[:OFFERED_TASKS]),
         }
         for name, offered in choices.items():

@@ -21,7 +21,7 @@ SHOWN = 50
 @require_GET
 def tasks(request: HttpRequest) -> HttpResponse:
     given = {name: request.GET.get(name) for name in ("session", "state", "group")}
-    page = page_of(request, access.find_tasks(caller_of(request), **given), SHOWN)
+    page = page_of(request, access.find_tasks(caller_of(request), **given).filter(standing=False), SHOWN)
     return render(request, "agents/tasks.html", {"page": page, "states": Task.State.values, **given})
 
 
@@ -57,11 +57,13 @@ def receipt_evidence(request: HttpRequest, task_id: str, receipt_id: int) -> Htt
 def new_task(request: HttpRequest, session_id: str) -> HttpResponse:
     caller = caller_of(request)
     session = get_session(caller, session_id, Role.EDITOR)
-    form = TaskForm(session, request.POST or None)
+    form = TaskForm(caller, session, request.POST or None)
     if form.is_valid():
         with form.showing_refusals():
             return redirect(create.create_task(caller, session, form.arguments()))
-    return render(request, "agents/new_task.html", {"session": session, "form": form})
+    return render(
+        request, "agents/new_task.html", {"session": session, "form": form}, status=400 if form.errors else 200
+    )
 
 
 @require_http_methods(["GET", "POST"])
@@ -93,4 +95,4 @@ def _profile_page(request: HttpRequest, project: Project, profile: Profile | Non
         "set_up": Harness.objects.values_list("name", flat=True),
         "may_edit": may(caller, project, Role.EDITOR),
     }
-    return render(request, "agents/profile.html", context)
+    return render(request, "agents/profile.html", context, status=400 if form.errors else 200)

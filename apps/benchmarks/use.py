@@ -59,7 +59,7 @@ def start_campaign(caller: Caller, given: SessionArguments) -> Campaign:
     directory = workspace.resolve(caller, session, given.directory) if given.directory else None
     if directory and not given.candidate and starter.is_free(directory):  # otherwise it is refused, or sent again
         starter.require_no_earlier_work(repo)
-    more: dict[str, Any] = {"repo": str(repo), "name": given.name or pack.title}
+    more: dict[str, Any] = {"repo": str(repo), "name": given.name or _name(pack, given)}
     if job:
         dispatch.admit(job, session, Origin(name=pack.id, version=pack.version), given.max_minutes)
         # One job, one campaign: sent again, this finds the first.
@@ -99,6 +99,10 @@ def _settings(caller: Caller, session: Session, pack: Pack, given: ShowArguments
 def _require_ready(caller: Caller, session: Session, pack: Pack, settings: StartArguments) -> None:
     if missing := readiness.missing(caller, session, pack, settings):
         raise Conflict("pack_not_ready", f"The pack {pack.id} cannot run there. {' '.join(missing)}", missing=missing)
+
+
+def _name(pack: Pack, given: SessionArguments) -> str:
+    return f"{pack.title}: {given.condition}"[:200] if given.condition else pack.title
 
 
 def _new_folder(pack: Pack, given: SessionArguments) -> str:

@@ -1,5 +1,3 @@
-import secrets
-
 from django.db.models import Count, Q
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
@@ -61,7 +59,6 @@ def pack_page(request: HttpRequest, pack_id: str) -> HttpResponse:
         "absence": absence,
         "groups": [(group, group.describe(), _chart(group), group.campaigns[:SHOWN]) for group in groups[:SHOWN]],
         "sessions": access.editable_sessions(caller)[:100],
-        "request_id": secrets.token_hex(8),
     }
     return render(request, "benchmarks/pack.html", context)
 

@@ -1,9 +1,11 @@
-from typing import Any
+import shlex
+from collections.abc import Mapping
+from typing import Any, ClassVar
 
 from django import forms
 
-from apps.campaigns.arguments import OptimizeArguments, StartWithConfig
-from apps.web.forms import ArgumentsForm
+from apps.campaigns.arguments import OptimizeArguments, Settings, StartWithConfig
+from apps.web.forms import ArgumentsForm, LinesField
 
 GROUPS = {
     "Code": ["name", "repo", "include", "exclude", "fixed"],
@@ -13,38 +15,43 @@ GROUPS = {
     "Budget": ["rounds", "max_minutes"],
     "Machine": ["runner", "environment", "gpus", "shared", "pairing"],
 }
-_SHOWN = [name for name in StartWithConfig.model_fields if name != "session"]
-_GROUPED = {"request_id", *(name for names in GROUPS.values() for name in names)}
-MORE = [name for name in _SHOWN if name not in _GROUPED]
 
 
-class StartForm(ArgumentsForm):
-    def __init__(self, data: Any, initial: dict[str, Any]) -> None:
-        super().__init__(data, initial=initial)
-        self.add_fields(StartWithConfig.model_fields, _SHOWN)
+class SettingsForm(ArgumentsForm):
+    """A campaign's settings. Those in no group are folded away, but never one that has a value."""
+
+    ARGUMENTS: ClassVar[type[Settings]]
+    GROUPS: ClassVar[Mapping[str, list[str]]]
+    FIRST_OF_MORE: ClassVar[list[str]] = []
+
+    def __init__(self, data: Any, initial: Mapping[str, Any]) -> None:
+        super().__init__(data)
+        names = dict.fromkeys([*self.FIRST_OF_MORE, *self.ARGUMENTS.model_fields])
+        self.add_fields(self.ARGUMENTS.model_fields, [name for name in names if name != "session"])
+        self.initial = {name: self._as_typed(name, value) for name, value in initial.items()}
 
     def groups(self) -> list[tuple[str, list[forms.BoundField]]]:
-        return [(title, [self[name] for name in names]) for title, names in {**GROUPS, "More settings": MORE}.items()]
-
-    def more_is_open(self) -> bool:
-        return any(self[name].errors for name in MORE)
+        grouped = {"request_id", *(name for names in self.GROUPS.values() for name in names)}
+        rest = [name for name in self.fields if name not in grouped]
+        filled = [name for name in rest if self[name].value() not in (None, "", False, []) or self[name].errors]
+        more = {"Also filled in": filled, "More settings": [name for name in rest if name not in filled]}
+        return [(title, [self[name] for name in names]) for title, names in {**self.GROUPS, **more}.items() if names]
 
     def given(self) -> dict[str, Any]:
         """What was filled in, without unticked boxes, which must not override the config file."""
         return {name: value for name, value in super().given().items() if value is not False}
 
+    def _as_typed(self, name: str, value: Any) -> Any:
+        if isinstance(value, list) and not isinstance(self.fields.get(name), LinesField):
+            return shlex.join(value)
+        return str(value) if type(value) in (int, float) else value
 
-class OptimizeForm(ArgumentsForm):
-    SHOWN = ("repo", "test", "bench", "build")
-    MORE = ("name", "fixed", "exclude", "rounds", "max_minutes", "guard", "runner", "environment", "env")
 
-    def __init__(self, data: Any) -> None:
-        super().__init__(data)
-        self.add_fields(OptimizeArguments.model_fields, [*self.SHOWN, *self.MORE, "request_id"])
+class StartForm(SettingsForm):
+    ARGUMENTS, GROUPS = StartWithConfig, GROUPS
 
-    def groups(self) -> list[tuple[str, list[forms.BoundField]]]:
-        titles = {"The project's own commands": self.SHOWN, "More settings": self.MORE}
-        return [(title, [self[name] for name in names]) for title, names in titles.items()]
 
-    def more_is_open(self) -> bool:
-        return any(self[name].errors for name in self.MORE)
+class OptimizeForm(SettingsForm):
+    ARGUMENTS = OptimizeArguments
+    GROUPS = {"The project's own commands": ["repo", "test", "bench", "build"]}
+    FIRST_OF_MORE = ["name", "fixed", "exclude", "rounds", "max_minutes", "guard", "runner", "environment", "env"]

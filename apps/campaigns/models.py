@@ -34,6 +34,7 @@ class Campaign(Named, HasPage):
     agent = models.CharField(max_length=200, blank=True, help_text="Who made its rounds, or `mixed`.")
     model = models.CharField(max_length=200, blank=True, help_text="That agent's model, or `mixed`.")
     plan_json = models.JSONField("plan")
+    arguments = models.JSONField(null=True, editable=False, help_text="What it was started with, to start it again.")
     plan_sha256 = models.CharField(max_length=64)
     frozen_signature = models.CharField(max_length=64, blank=True, help_text="Of the files' stat, when last hashed.")
     state = models.CharField(max_length=16, choices=State, default=State.ACTIVE, db_index=True)

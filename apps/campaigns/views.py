@@ -1,5 +1,4 @@
-import secrets
-from pathlib import Path
+from typing import Any
 
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
@@ -9,54 +8,67 @@ from django.views.decorators.http import require_GET, require_POST
 from apps.accounts import masking
 from apps.accounts.users import caller_of
 from apps.campaigns import access, status
-from apps.campaigns.arguments import BranchArguments, OptimizeArguments, PatchArguments, ScaffoldArguments
+from apps.campaigns.arguments import BranchArguments, OptimizeArguments, PatchArguments
 from apps.campaigns.attempts import blocks, budget, optimize, steps
 from apps.campaigns.forms import OptimizeForm, StartForm
 from apps.campaigns.models import Campaign
 from apps.campaigns.reports import charts, report
 from apps.campaigns.rules.reading import Reading
 from apps.campaigns.rules.records import Kind, Phase
-from apps.campaigns.setup import config, start
+from apps.campaigns.setup import start
 from apps.campaigns.storage import earlier_finals, export, proposals
 from apps.errors import NotFound
 from apps.projects import access as projects
 from apps.projects.models import Role
+from apps.schemas import storable
 from apps.web.forms import label
 from apps.web.pages import form_values, page_of, refusal_as_message
 
+SHOWN = 50
 MAX_PENDING_SHOWN = 20
+
+
+@require_GET
+def campaigns(request: HttpRequest) -> HttpResponse:
+    state = storable(request.GET.get("state", ""))
+    page = page_of(request, access.find_campaigns(caller_of(request), state=state), SHOWN)
+    return render(request, "campaigns/campaigns.html", {"page": page, "state": state, "states": Campaign.State.values})
 
 
 def new_campaign(request: HttpRequest, session_id: str) -> HttpResponse:
     caller = caller_of(request)
     session = projects.get_session(caller, session_id, Role.EDITOR)
-    initial = {}
     if "starter" in request.POST:
-        written = start.scaffold(
-            caller, ScaffoldArguments(directory=f"starter-{secrets.token_hex(2)}", session=session.id)
-        )
-        for name, value in config.laid_over(Path(written.config), {}).items():
-            text = "\n".join(value) if isinstance(value, list) else str(value)
-            initial[name] = text.removeprefix(f"{session.workspace}/")
-    form = StartForm(request.POST if request.method == "POST" and not initial else None, initial)
+        form = StartForm(None, start.example_settings(caller, session))
+    else:
+        form = StartForm(request.POST if request.method == "POST" else None, _initial(request))
     if form.is_valid():
         with form.showing_refusals():
-            return redirect(
-                start.start(caller, start.read_arguments(caller, {**form.given(), "session": session.id}, label))
-            )
+            given = start.read_arguments(caller, {**form.given(), "session": session.id}, label)
+            return redirect(start.start(caller, given, refuse_warnings="anyway" not in request.POST))
     return render(request, "campaigns/new.html", {"session": session, "form": form}, status=400 if form.errors else 200)
 
 
 def optimize_repo(request: HttpRequest, session_id: str) -> HttpResponse:
     caller = caller_of(request)
     session = projects.get_session(caller, session_id, Role.EDITOR)
-    form = OptimizeForm(request.POST if request.method == "POST" else None)
+    form = OptimizeForm(request.POST if request.method == "POST" else None, _initial(request))
     if form.is_valid():
         with form.showing_refusals():
             given = OptimizeArguments.parse({**form.given(), "session": session.id}, label)
-            return redirect(optimize.start_and_check(caller, given).campaign)
+            check = optimize.start_and_check(caller, given, refuse_warnings="anyway" not in request.POST)
+            return redirect(check.campaign)
     context = {"session": session, "form": form}
     return render(request, "campaigns/optimize.html", context, status=400 if form.errors else 200)
+
+
+def _initial(request: HttpRequest) -> dict[str, Any]:
+    """The settings of the campaign that `?like=` names, or else the folder of `?repo=`."""
+    if not (like := storable(request.GET.get("like", ""))):
+        return {"repo": request.GET.get("repo")}
+    campaign = access.get_campaign(caller_of(request), like)
+    projects.require(caller_of(request), campaign.session.project, Role.EDITOR)
+    return dict(campaign.arguments or {})
 
 
 @require_GET

@@ -15,28 +15,34 @@ from apps.agents.access import visible_tasks
 from apps.agents.models import Task
 from apps.campaigns import status
 from apps.campaigns.access import find_campaigns, find_runs, visible_campaigns
-from apps.campaigns.models import Attempt, Campaign
+from apps.campaigns.models import Attempt
+from apps.dashboard import attention
 from apps.experiments.access import find_experiments, visible_experiments
 from apps.experiments.accounting import policy
-from apps.experiments.lifecycle.query_failures import FAILURES_BEFORE_TELLING
 from apps.experiments.platforms import registry
 from apps.experiments.rules.outcome import LIVE
 from apps.ledger import pubsub
 from apps.ledger.models import Event
-from apps.methods.access import visible_authorizations
 from apps.projects import access, organise, runner_views, selection
 from apps.projects.models import Role, Webhook
 from apps.runners import access as catalog
-from apps.runners.models import Host
 from apps.runners.running import supervisor
+from apps.sweeps.access import find_sweeps
 from apps.web.pages import page_of
 
 SHOWN = 20
 FEW = 8
 RECENT = 2000  # experiments, among which a page looks for groups
+FIRST_PAGES = {
+    "files": "session-files",
+    "experiment": "new-experiment",
+    "sweep": "new-sweep",
+    "task": "new-task",
+    "optimize": "optimize",
+}
 ROUTINE = (
     r"^(execution\.|sync\.started|turn\.|notification\.|scope\.(written|job_succeeded)"
-    r"|experiment\.(queued|running)|task\.(queued|running|received|result_ready))"
+    r"|experiment\.(queued|running)|task\.(finish_refused|queued|running|received|result_ready))"
 )
 
 
@@ -45,23 +51,24 @@ def overview(request: HttpRequest) -> HttpResponse:
     caller = caller_of(request)
     campaigns = visible_campaigns(caller)
     pending = Attempt.objects.filter(due_at__isnull=False, campaign__in=campaigns).select_related("campaign")
-    tasks, experiments = visible_tasks(caller), visible_experiments(caller).filter(status__in=LIVE)
-    untracked = ~Q(abandon_reason="") | Q(resource__due_at=None) | Q(resource__failures__gte=FAILURES_BEFORE_TELLING)
-    running = list(pending[:SHOWN])
+    tasks = visible_tasks(caller).filter(standing=False)
+    experiments = visible_experiments(caller).filter(status__in=LIVE)
+    running, has_sweeps = list(pending[:SHOWN]), find_sweeps(caller).exists()
+    page = page_of(request, find_campaigns(caller).filter(session__archived=False), SHOWN)
+    projects = access.visible_projects(caller).annotate(session_count=Count("sessions"))
     context = {
-        "stopped_tasks": tasks.exclude(attention_code="")[:SHOWN],
-        "undecided": visible_authorizations(caller).filter(decision="pending", scope__session__archived=False)[:SHOWN],
-        "untracked": experiments.filter(untracked)[:SHOWN],
+        "attention": attention.items(caller),
         "working": tasks.filter(state=Task.State.RUNNING, profile__isnull=False)[:FEW],
         "experiments": experiments[:FEW],
         "experiment_count": experiments.count(),
-        "asleep_count": tasks.filter(state=Task.State.WAITING).count(),
-        "tasks": tasks[:FEW],
-        "blocked": campaigns.filter(state=Campaign.State.BLOCKED, drifted=False, session__archived=False)[:SHOWN],
+        "recent": visible_experiments(caller).filter(session__archived=False)[:FEW],
+        "asleep_count": tasks.filter(state=Task.State.WAITING, retry_at=None).count(),
+        "tasks": tasks.filter(session__archived=False)[:FEW],
         "running": list(zip(running, status.pending_of_each(running).values(), strict=True)),
-        "page": page_of(request, find_campaigns(caller).filter(session__archived=False), SHOWN),
-        "projects": access.visible_projects(caller).annotate(session_count=Count("sessions")).order_by("name", "id"),
-        "away": [host for host in catalog.hosts().exclude(state=Host.State.CONNECTED) if catalog.may_use(caller, host)],
+        "page": page,
+        "has_sweeps": has_sweeps,
+        "is_new": page.paginator.count + has_sweeps < 2,
+        "projects": projects.order_by("archived", "name", "id"),
         "supervised": supervisor.is_running(),
     }
     return render(request, "dashboard/overview.html", context)
@@ -104,7 +111,7 @@ def session(request: HttpRequest, session_id: str) -> HttpResponse:
         **_work(caller, session=session.id),
         "dialog": preference_forms.dialog(session.project, session),
         "choice": runner_views.choice(caller, session),
-        "runners": selection.runner_names(session),
+        "runners": [(host, catalog.may_use(caller, host)) for host in selection.effective(session)],
         "graph": graph.of(session.tasks.all()),
         "may_edit": access.may(caller, session.project, Role.EDITOR),
     }
@@ -114,7 +121,7 @@ def session(request: HttpRequest, session_id: str) -> HttpResponse:
 @require_POST
 def start_in_default_session(request: HttpRequest) -> HttpResponse:
     session = organise.session_for_work(caller_of(request), None)
-    return redirect("new-task" if "task" in request.POST else "new-campaign", session.id)
+    return redirect(FIRST_PAGES.get(request.POST.get("go", ""), "new-campaign"), session.id)
 
 
 @login_not_required
@@ -133,7 +140,7 @@ def _work(caller: Caller, **within: str) -> dict[str, Any]:
     recent = [group for group in dict.fromkeys(experiments.values_list("group", flat=True)[:RECENT]) if group][:FEW]
     groups = experiments.filter(group__in=recent).values("group").annotate(count=Count("id"), last=Max("created_at"))
     return {
-        "tasks": visible_tasks(caller).filter(**within)[:FEW],
+        "tasks": visible_tasks(caller).filter(standing=False, **within)[:FEW],
         "experiments": experiments[:FEW],
         "groups": groups.order_by("-last"),
     }

@@ -16,7 +16,7 @@ from apps.projects import selection
 from apps.projects.models import Session
 from apps.runners import access
 from apps.runners.models import LOCAL
-from apps.web.forms import ArgumentsForm
+from apps.web.forms import ArgumentsForm, LinesField
 
 
 class ExperimentForm(ArgumentsForm):
@@ -31,14 +31,23 @@ class ExperimentForm(ArgumentsForm):
         required=False, help_text="By default, the workspace. On a remote Runner it holds only what was pushed."
     )
 
+    params = LinesField(
+        label="Parameters",
+        required=False,
+        help_text="NAME=VALUE on each line. They are shown in its group's table, and fill {param:NAME} in the command.",
+    )
+
     def __init__(self, data: Any, caller: Caller, session: Session) -> None:
         super().__init__(data, initial={"platform": policy.of(session.project_id).default_platform})
-        shown = ["args", "platform", "place", "directory", "cpus", "gpus", "memory", "name", "group"]
-        shown += ["env", "inputs", "outputs", "request_id"]
+        shown = ["args", "params", "name", "group", "platform", "place", "directory", "cpus", "gpus", "memory"]
+        shown += ["outputs", "env", "inputs", "request_id"]
         self.add_fields(ByHand.model_fields, shown)
         self.fields["platform"].widget.choices = [(name, name) for name in registry.usable_names(caller)]
         self.session, places = session, []
-        for runner, name in {LOCAL: LOCAL, **{host.id: host.name for host in selection.effective(session)}}.items():
+        for runner, name in {
+            LOCAL: LOCAL,
+            **{host.id: host.name for host in selection.usable(caller, session)},
+        }.items():
             ready = access.environments_on(runner).exclude(current=None)
             places += [(runner, name), *((f"{runner} {row.id}", f"{name}, in {row.name}") for row in ready)]
         self.fields["place"].widget.choices = places
@@ -50,6 +59,7 @@ class ExperimentForm(ArgumentsForm):
     def placed(self) -> dict[str, Any]:
         """What was filled in, with the Session, the Runner and the environment as arguments."""
         given = self.given()
+        given["params"] = dict(map(_parameter, given.get("params", [])))
         runner, _, environment = given.pop("place").partition(" ")
         where = {"runner": runner, "environment": environment or None, "session": self.session.id}
         return {**given, **where, "args": given["args"].replace("\r\n", "\n")}
@@ -70,6 +80,14 @@ class RerunForm(ArgumentsForm):
         typed = [(name, old, given.pop(field, "")) for field, (name, old) in self.params.items()]
         changed = {name: value_of(text) for name, old, text in typed if text != as_text(old)}
         return RerunArguments.parse(given | {"params": changed})
+
+
+def _parameter(line: str) -> tuple[str, Any]:
+    name, equals, text = line.partition("=")
+    if not equals:
+        problem = f"{line[:80]!r} must be written as NAME=VALUE."
+        raise Invalid("invalid_arguments", problem, fields={"params": problem})
+    return name.strip(), value_of(text.strip())
 
 
 def _argv(command: str, platform: str) -> list[str]:

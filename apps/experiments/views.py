@@ -1,4 +1,5 @@
 import shlex
+from pathlib import Path
 from typing import Any
 
 from django.http import HttpRequest, HttpResponse
@@ -61,6 +62,7 @@ def experiment(request: HttpRequest, experiment_id: str) -> HttpResponse:
         "feed": Feed.objects.defer("log_rest").filter(pk=resource.pk).first(),
         "command": masking.for_project(resource.project_id).text(shlex.join(resource.args or [])),
         "directory": _directory(resource),
+        "files_at": str(Path(resource.task.directory, resource.folder)),
         "revision": Revision.objects.filter(pk=resource.environment).first(),
         "cheap_log": (cheap := settle.has_cheap_log(resource)),
         "log": settle.log_tail(resource, settle.LONG_TAIL) if cheap else _log_at_ending(experiment),
@@ -75,6 +77,7 @@ def new_experiment(request: HttpRequest, session_id: str) -> HttpResponse:
     caller = caller_of(request)
     session = get_session(caller, session_id, Role.EDITOR)
     form = ExperimentForm(request.POST or None, caller, session)
+    form.initial = {**form.initial, **{name: request.GET.get(name) for name in ("args", "directory")}}
     if form.is_valid():
         with form.showing_refusals():
             return redirect(by_hand.submit_by_hand(caller, form.arguments()))

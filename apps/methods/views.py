@@ -7,7 +7,7 @@ from typing import Any
 
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
-from django.views.decorators.cache import never_cache
+from django.urls import reverse
 from django.views.decorators.http import require_GET, require_POST
 
 from apps.accounts.users import caller_of
@@ -15,9 +15,10 @@ from apps.ledger import evidence
 from apps.methods import access, backend, scopes
 from apps.methods.arguments import CreateArguments
 from apps.methods.contract import METHODS
+from apps.methods.schemas import Issued
 from apps.projects import access as projects
 from apps.projects.models import Role
-from apps.web.pages import form_values, page_of, refusal_as_message
+from apps.web.pages import form_values, page_of, refusal_as_message, render_secret
 
 SHOWN = 20
 SHOWN_BYTES = 200_000
@@ -29,7 +30,6 @@ def scope_list(request: HttpRequest) -> HttpResponse:
     return render(request, "methods/scopes.html", {"page": page, "methods": METHODS.values()})
 
 
-@never_cache
 @require_POST
 def create(request: HttpRequest) -> HttpResponse:
     with refusal_as_message(request):
@@ -37,8 +37,21 @@ def create(request: HttpRequest) -> HttpResponse:
         given = CreateArguments.parse(
             values | {"example": "config" not in values}, lambda name: name.replace("_", " ").capitalize()
         )
-        return render(request, "methods/tokens.html", {"issued": scopes.create(caller_of(request), given)})
+        return _show_tokens(request, scopes.create(caller_of(request), given))
     return redirect("scopes")
+
+
+@require_POST
+def renew_tokens(request: HttpRequest, scope_id: str) -> HttpResponse:
+    scope = access.get_scope(caller_of(request), scope_id)
+    with refusal_as_message(request):
+        shared = scope.tokens.filter(actor="", revoked_at=None).exists()
+        return _show_tokens(request, scopes.renew_tokens(caller_of(request), scope, shared=shared))
+    return redirect(scope)
+
+
+def _show_tokens(request: HttpRequest, issued: Issued) -> HttpResponse:
+    return render_secret(request, "methods/tokens.html", {"issued": issued}, reverse("scope", args=[issued.id]))
 
 
 @require_GET

@@ -1,8 +1,9 @@
 """What callers send about Projects, Sessions and their files."""
 
+import re
 from typing import Annotated, Any, Literal
 
-from pydantic import AnyHttpUrl, Field, UrlConstraints
+from pydantic import AfterValidator, AnyHttpUrl, Field, UrlConstraints
 
 from apps.runners.daemon.filesystem.transfer import MAX_FILES
 from apps.schemas import MAX_SENT_FILES, AnySpelling, Arguments, Line, PathText
@@ -61,6 +62,21 @@ class MemberArguments(Arguments):
 
 class FilesArguments(Arguments):
     files: Files
+
+
+def _public_git_url(url: str) -> str:
+    if re.match(r"\w+://[^/]*@", url := url.strip()):
+        raise ValueError("must hold no user or password, which every member could read. Upload a private repository")
+    if not re.fullmatch(r"(https|git)://[A-Za-z0-9][A-Za-z0-9.-]*(:[0-9]+)?/[!-~]*", url):
+        raise ValueError("must begin with https:// or git://, name a repository, and hold no spaces")
+    return url
+
+
+class CloneArguments(Arguments):
+    url: Annotated[PathText, AfterValidator(_public_git_url)] = Field(description="It begins with https:// or git://.")
+    branch: Line | None = Field(None, description="A branch or a tag. By default, the repository's own.")
+    folder: PathText = Field(".", description="The workspace's folder to put it in.")
+    name: Line | None = Field(None, description="Of the new folder. By default, the repository's.")
 
 
 class WebhookArguments(Arguments):

@@ -29,6 +29,7 @@ class Project(Named, HasPage, Timestamped):
     default_for = models.OneToOneField(
         User, models.SET_NULL, null=True, editable=False, related_name="+", help_text="Whose unfiled work goes here."
     )
+    archived = models.BooleanField(default=False)
 
     class Meta:
         ordering = ["name", "id"]
@@ -96,6 +97,7 @@ class Session(HasPage, Timestamped):
     title = models.CharField(max_length=200)
     is_default = models.BooleanField(default=False, editable=False)
     archived = models.BooleanField(default=False)
+    archived_with_project = models.BooleanField(default=False, editable=False, help_text="So it is restored with it.")
     follows_project = models.BooleanField(default=True, help_text="In its choice of machines.")
 
     class Meta:

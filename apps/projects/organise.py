@@ -5,13 +5,15 @@ from pathlib import Path
 
 from django.conf import settings
 from django.db import transaction
+from django.db.models import Q
 
+from apps.accounts import tokens
 from apps.accounts.models import User
-from apps.accounts.users import Caller, require_staff
-from apps.errors import Conflict, Invalid
+from apps.accounts.users import Caller, create_user, is_superuser, require_staff
+from apps.errors import Conflict, Forbidden, Invalid
 from apps.ledger import events
 from apps.projects import access, selection
-from apps.projects.arguments import ProjectArguments, ProjectChanges, SessionArguments, SessionChanges
+from apps.projects.arguments import MemberArguments, ProjectArguments, ProjectChanges, SessionArguments, SessionChanges
 from apps.projects.models import GrantedRoot, Membership, Project, Role, Session
 from apps.projects.storage import private_paths
 from apps.runners.daemon.filesystem import paths
@@ -36,6 +38,31 @@ def change_project(caller: Caller, project: Project, changes: ProjectChanges) ->
         events.append(project.id, project.id, "project.renamed", caller, name=project.name)
     if "remote_runner_host_ids" in changes.model_fields_set:
         selection.select(caller, project, changes.remote_runner_host_ids or [])
+
+
+@transaction.atomic
+def set_project_archived(caller: Caller, project: Project, archived: bool) -> None:
+    """Archive a Project with its Sessions, or restore it with those that were archived that way."""
+    access.require(caller, project, Role.OWNER)
+    if archived and project.default_for_id:
+        raise Conflict("default_project", "A default Project takes its owner's unfiled work, so it cannot be archived.")
+    project.archived = archived
+    if Project.objects.filter(pk=project.pk, archived=not archived).update(archived=archived):
+        sessions = project.sessions.filter(Q(archived=False) if archived else Q(archived_with_project=True))
+        sessions.update(archived=archived, archived_with_project=archived)
+        events.append(project.id, project.id, "project.archived" if archived else "project.restored", caller)
+
+
+@transaction.atomic
+def invite(caller: Caller, project: Project, member: MemberArguments) -> str:
+    """Make a user who is a member, and return their sign-in link. One who has never signed in gets a new link."""
+    if not is_superuser(caller):
+        raise Forbidden("staff_only", "Only a superuser may make a user.")
+    user = User.objects.filter(username=member.user).first() or create_user(member.user, by=caller)
+    if user.last_login or user.has_usable_password() or user.is_staff or not user.is_active:
+        raise Conflict("user_exists", f"{user.username} has an account already. Give them a role under Members.")
+    set_role(caller, project, user, Role(member.role))
+    return tokens.sign_in_link(user)
 
 
 @transaction.atomic
@@ -91,6 +118,7 @@ def withdraw_root(caller: Caller, root: GrantedRoot) -> None:
 @transaction.atomic
 def create_session(caller: Caller, project: Project, arguments: SessionArguments) -> Session:
     access.require(caller, project, Role.EDITOR)
+    _require_unarchived(project)
     session = Session.objects.create(project=project, title=arguments.title)
     events.append(project.id, session.id, "session.created", caller, title=session.title)
     if arguments.remote_runner_host_ids is not None:
@@ -112,6 +140,8 @@ def change_session(caller: Caller, session: Session, changes: SessionChanges) ->
 @transaction.atomic
 def set_archived(caller: Caller, session: Session, archived: bool) -> None:
     access.require(caller, session.project, Role.EDITOR)
+    if not archived:
+        _require_unarchived(session.project)
     session.archived = archived
     if Session.objects.filter(pk=session.pk, archived=not archived).update(archived=archived):
         events.append(session.project_id, session.id, "session.archived" if archived else "session.restored", caller)
@@ -129,6 +159,7 @@ def session_for_work(caller: Caller, session_id: str | None) -> Session:
     """The Session that new work goes into: the one named, or else the caller's default one."""
     session = named_session(caller, session_id, Role.EDITOR)
     if session.archived:
+        _require_unarchived(session.project)
         raise Conflict("session_archived", f"The Session {session.title!r} is archived. Restore it, or name another.")
     return session
 
@@ -148,8 +179,14 @@ def default_session(caller: Caller) -> Session:
     session, new = Session.objects.get_or_create(project=project, is_default=True, defaults={"title": "Default"})
     if new:
         access.require(caller, project, Role.EDITOR)
+        _require_unarchived(project)
         events.append(project.id, session.id, "session.created", caller, title=session.title)
     return session
+
+
+def _require_unarchived(project: Project) -> None:
+    if project.archived:
+        raise Conflict("project_archived", f"The Project {project.name!r} is archived. An owner can restore it.")
 
 
 def _add_first_owner(caller: Caller, project: Project) -> None:

@@ -1,28 +1,18 @@
-"""The Runners section of the settings dialog, and a Session's files."""
+"""The Runners section of the settings dialog."""
 
-from pathlib import PurePosixPath
 from typing import Any
 
-from django.contrib import messages
-from django.db.models import OuterRef, Subquery
-from django.db.models.functions import Coalesce
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import redirect, render
+from django.shortcuts import render
 from django.urls import reverse
-from django.views.decorators.http import require_http_methods, require_POST
+from django.views.decorators.http import require_POST
 
 from apps.accounts.users import Caller, caller_of
 from apps.errors import Refusal
 from apps.projects import access, selection
-from apps.projects.arguments import SyncArguments
-from apps.projects.models import Project, Role, Session, Sync
-from apps.projects.storage import sync, uploads
+from apps.projects.models import Project, Role, Session
 from apps.runners import access as catalog
 from apps.runners.models import Host
-from apps.web.pages import page_of
-
-SYNCS_SHOWN = 10
-FILES_SHOWN = 100
 
 
 def choice(caller: Caller, owner: Project | Session, error: str = "") -> dict[str, Any]:
@@ -57,40 +47,3 @@ def choose(request: HttpRequest, project_id: str = "", session_id: str = "") -> 
     owner.refresh_from_db()
     context = {"choice": choice(caller, owner, error), "session": session, "may_edit": True}
     return render(request, "projects/runner_choice.html", context)
-
-
-@require_http_methods(["GET", "POST"])
-def files(request: HttpRequest, session_id: str) -> HttpResponse:
-    caller, status = caller_of(request), 200
-    session = access.get_session(caller, session_id)
-    if request.method == "POST":
-        try:
-            _begin(request, caller, session)
-            return redirect(request.get_full_path())
-        except Refusal as refusal:
-            messages.error(request, refusal.message)
-            status = refusal.http_status
-    folder = PurePosixPath(request.GET.get("folder", ""))
-    name = Host.objects.filter(pk=OuterRef("runner")).values("name")
-    context = {
-        "session": session,
-        "hosts": selection.effective(session),
-        "syncs": session.syncs.annotate(runner_name=Coalesce(Subquery(name), "runner"))[:SYNCS_SHOWN],
-        "trail": [(path.name, str(path)) for path in (*reversed(folder.parents), folder) if path.name],
-        "page": page_of(request, uploads.entries(session, str(folder)), FILES_SHOWN),
-        "typed": request.POST,
-        "may_edit": access.may(caller, session.project, Role.EDITOR) and not session.archived,
-    }
-    return render(request, "projects/files.html", context, status=status)
-
-
-def _begin(request: HttpRequest, caller: Caller, session: Session) -> None:
-    access.require(caller, session.project, Role.EDITOR)
-    form = request.POST
-    given = {
-        "runner": form.get("runner"),
-        "paths": [form.get("path", "").strip() or "."],
-        "overwrite": "overwrite" in form,
-    }
-    direction = Sync.Direction.PULL if form.get("direction") == "pull" else Sync.Direction.PUSH
-    sync.outcome(sync.begin(caller, session, direction, SyncArguments.parse(given)), 2)

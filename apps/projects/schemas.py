@@ -18,6 +18,7 @@ class WebhookRecord(Document):
 class ProjectRecord(Document):
     id: str
     name: str
+    archived: bool
     roots: list[str]
     read_only_roots: list[str]
     remote_runner_host_ids: list[str]

@@ -26,6 +26,11 @@ def effective(owner: Project | Session) -> list[Host]:
     return [host for host in chosen(owner) if host.available]
 
 
+def usable(caller: Caller, session: Session) -> list[Host]:
+    """Those of a Session's available machines that are not restricted to other users."""
+    return [host for host in effective(session) if catalog.may_use(caller, host)]
+
+
 def runner_names(session: Session) -> list[str]:
     return [LOCAL, *(host.name for host in effective(session))]
 

@@ -27,6 +27,8 @@ class SweepForm(ExperimentForm):
         del self.fields["name"], self.fields["group"]
         own = ["args", "space", "metric", "goal", "trials", "parallel", "sampler", "pruner", "warmup_steps", "group"]
         self.add_fields(SweepByHand.model_fields, [*own, "completion_file"])
+        self.fields["params"].label = "Fixed parameters"
+        self.fields["outputs"].help_text = "Files to keep of each trial, such as models/{trial}.pt. One on each line."
         self.fields["completion_file"].help_text = "Only if the metric is in no curve. Put {trial} in its path."
 
     def sweep_arguments(self) -> SweepByHand:

@@ -13,7 +13,7 @@ from apps.experiments.access import get_group
 from apps.experiments.accounting import failures
 from apps.experiments.accounting.groups import Group, name_of
 from apps.experiments.curves import figures, series
-from apps.experiments.models import Experiment
+from apps.experiments.models import Artifacts, Experiment
 from apps.experiments.rules.outcome import Status
 from apps.projects.access import get_project, get_session, may
 from apps.projects.models import Project, Role
@@ -71,6 +71,7 @@ def _group_page(request: HttpRequest, project: Project, name: str, sweep: Sweep 
     context = {
         "project": project,
         "name": name,
+        "keeps_files": best_id and Artifacts.objects.filter(pk=best_id).exists(),
         "group": group,
         "counts": Counter(row.status for row in group.rows).most_common(),
         "headers": [(column, f"-{column.key}" if order == column.key else column.key) for column in group.columns],

@@ -16,6 +16,8 @@ LABELS = {
     "include": "Declared files",
     "min_improvement_pct": "Minimum improvement (%)",
     "env": "Variables",
+    "params": "Parameters",
+    "url": "URL",
     "test": "Test command",
     "bench": "Benchmark command",
     "build": "Build command",
@@ -45,13 +47,16 @@ class LinesField(forms.CharField):
     widget = forms.Textarea({"rows": 2, "spellcheck": "false"})
 
     def prepare_value(self, value: Any) -> Any:
-        return "\n".join(value) if isinstance(value, list) else value
+        entries = [f"{name}={item}" for name, item in value.items()] if isinstance(value, dict) else value
+        return "\n".join(entries) if isinstance(entries, list) else entries
 
     def clean(self, value: Any) -> list[str]:
         return [line.strip() for line in super().clean(value).splitlines() if line.strip()]
 
 
 class ArgumentsForm(forms.Form):
+    refusal_code = ""
+
     def add_fields(self, arguments: Mapping[str, FieldInfo], names: Sequence[str]) -> None:
         """Show these arguments in this order. As in a ModelForm, a field that the form declares itself is kept."""
         self.fields |= {name: _field(name, arguments[name]) for name in names if name not in self.fields}
@@ -67,6 +72,12 @@ class ArgumentsForm(forms.Form):
         try:
             yield
         except Refusal as refusal:
+            self.refusal_code = refusal.code
+            if refusal.code == "request_conflict":  # after the Back button; its old id would be refused for ever
+                self.data = self.data.copy()  # type: ignore[attr-defined]
+                self.data["request_id"] = new_id("req")  # type: ignore[index]
+                self.add_error(None, "This form was sent before, with other values. Send it again to start new work.")
+                return
             for where, problem in (refusal.details.get("fields") or {"": refusal.message}).items():
                 name = self.field_for(where)
                 self.add_error(name if name in self.fields else None, capfirst(problem))

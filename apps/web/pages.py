@@ -10,11 +10,13 @@ from django.core.paginator import Page, Paginator
 from django.db.models import QuerySet
 from django.http import Http404, HttpRequest, HttpResponse, JsonResponse
 from django.shortcuts import render
+from django.utils.cache import add_never_cache_headers
 from django.utils.deprecation import MiddlewareMixin
 
 from apps import outages
-from apps.errors import SERVER_ERROR, Conflict, Invalid, NotFound, Refusal, Unavailable
+from apps.errors import SERVER_ERROR, Conflict, Invalid, NotFound, Refusal, TooLarge, Unavailable
 
+SUBMISSION = "submission"  # the field in which static/forms.js sends an id
 _FOR_PROGRAMS = ("/api/", "/mcp", "/task-backend")
 
 
@@ -52,13 +54,22 @@ def refusal_as_message(request: HttpRequest) -> Iterator[None]:
     """For a small form: say what is wrong on the page that it came from."""
     try:
         yield
-    except (Invalid, Conflict, NotFound, Unavailable) as refusal:
+    except (Invalid, Conflict, NotFound, TooLarge, Unavailable) as refusal:
         messages.error(request, refusal.message)
 
 
 def form_values(request: HttpRequest) -> dict[str, str]:
     """What was filled in. An empty field means its default."""
-    return {name: value for name, value in request.POST.dict().items() if value and name != "csrfmiddlewaretoken"}
+    ours = ("csrfmiddlewaretoken", SUBMISSION)
+    return {name: value for name, value in request.POST.dict().items() if value and name not in ours}
+
+
+def render_secret(request: HttpRequest, template: str, context: dict[str, Any], back: str) -> HttpResponse:
+    """A page that shows a new secret, once. Reloading it leads to `back`."""
+    response = render(request, template, context, status=201)
+    response["Location"] = back
+    add_never_cache_headers(response)
+    return response
 
 
 def page_of(request: HttpRequest, rows: QuerySet[Any] | Sequence[Any], size: int) -> "Page[Any]":

@@ -102,6 +102,19 @@ ROUTES = {
     **{f"POST {kind}s/<{kind}_id>/runners": EDITOR for kind in ("project", "session")},
     "GET sessions/<session_id>/files": VIEWER,
     "POST sessions/<session_id>/files": EDITOR,
+    **{f"GET sessions/<session_id>/files/{page}": VIEWER for page in ("view", "download")},
+    **{f"POST sessions/<session_id>/files/{form}": EDITOR for form in ("edit", "upload", "clone")},
+    "GET sessions/<session_id>/files/edit": EDITOR,
+    "POST api/sessions/<id>/workspace/clone": EDITOR,
+    **{f"{method} campaigns/<campaign_id>/candidate": EDITOR for method in ("GET", "POST")},
+    **{f"POST {api}projects/<id>/{act}": OWNER for api in ("", "api/") for act in ("archive", "restore")},
+    "POST projects/<project_id>/rename": OWNER,
+    "POST projects/<project_id>/invite": SUPERUSER,
+    **{f"POST {api}projects/<id>/roots/withdraw": STAFF_IN_THE_PROJECT for api in ("", "api/")},
+    "POST projects/<id>/roots": STAFF_IN_THE_PROJECT,
+    "POST scopes/<scope_id>/tokens": EDITOR,
+    "POST dismiss": EDITOR,
+    **dict.fromkeys(["GET campaigns", "GET find", "POST examples/campaign", "POST examples/sweep"], USER),
     **{
         f"GET api/sessions/<id>/{part}": VIEWER
         for part in ("commands", "syncs", "runner-files", "workspace", "workspace/download")
@@ -192,6 +205,8 @@ BODIES = {
     "api/sweeps": SWEEP | IN_SESSION,
     "projects/<id>": {"name": "n"},
     "members": {"user": "spare", "role": "viewer"},
+    "invite": {"user": "newcomer", "role": "viewer"},
+    "dismiss": {"id": "<task>"},
     "sessions": {"title": "t"},
     "sessions/new": {"title": "t"},
     "sessions/<id>": {"title": "t"},

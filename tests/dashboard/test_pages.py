@@ -39,12 +39,6 @@ from tests.methods.cast import Cast
 SCRIPT = "<script>alert(1)</script>"
 
 
-@pytest.fixture
-def signed_in(client, console):
-    client.force_login(console.user)
-    return client
-
-
 def test_users_text_is_text_on_every_page(signed_in, campaign_driver):
     reply = campaign_driver.start(name=SCRIPT, scope=SCRIPT).edit(5, f"sys.exit({SCRIPT!r})").round(hypothesis=SCRIPT)
     campaign = campaign_driver.campaign

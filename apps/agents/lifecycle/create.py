@@ -49,6 +49,9 @@ def create_task(caller: Caller, session: Session, arguments: TaskArguments, *, a
             state=Task.State.BLOCKED,
         )
         earlier = [_in_project(caller, session, task_id) for task_id in arguments.depends_on]
+        if standing := next((other for other in earlier if other.standing), None):
+            message = f"{standing.id} only holds a person's runs and never completes, so no Task can depend on it."
+            raise Invalid("not_an_agents_task", message)
         _refuse_deadlock(task, earlier)
         runner = arguments.runner or (parent.runner if parent else None)
         _store(caller, session, task, arguments.directory, runner, after)

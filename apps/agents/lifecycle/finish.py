@@ -18,6 +18,8 @@ from apps.projects import access
 from apps.projects.models import Project, Role
 
 MAX_HANDOVERS = 20  # or two agents could pass work back and forth for ever, each within its limits
+GATE_REFUSALS = ("results_outstanding", "work_unfinished", "task_blocked", "tasks_unfinished")
+MAX_RECORDED = 5  # of the results that a refusal names
 
 
 def finish(caller: Caller, task: Task, arguments: FinishArguments) -> Finished:
@@ -86,7 +88,7 @@ def _close(caller: Caller, task: Task, arguments: CompleteArguments, group: str)
 def _through_gate(caller: Caller, task: Task, arguments: Echoing) -> Iterator[None]:
     access.require(caller, task.project, Role.EDITOR)
     gate.let_proof_arrive(task, caller.turn_id)
-    with state.changing(task):
+    with _recording_refusal(caller, task), state.changing(task):
         state.require_open(task)
         if caller.turn_id and not task.turns.filter(pk=caller.turn_id, state=Turn.State.RUNNING).exists():
             raise Conflict("turn_ended", "The turn that made this call has ended.")
@@ -95,6 +97,20 @@ def _through_gate(caller: Caller, task: Task, arguments: Echoing) -> Iterator[No
         receipts.take_echoes(task, caller.turn_id, arguments.markers)
         gate.check(task)
         yield
+
+
+@contextlib.contextmanager
+def _recording_refusal(caller: Caller, task: Task) -> Iterator[None]:
+    """Put a refusal of the gate's in the timeline, after its transaction has been rolled back."""
+    try:
+        yield
+    except Conflict as refusal:
+        if refusal.code in GATE_REFUSALS:
+            with transaction.atomic():
+                outstanding = refusal.details.get("outstanding", [])[:MAX_RECORDED]
+                facts = {"code": refusal.code, "count": refusal.details.get("count"), "outstanding": outstanding}
+                state.record(task, "task.finish_refused", caller, **facts)
+        raise
 
 
 def _finished(task: Task, successor: str | None = None) -> Finished:

@@ -29,7 +29,7 @@ def valid() -> QuerySet[Receipt]:
 
 
 def listed(rows: QuerySet[Receipt]) -> QuerySet[Receipt]:
-    results = Prefetch("results", Awaited.objects.only("target_id"))
+    results = Prefetch("results", Awaited.objects.only("target_id", "title", "link"))
     return rows.annotate(counts=Exists(valid().filter(pk=OuterRef("pk")))).prefetch_related(results)
 
 

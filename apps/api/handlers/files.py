@@ -5,12 +5,16 @@ from apps.agents.lifecycle import scope
 from apps.api.calls import Call, Page
 from apps.api.files import File
 from apps.api.operations import files as ops
+from apps.experiments import cloning
+from apps.experiments.schemas import CommandRecord
 from apps.projects import schemas
 from apps.projects.arguments import SyncArguments
 from apps.projects.models import Session, Sync
 from apps.projects.storage import locations, sync, uploads, workspace
 from apps.runners.daemon.wire import Parcel
 from apps.schemas import Arguments
+
+CLONE_OUTPUT = 4000  # characters
 
 
 class SyncForAgent(schemas.SyncRecord):
@@ -46,6 +50,10 @@ def download_files(call: Call[ops.DownloadFiles], session: Session) -> File:
 
 def download_file(call: Call[ops.DownloadFile], session: Session) -> File:
     return File(PurePosixPath(call.arguments.path).name, *uploads.send_one(session, call.arguments.path))
+
+
+def clone_repository(call: Call[ops.CloneRepository], session: Session) -> CommandRecord:
+    return CommandRecord.of(cloning.clone(call.caller, session, call.arguments, call.wait_seconds), CLONE_OUTPUT)
 
 
 def push_files(call: Call[ops.PushFiles], session: Session) -> schemas.SyncRecord:

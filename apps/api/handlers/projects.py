@@ -1,6 +1,7 @@
 from apps.accounts.users import user_named
 from apps.api.calls import Call, Page
 from apps.api.operations import projects as ops
+from apps.errors import NotFound
 from apps.ledger.events import EventRecord
 from apps.ledger.models import Event
 from apps.projects import access, organise, webhooks
@@ -28,6 +29,16 @@ def update_project(call: Call[ops.UpdateProject], project: Project) -> ProjectRe
     return ProjectRecord.of(project)
 
 
+def archive_project(call: Call[ops.ArchiveProject], project: Project) -> ProjectRecord:
+    organise.set_project_archived(call.caller, project, True)
+    return ProjectRecord.of(project)
+
+
+def restore_project(call: Call[ops.RestoreProject], project: Project) -> ProjectRecord:
+    organise.set_project_archived(call.caller, project, False)
+    return ProjectRecord.of(project)
+
+
 def list_members(call: Call[ops.ListMembers], project: Project) -> Page[MemberRecord]:
     return Page(project.memberships.select_related("user"), MemberRecord.of)
 
@@ -44,6 +55,13 @@ def remove_member(call: Call[ops.RemoveMember], project: Project, user: str) -> 
 
 def grant_folder(call: Call[ops.GrantFolder], project: Project) -> ProjectRecord:
     organise.grant_root(call.caller, project, call.arguments.folder, read_only=call.arguments.read_only)
+    return ProjectRecord.of(project)
+
+
+def withdraw_folder(call: Call[ops.WithdrawFolder], project: Project) -> ProjectRecord:
+    if not (root := project.roots.filter(path=call.arguments.folder).first()):
+        raise NotFound("root_not_found", f"{call.arguments.folder} is not granted to this Project.")
+    organise.withdraw_root(call.caller, root)
     return ProjectRecord.of(project)
 
 

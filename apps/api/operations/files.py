@@ -53,6 +53,11 @@ class DownloadFile(Arguments):
     path: Text = ""
 
 
+@operation("POST sessions/<session>/workspace/clone", status=201, waits=0)
+class CloneRepository(arguments.CloneArguments):
+    """Clone a public Git repository into the workspace. It runs as a plain command, with no credentials."""
+
+
 @operation(
     "POST sessions/<session>/push", status=202, tool="runners/push_files", subject="session_or_task", destructive=True
 )

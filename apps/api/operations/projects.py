@@ -27,6 +27,16 @@ class UpdateProject(arguments.ProjectChanges):
     """Choose its machines, or as an owner rename it. What is left out stays as it is."""
 
 
+@operation("POST projects/<project>/archive", role="owner", page=True, command="project archive PROJECT")
+class ArchiveProject(Arguments):
+    """Let it and its Sessions take no new work. What is running goes on, and all of it can still be read."""
+
+
+@operation("POST projects/<project>/restore", role="owner", page=True, command="project restore PROJECT")
+class RestoreProject(Arguments):
+    """Let an archived Project take work again."""
+
+
 @operation("GET projects/<project>/members")
 class ListMembers(Arguments):
     """Its members, with their roles."""
@@ -42,12 +52,19 @@ class RemoveMember(Arguments):
     """Take a member out of the Project."""
 
 
-@operation("POST projects/<project>/roots", role="staff", command="project grant FOLDER", administers=True)
+@operation("POST projects/<project>/roots", role="staff", page=True, command="project grant FOLDER", administers=True)
 class GrantFolder(Arguments):
     """Show a folder on the server to the Project's work, and let its editors name paths there."""
 
     folder: PathText
     read_only: bool = Field(False, description="For data and model caches.")
+
+
+@operation("POST projects/<project>/roots/withdraw", role="staff", page=True, administers=True)
+class WithdrawFolder(Arguments):
+    """Take a granted folder back. Work that is running goes on seeing it."""
+
+    folder: PathText
 
 
 @operation("POST private-paths/release", role="staff", status=204, command="project release PATH", administers=True)

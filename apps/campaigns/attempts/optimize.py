@@ -20,14 +20,22 @@ from apps.runners.models import LOCAL
 OWN_ENVIRONMENTS = (".venv", "venv")
 
 
-def start_and_check(caller: Caller, given: OptimizeArguments, task: Task | None = None) -> Attempt:
+def start_and_check(
+    caller: Caller, given: OptimizeArguments, task: Task | None = None, *, refuse_warnings: bool = False
+) -> Attempt:
     repo = material.folder(caller, organise.session_for_work(caller, given.session), given.repo, "repo", reading=True)
     is_local = [name.lower() for name in given.runner] == [LOCAL]
     argv = own_commands(repo if is_local else None, given.test, given.bench, given.build)
     settings = given.model_dump(include=set(Settings.model_fields))
     if is_local:
         settings["python"] = given.python or (None if given.environment else own_python(repo, given.env))
-    campaign = start.start(caller, StartArguments.parse(settings | argv), gather=_with_the_usual_files_fixed)
+    campaign = start.start(
+        caller,
+        StartArguments.parse(settings | argv),
+        gather=_with_the_usual_files_fixed,
+        derived_from=given,
+        refuse_warnings=refuse_warnings,
+    )
     return submit.submit_check(caller, campaign, CheckArguments(request_id=campaign.id), task)
 
 

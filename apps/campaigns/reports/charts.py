@@ -4,6 +4,7 @@ import collections
 import html
 import itertools
 import math
+import os
 import textwrap
 from typing import Any, NamedTuple
 
@@ -167,7 +168,7 @@ def intervals(rows: list[tuple[str, Assessment]], metric: Metric) -> Figure | No
             if (a.verdict is Verdict.PASS) == (verdict == "pass")
         ]
         traces.append(_error_bars(verdict.title(), verdict, symbol, points))
-    names = [_text(textwrap.shorten(name, 45, placeholder="…")) for name, _, _ in measured]
+    names = [_text(name) for name in shortened([name for name, _, _ in measured])]
     return {"data": traces, "layout": {"xaxis": _gain_axis(metric), "yaxis": _row_axis(names) | {"automargin": True}}}
 
 
@@ -178,6 +179,23 @@ def records(notebook: Notebook) -> Figure | None:
     metric = notebook.entries[-1].run.metric
     alike = [entry for entry in notebook.entries if entry.run.metric.gain_unit == metric.gain_unit][-20:]
     return intervals([(f"{e.round} · {e.candidate}", e.run.assessment) for e in alike if e.run.assessment], metric)
+
+
+def shortened(names: list[str], width: int = 45) -> list[str]:
+    """Cut long names. Where one begins like another, the part in which they first differ is kept."""
+
+    def cut(text: str, length: int) -> str:
+        return text if len(text) <= length else f"{text[: length - 1]}…"
+
+    def short(name: str) -> str:
+        starts = [os.path.commonprefix([name, other]) for other in names if other != name]  # noqa: RUF071 - not paths
+        shared = max(map(len, starts), default=0)
+        if len(name) <= width or shared < width - 5:
+            return cut(name, width)
+        start = min(shared - 10, len(name) - (width - 15))
+        return cut(name, 15) + cut(name[start:], width - 15)
+
+    return list(map(short, names))
 
 
 def _error_bars(name: str, colour: str, symbol: str, points: list[_Point], axis: str = "x", **style: float) -> Figure:

@@ -1,8 +1,10 @@
 """Freeze a protocol and a baseline into a new campaign. Nothing is measured."""
 
+import secrets
 import shutil
 from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any
 
 from django.conf import settings
 from django.utils import timezone
@@ -10,7 +12,7 @@ from pydantic.alias_generators import to_snake
 
 from apps.accounts.users import Caller
 from apps.campaigns import status
-from apps.campaigns.arguments import ConfigSource, ScaffoldArguments, StartArguments
+from apps.campaigns.arguments import ConfigSource, ScaffoldArguments, Settings, StartArguments
 from apps.campaigns.models import Campaign
 from apps.campaigns.rules import declared
 from apps.campaigns.setup import config, material, starter
@@ -24,6 +26,8 @@ from apps.projects import organise
 from apps.projects.models import PrivatePath, Session
 from apps.projects.storage import private_paths, workspace
 
+NOT_REPEATED = {"directory", "session", "request_id"}
+
 
 def start(
     caller: Caller,
@@ -32,8 +36,13 @@ def start(
     *,
     one_off: bool = False,
     gather: Callable[[Caller, Session, StartArguments], Material] = material.named,
+    derived_from: Settings | None = None,
+    refuse_warnings: bool = False,
 ) -> Campaign:
-    """Create a campaign. With `ready_made`, the arguments' own repo, protocol and other paths are not read."""
+    """Create a campaign. With `ready_made`, the arguments' own repo, protocol and other paths are not read.
+
+    `derived_from` is what the caller sent, if that was not `arguments`.
+    """
     session = organise.session_for_work(caller, arguments.session)
     in_place = ready_made.in_place if ready_made else None
     sent = [arguments.model_dump(exclude_defaults=True), in_place.plain() if in_place else None]
@@ -51,6 +60,10 @@ def start(
         named_folders = [campaign.path] if arguments.directory else []
         campaign.name = arguments.name or declared.name_after(*named_folders, repo, repo.parent)
         plan = freeze(caller, session, arguments, ready_made or gather(caller, session, arguments))
+        if refuse_warnings and plan.warnings:
+            raise Invalid("protocol_warnings", " ".join(["Nothing was frozen.", *plan.warnings]))
+        if not (ready_made or one_off):
+            campaign.arguments = (derived_from or arguments).model_dump(exclude_defaults=True, exclude=NOT_REPEATED)
         campaign.plan_json, campaign.origin = plan.plain(), plan.origin.name if plan.origin else ""
         campaign.agent, campaign.model = plan.agent, plan.model
         campaign.plan_sha256 = evidence.store(folder.pretty(campaign.plan_json))
@@ -109,3 +122,13 @@ def _new_directory(caller: Caller, campaign: Campaign, named: str | None, repo: 
 def scaffold(caller: Caller, arguments: ScaffoldArguments) -> starter.Scaffolded:
     session = organise.session_for_work(caller, arguments.session)
     return starter.write(settings.BUNDLED, workspace.resolve(caller, session, arguments.directory))
+
+
+def example_settings(caller: Caller, session: Session) -> dict[str, Any]:
+    """Write the starter into a new folder of the workspace, and return its settings with paths that start there."""
+    written = scaffold(caller, ScaffoldArguments(directory=f"starter-{secrets.token_hex(2)}", session=session.id))
+    return {
+        name: value.removeprefix(f"{session.workspace}/") if isinstance(value, str) else value
+        for name, value in config.laid_over(Path(written.config), {}).items()
+        if name not in NOT_REPEATED
+    }

@@ -1,0 +1,1 @@
+"""A Session's files in a browser: listing, reading, editing and uploading them."""
