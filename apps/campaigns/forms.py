@@ -29,6 +29,9 @@ class SettingsForm(ArgumentsForm):
         names = dict.fromkeys([*self.FIRST_OF_MORE, *self.ARGUMENTS.model_fields])
         self.add_fields(self.ARGUMENTS.model_fields, [name for name in names if name != "session"])
         self.initial = {name: self._as_typed(name, value) for name, value in initial.items()}
+        for name, field in self.fields.items():  # a field of one line would drop a stored command's line breaks
+            if isinstance(field.widget, forms.TextInput) and "\n" in str(self[name].value()):
+                field.widget = forms.Textarea({"rows": 3, "spellcheck": "false"})
 
     def groups(self) -> list[tuple[str, list[forms.BoundField]]]:
         grouped = {"request_id", *(name for names in self.GROUPS.values() for name in names)}
@@ -39,7 +42,10 @@ class SettingsForm(ArgumentsForm):
 
     def given(self) -> dict[str, Any]:
         """What was filled in, without unticked boxes, which must not override the config file."""
-        return {name: value for name, value in super().given().items() if value is not False}
+        filled = {name: value for name, value in super().given().items() if value is not False}
+        return {
+            name: value.replace("\r\n", "\n") if isinstance(value, str) else value for name, value in filled.items()
+        }
 
     def _as_typed(self, name: str, value: Any) -> Any:
         if isinstance(value, list) and not isinstance(self.fields.get(name), LinesField):

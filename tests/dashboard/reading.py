@@ -39,7 +39,7 @@ class _Fields(HTMLParser):
     def handle_starttag(self, tag, attributes):
         given = dict(attributes)
         if tag == "input" and "name" in given and (given.get("type") != "checkbox" or "checked" in given):
-            self.values[given["name"]] = given.get("value", "on" if "checked" in given else "")
+            self.values[given["name"]] = given.get("value", "on" if "checked" in given else "").replace("\n", "")
         elif tag in ("select", "textarea"):
             self.name, self.in_textarea = given["name"], tag == "textarea"
         elif tag == "option" and self.name and ("selected" in given or self.name not in self.values):

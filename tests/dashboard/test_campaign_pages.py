@@ -46,7 +46,7 @@ def test_a_mistyped_script_is_refused_before_anything_is_frozen(signed_in, sessi
 
 def test_starting_again_gives_the_same_terms(signed_in, api, session):
     own = {"repo": "repo", "rounds": 3, "env": {"A": "b c"}, "guard": ["peak_memory:+10%"], "warmups": 0}
-    commands = {"measure_command": ["{python}", "-c", "print('a b')", "{result}"], "protocol": "protocol"}
+    commands = {"measure_command": ["{python}", "-c", "print('a b')\nprint()", "{result}"], "protocol": "protocol"}
     api.post("/api/campaigns", sample.SETTINGS | own | commands | {"python": None, "network": True})
     api.post("/api/campaigns/optimize", own | {"test": "true", "bench": "true", "fixed": ["docs/*"]})
     for first in (campaigns := list(Campaign.objects.all())):
