@@ -75,7 +75,7 @@ class ArgumentsForm(forms.Form):
             self.refusal_code = refusal.code
             if refusal.code == "request_conflict":  # after the Back button; its old id would be refused for ever
                 self.data = self.data.copy()  # type: ignore[attr-defined]
-                self.data["request_id"] = new_id("req")  # type: ignore[index]
+                self.data["request_id"] = new_id("req")
                 self.add_error(None, "This form was sent before, with other values. Send it again to start new work.")
                 return
             for where, problem in (refusal.details.get("fields") or {"": refusal.message}).items():

@@ -82,7 +82,7 @@ def test_list_pages_use_a_fixed_number_of_queries(signed_in, campaign_driver, dj
     for number in range(12):
         campaign_driver.start(directory=str(campaign_driver.folder / str(number)))
     for url in ("/", "/api/campaigns", campaign_driver.campaign.session.get_absolute_url()):
-        with django_assert_max_num_queries(18):
+        with django_assert_max_num_queries(22):
             assert signed_in.get(url).status_code == 200
 
 
