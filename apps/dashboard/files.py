@@ -44,7 +44,7 @@ def page(request: HttpRequest, session_id: str) -> HttpResponse:
             status = refusal.http_status
     name = Host.objects.filter(pk=OuterRef("runner")).values("name")
     clones = cloning.in_session(caller, session).filter(created_at__gt=timezone.now() - timedelta(days=1))
-    context = {
+    context: dict[str, Any] = {
         "session": session,
         "hosts": selection.usable(caller, session),
         "syncs": session.syncs.annotate(runner_name=Coalesce(Subquery(name), "runner"))[:SYNCS_SHOWN],
@@ -54,6 +54,7 @@ def page(request: HttpRequest, session_id: str) -> HttpResponse:
         "typed": request.POST,
         "may_edit": access.may(caller, session.project, Role.EDITOR) and not session.archived,
     }
+    status = context["problem"].http_status if "problem" in context else status
     return render(request, "projects/files.html", context, status=status)
 
 
@@ -74,8 +75,8 @@ def _folder(request: HttpRequest, caller: Caller, session: Session) -> dict[str,
     try:
         context["page"] = page_of(request, browsing.Workspace(caller, session, runner).entries(folder), FILES_SHOWN)
     except Refusal as refusal:
-        is_unused = refusal.code == "file_not_found" and folder == "."
-        context["problem"] = "" if is_unused else refusal.message
+        if refusal.code != "file_not_found" or folder != ".":  # a machine has no workspace until it is used
+            context["problem"] = refusal
     return context
 
 

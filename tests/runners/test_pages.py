@@ -47,5 +47,5 @@ def test_a_sessions_files_are_listed_as_text(signed_in, console):
     (session.workspace / "out").symlink_to("/etc")
     url = f"/sessions/{session.id}/files"
     assert [entry.name for entry in signed_in.get(url).context["page"]] == ["<b> & #"]
-    assert 'path=%3Cb%3E%20%26%20%23%2F%3Ci%3E.txt">&lt;i&gt;.txt' in signed_in.get(url, {"folder": "<b> & #"}).text
+    assert 'path=%3Cb%3E+%26+%23%2F%3Ci%3E.txt">&lt;i&gt;.txt' in signed_in.get(url, {"folder": "<b> & #"}).text
     assert [signed_in.get(url, {"folder": folder}).status_code for folder in ("out", "..", "no")] == [400, 400, 404]

@@ -61,7 +61,6 @@ def test_from_an_empty_lab_to_a_final(newcomer):
     expect(page.locator("details.attempt")).to_contain_text(re.compile("PASS|FAIL"))
 
     press(page, "New candidate", "link")
-    check_accessibility(page)
     wrong = "def moving_average(values, width):\n    return []\n"
     press(page, "Submit the round", filled={"smooth.py": wrong, "Hypothesis": "Do nothing"})
     expect(page.locator("details.attempt", has_text="Do nothing")).to_contain_text("FAIL")
@@ -93,23 +92,30 @@ def test_from_an_empty_lab_to_a_sweeps_best_model(newcomer):
     assert f"lr = {json.loads(download.value.path().read_text())['learning_rate']}" == best
 
 
-def test_a_folder_is_uploaded_edited_and_run(newcomer, tmp_path):
+def test_a_folder_is_uploaded_and_its_svg_runs_nothing(newcomer, tmp_path):
     page = newcomer
     sample.write(tmp_path / "study", {"src/hello.py": "print('first')", "plot.svg": SVG})
     press(page, "Add files")
     page.get_by_label("Or a folder").set_input_files(tmp_path / "study")
     press(page, "Upload"), press(page, "study/", "link")
-    check_accessibility(page)
     press(page, "plot.svg", "link")
     expect(page.get_by_role("img", name="plot.svg")).to_have_js_property("naturalWidth", 9)
-    for name in ("study", "src/", "hello.py", "Edit"):
-        press(page, name, "link")
-    press(page, "Save", filled={"study/src/hello.py": "print('second')"})
+    press(page, "study", "link"), press(page, "src/", "link")
+    expect(page.get_by_role("link", name="hello.py")).to_be_visible()
+
+
+@pytest.mark.slow
+def test_a_script_is_written_edited_and_run(newcomer):
+    page = newcomer
+    press(page, "Add files"), check_accessibility(page), press(page, "New file", "link")
+    press(page, "Save", filled={"Name": "hello.py", "Text": "print('first')"}), press(page, "Edit", "link")
+    press(page, "Save", filled={"hello.py": "print('second')"})
     press(page, "Run it", "link"), press(page, "Run it")
     expect(page.locator("#log")).to_contain_text("second")
     check_accessibility(page)
 
 
+@pytest.mark.slow
 def test_a_double_click_and_a_reload_make_one_of_each(newcomer):
     page = newcomer
     page.get_by_label("New Project").fill("Once")

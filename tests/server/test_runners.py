@@ -108,8 +108,9 @@ def test_a_newcomer_goes_from_a_bare_machine_to_a_result(server, lab_page, sshd)
 
     page.get_by_role("link", name="Pull files").click()
     page.get_by_role("button", name="Pull from it").click()
+    page.get_by_role("link", name="result.txt").click()
     with page.expect_download() as download:
-        page.get_by_role("link", name="result.txt").click()
+        page.get_by_role("link", name="Download").click()
     assert download.value.path().read_text().startswith("six 3.12.")
 
     page.goto(f"{server.url}/settings/environments?runner=gpu-1")
