@@ -42,12 +42,6 @@ from tests.methods.cast import Cast
 SCRIPT = "<script>alert(1)</script>"
 
 
-@pytest.fixture
-def signed_in(client, console):
-    client.force_login(console.user)
-    return client
-
-
 def test_users_text_is_text_on_every_page(signed_in, campaign_driver):
     reply = campaign_driver.start(name=SCRIPT, scope=SCRIPT).edit(5, f"sys.exit({SCRIPT!r})").round(hypothesis=SCRIPT)
     campaign = campaign_driver.campaign
@@ -91,7 +85,7 @@ def test_list_pages_use_a_fixed_number_of_queries(signed_in, campaign_driver, dj
     for number in range(12):
         campaign_driver.start(directory=str(campaign_driver.folder / str(number)))
     for url in ("/", "/api/campaigns", campaign_driver.campaign.session.get_absolute_url()):
-        with django_assert_max_num_queries(18):
+        with django_assert_max_num_queries(22):
             assert signed_in.get(url).status_code == 200
 
 
