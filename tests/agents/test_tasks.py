@@ -315,7 +315,7 @@ def test_an_agent_that_we_did_not_start_works_under_the_same_gate(fake_agents):
     assert (
         rpc(plain, "/mcp/sii", "tools/list").status_code,
         len(rpc(secret, "/mcp/sii", "tools/list").json()["result"]["tools"]),
-    ) == (403, 12)
+    ) == (403, 18)
     submission = {"args": ["job"], "name": "a", "request_id": "a", "platform": "toy"}
     assert "start_task" in call(secret, "sii_submit_experiment", **submission)["error"]
     first = call(secret, "start_task", session_id=fake_agents.session.id, title="Mine")["task_id"]
