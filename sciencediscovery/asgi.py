@@ -1,5 +1,3 @@
-import sys
-
 from channels.routing import ProtocolTypeRouter, URLRouter
 from channels.sessions import CookieMiddleware
 from django.core.asgi import get_asgi_application
@@ -17,11 +15,9 @@ from apps.ledger import queue  # noqa: E402
 from sciencediscovery import guards  # noqa: E402
 
 queue.load()
-# After each send the event loop must win the GIL back from the requests' threads, which by default takes 5 ms.
-sys.setswitchinterval(0.001)
 application = ProtocolTypeRouter(
     {
-        "http": guards.large_bodies_need_a_user(guards.bodies_need_room(guards.redraws_take_turns(http))),
+        "http": guards.large_bodies_need_a_user(guards.bodies_need_room(http)),
         "websocket": guards.own_pages_only(CookieMiddleware(URLRouter(websocket_routes))),
     }
 )

@@ -1,6 +1,5 @@
-"""ASGI middleware that refuses or delays requests before Django sees them."""
+"""ASGI middleware that refuses requests before Django sees them."""
 
-import asyncio
 import json
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -18,7 +17,6 @@ from apps.errors import Refusal, TooLarge
 from apps.web import origins
 
 App = Callable[[Any, Any, Any], Awaitable[None]]
-MAX_REDRAW_SECONDS = 1
 
 
 def own_pages_only(sockets: App) -> App:
@@ -75,22 +73,6 @@ def bodies_need_room(django: App) -> App:
                 await remembered()
             if message.get("type") != "http.disconnect":
                 await _refuse(send, outages.DiskFull())
-
-    return guarded
-
-
-def redraws_take_turns(django: App) -> App:
-    """Serialise pages' redraws. One event redraws all open pages, which would starve agents and use up connections."""
-    lock = asyncio.Lock()
-
-    async def guarded(scope: Any, receive: Any, send: Any) -> None:
-        if "x-redraw" not in _headers(scope):
-            await django(scope, receive, send)
-            return
-        async with lock:
-            drawing = asyncio.ensure_future(django(scope, receive, send))
-            await asyncio.wait([drawing], timeout=MAX_REDRAW_SECONDS)  # it may be waiting for a remote machine
-        await drawing
 
     return guarded
 

@@ -145,7 +145,8 @@ TEMPLATES = [
                 "django.contrib.auth.context_processors.auth",
                 "django.contrib.messages.context_processors.messages",
                 "apps.runners.running.isolation.sandbox_notice",
-            ]
+            ],
+            "builtins": ["apps.web.regions"],
         },
     }
 ]

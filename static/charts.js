@@ -31,11 +31,14 @@
       for (const part of ["marker", "line", "error_x", "error_y"]) trace[part] = { ...trace[part], color: colour(trace.meta) };
     }
     for (const shape of layout.shapes || []) shape.line = { color: colour("warn"), width: 1.5, dash: "dash" };
-    const axis = { gridcolor: colour("line"), zerolinecolor: colour("muted"), automargin: true, fixedrange: true };
+    // Dragging zooms a curve, but only with a mouse: a finger must still scroll the page.
+    const zooms = Boolean(holder.closest(".curves")) && matchMedia("(pointer: fine)").matches;
+    const axis = { gridcolor: colour("line"), zerolinecolor: colour("muted"), automargin: true, fixedrange: !zooms };
     Plotly.react(
       chart,
       data,
       {
+        uirevision: "kept", // new points leave the zoom, and what the legend hides, as they are
         ...layout,
         xaxis: { ...axis, showgrid: false, zeroline: false, ...layout.xaxis },
         yaxis: { ...axis, ...layout.yaxis },
@@ -52,6 +55,7 @@
 
   const drawAll = () => document.querySelectorAll("[data-chart]").forEach(draw);
   document.addEventListener("htmx:afterSettle", drawAll);
+  document.addEventListener("live:patched", drawAll);
   document.addEventListener("toggle", drawAll, true);
   dark.addEventListener("change", drawAll);
   drawAll();

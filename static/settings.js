@@ -6,6 +6,7 @@
   const dialog = document.getElementById("settings");
   const form = document.getElementById("settings-draft");
   const error = document.getElementById("settings-error");
+  const runnersError = document.getElementById("runners-error");
   const parts = (filter = "") => [...form.querySelectorAll(`[data-draft]${filter}`)];
   // Each part as the server last sent it.
   const saved = new Map(parts().map((part) => [part.id, part.cloneNode(true)]));
@@ -30,17 +31,10 @@
 
   function dropDraft() {
     for (const part of parts("[data-touched]")) part.replaceWith(saved.get(part.id).cloneNode(true));
-    error.hidden = true;
+    error.hidden = runnersError.hidden = true;
   }
 
-  function reasonFor(xhr) {
-    if (!xhr.status) return "The server did not answer. Try again.";
-    if (xhr.getResponseHeader("Content-Type") === "application/json") return JSON.parse(xhr.responseText).error;
-    if (xhr.status >= 500) return "The server failed. Its log has the cause.";
-    return "The server did not take it. You may have been signed out: copy your draft, and load the page again.";
-  }
-
-  // The button that opens it is replaced by each live update.
+  // The button that opens it may be replaced by a live update.
   document.addEventListener("click", ({ target }) => {
     if (target.id !== "open-settings") return;
     dropDraft();
@@ -59,24 +53,35 @@
     if (target.matches("[data-remove]")) removeConnector(target);
   });
 
-  form.addEventListener("htmx:oobBeforeSwap", ({ target: part, detail }) => {
-    if (!saved.has(part.id)) return;
-    const fresh = detail.fragment.firstElementChild.cloneNode(true);
+  // Notes what the server has now, and says whether the part should show it.
+  function follows(part, sent) {
+    if (!saved.has(part.id)) return true;
+    const fresh = sent.cloneNode(true);
     const changed = fresh.innerHTML !== saved.get(part.id).innerHTML;
     const touched = part.hasAttribute("data-touched");
     saved.set(part.id, fresh);
-    detail.shouldSwap = changed && !touched;
     // A part that comes back empty was not changed: this person is no longer an editor.
     if (changed && touched && fresh.childElementCount) part.querySelector("[data-overtaken]").hidden = false;
-  });
+    return changed && !touched;
+  }
+
+  form.addEventListener("live:beforePatch", (event) => follows(event.target, event.detail.fresh) || event.preventDefault());
+  form.addEventListener("htmx:oobBeforeSwap", ({ target, detail }) => (detail.shouldSwap = follows(target, detail.fragment.firstElementChild)));
 
   form.addEventListener("htmx:configRequest", ({ detail }) => {
     for (const part of parts("[data-touched]")) detail.formData.append("touched", part.dataset.draft);
   });
   form.addEventListener("htmx:afterRequest", ({ detail: { xhr } }) => {
-    // The sign-in page also comes with a 200, from another address.
-    if (xhr.status === 200 && new URL(xhr.responseURL).pathname === form.getAttribute("hx-post")) return dialog.close();
-    error.textContent = `Not saved. ${reasonFor(xhr)}`;
+    if (xhr.status === 200 && !wasSignedOut(xhr)) return dialog.close();
+    error.textContent = `Not saved. ${reasonForFailure(xhr)}`;
     error.hidden = false;
+  });
+
+  // A machine's tick is saved at once, and is undone if that fails.
+  document.getElementById("settings-runners").addEventListener("htmx:afterRequest", ({ detail: { xhr, requestConfig } }) => {
+    runnersError.hidden = xhr.status === 200 && !wasSignedOut(xhr);
+    if (runnersError.hidden) return;
+    requestConfig.elt.checked = requestConfig.elt.defaultChecked;
+    runnersError.textContent = `Not saved. ${reasonForFailure(xhr)}`;
   });
 })();

@@ -42,6 +42,14 @@ class Caller:
     may_administer: bool = True  # see Token.may_administer
 
     @property
+    def rights_holder(self) -> User:
+        """The user, for looking up their memberships or named-user grants, and for nothing else.
+
+        A live page that reads its user only in this way is shared with others who have the same rights.
+        """
+        return getattr(self.user, "untracked", self.user)
+
+    @property
     def only_project_id(self) -> str | None:
         """The Project to which an agent token or a turn's key is confined."""
         return self.bounds.project_id if self.bounds else self.token_project_id
@@ -98,7 +106,7 @@ def is_superuser(caller: Caller) -> bool:
 
 def is_allowed(caller: Caller, restricted: bool, allowed_users: Iterable[User]) -> bool:
     """Whether the caller may use a machine or a platform. An agent may run its work wherever its user may."""
-    return not restricted or caller.at_console or caller.user.is_staff or caller.user in allowed_users
+    return not restricted or caller.at_console or caller.user.is_staff or caller.rights_holder in allowed_users
 
 
 def require_staff(caller: Caller, to: str) -> None:

@@ -23,6 +23,7 @@ from apps.projects import access as projects
 from apps.projects.models import Role
 from apps.web.forms import label
 from apps.web.pages import form_values, page_of, refusal_as_message
+from apps.web.regions import is_only_wanted
 
 MAX_PENDING_SHOWN = 20
 
@@ -61,6 +62,8 @@ def optimize_repo(request: HttpRequest, session_id: str) -> HttpResponse:
 
 @require_GET
 def campaign_page(request: HttpRequest, campaign_id: str) -> HttpResponse:
+    if is_only_wanted(request, "progress"):
+        return progress(request, campaign_id)
     caller = caller_of(request)
     campaign = access.get_campaign(caller, campaign_id)
     data = report.data_of(campaign)

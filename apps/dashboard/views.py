@@ -30,6 +30,7 @@ from apps.runners import access as catalog
 from apps.runners.models import Host
 from apps.runners.running import supervisor
 from apps.web.pages import page_of
+from apps.web.regions import deferred
 
 SHOWN = 20
 FEW = 8
@@ -59,10 +60,10 @@ def overview(request: HttpRequest) -> HttpResponse:
         "tasks": tasks[:FEW],
         "blocked": campaigns.filter(state=Campaign.State.BLOCKED, drifted=False, session__archived=False)[:SHOWN],
         "running": list(zip(running, status.pending_of_each(running).values(), strict=True)),
-        "page": page_of(request, find_campaigns(caller).filter(session__archived=False), SHOWN),
+        "page": deferred(page_of, request, find_campaigns(caller).filter(session__archived=False), SHOWN),
         "projects": access.visible_projects(caller).annotate(session_count=Count("sessions")).order_by("name", "id"),
         "away": [host for host in catalog.hosts().exclude(state=Host.State.CONNECTED) if catalog.may_use(caller, host)],
-        "supervised": supervisor.is_running(),
+        "supervised": deferred(supervisor.is_running),
     }
     return render(request, "dashboard/overview.html", context)
 
@@ -76,19 +77,19 @@ def project(request: HttpRequest, project_id: str) -> HttpResponse:
         "sessions": project.sessions.annotate(
             campaign_count=Count("campaigns", filter=Q(campaigns__one_off=False))
         ).order_by("archived", "-created_at"),
-        "page": page_of(request, find_campaigns(caller).filter(session__project=project), SHOWN),
+        "page": deferred(page_of, request, find_campaigns(caller).filter(session__project=project), SHOWN),
         **_work(caller, project=project.id),
         "profiles": project.profiles.all(),
-        "dialog": preference_forms.dialog(project),
-        "choice": runner_views.choice(caller, project),
-        "policy": policy.describe(project),
+        "dialog": deferred(preference_forms.dialog, project),
+        "choice": deferred(runner_views.choice, caller, project),
+        "policy": deferred(policy.describe, project),
         "platforms": list(registry.installed()),
-        "webhook": Webhook.objects.filter(project=project).first(),
+        "webhook": deferred(Webhook.objects.filter(project=project).first),
         "members": project.memberships.select_related("user"),
         "events": Event.objects.filter(stream=project.id).exclude(kind__regex=ROUTINE).order_by("-id")[:10],
         "roles": Role.values,
-        "may_edit": access.may(caller, project, Role.EDITOR),
-        "may_own": access.may(caller, project, Role.OWNER),
+        "may_edit": deferred(access.may, caller, project, Role.EDITOR),
+        "may_own": deferred(access.may, caller, project, Role.OWNER),
     }
     return render(request, "dashboard/project.html", context)
 
@@ -99,12 +100,12 @@ def session(request: HttpRequest, session_id: str) -> HttpResponse:
     session = access.get_session(caller, session_id)
     context = {
         "session": session,
-        "page": page_of(request, find_campaigns(caller, session.id), SHOWN),
+        "page": deferred(page_of, request, find_campaigns(caller, session.id), SHOWN),
         "runs": find_runs(caller, session.id)[:FEW],
         **_work(caller, session=session.id),
-        "dialog": preference_forms.dialog(session.project, session),
-        "choice": runner_views.choice(caller, session),
-        "runners": selection.runner_names(session),
+        "dialog": deferred(preference_forms.dialog, session.project, session),
+        "choice": deferred(runner_views.choice, caller, session),
+        "runners": deferred(selection.runner_names, session),
         "graph": graph.of(session.tasks.all()),
         "may_edit": access.may(caller, session.project, Role.EDITOR),
     }

@@ -11,6 +11,7 @@ from apps.ledger.models import Event
 from apps.schemas import Document
 
 ACCESS = "access"  # announced as a subject when the Projects that someone may see have changed
+ACCOUNTS = "accounts"  # the stream of events about users and their tokens
 
 
 class EventRecord(Document):
@@ -43,7 +44,7 @@ def announce(stream: str, subject: str, kind: str) -> None:
 
 
 def announce_to_own_page(stream: str, subject: str, kind: str) -> None:
-    """Like `announce`, for progress that is too frequent to redraw all of a Project's pages for."""
+    """Like `announce`, for progress that is too frequent to update all of a Project's pages for."""
     pubsub.publish({subject}, {"type": "changed", "stream": stream, "subject": subject, "kind": kind})
 
 

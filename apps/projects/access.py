@@ -12,7 +12,8 @@ M = TypeVar("M", bound=Model)
 
 
 def visible_projects(caller: Caller) -> QuerySet[Project]:
-    projects = Project.objects.all() if is_superuser(caller) else Project.objects.filter(memberships__user=caller.user)
+    everything = Project.objects.all()
+    projects = everything if is_superuser(caller) else everything.filter(memberships__user=caller.rights_holder)
     return projects.filter(pk=caller.only_project_id) if caller.only_project_id else projects
 
 
@@ -25,7 +26,7 @@ def editable_sessions(caller: Caller) -> QuerySet[Session]:
     """The Sessions to offer for new work. They go by membership, or a superuser would be offered the whole lab's."""
     roles = (Role.EDITOR, Role.OWNER)
     return visible_sessions(caller).filter(
-        project__memberships__user=caller.user, project__memberships__role__in=roles, archived=False
+        project__memberships__user=caller.rights_holder, project__memberships__role__in=roles, archived=False
     )
 
 
@@ -52,7 +53,7 @@ def may(caller: Caller, project: Project, role: Role) -> bool:
     if caller.only_project_id not in (None, project.id):
         return False
     enough = Role.values[Role.values.index(role) :]
-    return is_superuser(caller) or project.memberships.filter(user=caller.user, role__in=enough).exists()
+    return is_superuser(caller) or project.memberships.filter(user=caller.rights_holder, role__in=enough).exists()
 
 
 def require(caller: Caller, project: Project, role: Role) -> None:

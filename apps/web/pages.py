@@ -15,7 +15,7 @@ from django.utils.deprecation import MiddlewareMixin
 from apps import outages
 from apps.errors import SERVER_ERROR, Conflict, Invalid, NotFound, Refusal, Unavailable
 
-_FOR_PROGRAMS = ("/api/", "/mcp", "/task-backend")
+FOR_PROGRAMS = ("/api/", "/mcp", "/task-backend")
 
 
 class RefusalMiddleware(MiddlewareMixin):
@@ -28,7 +28,7 @@ class RefusalMiddleware(MiddlewareMixin):
 
 
 def not_found(request: HttpRequest, exception: Exception) -> HttpResponse:
-    if request.path.startswith(_FOR_PROGRAMS):
+    if request.path.startswith(FOR_PROGRAMS):
         refusal = NotFound("not_found", "No such route. Routes have no trailing slash; /api/docs lists them.")
         return JsonResponse(refusal.document(), status=404)
     return _show(request, NotFound("not_found", "There is no page at this address."))
@@ -38,7 +38,7 @@ def server_error(request: HttpRequest) -> HttpResponse:
     """Uses no template, since the database may be what failed."""
     outage = outages.recognise(sys.exception())
     refusal, status = (outage, outage.http_status) if outage else (SERVER_ERROR, 500)
-    if request.path.startswith(_FOR_PROGRAMS):
+    if request.path.startswith(FOR_PROGRAMS):
         return JsonResponse(refusal.document(), status=status)
     return HttpResponse(refusal.message, content_type="text/plain", status=status)
 

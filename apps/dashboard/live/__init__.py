@@ -1,0 +1,1 @@
+"""Keeps open pages current. docs/live-pages.md describes how."""
