@@ -19,9 +19,11 @@ from apps.projects.arguments import ProjectArguments, SessionArguments
 IN_A_TASK = 20
 
 
-def members(count):
-    """Each is an editor of a Project of their own."""
-    return [_credentials(*_member(f"member-{number}")) for number in range(count)]
+def members(count, projects):
+    """Editors, each with a Session of their own. They are dealt to the Projects in turn."""
+    made = [_member(f"member-{number}") for number in range(projects)]
+    made += [_member(f"member-{number}", made[number % projects][1].project) for number in range(projects, count)]
+    return [_credentials(*one) for one in made]
 
 
 def stamps():
@@ -41,8 +43,9 @@ def make(experiments):
     return _credentials(member, session) | {"task": task.id, "group": task.title}
 
 
-def _member(name):
-    project = organise.create_project(caller := console_caller(), ProjectArguments(name=name))
+def _member(name, project=None):
+    caller = console_caller()
+    project = project or organise.create_project(caller, ProjectArguments(name=name))
     organise.set_role(caller, project, member := create_user(name), "editor")
     return member, organise.create_session(caller, project, SessionArguments(title=name))
 
