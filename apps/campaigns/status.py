@@ -149,6 +149,8 @@ def pending_of(attempt: Attempt) -> Pending:
 
 def pending_of_each(attempts: Sequence[Attempt]) -> dict[str, Pending]:
     """The progress of each attempt, by id, in a constant number of queries."""
+    if not attempts:
+        return {}
     last_ids = Execution.objects.filter(owner__in=[one.id for one in attempts]).values("owner").annotate(last=Max("id"))
     executions = {row.owner: row for row in Execution.objects.filter(pk__in=last_ids.values("last"))}
     unstarted = [one.campaign_id for one in attempts if one.id not in executions]

@@ -4,7 +4,7 @@ from typing import Any
 
 from django.contrib.auth.decorators import login_not_required
 from django.db import DatabaseError
-from django.db.models import Count, Max, Q
+from django.db.models import Count, Max, Q, QuerySet
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_GET, require_POST, require_safe
@@ -19,6 +19,7 @@ from apps.campaigns.models import Attempt, Campaign
 from apps.experiments.access import find_experiments, visible_experiments
 from apps.experiments.accounting import policy
 from apps.experiments.lifecycle.query_failures import FAILURES_BEFORE_TELLING
+from apps.experiments.models import Experiment
 from apps.experiments.platforms import registry
 from apps.experiments.rules.outcome import LIVE
 from apps.ledger import pubsub
@@ -100,13 +101,14 @@ def session(request: HttpRequest, session_id: str) -> HttpResponse:
     session = access.get_session(caller, session_id)
     context = {
         "session": session,
+        "project": session.project,
         "page": deferred(page_of, request, find_campaigns(caller, session.id), SHOWN),
         "runs": find_runs(caller, session.id)[:FEW],
         **_work(caller, session=session.id),
         "dialog": deferred(preference_forms.dialog, session.project, session),
         "choice": deferred(runner_views.choice, caller, session),
         "runners": deferred(selection.runner_names, session),
-        "graph": graph.of(session.tasks.all()),
+        "graph": deferred(graph.of, session.tasks.all()),
         "may_edit": access.may(caller, session.project, Role.EDITOR),
     }
     return render(request, "dashboard/session.html", context)
@@ -131,10 +133,16 @@ def healthz(request: HttpRequest) -> HttpResponse:
 
 def _work(caller: Caller, **within: str) -> dict[str, Any]:
     experiments = find_experiments(caller, **within)
-    recent = [group for group in dict.fromkeys(experiments.values_list("group", flat=True)[:RECENT]) if group][:FEW]
-    groups = experiments.filter(group__in=recent).values("group").annotate(count=Count("id"), last=Max("created_at"))
     return {
         "tasks": visible_tasks(caller).filter(**within)[:FEW],
         "experiments": experiments[:FEW],
-        "groups": groups.order_by("-last"),
+        "groups": deferred(_recent_groups, experiments),
     }
+
+
+def _recent_groups(experiments: QuerySet[Experiment]) -> list[Any]:
+    recent = [group for group in dict.fromkeys(experiments.values_list("group", flat=True)[:RECENT]) if group][:FEW]
+    if not recent:
+        return []
+    groups = experiments.filter(group__in=recent).values("group").annotate(count=Count("id"), last=Max("created_at"))
+    return list(groups.order_by("-last"))

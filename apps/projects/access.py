@@ -1,6 +1,7 @@
 """Fetch a Project or a Session for a caller, with the access check. What a user may not see is NotFound."""
 
-from typing import TypeVar
+import functools
+from typing import Literal, TypeVar
 
 from django.db.models import Model, QuerySet
 
@@ -12,14 +13,12 @@ M = TypeVar("M", bound=Model)
 
 
 def visible_projects(caller: Caller) -> QuerySet[Project]:
-    everything = Project.objects.all()
-    projects = everything if is_superuser(caller) else everything.filter(memberships__user=caller.rights_holder)
-    return projects.filter(pk=caller.only_project_id) if caller.only_project_id else projects
+    return _projects(_member_id(caller), caller.only_project_id).all()
 
 
 def visible_sessions(caller: Caller) -> QuerySet[Session]:
-    sessions = Session.objects.filter(project__in=visible_projects(caller)).select_related("project")
-    return sessions.filter(pk=caller.bounds.session_id) if caller.bounds else sessions
+    sessions = _sessions(_member_id(caller), caller.only_project_id)
+    return sessions.filter(pk=caller.bounds.session_id) if caller.bounds else sessions.all()
 
 
 def editable_sessions(caller: Caller) -> QuerySet[Session]:
@@ -59,3 +58,20 @@ def may(caller: Caller, project: Project, role: Role) -> bool:
 def require(caller: Caller, project: Project, role: Role) -> None:
     if not may(caller, project, role):
         raise Forbidden("role_too_low", f"This needs the role {role} in {project.name!r}. Ask one of its owners.")
+
+
+def _member_id(caller: Caller) -> int | Literal["any"]:
+    return "any" if is_superuser(caller) else caller.rights_holder.pk
+
+
+# Nearly every query begins with one of these two, and building one takes longer than running it. Only the unevaluated
+# query is cached, and callers get copies, so no row is.
+@functools.lru_cache(maxsize=1000)
+def _projects(member_id: int | Literal["any"], only_id: str | None) -> QuerySet[Project]:
+    projects = Project.objects.all() if member_id == "any" else Project.objects.filter(memberships__user=member_id)
+    return projects.filter(pk=only_id) if only_id else projects
+
+
+@functools.lru_cache(maxsize=1000)
+def _sessions(member_id: int | Literal["any"], only_id: str | None) -> QuerySet[Session]:
+    return Session.objects.filter(project__in=_projects(member_id, only_id)).select_related("project")

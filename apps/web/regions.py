@@ -1,10 +1,10 @@
 """The template tags that divide a live page into regions, so that an event renders only those that it changes.
 
-    {% region "tasks" on "task turn.started" %} ... {% endregion %}
+    {% region "tasks" on "task turn.started -task.progress" %} ... {% endregion %}
 
-A region names kinds of events, whole or by the word before their dot. An event that any of a page's regions names
-renders just the regions that name it. Any other event renders the whole page. A region sees the view's context, but no
-variable of a `with` or `for` around it.
+A region names kinds of events, whole or by the word before their dot, and a minus exempts one kind. An event that any
+of a page's regions names renders just the regions that it changes. Any other event renders the whole page. A region
+sees the view's context, but no variable of a `with` or `for` around it.
 """
 
 import functools
@@ -39,8 +39,11 @@ class Region(template.Node):
     def __init__(self, name: str, kinds: list[str], nodelist: NodeList) -> None:
         self.name, self.kinds, self.nodelist = name, kinds, nodelist
 
-    def is_changed_by(self, kind: str) -> bool:
+    def names(self, kind: str) -> bool:
         return kind in self.kinds or kind.partition(".")[0] in self.kinds
+
+    def is_changed_by(self, kind: str) -> bool:
+        return self.names(kind) and f"-{kind}" not in self.kinds
 
     def render(self, context: template.Context) -> str:
         html: str = self.nodelist.render(copy(context.get(_VIEW_CONTEXT, context)))

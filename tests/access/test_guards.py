@@ -1,14 +1,8 @@
-import asyncio
-
 import pytest
-from asgiref.sync import async_to_sync, sync_to_async
 from django.utils import timezone
 
 from apps.accounts import passwords, tokens
 from apps.accounts.models import SignInTry
-from apps.dashboard import consumers
-from sciencediscovery import guards
-from sciencediscovery.asgi import application
 from tests.access.asgi import first_answer
 from tests.lab import Lab
 
@@ -52,47 +46,6 @@ def test_only_a_user_can_make_the_server_store_a_large_body(console, settings):
 
     assert send("made-up", ends=False) == 413
     assert send(tokens.issue(console.user)[1], ends=True) == 403  # Django has it, and finds no CSRF token
-
-
-@pytest.mark.long
-def test_a_websocket_is_closed_after_its_user_signs_out(client, person, monkeypatch):
-    monkeypatch.setattr(consumers, "RECHECK_SECONDS", (0.01, 0.01))
-    client.force_login(person("member").user)
-    cookie = "; ".join(cookie.OutputString([]) for cookie in client.cookies.values()).encode()
-    headers = [(b"host", b"localhost"), (b"origin", b"http://localhost"), (b"cookie", cookie)]
-
-    @async_to_sync
-    async def listen():
-        incoming, outgoing = asyncio.Queue(), asyncio.Queue()
-        incoming.put_nowait({"type": "websocket.connect"})
-        scope = {"type": "websocket", "path": "/ws/overview", "headers": headers}
-        running = asyncio.create_task(application(scope, incoming.get, outgoing.put))
-        assert (await outgoing.get())["type"] == "websocket.accept"
-        await asyncio.sleep(0.2)
-        assert outgoing.empty()
-        await sync_to_async(client.logout)()
-        assert (await asyncio.wait_for(outgoing.get(), 30))["type"] == "websocket.close"
-        incoming.put_nowait({"type": "websocket.disconnect", "code": 1000})
-        await running
-
-    listen()
-
-
-def test_redraws_take_turns_and_hold_up_nothing_else():
-    steps = []
-
-    async def django(scope, receive, send):
-        steps.append(f"+{scope['path']}")
-        await asyncio.sleep(0)
-        steps.append(f"-{scope['path']}")
-
-    @async_to_sync
-    async def both(headers):
-        guarded = guards.redraws_take_turns(django)
-        await asyncio.gather(*(guarded({"path": path, "headers": headers}, None, None) for path in "ab"))
-
-    both([(b"x-redraw", b"1")]), both([])
-    assert " ".join(steps) == "+a -a +b -b +a +b -a -b"
 
 
 def test_an_https_address_gives_the_production_settings(tmp_path):

@@ -96,10 +96,13 @@ def test_behind_the_documented_proxy(tmp_path):
             cookie = {"Cookie": f"sciencediscovery_session={browser.cookies['sciencediscovery_session']}"}
             ws = f"wss://127.0.0.1:{port}/ws/overview"
             with connect(ws, ssl=trust, origin=url, additional_headers=cookie, proxy=None) as live:
+                live.send("/")
+                assert "Proxied" not in live.recv(60)
                 browser.get("/")
                 form = {"csrfmiddlewaretoken": browser.cookies["sciencediscovery_csrf"], "name": "Proxied"}
                 assert browser.post("/projects/new", data=form, headers={"Origin": url}).status_code == 302
-                assert live.recv(60)
+                while "Proxied" not in live.recv(60):
+                    pass
 
             browser.cookies.clear()
             call = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "session_list"}}

@@ -2,7 +2,6 @@
 
 import asyncio
 import concurrent.futures
-import json
 import os
 import re
 import signal
@@ -78,11 +77,25 @@ def listen(server, path, user=None, origin=None, url=None):
     return websockets.sync.client.connect(address, origin=origin or url, additional_headers=cookie, proxy=None)
 
 
+def hear(socket, text):
+    """All that a socket is sent, up to a message with this text."""
+    heard = ""
+    while text not in heard:
+        heard += socket.recv(60)
+    return heard
+
+
+def set_hidden(page, hidden):
+    """Chromium without a screen shows every tab."""
+    page.evaluate("value => Object.defineProperty(document, 'hidden', {value, configurable: true}) && null", hidden)
+    page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
+
+
 def test_an_agent_runs_a_campaign_while_a_browser_watches(server, page):
     started = start_over_mcp(server, "watched", name=HOSTILE, metric_unit="<b>s</b>")
     which = {"campaign_id": started["id"]}
     sign_in(page, f"{server.lab.run('link')['sign_in_url']}?next=/campaigns/{started['id']}")
-    expect(page.get_by_text("Nothing has been submitted yet")).to_be_visible()
+    expect(page.get_by_text("No round has been submitted yet")).to_be_visible()
     page.evaluate("window.sameDocument = true")
     page.get_by_label("Hypothesis").fill("half-typed")
 
@@ -161,7 +174,7 @@ def test_a_settings_draft_outlasts_live_updates_and_a_refusal_and_undoes_nobodys
     expect(dialog.get_by_role("alert")).to_contain_text(f"Not saved. The Skill {HOSTILE} is not a folder")
 
     dialog.get_by_label("Skill folders").fill("fit")
-    page.route(page.url, lambda route: route.abort())  # so that the page does not learn of the next change
+    set_hidden(page, True)  # so that the page does not learn of the next change
     server.http.patch(session, json={"model": "theirs"})
     dialog.get_by_role("button", name="Save").click()
     expect(dialog).to_be_hidden()
@@ -211,6 +224,46 @@ def test_a_page_catches_up_after_its_socket_drops(server, page):
     expect(page.get_by_role("link", name="Made while away")).to_be_visible()
     expect(page.get_by_text("Reconnecting")).to_be_hidden()
 
+    set_hidden(page, True)
+    server.http.post("/api/projects", json={"name": "Made while hidden"})
+    set_hidden(page, False)
+    expect(page.get_by_role("link", name="Made while hidden")).to_be_visible()
+    page.get_by_label("New Project").fill("Made in a form that was pushed")
+    page.get_by_role("button", name="Create").click()
+    expect(page.locator("h1")).to_have_text("Made in a form that was pushed")
+
+
+def test_a_failed_tick_is_undone_and_an_open_page_follows_its_users_access(server, page):
+    dialog, project, _ = open_settings(server, page)
+    project, address = project.removesuffix("/settings"), page.url
+    follow, cookies = dialog.get_by_role("switch", name="Follow the Project's choice"), page.context.cookies()
+    for fail, reason in [
+        (lambda: page.route("**/*toggle=*", lambda route: route.abort(), times=1), "did not answer"),
+        (lambda: page.route("**/*toggle=*", lambda route: route.fulfill(status=500), times=1), "server failed"),
+        (lambda: page.context.clear_cookies(name="sciencediscovery_session"), "You are signed out"),
+    ]:
+        fail(), follow.click()
+        expect(dialog.get_by_role("alert")).to_contain_text(reason)
+        expect(follow).to_be_checked()
+    expect(dialog.get_by_label("Password")).to_have_count(0)
+    page.context.add_cookies(cookies), follow.click()
+    expect(dialog.get_by_role("alert")).to_be_hidden()
+    expect(follow).not_to_be_checked()
+
+    other = page.context.new_page()
+    other.goto(f"{server.url}/account")
+    other.get_by_role("button", name="Sign out").click()
+    expect(page).to_have_url(f"{server.url}/sign-in?next={address.removeprefix(server.url)}")
+
+    link = server.lab.run("user", "create", "leaver")["sign_in_url"]
+    server.http.post(f"{project}/members", json={"user": "leaver", "role": "viewer"}).raise_for_status()
+    sign_in(page, f"{link}?next={address.removeprefix(server.url)}")
+    expect(page.locator("h1")).to_have_text("Fits")
+    server.http.delete(f"{project}/members/leaver").raise_for_status()
+    expect(page.get_by_role("alert")).to_contain_text("Your access has ended")
+    expect(page.get_by_text("Fits")).to_have_count(0)
+    expect(page.get_by_text("Reconnecting")).to_be_hidden()
+
 
 def test_a_get_on_mcp_is_refused_and_harms_nothing(server):
     assert server.http.get("/mcp", headers={"Accept": "text/event-stream"}).status_code == 405
@@ -220,9 +273,11 @@ def test_a_get_on_mcp_is_refused_and_harms_nothing(server):
 def test_a_websocket_that_was_idle_on_the_socket_port_still_delivers(server):
     project = server.http.post("/api/projects", json={"name": "Idle"}).json()["id"]
     with listen(server, f"/ws/projects/{project}", "admin", url=server.second_url) as socket:
+        socket.send(f"/projects/{project}")
+        hear(socket, "Idle")
         time.sleep(12)
         server.http.patch(f"/api/projects/{project}", json={"name": "Awake"})
-        assert json.loads(socket.recv(30)) == {"kind": "project.renamed", "subject": project}
+        hear(socket, "Awake")
 
 
 def test_websockets_tell_outsiders_nothing(server):
@@ -240,12 +295,13 @@ def test_websockets_tell_outsiders_nothing(server):
         with pytest.raises(websockets.exceptions.InvalidStatus, match="403"):
             listen(server, path, user, origin)
     with listen(server, "/ws/overview", "guest") as overview, listen(server, f"/ws/projects/{shared}", "guest") as one:
+        overview.send("/"), one.send(f"/projects/{shared}")
         for project in (secret, shared):
-            server.http.patch(f"/api/projects/{project}", json={"name": "renamed"})
-        assert json.loads(overview.recv(30))["subject"] == json.loads(one.recv(30))["subject"] == shared
+            server.http.patch(f"/api/projects/{project}", json={"name": f"Renamed {project}"})
+        assert secret not in hear(overview, f"Renamed {shared}") + hear(one, f"Renamed {shared}")
         server.http.delete(f"/api/projects/{shared}/members/guest")
-        with pytest.raises(websockets.exceptions.ConnectionClosed):
-            one.recv(30)
+        with pytest.raises(websockets.exceptions.ConnectionClosed, match="4403"):
+            hear(one, "nothing that is sent")
 
 
 def test_doctor_finds_every_part_and_a_second_server_is_refused(server):
@@ -258,12 +314,34 @@ def test_doctor_finds_every_part_and_a_second_server_is_refused(server):
 
 def test_an_experiments_log_and_its_tasks_page_are_live(server, page):
     sign_in(page, server.lab.run("link")["sign_in_url"])
-    script = 'for n in 1 2; do until [ -e go-$n ]; do sleep 0.1; done; echo "<b>line $n"; done; exit 7'
+    points = """for s in 1 2; do echo "{\\"step\\": $n$s, \\"loss\\": $s}"; done >> $SCIENCEDISCOVERY_METRICS"""
+    script = f'for n in 1 2 3; do until [ -e go-$n ]; do sleep 0.1; done; echo "<b>line $n"; {points}; done; exit 7'
     experiment = server.http.post("/api/experiments", json={"args": ["sh", "-c", script]}).json()["experiment"]
     directory = Path(server.http.get(f"/api/tasks/{experiment['taskId']}").json()["directory"])
     page.goto(experiment["url"])
     (directory / "go-1").touch()
     page.locator("#log", has_text="<b>line 1").wait_for()
-    page.goto(f"{server.url}/tasks/{experiment['taskId']}")
+    chart = page.get_by_role("img", name="loss")
+    expect(chart.locator(".point")).to_have_count(2)
+
+    set_hidden(page, True)  # so that only the browser can be counting
+    running_for = page.locator("dt:text-is('Running for') + dd")
+    expect(running_for).not_to_have_text(running_for.inner_text())
+    set_hidden(page, False)
+
+    box = chart.locator(".nsewdrag").bounding_box()
+    page.mouse.move(box["x"] + 0.3 * box["width"], middle := box["y"] + box["height"] / 2), page.mouse.down()
+    page.mouse.move(box["x"] + 0.6 * box["width"], middle, steps=2), page.mouse.up()
+    page.wait_for_function("chart => chart.layout.xaxis.range[0] > 11", arg=chart.element_handle())
+    zoom = chart.evaluate("chart => chart.layout.xaxis.range")
+    page.locator("#log").focus()
+    page.locator("#log span").evaluate("({firstChild: text}) => getSelection().setBaseAndExtent(text, 3, text, 9)")
     (directory / "go-2").touch()
+    page.locator("#log", has_text="<b>line 2").wait_for()
+    page.wait_for_function("chart => chart.data[0].x.length == 4", arg=chart.element_handle())
+    assert (page.evaluate("String(getSelection())"), chart.evaluate("c => c.layout.xaxis.range")) == ("line 1", zoom)
+    expect(page.locator("#log")).to_be_focused()
+
+    page.goto(f"{server.url}/tasks/{experiment['taskId']}")
+    (directory / "go-3").touch()
     page.locator(".timeline .badge.failed").wait_for()

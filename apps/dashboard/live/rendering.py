@@ -1,5 +1,6 @@
 """Render a page, or some of its regions, by calling its view with no browser's request."""
 
+import functools
 from collections.abc import Mapping
 from typing import NamedTuple
 from urllib.parse import unquote
@@ -14,6 +15,8 @@ from apps.dashboard.live.rights import TrackedUser
 from apps.errors import Forbidden, NotFound
 from apps.web.pages import FOR_PROGRAMS
 from apps.web.regions import Capture, Region
+
+_resolve = functools.lru_cache(maxsize=1000)(resolve)
 
 
 class Rendering(NamedTuple):
@@ -33,7 +36,7 @@ def render(address: str, user: User, only: Mapping[str, Region] | None) -> Rende
     try:
         if request.path.startswith((*FOR_PROGRAMS, "/admin/")) or "\0" in request.path:
             raise Http404
-        request.resolver_match = match = resolve(request.path)
+        request.resolver_match = match = _resolve(request.path)
         if isinstance(response := match.func(request, *match.args, **match.kwargs), SimpleTemplateResponse):
             response.render()
     except (Http404, NotFound, Forbidden):

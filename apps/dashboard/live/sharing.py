@@ -26,7 +26,8 @@ from apps.web.regions import PAGE, Region
 
 T = TypeVar("T")
 
-PAUSE_SECONDS = 0.3  # the least between two renders of a page, which merges a burst of events
+GATHER_SECONDS = 0.15  # from an event to the render, so that the rest of its burst is included
+PAUSE_SECONDS = 0.3  # after a render, before the next burst is gathered
 GROWING_SECONDS = 2  # between renders of a part marked data-growing, such as a log that has no events
 REFRESH_SECONDS = (30, 60)  # between whole renders, for lost events and for ages. Spread, as pages reconnect together
 MAX_UNSENT = 100  # messages, after which a browser that does not read is dropped
@@ -36,8 +37,8 @@ FOR_REGIONS_ONLY = ("platform.polled",)  # too frequent to render a whole page f
 GROWING, NO_PROGRESS = (re.compile(rf"<[^<>]* data-{name}\b") for name in ("growing", "no-progress"))
 
 logger = logging.getLogger(__name__)
-# A few, since a view may wait for a remote machine. Each starts when first needed, and keeps its database connection.
-_threads = ThreadPoolExecutor(4, "live")
+# Several, since a view may wait for a remote machine. Each starts when needed, and keeps its database connection.
+_threads = ThreadPoolExecutor(8, "live")
 _pages: dict["Key", "SharedPage"] = {}
 
 
@@ -119,6 +120,7 @@ class SharedPage:
                     await self._update()
                     await asyncio.sleep(PAUSE_SECONDS)
                     await self._wait()
+                    await asyncio.sleep(GATHER_SECONDS)
         except Exception as error:
             is_expected = isinstance(error, Refusal | RedisError) or outages.recognise(error)
             logger.warning("The page %r was not updated: %r", self.key.address, error, exc_info=not is_expected)
@@ -143,15 +145,17 @@ class SharedPage:
     def _hear(self, event: Mapping[str, str]) -> None:
         if event["subject"] == ACCESS or event["stream"] == ACCOUNTS:
             self._access_changed = True
-        elif parts := self._parts_changed_by(event["stream"], event["kind"]):
+        elif parts := self._parts_changed_by(event["stream"], event["subject"], event["kind"]):
             self._stale |= parts
         else:
             return
         self._woken.set()
 
-    def _parts_changed_by(self, stream: str, kind: str) -> set[str]:
-        if named := {name for name, region in self._regions.items() if region.is_changed_by(kind)}:
-            return named
+    def _parts_changed_by(self, stream: str, subject: str, kind: str) -> set[str]:
+        if kind.startswith("execution.") and subject.startswith("res_"):  # its experiment's events tell the same
+            return set()
+        if any(region.names(kind) for region in self._regions.values()):
+            return {name for name, region in self._regions.items() if region.is_changed_by(kind)}
         is_ignored = (
             kind in FOR_REGIONS_ONLY
             or (kind.startswith("execution.") and not self._shows_progress)
