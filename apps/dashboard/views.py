@@ -4,7 +4,7 @@ from typing import Any
 
 from django.contrib.auth.decorators import login_not_required
 from django.db import DatabaseError
-from django.db.models import Count, Max, Q, QuerySet
+from django.db.models import Count, Max, Prefetch, Q, QuerySet
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_GET, require_POST, require_safe
@@ -16,6 +16,7 @@ from apps.agents.models import Task
 from apps.campaigns import status
 from apps.campaigns.access import find_campaigns, find_runs, visible_campaigns
 from apps.campaigns.models import Attempt, Campaign
+from apps.campaigns.schemas import Pending
 from apps.experiments.access import find_experiments, visible_experiments
 from apps.experiments.accounting import policy
 from apps.experiments.lifecycle.query_failures import FAILURES_BEFORE_TELLING
@@ -26,12 +27,12 @@ from apps.ledger import pubsub
 from apps.ledger.models import Event
 from apps.methods.access import visible_authorizations
 from apps.projects import access, organise, runner_views, selection
-from apps.projects.models import Role, Webhook
+from apps.projects.models import Project, Role, Session, Webhook
 from apps.runners import access as catalog
 from apps.runners.models import Host
 from apps.runners.running import supervisor
 from apps.web.pages import page_of
-from apps.web.regions import deferred
+from apps.web.regions import deferred, each_deferred
 
 SHOWN = 20
 FEW = 8
@@ -45,27 +46,31 @@ ROUTINE = (
 @require_GET
 def overview(request: HttpRequest) -> HttpResponse:
     caller = caller_of(request)
-    campaigns = visible_campaigns(caller)
-    pending = Attempt.objects.filter(due_at__isnull=False, campaign__in=campaigns).select_related("campaign")
-    tasks, experiments = visible_tasks(caller), visible_experiments(caller).filter(status__in=LIVE)
+    campaigns = deferred(visible_campaigns, caller)
+    tasks = deferred(visible_tasks, caller)
+    experiments = deferred(lambda: visible_experiments(caller).filter(status__in=LIVE))
     untracked = ~Q(abandon_reason="") | Q(resource__due_at=None) | Q(resource__failures__gte=FAILURES_BEFORE_TELLING)
-    running = list(pending[:SHOWN])
-    context = {
-        "stopped_tasks": tasks.exclude(attention_code="")[:SHOWN],
-        "undecided": visible_authorizations(caller).filter(decision="pending", scope__session__archived=False)[:SHOWN],
-        "untracked": experiments.filter(untracked)[:SHOWN],
-        "working": tasks.filter(state=Task.State.RUNNING, profile__isnull=False)[:FEW],
-        "experiments": experiments[:FEW],
-        "experiment_count": experiments.count(),
-        "asleep_count": tasks.filter(state=Task.State.WAITING).count(),
-        "tasks": tasks[:FEW],
-        "blocked": campaigns.filter(state=Campaign.State.BLOCKED, drifted=False, session__archived=False)[:SHOWN],
-        "running": list(zip(running, status.pending_of_each(running).values(), strict=True)),
-        "page": deferred(page_of, request, find_campaigns(caller).filter(session__archived=False), SHOWN),
-        "projects": access.visible_projects(caller).annotate(session_count=Count("sessions")).order_by("name", "id"),
-        "away": [host for host in catalog.hosts().exclude(state=Host.State.CONNECTED) if catalog.may_use(caller, host)],
-        "supervised": deferred(supervisor.is_running),
-    }
+    undecided = Q(decision="pending", scope__session__archived=False)
+    blocked = Q(state=Campaign.State.BLOCKED, drifted=False, session__archived=False)
+    away = catalog.hosts().exclude(state=Host.State.CONNECTED)
+    context = each_deferred(
+        stopped_tasks=lambda: tasks().exclude(attention_code="")[:SHOWN],
+        undecided=lambda: visible_authorizations(caller).filter(undecided)[:SHOWN],
+        untracked=lambda: experiments().filter(untracked)[:SHOWN],
+        working=lambda: tasks().filter(state=Task.State.RUNNING, profile__isnull=False)[:FEW],
+        experiments=lambda: _newest(experiments()),
+        experiment_count=lambda: experiments().count(),
+        asleep_count=lambda: tasks().filter(state=Task.State.WAITING).count(),
+        tasks=lambda: tasks()[:FEW],
+        blocked=lambda: campaigns().filter(blocked)[:SHOWN],
+        running=lambda: _running_attempts(caller),
+        page=lambda: page_of(request, find_campaigns(caller).filter(session__archived=False), SHOWN),
+        projects=lambda: (
+            access.visible_projects(caller).annotate(session_count=Count("sessions")).order_by("name", "id")
+        ),
+        away=lambda: [host for host in away if catalog.may_use(caller, host)],
+        supervised=supervisor.is_running,
+    )
     return render(request, "dashboard/overview.html", context)
 
 
@@ -75,10 +80,8 @@ def project(request: HttpRequest, project_id: str) -> HttpResponse:
     project = access.get_project(caller, project_id)
     context = {
         "project": project,
-        "sessions": project.sessions.annotate(
-            campaign_count=Count("campaigns", filter=Q(campaigns__one_off=False))
-        ).order_by("archived", "-created_at"),
-        "page": deferred(page_of, request, find_campaigns(caller).filter(session__project=project), SHOWN),
+        "sessions": deferred(_sessions_of, project),
+        "page": deferred(lambda: page_of(request, find_campaigns(caller).filter(session__project=project), SHOWN)),
         **_work(caller, project=project.id),
         "profiles": project.profiles.all(),
         "dialog": deferred(preference_forms.dialog, project),
@@ -131,13 +134,30 @@ def healthz(request: HttpRequest) -> HttpResponse:
     return JsonResponse({"ok": all(parts.values()), **parts}, status=200 if all(parts.values()) else 503)
 
 
+def _running_attempts(caller: Caller) -> list[tuple[Attempt, Pending]]:
+    pending = Attempt.objects.filter(due_at__isnull=False, campaign__in=visible_campaigns(caller))
+    running = list(pending.select_related("campaign")[:SHOWN])
+    return list(zip(running, status.pending_of_each(running).values(), strict=True))
+
+
+def _sessions_of(project: Project) -> QuerySet[Session]:
+    sessions = project.sessions.annotate(campaign_count=Count("campaigns", filter=Q(campaigns__one_off=False)))
+    return sessions.order_by("archived", "-created_at")
+
+
 def _work(caller: Caller, **within: str) -> dict[str, Any]:
-    experiments = find_experiments(caller, **within)
-    return {
-        "tasks": visible_tasks(caller).filter(**within)[:FEW],
-        "experiments": experiments[:FEW],
-        "groups": deferred(_recent_groups, experiments),
-    }
+    experiments = deferred(lambda: find_experiments(caller, **within))
+    return each_deferred(
+        tasks=lambda: visible_tasks(caller).filter(**within)[:FEW],
+        experiments=lambda: _newest(experiments()),
+        groups=lambda: _recent_groups(experiments()),
+    )
+
+
+def _newest(experiments: QuerySet[Experiment]) -> QuerySet[Experiment]:
+    """A few, with only what a list shows of their Tasks."""
+    tasks = Task.objects.only("title", "project", "standing").order_by()
+    return experiments.prefetch_related(None).prefetch_related(Prefetch("task", tasks))[:FEW]
 
 
 def _recent_groups(experiments: QuerySet[Experiment]) -> list[Any]:

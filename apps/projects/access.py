@@ -31,7 +31,7 @@ def editable_sessions(caller: Caller) -> QuerySet[Session]:
 
 def by_id(visible: QuerySet[M], row_id: str, code: str, noun: str) -> M:
     """One of the rows that a caller may see. Any other is refused as if it did not exist."""
-    if row := visible.filter(pk=row_id).first():
+    for row in visible.filter(pk=row_id).order_by()[:1]:  # `first` would order, which is slow to compile
         return row
     raise NotFound(code, f"You have no {noun} with the id {row_id!r}.")
 

@@ -11,12 +11,14 @@ import functools
 from collections.abc import Callable, Mapping
 from copy import copy
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 from django import template
 from django.http import HttpRequest
 from django.template.base import NodeList, Parser, Token
 from django.utils.html import format_html
+
+T = TypeVar("T")
 
 PAGE = "page"  # the name of all that lies outside the regions
 _VIEW_CONTEXT = "context of the view"  # a key that no template can name
@@ -85,9 +87,13 @@ def page(parser: Parser, token: Token) -> Page:
     return Page(nodelist)
 
 
-def deferred(function: Callable[..., Any], *arguments: Any) -> Callable[[], Any]:
+def deferred(function: Callable[..., T], *arguments: Any) -> Callable[[], T]:
     """A context value that is computed when a template first uses it, and so not for a region that does not."""
     return functools.cache(functools.partial(function, *arguments))
+
+
+def each_deferred(**values: Callable[[], Any]) -> dict[str, Any]:
+    return {name: deferred(value) for name, value in values.items()}
 
 
 def is_only_wanted(request: HttpRequest, name: str) -> bool:

@@ -33,6 +33,7 @@ def preload() -> None:
     for module in SHARED_MODULES:
         importlib.import_module(module)
     gc.freeze()
+    gc.set_threshold(10_000)  # at the default of 700, building one query starts a collection
     gc.enable()
 
 

@@ -135,11 +135,11 @@ def test_all_that_an_experiment_changes_lies_in_regions_that_name_its_events(sit
     def pages():
         return {url: rendering.render(url, user, None) for url in ("/", site.url, site.session.get_absolute_url())}
 
-    before, replies = pages(), []
+    before = pages()
     for step in (
         lambda: Outsider(fake_agents, session_id=site.session.id),
-        lambda: replies.append(agent.toy("fit")),
-        lambda: agent("sii_cancel_experiment", experiment_id=replies[0]["experiment"]["id"]) and fake_agents.poll(),
+        lambda: agent.toy("fit"),
+        lambda: fake_agents.end("fit", state="failed"),
     ):
         site.events.clear(), step()
         kinds, after = {event["kind"] for groups, event in site.events if site.project.id in groups}, pages()

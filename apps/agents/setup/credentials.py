@@ -7,8 +7,6 @@ import tomllib
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from django.db.models import Exists, OuterRef
-
 from apps.accounts import vault
 from apps.accounts.masking import Mask
 from apps.agents.models import Harness, Preferences, Profile
@@ -31,10 +29,10 @@ def mask_for(project_id: str | None) -> Mask:
     Other Projects' connectors are left out, or any editor could choose words to blank out of everyone's logs.
     """
     project_id = project_id or ""
-    usable = Exists(harness_access.usable(project_id).filter(pk=OuterRef("pk")))
+    rows = list(Harness.objects.all())
+    usable = set(harness_access.usable(project_id).order_by().values_list("pk", flat=True)) if rows else set()
     harnesses = tuple(
-        StoredHarness(row.config, row.sealed_environment, json.dumps(row.command[1:]), row.usable)
-        for row in Harness.objects.annotate(usable=usable)
+        StoredHarness(row.config, row.sealed_environment, json.dumps(row.command[1:]), row.pk in usable) for row in rows
     )
     of_profiles = Profile.objects.filter(project=project_id).order_by().values_list("sealed_mcp_servers", flat=True)
     of_settings = Preferences.objects.filter(project=project_id).order_by().values_list("sealed_connectors", flat=True)
