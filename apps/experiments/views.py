@@ -24,6 +24,7 @@ from apps.projects.access import get_project, get_session
 from apps.projects.models import Role
 from apps.runners.models import Revision
 from apps.web.pages import form_values, page_of, refusal_as_message
+from apps.web.regions import deferred
 
 SHOWN = 50
 CHARTS = 12  # on one page
@@ -59,13 +60,13 @@ def experiment(request: HttpRequest, experiment_id: str) -> HttpResponse:
         "page": curves,
         "charts": figures.of_run(list(curves)),
         "feed": Feed.objects.defer("log_rest").filter(pk=resource.pk).first(),
-        "command": masking.for_project(resource.project_id).text(shlex.join(resource.args or [])),
-        "directory": _directory(resource),
-        "revision": Revision.objects.filter(pk=resource.environment).first(),
+        "command": deferred(lambda: masking.for_project(resource.project_id).text(shlex.join(resource.args or []))),
+        "directory": deferred(_directory, resource),
+        "revision": deferred(Revision.objects.filter(pk=resource.environment).first),
         "cheap_log": (cheap := settle.has_cheap_log(resource)),
         "log": settle.log_tail(resource, settle.LONG_TAIL) if cheap else _log_at_ending(experiment),
-        "events": Event.objects.filter(subject=experiment.id).order_by("-id")[:SHOWN][::-1],
-        "receipts": receipts.listed(task.receipts.filter(results__target_id=experiment.id))[:SHOWN],
+        "events": deferred(lambda: Event.objects.filter(subject=experiment.id).order_by("-id")[:SHOWN][::-1]),
+        "receipts": deferred(lambda: receipts.listed(task.receipts.filter(results__target_id=experiment.id))[:SHOWN]),
     }
     return render(request, "experiments/experiment.html", context)
 

@@ -97,6 +97,7 @@ class SharedPage:
         self._stale: set[str] = set()
         self._access_changed = False
         self._refresh_at = self._grow_at = 0.0
+        self._cpu_seconds = 0.0  # of the last render. A costly page pauses for longer, to leave time for agents
         self._woken = asyncio.Event()
         self._task = asyncio.create_task(self._run())
 
@@ -118,7 +119,7 @@ class SharedPage:
                 await self._subscribe(stack)
                 while self._viewers:
                     await self._update()
-                    await asyncio.sleep(PAUSE_SECONDS)
+                    await asyncio.sleep(max(PAUSE_SECONDS, 2 * self._cpu_seconds))
                     await self._wait()
                     await asyncio.sleep(GATHER_SECONDS)
         except Exception as error:
@@ -204,7 +205,7 @@ class SharedPage:
         self, stale: set[str], signed_in: dict[str, User], must_check: bool
     ) -> tuple[rendering.Rendering | None, dict[str, delta.Delta], dict[str, rights.Access] | None]:
         """Render as the first viewer. Access is checked afterwards, so a change of rights meanwhile is noticed."""
-        found, changes = None, {}
+        found, changes, began = None, {}, time.thread_time()
         if stale:
             whole = PAGE in stale or not stale <= self._regions.keys()
             only = None if whole else {name: self._regions[name] for name in stale}
@@ -213,6 +214,7 @@ class SharedPage:
                 if html != (old := self._html.get(name)):
                     changes[name] = delta.between(old or "", html)
             must_check = must_check or bool(changes) or not found.html
+        self._cpu_seconds = time.thread_time() - began
         return found, changes, rights.current(signed_in) if must_check else None
 
     def _still_belongs(self, viewer: Viewer, access: Mapping[str, rights.Access]) -> bool:
