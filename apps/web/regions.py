@@ -48,7 +48,7 @@ class Region(template.Node):
         return self.names(kind) and f"-{kind}" not in self.kinds
 
     def render(self, context: template.Context) -> str:
-        html: str = self.nodelist.render(copy(context.get(_VIEW_CONTEXT, context)))
+        html: str = self.nodelist.render(copy(context.get(_VIEW_CONTEXT) or context))
         if capture := _capture_of(getattr(context, "request", None)):
             capture.html[self.name], capture.regions[self.name], html = html, self, ""
         return format_html('<div id="region-{0}" data-region="{0}">{1}</div>', self.name, html)

@@ -11,6 +11,7 @@ from apps.accounts import tokens
 from apps.accounts.users import create_user
 from apps.api.mcp.server import experiment_tools, tools
 from apps.dashboard.consumers import websocket_routes
+from apps.dashboard.live import rendering
 from apps.projects import organise
 from apps.projects.arguments import ProjectArguments, SessionArguments
 from tests import fake_agents as mcp
@@ -118,6 +119,9 @@ class Walk:
         assert reply.status_code != 405, route
         sent_away = reply.get("Location", "").startswith("/sign-in?")
         content = b"".join(reply) if reply.streaming else reply.content
+        if b'<body data-socket="/' in content and reply.wsgi_request.user.username == OWNER:
+            pushed = rendering.render(reply.wsgi_request.get_full_path(), reply.wsgi_request.user, None)
+            assert "page" in pushed.html, f"{route} is live, but its socket cannot render it"
         said = "".join(map(str, getattr(reply.wsgi_request, "_messages", [])))
         refused = reply.status_code in (401, 403, 404) or sent_away or "You have no" in said
         return not refused, f"{reply.status_code} {said} {content.decode(errors='replace')}"

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 from channels.layers import get_channel_layer
 from django.db import connection
@@ -244,7 +244,7 @@ class SharedPage:
 
 
 async def in_thread(work: Callable[[], T]) -> T:
-    def run() -> Any:
+    def run() -> T:
         try:
             return work()
         except Exception:
