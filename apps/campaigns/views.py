@@ -23,6 +23,7 @@ from apps.projects.models import Role
 from apps.schemas import storable
 from apps.web.forms import label
 from apps.web.pages import form_values, page_of, refusal_as_message
+from apps.web.regions import is_only_wanted
 
 SHOWN = 50
 MAX_PENDING_SHOWN = 20
@@ -73,6 +74,8 @@ def _initial(request: HttpRequest) -> dict[str, Any]:
 
 @require_GET
 def campaign_page(request: HttpRequest, campaign_id: str) -> HttpResponse:
+    if is_only_wanted(request, "progress"):
+        return progress(request, campaign_id)
     caller = caller_of(request)
     campaign = access.get_campaign(caller, campaign_id)
     data = report.data_of(campaign)
