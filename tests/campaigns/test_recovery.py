@@ -32,7 +32,7 @@ from tests.campaign_driver import outcome
 
 def run_one_block(attempt):
     advance.advance(attempt.id)
-    sample.eventually(lambda: supervisor.watch_once() or not Execution.objects.filter(state__in=Execution.LIVE))
+    sample.eventually(lambda: not (supervisor.watch_once() or Execution.objects.filter(state__in=Execution.LIVE)))
 
 
 def recover(campaign_driver):

@@ -87,8 +87,8 @@ def test_work_on_a_machine_that_is_deleted_while_away_comes_to_an_end(
     campaign_driver, box, link, api, fake_agents, caplog
 ):
     attempt = campaign_driver.start(runner="box", python=None).edit(5).submit()
+    experiment = api.post("/api/experiments", {"args": ["sleep", "20"], "runner": "box"}).json()["experiment"]
     link.cut()
-    experiment = api.post("/api/experiments", {"args": ["true"], "runner": "box"}).json()["experiment"]
     api.patch(f"/api/projects/{fake_agents.project.id}", {"remoteRunnerHostIds": []})
     assert api.delete("/api/remote-hosts/box").status_code == 204
     reply = campaign_driver.finish(attempt)
