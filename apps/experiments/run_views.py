@@ -98,11 +98,13 @@ def _artifacts(request: HttpRequest, experiment: Experiment) -> Context:
 def _code(request: HttpRequest, experiment: Experiment) -> Context:
     if not (recipe := reading.recipe_of(experiment)):
         return {"why": reading.NOT_RECORDED}
-    files = code.files_of(recipe.snapshot) if recipe.snapshot else {}
+    files = code.recorded(experiment)
     context = {
         "page": page_of(request, sorted(files.items()), ROWS),
         "packages": reading.packages_of(recipe),
-        **_diff(evidence.read(recipe.diff).decode(errors="replace") if recipe.diff else ""),
+        **_diff(
+            evidence.read(recipe.diff).decode(errors="replace") if recipe.diff and len(files) == recipe.files else ""
+        ),
     }
     return context | (_opened(path, reading.code_file(experiment, path)) if (path := request.GET.get("file")) else {})
 

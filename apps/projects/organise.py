@@ -6,9 +6,10 @@ from pathlib import Path
 from django.conf import settings
 from django.db import transaction
 from django.db.models import Q
+from django.utils import timezone
 
 from apps.accounts import tokens
-from apps.accounts.models import User
+from apps.accounts.models import Token, User
 from apps.accounts.users import Caller, create_user, is_superuser, require_staff
 from apps.errors import Conflict, Forbidden, Invalid
 from apps.ledger import events
@@ -59,9 +60,17 @@ def invite(caller: Caller, project: Project, member: MemberArguments) -> str:
     if not is_superuser(caller):
         raise Forbidden("staff_only", "Only a superuser may make a user.")
     user = User.objects.filter(username=member.user).first() or create_user(member.user, by=caller)
-    if user.last_login or user.has_usable_password() or user.is_staff or not user.is_active:
+    links = user.tokens.filter(purpose=Token.Purpose.SIGN_IN)
+    is_in_use = user.last_login or user.has_usable_password() or user.tokens.count() > links.count()
+    if (
+        is_in_use
+        or user.is_staff
+        or not user.is_active
+        or Membership.objects.filter(user=user).exclude(project=project)
+    ):
         raise Conflict("user_exists", f"{user.username} has an account already. Give them a role under Members.")
     set_role(caller, project, user, Role(member.role))
+    links.filter(revoked_at=None).update(revoked_at=timezone.now())
     return tokens.sign_in_link(user)
 
 

@@ -76,6 +76,8 @@ class SweepArguments(SubmitArguments):
             raise ValueError(f"{fixed[0]!r} is in both {{space}} and {{params}}")
         if self.completion_file and placeholders.TRIAL not in self.completion_file:
             raise ValueError("each trial needs its own {completion_file}, so put {{trial}} in its path")
+        if any(placeholders.TRIAL not in pattern for pattern in self.outputs):
+            raise ValueError("trials share a directory, so put {{trial}} in the path of each of the {outputs}")
 
     @property
     def template(self) -> dict[str, Any]:

@@ -89,6 +89,7 @@ def test_work_on_a_machine_that_is_deleted_while_away_comes_to_an_end(
     attempt = campaign_driver.start(runner="box", python=None).edit(5).submit()
     experiment = api.post("/api/experiments", {"args": ["sleep", "20"], "runner": "box"}).json()["experiment"]
     link.cut()
+    api.post("/api/remote-hosts/box/probe")
     api.patch(f"/api/projects/{fake_agents.project.id}", {"remoteRunnerHostIds": []})
     assert api.delete("/api/remote-hosts/box").status_code == 204
     reply = campaign_driver.finish(attempt)

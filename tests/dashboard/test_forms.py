@@ -98,8 +98,11 @@ def test_a_superuser_invites_a_colleague_but_gets_no_link_to_an_account_in_use(s
     def invite():
         return signed_in.post(f"/projects/{project.id}/invite", {"user": "ada", "role": "editor"}, follow=True)
 
-    invite()
-    secret = re.search(r"/sign-in/([\w-]+)", invite().text)[1]
+    earlier, secret = (re.search(r"/sign-in/([\w-]+)", invite().text)[1] for _ in range(2))
+    assert tokens.owner_of_link(earlier) is None
+    in_use = tokens.issue(User.objects.get(username="ada"))[0]
+    assert "has an account already" in words(invite())
+    in_use.delete()
     (colleague := type(signed_in)()).post(f"/sign-in/{secret}")
     assert "Optics" in words(colleague.get("/"))
     assert (project.memberships.get(user__username="ada").role, User.objects.count()) == ("editor", 2)

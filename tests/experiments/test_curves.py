@@ -10,12 +10,14 @@ from pathlib import Path
 from unittest import mock
 
 import pytest
+from django.utils import timezone
 from tensorboardX import SummaryWriter
 
 from apps.experiments.curves import store
 from apps.experiments.lifecycle import feeds, follow
 from apps.experiments.models import Chunk, Feed
 from apps.runners.daemon.execution import curves
+from apps.runners.running import supervisor
 from tests import sample
 from tests.fake_agents import Outsider
 from tests.programs import need
@@ -68,7 +70,7 @@ def test_each_point_is_stored_once_whoever_dies_or_overtakes(agent, held_job, ap
             job.log("n", range(total))
         assert 0 < len(values(api, job.id)["n"]) < total
     with pytest.raises(feeds.Overtaken):
-        follow.Pass([stale]).read(stale, has_ended=False)
+        follow.Pass([stale]).read_points(stale, has_ended=False)
     job.end()
     assert (values(api, job.id), Chunk.objects.filter(series__name="n").count()) == ({"n": list(range(total))}, 3)
 
@@ -97,6 +99,20 @@ def test_a_long_curve_is_thinned_on_request_and_for_agents(agent, held_job, api,
     assert metrics(api, job.id, fromStep=9000, maxPoints=5)["series"]["loss"]["values"] == []
     monkeypatch.setattr("apps.experiments.curves.series.MAX_IN_REPLY", 4000)
     assert metrics(api, job.id)["code"] == "too_many_points"
+
+
+def test_a_flood_of_points_delays_no_other_result_and_late_ones_reach_the_metrics(agent, held_job, monkeypatch):
+    flood, other = held_job(agent, "flood"), held_job(agent, "other")
+    monkeypatch.setattr(follow, "TURN_SECONDS", 0), monkeypatch.setattr(feeds, "READ_BYTES", 64)
+    flood.write("".join(f'{{"loss": {n}}}\n' for n in range(200)))
+    flood.pipe.close(), other.pipe.close()
+    sample.eventually(lambda: not supervisor.watch_once())
+    sample.eventually(lambda: agent.fake_agents.poll() or (flood.row.has_ended and other.row.has_ended))
+    assert (other.row.ended_at < flood.row.ended_at, flood.row.metrics) == (True, {"loss": 199})
+
+    Feed.objects.update(due_at=timezone.now())
+    flood.log("loss", [0.5], start=200)
+    assert flood.row.metrics == {"loss": 0.5}
 
 
 def test_limits_and_files_that_cannot_be_read_are_named(agent, held_job, api, monkeypatch, tmp_path):

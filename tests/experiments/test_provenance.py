@@ -10,8 +10,9 @@ from pathlib import Path
 import pytest
 from django.core import serializers
 
-from apps.accounts import tokens
+from apps.accounts import masking, tokens
 from apps.errors import Invalid
+from apps.experiments.artifacts import keeping
 from apps.experiments.models import Experiment, Resource
 from apps.experiments.provenance import code
 from apps.experiments.rules import code_files, parameters
@@ -315,3 +316,44 @@ def test_a_parameter_is_changed_only_where_that_is_clear(before, after):
     except Invalid:
         changed = None
     assert changed == words(after)
+
+
+def test_files_that_a_campaign_holds_out_later_come_back_by_no_way(agent, api):
+    Repository(agent.directory, {"a.sh": "cat cases/*; echo 7 > cases/made.txt\n"}).commit()
+    sample.write(agent.directory, {"cases/labels.json": "the-answers\n"})
+    first = submit(agent, "r", "sh", "a.sh", outputs=["cases/made.txt"])
+    which = {"experiment_id": agent.ended(first)["experiment"]["id"]}
+    keeping.keep_due()
+    assert (b"the-answers" in fetch(api, first, "code/diff"), agent("sii_list_artifacts", **which)["count"]) == (
+        True,
+        1,
+    )
+    private_paths.add(agent.directory / "cases", private_paths.Kind.SECRET)
+
+    assert (recorded(api, first)["paths"], agent("sii_list_artifacts", **which)["count"]) == (["a.sh"], 0)
+    assert b"the-answers" not in fetch(api, first, "code/diff")
+    assert agent("sii_compare_experiments", **which, other=submit(agent, "s")["experiment"]["id"])["diff"] == ""
+    agent("sii_rerun_experiment", **which, request_id="t")
+    assert [path.name for path in agent.directory.glob(".sciencediscovery/reruns/*/cases/labels*")] == []
+
+
+def test_a_rerun_at_the_console_is_shown_only_what_its_operator_names(agent, cli, sandboxed, tmp_path):
+    sample.write(tmp_path, {"theirs/a": "", "mine/a": ""})
+    first = submit(agent, "r", "ls", f"{tmp_path}/theirs")["experiment"]["id"]
+    again = cli.run("experiment", "rerun", first, "--env", f"DATA={tmp_path}/mine")["experiment"]["id"]
+    shown = Experiment.objects.get(pk=again).resource.reach["shown"]
+    assert (f"{tmp_path}/theirs" in shown, f"{tmp_path}/mine" in shown) == (False, True)
+
+
+def test_a_wildcard_output_takes_no_tracked_file_from_the_snapshot(agent, api):
+    Repository(agent.directory, {"config.json": "{}", "a.py": ""}).commit()
+    sample.write(agent.directory, {"result.json": "{}", "new/model.json": "{}"})
+    assert recorded(api, submit(agent, "r", outputs=["*.json"]))["paths"] == ["a.py", "config.json", "new/model.json"]
+
+
+def test_a_plain_key_or_a_commit_in_a_url_is_not_masked_in_logs(agent):
+    commit, token = "0a1b" * 10, "hf_4Xy9Qm2Zk7Lp3Vn8Rt"
+    env = {"CACHE_KEY": "imagenet_train_resized", "DATA": f"https://example.org/raw/{commit}/a.csv", "HF_TOKEN": token}
+    submit(agent, "r", env=env)
+    masked = masking.for_project(agent.fake_agents.project.id).text(f"imagenet_train_resized {commit} {token}")
+    assert masked == f"imagenet_train_resized {commit} [masked]"

@@ -169,9 +169,8 @@ def test_a_broken_scorer_says_nothing_about_the_candidate(console, tmp_path):
     assert "LABELS" not in str(cast.replies)
 
 
-def test_a_scope_with_nothing_declared_is_blocked(console, tmp_path):
-    (tmp_path / "empty.json").write_text("{}")
-    cast = Cast.create(console, "internagent-1-5", tmp_path / "empty.json")
+def test_a_scope_with_nothing_declared_is_blocked(console):
+    cast = Cast.create(console, "internagent-1-5", example=False)
     assert cast.generation.refused("evaluate_baseline", baselineArtifactId="b", taskManifestId="t")[0] == "blocked"
     assert cast.generation.retrieve_memory(query="q", memoryType="TEM")["empty"] is True
     cast.evolution.save_memory(memoryType="TEM", record={"text": "t", "evidenceIds": ["configuration"]})

@@ -83,6 +83,7 @@ def test_arguments_that_do_not_fit_together_are_refused_in_the_callers_words():
         ({"sampler": "Grid"}, "a grid needs a list or a step for lr"),
         ({"sampler": "grid", "space": ["lr=int:1:1001"]}, "and this has 1,001"),
         ({"completion_file": "out.json"}, "put {trial} in its path"),
+        ({"outputs": ["model.pt"]}, "put {trial} in the path of each"),
         ({"params": {"lr": 1}}, "'lr' is in both --space and --params"),
         ({"required_for_task": False}, "only while its Task is open"),
     ]:

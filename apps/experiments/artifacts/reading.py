@@ -1,5 +1,6 @@
 """List and fetch a run's artifacts."""
 
+from pathlib import Path
 from typing import Literal
 
 from pydantic import Field
@@ -8,9 +9,10 @@ from apps import deadlines
 from apps.errors import Conflict, NotFound
 from apps.experiments.artifacts import keeping
 from apps.experiments.models import Artifacts, Experiment
+from apps.experiments.provenance import held_out
 from apps.ledger import waiting
 from apps.projects.storage import snapshot
-from apps.projects.storage.snapshot import Entry
+from apps.projects.storage.snapshot import Entry, Manifest
 from apps.schemas import Document
 
 
@@ -33,7 +35,7 @@ def listing(experiment: Experiment, path: str = "", wait_seconds: float = 0) -> 
     if row is None:
         is_expected = not experiment.has_ended and (experiment.provenance or {}).get("outputs")
         return RunArtifacts(state="waiting" if is_expected else "none")
-    kept = snapshot.below(snapshot.load(row.manifest_id), path.strip("/")) if row.manifest_id else {}
+    kept = snapshot.below(_files(experiment, row), path.strip("/"))
     files = [ArtifactFile(path=name, size=one.size, sha256=one.sha256) for name, one in sorted(kept.items())]
     size = sum(file.size for file in files)
     return RunArtifacts(
@@ -43,7 +45,7 @@ def listing(experiment: Experiment, path: str = "", wait_seconds: float = 0) -> 
 
 def entry(experiment: Experiment, path: str) -> Entry:
     row = _row(experiment.id, 0)
-    if not (found := row and row.manifest_id and snapshot.load(row.manifest_id).get(path)):
+    if not (found := row and _files(experiment, row).get(path)):
         raise NotFound("artifact_not_found", f"It has no artifact {path[:200]!r}.")
     return found
 
@@ -61,7 +63,12 @@ def manifest_for_input(experiment_id: str, project_id: str) -> str | None:
     if not (row and row.manifest_id and row.files):
         why = " ".join(row.notes) if row else "It declared no outputs."
         raise NotFound("artifact_not_found", f"{experiment_id} has no artifacts. {why}")
-    return row.manifest_id
+    return snapshot.store(_files(experiment, row))
+
+
+def _files(experiment: Experiment, row: Artifacts) -> Manifest:
+    folder = Path(experiment.task.directory, experiment.resource.folder)
+    return held_out.without(snapshot.load(row.manifest_id), [str(folder)]) if row.manifest_id else {}
 
 
 def _row(experiment_id: str, wait_seconds: float) -> Artifacts | None:

@@ -8,12 +8,12 @@ from apps.experiments.curves import conditions, store
 from apps.experiments.lifecycle import feeds
 from apps.experiments.models import Feed
 from apps.experiments.rules import metric_lines
-from apps.experiments.rules.outcome import LIVE
+from apps.experiments.rules.outcome import ENDED, LIVE
 from apps.experiments.rules.points import MAX_NAME, Parsed, Points
 from apps.schemas import storable
 
 MAX_EVENT_BYTES = 2**20  # a longer one is an image or a graph
-MAX_FILE_BYTES = 2**32
+MAX_BYTES = 2**32  # of all of a job's files
 
 
 def sources(feed: Feed, own_files: Mapping[str, int]) -> dict[str, str]:
@@ -30,9 +30,6 @@ def read_more(feed: Feed, path: str, prefix: str, size: int, *, has_ended: bool)
         return False
     if size < offset:
         offset, feed.notes["rewritten"] = 0, "A file of points was rewritten, and was then read again from its start."
-    if offset > MAX_FILE_BYTES:
-        feeds.give_up(feed, path, f"only its first {MAX_FILE_BYTES // 2**30} GiB are read")
-        return False
     if (content := feeds.read(feed, path, offset)) is None:
         return False
     if path in feed.event_files:
@@ -62,6 +59,10 @@ def _store(feed: Feed, parsed: Parsed, prefix: str, path: str, offset: int) -> N
     with feeds.saving(feed, "skipped"):
         feed.offsets[path], feed.skipped = offset, feed.skipped + parsed.skipped
         if curves:
+            before = store.last_values(resource.id) if resource.status in ENDED else None
             conditions.check_points(resource, store.append(feed, curves))
-            resource.experiments.filter(status__in=LIVE).update(metrics=store.last_values(resource.id))
+            # A shared file system may show points after the end. They replace metrics that came from the curves.
+            rows = resource.experiments.only("resource", "status", "metrics")
+            following = [row.pk for row in rows if row.status in LIVE or row.metrics == before]
+            rows.filter(pk__in=following).update(metrics=store.last_values(resource.id))
             feeds.announce(feed)

@@ -18,6 +18,7 @@ from apps.experiments.provenance import copies
 from apps.experiments.provenance.recorder import Recorder
 from apps.experiments.rules import completion, parameters
 from apps.experiments.rules.outcome import SERVICES, Status
+from apps.experiments.rules.parameters import Command
 from apps.projects import selection
 from apps.schemas import storable
 
@@ -106,9 +107,7 @@ class Draft:
         args, self.env = recorder.in_folder(command, self.folder)
         self.args = list(args)
         if self.platform.sandboxed:
-            # Only a person at the console is shown the paths that the command names.
-            words = (*command.args, *command.env.values(), *recorder.input_paths(given).values())
-            self.reach = planner.reach(words if planner.caller.at_console else (), given.environment)
+            self.reach = self._reach(given, command)
         wanted = {name: getattr(given, name) for name in ("name", "cpus", "gpus", "memory")}
         wanted |= {"folder": self.folder, "original_memo": planner.original.resource.memo if planner.original else {}}
         order = Order(id=experiment.id, args=args, env=self.env, environment=given.environment or "", **wanted)
@@ -116,3 +115,14 @@ class Draft:
         title = identity.name if identity.name != experiment.id else shlex.join(command.args)
         experiment.title = storable(recorder.mask.text(title)[:200])
         return identity
+
+    def _reach(self, given: SubmitArguments, command: Command) -> jobs.Reach:
+        """Only a person at the console is shown the paths that they name. A rerun's command may be another's."""
+        planner, recorder = self.planner, self.planner.recorder
+        if not planner.caller.at_console:
+            return planner.reach((), given.environment)
+        if not planner.original:
+            words = (*command.args, *command.env.values(), *recorder.input_paths(given).values())
+            return planner.reach(words, given.environment)
+        own = planner.reach(("true", *recorder.changed_values(given)), given.environment)
+        return own | {"shown": [*own["shown"], *planner.original.resource.reach.get("shown", [])]}

@@ -1,7 +1,6 @@
 """Follow the files of running jobs through their Runners. One pass serves all due jobs of an account."""
 
 import logging
-import math
 import time
 from collections import defaultdict
 from collections.abc import Sequence
@@ -26,7 +25,7 @@ from apps.schemas import storable
 
 MAX_IN_PASS = 500
 MAX_LOG_FILES = 1000  # of one array
-TURN_SECONDS = 1  # that one running job may take of a pass, so that a flood of points or lines delays no other
+TURN_SECONDS = 1  # that one job may take of a pass, so that a flood of points or lines delays no other
 SEARCH_PAUSE = timedelta(seconds=5)  # between searches of a directory for TensorBoard's files
 RETRY_PAUSE = timedelta(seconds=10)
 GIVE_UP_AFTER = timedelta(hours=1)  # from a job's end, if its files cannot be read on a machine that answers
@@ -60,18 +59,20 @@ def start(resource: Resource) -> None:
     Feed.objects.filter(pk=resource.pk).update(due_at=timezone.now())
 
 
-def finish(resource: Resource) -> None:
-    """Read the rest of what a job wrote, before its result is recorded.
+def finish(resource: Resource) -> bool:
+    """Read the rest of what a job wrote, before its result is recorded. False if its points need another turn.
 
-    What fails here is left to a later pass, and so is a log that would take long to copy.
+    What fails here for good is left to a later pass, and so is a log that would take long to copy.
     """
     rows = _loaded(Feed.objects.filter(pk=resource.pk))
     while feed := rows.first():
         pause: timedelta | None = RETRY_PAUSE
         try:
             look = Pass([feed])
+            if not look.read_points(feed, has_ended=True):
+                return False
             is_own_disk = look.platform.sandboxed
-            pause = (None if is_own_disk else LATE_WRITES) if look.read(feed, has_ended=True) else timedelta()
+            pause = (None if is_own_disk else LATE_WRITES) if look.copy_log(feed, has_ended=True) else timedelta()
         except feeds.Overtaken:
             continue
         except (OperationalError, InterfaceError):
@@ -79,7 +80,8 @@ def finish(resource: Resource) -> None:
         except Exception as error:  # a result is not held back for its curves
             logger.warning("The files of %s could not be read: %r", resource.id, error)
         _rows([feed]).update(due_at=None if pause is None else timezone.now() + pause)
-        return
+        break
+    return True
 
 
 class Pass:
@@ -96,21 +98,31 @@ class Pass:
             self.in_folder[path.rpartition("/")[0]][path] = size
         self.searches: dict[tuple[str, str], list[str]] = {}  # by Task and folder
 
-    def read(self, feed: Feed, *, has_ended: bool) -> bool:
-        """True if it has read all that there is. An ended job's points always are, since its result needs them."""
+    def read_points(self, feed: Feed, *, has_ended: bool) -> bool:
+        """True if it has read all that there are."""
         own_files = self.in_folder[self.folders[feed.pk]]
         if has_ended or not feed.searched_at or feed.searched_at + SEARCH_PAUSE <= timezone.now():
             self._search(feed, own_files)
             if not has_ended:
                 conditions.check_silence(feed.resource, lambda: self._idle_seconds(feed, own_files))
-        deadline = math.inf if has_ended else time.monotonic() + TURN_SECONDS
-        for path, prefix in reader.sources(feed, own_files).items():
-            while path in self.sizes and reader.read_more(feed, path, prefix, self.sizes[path], has_ended=has_ended):
-                if time.monotonic() > deadline:
-                    break
-        return self._copy_log(feed, has_ended=has_ended)
+        deadline, sources = time.monotonic() + TURN_SECONDS, reader.sources(feed, own_files)
+        room = reader.MAX_BYTES - sum(feed.offsets.get(path) or 0 for path in sources)
+        for path in filter(self.sizes.__contains__, sources):
+            has_more = feed.offsets.get(path, 0) not in (None, self.sizes[path])
+            if has_more and (room <= 0 or "points" in feed.notes):
+                feed.notes.setdefault(
+                    "points", f"Only {reader.MAX_BYTES // 2**30} GiB of its files of points are read."
+                )
+                feeds.save(feed)
+                return True
+            while has_more:
+                before = feed.offsets.get(path, 0)
+                has_more = reader.read_more(feed, path, sources[path], self.sizes[path], has_ended=has_ended)
+                if feed.offsets.get(path, 0) != before and time.monotonic() > deadline:
+                    return False
+        return True
 
-    def _copy_log(self, feed: Feed, *, has_ended: bool) -> bool:
+    def copy_log(self, feed: Feed, *, has_ended: bool) -> bool:
         """A log is closed as soon as its job has ended, since the next job may write to a file of the same name."""
         deadline = time.monotonic() + TURN_SECONDS
         for path in filter(self.sizes.__contains__, feed.log_files):
@@ -150,7 +162,8 @@ def _follow(due: list[Feed]) -> None:
         resource = feed.resource
         has_ended = resource.status in ENDED or resource.due_at is None  # without a next poll, it is lost for good
         try:
-            is_done = look.read(feed, has_ended=has_ended) and (has_ended or resource.status == Status.QUEUED)
+            has_all = [look.read_points(feed, has_ended=has_ended), look.copy_log(feed, has_ended=has_ended)]
+            is_done = all(has_all) and (has_ended or resource.status == Status.QUEUED)
             next_reads[None if is_done else upcoming].append(feed)
         except feeds.Overtaken:
             continue

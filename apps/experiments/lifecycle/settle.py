@@ -64,8 +64,9 @@ def evaluate(
     status, exit_code = Status(changes.get("status", resource.status)), changes.get("exit_code", resource.exit_code)
     if changes.get("started_at") and not resource.started_at:
         start_check.run(resource)
-    if seen and (status in ENDED or seen.lost):
-        follow.finish(resource)
+    if seen and (status in ENDED or seen.lost) and not follow.finish(resource):
+        Resource.objects.filter(pk=resource.pk).update(due_at=timezone.now())  # others have their turn first
+        return None
     for experiment in live:
         promised = experiment.completion_file and outcome.needs_file(resource.kind, status)
         file = read_file(experiment) if promised else None

@@ -17,9 +17,9 @@ from apps.accounts.users import Caller
 from apps.agents.lifecycle import scope
 from apps.agents.models import Task
 from apps.errors import Invalid, Outage, Refusal
-from apps.experiments.models import CodeIndex, Resource
-from apps.experiments.provenance import git_state
-from apps.experiments.provenance.records import Code, listed
+from apps.experiments.models import CodeIndex, Experiment, Resource
+from apps.experiments.provenance import git_state, held_out
+from apps.experiments.provenance.records import Code, Recipe, listed
 from apps.experiments.rules import code_files
 from apps.experiments.rules.code_files import Survey
 from apps.experiments.rules.outcome import Status
@@ -44,6 +44,13 @@ SETTLED_SECONDS = SETTLED_NS / 1e9
 def files_of(sha256: str) -> Manifest:
     """A snapshot's manifest, which the caller must not change."""
     return snapshot.load(sha256)
+
+
+def recorded(experiment: Experiment) -> Manifest:
+    """What may be shown, or run again, of a run's snapshot."""
+    if not (experiment.provenance and (recipe := Recipe.model_validate(experiment.provenance)).snapshot):
+        return {}
+    return held_out.without(files_of(recipe.snapshot), {experiment.task.directory, recipe.directory})
 
 
 def take(caller: Caller, task: Task, mask: masking.Mask, named: Collection[str], declared: Sequence[str]) -> Code:

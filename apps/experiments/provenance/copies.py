@@ -8,10 +8,10 @@ from pathlib import PurePosixPath
 from apps.agents.lifecycle import scope
 from apps.agents.models import Task
 from apps.errors import Unavailable
-from apps.experiments.provenance import code
 from apps.experiments.provenance.records import Recipe
 from apps.experiments.rules.parameters import Command
 from apps.projects.storage import locations, snapshot, transfers, tree
+from apps.projects.storage.snapshot import Manifest
 from apps.projects.storage.snapshot_rules import LINK
 from apps.runners.daemon.wire import Surroundings
 from apps.runners.models import Host
@@ -35,11 +35,10 @@ def redirect(command: Command, recipe: Recipe, copy: str) -> Command:
     return Command(args, env)
 
 
-def lay_out(task: Task, folder: str, recipe: Recipe, written: Sequence[str]) -> None:
+def lay_out(task: Task, folder: str, recipe: Recipe, files: Manifest, written: Sequence[str]) -> None:
     """`written` are the patterns of what the job writes."""
     runner, directory = task.runner, locations.mirror(task.session, task.runner, task.directory)
     copy = f"{directory}/{folder}"
-    files = code.files_of(recipe.snapshot or "")
     links = {path: _target(path, snapshot.target_of(one), directory) for path, one in files.items() if one.mode == LINK}
     for given in recipe.inputs.values():  # which it needs even if they have changed
         path = os.path.normpath(given.source).removeprefix(f"{recipe.directory}/")

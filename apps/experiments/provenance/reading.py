@@ -52,7 +52,7 @@ def recipe_of(experiment: Experiment) -> Recipe | None:
 def describe(experiment: Experiment) -> ProvenanceRecord:
     if not (recipe := recipe_of(experiment)):
         raise Conflict("not_recorded", NOT_RECORDED)
-    paths = sorted(code.files_of(recipe.snapshot)) if recipe.snapshot else []
+    paths = sorted(code.recorded(experiment))
     return ProvenanceRecord(**dict(recipe), packages=packages_of(recipe), paths=paths)
 
 
@@ -64,7 +64,7 @@ def require_code(experiment: Experiment) -> tuple[Recipe, Manifest]:
     recipe = recipe_of(experiment)
     if not (recipe and recipe.snapshot):
         raise Conflict("not_recorded", " ".join(recipe.notes) if recipe else NOT_RECORDED)
-    return recipe, code.files_of(recipe.snapshot)
+    return recipe, code.recorded(experiment)
 
 
 def code_file(experiment: Experiment, path: str) -> Entry:
@@ -74,7 +74,9 @@ def code_file(experiment: Experiment, path: str) -> Entry:
 
 
 def uncommitted_diff(experiment: Experiment) -> bytes:
-    recipe = require_code(experiment)[0]
+    recipe, files = require_code(experiment)
+    if recipe.diff and len(files) < recipe.files:
+        raise Conflict("held_out", "Some of its files are now held out by a campaign, so its diff is not shown.")
     if not recipe.commit:
         raise Conflict("not_recorded", "Its directory had no commit, so there is no diff. Its snapshot has the code.")
     return evidence.read(recipe.diff) if recipe.diff else b""
@@ -113,7 +115,8 @@ def compare(first: Experiment, second: Experiment) -> RunComparison:
         ]
         found.notes += [f"{side.id} has no record of its {' or '.join(lacking)}."] if lacking else []
         found.notes += [f"{side.id}: {said}"] if (said := start_check.warning(side)) else []
-    if len(manifests := [code.files_of(recipe.snapshot) for recipe in recipes if recipe and recipe.snapshot]) == 2:
+    if all(recipe and recipe.snapshot for recipe in recipes):
+        manifests = list(map(code.recorded, sides))
         found.changed_files = list(snapshot.changes(*manifests))
         if (
             sum(files[path].size for files in manifests for path in found.changed_files if path in files)

@@ -96,17 +96,26 @@ class Recorder:
         return taken.model_copy(update=own)
 
     def sources_differ_from(self, other: Experiment) -> bool:
-        """Whether a source that the other run had, or a file that its command named, has been changed or removed."""
+        """Whether a source, a settings file or a named file of the other run's has been changed or removed."""
         if not (other.provenance and (theirs := Recipe.model_validate(other.provenance)).snapshot):
             return False
         now = code.files_of(self._recorded.snapshot) if self._recorded.snapshot else {}
-        changed = (path for path, entry in code.files_of(theirs.snapshot).items() if now.get(path) != entry)
-        return any(code_files.is_source(path) or path in theirs.watched for path in changed)
+        changed = (path for path, entry in code.recorded(other).items() if now.get(path) != entry)
+        return any(
+            code_files.is_source(path) or code_files.is_settings(path) or path in theirs.watched for path in changed
+        )
+
+    def changed_values(self, given: SubmitArguments) -> list[str]:
+        """Of a rerun's parameters and variables, those that are not its original's."""
+        assert self.original
+        env = vault.unseal(self._recorded.sealed_env, {})
+        params = [str(value) for name, value in given.params.items() if self.original.params.get(name) != value]
+        return [*params, *(value for name, value in given.env.items() if env.get(name) != value)]
 
     def lay_out(self, given: SubmitArguments, recipe: Recipe, folder: str) -> None:
         if self.original:
             written = [*self._written(given), *map(self._relative, filter(None, [self.original.result_path]))]
-            copies.lay_out(self.task, folder, recipe, written)
+            copies.lay_out(self.task, folder, recipe, code.recorded(self.original), written)
 
     def _written(self, given: SubmitArguments) -> list[str]:
         paths = [*given.outputs, *filter(None, [given.completion_file])]

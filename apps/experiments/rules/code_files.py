@@ -149,7 +149,7 @@ class Survey:
             self.keys.append(path)
             return "other"
         source = is_source(name)
-        if not source and any(fnmatch.fnmatchcase(path, one) or path.startswith(f"{one}/") for one in self.declared):
+        if not source and any(self._is_declared_by(path, pattern) for pattern in self.declared):
             return "result"
         if source or path in self.known:
             self.too_large += [path] if status.st_size > MAX_FILE_BYTES else []
@@ -161,6 +161,13 @@ class Survey:
         if path not in self.named and self.is_result(status.st_ctime):
             return "settings" if is_settings(path) and status.st_size <= MAX_OTHER_BYTES else "result"
         return "code" if status.st_size <= MAX_OTHER_BYTES else "other"
+
+    def _is_declared_by(self, path: str, pattern: str) -> bool:
+        """A wildcard takes no file away from the code: `*.json` is seldom meant for a tracked settings file."""
+        if f"{path}/".startswith(f"{pattern}/"):
+            return True
+        is_as_deep = "**" in pattern or path.count("/") == pattern.count("/")
+        return is_as_deep and path not in self.known and fnmatch.fnmatchcase(path, pattern.replace("**/", "*"))
 
     def _is_closed(self, path: str, name: str) -> bool:
         return is_litter(name) or path in self.closed or name.encode(errors="replace").decode() != name

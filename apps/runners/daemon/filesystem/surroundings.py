@@ -51,7 +51,7 @@ def _complete(source: str, copy: str, name: str, given: Surroundings, *, is_want
     """Link a folder whole if nothing in it is newer, and otherwise its older parts."""
     path = f"{source}/{name}"
     may_be_written_in = any(_agree(name, pattern) for pattern in given["written"])
-    if not may_be_written_in and _is_folder(path) and _is_unchanged(path, given["recorded_at"]):
+    if not may_be_written_in and _is_folder(path) and _is_only_data(source, name, given):
         _symlink(path, f"{copy}/{name}")
         return
     if is_wanted:
@@ -70,14 +70,15 @@ def _agree(folder: str, pattern: str) -> bool:
     return not pattern.startswith("**") and all(map(fnmatch.fnmatchcase, folder.split("/"), pattern.split("/")))
 
 
-def _is_unchanged(folder: str, since: float) -> bool:
+def _is_only_data(source: str, name: str, given: Surroundings) -> bool:
+    folder = f"{source}/{name}"
     if os.path.exists(f"{folder}/pyvenv.cfg"):  # an environment works only whole
         return True
     pending, looked_at, has_files = [folder], 0, False
     while pending and looked_at < MAX_LOOKED_AT:
         for entry in entries(pending.pop()):
             looked_at += 1
-            if _is_newer(entry, since):
+            if _is_newer(entry, given["recorded_at"]) or _is_written(entry.path[len(source) + 1 :], given):
                 return False
             pending += [entry.path] if entry.is_dir(follow_symlinks=False) else []
             has_files |= not entry.is_dir(follow_symlinks=False)
