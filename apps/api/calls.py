@@ -1,6 +1,5 @@
 """Carry out one call of an operation, whichever entry point it came through."""
 
-import functools
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -8,6 +7,7 @@ from types import UnionType
 from typing import Any, Generic, NamedTuple, TypeVar, Union, get_args, get_origin, get_type_hints
 
 from django.db.models import QuerySet
+from django.utils.functional import cached_property
 from django.utils.module_loading import import_string
 
 from apps.accounts.users import Caller, is_superuser
@@ -41,7 +41,7 @@ class Call(Generic[A]):
     file: File | None = None
     progress: Callable[[str], None] = lambda line: None
 
-    @functools.cached_property
+    @cached_property
     def arguments(self) -> A:
         return self.data if isinstance(self.data, self.kind) else self.kind.parse(self.data, self.spell)
 

@@ -8,6 +8,8 @@ import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path, PurePosixPath
 
+from django.utils.functional import cached_property
+
 from apps.accounts import masking, vault
 from apps.accounts.users import Caller
 from apps.agents.models import Task
@@ -39,11 +41,11 @@ class Recorder:
         self._inputs: dict[str, RunInput] = {}
         self._packages: dict[tuple[packages.Choice, str], packages.Packages] = {}
 
-    @functools.cached_property
+    @cached_property
     def directory(self) -> str:
         return locations.mirror(self.task.session, self.task.runner, self.task.directory)
 
-    @functools.cached_property
+    @cached_property
     def mask(self) -> masking.Mask:
         """The Project's, once that has learned the secrets of these submissions."""
         for given in self.submissions:
@@ -120,7 +122,7 @@ class Recorder:
             self._packages[choice, environment] = packages.of(choice, self._viewpoint, prefix)
         return self._packages[choice, environment]
 
-    @functools.cached_property
+    @cached_property
     def _recorded(self) -> Recipe:
         if self.original:
             return Recipe.model_validate(self.original.provenance)
@@ -135,7 +137,7 @@ class Recorder:
         where = {"directory": self.directory, "folders": self._top_folders(), "recorded_at": self.recorded_at}
         return Recipe(**dict(taken), machine=self._machine, code_notes=len(taken.notes), **where)
 
-    @functools.cached_property
+    @cached_property
     def _machine(self) -> RunMachine:
         facts = transport.machine(self.task.runner)
         return RunMachine(
@@ -147,7 +149,7 @@ class Recorder:
             gpus=[gpu["name"] for gpu in facts["gpus"]],
         )
 
-    @functools.cached_property
+    @cached_property
     def _viewpoint(self) -> placement.Viewpoint:
         return jobs.viewpoint(self.caller, self.task, self.task.runner)
 
