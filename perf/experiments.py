@@ -2,6 +2,7 @@
 
 import os
 import statistics
+import subprocess
 import tempfile
 import time
 from pathlib import Path
@@ -15,6 +16,8 @@ BATCH, BATCHES = 100, 3
 def cpu_seconds(server):
     """Of each of the server's processes, and of Redis. The jobs and their wrappers are not counted."""
     pids = server.pids() | {"up": server.process.pid}
+    renderer = subprocess.run(["pgrep", "-P", str(pids["web"]), "-f", "spawn_main"], stdout=subprocess.PIPE).stdout
+    pids |= {"pages": int(renderer)} if renderer else {}
     fields = {name: Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split() for name, pid in pids.items()}
     return {name: (int(row[11]) + int(row[12])) / os.sysconf("SC_CLK_TCK") for name, row in fields.items()}
 

@@ -80,7 +80,7 @@ class Load:
             self.ends = began + self.seconds
             self.errors += filter(None, await asyncio.gather(*map(self.agent, self.members), return_exceptions=True))
             after, took = cpu_seconds(self.server), time.time() - began
-            self.cpu, self.took = {name: seconds - before[name] for name, seconds in after.items()}, took
+            self.cpu, self.took = {name: seconds - before.get(name, 0) for name, seconds in after.items()}, took
             deadline = time.time() + SETTLE_SECONDS
             while self.unshown() and time.time() < deadline:
                 await asyncio.sleep(0.5)

@@ -41,6 +41,10 @@ class Region(template.Node):
     def __init__(self, name: str, kinds: list[str], nodelist: NodeList) -> None:
         self.name, self.kinds, self.nodelist = name, kinds, nodelist
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process finds it in its own copy of the template."""
+        return _find_region, (self.origin.template_name, self.name)
+
     def names(self, kind: str) -> bool:
         return kind in self.kinds or kind.partition(".")[0] in self.kinds
 
@@ -100,6 +104,12 @@ def is_only_wanted(request: HttpRequest, name: str) -> bool:
     """Whether this request renders nothing but that region."""
     capture = _capture_of(request)
     return bool(capture and capture.only and capture.only.keys() == {name})
+
+
+@functools.cache
+def _find_region(template_name: str, name: str) -> Region:
+    nodes = template.Engine.get_default().get_template(template_name).nodelist.get_nodes_by_type(Region)
+    return next(node for node in nodes if isinstance(node, Region) and node.name == name)
 
 
 def _capture_of(request: HttpRequest | None) -> Capture | None:

@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 
 from apps.accounts.models import User
 from apps.agents.models import Task
-from apps.dashboard.live import delta, rendering, rights, sharing
+from apps.dashboard.live import delta, rendering, rights, sharing, updates
 from apps.dashboard.templatetags import figures
 from apps.ledger import pubsub
 from apps.projects import organise
@@ -48,7 +48,7 @@ class Site:
         self.session = organise.create_session(console, self.project, SessionArguments(title="Lenses"))
         self.url, render = self.project.get_absolute_url(), rendering.render
         monkeypatch.setattr(pubsub, "publish", lambda groups, message: self.events.append((groups, message)))
-        monkeypatch.setattr(sharing, "in_thread", lambda work: sync_to_async(work)())  # in the test's transaction
+        monkeypatch.setattr(updates, "in_thread", sync_to_async(updates.work_out))  # in the test's transaction
         monkeypatch.setattr(figures, "duration", lambda seconds: "a moment")  # so that time changes no page
         monkeypatch.setattr(sharing, "PAUSE_SECONDS", 0)
         monkeypatch.setattr(sharing, "GATHER_SECONDS", 0)

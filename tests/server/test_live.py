@@ -2,6 +2,7 @@
 
 import asyncio
 import concurrent.futures
+import contextlib
 import json
 import os
 import re
@@ -70,13 +71,13 @@ def verdict_over_mcp(server, reply):
     return reply["assessment"]["verdict"]
 
 
-def listen(server, path, user=None, origin=None, url=None):
-    url, cookie = url or server.url, {}
+def listen(server, path, user=None, origin=None, url=None, jar=None):
+    url = url or server.url
     if user:
         with httpx.Client(trust_env=False) as browser:
             sign_in(browser, server.lab.run("link", "--user", user)["sign_in_url"])
         jar = browser.cookies
-        cookie = {"Cookie": "; ".join(f"{name}={value}" for name, value in jar.items())}
+    cookie = {"Cookie": "; ".join(f"{name}={value}" for name, value in jar.items())} if jar else {}
     address = url.replace("http", "ws") + path
     return websockets.sync.client.connect(address, origin=origin or url, additional_headers=cookie, proxy=None)
 
@@ -304,6 +305,28 @@ def test_a_websocket_that_was_idle_on_the_socket_port_still_delivers(server):
         time.sleep(12)
         server.http.patch(f"/api/projects/{project}", json={"name": "Awake"})
         hear(socket, "Awake")
+
+
+def test_a_busy_labs_dashboards_are_rendered_in_a_process_that_may_die_and_ends_with_them(server):
+    def renderers():
+        found = subprocess.run(["pgrep", "-P", str(server.pids()["web"]), "-f", "spawn_main"], stdout=subprocess.PIPE)
+        return list(map(int, found.stdout.split()))
+
+    def submit(name):
+        server.http.post("/api/experiments", json={"args": ["true"], "name": name}).raise_for_status()
+        hear(sockets[-1], name)
+
+    with httpx.Client(trust_env=False) as browser, contextlib.ExitStack() as stack:
+        sign_in(browser, server.lab.run("link")["sign_in_url"])
+        sockets = [stack.enter_context(listen(server, "/ws/overview", jar=browser.cookies)) for _ in range(8)]
+        for number, socket in enumerate(sockets):
+            socket.send(f"/?tab={number}")
+            hear(socket, "Overview")
+        submit("first-of-two")
+        (renderer,) = renderers()
+        os.kill(renderer, signal.SIGKILL)
+        submit("second-of-two")
+    sample.eventually(lambda: not renderers())
 
 
 def test_websockets_tell_outsiders_nothing(server):

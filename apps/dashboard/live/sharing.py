@@ -7,38 +7,33 @@ import logging
 import random
 import re
 import time
-from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from channels.layers import get_channel_layer
-from django.db import connection
 from redis import RedisError
 
 from apps import outages
-from apps.accounts.models import User
-from apps.dashboard.live import delta, rendering, rights
+from apps.dashboard.live import delta, rendering, rights, updates
 from apps.errors import Refusal
 from apps.ledger.events import ACCESS, ACCOUNTS
 from apps.runners.models import LAB
 from apps.web.regions import PAGE, Region
-
-T = TypeVar("T")
 
 GATHER_SECONDS = 0.15  # from an event to the render, so that the rest of its burst is included
 PAUSE_SECONDS = 0.3  # after a render, before the next burst is gathered
 GROWING_SECONDS = 2  # between renders of a part marked data-growing, such as a log that has no events
 REFRESH_SECONDS = (30, 60)  # between whole renders, for lost events and for ages. Spread, as pages reconnect together
 MAX_UNSENT = 100  # messages, after which a browser that does not read is dropped
+BUSY_PAGES = 8  # from this many on, dashboards are rendered in a process of their own. They wait for no remote machine
+DASHBOARDS = re.compile(r"/((projects|sessions)/\w+)?(\?.*)?")
 SIGNED_OUT, NO_ACCESS, TRY_AGAIN = 4401, 4403, 4500  # the codes with which a socket is closed
 FOR_ALL_PAGES = ("runner.", "platform.trouble")  # of the lab's own events. The rest go only to lab-wide pages
 FOR_REGIONS_ONLY = ("platform.polled",)  # too frequent to render a whole page for
 GROWING, NO_PROGRESS = (re.compile(rf"<[^<>]* data-{name}\b") for name in ("growing", "no-progress"))
 
 logger = logging.getLogger(__name__)
-# Several, since a view may wait for a remote machine. Each starts when needed, and keeps its database connection.
-_threads = ThreadPoolExecutor(8, "live")
 _pages: dict["Key", "SharedPage"] = {}
 
 
@@ -112,6 +107,8 @@ class SharedPage:
         if not self._viewers:
             del _pages[self.key]
             self._woken.set()
+        if not _pages:
+            updates.end_process()
 
     async def _run(self) -> None:
         try:
@@ -180,8 +177,7 @@ class SharedPage:
             self._refresh_at = time.monotonic() + random.uniform(*REFRESH_SECONDS)
         stale, must_check, viewers = self._stale, self._access_changed or PAGE in self._stale, list(self._viewers)
         self._stale, self._access_changed = set(), False
-        signed_in = {viewer.session_key: viewer.access.user for viewer in viewers}
-        found, changes, access = await in_thread(lambda: self._prepare(stale, signed_in, must_check))
+        found, changes, access, self._cpu_seconds = await self._work_out(stale, viewers, must_check=must_check)
         if access is None:
             return
         remaining = [viewer for viewer in viewers if viewer.page is self and self._still_belongs(viewer, access)]
@@ -201,21 +197,18 @@ class SharedPage:
         else:
             self._push(found, changes, remaining)
 
-    def _prepare(
-        self, stale: set[str], signed_in: dict[str, User], must_check: bool
-    ) -> tuple[rendering.Rendering | None, dict[str, delta.Delta], dict[str, rights.Access] | None]:
-        """Render as the first viewer. Access is checked afterwards, so a change of rights meanwhile is noticed."""
-        found, changes, began = None, {}, time.thread_time()
-        if stale:
-            whole = PAGE in stale or not stale <= self._regions.keys()
-            only = None if whole else {name: self._regions[name] for name in stale}
-            found = rendering.render(self.key.address, next(iter(signed_in.values())), only)
-            for name, html in found.html.items():
-                if html != (old := self._html.get(name)):
-                    changes[name] = delta.between(old or "", html)
-            must_check = must_check or bool(changes) or not found.html
-        self._cpu_seconds = time.thread_time() - began
-        return found, changes, rights.current(signed_in) if must_check else None
+    async def _work_out(self, stale: set[str], viewers: list[Viewer], *, must_check: bool) -> updates.Update:
+        is_whole = PAGE in stale or not stale <= self._regions.keys()
+        order = updates.Order(
+            address=self.key.address,
+            is_stale=bool(stale),
+            only=None if is_whole else {name: self._regions[name] for name in stale},
+            sent=self._html if is_whole else {name: self._html[name] for name in stale & self._html.keys()},
+            signed_in={viewer.session_key: viewer.access.user for viewer in viewers},
+            must_check=must_check,
+        )
+        is_apart = len(_pages) >= BUSY_PAGES and DASHBOARDS.fullmatch(self.key.address)
+        return await (updates.in_process if is_apart else updates.in_thread)(order)
 
     def _still_belongs(self, viewer: Viewer, access: Mapping[str, rights.Access]) -> bool:
         """Close the socket of a viewer who is signed out, and move one whose rights have changed."""
@@ -241,14 +234,3 @@ class SharedPage:
                 viewer.send(json.dumps({name: [html] for name, html in self._html.items()}))
             elif changes:
                 viewer.send(message)
-
-
-async def in_thread(work: Callable[[], T]) -> T:
-    def run() -> T:
-        try:
-            return work()
-        except Exception:
-            connection.close()  # it may be what failed
-            raise
-
-    return await asyncio.get_running_loop().run_in_executor(_threads, run)

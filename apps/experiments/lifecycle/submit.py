@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Collection, Sequence
 
-from apps import deadlines
+from apps import deadlines, memo
 from apps.accounts.users import Caller
 from apps.agents.models import Task
 from apps.agents.waking import awaiting
@@ -39,7 +39,8 @@ def submit(
     if like and planner.recorder.sources_differ_from(like):
         planner = Planner(caller, task, [arguments], like)
     experiment = _one(planner, arguments, optional_kinds)
-    watch.send(experiment.resource, handles.platform_of(experiment.resource))
+    with memo.one_pass():
+        watch.send(experiment.resource, handles.platform_of(experiment.resource))
     return Experiment.objects.get(pk=experiment.pk)
 
 
