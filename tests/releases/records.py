@@ -15,17 +15,19 @@ from apps.campaigns.arguments import AutoArguments, KnowledgeArguments
 from apps.campaigns.attempts import advance, autopilot, consult
 from apps.campaigns.models import Attempt, Campaign
 from apps.experiments import commands
-from apps.experiments.models import Policy, Setup
+from apps.experiments.artifacts import keeping
+from apps.experiments.models import Artifacts, Policy, Setup
 from apps.knowledge.models import Passage, Vector
 from apps.methods.models import Link, Pace
-from apps.projects.storage import locations
-from apps.runners.models import PackageSources
+from apps.projects.storage import locations, private_paths
+from apps.runners.models import PackageSources, Sharing
 from tests import sample
 from tests.access import table
 from tests.access.world import World
 from tests.campaign_driver import CampaignDriver
-from tests.fake_agents import FakeAgents
+from tests.fake_agents import FakeAgents, Outsider
 from tests.releases import survey
+from tests.sweeps.driver import SweepDriver
 
 CLOSED_PORT = 9  # the script's network has only loopback, and nothing listens on it
 
@@ -37,6 +39,7 @@ def make(folder):
     world = World(campaign_driver, fake_agents, CLOSED_PORT)
     _end_the_work(world, fake_agents)
     _a_whole_campaign(campaign_driver, fake_agents)
+    _a_whole_sweep(fake_agents)
     _the_rest(world, fake_agents, folder)
     ours = [model for model in apps.get_models() if model.__module__.startswith("apps.")]
     lacking = [model._meta.label for model in ours if not model.objects.exists()]
@@ -72,6 +75,20 @@ def _a_whole_campaign(campaign_driver, fake_agents):
     autopilot.engage(campaign_driver.caller, unfinished, AutoArguments(agent="worker"))
 
 
+def _a_whole_sweep(fake_agents):
+    """Its one trial has code, a secret, a curve, a stored log and an artifact."""
+    agent = Outsider(fake_agents)
+    script = 'seq 1000; echo "{\\"loss\\": $1}" | tee "$2" >> "$SCIENCEDISCOVERY_METRICS"\n'
+    sample.write(agent.directory, {"train.sh": script})
+    given = {"args": ["sh", "train.sh", "{param:lr}", "{trial}.json"], "outputs": ["{trial}.json"], "group": "kept"}
+    sweep = SweepDriver(
+        fake_agents, agent, platform="runner", trials=1, env={"HF_TOKEN": "made-up-for-a-fixture"}, **given
+    )
+    sample.eventually(lambda: sweep.look().row.has_ended)
+    keeping.keep_due()
+    assert (sweep.row.status, Artifacts.objects.get().files) == ("succeeded", 1)
+
+
 def _the_rest(world, fake_agents, folder):
     job = DispatchJob.objects.get()
     dispatch.dispatch(fake_agents.caller, job)
@@ -80,6 +97,8 @@ def _the_rest(world, fake_agents, folder):
     fake_agents.project.choices.create(host_id=world.ids["host"])
     locations.note_use(fake_agents.session, world.ids["host"])
     fake_agents.project.roots.create(path=str(folder / "repo"))
+    private_paths.add(folder / "held out", private_paths.Kind.SECRET)
+    Sharing.objects.create(runner="local")
     SignInTry.objects.create(name_digest="0" * 40, address="127.0.0.1")
     PackageSources.objects.create(conda_channels=["conda-forge"])
     Closure.objects.create(project=fake_agents.project, group="closed", task=world.task)
