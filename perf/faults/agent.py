@@ -61,7 +61,10 @@ def main():
         request, result = json.loads(line), {}
         params = request["params"]
         if request["method"] == "initialize":
-            result = {"agentCapabilities": {"loadSession": True, "mcpCapabilities": {"http": True}}}
+            result = {
+                "protocolVersion": 1,
+                "agentCapabilities": {"loadSession": True, "mcpCapabilities": {"http": True}},
+            }
         elif request["method"] == "session/prompt":
             turn(params["sessionId"], params["prompt"][0]["text"], *servers)
             result = {"stopReason": "end_turn"}

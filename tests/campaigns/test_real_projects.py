@@ -28,6 +28,7 @@ class Project:
         subprocess.run(["tar", "-xf", archive, "--no-same-owner", "--exclude=.git"], cwd=folder, check=True)
         self.folder, self.repo = folder, folder / archive.name.removesuffix(".tar.gz") / inner
         self.git, self.lab = Repository(self.repo), Lab(folder).migrated()
+        self.lab.env.pop("PYTEST_ADDOPTS", None)
         self.lab.folder = self.repo  # where commands run; the lab's data stays outside it
 
     def shell(self, command, cwd=None):

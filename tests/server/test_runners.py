@@ -202,7 +202,7 @@ def test_a_campaign_from_a_laptop_reaches_its_final_through_a_cut_link_and_kille
     (laptop.folder / "campaign.toml").write_text(toml)
     flags = ("--runner", "bench", "--session", session["id"], "--repetitions", 4, "--warmups", 0)
     campaign = laptop.run("campaign", "start", "--config", "campaign.toml", *which, *flags)
-    uploaded = Path(campaign["repo"])
+    uploaded = Path(server.status(campaign["id"])["repo"])
     assert (campaign["runner"], sorted(os.listdir(uploaded))) == (card["id"], ["empty", "lib", "solver.py"])  # noqa: PTH208
     big = (uploaded / "lib/big.txt").stat().st_ino
 
