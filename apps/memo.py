@@ -8,7 +8,8 @@ from contextvars import ContextVar
 from typing import Any, ParamSpec, TypeVar
 
 MAX_AGE_SECONDS = 1
-P, R = ParamSpec("P"), TypeVar("R")
+P = ParamSpec("P")
+R = TypeVar("R")
 
 _kept: ContextVar[dict[Hashable, tuple[float, Any]] | None] = ContextVar("kept", default=None)
 

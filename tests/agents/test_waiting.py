@@ -220,7 +220,7 @@ def test_where_tokens_are_limited_it_says_that_only_reported_ones_count(fake_age
     schemas = (kind.model_json_schema()["properties"]["maxTokens"] for kind in (TaskArguments, ProfileArguments))
     for shown in (
         *schemas,
-        forms.TaskForm(fake_agents.session, None),
+        forms.TaskForm(fake_agents.caller, fake_agents.session, None),
         forms.ProfileForm(fake_agents.project, None, None),
     ):
         assert "tokens that the harness reports" in str(shown)

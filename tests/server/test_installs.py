@@ -97,9 +97,9 @@ def test_an_install_runs_a_campaign_and_serves_its_pages(clone, tmp_path, source
     lab.run("campaign", "scaffold", "starter")
     url = lab.run("campaign", "start", "--config", "starter/campaign.toml", "--repetitions", 1)["url"]
     which = ("--directory", "starter/campaign")
-    assert lab.run("campaign", "round", *which)["assessment"]["quality_passed"]
+    assert lab.run("campaign", "round", *which, "--again")["assessment"]["quality_passed"]
     with lab.up() as server, httpx.Client(base_url=server.url, follow_redirects=True, trust_env=False) as browser:
-        assert lab.run("campaign", "round", *which)["completed_rounds"] == 2
+        assert lab.run("campaign", "round", *which, "--again")["completed_rounds"] == 2
         assert lab.run("campaign", "final", *which, "--reason", "done")["state"] == "completed"
         sign_in(browser, server.sign_in_url)
         for path in (httpx.URL(url).path, "/admin/", "/api/docs"):

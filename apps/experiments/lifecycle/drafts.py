@@ -2,7 +2,7 @@
 
 import functools
 import shlex
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import PurePosixPath
 
 from apps.accounts.users import Caller
@@ -34,7 +34,7 @@ class Planner:
         self.caller, self.task, self.original, self.place = caller, task, original, handles.place_of(task)
         self.recorder = Recorder(caller, task, [one for one in options if isinstance(one, SubmitArguments)], original)
         self.platform = functools.cache(self._platform)
-        self.reach = functools.cache(self._reach)
+        self.reach: Callable[[tuple[str, ...], str | None], jobs.Reach] = functools.cache(self._reach)
         self.require_runner = functools.cache(lambda: selection.reach(caller, task.session, task.runner))
 
     def _platform(self, named: str | None) -> tuple[str, Platform]:

@@ -35,9 +35,10 @@ def arguments_of(trial: Trial) -> SubmitArguments:
 
 def send(caller: Caller, trial: Trial, lease: Lease) -> None:
     """Submit a stored trial. A refusal of its own values fails only this trial, and any other is raised."""
-    first = trial.sweep.trials.exclude(experiment=None).select_related("experiment").order_by("number").first()
+    sent = trial.sweep.trials.exclude(experiment=None).select_related("experiment").order_by("number").first()
+    first = sent.experiment if sent else None
     try:
-        trial.experiment = submit.submit(caller, trial.sweep.task, arguments_of(trial), like=first and first.experiment)
+        trial.experiment = submit.submit(caller, trial.sweep.task, arguments_of(trial), like=first)
     except (Invalid, Conflict) as refusal:
         if refusal.code not in ("invalid_arguments", "name_taken"):
             raise
