@@ -29,6 +29,7 @@ SHARED_MODULES = """
 
 
 def preload() -> None:
+    gc.collect()  # what migrating has left
     gc.disable()  # a collection leaves holes in pages, which the children would then fill and so copy
     for module in SHARED_MODULES:
         importlib.import_module(module)

@@ -125,4 +125,5 @@ class Draft:
             words = (*command.args, *command.env.values(), *recorder.input_paths(given).values())
             return planner.reach(words, given.environment)
         own = planner.reach(("true", *recorder.changed_values(given)), given.environment)
-        return own | {"shown": [*own["shown"], *planner.original.resource.reach.get("shown", [])]}
+        shown = [*own["shown"], *planner.original.resource.reach.get("shown", [])]
+        return jobs.Reach(shown=shown, may_confirm=own["may_confirm"])
