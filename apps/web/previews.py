@@ -14,7 +14,7 @@ MAX_BYTES = 2**18  # of text
 MAX_PICTURE_BYTES = 2**24
 MAX_ROWS, MAX_COLUMNS = 200, 50
 PICTURES = (".png", ".jpg", ".jpeg", ".gif", ".webp")
-DELIMITERS = {".csv": ",", ".tsv": "\t"}
+DELIMITERS = {".csv": ",;\t", ".tsv": "\t"}
 
 
 @dataclass(frozen=True)
@@ -39,12 +39,18 @@ def of(name: str, size: int, head: bytes) -> Preview:
     text = head.decode("utf-8-sig", errors="replace")
     if suffix in DELIMITERS:
         with contextlib.suppress(csv.Error):
-            return _table(text, DELIMITERS[suffix], is_cut=is_cut)
+            return _table(text, _delimiter(text, DELIMITERS[suffix]), is_cut=is_cut)
     if suffix == ".json" and not is_cut and "\n" not in text.strip():
         with contextlib.suppress(ValueError, RecursionError):
             indented = json.dumps(json.loads(text), indent=2, ensure_ascii=False).encode(errors="replace")
             text = indented.decode() if len(indented) <= 4 * MAX_BYTES else text
     return Preview("text", text, note="Only its first 256 KiB are shown." if is_cut else "")
+
+
+def _delimiter(text: str, candidates: str) -> str:
+    """The commonest in the header, which is the first line that has any."""
+    header = next((line for line in text.splitlines() if set(line) & set(candidates)), "")
+    return max(candidates, key=header.count)
 
 
 def _table(text: str, delimiter: str, *, is_cut: bool) -> Preview:

@@ -9,6 +9,7 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 from apps.experiments import commands
 from apps.projects import organise
 from apps.runners.models import Execution
+from apps.web import previews
 from tests import sample
 from tests.dashboard.reading import bundle, fields, link, words
 from tests.programs import need
@@ -156,3 +157,8 @@ def test_a_clone_is_a_sandboxed_job_of_the_project(signed_in, sandboxed, session
     assert "not exported: /$(id);missing" in words(signed_in.get(files))
     again = {"url": "git://127.0.0.1:1/tool.git", "folder": "code"}
     assert "has code/tool already" in words(signed_in.post(f"{files}/clone", again, follow=True))
+
+
+def test_a_table_that_was_saved_with_semicolons_has_its_columns():
+    content = "\ufeffLosses\r\nstep;loss\r\n1;0,5\r\n".encode()
+    assert previews.of("a.CSV", len(content), content).rows == [["Losses"], ["step", "loss"], ["1", "0,5"]]
