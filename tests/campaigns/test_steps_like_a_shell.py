@@ -116,7 +116,7 @@ def test_a_baseline_that_fails_for_want_of_an_ignored_file_says_how_a_step_diffe
 
 @pytest.mark.slow
 def test_a_rust_project_is_built_tested_and_run_by_cargo(sandboxed, campaign_driver, cli, monkeypatch):
-    repo = campaign_driver.folder / "crate"
+    repo = campaign_driver.folder / "hello"
     subprocess.run([need("cargo"), "new", "--quiet", repo], check=True)
     sample.write(repo, {"src/main.rs": "fn main() {}\n#[test]\nfn works() {}\n"})
     monkeypatch.chdir(repo)
