@@ -62,7 +62,7 @@ def start(resource: Resource) -> None:
 def finish(resource: Resource) -> bool:
     """Read the rest of what a job wrote, before its result is recorded. False if its points need another turn.
 
-    What fails here for good is left to a later pass, and so is a log that would take long to copy.
+    What fails here is left to a later pass, and so is a log that would take long to copy.
     """
     rows = _loaded(Feed.objects.filter(pk=resource.pk))
     while feed := rows.first():

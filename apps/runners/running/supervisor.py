@@ -19,7 +19,8 @@ from apps.runners.running import executions
 DUTY = "supervisor"
 PERIOD_SECONDS = 0.2
 REMOTE_PERIOD_SECONDS = 0.5
-ATTENTIVE_SECONDS, QUIET_PERIOD_SECONDS = 10, 3  # after the first with no event, passes are this far apart
+QUIET_AFTER_SECONDS = 10  # with no event
+QUIET_PERIOD_SECONDS = 3  # between passes while the lab is quiet
 BACK_OFF_SECONDS = 30
 MAX_AWAITED = 16  # with more, some Execution is always about to end
 
@@ -57,7 +58,7 @@ def watch_all_once() -> None:
 def run(stop: threading.Event) -> None:
     """The supervisor's loop. A second supervisor stands by, and takes over when the first one's lease ends."""
     queue.load()
-    activity = events.Activity(ATTENTIVE_SECONDS)
+    activity = events.Activity(QUIET_AFTER_SECONDS)
     while not stop.is_set():
         try:
             with leases.hold_duty(DUTY) as lease:
